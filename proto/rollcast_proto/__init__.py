@@ -1,0 +1,1 @@
+"""The wire protocol between learner and actors. Internal to Rollcast."""

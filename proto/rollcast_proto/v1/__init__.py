@@ -1,0 +1,1 @@
+"""Code generated from `rollcast.proto` by `make proto`."""

@@ -1,0 +1,338 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    D_TYPE_UNSPECIFIED: _ClassVar[DType]
+    D_TYPE_BOOL: _ClassVar[DType]
+    D_TYPE_UINT8: _ClassVar[DType]
+    D_TYPE_UINT16: _ClassVar[DType]
+    D_TYPE_UINT32: _ClassVar[DType]
+    D_TYPE_UINT64: _ClassVar[DType]
+    D_TYPE_INT8: _ClassVar[DType]
+    D_TYPE_INT16: _ClassVar[DType]
+    D_TYPE_INT32: _ClassVar[DType]
+    D_TYPE_INT64: _ClassVar[DType]
+    D_TYPE_FLOAT16: _ClassVar[DType]
+    D_TYPE_FLOAT32: _ClassVar[DType]
+    D_TYPE_FLOAT64: _ClassVar[DType]
+
+class LeafKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LEAF_KIND_UNSPECIFIED: _ClassVar[LeafKind]
+    LEAF_KIND_BOX: _ClassVar[LeafKind]
+    LEAF_KIND_DISCRETE: _ClassVar[LeafKind]
+    LEAF_KIND_BINARY: _ClassVar[LeafKind]
+
+class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ROLE_UNSPECIFIED: _ClassVar[Role]
+    ROLE_TRAIN: _ClassVar[Role]
+    ROLE_EVALUATE: _ClassVar[Role]
+
+class Inference(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    INFERENCE_UNSPECIFIED: _ClassVar[Inference]
+    INFERENCE_CENTRAL: _ClassVar[Inference]
+    INFERENCE_LOCAL: _ClassVar[Inference]
+
+class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    KIND_UNSPECIFIED: _ClassVar[Kind]
+    KIND_FIRST: _ClassVar[Kind]
+    KIND_MID: _ClassVar[Kind]
+    KIND_TERMINATED: _ClassVar[Kind]
+    KIND_TRUNCATED: _ClassVar[Kind]
+D_TYPE_UNSPECIFIED: DType
+D_TYPE_BOOL: DType
+D_TYPE_UINT8: DType
+D_TYPE_UINT16: DType
+D_TYPE_UINT32: DType
+D_TYPE_UINT64: DType
+D_TYPE_INT8: DType
+D_TYPE_INT16: DType
+D_TYPE_INT32: DType
+D_TYPE_INT64: DType
+D_TYPE_FLOAT16: DType
+D_TYPE_FLOAT32: DType
+D_TYPE_FLOAT64: DType
+LEAF_KIND_UNSPECIFIED: LeafKind
+LEAF_KIND_BOX: LeafKind
+LEAF_KIND_DISCRETE: LeafKind
+LEAF_KIND_BINARY: LeafKind
+ROLE_UNSPECIFIED: Role
+ROLE_TRAIN: Role
+ROLE_EVALUATE: Role
+INFERENCE_UNSPECIFIED: Inference
+INFERENCE_CENTRAL: Inference
+INFERENCE_LOCAL: Inference
+KIND_UNSPECIFIED: Kind
+KIND_FIRST: Kind
+KIND_MID: Kind
+KIND_TERMINATED: Kind
+KIND_TRUNCATED: Kind
+
+class ConnectRequest(_message.Message):
+    __slots__ = ("hello", "declarations", "groups", "episodes", "steps", "unrolls", "failure")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    DECLARATIONS_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    UNROLLS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    declarations: _containers.RepeatedCompositeFieldContainer[Declaration]
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    episodes: _containers.RepeatedCompositeFieldContainer[Episodes]
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    unrolls: _containers.RepeatedCompositeFieldContainer[Unroll]
+    failure: Failure
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class ConnectResponse(_message.Message):
+    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "goodbye")
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    REDIRECT_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    CREDITS_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    welcome: Welcome
+    redirect: Redirect
+    assignments: _containers.RepeatedCompositeFieldContainer[Assignment]
+    weights: _containers.RepeatedCompositeFieldContainer[Weights]
+    credits: _containers.RepeatedCompositeFieldContainer[Credit]
+    actions: _containers.RepeatedCompositeFieldContainer[Actions]
+    goodbye: Goodbye
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: DType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class TensorSpec(_message.Message):
+    __slots__ = ("name", "dtype", "shape")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: DType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Leaf(_message.Message):
+    __slots__ = ("spec", "kind", "low", "high", "stack")
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    spec: TensorSpec
+    kind: LeafKind
+    low: _containers.RepeatedScalarFieldContainer[float]
+    high: _containers.RepeatedScalarFieldContainer[float]
+    stack: int
+    def __init__(self, spec: _Optional[_Union[TensorSpec, _Mapping]] = ..., kind: _Optional[_Union[LeafKind, str]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., stack: _Optional[int] = ...) -> None: ...
+
+class Env(_message.Message):
+    __slots__ = ("id", "options_json")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_JSON_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    options_json: str
+    def __init__(self, id: _Optional[str] = ..., options_json: _Optional[str] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol_version", "name", "env", "envs")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    name: str
+    env: Env
+    envs: int
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference")
+    ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SEED_FIELD_NUMBER: _ClassVar[int]
+    LIKELY_INFERENCE_FIELD_NUMBER: _ClassVar[int]
+    actor_id: int
+    incarnation: int
+    role: Role
+    env: Env
+    envs: int
+    first_seed: int
+    likely_inference: Inference
+    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ...) -> None: ...
+
+class Redirect(_message.Message):
+    __slots__ = ("address",)
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    def __init__(self, address: _Optional[str] = ...) -> None: ...
+
+class Declaration(_message.Message):
+    __slots__ = ("agent_type", "observation", "action", "masked", "can_run_onnx")
+    AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    MASKED_FIELD_NUMBER: _ClassVar[int]
+    CAN_RUN_ONNX_FIELD_NUMBER: _ClassVar[int]
+    agent_type: str
+    observation: _containers.RepeatedCompositeFieldContainer[Leaf]
+    action: _containers.RepeatedCompositeFieldContainer[Leaf]
+    masked: bool
+    can_run_onnx: bool
+    def __init__(self, agent_type: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., action: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., masked: bool = ..., can_run_onnx: bool = ...) -> None: ...
+
+class Graph(_message.Message):
+    __slots__ = ("onnx", "weights", "constant_weights")
+    ONNX_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    CONSTANT_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    onnx: bytes
+    weights: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    constant_weights: bool
+    def __init__(self, onnx: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., constant_weights: bool = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("agent_type", "policy", "inference", "unroll_length", "state", "extras", "uniform_noise", "normal_noise", "graph")
+    AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    INFERENCE_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
+    UNIFORM_NOISE_FIELD_NUMBER: _ClassVar[int]
+    NORMAL_NOISE_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    agent_type: str
+    policy: str
+    inference: Inference
+    unroll_length: int
+    state: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    extras: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    uniform_noise: int
+    normal_noise: int
+    graph: Graph
+    def __init__(self, agent_type: _Optional[str] = ..., policy: _Optional[str] = ..., inference: _Optional[_Union[Inference, str]] = ..., unroll_length: _Optional[int] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., uniform_noise: _Optional[int] = ..., normal_noise: _Optional[int] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ...) -> None: ...
+
+class Group(_message.Message):
+    __slots__ = ("id", "agent_type", "slots")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    agent_type: str
+    slots: int
+    def __init__(self, id: _Optional[int] = ..., agent_type: _Optional[str] = ..., slots: _Optional[int] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("group", "observation", "reward", "kind", "mask", "slots")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    observation: _containers.RepeatedCompositeFieldContainer[Tensor]
+    reward: Tensor
+    kind: Tensor
+    mask: Tensor
+    slots: Tensor
+    def __init__(self, group: _Optional[int] = ..., observation: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., reward: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., slots: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class Actions(_message.Message):
+    __slots__ = ("group", "action")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    action: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, group: _Optional[int] = ..., action: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Weights(_message.Message):
+    __slots__ = ("policy", "version", "tensors")
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    policy: str
+    version: int
+    tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, policy: _Optional[str] = ..., version: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Credit(_message.Message):
+    __slots__ = ("group", "exploration")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    EXPLORATION_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    exploration: Tensor
+    def __init__(self, group: _Optional[int] = ..., exploration: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class Unroll(_message.Message):
+    __slots__ = ("group", "slots", "observation", "reward", "kind", "mask", "action", "extras", "version", "state")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    slots: Tensor
+    observation: _containers.RepeatedCompositeFieldContainer[Tensor]
+    reward: Tensor
+    kind: Tensor
+    mask: Tensor
+    action: _containers.RepeatedCompositeFieldContainer[Tensor]
+    extras: _containers.RepeatedCompositeFieldContainer[Tensor]
+    version: Tensor
+    state: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, group: _Optional[int] = ..., slots: _Optional[_Union[Tensor, _Mapping]] = ..., observation: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., reward: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., action: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., version: _Optional[_Union[Tensor, _Mapping]] = ..., state: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Episodes(_message.Message):
+    __slots__ = ("group", "returns", "lengths")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    RETURNS_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    returns: _containers.RepeatedScalarFieldContainer[float]
+    lengths: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, group: _Optional[int] = ..., returns: _Optional[_Iterable[float]] = ..., lengths: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("message",)
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    def __init__(self, message: _Optional[str] = ...) -> None: ...
+
+class Goodbye(_message.Message):
+    __slots__ = ("finished", "reason")
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    finished: bool
+    reason: str
+    def __init__(self, finished: bool = ..., reason: _Optional[str] = ...) -> None: ...
