@@ -1,0 +1,1 @@
+"""What learner and actor share. Internal to Rollcast."""

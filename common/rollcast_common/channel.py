@@ -1,0 +1,68 @@
+"""Addresses, and the gRPC settings on which both sides must agree."""
+
+import ipaddress
+
+from rollcast_common.errors import UsageError
+from rollcast_proto.v1 import rollcast_pb2 as pb
+
+DEFAULT_PORT = 50051
+SERVICE = pb.DESCRIPTOR.services_by_name["LearnerService"].full_name
+METHOD = "Connect"
+MAX_MESSAGE_BYTES = 1 << 30
+
+_BOTH = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # gRPC's own threads answer pings, so a slow env or update is never taken for a dead peer.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+SERVER_OPTIONS = [
+    *_BOTH,
+    # Otherwise a second learner shares the port in silence.
+    ("grpc.so_reuseport", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+]
+CLIENT_OPTIONS = [
+    *_BOTH,
+    # Otherwise `http_proxy` captures even localhost.
+    ("grpc.enable_http_proxy", 0),
+    # The backoff grows to two minutes if it is not capped.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1_000),
+    ("grpc.enable_retries", 0),
+]
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def parse_address(text: str) -> str:
+    """`host:port`, from a host name or an IP address with or without a port."""
+    host, port = text.strip(), str(DEFAULT_PORT)
+    if host.startswith("["):
+        host, _, rest = host[1:].partition("]")
+        port = rest.removeprefix(":") if rest else port
+    elif host.count(":") == 1:
+        host, port = host.split(":")
+    if not host or "/" in text or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise UsageError(
+            f"{text!r} is not a learner's address. "
+            f"Write it as host:port, such as localhost:{DEFAULT_PORT} or [::1]:{DEFAULT_PORT}."
+        )
+    return join_address(host, int(port))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def authorization(token: str) -> str:
+    """The value of the `authorization` metadata for this token."""
+    return f"Bearer {token}"

@@ -1,0 +1,58 @@
+"""What learner and actor agree on before any experience flows."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rollcast_common.acting import Contract, Inference
+from rollcast_common.spaces import Arrays
+
+if TYPE_CHECKING:
+    from rollcast_common.onnx_policy import Graph
+
+PROTOCOL_VERSION = 1
+MAX_SLOTS = 1 << 16
+"""The most envs of one actor, and the most slots of one group."""
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """How to build an env: the `env` section of a config."""
+
+    id: str
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[Any] = field(default_factory=list)
+    max_episode_steps: int | None = None
+    vectorize: str = "auto"
+
+
+@dataclass(frozen=True)
+class Welcome:
+    actor_id: int
+    incarnation: int
+    env: EnvSpec
+    envs: int
+    first_seed: int
+    likely_inference: Inference | None
+
+    def noise_seed(self, group: int) -> tuple[int, ...]:
+        """The seed of a group's action noise, distinct from every env's."""
+        return (self.first_seed, group + 1)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Which policy acts for one type of agent, and where."""
+
+    policy: str
+    inference: Inference
+    unroll_length: int
+    contract: Contract
+    graph: "Graph | None"
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A policy's weights at one version. Nobody writes to the arrays."""
+
+    version: int
+    weights: Arrays

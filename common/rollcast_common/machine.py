@@ -1,0 +1,31 @@
+"""What this process may use of the machine."""
+
+import ctypes
+import math
+import os
+import platform
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """The cores of this process, within its affinity and its container's CPU quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, math.ceil(int(quota) / int(period))))
+    except (OSError, ValueError):
+        return cores
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks instead of returning them to the kernel.
+
+    Every update frees its activations and needs the same again for the next. By default each
+    large block is unmapped and then faulted in anew, page by page.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 1 << 30)
+        libc.mallopt(trim_threshold, (1 << 31) - 1)

@@ -1,0 +1,85 @@
+"""Runs any exported policy on the CPU, without torch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from rollcast_common.acting import Contract
+from rollcast_common.spaces import Arrays, Spec
+
+# Central inference sees many batch sizes; buffers are kept for this many of them.
+_MAX_BINDINGS = 8
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A policy as an ONNX graph without the values of its weights."""
+
+    onnx: bytes
+    weights: tuple[Spec, ...]
+    constant_weights: bool
+    """Whether the weights are external initializers rather than inputs."""
+
+
+@dataclass(slots=True)
+class _Binding:
+    """Buffers that the session reads and writes in place: a third faster for a small model."""
+
+    io: Any
+    inputs: Arrays
+    outputs: Arrays
+
+
+class OnnxPolicy:
+    def __init__(self, graph: Graph, contract: Contract, threads: int = 1) -> None:
+        self._graph = graph
+        self._contract = contract
+        self._threads = threads
+        self._weights = {spec.name: spec.zeros() for spec in graph.weights}
+        self._session: Any = None
+        self._bindings: dict[int, _Binding] = {}
+
+    def load(self, weights: Arrays) -> None:
+        for name, array in self._weights.items():
+            np.copyto(array, weights[name])
+        if self._graph.constant_weights or self._session is None:
+            self._bindings.clear()
+            self._session = self._open()
+
+    def act(self, inputs: Arrays) -> Arrays:
+        rows = len(inputs["exploration"])
+        binding = self._bindings.get(rows) or self._bind(rows)
+        for name, buffer in binding.inputs.items():
+            buffer[...] = inputs[name]
+        self._session.run_with_iobinding(binding.io)
+        return {name: buffer.copy() for name, buffer in binding.outputs.items()}
+
+    def _open(self) -> Any:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = 3
+        # Idle threads must leave the core to the envs.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        values = [ort.OrtValue.ortvalue_from_numpy(array) for array in self._weights.values()]
+        if self._graph.constant_weights:
+            options.add_external_initializers(list(self._weights), values)
+        return ort.InferenceSession(self._graph.onnx, options, ["CPUExecutionProvider"])
+
+    def _bind(self, rows: int) -> _Binding:
+        used = {node.name for node in self._session.get_inputs()}
+        binding = _Binding(
+            self._session.io_binding(),
+            {spec.name: spec.zeros(rows) for spec in self._contract.inputs if spec.name in used},
+            {spec.name: spec.zeros(rows) for spec in self._contract.outputs},
+        )
+        for name, buffer in (binding.inputs | self._weights).items():
+            if name in used:
+                binding.io.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(buffer))
+        for name, buffer in binding.outputs.items():
+            binding.io.bind_ortvalue_output(name, ort.OrtValue.ortvalue_from_numpy(buffer))
+        if len(self._bindings) == _MAX_BINDINGS:
+            del self._bindings[next(iter(self._bindings))]
+        self._bindings[rows] = binding
+        return binding

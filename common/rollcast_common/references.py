@@ -1,0 +1,79 @@
+"""Finds the user's code from `package.module:name` or `path/to/file.py:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rollcast_common.errors import RollcastError, UsageError, suggest, user_traceback
+
+provided: dict[str, Any] = {}
+"""Objects that cannot be imported, such as a notebook's classes, by the reference to each."""
+
+
+def names_code(text: str) -> bool:
+    """Whether using this name would import a module of the writer's choice."""
+    return ":" in text
+
+
+def resolve(reference: str) -> Any:
+    if reference in provided:
+        return provided[reference]
+    where, _, name = reference.rpartition(":")
+    target: Any = load_module(where)
+    for part in name.split("."):
+        if not hasattr(target, part):
+            raise UsageError(f"{where} has no {name!r}.{suggest(part, dir(target))}")
+        target = getattr(target, part)
+    return target
+
+
+def load_module(where: str) -> ModuleType:
+    """Import a module by name, from the usual places or the working directory, or by path."""
+    with _importing(where):
+        if where.endswith(".py"):
+            return _load_file(Path(where).expanduser().resolve())
+        _also_search(Path.cwd())
+        return importlib.import_module(where)
+
+
+def _load_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.")
+    # The file's own name might shadow a real module, or another user file.
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        _also_search(path.parent)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _also_search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+@contextmanager
+def _importing(where: str) -> Iterator[None]:
+    try:
+        yield
+    except RollcastError:
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
+            raise UsageError(
+                f"There is no module {where!r}. Install it, or give a path: path/to/file.py:name."
+            ) from None
+        raise UsageError(f"Importing {where} failed:\n{user_traceback(error)}") from None

@@ -1,0 +1,44 @@
+"""The one format in which every kind of env reports."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from rollcast_common.spaces import Array, Arrays, Spec
+
+# The kinds of row. Plain ints, because numpy compares an array with an enum several times slower.
+PADDING: Final = 0
+FIRST: Final = 1
+MID: Final = 2
+TERMINATED: Final = 3
+TRUNCATED: Final = 4
+
+REWARD = Spec("reward", np.dtype(np.float32), ())
+KIND = Spec("kind", np.dtype(np.uint8), ())
+SLOTS = Spec("slots", np.dtype(np.int32), ())
+
+
+@dataclass(slots=True)
+class Step:
+    """One row for each slot that has something to report.
+
+    An episode's last observation is a row of its own, whose action is ignored. The move from it
+    to the next episode's first row is no transition.
+    """
+
+    observation: Arrays
+    reward: Array
+    """All that each agent earned since its last action."""
+    kind: Array
+    mask: Array | None = None
+    slots: Array | None = None
+    """The slot of each row. None means all slots, in order."""
+
+
+@dataclass(slots=True)
+class Episodes:
+    """Episodes that ended, with the env's own returns."""
+
+    returns: list[float]
+    lengths: list[int]
