@@ -1,0 +1,1 @@
+"""The `actor` command: steps envs for a learner. Internal to Rollcast."""

@@ -1,0 +1,1 @@
+"""Builds envs, and makes every kind of them report in the one step format."""

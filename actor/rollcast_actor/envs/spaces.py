@@ -1,0 +1,109 @@
+"""Gymnasium's spaces and values, to flat named arrays and back."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from rollcast_common.errors import RollcastError, UsageError
+from rollcast_common.spaces import Array, Arrays, Leaf, LeafKind, child_name, compact
+
+Keys: TypeAlias = tuple[Any, ...]
+
+
+class BadValueError(RollcastError):
+    """An env returned something that does not fit its own space."""
+
+
+def find_leaves(space: gym.Space[Any], name: str, keys: Keys = ()) -> Iterator[tuple[Leaf, Keys]]:
+    """Each array in a space, with the keys that lead to it in a value of that space."""
+    if isinstance(space, gym.Dict):
+        for key, child in space.spaces.items():
+            yield from find_leaves(child, child_name(name, str(key)), (*keys, key))
+    elif isinstance(space, gym.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from find_leaves(child, child_name(name, index), (*keys, index))
+    else:
+        yield _leaf(space, name), keys
+
+
+def _leaf(space: gym.Space[Any], name: str) -> Leaf:
+    low: Any
+    high: Any
+    if isinstance(space, gym.Box):
+        kind, low, high = LeafKind.BOX, space.low, space.high
+    elif isinstance(space, gym.Discrete):
+        kind, low, high = LeafKind.DISCRETE, space.start, int(space.start) + int(space.n) - 1
+    elif isinstance(space, gym.MultiDiscrete):
+        kind, low, high = LeafKind.DISCRETE, space.start, space.start + (space.nvec - 1)
+    elif isinstance(space, gym.MultiBinary):
+        kind, low, high = LeafKind.BINARY, 0, 1
+    else:
+        raise UsageError(
+            f"{name} is a {type(space).__name__} space, which has no fixed shape. Rollcast takes "
+            "Box, Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple. "
+            "Drop or encode it with a wrapper."
+        )
+    assert space.shape is not None
+    shape = tuple(map(int, space.shape))
+    return Leaf(name, np.dtype(space.dtype), shape, kind, compact(low), compact(high))
+
+
+def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:
+    """The part of `value` that `keys` lead to, cast to the leaf's dtype and checked for shape."""
+    expected = (*leading, *leaf.shape)
+    try:
+        for key in keys:
+            value = value[key]
+    except (KeyError, IndexError, TypeError):
+        raise BadValueError(f"{leaf.name} is missing from the env's observation") from None
+    try:
+        if value is None:
+            raise TypeError
+        array = np.asarray(value, leaf.dtype)
+    except (TypeError, ValueError, OverflowError):
+        raise BadValueError(f"{leaf.name} should be {leaf.dtype}, but is {value!r:.80}") from None
+    if array.shape == expected:
+        return array
+    if leaf.size == 1 and array.size == np.prod(expected):
+        return array.reshape(expected)
+    raise BadValueError(f"{leaf.name} should have shape {expected}, but has shape {array.shape}")
+
+
+def batch_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Arrays], Any]:
+    """A function from action leaves to the one batched action that a vector env takes."""
+    if isinstance(space, gym.Dict):
+        named = {
+            key: batch_reader(s, child_name(name, str(key))) for key, s in space.spaces.items()
+        }
+        return lambda leaves: {key: read(leaves) for key, read in named.items()}
+    if isinstance(space, gym.Tuple):
+        parts = [batch_reader(s, child_name(name, index)) for index, s in enumerate(space.spaces)]
+        return lambda leaves: tuple(read(leaves) for read in parts)
+    # A copy, because the leaves may be read-only and envs may write to their actions.
+    return lambda leaves: leaves[name].copy()
+
+
+def unbatch(space: gym.Space[Any], batch: Any) -> list[Any]:
+    """One action for each env, from a batched action."""
+    if isinstance(space, gym.Discrete):
+        return list(batch.tolist())
+    if isinstance(space, gym.Dict):
+        columns = [unbatch(child, batch[key]) for key, child in space.spaces.items()]
+        return [dict(zip(space.spaces, row, strict=True)) for row in zip(*columns, strict=True)]
+    if isinstance(space, gym.Tuple):
+        return list(zip(*map(unbatch, space.spaces, batch), strict=True))
+    # The ellipsis keeps the action of a `Box(shape=())` an array.
+    return [batch[index, ...] for index in range(len(batch))]
+
+
+def flatten_mask(mask: Any, *leading: int) -> Array:
+    """bool `[*leading, choices]`, from one array or from a tuple or dict with one for each part."""
+    if isinstance(mask, Mapping):
+        mask = tuple(mask.values())
+    if isinstance(mask, np.ndarray) and mask.dtype == object:
+        return np.stack([flatten_mask(row) for row in mask])
+    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        return np.concatenate([flatten_mask(part, *leading) for part in mask], axis=-1)
+    return np.asarray(mask, bool).reshape(*leading, -1)

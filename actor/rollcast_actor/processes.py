@@ -1,0 +1,65 @@
+"""Actors as child processes that never outlive their parent."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+
+import cloudpickle
+
+from rollcast_actor import worker
+from rollcast_actor.options import ActorOptions
+from rollcast_common import references
+
+
+class ActorProcesses:
+    """Starts fresh interpreters, so the parent's `__main__` is neither imported nor forked.
+
+    Each child reads its options from a private pipe, which keeps the token out of `ps`. Env classes
+    that exist only in the parent's memory, as in a notebook, take the same way.
+    """
+
+    def __init__(self, options: ActorOptions, count: int) -> None:
+        orders = cloudpickle.dumps((options, sys.path)) + cloudpickle.dumps(references.provided)
+        self._children = [
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", worker.__name__],
+                stdin=subprocess.PIPE,
+                env={**os.environ, worker.CHILD_VARIABLE: "1"},
+                # A Ctrl-C reaches the parent alone, which then ends the run in order.
+                start_new_session=True,
+            )
+            for _ in range(count)
+        ]
+        for child in self._children:
+            assert child.stdin
+            with contextlib.suppress(BrokenPipeError):  # `exit_status` will tell.
+                child.stdin.write(orders)
+                child.stdin.flush()
+
+    def exit_status(self) -> int | None:
+        """None while any child runs; then 0, or the status of the worst failure."""
+        statuses = [child.poll() for child in self._children]
+        if None in statuses:
+            return None
+        return max(2 if status == 2 else int(status != 0) for status in statuses)
+
+    def wait(self) -> int:
+        for child in self._children:
+            child.wait()
+        return self.exit_status() or 0
+
+    def close(self) -> None:
+        """Ask the children to close their envs and exit, and kill those that do not."""
+        for child in self._children:
+            assert child.stdin
+            with contextlib.suppress(BrokenPipeError):
+                child.stdin.close()
+        deadline = time.monotonic() + 5
+        for child in self._children:
+            try:
+                child.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                child.kill()
+                child.wait()
