@@ -1,0 +1,1 @@
+"""The `learner` command: serves actors and trains. Internal to Rollcast."""

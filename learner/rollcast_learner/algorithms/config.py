@@ -1,0 +1,41 @@
+"""The part of the config's `algo` section that every algorithm has."""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from rollcast_learner.config.section import Count, Fraction, Schedule, Section
+
+
+class AlgoConfig(Section):
+    image_defaults: ClassVar[dict[str, Any]] = {}
+    """Defaults that replace the others when the observation has an image."""
+
+    name: str
+    unroll_length: Count = 32
+    """Actions of one env in each unroll: the horizon of a value target."""
+    batch_size: Count = 512
+    """Rows in each update. A multiple of `unroll_length`."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    lr: Schedule
+    """Adam's learning rate."""
+
+    @property
+    def batch_columns(self) -> int:
+        return self.batch_size // self.unroll_length
+
+    def for_images(self) -> Self:
+        """The same settings, with `image_defaults` wherever the user gave none."""
+        given = {key: getattr(self, key) for key in self.model_fields_set}
+        return self.model_validate(self.image_defaults | given)
+
+    @model_validator(mode="after")
+    def _check_batch(self) -> Self:
+        if self.batch_size % self.unroll_length:
+            fitting = max(1, round(self.batch_size / self.unroll_length)) * self.unroll_length
+            raise ValueError(
+                f"batch_size ({self.batch_size}) should be a multiple of unroll_length "
+                f"({self.unroll_length}), such as {fitting}"
+            )
+        return self

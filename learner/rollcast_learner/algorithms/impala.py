@@ -1,0 +1,65 @@
+"""IMPALA (Espeholt et al., 2018): one gradient step on each batch, corrected by V-trace."""
+
+from typing import Any, ClassVar, Literal
+
+from rollcast_learner.algorithms.base import Diagnostics
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
+from rollcast_learner.config.section import Count, Positive, Schedule, constant
+from rollcast_learner.experience.batch import Batch
+from rollcast_learner.networks.actions import LOG_PROB
+from rollcast_learner.ops import losses
+
+
+class ImpalaConfig(PolicyGradientConfig):
+    image_defaults: ClassVar[dict[str, Any]] = {
+        "batch_size": 512,
+        "lr": Schedule(start=6e-4, end=0),
+        "entropy": 0.01,
+    }
+
+    name: Literal["impala"] = "impala"
+    batch_size: Count = 512
+    """Rows in each update. A multiple of `unroll_length`."""
+    lr: Schedule = Schedule(start=2e-3, end=0)
+    """Adam's learning rate."""
+    entropy: Schedule = constant(0.003)
+    """The weight of the entropy bonus."""
+    clip_advantage_rho: Positive = 1.0
+    """The most importance weight that a step gets in the policy gradient."""
+
+
+class Impala(PolicyGradient):
+    Config = ImpalaConfig
+    config: ImpalaConfig
+
+    def update(self, batch: Batch, progress: float) -> Diagnostics:
+        config, lr = self.config, self.config.lr.at(progress)
+        self.observe(batch)
+        predicted = self.policy.predict(batch.rows)
+        estimate = self.estimate(batch, predicted, config.clip_advantage_rho)
+
+        weights = losses.mean_weights(batch.valid)
+        policy_loss = -losses.mean(estimate.weighted_advantages * predicted.log_prob, weights)
+        value_loss = losses.mean((predicted.value - estimate.targets).square(), weights)
+        entropy = losses.mean(predicted.policy.entropy(), weights)
+        loss = (
+            policy_loss + config.value_weight * value_loss - config.entropy.at(progress) * entropy
+        )
+        grad_norm = self.optimizer.minimize(loss, lr)
+
+        return lambda: {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "kl": losses.mean(
+                losses.approximate_kl(
+                    (predicted.log_prob - batch.rows.extras[LOG_PROB]) * batch.valid
+                ),
+                weights,
+            ),
+            "explained_variance": losses.explained_variance(
+                predicted.value, estimate.targets, weights
+            ),
+            "grad_norm": grad_norm,
+            "learning_rate": lr,
+        }

@@ -1,0 +1,57 @@
+"""Adam with gradient clipping, over all of a model's parameters as one tensor."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+
+class Optimizer(nn.Module):
+    """Makes the parameters views of one flat tensor, so that a step is a handful of operations.
+
+    It calls torch's functional Adam because building a `torch.optim.Adam` imports the compiler,
+    which takes over a second. Create it after the model is on its device.
+    """
+
+    steps: Tensor
+
+    def __init__(self, model: nn.Module, max_grad_norm: float | None) -> None:
+        super().__init__()
+        self._max_grad_norm = max_grad_norm
+        named = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self._weights = torch.cat([p.detach().flatten() for p in named.values()])
+        self._grad, self._mean, self._square = (torch.zeros_like(self._weights) for _ in range(3))
+        self.register_buffer("steps", self._weights.new_zeros(()))
+        end = 0
+        for name, parameter in named.items():
+            part = slice(end, end := end + parameter.numel())
+            parameter.data = self._weights[part].view_as(parameter)
+            parameter.grad = self._grad[part].view_as(parameter)
+            # Saved by the parameter's name, so that a checkpoint does not depend on their order.
+            key = name.replace(".", "/")
+            self.register_buffer(f"mean/{key}", self._mean[part].view_as(parameter))
+            self.register_buffer(f"square/{key}", self._square[part].view_as(parameter))
+
+    def minimize(self, loss: Tensor, lr: float) -> Tensor:
+        """Take one step, unless the gradient is not finite. Returns its norm before clipping."""
+        self._grad.zero_()
+        loss.backward()
+        norm: Tensor = torch.linalg.vector_norm(self._grad)
+        adam(
+            [self._weights],
+            [self._grad],
+            [self._mean],
+            [self._square],
+            [],
+            [self.steps],
+            fused=True,
+            grad_scale=(norm / self._max_grad_norm).clamp_(min=1) if self._max_grad_norm else None,
+            found_inf=(norm * 0).nan_to_num_(nan=1),
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=lr,
+            weight_decay=0.0,
+            eps=1e-5,
+            maximize=False,
+        )
+        return norm

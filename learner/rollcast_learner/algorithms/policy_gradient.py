@@ -1,0 +1,77 @@
+"""What actor-critic algorithms share: the model, the optimiser and V-trace targets."""
+
+import torch
+
+from rollcast_common.spaces import Spaces
+from rollcast_learner.algorithms.base import Algorithm
+from rollcast_learner.algorithms.config import AlgoConfig
+from rollcast_learner.algorithms.optimizer import Optimizer
+from rollcast_learner.config.section import Fraction, NonNegative, Positive, Schedule
+from rollcast_learner.experience.batch import Batch
+from rollcast_learner.networks.actions import LOG_PROB
+from rollcast_learner.networks.actor_critic import ActorCritic, Prediction
+from rollcast_learner.networks.config import ModelConfig
+from rollcast_learner.networks.normalizer import Normalizer
+from rollcast_learner.ops.returns import VTrace, vtrace
+
+
+class PolicyGradientConfig(AlgoConfig):
+    gae_lambda: Fraction = 0.95
+    """λ of V-trace, which is GAE's when the data is on-policy."""
+    entropy: Schedule
+    """The weight of the entropy bonus."""
+    value_weight: NonNegative = 0.5
+    """The weight of the value function's squared error."""
+    max_grad_norm: Positive | None = 0.5
+    """Longer gradients are scaled down to this."""
+    normalize_rewards: bool = True
+    """Learn in units of the returns' running deviation, so that the rewards' scale is no matter."""
+    clip_rho: Positive = 1.0
+    """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
+    clip_c: Positive = 1.0
+    """V-trace's c̄: the most weight with which that error passes to the step before."""
+
+
+class PolicyGradient(Algorithm):
+    policy: ActorCritic
+
+    def __init__(
+        self, config: PolicyGradientConfig, model: ModelConfig, spaces: Spaces, device: torch.device
+    ) -> None:
+        super().__init__(config, model, spaces, device)
+        self.config = config
+        self.policy = ActorCritic(spaces, model).to(device)
+        self.returns = Normalizer().to(device)
+        """The units of the value head. The identity unless rewards are normalised."""
+        self.optimizer = Optimizer(self.policy, config.max_grad_norm)
+
+    def observe(self, batch: Batch) -> None:
+        """Update the observation normaliser. Call it first, so that the update fits its result."""
+        self.policy.features.observe(batch.rows.flat_observation(), batch.fresh.flatten())
+
+    @torch.no_grad()
+    def estimate(
+        self, batch: Batch, predicted: Prediction, clip_advantage_rho: float = 1
+    ) -> VTrace:
+        """V-trace under the predicted policy, in the units of the value head."""
+        config, returns = self.config, self.returns
+        log_ratios = predicted.log_prob - batch.rows.extras[LOG_PROB]
+        estimate = vtrace(
+            predicted.value / returns.scale + returns.shift,
+            predicted.bootstrap / returns.scale + returns.shift,
+            batch.reward,
+            batch.discounts(config.gamma),
+            log_ratios,
+            batch.valid,
+            config.gae_lambda,
+            config.clip_rho,
+            config.clip_c,
+            clip_advantage_rho,
+        )
+        if config.normalize_rewards:
+            returns.update(estimate.targets.flatten(), batch.valid.flatten())
+        return VTrace(
+            (estimate.targets - returns.shift) * returns.scale,
+            estimate.advantages * returns.scale,
+            estimate.weighted_advantages * returns.scale,
+        )

@@ -1,0 +1,115 @@
+"""PPO with the decoupled objective (Hilton, Cobbe and Schulman, 2021), which stays sound under lag.
+
+Three policies take part: μ collected the data, π_prox is the learner's at the start of the update,
+and π is being optimised. The objective is
+
+    (π_prox / μ) · min(r A, clip(r, 1 - ε, 1 + ε) A),    r = π / π_prox
+
+with A from V-trace under π_prox. The clip so bounds the step that this update takes, however old
+the data is. Without lag, μ = π_prox, and this is ordinary PPO with GAE.
+"""
+
+import math
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import model_validator
+
+from rollcast_learner.algorithms.base import Diagnostics
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
+from rollcast_learner.config.section import Count, NonNegative, Positive, Schedule, constant
+from rollcast_learner.experience.batch import Batch
+from rollcast_learner.networks.actions import LOG_PROB
+from rollcast_learner.ops import losses
+
+
+class PPOConfig(PolicyGradientConfig):
+    image_defaults: ClassVar[dict[str, Any]] = {
+        "epochs": 4,
+        "lr": Schedule(start=3e-4, end=0),
+        "clip": 0.1,
+        "entropy": 0.01,
+    }
+
+    name: Literal["ppo"] = "ppo"
+    epochs: Count = 8
+    """Passes over each batch."""
+    minibatches: Count = 1
+    """Gradient steps in each pass."""
+    lr: Schedule = Schedule(start=2e-3, end=0)
+    """Adam's learning rate."""
+    clip: Schedule = constant(0.2)
+    """ε: how far an update may usefully move an action's probability, as a share of it."""
+    entropy: Schedule = constant(0.0)
+    """The weight of the entropy bonus."""
+    kl_penalty: NonNegative = 0.0
+    """The weight of a penalty on the KL divergence from the policy at the start of the update."""
+    value_clip: Positive | None = None
+    """How far an update may usefully move a value, in the value head's units."""
+    normalize_advantages: bool = True
+    """Give each batch's advantages a mean of 0 and a deviation of 1."""
+    max_importance_weight: Positive = 2.0
+    """The most weight that a step gets for having become likelier since it was collected."""
+
+    @model_validator(mode="after")
+    def _check_minibatches(self) -> Self:
+        if self.minibatches > self.batch_size:
+            raise ValueError(f"minibatches should be at most batch_size ({self.batch_size})")
+        return self
+
+
+class PPO(PolicyGradient):
+    Config = PPOConfig
+    config: PPOConfig
+
+    def update(self, batch: Batch, progress: float) -> Diagnostics:
+        config = self.config
+        lr, clip, entropy_weight = (
+            s.at(progress) for s in (config.lr, config.clip, config.entropy)
+        )
+        self.observe(batch)
+
+        # Without minibatches, π is still π_prox in the first pass, so one forward pass serves both.
+        whole = config.minibatches == 1
+        with torch.set_grad_enabled(whole):
+            proximal = self.policy.predict(batch.rows)
+        old_log_prob, old_value = proximal.log_prob.detach(), proximal.value.detach()
+        targets, advantages, _ = self.estimate(batch, proximal)
+        batch_weights = losses.mean_weights(batch.valid)
+        if config.normalize_advantages:
+            advantages = losses.standardize(advantages, batch_weights)
+        log_importance = old_log_prob - batch.rows.extras[LOG_PROB]
+        advantages *= log_importance.clamp_(max=math.log(config.max_importance_weight)).exp_()
+
+        for epoch in range(config.epochs):
+            for pick in batch.minibatches(config.minibatches):
+                now = (
+                    proximal
+                    if whole and not epoch
+                    else self.policy.predict(batch.rows.select(pick))
+                )
+                valid = pick(batch.valid)
+                weights = batch_weights if whole else losses.mean_weights(valid)
+                log_ratios = (now.log_prob - pick(old_log_prob)) * valid
+                gains = losses.clipped_surrogate(log_ratios.exp(), pick(advantages), clip)
+                errors = losses.value_errors(
+                    now.value, pick(targets), pick(old_value), config.value_clip
+                )
+
+                loss = errors * config.value_weight - gains
+                if entropy_weight:
+                    loss = loss - entropy_weight * now.policy.entropy()
+                if config.kl_penalty:
+                    loss = loss + config.kl_penalty * losses.approximate_kl(log_ratios)
+                grad_norm = self.optimizer.minimize(losses.mean(loss, weights), lr)
+
+        return lambda: {
+            "policy_loss": -losses.mean(gains, weights),
+            "value_loss": losses.mean(errors, weights),
+            "entropy": losses.mean(now.policy.entropy(), weights),
+            "kl": losses.mean(losses.approximate_kl(log_ratios), weights),
+            "clip_share": losses.mean((log_ratios.expm1().abs() > clip).float(), weights),
+            "explained_variance": losses.explained_variance(old_value, targets, batch_weights),
+            "grad_norm": grad_norm,
+            "learning_rate": lr,
+        }

@@ -1,0 +1,92 @@
+"""One checkpoint on disk. docs/runs.md describes the format."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from rollcast_common.errors import UsageError
+from rollcast_common.spaces import Arrays, Spaces
+from rollcast_learner.checkpoints.files import write_atomically, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+
+
+class DamagedError(Exception):
+    """A checkpoint is not what was written."""
+
+
+@dataclass(frozen=True)
+class PolicyState:
+    spaces: Spaces
+    updates: int
+    tensors: Arrays
+    """The algorithm's `state_dict`."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: dict[str, Any]
+    run: dict[str, Any]
+    """Counters, and whatever else is not a tensor."""
+    policies: dict[str, PolicyState]
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    """The manifest is written last: a folder without one is no checkpoint."""
+    folder.mkdir(parents=True, exist_ok=True)
+    policies = {}
+    for index, (name, policy) in enumerate(checkpoint.policies.items()):
+        content = safetensors.numpy.save(policy.tensors)
+        file = f"policy-{index}.safetensors"
+        write_atomically(folder / file, content)
+        policies[name] = {
+            "file": file,
+            "sha256": hashlib.sha256(content).hexdigest(),
+            "updates": policy.updates,
+            "spaces": policy.spaces.to_json(),
+        }
+    body = {"config": checkpoint.config, "run": checkpoint.run, "policies": policies}
+    write_json(
+        folder / MANIFEST, {"format_version": FORMAT_VERSION, "sha256": _digest(body), **body}
+    )
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    try:
+        body = json.loads((folder / MANIFEST).read_bytes())
+        if (version := body.pop("format_version")) > FORMAT_VERSION:
+            raise UsageError(
+                f"{folder} has format version {version}, and this Rollcast reads up to "
+                f"{FORMAT_VERSION}. Upgrade Rollcast."
+            )
+        if body.pop("sha256") != _digest(body):
+            raise DamagedError(f"{MANIFEST} does not match its checksum")
+        policies = {}
+        for name, entry in body["policies"].items():
+            content = (folder / Path(entry["file"]).name).read_bytes()
+            if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+                raise DamagedError(f"{entry['file']} does not match its checksum")
+            spaces = Spaces.from_json(entry["spaces"])
+            policies[name] = PolicyState(spaces, entry["updates"], safetensors.numpy.load(content))
+        return Checkpoint(body["config"], body["run"], policies)
+    except FileNotFoundError as error:
+        raise DamagedError(f"{Path(error.filename).name} is missing") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{MANIFEST} cannot be read ({error!r})") from None
+
+
+def weights_sha256(weights: Arrays) -> str:
+    """A fingerprint of names and values, whatever their order."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode() + b"\0" + weights[name].tobytes())
+    return digest.hexdigest()
+
+
+def _digest(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,60 @@
+"""What must never repeat, even when a run goes back to an older checkpoint."""
+
+import hashlib
+import json
+import threading
+from pathlib import Path
+
+from rollcast_common.errors import RollcastError
+from rollcast_common.handshake import MAX_SLOTS
+from rollcast_learner.checkpoints.files import write_json
+
+# Some simulators take only 31 bits of seed. A run starts in the lower half and counts up.
+_SEED_RANGE = 1 << 31
+
+
+class Starts:
+    """Counts the learner's incarnations and hands out env seeds, recording both ahead of use."""
+
+    def __init__(self, run_seed: int) -> None:
+        # Hashed, so that runs with neighbouring seeds do not share envs.
+        digest = hashlib.sha256(str(run_seed).encode()).digest()
+        self._base = int.from_bytes(digest) % (_SEED_RANGE // 2)
+        self._path: Path | None = None
+        self._lock = threading.Lock()
+        self._used = 0
+        self.incarnation = 1
+        self.seeds_reserved = 0
+
+    def continue_from(self, incarnation: int, seeds_reserved: int) -> None:
+        self.incarnation = max(self.incarnation, incarnation + 1)
+        self._used = self.seeds_reserved = max(self.seeds_reserved, seeds_reserved)
+
+    def keep_in(self, path: Path) -> None:
+        """Go on from the file if it exists, and keep it up to date from now on."""
+        with self._lock:
+            if path.exists():
+                try:
+                    self.continue_from(**json.loads(path.read_bytes()))
+                except (ValueError, TypeError):
+                    raise RollcastError(
+                        f"{path} is damaged. Delete it to go on from the newest checkpoint's copy."
+                    ) from None
+            self._path = path
+            self._reserve()
+
+    def take_seeds(self, count: int) -> int:
+        """The first of `count` consecutive seeds that nobody has had."""
+        with self._lock:
+            first, self._used = self._used, self._used + count
+            if self._used > self.seeds_reserved:
+                self._reserve()
+        return (self._base + first) % (_SEED_RANGE - MAX_SLOTS)
+
+    def to_json(self) -> dict[str, int]:
+        return {"incarnation": self.incarnation, "seeds_reserved": self.seeds_reserved}
+
+    def _reserve(self) -> None:
+        self.seeds_reserved = self._used + MAX_SLOTS
+        if self._path:
+            write_json(self._path, self.to_json())

@@ -1,0 +1,188 @@
+"""The `learner` command, and the flags that `rollcast train` shares with it."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rollcast_common.errors import RollcastError, UsageError, exit_on_error
+
+if TYPE_CHECKING:
+    from rollcast_learner.config.launch import Launch
+    from rollcast_learner.config.layers import EnvLookup, Layer
+
+# Flags whose values are text even where they look like numbers, and their config keys.
+_TEXT_FLAGS = {"env": "env.id", "algo": "algo.name", "run_dir": "run_dir", "host": "host"}
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def _option(panel: str, metavar: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def _switch(name: str, text: str) -> Any:
+    variable = f"ROLLCAST_{name.upper()}"
+    return typer.Option(
+        f"--{name}", help=text, rich_help_panel="Run", envvar=variable, show_envvar=False
+    )
+
+
+def training_command(
+    run: Callable[["Launch"], object],
+    find_env: "EnvLookup | None" = None,
+    local_actors: bool = False,
+) -> Callable[..., None]:
+    """A command that settles a config from its flags and hands it to `run`.
+
+    Values are taken as text, so that they get the same reading and the same errors as a file's.
+    """
+
+    def command(
+        config: Annotated[Path | None, typer.Argument(help="A YAML file of settings.")] = None,
+        env: Annotated[
+            str | None,
+            _option("What", "ENV", "A Gymnasium id, module:factory or file.py:factory.", "--env"),
+        ] = None,
+        algo: Annotated[str | None, _option("What", "NAME", "ppo (the default) or impala.")] = None,
+        seed: Annotated[str | None, _option("What", "N", "Default: drawn and recorded.")] = None,
+        settings: Annotated[
+            list[str] | None,
+            _option("What", "KEY=VALUE", "Any config key, such as algo.lr=1e-4.", "--set"),
+        ] = None,
+        steps: Annotated[
+            str | None,
+            _option("Until", "N", "Steps to train on. Default, without another limit: 1e6."),
+        ] = None,
+        updates: Annotated[str | None, _option("Until", "N", "Updates to make.")] = None,
+        max_seconds: Annotated[str | None, _option("Until", "SECONDS", "Time to run for.")] = None,
+        stop_at: Annotated[
+            str | None, _option("Until", "RETURN", "The mean return of 100 episodes to reach.")
+        ] = None,
+        actors: Annotated[
+            str | None, _option("Where", "N", "Actor processes to start.", hidden=not local_actors)
+        ] = None,
+        envs: Annotated[
+            str | None, _option("Where", "N", "Envs for each actor. Default: 16.")
+        ] = None,
+        inference: Annotated[
+            str | None,
+            _option("Where", "MODE", "auto, central (on the learner) or local (on the actors)."),
+        ] = None,
+        device: Annotated[
+            str | None, _option("Where", "NAME", "auto, cpu, cuda or cuda:N.")
+        ] = None,
+        threads: Annotated[
+            str | None, _option("Where", "N", "The learner's threads. Default: to fit the cores.")
+        ] = None,
+        host: Annotated[
+            str | None, _option("Network", "ADDRESS", "Where to listen. Default: 127.0.0.1.")
+        ] = None,
+        port: Annotated[
+            str | None,
+            _option(
+                "Network", "N", f"For actors. Default: {'any free one' if local_actors else 50051}."
+            ),
+        ] = None,
+        metrics_port: Annotated[
+            str | None, _option("Network", "N", "For Prometheus. Default: 9464.")
+        ] = None,
+        token: Annotated[
+            str | None,
+            _option(
+                "Network",
+                "TEXT",
+                "What actors must show. Off loopback, one is made if need be.",
+                envvar="ROLLCAST_TOKEN",
+                show_envvar=False,
+            ),
+        ] = None,
+        run_dir: Annotated[
+            str | None, _option("Run", "PATH", "Default: runs/<env>-<timestamp>.")
+        ] = None,
+        resume: Annotated[bool, _switch("resume", "Continue the run in --run-dir.")] = False,
+        force: Annotated[bool, _switch("force", "Replace the run in --run-dir.")] = False,
+        debug: Annotated[
+            bool, typer.Option("--debug", help="Log every episode.", rich_help_panel="Run")
+        ] = False,
+    ) -> None:
+        flags = {
+            "env": env, "algo": algo, "seed": seed, "steps": steps, "updates": updates,
+            "max_seconds": max_seconds, "stop_at": stop_at, "actors": actors, "envs": envs,
+            "inference": inference, "device": device, "threads": threads, "host": host, "port": port,
+            "metrics_port": metrics_port, "run_dir": run_dir, "debug": "true" if debug else None,
+        }  # fmt: skip
+        with exit_on_error():
+            if actors and not local_actors:
+                raise UsageError(
+                    "`learner` starts no actors. Run `actor`, or use `rollcast train`."
+                )
+            try:
+                from rollcast_learner.config.launch import prepare
+
+                layers = _layers(flags, settings or [])
+                run(
+                    prepare(
+                        config, layers, resume=resume, force=force, token=token, find_env=find_env
+                    )
+                )
+            except KeyboardInterrupt:
+                raise RollcastError("Stopped at once, without a last checkpoint.") from None
+
+    return command
+
+
+def _layers(flags: dict[str, str | None], settings: list[str]) -> "list[Layer]":
+    """In rising order: `ROLLCAST_*`, then `--set`, then the other flags."""
+    from rollcast_learner.config.layers import Layer
+    from rollcast_learner.config.yaml_text import read_value
+
+    def flag_layer(flag: str, text: str, origin: str) -> Layer:
+        value = text if flag in _TEXT_FLAGS else read_value(text)
+        return Layer.from_setting(_TEXT_FLAGS.get(flag, flag), value, origin)
+
+    def setting_layer(setting: str, origin: str) -> Layer:
+        key, equals, text = setting.partition("=")
+        if not (equals and key.strip()):
+            return Layer({}, {}, [f"{origin}: write {setting!r} as key=value, like algo.lr=1e-4."])
+        return Layer.from_setting(key.strip(), read_value(text), f"{origin} {key}")
+
+    variables = {flag: f"ROLLCAST_{flag.upper()}" for flag in flags}
+    return [
+        *(
+            setting_layer(s, "ROLLCAST_SET")
+            for s in os.environ.get("ROLLCAST_SET", "").split(";")
+            if s.strip()
+        ),
+        *(flag_layer(f, text, v) for f, v in variables.items() if (text := os.environ.get(v))),
+        *(setting_layer(setting, "--set") for setting in settings),
+        *(
+            flag_layer(f, text, f"--{f.replace('_', '-')}")
+            for f, text in flags.items()
+            if text is not None
+        ),
+    ]
+
+
+def _serve(launch: "Launch") -> None:
+    from rollcast_learner.learner import run_learner
+
+    run_learner(launch)
+
+
+def main() -> None:
+    app = new_app()
+    help_text = (
+        "Serve actors and train on what they collect. Actors may come and go at any time.\n\n"
+        "A flag beats ROLLCAST_<FLAG> in the environment, which beats the file."
+    )
+    app.command(help=help_text)(training_command(_serve))
+    app(prog_name="learner")

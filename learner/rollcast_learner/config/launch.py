@@ -1,0 +1,60 @@
+"""One start of a learner: its config, and what is not kept with the run."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollcast_common.errors import UsageError
+from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
+from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
+from rollcast_learner.config.run import DEFAULT_STEPS, Config
+
+
+@dataclass(frozen=True)
+class Launch:
+    config: Config
+    resume: bool = False
+    force: bool = False
+    token: str | None = None
+
+
+def prepare(
+    file: Path | None,
+    overrides: Sequence[Layer],
+    *,
+    resume: bool = False,
+    force: bool = False,
+    token: str | None = None,
+    find_env: EnvLookup | None = None,
+) -> Launch:
+    """Settle the config: `overrides` beat the file, which beats the config of a resumed run."""
+    if resume and force:
+        raise UsageError("--resume continues a run and --force replaces it. Give only one.")
+    if token and not (token.isascii() and token.isprintable()):
+        raise UsageError("The token should be printable ASCII.")
+    layers = [*([Layer.from_file(file)] if file else []), *overrides]
+    if resume:
+        run_dir = _run_to_resume(merge(layers), file)
+        saved = run_dir / CONFIG_FILE
+        if saved.is_file():
+            layers.insert(0, Layer.from_file(saved))
+        layers.append(Layer.from_setting("run_dir", run_dir, "--run-dir"))
+    config = validate(merge(layers), find_env)
+
+    settled: dict[str, object] = {}
+    if config.seed is None:
+        settled["seed"] = secrets.randbelow(1 << 31)
+    if not (config.steps or config.updates or config.max_seconds):
+        settled["steps"] = DEFAULT_STEPS
+    return Launch(config.model_copy(update=settled), resume, force, token)
+
+
+def _run_to_resume(given: Layer, file: Path | None) -> Path:
+    if run_dir := given.values.get("run_dir"):
+        return Path(str(run_dir)).expanduser()
+    if file and file.name == CONFIG_FILE and (file.parent / "checkpoints").is_dir():
+        return file.parent
+    newest = max(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: path.stat().st_mtime, default=None)
+    hint = f" The newest here is --run-dir {newest.parent}" if newest else ""
+    raise UsageError(f"--resume needs --run-dir, to know which run to continue.{hint}")

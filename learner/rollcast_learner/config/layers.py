@@ -1,0 +1,102 @@
+"""Merges settings from several sources into a `Config`, remembering where each came from."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from pydantic import ValidationError
+
+from rollcast_common.errors import UsageError
+from rollcast_learner.config import yaml_text
+from rollcast_learner.config.problems import describe
+from rollcast_learner.config.run import Config
+from rollcast_learner.config.yaml_text import KeyPath
+
+EnvLookup: TypeAlias = Callable[[str], object]
+"""Raises `UsageError` for the name of an env that does not exist."""
+
+# A section given as one word, such as `algo: ppo`, stands for this key of it.
+_SHORT_FORMS = {"env": "id", "algo": "name"}
+_SECTIONS = ("env", "algo", "model", "checkpoint", "flow")
+
+
+@dataclass
+class Layer:
+    """Settings from one source."""
+
+    values: dict[str, Any]
+    origins: dict[KeyPath, str]
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Layer":
+        values, origins, problems = yaml_text.read_file(path)
+        # As in Compose files, `x-` keys are a place for anchors.
+        values = {key: value for key, value in values.items() if not str(key).startswith("x-")}
+        return cls(values, origins, problems)
+
+    @classmethod
+    def from_setting(cls, key: str, value: Any, origin: str) -> "Layer":
+        """One setting, whose key may be dotted."""
+        keys = tuple(key.split("."))
+        for inner in reversed(keys[1:]):
+            value = {inner: value}
+        return cls({keys[0]: value}, {keys: origin})
+
+
+def merge(layers: Sequence[Layer]) -> Layer:
+    """Later layers beat earlier ones, key by key."""
+    merged = Layer({}, {})
+    for layer in layers:
+        values = dict(layer.values)
+        for section in _SECTIONS:
+            if isinstance(values.get(section), str) and section in _SHORT_FORMS:
+                values[section] = {_SHORT_FORMS[section]: values[section]}
+            elif section in values and values[section] is None:  # A heading with nothing under it.
+                del values[section]
+        merged.values = _overlay(merged.values, values)
+        merged.origins |= {keys: _origin(layer, keys) for keys in _paths(values, ())}
+        merged.problems += layer.problems
+    return merged
+
+
+def validate(layer: Layer, find_env: EnvLookup | None = None) -> Config:
+    """Raises one `UsageError` that lists every problem."""
+    problems, config = list(layer.problems), None
+    try:
+        config = Config.model_validate(layer.values)
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            problems.append(f"{_origin(layer, error['loc'])}: {describe(error, layer.values)}")
+    env = layer.values.get("env")
+    if find_env and isinstance(env, dict) and isinstance(env.get("id"), str):
+        try:
+            find_env(env["id"].strip())
+        except UsageError as error:
+            problems.append(f"{_origin(layer, ('env', 'id'))}: {error}")
+    if len(problems) > 1:
+        raise UsageError("\n  ".join([f"The config has {len(problems)} problems:", *problems]))
+    if problems or config is None:
+        raise UsageError(problems[0])
+    return config
+
+
+def _overlay(below: Any, above: Any) -> Any:
+    if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
+        return above
+    return {**below, **{key: _overlay(below.get(key), value) for key, value in above.items()}}
+
+
+def _paths(value: Any, keys: KeyPath) -> Iterator[KeyPath]:
+    children = value.items() if isinstance(value, Mapping) else ()
+    for key, child in enumerate(value) if isinstance(value, list) else children:
+        yield (*keys, key)
+        yield from _paths(child, (*keys, key))
+
+
+def _origin(layer: Layer, keys: KeyPath) -> str:
+    """Where this key was set; failing that its section; failing that anything in the layer."""
+    known = (keys[:length] for length in range(len(keys), 0, -1))
+    fallback = next(iter(layer.origins.values()), "config")
+    return next((layer.origins[prefix] for prefix in known if prefix in layer.origins), fallback)

@@ -1,0 +1,76 @@
+"""Puts pydantic's errors into the config's own words, with a suggestion where there is one."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.config.run import DEFAULT_ALGORITHM, Config, algorithm_name
+
+# What other trainers call our keys.
+_OTHER_NAMES = {
+    "learning_rate": "algo.lr",
+    "discount": "algo.gamma",
+    "lambda": "algo.gae_lambda",
+    "n_steps": "algo.unroll_length",
+    "n_epochs": "algo.epochs",
+    "ent_coef": "algo.entropy",
+    "vf_coef": "algo.value_weight",
+    "clip_range": "algo.clip",
+    "net_arch": "model.hidden",
+    "algorithm": "algo",
+    "total_timesteps": "steps",
+    "num_envs": "envs",
+}
+_NOT_KEYS = ("resume", "force", "token")
+_PLAINER = {
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+    "tuple_type": "should be a list",
+    "int_parsing": "should be a whole number",
+    "int_from_float": "should be a whole number",
+    "float_parsing": "should be a number",
+    "path_type": "should be a path",
+}
+
+
+def describe(error: ErrorDetails, values: dict[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"there is no setting {key}.{_suggest_key(key, values)}"
+    if error["type"] == "missing":
+        return f"{key} is missing."
+    message = _PLAINER.get(error["type"], error["msg"])
+    message = message.removeprefix("Value error, ").removeprefix("Input ")
+    if not message.startswith("should"):
+        return f"{key}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+    given = "" if isinstance(error["input"], dict) else f", but is {error['input']!r:.60}"
+    return f"{key} {message}{given}."
+
+
+def _suggest_key(key: str, values: dict[str, Any]) -> str:
+    if key in _NOT_KEYS:
+        return f" Give --{key} or ROLLCAST_{key.upper()} instead."
+    algo = values.get("algo")
+    name = algorithm_name(algo) if isinstance(algo, dict) else DEFAULT_ALGORITHM
+    known = list(_keys(Config, "", name if name in BUILT_IN else DEFAULT_ALGORITHM))
+    section, _, word = key.rpartition(".")
+    for other in BUILT_IN:
+        if section == "algo" and word in find_algorithm(other).Config.model_fields:
+            return f" It belongs to {other}, and this run uses {name}."
+    # Of equal words, the one in the same section wins.
+    known.sort(key=lambda full: full.rpartition(".")[0] == section)
+    meanings = {full.rpartition(".")[2]: full for full in known} | _OTHER_NAMES
+    close = difflib.get_close_matches(word.lower().replace("-", "_"), meanings, n=1)
+    return f" Did you mean {meanings[close[0]]}?" if close else ""
+
+
+def _keys(section: type[BaseModel], prefix: str, algorithm: str) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        inner = find_algorithm(algorithm).Config if prefix + name == "algo" else field.annotation
+        if isinstance(inner, type) and issubclass(inner, BaseModel):
+            yield from _keys(inner, f"{prefix}{name}.", algorithm)

@@ -1,0 +1,141 @@
+"""The whole config of a run."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny, StringConstraints, field_validator, model_validator
+
+from rollcast_common.errors import suggest
+from rollcast_common.handshake import MAX_SLOTS, EnvSpec
+from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.algorithms.config import AlgoConfig
+from rollcast_learner.config.section import Count, Positive, Section
+from rollcast_learner.experience.flow import FlowConfig
+from rollcast_learner.networks.config import ModelConfig
+
+DEFAULT_ALGORITHM = "ppo"
+DEFAULT_STEPS = 1_000_000
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class EnvConfig(Section):
+    """What the actors step. `env: NAME` is short for `env: {id: NAME}`."""
+
+    id: Text | None = None
+    """A Gymnasium id, `package.module:factory` or `path/to/file.py:factory`."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for the env or its factory."""
+    wrappers: tuple[()] = ()
+    max_episode_steps: Count | None = None
+    """Truncate episodes at this length. Default: the env's own limit."""
+    vectorize: Literal["auto", "sync", "subprocess"] = "auto"
+    """`auto` takes the env's native vector form if it has one; `subprocess` is a process per env."""
+
+    def spec(self) -> EnvSpec | None:
+        return EnvSpec(**self.model_dump(mode="json")) if self.id else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+    @field_validator("kwargs")
+    @classmethod
+    def _check_kwargs(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            json.dumps(kwargs)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"should hold only numbers, text, lists and mappings, since it is sent to the "
+                f"actors ({error}); build anything else in a factory"
+            ) from None
+        return kwargs
+
+
+class CheckpointConfig(Section):
+    """When to save, besides at the end. Each interval that is set applies."""
+
+    every_steps: Count | None = None
+    """Steps between checkpoints."""
+    every_updates: Count | None = None
+    """Updates between checkpoints."""
+    every_seconds: Positive | None = 300
+    """Seconds between checkpoints."""
+    keep: Count = 5
+    """How many of the newest checkpoints to keep."""
+
+
+class Config(Section):
+    """Everything that defines a run."""
+
+    env: EnvConfig = EnvConfig()
+    algo: SerializeAsAny[AlgoConfig] = Field(default={})
+    model: ModelConfig = ModelConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    flow: FlowConfig = FlowConfig()
+
+    steps: Count | None = None
+    """Stop after training on this many steps. If no limit is set, a million."""
+    updates: Count | None = None
+    """Stop after this many updates."""
+    max_seconds: Positive | None = None
+    """Stop after this long. Like the other limits, it counts across resumes."""
+    stop_at: float | None = None
+    """Stop when the mean return of the last 100 training episodes reaches this."""
+    seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
+    """Default: drawn, and recorded in the run's config."""
+
+    envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16
+    """Envs for each actor that does not choose for itself."""
+    actors: Count | None = None
+    """Actor processes that `rollcast train` starts. Default: as the cores and the batch allow."""
+    inference: Literal["auto", "central", "local"] = "auto"
+    """Where the policy runs: on the learner, on the actors, or wherever it should be faster."""
+    device: Text = "auto"
+    """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one."""
+    threads: Count | None = None
+    """The learner's threads for torch. Default: one for a small model, else the cores left free."""
+    actor_threads: Count | None = None
+    """Threads of each actor that `rollcast train` starts. Default: a share of the cores."""
+
+    run_dir: Path | None = None
+    """Default: `runs/<env>-<timestamp>`."""
+    host: Text = "127.0.0.1"
+    """The address to listen on. Off loopback, actors need the token."""
+    port: Port | None = None
+    """For actors; 0 is any free port. Default: 50051 for `learner`, any for `rollcast train`."""
+    metrics_port: Port | None = None
+    """For Prometheus; 0 is any free port. Default: 9464, or any if that is taken."""
+    report_seconds: Positive = 5.0
+    """Seconds between lines of `metrics.jsonl`, TensorBoard and the log."""
+    debug: bool = False
+    """Log every episode."""
+
+    @field_validator("algo", mode="before")
+    @classmethod
+    def _choose_algorithm(cls, value: Any) -> Any:
+        value = {"name": value} if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            return value
+        name = algorithm_name(value)
+        if name not in BUILT_IN:
+            raise ValueError(
+                f"there is no algorithm {name!r}; there are {', '.join(BUILT_IN)}."
+                + suggest(name, BUILT_IN)
+            )
+        return find_algorithm(name).Config.model_validate({**value, "name": name})
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, device: str) -> str:
+        kind, colon, index = device.lower().partition(":")
+        if not (kind == "cuda" and index.isdecimal() if colon else kind in ("auto", "cpu", "cuda")):
+            raise ValueError("should be auto, cpu, cuda or cuda:N")
+        return device.lower()
+
+
+def algorithm_name(section: dict[str, Any]) -> str:
+    return str(section.get("name", DEFAULT_ALGORITHM)).strip().lower()

@@ -1,0 +1,1 @@
+"""From the actors' unrolls to an algorithm's batches."""

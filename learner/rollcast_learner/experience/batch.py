@@ -1,0 +1,115 @@
+"""A batch as an algorithm gets it: tensors on the device, aligned in time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast_common.acting import history_name
+from rollcast_common.spaces import Array, Arrays, Spaces
+from rollcast_common.steps import FIRST, PADDING, TERMINATED
+from rollcast_common.unrolls import Unroll
+
+Tensors: TypeAlias = dict[str, Tensor]
+Pick: TypeAlias = Callable[[Tensor], Tensor]
+"""Takes a minibatch's share of any tensor whose first axes are time and column."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a policy saw and did. It may have seen one more row than it acted on."""
+
+    observation: Tensors  # [T or T + 1, B, ...], stacked as the policy sees it
+    first: Tensor  # [T or T + 1, B] bool
+    mask: Tensor | None  # [T, B, choices]
+    action: Tensors  # [T, B, ...]
+    extras: Tensors  # [T, B, ...]
+
+    @property
+    def length(self) -> int:
+        """T."""
+        return len(next(iter(self.action.values())))
+
+    def flat_observation(self) -> Tensors:
+        return {name: rows.flatten(0, 1) for name, rows in self.observation.items()}
+
+    def select(self, pick: Pick) -> "Rows":
+        def each(tensors: Tensors) -> Tensors:
+            return {name: pick(tensor) for name, tensor in tensors.items()}
+
+        mask = None if self.mask is None else pick(self.mask)
+        return Rows(
+            each(self.observation), pick(self.first), mask, each(self.action), each(self.extras)
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`rows`, and at each index t what came of row t's action."""
+
+    rows: Rows
+    reward: Tensor  # [T, B]
+    terminated: Tensor  # [T, B] bool
+    valid: Tensor  # [T, B] bool: whether this is a transition at all
+    fresh: Tensor  # [T + 1, B] bool: rows that are no padding and will not open the next unroll
+
+    def discounts(self, gamma: float) -> Tensor:
+        return gamma * ~self.terminated
+
+    def minibatches(self, count: int) -> Iterator[Pick]:
+        """Split the rows that were acted on at random. Each pick gives [1, rows, ...]."""
+        length, columns = self.valid.shape
+        if count == 1:
+            yield lambda tensor: tensor[:length]
+            return
+        for index in torch.randperm(length * columns, device=self.valid.device).tensor_split(count):
+            yield _pick_rows(index)
+
+
+def _pick_rows(index: Tensor) -> Pick:
+    return lambda tensor: tensor.flatten(0, 1).index_select(0, index)[None]
+
+
+def make_batch(unroll: Unroll, spaces: Spaces, device: torch.device) -> Batch:
+    def tensor(array: Array) -> Tensor:
+        return torch.from_numpy(array).to(device)
+
+    def each(arrays: Arrays) -> Tensors:
+        return {name: tensor(array) for name, array in arrays.items()}
+
+    first = unroll.kind == FIRST
+    observation = each(unroll.observation)
+    for leaf in spaces.observation:
+        if leaf.stack:
+            history = tensor(unroll.state[history_name(leaf.name)]).transpose(0, 1)
+            frames = torch.cat([history, observation[leaf.name]]).flatten(0, 1)
+            index = tensor(stack_index(first, leaf.stack))
+            observation[leaf.name] = frames.index_select(0, index.flatten()).unflatten(
+                0, index.shape
+            )
+    mask = None if unroll.mask is None else tensor(unroll.mask[:-1])
+    fresh = np.zeros_like(first)
+    fresh[:-1] = unroll.kind[1:] != PADDING
+    return Batch(
+        Rows(observation, tensor(first), mask, each(unroll.action), each(unroll.extras)),
+        reward=tensor(unroll.reward[1:]),
+        terminated=tensor(unroll.kind[1:] == TERMINATED),
+        valid=tensor(unroll.transitions()),
+        fresh=tensor(fresh),
+    )
+
+
+def stack_index(first: Array, stack: int) -> Array:
+    """[rows, B, stack]: where each row's frames lie among the history and the rows, flattened.
+
+    No frame is taken from before the episode's first, which is repeated instead.
+    """
+    rows, columns = first.shape
+    own = np.arange(rows)[:, None] + stack - 1
+    earliest = np.maximum.accumulate(np.where(first, own, 0), axis=0)
+    time = np.maximum(own[..., None] + np.arange(1 - stack, 1), earliest[..., None])
+    index: Array = time * columns + np.arange(columns)[:, None]
+    return index

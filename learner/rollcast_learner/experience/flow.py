@@ -1,0 +1,237 @@
+"""Flow control: who may collect, and when a batch may be trained on.
+
+A credit lets one group collect one unroll. Credit comes from a pool of whole batches, and returns
+to it when the data is taken for training, so a slow learner slows its actors and no backlog grows.
+
+Data collected under version v has a deadline: it must be trained on by update v + max_lag. The pool
+is never larger than what can be trained in that time, and the trainer waits for a straggler
+rather than let its deadline pass. Only the data of an actor whose credit expired can be too late.
+"""
+
+import heapq
+import itertools
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
+
+from rollcast_common.unrolls import Unroll
+from rollcast_learner.config.section import Count, Positive, Section
+
+# A group is taken for silent after this many times its longest recent unroll.
+_PATIENCE = 4
+
+
+class FlowConfig(Section):
+    """Bounds on how far the actors may run ahead of the learner."""
+
+    max_lag: Annotated[int, Field(ge=0)] = 4
+    """The most updates between collecting a step and training on it. At 0, the two take turns."""
+    max_queue_bytes: Count = 2 << 30
+    """The most experience that is being collected or waits to be trained on."""
+    credit_seconds: Positive = 5.0
+    """The least time that the learner waits for a silent actor's unroll."""
+
+
+@dataclass(slots=True)
+class _Credit:
+    deadline: int
+    expired: bool = False
+
+
+@dataclass(eq=False)
+class Account:
+    """One group's standing with the pool."""
+
+    columns: int
+    depth: int
+    """The most credits that it may hold. A second one hides the network's round trip."""
+    on_credit: Callable[[], None]
+    credits: deque[_Credit] = field(default_factory=deque)
+    busy_since: float = 0.0
+    pace: float = 0.0
+
+
+class Flow:
+    """Versions here are counts of updates: update n trains the weights of version n."""
+
+    def __init__(
+        self,
+        config: FlowConfig,
+        batch_columns: int,
+        column_bytes: int,
+        version: int = 0,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._config = config
+        self._batch = batch_columns
+        self._clock = clock
+        fitting = config.max_queue_bytes // (batch_columns * column_bytes)
+        self.max_batches = max(1, min(config.max_lag, fitting))
+        self._pool_batches = 1
+        self.version = version
+        self._next_update = version
+        self._queue: list[tuple[int, int, Unroll]] = []
+        self._arrivals = itertools.count()
+        self._queued: Counter[int] = Counter()  # columns, by deadline
+        self._promised: Counter[int] = Counter()  # columns of unexpired credit, by deadline
+        self._accounts: set[Account] = set()
+        # Those waiting for a first credit, and for a second. Dicts serve as ordered sets.
+        self._idle: dict[Account, None] = {}
+        self._with_room: dict[Account, None] = {}
+        self.connected_columns = 0
+        self.stale_steps = 0
+
+    @property
+    def training(self) -> bool:
+        return self._next_update > self.version
+
+    @property
+    def queued_columns(self) -> int:
+        return self._queued.total()
+
+    def open(self, account: Account) -> None:
+        self._accounts.add(account)
+        self.connected_columns += account.columns
+        self._line_up(account)
+
+    def close(self, account: Account) -> None:
+        self._accounts.remove(account)
+        self.connected_columns -= account.columns
+        self._idle.pop(account, None)
+        self._with_room.pop(account, None)
+        for credit in account.credits:
+            self._withdraw(credit, account)
+
+    def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
+        """Spend the account's oldest credit on an unroll made under versions `oldest` to `newest`."""
+        credit = account.credits.popleft()
+        self._withdraw(credit, account)
+        if unroll is not None:
+            self._enqueue(max(credit.deadline, oldest + self._config.max_lag), unroll)
+        now = self._clock()
+        account.pace = max(now - account.busy_since, 0.8 * account.pace)
+        account.busy_since = now
+        # A credit in hand is begun only now, with weights at least as new as the last ones.
+        for credit in account.credits:
+            self._withdraw(credit, account)
+            credit.deadline = max(credit.deadline, newest + self._config.max_lag)
+            self._promise(credit, account)
+        self._line_up(account)
+
+    def take(self) -> list[Unroll] | None:
+        """The next batch, if one is ready and the last has been `finish`ed."""
+        if self.training:
+            return None
+        while self._queue and self._queue[0][0] < self._next_update:
+            self.stale_steps += int(self._dequeue(self._batch).transitions().sum())
+        if self.queued_columns < self._batch or self._must_wait():
+            return None
+        batch, missing = [], self._batch
+        while missing:
+            batch.append(self._dequeue(missing))
+            missing -= batch[-1].columns
+        self._next_update += 1
+        # With a whole batch to spare, more credit would only add lag.
+        if self.queued_columns >= self._batch:
+            self._pool_batches = max(1, self._pool_batches - 1)
+        return batch
+
+    def finish(self) -> None:
+        """The update is done, and its weights are what credit from now on is spent with."""
+        self.version += 1
+        if self.queued_columns < self._batch:
+            self._pool_batches = min(self.max_batches, self._pool_batches + 1)
+
+    def grant(self, just_published: bool = False) -> None:
+        """Hand out what the pool has left, in turn.
+
+        Second credits are not urgent. During an update they wait for its weights, which saves
+        each actor a message.
+        """
+        held = self._promised.total() + self.queued_columns
+        updates_in_reach = self.version + self._config.max_lag - self._next_update + 1
+        limit = min(self._pool_batches, updates_in_reach) * self._batch
+        seconds_too = just_published or not self.training
+        while limit and (line := self._idle or (seconds_too and self._with_room)):
+            account = next(iter(line))
+            # Groups need not add up to a batch, so the one that completes it may overdraw.
+            if held + account.columns > limit and held >= self._batch:
+                return
+            held += account.columns
+            last_update = self._next_update + (held - 1) // self._batch
+            credit = _Credit(max(self.version + self._config.max_lag, last_update))
+            if not account.credits:
+                account.busy_since = self._clock()
+            account.credits.append(credit)
+            self._promise(credit, account)
+            self._line_up(account)
+            account.on_credit()
+
+    def expire(self) -> list[Account]:
+        """Take back the credit of silent groups, and return them. They may still deliver."""
+        now, silent = self._clock(), []
+        for account in self._accounts:
+            patience = max(self._config.credit_seconds, _PATIENCE * account.pace)
+            if (
+                account.credits
+                and not account.credits[0].expired
+                and now - account.busy_since > patience
+            ):
+                silent.append(account)
+                self._with_room.pop(account, None)
+                for credit in account.credits:
+                    self._withdraw(credit, account)
+                    credit.expired = True
+        return silent
+
+    def _must_wait(self) -> bool:
+        """Whether data still being collected would miss its deadline if a batch were taken now."""
+        promised = queued = 0
+        for deadline in sorted(self._promised.keys() | self._queued.keys()):
+            promised += self._promised[deadline]
+            queued += self._queued[deadline]
+            if queued >= self._batch:
+                return False
+            if (
+                deadline >= self._next_update
+                and promised > (deadline - self._next_update) * self._batch
+            ):
+                return True
+        return False
+
+    def _line_up(self, account: Account) -> None:
+        self._idle.pop(account, None)
+        self._with_room.pop(account, None)
+        if len(account.credits) < account.depth:
+            (self._with_room if account.credits else self._idle)[account] = None
+
+    def _promise(self, credit: _Credit, account: Account) -> None:
+        credit.expired = False
+        self._promised[credit.deadline] += account.columns
+
+    def _withdraw(self, credit: _Credit, account: Account) -> None:
+        if not credit.expired:
+            _subtract(self._promised, credit.deadline, account.columns)
+
+    def _enqueue(self, deadline: int, unroll: Unroll) -> None:
+        heapq.heappush(self._queue, (deadline, next(self._arrivals), unroll))
+        self._queued[deadline] += unroll.columns
+
+    def _dequeue(self, most: int) -> Unroll:
+        """Up to `most` columns of the unroll that is due first."""
+        deadline, arrival, unroll = heapq.heappop(self._queue)
+        if unroll.columns > most:
+            heapq.heappush(self._queue, (deadline, arrival, unroll.select(slice(most, None))))
+            unroll = unroll.select(slice(most))
+        _subtract(self._queued, deadline, unroll.columns)
+        return unroll
+
+
+def _subtract(columns: Counter[int], deadline: int, count: int) -> None:
+    columns[deadline] -= count
+    if not columns[deadline]:
+        del columns[deadline]

@@ -1,0 +1,26 @@
+"""Keeps numbers that would ruin the weights or the normalisers out of training."""
+
+import numpy as np
+
+from rollcast_common.unrolls import Unroll
+
+# Beyond this, the square of a number soon overflows float32.
+_LARGEST = 1e15
+
+
+def screen(unroll: Unroll) -> tuple[Unroll | None, int, str]:
+    """The unroll's sound columns, how many steps the others held, and the name of a bad array."""
+    timed = {**unroll.observation, "reward": unroll.reward, **unroll.action, **unroll.extras}
+    sound, culprit = None, ""
+    for name, array in (timed | {name: s[None] for name, s in unroll.state.items()}).items():
+        if array.dtype.kind != "f" or not array.size:
+            continue
+        limit = min(_LARGEST, float(np.finfo(array.dtype).max))
+        # NaN fails both comparisons.
+        if not (-limit <= array.min() and array.max() <= limit):
+            fine = (np.abs(array) <= limit).reshape(*array.shape[:2], -1).all(axis=(0, 2))
+            sound, culprit = fine if sound is None else sound & fine, culprit or name
+    if sound is None:
+        return unroll, 0, ""
+    lost = int(unroll.transitions()[:, ~sound].sum())
+    return unroll.select(sound) if sound.any() else None, lost, culprit

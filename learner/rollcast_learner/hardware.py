@@ -1,0 +1,106 @@
+"""Fits a run to its machine: the device, the threads, and where inference runs."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import torch
+
+from rollcast_common.acting import Contract, Inference, Policy
+from rollcast_common.errors import UsageError
+from rollcast_common.machine import usable_cores
+from rollcast_common.onnx_policy import Graph, OnnxPolicy
+from rollcast_learner.config.run import Config
+from rollcast_learner.networks.acting import ActingModule, TorchPolicy
+from rollcast_learner.networks.export import ExportError, example_inputs, export_graph
+
+log = logging.getLogger("rollcast")
+
+# Below this cost for each row, a policy is cheaper to run than to ask for over the network.
+_CHEAP_SECONDS = 25e-6
+# Below this many parameters, a second thread costs more than it saves.
+_SMALL_MODEL = 100_000
+
+
+def choose_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count()
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= gpus:
+        found = f"only cuda:0 to cuda:{gpus - 1}" if gpus else "no GPU that this torch can use"
+        raise UsageError(f"--device {name} is not available: the machine has {found}.")
+    return torch.device("cuda", index)
+
+
+def count_local_actors(config: Config) -> int:
+    """A core each, but one for the learner, and no more than can collect at a time."""
+    at_once = max(1, config.flow.max_lag) * config.algo.batch_columns // config.envs
+    return config.actors or max(1, min(usable_cores() - 1, at_once))
+
+
+def count_actor_threads(config: Config) -> int:
+    """Half of the cores go to the actors, in case the learner trains on the other half."""
+    return config.actor_threads or max(1, usable_cores() // 2 // count_local_actors(config))
+
+
+def count_learner_threads(config: Config, module: ActingModule, local_actors: bool) -> int:
+    parameters = list(module.parameters())
+    if parameters[0].is_cuda or sum(p.numel() for p in parameters) < _SMALL_MODEL:
+        return config.threads or 1
+    taken = count_local_actors(config) * count_actor_threads(config) if local_actors else 0
+    return config.threads or max(1, usable_cores() - taken)
+
+
+@dataclass(frozen=True)
+class InferencePlan:
+    inference: Inference
+    graph: Graph | None
+    central_policy: Policy
+    """Also under local inference, for actors that cannot run the graph."""
+    cheap: bool
+    weight_names: list[str] | None
+    """What a snapshot must hold; None for everything."""
+
+
+def plan_inference(module: ActingModule, device: torch.device, wanted: str) -> InferencePlan:
+    """Choose, and log the choice with its reason."""
+    try:
+        graph = export_graph(module)
+    except ExportError as error:
+        if wanted == "local":
+            raise UsageError(
+                f"--inference local needs a model that exports to ONNX, and this one does not "
+                f"({error}). Use --inference central."
+            ) from None
+        log.info("Inference is central: the model does not export to ONNX (%s).", error)
+        return InferencePlan("central", None, TorchPolicy(module, device), False, None)
+
+    on_cpu = OnnxPolicy(graph, module.contract)
+    on_cpu.load(module.copy_weights())
+    seconds = _seconds_per_row(on_cpu, module.contract)
+    cheap = seconds < _CHEAP_SECONDS
+    cost = f"the policy takes {seconds * 1e6:,.1f} µs a step on a CPU core"
+    inference: Inference
+    if wanted != "auto":
+        inference, reason = "local" if wanted == "local" else "central", "it was asked for"
+    elif cheap:
+        inference, reason = "local", f"{cost}, less than a round trip to the learner would"
+    elif device.type == "cpu":
+        inference, reason = "local", f"{cost}, and the learner has no GPU to do it faster"
+    else:
+        inference, reason = "central", f"{cost}, and the learner has a GPU"
+    log.info("Inference is %s: %s.", inference, reason)
+
+    if cheap or device.type == "cpu":
+        return InferencePlan(inference, graph, on_cpu, cheap, [w.name for w in graph.weights])
+    return InferencePlan(inference, graph, TorchPolicy(module, device), False, None)
+
+
+def _seconds_per_row(policy: Policy, contract: Contract, rows: int = 16) -> float:
+    inputs, times = example_inputs(contract, rows), []
+    for _ in range(4):
+        start = time.perf_counter()
+        policy.act(inputs)
+        times.append(time.perf_counter() - start)
+    return min(times) / rows

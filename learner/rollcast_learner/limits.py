@@ -1,0 +1,85 @@
+"""How far along a run is, how fast it goes, and when it is over."""
+
+from collections import deque
+
+from rollcast_learner.config.run import Config
+from rollcast_learner.reporting.stats import RECENT_EPISODES, Stats
+from rollcast_learner.trainer import Trained
+
+# The current speed is measured over this long, in marks at least this far apart.
+_WINDOW_SECONDS = 10.0
+_MARK_SECONDS = 0.5
+
+
+def progress(config: Config, stats: Stats) -> float:
+    """The share that is done of whichever limit is nearest."""
+    return min(1.0, max(_shares(config, stats).values()))
+
+
+def stop_reason(config: Config, stats: Stats) -> str | None:
+    """The config key of a limit that has been reached."""
+    solved = (
+        config.stop_at is not None
+        and stats.mean_return is not None
+        and len(stats.recent_returns) == RECENT_EPISODES
+        and stats.mean_return >= config.stop_at
+    )
+    reached = (key for key, share in _shares(config, stats).items() if share >= 1)
+    return "stop_at" if solved else next(reached, None)
+
+
+def explain(reason: str, config: Config) -> str:
+    if reason == "stop_at":
+        return f"the mean return reached {config.stop_at:g}"
+    if reason in ("interrupted", "failed"):
+        return "the learner was interrupted" if reason == "interrupted" else "the learner failed"
+    return f"the limit of {getattr(config, reason):,.12g} {reason.removeprefix('max_')} was reached"
+
+
+def _shares(config: Config, stats: Stats) -> dict[str, float]:
+    done = {"steps": stats.steps, "updates": stats.updates, "max_seconds": stats.seconds}
+    return {key: count / limit for key, count in done.items() if (limit := getattr(config, key))}
+
+
+class Pace:
+    """Keeps the stats' counters, rates and lag up to date."""
+
+    def __init__(self, config: Config, stats: Stats) -> None:
+        self._config = config
+        self._stats = stats
+        self._total_lag = 0
+        self._first: tuple[float, int] | None = None
+        self._last = (0.0, 0)
+        self._marks: deque[tuple[float, int, float, int]] = deque()
+
+    def count(self, trained: Trained) -> None:
+        stats = self._stats
+        stats.steps += trained.steps
+        stats.updates += 1
+        stats.max_lag = max(stats.max_lag, trained.max_lag)
+        self._total_lag += trained.total_lag
+        self._last = stats.seconds, stats.steps
+        self._first = self._first or self._last
+
+    def refresh(self) -> None:
+        stats, marks = self._stats, self._marks
+        now, stats.progress = stats.seconds, progress(self._config, stats)
+        if self._first is None:
+            return
+        if not marks or now - marks[-1][0] >= _MARK_SECONDS:
+            marks.append((now, stats.steps, stats.progress, self._total_lag))
+        while len(marks) > 2 and now - marks[1][0] > _WINDOW_SECONDS:
+            marks.popleft()
+        then, steps, share, total_lag = marks[0]
+        if now > then:
+            stats.steps_per_second = (stats.steps - steps) / (now - then)
+            rate = (stats.progress - share) / (now - then)
+            stats.seconds_left = (1 - stats.progress) / rate if rate else None
+        if stats.steps > steps:
+            stats.lag = (self._total_lag - total_lag) / (stats.steps - steps)
+
+    def overall_steps_per_second(self) -> float | None:
+        """From the end of this start's first update to the end of its last."""
+        if self._first is None or self._last[0] <= self._first[0]:
+            return None
+        return (self._last[1] - self._first[1]) / (self._last[0] - self._first[0])

@@ -1,0 +1,1 @@
+"""Models, and how they are run and exported."""

@@ -1,0 +1,195 @@
+"""The distribution over any action space: categorical choices beside Gaussian quantities."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollcast_common.acting import NORMAL, UNIFORM
+from rollcast_common.spaces import Leaf, LeafKind, Spaces, Spec
+from rollcast_learner.networks.features import join
+
+LOG_PROB = "extra/log_prob"
+SAMPLE = "extra/sample"
+
+# Finite, so that a mask which forbids everything gives no NaN.
+_FORBIDDEN = -1e9
+# Wider bounds are stand-ins for infinity, and no guide to the scale of an action.
+_UNBOUNDED = 1e6
+_HALF_LOG_TAU = math.log(math.tau) / 2
+
+
+def torch_dtype(spec: Spec) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, spec.dtype)).dtype
+
+
+@dataclass(frozen=True)
+class Taken:
+    """An action as the distribution sees it."""
+
+    choices: Tensor | None  # [..., K], each from 0
+    sample: Tensor | None  # [..., Q], before scaling and clipping
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """K independent choices and Q independent quantities."""
+
+    log_probs: Tensor | None  # [..., K, the most choices of any]
+    mean: Tensor | None  # [..., Q]
+    log_std: Tensor  # [Q]
+
+    def log_prob(self, taken: Taken) -> Tensor:
+        parts = []
+        if self.log_probs is not None and taken.choices is not None:
+            parts.append(self.log_probs.gather(-1, taken.choices[..., None]).sum((-2, -1)))
+        if self.mean is not None and taken.sample is not None:
+            deviations = (taken.sample - self.mean) * (-self.log_std).exp()
+            parts.append(-0.5 * deviations.square().sum(-1) - (self.log_std + _HALF_LOG_TAU).sum())
+        return reduce(torch.add, parts)
+
+    def entropy(self) -> Tensor:
+        parts = []
+        if self.log_probs is not None:
+            parts.append(-(self.log_probs.exp() * self.log_probs).sum((-2, -1)))
+        if self.mean is not None:
+            entropy = (self.log_std + (0.5 + _HALF_LOG_TAU)).sum()
+            parts.append(entropy.expand(self.mean.shape[:-1]))
+        return reduce(torch.add, parts)
+
+    def draw(self, noise: Mapping[str, Tensor], exploration: Tensor) -> Taken:
+        """A sample for rows whose exploration is 1, and the most likely action where it is 0."""
+        choices = sample = None
+        if self.log_probs is not None:
+            # The Gumbel-max trick. The clamp keeps log(0) out.
+            uniform = noise[UNIFORM].reshape(-1, *map(int, self.log_probs.shape[1:]))
+            gumbel = (-uniform.clamp(min=1e-30).log()).log()
+            choices = (self.log_probs - exploration.reshape(-1, 1, 1) * gumbel).argmax(-1)
+        if self.mean is not None:
+            sample = self.mean + exploration[:, None] * self.log_std.exp() * noise[NORMAL]
+        return Taken(choices, sample)
+
+
+class ActionHead(nn.Module):
+    """Reads a network's outputs as a `Distribution`, and translates to and from the env's actions.
+
+    The outputs are the logits of every choice, side by side, and then the means.
+    """
+
+    padded: Tensor
+    padding: Tensor
+    first_choice: Tensor
+    last_index: Tensor
+
+    def __init__(self, spaces: Spaces, initial_log_std: float) -> None:
+        super().__init__()
+        self._discrete = [leaf for leaf in spaces.action if leaf.kind is not LeafKind.BOX]
+        boxes = [leaf for leaf in spaces.action if leaf.kind is LeafKind.BOX]
+        self.boxes = nn.ModuleList(_Scaler(leaf) for leaf in boxes)
+        self._box_sizes = [leaf.size for leaf in boxes]
+        self._counts = [count for leaf in self._discrete for count in leaf.choices()]
+        self._logits = sum(self._counts)
+        self.normal_noise = sum(self._box_sizes)
+        self.uniform_noise = len(self._counts) * max(self._counts, default=0)
+        self.outputs = self._logits + self.normal_noise
+        self.log_std = nn.Parameter(torch.full((self.normal_noise,), initial_log_std))
+
+        # Choices of unequal size are padded to the largest, so that one softmax serves all.
+        counts = torch.tensor(self._counts, dtype=torch.int64)
+        columns = torch.arange(max(self._counts, default=0))
+        padding = columns >= counts[:, None]
+        padded = ((counts.cumsum(0) - counts)[:, None] + columns).masked_fill(padding, 0)
+        lows = [int(low) for leaf in self._discrete for low in leaf.bounds()[0]]
+        self.register_buffer("padded", padded.flatten(), persistent=False)
+        self.register_buffer("padding", padding, persistent=False)
+        self.register_buffer(
+            "first_choice", torch.tensor(lows, dtype=torch.int64), persistent=False
+        )
+        self.register_buffer("last_index", counts - 1, persistent=False)
+
+    @property
+    def extras(self) -> tuple[Spec, ...]:
+        """What an actor must record for `taken` and for importance weights."""
+        float32 = np.dtype(np.float32)
+        sample = [Spec(SAMPLE, float32, (self.normal_noise,))] if self.normal_noise else []
+        return (Spec(LOG_PROB, float32, ()), *sample)
+
+    def distribution(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
+        if not self._logits:
+            return Distribution(None, outputs, self.log_std)
+        logits, mean = outputs, None
+        if self.normal_noise:
+            logits, mean = outputs[..., : self._logits], outputs[..., self._logits :]
+        if mask is not None:
+            logits = torch.where(mask, logits, _FORBIDDEN)
+        ragged = self.uniform_noise > self._logits
+        if ragged:
+            logits = logits.index_select(-1, self.padded)
+        leading = (-1,) if logits.ndim == 2 else logits.shape[:-1]
+        logits = logits.reshape(*leading, len(self._counts), max(self._counts))
+        if ragged:
+            logits = logits.masked_fill(self.padding, 2 * _FORBIDDEN)
+        return Distribution(logits.log_softmax(-1), mean, self.log_std)
+
+    def answer(self, policy: Distribution, taken: Taken) -> dict[str, Tensor]:
+        """The env's action, in its own dtypes and bounds, and the extras."""
+        outputs = {LOG_PROB: policy.log_prob(taken)}
+        if taken.choices is not None:
+            choices = taken.choices + self.first_choice
+            parts = _split(choices, [leaf.size for leaf in self._discrete])
+            for leaf, part in zip(self._discrete, parts, strict=True):
+                outputs[leaf.name] = part.reshape(-1, *leaf.shape).to(torch_dtype(leaf))
+        if taken.sample is not None:
+            outputs[SAMPLE] = taken.sample
+            for scaler, part in zip(self.boxes, _split(taken.sample, self._box_sizes), strict=True):
+                outputs |= scaler(part)
+        return outputs
+
+    def taken(self, action: Mapping[str, Tensor], extras: Mapping[str, Tensor]) -> Taken:
+        """The inverse of `answer`, for [T, B] rows."""
+        choices = None
+        if self._discrete:
+            parts = [action[leaf.name] for leaf in self._discrete]
+            choices = join([part.reshape(*part.shape[:2], -1).long() for part in parts])
+            # Padded rows hold zeros, which need not be among the choices.
+            choices = torch.minimum((choices - self.first_choice).clamp_(min=0), self.last_index)
+        return Taken(choices, extras.get(SAMPLE))
+
+
+class _Scaler(nn.Module):
+    """Maps ±1 to a Box's bounds where it has both, and clips to whichever it has."""
+
+    centre: Tensor
+    radius: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        self._leaf = leaf
+        self._whole = leaf.dtype.kind != "f"
+        low, high = (bound.clip(-1e300, 1e300) for bound in leaf.bounds())
+        if self._whole:
+            low, high = low.clip(min=-(2.0**62)), high.clip(max=2.0**62)
+        bounded = high - low < _UNBOUNDED
+        centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
+        radius = np.where(bounded, (high - low + self._whole) / 2, 1)
+        # Clip in a precision that holds the bounds exactly.
+        dtype = torch.float32 if leaf.dtype in (np.float16, np.float32) else torch.float64
+        for name, values in {"centre": centre, "radius": radius, "low": low, "high": high}.items():
+            self.register_buffer(name, torch.from_numpy(values).to(dtype), persistent=False)
+
+    def forward(self, sample: Tensor) -> dict[str, Tensor]:
+        value = self.centre + self.radius * sample.to(self.centre.dtype)
+        value = torch.minimum(
+            torch.maximum(value.round() if self._whole else value, self.low), self.high
+        )
+        return {self._leaf.name: value.reshape(-1, *self._leaf.shape).to(torch_dtype(self._leaf))}
+
+
+def _split(rows: Tensor, sizes: list[int]) -> list[Tensor]:
+    return [rows] if len(sizes) == 1 else list(rows.split(sizes, dim=-1))

@@ -1,0 +1,45 @@
+"""Running statistics that are saved and published with the weights."""
+
+import torch
+from torch import Tensor, nn
+
+_CLIP = 10.0
+
+
+class Normalizer(nn.Module):
+    """Scales features by the mean and variance of all that `update` has seen."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        # Double precision, or a batch would stop making a difference after millions of rows.
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return ((features - self.shift) * self.scale).clamp(-_CLIP, _CLIP)
+
+    @torch.no_grad()
+    def update(self, rows: Tensor, counted: Tensor) -> None:
+        """Merge in those of `rows` [N, *shape] where `counted` [N] is true (Chan et al., 1979)."""
+        weights = counted.double()
+        added = weights.sum()
+        weights /= added.clamp(min=1)
+        rows = rows.double()
+        mean = weights @ rows
+        variance = weights @ (rows - mean).square_()
+        self.count += added
+        share = added / self.count.clamp(min=1)
+        gap = mean - self.mean
+        self.mean.addcmul_(gap, share)
+        self.variance.lerp_(variance + (1 - share) * gap.square(), share)
+        self.shift.copy_(self.mean)
+        self.scale.copy_((self.variance + 1e-8).rsqrt())

@@ -1,0 +1,48 @@
+"""Losses and statistics over the valid rows of a batch.
+
+`weights` is `valid` divided by its sum, so that a weighted sum is a mean over transitions.
+"""
+
+import torch
+from torch import Tensor
+
+
+def mean_weights(valid: Tensor) -> Tensor:
+    return valid / valid.sum().clamp(min=1)
+
+
+def mean(values: Tensor, weights: Tensor) -> Tensor:
+    return torch.dot(values.flatten(), weights.flatten())
+
+
+def variance(values: Tensor, weights: Tensor) -> Tensor:
+    return mean((values - mean(values, weights)).square(), weights)
+
+
+def standardize(values: Tensor, weights: Tensor) -> Tensor:
+    centred = values - mean(values, weights)
+    return centred * (mean(centred.square(), weights) + 1e-16).rsqrt()
+
+
+def explained_variance(predictions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """1 for perfect predictions, 0 for none better than a constant."""
+    return 1 - variance(targets - predictions, weights) / (variance(targets, weights) + 1e-12)
+
+
+def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's objective for each row (Schulman et al., 2017, equation 7)."""
+    return torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def value_errors(values: Tensor, targets: Tensor, old_values: Tensor, clip: float | None) -> Tensor:
+    """Squared errors. With `clip`, a value gains nothing by moving further from its old one."""
+    errors = (values - targets).square()
+    if clip is None:
+        return errors
+    clipped = old_values + (values - old_values).clamp(-clip, clip)
+    return torch.maximum(errors, (clipped - targets).square())
+
+
+def approximate_kl(log_ratios: Tensor) -> Tensor:
+    """An unbiased, non-negative estimate of KL(old ‖ new) for each row, from log new/old."""
+    return log_ratios.expm1() - log_ratios

@@ -1,0 +1,72 @@
+"""Value targets and advantages. Time is the first axis throughout."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+def reverse_scan(terms: Tensor, decays: Tensor) -> Tensor:
+    """y[t] = terms[t] + decays[t] * y[t + 1], with y[T] = 0.
+
+    The reach of each partial sum doubles with every pass, so it takes log2(T) passes, not T.
+    """
+    sums, reach = terms.clone(), 1
+    while reach < len(sums):
+        decays = decays[: len(sums) - reach]
+        sums[:-reach] += decays * sums[reach:]
+        decays = decays[:-reach] * decays[reach:]
+        reach *= 2
+    return sums
+
+
+class VTrace(NamedTuple):
+    targets: Tensor
+    """v[t], for the value function."""
+    advantages: Tensor
+    """q[t] - V[t], of the action taken. On-policy, this is GAE."""
+    weighted_advantages: Tensor
+    """The same times the clipped importance ratio: the policy gradient's coefficient."""
+
+
+def vtrace(
+    values: Tensor,
+    bootstrap: Tensor,
+    rewards: Tensor,
+    discounts: Tensor,
+    log_ratios: Tensor,
+    valid: Tensor,
+    lambda_: float = 1.0,
+    clip_rho: float = 1.0,
+    clip_c: float = 1.0,
+    clip_advantage_rho: float = 1.0,
+) -> VTrace:
+    """V-trace (Espeholt et al., 2018, "IMPALA", section 4.1), with λ as in its remark 2.
+
+        δ[t] = min(ρ̄, π/μ) (r[t] + γ[t] V[t+1] - V[t])
+        v[t] = V[t] + δ[t] + γ[t] λ min(c̄, π/μ) (v[t+1] - V[t+1])
+        q[t] = r[t] + γ[t] (λ v[t+1] + (1 - λ) V[t+1])
+
+    q mixes v and V by λ, as rlax does and SEED RL does not; only so does it reduce to GAE.
+
+    Where `valid` is false, v[t] = V[t] and the advantages are 0. The row of an episode's last
+    observation is such a row, so the step into it bootstraps from that observation's own value,
+    and nothing of the next episode reaches back across it.
+
+    Args:
+        values: [T, B], V of rows 0 to T - 1.
+        bootstrap: [B], V of row T.
+        rewards: [T, B], earned by the action of row t.
+        discounts: [T, B], γ, or 0 where that action terminated the episode.
+        log_ratios: [T, B], log π/μ of that action.
+        valid: [T, B] bool, whether the move from row t to row t + 1 is a transition.
+    """
+    ratios = log_ratios.exp()
+    next_values = torch.cat([values[1:], bootstrap[None]])
+    errors = torch.where(valid, rewards + discounts * next_values - values, 0)
+    traces = torch.where(valid, lambda_ * discounts, 0)
+    corrections = reverse_scan(
+        ratios.clamp(max=clip_rho) * errors, ratios.clamp(max=clip_c) * traces
+    )
+    errors[:-1] += traces[:-1] * corrections[1:]
+    return VTrace(values + corrections, errors, ratios.clamp(max=clip_advantage_rho) * errors)

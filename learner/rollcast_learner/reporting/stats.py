@@ -1,0 +1,80 @@
+"""The numbers that describe a run. Each has one thread that writes it; any may read."""
+
+import math
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollcast_common.steps import Episodes
+
+RECENT_EPISODES = 100
+
+
+@dataclass
+class Stats:
+    # Written by the training thread.
+    steps: int = 0
+    updates: int = 0
+    episodes: int = 0
+    recent_returns: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_EPISODES))
+    recent_lengths: deque[int] = field(default_factory=lambda: deque(maxlen=RECENT_EPISODES))
+    mean_return: float | None = None
+    mean_length: float | None = None
+    progress: float = 0.0
+    seconds_left: float | None = None
+    steps_per_second: float = 0.0
+    lag: float | None = None
+    max_lag: int = 0
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+    # Written by the serving thread.
+    actors: int = 0
+    envs: int = 0
+    queued_bytes: int = 0
+    stale_steps: int = 0
+    invalid_steps: int = 0
+    received_bytes: int = 0
+    sent_bytes: int = 0
+    inference_batches: int = 0
+    inference_rows: int = 0
+
+    _started: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        """The time that the run's learners have been up."""
+        return time.monotonic() - self._started
+
+    def add_episodes(self, episodes: Episodes) -> None:
+        self.episodes += len(episodes.returns)
+        # An env that pays NaN is reported where its steps are dropped, and must not blank the mean.
+        self.recent_returns.extend(filter(math.isfinite, episodes.returns[-RECENT_EPISODES:]))
+        self.recent_lengths.extend(episodes.lengths[-RECENT_EPISODES:])
+        self._average()
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "updates": self.updates,
+            "episodes": self.episodes,
+            "seconds": self.seconds,
+            "recent_returns": list(self.recent_returns),
+            "recent_lengths": list(self.recent_lengths),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.steps, self.updates, self.episodes = (
+            state["steps"],
+            state["updates"],
+            state["episodes"],
+        )
+        self._started = time.monotonic() - state["seconds"]
+        self.recent_returns.extend(state["recent_returns"])
+        self.recent_lengths.extend(state["recent_lengths"])
+        self._average()
+
+    def _average(self) -> None:
+        returns, lengths = self.recent_returns, self.recent_lengths
+        self.mean_return = sum(returns) / len(returns) if returns else None
+        self.mean_length = sum(lengths) / len(lengths) if lengths else None

@@ -1,0 +1,35 @@
+"""How a run ended."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollcast_learner.checkpoints.directory import SUMMARY_FILE
+from rollcast_learner.checkpoints.files import write_json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """The contents of `summary.json`, and the directory that it is in."""
+
+    steps: int
+    """Transitions that were trained on."""
+    updates: int
+    episodes: int
+    mean_return: float | None
+    """Of the last 100 training episodes; None if none has ended."""
+    seconds: float
+    steps_per_second: float | None
+    """Since this start's first update; None until there has been a second."""
+    inference: str | None
+    """`central` or `local`; None if no actor ever came."""
+    stop_reason: str
+    """`steps`, `updates`, `max_seconds`, `stop_at`, `interrupted` or `failed`."""
+    weights_sha256: str | None
+    run_dir: Path | None
+    """None if the learner stopped before it knew its env, and so before it made one."""
+
+    def write(self) -> None:
+        values = dataclasses.asdict(self)
+        if run_dir := values.pop("run_dir"):
+            write_json(run_dir / SUMMARY_FILE, values)

@@ -1,0 +1,203 @@
+"""The training thread: takes batches from the serving side, and gives it weights back."""
+
+import logging
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+import torch
+
+from rollcast_common.errors import RollcastError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.spaces import Spaces
+from rollcast_common.unrolls import Unroll
+from rollcast_learner import hardware, limits
+from rollcast_learner.checkpoints import directory
+from rollcast_learner.checkpoints.directory import RunDirectory
+from rollcast_learner.checkpoints.format import Checkpoint, weights_sha256
+from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.run import Config
+from rollcast_learner.history import History, restore
+from rollcast_learner.networks.features import find_images
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.reporting.summary import Summary
+from rollcast_learner.reporting.terminal import Terminal
+from rollcast_learner.serving.fleet import DEFAULT_POLICY, Fleet
+from rollcast_learner.serving.policy import Offer
+from rollcast_learner.serving.server import Server
+from rollcast_learner.trainer import Trainer
+
+log = logging.getLogger("rollcast")
+
+# The longest that the thread sleeps before it looks at its limits and signals again.
+_WAKE_SECONDS = 0.1
+
+
+class Run:
+    """Every method runs on the training thread, but for those that say otherwise."""
+
+    def __init__(
+        self, config: Config, stats: Stats, server: Server, terminal: Terminal, local_actors: bool
+    ) -> None:
+        assert config.seed is not None
+        self._config = config
+        self._stats = stats
+        self._server = server
+        self._terminal = terminal
+        self._local_actors = local_actors
+        self._device = hardware.choose_device(config.device)
+        self._starts = Starts(config.seed)
+        self._pace = limits.Pace(config, stats)
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._trainers: dict[str, Trainer] = {}
+        self._run_dir: RunDirectory | None = None
+        self._history: History | None = None
+        self.fleet = Fleet(config, self._starts, stats, self._ask_for_policy)
+
+    def open(self, resume: bool, force: bool) -> None:
+        """Take the run directory. If it is to be named for an env that is unknown yet, wait."""
+        config = self._config
+        if config.run_dir:
+            self._run_dir = RunDirectory(config.run_dir, resume, force)
+        elif config.env.id:
+            self._run_dir = RunDirectory.for_env(config.env.id)
+        else:
+            return
+        path = self._run_dir.path
+        resumed = restore(path, config, self._stats, self._starts) if resume else None
+        # Nothing is written until the checkpoint is known to fit.
+        for name, state in resumed.policies.items() if resumed else ():
+            self._add_trainer(name, state.spaces).set_state(state)
+        if force:
+            self._run_dir.clear()
+        self._start_history(self._run_dir, resumed)
+
+    def train(self, should_stop: Callable[[], bool]) -> str:
+        """Work until a limit is reached or `should_stop` says so. Returns the stop reason."""
+        stats, next_report = self._stats, time.monotonic() + self._config.report_seconds
+        while not (reason := limits.stop_reason(self._config, stats)):
+            if should_stop():
+                return "interrupted"
+            if self._server.error:
+                raise self._server.error
+            try:
+                job = self._jobs.get(timeout=_WAKE_SECONDS)
+            except queue.Empty:
+                pass
+            else:
+                job()
+            self._take_episodes()
+            self._pace.refresh()
+            if self._history and self._trainers:
+                if (now := time.monotonic()) >= next_report:
+                    next_report = now + self._config.report_seconds
+                    self._report(self._history)
+                if self._history.keeper.due():
+                    self._save(self._history)
+        return reason
+
+    def finish(self, reason: str, save: bool = True) -> Summary:
+        """Write the last records. Do not `save` after a failure that may have cut an update short."""
+        history, stats = self._history, self._stats
+        if history and self._trainers and save:
+            self._report(history)
+            self._save(history)
+        trainer = self._trainers.get(DEFAULT_POLICY)
+        summary = Summary(
+            steps=stats.steps,
+            updates=stats.updates,
+            episodes=stats.episodes,
+            mean_return=stats.mean_return,
+            seconds=stats.seconds,
+            steps_per_second=self._pace.overall_steps_per_second(),
+            inference=trainer.plan.inference if trainer else None,
+            stop_reason=reason,
+            weights_sha256=weights_sha256(trainer.algorithm.policy.copy_weights())
+            if trainer
+            else None,
+            run_dir=history.path if history else None,
+        )
+        if history:
+            history.close()
+        summary.write()
+        return summary
+
+    def close(self) -> None:
+        if self._run_dir:
+            self._run_dir.close()
+
+    def _update(self, name: str, unrolls: list[Unroll]) -> None:
+        trainer = self._trainers[name]
+        trained = trainer.train(unrolls, limits.progress(self._config, self._stats))
+        self._server.call(partial(self.fleet.policies[name].publish, trainer.snapshot()))
+        self._pace.count(trained)
+
+    def _take_episodes(self) -> None:
+        while self._history and self.fleet.episodes:
+            self._history.add_episodes(*self.fleet.episodes.popleft())
+
+    def _report(self, history: History) -> None:
+        self._stats.diagnostics = self._trainers[DEFAULT_POLICY].diagnostics()
+        history.records.write_metrics()
+        self._terminal.report_progress()
+
+    def _save(self, history: History) -> None:
+        history.save({name: trainer.get_state() for name, trainer in self._trainers.items()})
+
+    def _ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[Offer]:
+        """Called from the serving thread."""
+        future: Future[Offer] = Future()
+        self._jobs.put(lambda: future.set_result(self._offer(name, spaces, env)))
+        return future
+
+    def _offer(self, name: str, spaces: Spaces, env: EnvSpec) -> Offer:
+        trainer = self._trainers.get(name) or self._add_trainer(name, spaces)
+        named = self._config.env.model_copy(update={"id": env.id})
+        config = self._config = self._config.model_copy(update={"env": named})
+        if self._history is None:
+            self._run_dir = RunDirectory.for_env(env.id)
+            self._start_history(self._run_dir, None)
+        assert self._history
+        self._history.write_config(config)
+        return Offer(
+            name=name,
+            contract=trainer.algorithm.policy.contract,
+            unroll_length=config.algo.unroll_length,
+            batch_columns=config.algo.batch_columns,
+            inference=trainer.plan.inference,
+            graph=trainer.plan.graph,
+            central_policy=trainer.plan.central_policy,
+            cheap=trainer.plan.cheap,
+            snapshot=trainer.snapshot(),
+            exploration=lambda slots: trainer.algorithm.exploration(slots, self._stats.progress),
+            on_batch=lambda unrolls: self._jobs.put(partial(self._update, name, unrolls)),
+        )
+
+    def _add_trainer(self, name: str, spaces: Spaces) -> Trainer:
+        config = self._config
+        if find_images(spaces):
+            config = self._config = config.model_copy(update={"algo": config.algo.for_images()})
+        assert config.seed is not None
+        torch.manual_seed(config.seed + self._stats.updates)
+        trainer = self._trainers[name] = Trainer(config, spaces, self._device, self._starts)
+        policy = trainer.algorithm.policy
+        torch.set_num_threads(hardware.count_learner_threads(config, policy, self._local_actors))
+        log.info(
+            "Training %s on %s with %d thread(s), %s parameters and seed %d.",
+            config.algo.name,
+            self._device,
+            torch.get_num_threads(),
+            f"{sum(p.numel() for p in policy.parameters()):,}",
+            config.seed,
+        )
+        return trainer
+
+    def _start_history(self, run_dir: RunDirectory, resumed: Checkpoint | None) -> None:
+        try:
+            self._history = History(run_dir, self._config, self._stats, self._starts, resumed)
+            self._terminal.keep_in(run_dir.path / directory.LOG_FILE)
+        except OSError as error:
+            raise RollcastError(f"Cannot write to {run_dir.path}: {error.strerror}.") from None
+        log.info("The run directory is %s.", run_dir.path)

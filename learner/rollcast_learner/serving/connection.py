@@ -1,0 +1,146 @@
+"""The learner's side of the protocol: one actor's stream."""
+
+import asyncio
+import contextlib
+import logging
+from typing import TypeAlias, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from rollcast_common import codec
+from rollcast_common.acting import Inference
+from rollcast_common.channel import MAX_MESSAGE_BYTES
+from rollcast_common.errors import ProtocolError, UsageError
+from rollcast_common.handshake import MAX_SLOTS, PROTOCOL_VERSION
+from rollcast_common.steps import Episodes
+from rollcast_learner.serving.fleet import Fleet, Member
+from rollcast_learner.serving.groups import CentralGroup, Group, LocalGroup, Seat
+from rollcast_learner.serving.outbox import Outbox
+from rollcast_learner.serving.policy import ServedPolicy
+from rollcast_proto.v1 import rollcast_pb2 as pb
+
+log = logging.getLogger("rollcast")
+
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+G = TypeVar("G", bound=Group)
+
+
+class Connection:
+    def __init__(self, fleet: Fleet, context: Context) -> None:
+        self._fleet = fleet
+        self._context = context
+        self._outbox = Outbox(fleet.stats)
+        self._assigned: dict[str, tuple[ServedPolicy, Inference]] = {}
+        self._member: Member
+
+    async def serve(self) -> None:
+        """A bad message ends this stream, with a status that says why, and costs nothing else."""
+        who: object = "An actor"
+        try:
+            request = await self._read()
+            if request is None:
+                return
+            who = self._member = self._admit(request)
+            writer = asyncio.create_task(self._write())
+            try:
+                while request is not None and not request.HasField("failure"):
+                    await self._handle(request)
+                    request = await self._read()
+                    if request is not None and request.HasField("hello"):
+                        raise ProtocolError("a stream has only one Hello")
+                if request is not None:
+                    self._fleet.report_failure(self._member, request.failure.message[:20_000])
+            finally:
+                writer.cancel()
+                self._fleet.remove(self._member)
+        except UsageError as refusal:
+            log.warning("%s was refused. %s", who, refusal)
+            await self._context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal)[:2000])
+        except ProtocolError as error:
+            log.warning("%s broke the protocol: %s.", who, error)
+            await self._context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])
+
+    async def _read(self) -> pb.ConnectRequest | None:
+        message = await self._context.read()
+        if not isinstance(message, bytes):
+            return None
+        self._fleet.stats.received_bytes += len(message)
+        try:
+            return pb.ConnectRequest.FromString(message)
+        except DecodeError:
+            raise ProtocolError("a message is not a ConnectRequest") from None
+
+    async def _write(self) -> None:
+        # A broken stream shows in `_read` too, which deals with it.
+        with contextlib.suppress(grpc.aio.BaseError, grpc.aio.InternalError):
+            await self._outbox.drain(self._context.write)
+
+    def _admit(self, request: pb.ConnectRequest) -> Member:
+        if not request.HasField("hello"):
+            raise ProtocolError("the first message should have a Hello")
+        hello = request.hello
+        if hello.protocol_version != PROTOCOL_VERSION:
+            raise UsageError(
+                f"The actor speaks protocol version {hello.protocol_version}, and the learner "
+                f"{PROTOCOL_VERSION}. Install the same release of Rollcast on both."
+            )
+        if hello.envs > MAX_SLOTS:
+            raise UsageError(f"An actor can run at most {MAX_SLOTS} envs. Start more actors.")
+        name = "".join(filter(str.isprintable, hello.name[:80])) or self._context.peer()
+        return self._fleet.admit(name, hello.env.id, hello.envs, self._outbox)
+
+    async def _handle(self, request: pb.ConnectRequest) -> None:
+        for declaration in request.declarations:
+            await self._declare(declaration)
+        for opening in request.groups:
+            self._open(opening)
+        for ended in request.episodes:
+            if len(ended.returns) != len(ended.lengths):
+                raise ProtocolError("Episodes should have as many lengths as returns")
+            policy = self._group(ended.group, Group).policy.offer.name  # type: ignore[type-abstract]
+            episodes = Episodes(ended.returns[:], ended.lengths[:])
+            self._fleet.episodes.append((episodes, self._member.welcome.actor_id, policy))
+        for step in request.steps:
+            central = self._group(step.group, CentralGroup)
+            spaces = central.policy.offer.contract.spaces
+            central.on_step(codec.decode_step(step, spaces, central.account.columns))
+        for unroll in request.unrolls:
+            local = self._group(unroll.group, LocalGroup)
+            offer, slots = local.policy.offer, local.account.columns
+            local.on_unroll(codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots))
+
+    async def _declare(self, declaration: pb.Declaration) -> None:
+        if declaration.agent_type in self._assigned:
+            raise ProtocolError(f"the agent type {declaration.agent_type!r} is already declared")
+        policy = await self._fleet.policy_for(self._member, codec.decode_spaces(declaration))
+        # A step is T times smaller than an unroll, so it may fit into a message when that does not.
+        fits = policy.column_bytes * self._member.welcome.envs < MAX_MESSAGE_BYTES - (1 << 20)
+        inference = policy.offer.inference if declaration.can_run_onnx and fits else "central"
+        if inference != policy.offer.inference:
+            reason = "it cannot run ONNX" if fits else "its unrolls would not fit into a message"
+            log.info("%s gets central inference: %s.", self._member, reason)
+        self._assigned[declaration.agent_type] = policy, inference
+        self._outbox.assign(declaration.agent_type, policy.assignment(inference))
+
+    def _open(self, opening: pb.Group) -> None:
+        member = self._member
+        if opening.agent_type not in self._assigned:
+            raise ProtocolError(f"the agent type {opening.agent_type!r} was not declared")
+        if opening.id in member.groups:
+            raise ProtocolError(f"group {opening.id} is already open")
+        if not 0 < opening.slots <= MAX_SLOTS:
+            raise ProtocolError(f"a group should have 1 to {MAX_SLOTS} slots")
+        policy, inference = self._assigned[opening.agent_type]
+        slots = self._fleet.seat(opening.slots)
+        seat = Seat(str(member), opening.id, slots, member.welcome.noise_seed(opening.id))
+        kind = CentralGroup if inference == "central" else LocalGroup
+        group = member.groups[opening.id] = kind(seat, policy, self._outbox, self._fleet.stats)
+        policy.open(group.account)
+
+    def _group(self, number: int, kind: type[G]) -> G:
+        group = self._member.groups.get(number)
+        if not isinstance(group, kind):
+            state = "is not open" if group is None else "has the other kind of inference"
+            raise ProtocolError(f"group {number} {state}")
+        return group

@@ -1,0 +1,122 @@
+"""An actor's group of slots, under either kind of inference. Both end in `_deliver`."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rollcast_common.builder import UnrollBuilder
+from rollcast_common.errors import ProtocolError
+from rollcast_common.spaces import Arrays
+from rollcast_common.steps import Step
+from rollcast_common.unrolls import Unroll
+from rollcast_learner.experience.flow import Account
+from rollcast_learner.experience.screening import screen
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.outbox import Outbox
+from rollcast_learner.serving.policy import ServedPolicy
+
+log = logging.getLogger("rollcast")
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a group stands in the fleet."""
+
+    actor: str
+    number: int
+    slots: range
+    """The slots' numbers across the whole fleet."""
+    noise_seed: Sequence[int]
+
+
+class Group(ABC):
+    credit_depth: int
+
+    def __init__(self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: Stats) -> None:
+        self.seat = seat
+        self.policy = policy
+        self.account = Account(len(seat.slots), self.credit_depth, self._on_credit)
+        self._outbox = outbox
+        self._stats = stats
+        self._warned = False
+
+    def close(self) -> None:
+        self.policy.close(self.account)
+
+    @abstractmethod
+    def _on_credit(self) -> None: ...
+
+    def _deliver(self, unroll: Unroll) -> None:
+        versions = unroll.version[unroll.transitions()]
+        if not versions.size:
+            self.policy.deliver(self.account, None, 0, 0)
+            return
+        oldest, newest = int(versions.min()), int(versions.max())
+        if oldest < self.policy.offer.snapshot.version or newest > self.policy.snapshot.version:
+            raise ProtocolError("an unroll names a version of the weights that was never sent")
+        sound, lost, culprit = screen(unroll)
+        self._stats.invalid_steps += lost
+        if culprit and not self._warned:
+            self._warned = True
+            log.warning(
+                "%s sent NaN, infinite or huge numbers in %s. Such unrolls are not trained on.",
+                self.seat.actor,
+                culprit,
+            )
+        self.policy.deliver(self.account, sound, oldest, newest)
+
+
+class LocalGroup(Group):
+    """The actor runs the policy, and is sent its credit."""
+
+    credit_depth = 2
+
+    def on_unroll(self, unroll: Unroll) -> None:
+        if not self.account.credits:
+            raise ProtocolError(f"group {self.seat.number} sent an unroll without credit")
+        self._deliver(unroll)
+
+    def _on_credit(self) -> None:
+        exploration = self.policy.offer.exploration(self.seat.slots)
+        self._outbox.credit(self.seat.number, exploration, self.policy)
+
+
+class CentralGroup(Group):
+    """The learner runs the policy and records the unrolls. Without credit, a step waits here."""
+
+    credit_depth = 1
+
+    def __init__(self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: Stats) -> None:
+        super().__init__(seat, policy, outbox, stats)
+        offer = policy.offer
+        self._builder = UnrollBuilder(
+            offer.contract, offer.unroll_length, len(seat.slots), seat.noise_seed
+        )
+        self._exploration = offer.exploration(seat.slots)
+        self._unanswered = False
+        self._parked = False
+
+    def on_step(self, step: Step) -> None:
+        if self._unanswered:
+            raise ProtocolError(f"group {self.seat.number} sent a step before it had its actions")
+        self._unanswered = True
+        if unroll := self._builder.observe(step):
+            self._deliver(unroll)
+        self._parked = True
+        self._ask()
+
+    def _on_credit(self) -> None:
+        self._exploration = self.policy.offer.exploration(self.seat.slots)
+        self._ask()
+
+    def _ask(self) -> None:
+        if self._parked and self.account.credits:
+            self._parked = False
+            self.policy.batcher.submit(self._builder.inputs(self._exploration), self._answer)
+
+    def _answer(self, outputs: Arrays, version: int) -> None:
+        self._builder.record(outputs, version)
+        self._unanswered = False
+        leaves = self.policy.offer.contract.spaces.action
+        self._outbox.actions(self.seat.number, [outputs[leaf.name] for leaf in leaves])

@@ -1,0 +1,80 @@
+"""What waits to be sent to one actor."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from weakref import WeakKeyDictionary
+
+from rollcast_common import codec
+from rollcast_common.handshake import Assignment, Snapshot, Welcome
+from rollcast_common.spaces import Array
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.policy import ServedPolicy
+from rollcast_proto.v1 import rollcast_pb2 as pb
+
+# A snapshot is serialised once, however many actors get it.
+_encoded: WeakKeyDictionary[Snapshot, bytes] = WeakKeyDictionary()
+
+
+class Outbox:
+    """Gathers all that is said while the previous message is on its way into one message.
+
+    It cannot grow: a group has at most two credits or one reply pending, and weights are only
+    looked up at the moment of sending, so a slow actor skips to the newest.
+    """
+
+    def __init__(self, stats: Stats) -> None:
+        self._stats = stats
+        self._response = pb.ConnectResponse()
+        self._ready = asyncio.Event()
+        self._credited: set[ServedPolicy] = set()
+        self._sent_versions: dict[ServedPolicy, int] = {}
+
+    def welcome(self, welcome: Welcome) -> None:
+        self._response.welcome.CopyFrom(codec.encode_welcome(welcome))
+        self._ready.set()
+
+    def assign(self, agent_type: str, assignment: Assignment) -> None:
+        codec.encode_assignment(self._response.assignments.add(agent_type=agent_type), assignment)
+        self._ready.set()
+
+    def credit(self, group: int, exploration: Array, policy: ServedPolicy) -> None:
+        """The policy's newest weights go with the credit, unless the actor has them."""
+        codec.encode_tensor(self._response.credits.add(group=group).exploration, exploration)
+        self._credited.add(policy)
+        self._ready.set()
+
+    def actions(self, group: int, action: list[Array]) -> None:
+        codec.encode_tensors(self._response.actions.add(group=group).action, action)
+        self._ready.set()
+
+    def goodbye(self, finished: bool, reason: str) -> None:
+        self._response.goodbye.CopyFrom(pb.Goodbye(finished=finished, reason=reason))
+        self._ready.set()
+
+    async def drain(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        """Send messages until Goodbye has been sent."""
+        while True:
+            await self._ready.wait()
+            self._ready.clear()
+            response, self._response = self._response, pb.ConnectResponse()
+            # Serialised messages that are laid end to end parse as one.
+            message = response.SerializeToString()
+            while self._credited:
+                message += self._unsent_weights(self._credited.pop())
+            self._stats.sent_bytes += len(message)
+            await write(message)
+            if response.HasField("goodbye"):
+                return
+
+    def _unsent_weights(self, policy: ServedPolicy) -> bytes:
+        snapshot, graph = policy.snapshot, policy.offer.graph
+        assert graph is not None
+        if self._sent_versions.get(policy) == snapshot.version:
+            return b""
+        self._sent_versions[policy] = snapshot.version
+        if snapshot not in _encoded:
+            response = pb.ConnectResponse()
+            weights = response.weights.add(policy=policy.offer.name, version=snapshot.version)
+            codec.encode_tensors(weights.tensors, [snapshot.weights[w.name] for w in graph.weights])
+            _encoded[snapshot] = response.SerializeToString()
+        return _encoded[snapshot]

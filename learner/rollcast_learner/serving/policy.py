@@ -1,0 +1,103 @@
+"""One policy as its actors see it: its weights, its credit and its queue."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rollcast_common.acting import Contract, Inference, Policy
+from rollcast_common.handshake import Assignment, Snapshot
+from rollcast_common.onnx_policy import Graph
+from rollcast_common.spaces import Array
+from rollcast_common.unrolls import Unroll, column_bytes
+from rollcast_learner.experience.flow import Account, Flow, FlowConfig
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.inference import Batcher
+
+log = logging.getLogger("rollcast")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """All that the training side hands over for a policy to be served."""
+
+    name: str
+    contract: Contract
+    unroll_length: int
+    batch_columns: int
+    inference: Inference
+    graph: Graph | None
+    central_policy: Policy
+    cheap: bool
+    """Whether a batch of `central_policy` is quick enough to run on the event loop."""
+    snapshot: Snapshot
+    exploration: Callable[[range], Array]
+    on_batch: Callable[[list[Unroll]], None]
+    """Must not block. The next batch comes after this one's weights are published."""
+
+
+class ServedPolicy:
+    def __init__(self, offer: Offer, config: FlowConfig, stats: Stats) -> None:
+        self.offer = offer
+        self.snapshot = offer.snapshot
+        self.batcher = Batcher(offer.central_policy, offer.snapshot, offer.cheap, stats)
+        self._stats = stats
+        self._max_lag = config.max_lag
+        self.column_bytes = column_bytes(offer.contract, offer.unroll_length)
+        self._flow = Flow(config, offer.batch_columns, self.column_bytes, offer.snapshot.version)
+        self._advised_columns = 0
+
+    def assignment(self, inference: Inference) -> Assignment:
+        offer = self.offer
+        graph = offer.graph if inference == "local" else None
+        return Assignment(offer.name, inference, offer.unroll_length, offer.contract, graph)
+
+    def open(self, account: Account) -> None:
+        self._flow.open(account)
+        self._advise(account)
+        self._advance()
+
+    def close(self, account: Account) -> None:
+        self._flow.close(account)
+        self._advance()
+
+    def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
+        self._flow.deliver(account, unroll, oldest, newest)
+        self._advance()
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self.snapshot = self.batcher.snapshot = snapshot
+        self._flow.finish()
+        self._advance(just_published=True)
+
+    def expire(self) -> list[Account]:
+        silent = self._flow.expire()
+        self._advance()
+        return silent
+
+    def _advance(self, just_published: bool = False) -> None:
+        flow = self._flow
+        if batch := flow.take():
+            self.offer.on_batch(batch)
+        flow.grant(just_published)
+        self._stats.queued_bytes = flow.queued_columns * self.column_bytes
+        self._stats.stale_steps = flow.stale_steps
+
+    def _advise(self, newcomer: Account) -> None:
+        """Say so when the batch is too small for the fleet, and again each time the fleet doubles."""
+        flow, offer = self._flow, self.offer
+        at_once = flow.max_batches * offer.batch_columns
+        if flow.connected_columns <= max(at_once, 2 * self._advised_columns - 1):
+            return
+        self._advised_columns = flow.connected_columns
+        batch_size = -(-flow.connected_columns // flow.max_batches) * offer.unroll_length
+        if newcomer.columns > at_once:
+            lag = max(self._max_lag, -(-newcomer.columns // offer.batch_columns))
+            effect = (
+                f"One unroll of {newcomer.columns} envs fills many batches, so lag can reach {lag}"
+            )
+        else:
+            effect = f"Only {at_once} of {flow.connected_columns} envs can collect at a time"
+        if flow.max_batches < self._max_lag:
+            log.warning("%s. Raise flow.max_queue_bytes to use them all.", effect)
+        else:
+            log.warning("%s. --set algo.batch_size=%d would suit them.", effect, batch_size)

@@ -1,0 +1,148 @@
+"""The gRPC server, and the thread whose event loop it runs on."""
+
+import asyncio
+import hmac
+import logging
+import socket
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from rollcast_common import channel
+from rollcast_common.errors import UsageError
+from rollcast_learner.serving.connection import Connection, Context
+from rollcast_learner.serving.fleet import Fleet
+
+log = logging.getLogger("rollcast")
+
+T = TypeVar("T")
+
+_EXPIRY_CHECK_SECONDS = 0.25
+# How long actors get to read their Goodbye and hang up.
+_GRACE_SECONDS = 2.0
+
+
+class Server:
+    """Binds its port when it is made, and answers from `start` until `close`."""
+
+    def __init__(self, host: str, port: int, token: str | None) -> None:
+        self.error: BaseException | None = None
+        """A failure on the event loop, for the training thread to raise."""
+        self._token = token
+        self._fleet: Fleet | None = None
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(self._on_error)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="serving", daemon=True)
+        _check_address(host, port)
+        self._thread.start()
+        try:
+            self.port = self._wait_for(self._bind(host, port))
+        except BaseException:
+            self._stop_loop()
+            raise
+
+    def start(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._wait_for(self._start())
+
+    def call(self, function: Callable[[], None]) -> None:
+        """Run a function on the event loop. This is the only way in from another thread."""
+        self._loop.call_soon_threadsafe(function)
+
+    def close(self, finished: bool = False, reason: str = "the learner failed") -> None:
+        if not self._loop.is_closed():
+            self._wait_for(self._stop(finished, reason))
+            self._stop_loop()
+
+    async def _bind(self, host: str, port: int) -> int:
+        self._server = grpc.aio.server(options=channel.SERVER_OPTIONS)
+        handlers: Any = {channel.METHOD: grpc.stream_stream_rpc_method_handler(self._connect)}
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(channel.SERVICE, handlers)]
+        )
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        try:
+            return self._server.add_insecure_port(channel.join_address(host, port))
+        except RuntimeError:
+            raise _cannot_listen(host, port, "it is in use") from None
+
+    async def _start(self) -> None:
+        await self._health.set(channel.SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+        self._expire_credit()
+
+    async def _stop(self, finished: bool, reason: str) -> None:
+        await self._health.enter_graceful_shutdown()
+        if self._fleet:
+            self._fleet.say_goodbye(finished, reason)
+        else:
+            await self._server.start()  # A server that never started keeps its port.
+        await self._server.stop(_GRACE_SECONDS if self._fleet else None)
+        if handlers := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(handlers, timeout=_GRACE_SECONDS)
+        for policy in self._fleet.policies.values() if self._fleet else ():
+            policy.batcher.close()
+
+    async def _connect(self, _: object, context: Context) -> None:
+        assert self._fleet
+        if self._token and not self._authorized(context, self._token):
+            log.warning(
+                "An actor at %s was refused: its token is missing or wrong.", context.peer()
+            )
+            await context.abort(
+                grpc.StatusCode.UNAUTHENTICATED,
+                "The token is missing or wrong. Give the learner's with --token or ROLLCAST_TOKEN.",
+            )
+        try:
+            await Connection(self._fleet, context).serve()
+        except (grpc.aio.BaseError, grpc.aio.InternalError):
+            raise
+        except Exception as error:
+            self.error = self.error or error
+
+    @staticmethod
+    def _authorized(context: Context, token: str) -> bool:
+        given = next(
+            (v for k, v in context.invocation_metadata() or () if k == "authorization"), ""
+        )
+        return hmac.compare_digest(str(given).encode(), channel.authorization(token).encode())
+
+    def _expire_credit(self) -> None:
+        assert self._fleet
+        self._fleet.expire_credit()
+        self._loop.call_later(_EXPIRY_CHECK_SECONDS, self._expire_credit)
+
+    def _on_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        # Only callbacks are ours. gRPC's own tasks fail in the ordinary course of a lost stream.
+        if "handle" in context:
+            self.error = self.error or context.get("exception")
+        else:
+            log.debug("%s: %r", context["message"], context.get("exception"))
+
+    def _wait_for(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+def _check_address(host: str, port: int) -> None:
+    """gRPC does not say why it cannot bind, and prints an error of its own; a socket does better."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(address)
+    except OSError as error:
+        raise _cannot_listen(host, port, str(error.strerror).lower()) from None
+
+
+def _cannot_listen(host: str, port: int, reason: str) -> UsageError:
+    address = channel.join_address(host, port)
+    return UsageError(f"Cannot listen on {address}: {reason}. Choose another --port or --host.")

@@ -1,0 +1,93 @@
+"""One policy's training: unrolls in, snapshots out."""
+
+from dataclasses import dataclass
+
+import torch
+
+from rollcast_common.errors import UsageError
+from rollcast_common.handshake import Snapshot
+from rollcast_common.spaces import Spaces
+from rollcast_common.unrolls import Unroll, column_bytes, concatenate
+from rollcast_learner.algorithms import find_algorithm
+from rollcast_learner.algorithms.base import Diagnostics
+from rollcast_learner.checkpoints.format import PolicyState
+from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.run import Config
+from rollcast_learner.experience.batch import make_batch
+from rollcast_learner.hardware import plan_inference
+from rollcast_learner.networks.acting import copy_arrays
+
+_UPDATES_PER_INCARNATION = 1 << 40
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What one update took in."""
+
+    steps: int
+    total_lag: int
+    max_lag: int
+
+
+class Trainer:
+    def __init__(
+        self, config: Config, spaces: Spaces, device: torch.device, starts: Starts
+    ) -> None:
+        self.spaces = spaces
+        self.updates = 0
+        self._device = device
+        self._starts = starts
+        self._diagnostics: Diagnostics = dict
+        self.algorithm = find_algorithm(config.algo.name)(config.algo, config.model, spaces, device)
+        policy = self.algorithm.policy
+
+        batch_bytes = config.algo.batch_columns * column_bytes(
+            policy.contract, config.algo.unroll_length
+        )
+        if batch_bytes > config.flow.max_queue_bytes:
+            raise UsageError(
+                f"One batch takes {batch_bytes:,} bytes, and flow.max_queue_bytes is "
+                f"{config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
+            )
+        self.plan = plan_inference(policy, device, config.inference)
+        # These share memory with the model, so they are looked up once.
+        weights, names = policy.state_dict(), self.plan.weight_names
+        self._published = weights if names is None else {name: weights[name] for name in names}
+
+    @property
+    def version(self) -> int:
+        return self._starts.incarnation * _UPDATES_PER_INCARNATION + self.updates
+
+    def train(self, unrolls: list[Unroll], progress: float) -> Trained:
+        unroll = concatenate(unrolls)
+        lags = self.version - unroll.version[unroll.transitions()]
+        batch = make_batch(unroll, self.spaces, self._device)
+        self._diagnostics = self.algorithm.update(batch, progress)
+        self.updates += 1
+        return Trained(len(lags), int(lags.sum()), int(lags.max(initial=0)))
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.version, copy_arrays(self._published))
+
+    @torch.no_grad()
+    def diagnostics(self) -> dict[str, float]:
+        """Of the latest update."""
+        return {
+            name: v if isinstance(v, float) else v.item() for name, v in self._diagnostics().items()
+        }
+
+    def get_state(self) -> PolicyState:
+        return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
+
+    def set_state(self, state: PolicyState) -> None:
+        ours = {name: tuple(tensor.shape) for name, tensor in self.algorithm.state_dict().items()}
+        saved = {name: array.shape for name, array in state.tensors.items()}
+        if ours != saved:
+            name = max(name for name in ours | saved if ours.get(name) != saved.get(name))
+            raise UsageError(
+                f"The checkpoint does not fit this config's model: {name} is "
+                f"{saved.get(name, 'absent')} there and {ours.get(name, 'absent')} here. "
+                "A resumed run must keep its `model` settings."
+            )
+        self.algorithm.load_state_dict({name: torch.tensor(a) for name, a in state.tensors.items()})
+        self.updates = state.updates
