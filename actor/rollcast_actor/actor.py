@@ -24,6 +24,8 @@ log = logging.getLogger("rollcast.actor")
 
 class Actor:
     def __init__(self, options: ActorOptions) -> None:
+        self.ending = False
+        """Whether the actor is already on its way out."""
         self._options = options
         self._home = parse_address(options.learner)
         self._envs = options.envs
@@ -54,9 +56,13 @@ class Actor:
         log.info("Connected to %s as actor %d.", address, welcome.actor_id)
         try:
             self._collect(client, welcome)
-        except (Disconnected, Finished):
+        except Disconnected:
+            raise
+        except Finished:
+            self.ending = True
             raise
         except RollcastError as error:
+            self.ending = True
             client.report_failure(str(error))
             raise
 

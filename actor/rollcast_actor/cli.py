@@ -40,7 +40,7 @@ def actor(
         bool, typer.Option("--trust-learner", help="Import the env code that the learner names.")
     ] = False,
 ) -> None:
-    """Step environments for a learner. Start it before or after the learner; stop it at any time."""
+    """Step environments for a learner. It may start first, and stop at any time."""
     threads = threads or max(1, usable_cores() // processes)
     options = ActorOptions(learner, env, envs, threads, token, trust_learner)
     with exit_on_error():

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Callable
 
@@ -11,6 +12,12 @@ from rollcast_common import channel
 
 # A message that has arrived takes this many turns of the loop to reach the inbox.
 _TURNS_PER_READ = 3
+
+
+@functools.cache
+def _process_loop() -> asyncio.AbstractEventLoop:
+    """gRPC goes on delivering events to a loop that it has used, so every stream has the same."""
+    return asyncio.new_event_loop()
 
 
 class StreamEnded(Exception):
@@ -29,11 +36,14 @@ class Stream:
     """
 
     def __init__(self, address: str, token: str | None) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop = _process_loop()
         self._inbox: deque[bytes] = deque()
         self._ended: StreamEnded | None = None
         self._writing: asyncio.Task[None] | None = None
-        self._loop.run_until_complete(self._open(address, token))
+        opening = self._loop.create_task(self._open(address, token))
+        while not opening.done():
+            self._turn()
+        opening.result()
         self._reading = self._loop.create_task(self._read())
 
     def send(self, message: bytes) -> None:
@@ -64,7 +74,6 @@ class Stream:
         for task in asyncio.all_tasks(self._loop):
             task.add_done_callback(lambda _: self._loop.stop())
         self._run_until(lambda: not asyncio.all_tasks(self._loop), timeout=1)
-        self._loop.close()
 
     async def _open(self, address: str, token: str | None) -> None:
         self._channel = grpc.aio.insecure_channel(address, channel.CLIENT_OPTIONS)

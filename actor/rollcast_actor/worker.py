@@ -31,7 +31,16 @@ def work(options: ActorOptions) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         from rollcast_actor.actor import Actor
 
-        Actor(options).run()
+        actor = Actor(options)
+
+        def interrupt(*_: object) -> None:
+            # An actor that is closing its envs is left to finish.
+            if not actor.ending:
+                actor.ending = True
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGTERM, interrupt)
+        actor.run()
 
 
 def _end_with_parent(pipe: BinaryIO) -> None:

@@ -248,7 +248,7 @@ def _decode_leaf(message: pb.Leaf, root: str) -> Leaf:
     spec = _decode_spec(message.spec)
     if spec.name.partition("/")[0] != root:
         raise ProtocolError(f"the leaf {spec.name!r} should be named {root!r} or '{root}/...'")
-    if message.kind not in tuple(LeafKind):
+    if message.kind not in map(int, LeafKind):
         raise ProtocolError(f"{spec.name} has no known kind")
     if not spec.size:
         raise ProtocolError(f"{spec.name} has no elements")

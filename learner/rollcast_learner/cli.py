@@ -117,8 +117,9 @@ def training_command(
         flags = {
             "env": env, "algo": algo, "seed": seed, "steps": steps, "updates": updates,
             "max_seconds": max_seconds, "stop_at": stop_at, "actors": actors, "envs": envs,
-            "inference": inference, "device": device, "threads": threads, "host": host, "port": port,
-            "metrics_port": metrics_port, "run_dir": run_dir, "debug": "true" if debug else None,
+            "inference": inference, "device": device, "threads": threads, "host": host,
+            "port": port, "metrics_port": metrics_port, "run_dir": run_dir,
+            "debug": "true" if debug else None,
         }  # fmt: skip
         with exit_on_error():
             if actors and not local_actors:

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from rollcast_common.errors import UsageError
 from rollcast_common.steps import Episodes
 from rollcast_learner import limits
 from rollcast_learner.checkpoints import directory
@@ -26,10 +25,6 @@ def restore(path: Path, config: Config, stats: Stats, starts: Starts) -> Checkpo
         log.info("%s has no checkpoint to resume, so the run starts from the beginning.", path)
         return None
     before = Config.model_validate(checkpoint.config)
-    if before.algo.name != config.algo.name:
-        raise UsageError(
-            f"{path} was trained with {before.algo.name}, so it cannot go on with {config.algo.name}."
-        )
     stats.set_state(checkpoint.run["stats"])
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")

@@ -99,7 +99,7 @@ class Run:
         return reason
 
     def finish(self, reason: str, save: bool = True) -> Summary:
-        """Write the last records. Do not `save` after a failure that may have cut an update short."""
+        """Write the last records. Do not `save` if an update may have been cut short."""
         history, stats = self._history, self._stats
         if history and self._trainers and save:
             self._report(history)

@@ -20,7 +20,7 @@ class ImpalaConfig(PolicyGradientConfig):
     name: Literal["impala"] = "impala"
     batch_size: Count = 512
     """Rows in each update. A multiple of `unroll_length`."""
-    lr: Schedule = Schedule(start=2e-3, end=0)
+    lr: Schedule = Schedule(start=1e-3, end=0)
     """Adam's learning rate."""
     entropy: Schedule = constant(0.003)
     """The weight of the entropy bonus."""

@@ -31,7 +31,7 @@ class Optimizer(nn.Module):
             self.register_buffer(f"mean/{key}", self._mean[part].view_as(parameter))
             self.register_buffer(f"square/{key}", self._square[part].view_as(parameter))
 
-    def minimize(self, loss: Tensor, lr: float) -> Tensor:
+    def minimize(self, loss: Tensor, lr: float | Tensor) -> Tensor:
         """Take one step, unless the gradient is not finite. Returns its norm before clipping."""
         self._grad.zero_()
         loss.backward()

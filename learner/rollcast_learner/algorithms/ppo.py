@@ -14,12 +14,15 @@ from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
+from torch import Tensor
 
+from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
 from rollcast_learner.config.section import Count, NonNegative, Positive, Schedule, constant
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
+from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.ops import losses
 
 
@@ -44,6 +47,8 @@ class PPOConfig(PolicyGradientConfig):
     """The weight of the entropy bonus."""
     kl_penalty: NonNegative = 0.0
     """The weight of a penalty on the KL divergence from the policy at the start of the update."""
+    target_kl: Positive | None = 0.01
+    """The learning rate is lowered for as long as updates move the policy further than this."""
     value_clip: Positive | None = None
     """How far an update may usefully move a value, in the value head's units."""
     normalize_advantages: bool = True
@@ -61,12 +66,20 @@ class PPOConfig(PolicyGradientConfig):
 class PPO(PolicyGradient):
     Config = PPOConfig
     config: PPOConfig
+    lr_share: Tensor
+
+    def __init__(
+        self, config: PPOConfig, model: ModelConfig, spaces: Spaces, device: torch.device
+    ) -> None:
+        super().__init__(config, model, spaces, device)
+        self.register_buffer("lr_share", torch.ones((), device=device))
 
     def update(self, batch: Batch, progress: float) -> Diagnostics:
         config = self.config
-        lr, clip, entropy_weight = (
+        scheduled_lr, clip, entropy_weight = (
             s.at(progress) for s in (config.lr, config.clip, config.entropy)
         )
+        lr = scheduled_lr * self.lr_share
         self.observe(batch)
 
         # Without minibatches, π is still π_prox in the first pass, so one forward pass serves both.
@@ -102,6 +115,13 @@ class PPO(PolicyGradient):
                 if config.kl_penalty:
                     loss = loss + config.kl_penalty * losses.approximate_kl(log_ratios)
                 grad_norm = self.optimizer.minimize(losses.mean(loss, weights), lr)
+
+        if config.target_kl and config.epochs * config.minibatches > 1:
+            # The clip alone does not hold a policy whose deviation has become small. KL grows with
+            # the square of the step; the share falls fast and recovers slowly.
+            kl = losses.mean(losses.approximate_kl(log_ratios.detach()), weights).nan_to_num(1)
+            change = (config.target_kl / kl.clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
+            self.lr_share.mul_(change).clamp_(0.01, 1)
 
         return lambda: {
             "policy_loss": -losses.mean(gains, weights),

@@ -8,7 +8,7 @@ from pathlib import Path
 from rollcast_common.errors import UsageError
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
-from rollcast_learner.config.run import DEFAULT_STEPS, Config
+from rollcast_learner.config.run import DEFAULT_STEPS, Config, algorithm_name
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ def prepare(
         saved = run_dir / CONFIG_FILE
         if saved.is_file():
             layers.insert(0, Layer.from_file(saved))
+            before, now = (_algorithm(merge(some)) for some in (layers[:1], layers))
+            if before != now:
+                raise UsageError(
+                    f"{run_dir} was trained with {before}, and cannot go on with {now}."
+                )
         layers.append(Layer.from_setting("run_dir", run_dir, "--run-dir"))
     config = validate(merge(layers), find_env)
 
@@ -48,6 +53,11 @@ def prepare(
     if not (config.steps or config.updates or config.max_seconds):
         settled["steps"] = DEFAULT_STEPS
     return Launch(config.model_copy(update=settled), resume, force, token)
+
+
+def _algorithm(given: Layer) -> str:
+    section = given.values.get("algo")
+    return algorithm_name(section if isinstance(section, dict) else {})
 
 
 def _run_to_resume(given: Layer, file: Path | None) -> Path:

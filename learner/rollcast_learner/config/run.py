@@ -32,7 +32,7 @@ class EnvConfig(Section):
     max_episode_steps: Count | None = None
     """Truncate episodes at this length. Default: the env's own limit."""
     vectorize: Literal["auto", "sync", "subprocess"] = "auto"
-    """`auto` takes the env's native vector form if it has one; `subprocess` is a process per env."""
+    """`auto` takes the env's native vector form if it has one; `subprocess`, a process each."""
 
     def spec(self) -> EnvSpec | None:
         return EnvSpec(**self.model_dump(mode="json")) if self.id else None
@@ -72,7 +72,9 @@ class Config(Section):
     """Everything that defines a run."""
 
     env: EnvConfig = EnvConfig()
-    algo: SerializeAsAny[AlgoConfig] = Field(default={})
+    algo: SerializeAsAny[AlgoConfig] = Field(
+        default_factory=lambda: find_algorithm(DEFAULT_ALGORITHM).Config.model_validate({})
+    )
     model: ModelConfig = ModelConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     flow: FlowConfig = FlowConfig()

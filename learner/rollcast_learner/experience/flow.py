@@ -107,7 +107,7 @@ class Flow:
             self._withdraw(credit, account)
 
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
-        """Spend the account's oldest credit on an unroll made under versions `oldest` to `newest`."""
+        """Spend a credit on an unroll that was made under versions `oldest` to `newest`."""
         credit = account.credits.popleft()
         self._withdraw(credit, account)
         if unroll is not None:
@@ -153,17 +153,19 @@ class Flow:
         each actor a message.
         """
         held = self._promised.total() + self.queued_columns
-        updates_in_reach = self.version + self._config.max_lag - self._next_update + 1
-        limit = min(self._pool_batches, updates_in_reach) * self._batch
+        deadline = self.version + self._config.max_lag
+        limit = min(self._pool_batches, deadline - self._next_update + 1) * self._batch
         seconds_too = just_published or not self.training
         while limit and (line := self._idle or (seconds_too and self._with_room)):
             account = next(iter(line))
-            # Groups need not add up to a batch, so the one that completes it may overdraw.
-            if held + account.columns > limit and held >= self._batch:
+            last_update = self._next_update + (held + account.columns - 1) // self._batch
+            # Groups need not add up to a batch, so the one that completes it may overdraw. If that
+            # would make it late, it does so only once there are no newer weights to wait for.
+            may_overdraw = held < self._batch and (last_update <= deadline or not self.training)
+            if held + account.columns > limit and not may_overdraw:
                 return
             held += account.columns
-            last_update = self._next_update + (held - 1) // self._batch
-            credit = _Credit(max(self.version + self._config.max_lag, last_update))
+            credit = _Credit(max(deadline, last_update))
             if not account.credits:
                 account.busy_since = self._clock()
             account.credits.append(credit)

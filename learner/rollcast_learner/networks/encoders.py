@@ -31,7 +31,7 @@ def mlp(inputs: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
 
 
 def nature_cnn(shape: tuple[int, int, int]) -> nn.Sequential:
-    """The network of Mnih et al., 2015, "Human-level control through deep reinforcement learning"."""
+    """The network of DQN (Mnih et al., 2015)."""
     layers: list[nn.Module] = []
     channels = shape[0]
     for outputs, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import math
 import warnings
 
 import numpy as np
@@ -39,7 +40,10 @@ def export_graph(module: ActingModule) -> Graph:
     """The module's graph, with weights named as in its `state_dict`."""
     module = copy.deepcopy(module).cpu().eval()
     try:
+        # The exporter merges weights that happen to be equal, as fresh biases are.
+        _shake(module, seed=0)
         graph = _separate_weights(_trace(module), module)
+        _shake(module, seed=1)
         _check(graph, module)
     except Exception as error:
         raise ExportError(str(error).strip().split("\n")[0] or type(error).__name__) from error
@@ -66,6 +70,15 @@ def example_inputs(contract: Contract, rows: int) -> Arrays:
     return {spec.name: inputs.get(spec.name, spec.zeros(rows)) for spec in contract.inputs}
 
 
+def _shake(module: ActingModule, seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    for tensor in module.state_dict().values():
+        if tensor.is_floating_point():
+            # Small enough for a wide layer, and positive, which keeps a variance valid.
+            fan_in = math.prod(tensor.shape[1:])
+            tensor += torch.rand(tensor.shape, generator=generator) * 0.05 / fan_in
+
+
 def _trace(module: ActingModule) -> onnx.ModelProto:
     contract = module.contract
     inputs = [spec.name for spec in contract.inputs]
@@ -84,7 +97,7 @@ def _trace(module: ActingModule) -> onnx.ModelProto:
             input_names=inputs,
             output_names=outputs,
             dynamic_axes={name: {0: "rows"} for name in inputs + outputs},
-            # Either would merge weights that happen to be equal, or bake them into the graph.
+            # Either would bake the weights into the graph.
             export_params=False,
             do_constant_folding=False,
         )
@@ -124,7 +137,7 @@ def _separate_weights(model: onnx.ModelProto, module: ActingModule) -> Graph:
 
 
 def _check(graph: Graph, module: ActingModule) -> None:
-    """Tracing records one path through the code, so try other rows and another number of them."""
+    """Tracing records one path through the code, so try other weights and other rows."""
     inputs = example_inputs(module.contract, rows=3)
     policy = OnnxPolicy(graph, module.contract)
     policy.load(module.copy_weights())

@@ -33,9 +33,9 @@ class Image:
     def read(self, rows: Tensor) -> Tensor:
         """float32 [N, channels, height, width], from 0 to 1 if the leaf is uint8."""
         if self.channels_last:
-            rows = rows.movedim(-1, -3)
+            rows = rows.movedim(rows.ndim - 1, rows.ndim - 3)
         rows = rows.reshape(-1, *self.shape)
-        if not torch.jit.is_tracing():
+        if not torch.onnx.is_in_onnx_export():
             # Half as fast again on a CPU. ONNX Runtime picks its own layout.
             rows = rows.contiguous(memory_format=torch.channels_last)
         return rows.float().mul_(1 / 255) if rows.dtype == torch.uint8 else rows.float()

@@ -41,7 +41,7 @@ RUN_METRICS = (
     Metric("inference_rows", "counter", "Rows in those batches."),
 )
 
-_DIAGNOSTICS = {
+DIAGNOSTICS = {
     "policy_loss": "The policy's loss.",
     "value_loss": "The value function's mean squared error.",
     "entropy": "The policy's entropy, in nats.",
@@ -57,6 +57,6 @@ def read_metrics(stats: Stats) -> Iterator[tuple[Metric, float | None]]:
     """Every metric and its value, which is None if there is none yet, and never NaN."""
     values = [(metric, getattr(stats, metric.name)) for metric in RUN_METRICS]
     for name, value in stats.diagnostics.items():
-        values.append((Metric(name, "gauge", _DIAGNOSTICS.get(name, name)), value))
+        values.append((Metric(name, "gauge", DIAGNOSTICS.get(name, name)), value))
     for metric, value in values:
         yield metric, value if value is not None and math.isfinite(value) else None

@@ -83,7 +83,7 @@ class ServedPolicy:
         self._stats.stale_steps = flow.stale_steps
 
     def _advise(self, newcomer: Account) -> None:
-        """Say so when the batch is too small for the fleet, and again each time the fleet doubles."""
+        """Warn when the batch is too small for the fleet, and again when the fleet doubles."""
         flow, offer = self._flow, self.offer
         at_once = flow.max_batches * offer.batch_columns
         if flow.connected_columns <= max(at_once, 2 * self._advised_columns - 1):

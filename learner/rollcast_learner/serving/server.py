@@ -1,6 +1,7 @@
 """The gRPC server, and the thread whose event loop it runs on."""
 
 import asyncio
+import functools
 import hmac
 import logging
 import socket
@@ -33,16 +34,11 @@ class Server:
         """A failure on the event loop, for the training thread to raise."""
         self._token = token
         self._fleet: Fleet | None = None
-        self._loop = asyncio.new_event_loop()
-        self._loop.set_exception_handler(self._on_error)
-        self._thread = threading.Thread(target=self._loop.run_forever, name="serving", daemon=True)
+        self._handlers: set[asyncio.Task[Any]] = set()
+        self._loop = _serving_loop()
         _check_address(host, port)
-        self._thread.start()
-        try:
-            self.port = self._wait_for(self._bind(host, port))
-        except BaseException:
-            self._stop_loop()
-            raise
+        self.port = self._wait_for(self._bind(host, port))
+        _open_servers.add(self)
 
     def start(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -53,9 +49,9 @@ class Server:
         self._loop.call_soon_threadsafe(function)
 
     def close(self, finished: bool = False, reason: str = "the learner failed") -> None:
-        if not self._loop.is_closed():
+        if self in _open_servers:
+            _open_servers.remove(self)
             self._wait_for(self._stop(finished, reason))
-            self._stop_loop()
 
     async def _bind(self, host: str, port: int) -> int:
         self._server = grpc.aio.server(options=channel.SERVER_OPTIONS)
@@ -82,8 +78,8 @@ class Server:
         else:
             await self._server.start()  # A server that never started keeps its port.
         await self._server.stop(_GRACE_SECONDS if self._fleet else None)
-        if handlers := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(handlers, timeout=_GRACE_SECONDS)
+        if self._handlers:
+            await asyncio.wait(self._handlers, timeout=_GRACE_SECONDS)
         for policy in self._fleet.policies.values() if self._fleet else ():
             policy.batcher.close()
 
@@ -97,6 +93,9 @@ class Server:
                 grpc.StatusCode.UNAUTHENTICATED,
                 "The token is missing or wrong. Give the learner's with --token or ROLLCAST_TOKEN.",
             )
+        if handler := asyncio.current_task():
+            self._handlers.add(handler)
+            handler.add_done_callback(self._handlers.discard)
         try:
             await Connection(self._fleet, context).serve()
         except (grpc.aio.BaseError, grpc.aio.InternalError):
@@ -113,27 +112,38 @@ class Server:
 
     def _expire_credit(self) -> None:
         assert self._fleet
-        self._fleet.expire_credit()
-        self._loop.call_later(_EXPIRY_CHECK_SECONDS, self._expire_credit)
-
-    def _on_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        # Only callbacks are ours. gRPC's own tasks fail in the ordinary course of a lost stream.
-        if "handle" in context:
-            self.error = self.error or context.get("exception")
-        else:
-            log.debug("%s: %r", context["message"], context.get("exception"))
+        if self in _open_servers:
+            self._fleet.expire_credit()
+            self._loop.call_later(_EXPIRY_CHECK_SECONDS, self._expire_credit)
 
     def _wait_for(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def _stop_loop(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+
+_open_servers: set[Server] = set()
+
+
+@functools.cache
+def _serving_loop() -> asyncio.AbstractEventLoop:
+    """One loop for the life of the process: gRPC keeps delivering events to a loop it has used."""
+
+    def on_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        # gRPC's own tasks fail in the ordinary course of a lost stream. Callbacks are ours.
+        error = context.get("exception")
+        if "handle" not in context or isinstance(error, BlockingIOError):
+            log.debug("%s: %r", context["message"], error)
+            return
+        for server in list(_open_servers):
+            server.error = server.error or error
+
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(on_error)
+    threading.Thread(target=loop.run_forever, name="serving", daemon=True).start()
+    return loop
 
 
 def _check_address(host: str, port: int) -> None:
-    """gRPC does not say why it cannot bind, and prints an error of its own; a socket does better."""
+    """gRPC does not say why it cannot bind; a plain socket does."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family) as probe:

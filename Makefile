@@ -1,0 +1,64 @@
+# Each target sets up what it needs in .venv. Only Python 3.11+ and make must be there already.
+PYTHON ?= python3
+BIN := .venv/bin
+PROTO := proto/rollcast_proto/v1/rollcast.proto
+
+# Generated code refuses a protobuf runtime older than its generator, so this is the oldest that
+# pyproject.toml allows. It has its own environment, because it needs that old runtime.
+GENERATOR := grpcio-tools==1.66.2
+PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
+
+.PHONY: demo test lint format proto proto-check settings benchmark clean
+
+demo: .venv/.installed
+	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/.dev proto-check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	$(BIN)/buf format --diff --exit-code proto
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix --exit-zero .
+	$(BIN)/ruff format .
+	$(BIN)/buf format --write proto
+
+proto: .venv-proto/.installed
+	$(PROTOC) --python_out=proto --pyi_out=proto
+
+proto-check: .venv-proto/.installed
+	rm -rf .venv-proto/fresh && mkdir .venv-proto/fresh
+	$(PROTOC) --python_out=.venv-proto/fresh --pyi_out=.venv-proto/fresh
+	@for file in .venv-proto/fresh/rollcast_proto/v1/*; do \
+		cmp $$file $(dir $(PROTO))$$(basename $$file) || { echo "Stale code: run 'make proto'."; exit 1; }; \
+	done
+
+settings: .venv/.installed
+	$(BIN)/python docs/settings.py > docs/settings.md
+
+benchmark: .venv/.benchmarks
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+clean:
+	rm -rf .venv .venv-proto
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollcast needs Python 3.11+. Name one with PYTHON=.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev .venv/.benchmarks: .venv/.%: .venv/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@
+
+.venv-proto/.installed: Makefile
+	$(PYTHON) -m venv .venv-proto
+	.venv-proto/bin/pip install --quiet $(GENERATOR)
+	touch $@

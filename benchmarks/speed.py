@@ -1,0 +1,171 @@
+"""Rollcast against Stable-Baselines3 and against the machine's limit. Run it on an idle machine.
+
+    python benchmarks/speed.py [--repeats 3] [ROW ...]
+
+The contestants take turns, so that a noisy spell hits them alike. Stable-Baselines3 runs with one
+torch thread and with one per core, and its better median counts.
+"""
+
+import argparse
+import socket
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from statistics import median
+
+import psutil
+
+from commands import ENVIRONMENT, command, script, train
+from rollcast_common.machine import usable_cores
+from workloads import WORKLOADS, Workload
+
+PEER_THREADS = sorted({1, usable_cores()})
+
+
+def rollcast_speed(workload: Workload) -> float:
+    summary = train(
+        {
+            "env.id": workload.env,
+            "env.vectorize": "auto" if workload.native else "sync",
+            "actors": workload.actors,
+            "envs": workload.envs // workload.actors,
+            "inference": workload.inference,
+            "device": "cpu",
+            "max_seconds": workload.seconds + 2,
+            "algo.batch_size": workload.batch,
+            "algo.unroll_length": workload.batch // workload.envs,
+            "algo.epochs": 1,
+            "algo.minibatches": 1,
+            # As Stable-Baselines3 has them.
+            "algo.lr": 3e-4,
+            "algo.entropy": 0,
+            "algo.normalize_rewards": False,
+            "model.normalize_observations": False,
+        }
+    )
+    return float(summary["steps_per_second"])
+
+
+def listed(values: Iterable[float], form: str = ",.0f") -> str:
+    values = list(values)
+    return f"{median(values):{form}} ({', '.join(format(value, form) for value in values)})"
+
+
+def throughput(name: str, repeats: int) -> None:
+    workload = WORKLOADS[name]
+    ours, costs, peers = [], [], defaultdict(list)
+    for _ in range(repeats):
+        ours.append(rollcast_speed(workload))
+        costs.append(script("bare_costs.py", name))
+        for threads in PEER_THREADS:
+            peers[threads].append(script("peer.py", "speed", workload.peer or name, threads))
+    limits = [usable_cores() / sum(cost.values()) for cost in costs]
+    parts = " + ".join(f"{part} {median(c[part] for c in costs) * 1e6:.2f}" for part in costs[0])
+    print(f"{workload.title}: trained steps/s, median (each run)")
+    print(f"  Rollcast           {listed(ours)}")
+    for threads, runs in peers.items():
+        print(f"  SB3, {threads} thread(s)   {listed(runs)}")
+    if workload.peer:
+        print(f"    on {WORKLOADS[workload.peer].title}, so the env accounts for part of the ratio")
+    print(f"  The limit          {listed(limits)}; µs a step: {parts}")
+    ratio = median(ours) / max(map(median, peers.values()))
+    print(f"  => {ratio:.2f}x SB3, {median(ours) / median(limits):.0%} of the limit")
+
+
+def timed(function: Callable[[], bool]) -> tuple[float, bool]:
+    start = time.perf_counter()
+    solved = function()
+    return time.perf_counter() - start, solved
+
+
+def time_to_solve() -> None:
+    def ours(seed: int) -> bool:
+        summary = train({"env.id": "CartPole-v1", "stop_at": 475, "seed": seed, "device": "cpu"})
+        return bool(summary["stop_reason"] == "stop_at")
+
+    def peer(threads: int, seed: int) -> bool:
+        return bool(script("peer.py", "solve", seed, threads))
+
+    contestants = {"Rollcast": ours} | {
+        f"SB3, {n} thread(s)": partial(peer, n) for n in PEER_THREADS
+    }
+    runs = defaultdict(list)
+    for seed in range(5):
+        for name, contestant in contestants.items():
+            runs[name].append(timed(partial(contestant, seed)))
+    print("Launch to a mean of 475 on CartPole, and exit: seconds, median (seeds 0 to 4)")
+    for name, results in runs.items():
+        times, solved = zip(*results, strict=True)
+        print(f"  {name:<18} {listed(times, '.1f')}; {sum(solved)} of 5 got there")
+    own, *others = (median(seconds for seconds, _ in results) for results in runs.values())
+    print(f"  => {own / min(others):.2f} of SB3's time")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def actor_footprint(repeats: int) -> None:
+    """Each actor is new, and joins a learner that is listening."""
+    port, metrics_port, connected, stepping, resident = free_port(), free_port(), [], [], []
+    start = partial(subprocess.Popen, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True)
+
+    def wait_for(words: str, process: subprocess.Popen[str]) -> None:
+        assert process.stdout
+        next(line for line in process.stdout if words in line)
+
+    def steps() -> float:
+        with socket.create_connection(("127.0.0.1", metrics_port)) as scrape:
+            scrape.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            lines = scrape.makefile().read().splitlines()
+        return next(float(x.split()[1]) for x in lines if x.startswith("rollcast_steps_total"))
+
+    with tempfile.TemporaryDirectory() as folder:
+        flags = f"--env CartPole-v1 --steps 1e9 --port {port} --metrics-port {metrics_port}"
+        learner = start([command("learner"), *flags.split(), "--run-dir", folder])
+        try:
+            wait_for("Listening", learner)
+            for _ in range(repeats):
+                launched, target = time.perf_counter(), steps() + 100_000
+                actor = start([command("actor"), "--learner", f"127.0.0.1:{port}"])
+                wait_for("Connected", actor)
+                connected.append(time.perf_counter() - launched)
+                wait_for("Stepping", actor)
+                stepping.append(time.perf_counter() - launched)
+                while steps() < target:
+                    time.sleep(0.5)
+                resident.append(psutil.Process(actor.pid).memory_info().rss / 1e6)
+                actor.terminate()
+                actor.wait()
+        finally:
+            learner.terminate()
+            learner.wait()
+    print("An actor on CartPole, local inference: median (each run)")
+    print(f"  Launch to connected, s          {listed(connected, '.2f')}")
+    print(f"  Launch to stepping, s           {listed(stepping, '.2f')}")
+    print(f"  Resident after 100k steps, MB   {listed(resident, '.1f')}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(WORKLOADS)}, solve, actor")
+    arguments = parser.parse_args()
+    rows = {name: partial(throughput, name, arguments.repeats) for name in WORKLOADS}
+    rows |= {"solve": partial(time_to_solve), "actor": partial(actor_footprint, arguments.repeats)}
+    if unknown := set(arguments.rows) - rows.keys():
+        parser.error(f"there is no row {unknown.pop()!r}")
+    print(f"{usable_cores()} cores")
+    train({"env.id": "CartPole-v1", "updates": 1})  # Warms the caches.
+    for name in arguments.rows or rows:
+        rows[name]()
+
+
+if __name__ == "__main__":
+    main()

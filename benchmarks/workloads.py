@@ -1,0 +1,35 @@
+"""The workloads of the speed benchmark, which every contestant runs alike."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    env: str
+    native: bool
+    """Whether the env is stepped through its native vector form."""
+    envs: int
+    batch: int
+    inference: str
+    actors: int
+    seconds: float
+    """How long each run is timed for."""
+    peer: str | None = None
+    """The workload whose Stable-Baselines3 figure this one is held against, if not its own."""
+
+    @property
+    def atari(self) -> bool:
+        return self.env.startswith("ALE/")
+
+
+WORKLOADS = {
+    "plain": Workload("CartPole, 64 plain envs", "CartPole-v1", False, 64, 2048, "local", 2, 10),
+    "central": Workload(
+        "CartPole, 256 plain envs, central", "CartPole-v1", False, 256, 2048, "central", 1, 10
+    ),
+    "native": Workload(
+        "CartPole, 256 native vector envs", "CartPole-v1", True, 256, 2048, "local", 1, 10, "plain"
+    ),
+    "pong": Workload("Pong, 16 envs, Nature CNN", "ALE/Pong-v5", True, 16, 512, "local", 2, 20),
+}

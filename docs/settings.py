@@ -1,0 +1,51 @@
+"""Prints docs/settings.md from the config's types. `make settings` runs it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.config.run import Config
+
+HEAD = """\
+# Settings
+
+Every config key, generated from the types by `make settings`. [Configuration](configuration.md)
+says where to set them."""
+
+
+def shown(value: Any) -> str:
+    plain = to_jsonable_python(value)
+    if isinstance(plain, dict) and "start" in plain:
+        plain = {"start": plain["start"], "end": plain["end"]}
+    return "`" + json.dumps(plain).replace('"', "") + "`"
+
+
+def table(title: str, section: BaseModel, skipped: set[str]) -> Iterator[str]:
+    yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
+    for key, field in type(section).model_fields.items():
+        if key in skipped or not field.description:
+            continue
+        default = shown(getattr(section, key))
+        if key in getattr(section, "image_defaults", {}):
+            default += f"; with images {shown(section.image_defaults[key])}"
+        yield f"| `{key}` | {default} | {' '.join(field.description.split())} |"
+
+
+def page() -> Iterator[str]:
+    config = Config()
+    sections = {key: value for key, value in config if isinstance(value, BaseModel)}
+    yield HEAD
+    yield from table("Top level", config, set(sections))
+    for key, section in sections.items():
+        if key != "algo":
+            yield from table(f"`{key}`", section, set())
+    for name in BUILT_IN:
+        yield from table(f"`algo`, with `name: {name}`", find_algorithm(name).Config(), set())
+
+
+if __name__ == "__main__":
+    print(*page(), sep="\n")

@@ -1,0 +1,101 @@
+"""Real processes, and waiting on conditions."""
+
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+
+def wait_until(condition, what="the condition", seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    """A free port below the range from which the system hands them out."""
+    for port in range(10_000 + os.getpid() % 2000 * 10, 32_000):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        return port
+    raise AssertionError("no port is free")
+
+
+def summary_of(run_dir):
+    return json.loads(Path(run_dir, "summary.json").read_text())
+
+
+def metrics_of(run_dir):
+    return [json.loads(line) for line in Path(run_dir, "metrics.jsonl").read_text().splitlines()]
+
+
+class Command:
+    def __init__(self, name, *arguments, env=None):
+        self.process = subprocess.Popen(
+            [Path(sys.executable).with_name(name), *map(str, arguments)],
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.output = ""
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with self.process.stdout as lines:
+            for line in lines:
+                self.output += line
+
+    def expect(self, pattern):
+        def found():
+            ended = not self._reader.is_alive()
+            match = re.search(pattern, self.output)
+            assert match or not ended, f"it ended without saying {pattern!r}:\n{self.output}"
+            return match
+
+        return wait_until(found, repr(pattern))
+
+    @property
+    def address(self):
+        return self.expect(r"Listening on (\S+)\. ")[1]
+
+    def metrics(self):
+        port = int(self.expect(r"http://\S+:(\d+)/metrics")[1])
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("GET", "/metrics")
+        families = text_string_to_metric_families(connection.getresponse().read().decode())
+        connection.close()
+        return {sample.name: sample.value for family in families for sample in family.samples}
+
+    def train_on(self, updates=5):
+        """Wait until this learner has made some more updates."""
+        target = self.metrics()["rollcast_updates_total"] + updates
+        wait_until(lambda: self.metrics()["rollcast_updates_total"] >= target, "more updates")
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def exits(self, status=0):
+        """Waits for the process, and for every child that shares its output."""
+        self.process.wait(200)
+        self._reader.join(30)
+        assert not self._reader.is_alive(), "a child outlived it"
+        assert self.process.returncode == status, self.output
+        return self.output
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,208 @@
+"""`learner`, `actor` and `rollcast train`, as real processes."""
+
+import os
+import re
+import signal
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+
+from processes import free_port, metrics_of, summary_of, wait_until
+
+ANY_PORTS = ("--port", 0, "--metrics-port", 0)
+ENDLESS = (*ANY_PORTS, "--steps", "1e9", "--run-dir", "run")
+
+
+@pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.parametrize("algo", ["ppo", "impala"])
+def test_both_algorithms_learn_cartpole_in_both_modes(start, algo, inference):
+    flags = f"--env CartPole-v1 --algo {algo} --inference {inference} --stop-at 150 --seed 0"
+    output = start("rollcast", "train", *flags.split(), "--run-dir", "run", "--actors", 2).exits(0)
+    summary = summary_of("run")
+    assert (summary["stop_reason"], summary["inference"]) == ("stop_at", inference)
+    assert summary["mean_return"] >= 150
+    assert metrics_of("run")[-1]["max_lag"] <= 4
+    assert "Traceback" not in output
+    assert "\x1b" not in output
+    assert Path("run/log.txt").read_text() == output
+
+
+def test_the_actor_may_start_first_and_needs_only_the_address(start):
+    port = free_port()
+    # The proxy is a closed port on this machine.
+    proxy = {"http_proxy": f"http://127.0.0.1:{port + 1}", "no_proxy": ""}
+    actor = start("actor", "--learner", f"localhost:{port}", env=proxy)
+    actor.expect("Waiting for a learner")
+    output = start("learner", "--port", port, "--metrics-port", 0, "--updates", 3).exits(0)
+    assert "training CartPole-v1" in output
+    assert re.search(r"Inference is local: .* µs a step", output)
+    assert "The run is finished: the limit of 3 updates was reached" in actor.exits(0)
+    (run_dir,) = Path("runs").glob("CartPole-v1-*")
+    assert summary_of(run_dir)["updates"] == 3
+    assert {path.name for path in run_dir.iterdir()} >= {
+        "config.yaml", "log.txt", "metrics.jsonl", "episodes.csv", "tensorboard", "checkpoints"
+    }  # fmt: skip
+
+
+def test_the_learner_takes_its_first_actors_env_once_it_has_been_built(start):
+    learner = start("learner", *ENDLESS)
+    assert "Did you mean 'Acrobot-v1'" in start(
+        "actor", "--learner", learner.address, "--env", "Acrobat-v1"
+    ).exits(2)
+    learner.expect(r"failed: There is no env 'Acrobat-v1'[\s\S]*Waiting for actors")
+    start("actor", "--learner", learner.address, "--env", "Acrobot-v1", "--envs", 4).expect(
+        "4 x Acrobot"
+    )
+    start("actor", "--learner", learner.address).expect("16 x Acrobot-v1")
+    assert "id: Acrobot-v1" in Path("run/config.yaml").read_text()
+
+
+@pytest.mark.parametrize("inference", ["central", "local"])
+def test_actors_come_and_go(start, inference):
+    learner = start("learner", *ENDLESS, "--inference", inference, "--set", "flow.credit_seconds=1")
+    first, second = (start("actor", "--learner", learner.address) for _ in range(2))
+    for actor in (first, second):
+        actor.expect("Stepping")
+    learner.train_on()
+    assert learner.metrics()["rollcast_actors"] == 2
+    assert not any("libtorch" in m.path for m in psutil.Process(first.process.pid).memory_maps())
+
+    first.signal(signal.SIGSTOP)
+    learner.expect("is slow or silent")
+    learner.train_on(20)
+    first.kill()
+    second.signal(signal.SIGINT)
+    assert "Traceback" not in second.exits(0)
+    learner.expect("left. Waiting for actors")
+    start("actor", "--learner", learner.address, "--processes", 2)
+    wait_until(lambda: learner.metrics()["rollcast_actors"] == 2)
+    learner.train_on()
+    metrics = learner.metrics()
+    assert metrics["rollcast_max_lag"] <= 4
+    assert 0 < metrics["rollcast_steps_total"] <= 512 * metrics["rollcast_updates_total"] + 512
+
+
+def test_actors_outlast_an_interrupted_learner_and_no_seed_repeats(start):
+    Path("seeds").mkdir()
+    port = free_port()
+    common = ("learner", "--port", port, "--metrics-port", 0, "--run-dir", "run")
+    env = (
+        "--env",
+        "toy_envs:SeedLog",
+        "--set",
+        "env.kwargs.folder=seeds",
+        "--seed",
+        0,
+        "--envs",
+        8,
+    )
+    learner = start(*common, *env, "--steps", "1e9")
+    actors = [start("actor", "--learner", learner.address, "--trust-learner") for _ in range(2)]
+    for actor in actors:
+        actor.expect("Stepping")
+    learner.train_on()
+    learner.signal(signal.SIGINT)
+    assert "--resume --run-dir run" in learner.exits(0)
+    before = summary_of("run")
+    assert before["stop_reason"] == "interrupted"
+
+    learner = start(*common, "--resume")
+    learner.expect(f"Resuming run at step {before['steps']:,}")
+    for actor in actors:
+        actor.expect(r"Lost the learner[\s\S]*Stepping")
+    learner.train_on()
+    seeds = [path.name.split("-")[0] for path in Path("seeds").iterdir()]
+    assert len(seeds) == len(set(seeds)) == 32
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_actor_outlives_rollcast_train(start, number):
+    train = start("rollcast", "train", *ENDLESS, "--actors", 2)
+    train.train_on()
+    children = psutil.Process(train.process.pid).children()
+    assert len(children) == 2
+    train.signal(number)
+    graceful = number != signal.SIGKILL
+    assert "Traceback" not in train.exits(0 if graceful else -number)
+    assert any(Path("run/checkpoints").glob("*/checkpoint.json")) == graceful
+
+
+def test_an_actor_runs_no_code_that_the_learner_names_unless_told_to(start):
+    Path("my env.py").write_text(
+        "open('imported', 'w').close()\nfrom toy_envs import Match as make"
+    )
+    learner = start("learner", *ENDLESS, "--env", "my env.py:make")
+    assert "--trust-learner" in start("actor", "--learner", learner.address).exits(2)
+    assert not Path("imported").exists()
+    start("actor", "--learner", learner.address, "--env", "my env.py:make").expect("Stepping")
+    assert Path("imported").exists()
+
+
+def test_a_second_learner_on_the_same_port_or_directory_fails_at_once(start):
+    first = start("learner", *ENDLESS)
+    port = first.address.split(":")[1]
+    same_port = start("learner", "--port", port, "--metrics-port", 0, "--run-dir", "other")
+    same_directory = start("learner", *ENDLESS, "--force")
+    assert "address already in use" in same_port.exits(2)
+    assert "Another learner is using run" in same_directory.exits(2)
+    assert not Path("other").exists()
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="the machine has no IPv6 loopback")
+def test_ipv6(start):
+    learner = start("learner", *ANY_PORTS, "--host", "::1", "--updates", 2)
+    assert learner.address.startswith("[::1]:")
+    start("actor", "--learner", learner.address).exits(0)
+    learner.exits(0)
+
+
+def test_an_env_that_raises_ends_the_run_with_its_own_traceback(start):
+    output = start("rollcast", "train", "--env", "toy_envs:Crashes", "--run-dir", "run").exits(1)
+    assert 'toy_envs.py", line' in output
+    assert "RuntimeError: the simulator is on fire" in output.splitlines()[-1]
+    assert "rollcast_actor" not in output
+    assert summary_of("run")["stop_reason"] == "failed"
+
+
+def test_an_actor_that_sends_nan_is_named_and_kept_out(start):
+    learner = start("learner", *ENDLESS, "--env", "toy_envs:Match", "--set", "report_seconds=0.1")
+    for env in ("Match", "PaysNaN"):
+        start("actor", "--learner", learner.address, "--env", f"toy_envs:{env}")
+    learner.expect(r"Actor \d .* sent NaN, infinite or huge numbers in reward")
+    wait_until(lambda: learner.metrics().get("rollcast_mean_return", 0) > 9)
+    assert learner.metrics()["rollcast_invalid_steps_total"] > 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_the_live_view():
+    import pty
+    import subprocess
+    import sys
+
+    screen, terminal = pty.openpty()
+    words = [sys.executable, "-m", "rollcast", "train", "--updates", "60", "--metrics-port", "0"]
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen(words, stdout=terminal, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        try:
+            while chunk := os.read(screen, 65536):
+                shown += chunk
+        except OSError:  # How Linux says that the other end has closed.
+            pass
+    os.close(screen)
+    assert process.returncode == 0
+    text = re.sub(r"\x1b\[[0-9;?]*\w", "", shown.decode())
+    assert re.search(
+        r"━.* \d+%\s+steps +steps/s +return +episodes +actors +lag +elapsed +left", text
+    )

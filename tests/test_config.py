@@ -1,0 +1,211 @@
+"""Settings, from files, flags and the environment."""
+
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from rollcast_actor.envs.registry import find_env
+from rollcast_common.channel import parse_address
+from rollcast_common.errors import UsageError
+from rollcast_learner.cli import new_app, training_command
+from rollcast_learner.config import yaml_text
+
+CLEAN = """\
+env:
+  id: CartPole-v1
+  kwargs: {name: café}
+algo:
+  name: ppo
+  lr: 1e-4
+  clip: 1e-4
+seed: 3
+"""
+
+
+def invoke(*words, file=None, name="run.yaml"):
+    """The result of the command, and the config that it would have trained with."""
+    if file is not None:
+        Path(name).write_bytes(file.encode() if isinstance(file, str) else file)
+        words = (name, *words)
+    launches, app = [], new_app()
+    app.command()(training_command(launches.append, find_env, local_actors=True))
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    return result, launches[0].config if launches else None
+
+
+def config(*words, **options):
+    result, config = invoke(*words, **options)
+    assert result.exit_code == 0, result.output
+    return config
+
+
+def refusal(*words, **options):
+    result, config = invoke(*words, **options)
+    assert (result.exit_code, config) == (2, None)
+    return result.output
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("1e6", 10**6), ("5.0e4", 50_000), ("1_000_000", 10**6), ("3e9", 3 * 10**9)],
+)
+def test_numbers_are_numbers_everywhere(text, number, monkeypatch):
+    from_file = config(file=f"steps: {text}\nenv: {{id: CartPole-v1, kwargs: {{n: {text}}}}}")
+    from_set = config("--set", f"steps={text}", "--set", f"env.kwargs.n={text}")
+    assert from_file.steps == from_set.steps == config("--steps", text).steps == number
+    assert from_file.env.kwargs == from_set.env.kwargs == {"n": number}
+    monkeypatch.setenv("ROLLCAST_STEPS", text)
+    assert config().steps == number
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("ppo", "PPO"),
+        CLEAN.replace("lr: 1e-4", "lr: &small 0.0001").replace("clip: 1e-4", "clip: *small"),
+        "x-base: &base {lr: 1e-4, clip: 0.3}\n" + CLEAN.replace("lr: 1e-4", "<<: *base"),
+        f"---\n{CLEAN}model:\n# the end\n",
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(content):
+    clean = config(file=CLEAN)
+    assert (clean.algo.lr.at(0.5), clean.env.kwargs) == (1e-4, {"name": "café"})
+    assert config(file=content, name="mes réglages.yaml") == clean
+
+
+def test_a_flag_beats_the_environment_which_beats_the_file(monkeypatch):
+    file = "steps: 1\nenvs: 1\nseed: 1\nupdates: 1\nalgo: {lr: 0.5, gamma: 0.5}"
+    for name in ("STEPS", "ENVS", "SEED"):
+        monkeypatch.setenv(f"ROLLCAST_{name}", "2")
+    monkeypatch.setenv("ROLLCAST_SET", "algo.epochs=2; algo.gamma=0.2")
+    got = config("--steps", "3", "--set", "envs=3", "--set", "algo.gamma=0.3", file=file)
+    assert (got.steps, got.envs, got.seed, got.updates) == (3, 3, 2, 1)
+    assert (got.algo.lr.start, got.algo.epochs, got.algo.gamma) == (0.5, 2, 0.3)
+
+
+def test_short_forms_merge_with_long_ones():
+    got = config(
+        "--set",
+        "algo.gamma=0.5",
+        "--set",
+        "env.vectorize=sync",
+        file="algo: impala\nenv: Acrobot-v1",
+    )
+    assert (got.algo.name, got.algo.gamma) == ("impala", 0.5)
+    assert (got.env.id, got.env.vectorize) == ("Acrobot-v1", "sync")
+
+
+def test_zero_is_a_seed_and_an_unset_seed_is_drawn():
+    assert config("--seed", "0").seed == 0
+    assert len({config().seed for _ in range(3)}) == 3
+
+
+def test_a_run_has_a_default_length_only_without_another_limit():
+    assert config().steps == config("--stop-at", "-250").steps == 1_000_000
+    assert config("--max-seconds", "5").steps is None
+
+
+def test_all_mistakes_come_at_once_with_their_lines():
+    file = "env: CartPol-v1\nalgo:\n  learing_rate: 1e-3\n  gamma: 2\n"
+    file += "steps: 5\nsteps: 6\nmodel: {hiden: [8]}"
+    assert refusal("--envs", "many", file=file).splitlines() == [
+        "error: The config has 6 problems:",
+        "  run.yaml:6: steps is also set at run.yaml:5. Remove one.",
+        "  run.yaml:4: algo.gamma should be less than or equal to 1, but is 2.",
+        "  run.yaml:3: there is no setting algo.learing_rate. Did you mean algo.lr?",
+        "  run.yaml:7: there is no setting model.hiden. Did you mean model.hidden?",
+        "  --envs: envs should be a whole number, but is 'many'.",
+        "  run.yaml:1: There is no env 'CartPol-v1'. Did you mean 'CartPole-v1'?",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("algo:\n\tlr: 1", "run.yaml:2: YAML does not allow a tab here. Indent with spaces."),
+        ("seed: 1\nlr: 1e-3", "run.yaml:2: there is no setting lr. Did you mean algo.lr?"),
+        ("algo: {name: impala, clip: 0.1}", "It belongs to ppo, and this run uses impala."),
+        ("algo: pop", "there is no algorithm 'pop'; there are ppo, impala. Did you mean 'ppo'?"),
+        ("algo: {batch_size: 500}", "a multiple of unroll_length (32), such as 512"),
+        ("algo: {lr: fast}", "algo.lr should be a number from 0 up, or a schedule"),
+        ("algo: {lr: {start: 1}}", "algo.lr.end is missing"),
+        ("algo: {lr: {start: 1, end: 0, shape: exponential}}", "cannot start or end at 0"),
+        ("algo: {gamma: .nan}", "algo.gamma should be a finite number"),
+        ("steps: true", "steps should not be true or false"),
+        ("steps: 1.5", "steps should be a whole number"),
+        ("device: gpu", "device should be auto, cpu, cuda or cuda:N"),
+        ("token: hunter2", "Give --token or ROLLCAST_TOKEN instead."),
+        ("- steps", "run.yaml:1: a config is made of `key: value` lines"),
+        ("steps: [1\nseed: 2", "run.yaml:2: "),
+        ("env: nowhere:make", "There is no module 'nowhere'"),
+        ("env: nowhere.py:make", "There is no file"),
+        ("env: toy_envs:Mach", "Did you mean 'Match'?"),
+        (
+            "env: !!python/object/apply:os.getcwd []",
+            "run.yaml:1: could not determine a constructor",
+        ),
+        (b"seed: \xe9\xff", "is not YAML in UTF-8 or UTF-16"),
+    ],
+)
+def test_a_bad_file_names_the_cause(file, message):
+    assert message in refusal(file=file)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent.yaml"], "Cannot read the config absent.yaml"),
+        (["--set", "algo.lr"], "as key=value"),
+        (
+            ["--inference", "remote"],
+            "--inference: inference should be 'auto', 'central' or 'local'",
+        ),
+        (["--resume"], "--resume needs --run-dir"),
+        (["--resume", "--force"], "Give only one"),
+    ],
+)
+def test_bad_flags_name_the_cause(words, message):
+    assert message in refusal(*words)
+
+
+def test_a_written_config_reads_back_equal():
+    first = config(
+        "--set",
+        "algo.lr={start: 1e-3, end: 1e-5, shape: cosine}",
+        "--set",
+        "env.kwargs.s='1e3'",
+        file=CLEAN,
+    )
+    assert (
+        config(file=yaml_text.write(first.model_dump(mode="json"))).model_dump()
+        == first.model_dump()
+    )
+
+
+def test_image_defaults_yield_to_the_users_settings():
+    algo = config("--set", "algo.epochs=7").algo.for_images()
+    assert (algo.epochs, algo.clip.start) == (7, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("learner", "learner:50051"),
+        ("localhost:7", "localhost:7"),
+        ("[::1]:7", "[::1]:7"),
+        ("[::1]", "[::1]:50051"),
+        ("::1", "[::1]:50051"),
+    ],
+)
+def test_addresses(text, address):
+    assert parse_address(text) == address
+
+
+@pytest.mark.parametrize("text", ["", ":7", "host:port", "host:0", "host:70000", "http://host:7"])
+def test_bad_addresses(text):
+    with pytest.raises(UsageError, match="host:port"):
+        parse_address(text)
