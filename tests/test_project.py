@@ -22,9 +22,7 @@ def test_the_slim_actor_is_a_subset_of_the_whole():
 
 def test_the_settings_page_is_current():
     page = runpy.run_path(str(ROOT / "docs/settings.py"))["page"]
-    assert (ROOT / "docs/settings.md").read_text() == "\n".join(page()) + "\n", (
-        "run `make settings`"
-    )
+    assert (ROOT / "docs/settings.md").read_text() == "\n".join(page()) + "\n", "make settings"
 
 
 def test_every_metric_is_documented():

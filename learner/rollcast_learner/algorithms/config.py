@@ -12,9 +12,9 @@ class AlgoConfig(Section):
     """Defaults that replace the others when the observation has an image."""
 
     name: str
-    unroll_length: Count = 32
+    unroll_length: Count = 64
     """Actions of one env in each unroll: the horizon of a value target."""
-    batch_size: Count = 512
+    batch_size: Count = 1024
     """Rows in each update. A multiple of `unroll_length`."""
     gamma: Fraction = 0.99
     """The discount."""

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
-from rollcast_learner.config.section import Count, Positive, Schedule, constant
+from rollcast_learner.config.section import Count, Positive, Schedule
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.ops import losses
@@ -12,18 +12,16 @@ from rollcast_learner.ops import losses
 
 class ImpalaConfig(PolicyGradientConfig):
     image_defaults: ClassVar[dict[str, Any]] = {
-        "batch_size": 512,
         "lr": Schedule(start=6e-4, end=0),
-        "entropy": 0.01,
     }
 
     name: Literal["impala"] = "impala"
+    unroll_length: Count = 32
+    """Actions of one env in each unroll: the horizon of a value target."""
     batch_size: Count = 512
     """Rows in each update. A multiple of `unroll_length`."""
     lr: Schedule = Schedule(start=1e-3, end=0)
     """Adam's learning rate."""
-    entropy: Schedule = constant(0.003)
-    """The weight of the entropy bonus."""
     clip_advantage_rho: Positive = 1.0
     """The most importance weight that a step gets in the policy gradient."""
 

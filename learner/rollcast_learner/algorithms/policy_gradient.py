@@ -6,7 +6,7 @@ from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.section import Fraction, NonNegative, Positive, Schedule
+from rollcast_learner.config.section import Fraction, NonNegative, Positive, Schedule, constant
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.networks.actor_critic import ActorCritic, Prediction
@@ -18,7 +18,7 @@ from rollcast_learner.ops.returns import VTrace, vtrace
 class PolicyGradientConfig(AlgoConfig):
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
-    entropy: Schedule
+    entropy: Schedule = constant(0.01)
     """The weight of the entropy bonus."""
     value_weight: NonNegative = 0.5
     """The weight of the value function's squared error."""

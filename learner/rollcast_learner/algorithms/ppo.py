@@ -29,9 +29,9 @@ from rollcast_learner.ops import losses
 class PPOConfig(PolicyGradientConfig):
     image_defaults: ClassVar[dict[str, Any]] = {
         "epochs": 4,
+        "minibatches": 4,
         "lr": Schedule(start=3e-4, end=0),
         "clip": 0.1,
-        "entropy": 0.01,
     }
 
     name: Literal["ppo"] = "ppo"
@@ -43,11 +43,9 @@ class PPOConfig(PolicyGradientConfig):
     """Adam's learning rate."""
     clip: Schedule = constant(0.2)
     """ε: how far an update may usefully move an action's probability, as a share of it."""
-    entropy: Schedule = constant(0.0)
-    """The weight of the entropy bonus."""
     kl_penalty: NonNegative = 0.0
     """The weight of a penalty on the KL divergence from the policy at the start of the update."""
-    target_kl: Positive | None = 0.01
+    target_kl: Positive | None = 0.02
     """The learning rate is lowered for as long as updates move the policy further than this."""
     value_clip: Positive | None = None
     """How far an update may usefully move a value, in the value head's units."""
