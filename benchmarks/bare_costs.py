@@ -33,7 +33,7 @@ def seconds_per_call(function: Callable[[], object], seconds: float = 1.0) -> fl
 
 
 def env_cost(workload: Workload) -> float:
-    """Resets count as steps here, which flatters the limit a little."""
+    """Stepping alone: the observations are not even gathered."""
     random = np.random.default_rng(0)
     if workload.native:
         options = {}
@@ -47,20 +47,18 @@ def env_cost(workload: Workload) -> float:
         actions = random.integers(2, size=(20, workload.envs))
         return seconds_per_call(lambda: [vector.step(row) for row in actions]) / actions.size
 
-    env = gym.make(workload.env, disable_env_checker=True)
-    env.reset(seed=0)
+    envs = [gym.make(workload.env, disable_env_checker=True) for _ in range(workload.envs)]
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
 
-    def thousand_steps() -> None:
-        ended = False
-        for action in (0, 1, 1, 0) * 250:
-            if ended:
-                env.reset()
-                ended = False
-            else:
+    def four_rounds() -> None:
+        for action in (0, 1, 1, 0):
+            for env in envs:
                 _, _, terminated, truncated, _ = env.step(action)
-                ended = terminated or truncated
+                if terminated or truncated:
+                    env.reset()
 
-    return seconds_per_call(thousand_steps) / 1000
+    return seconds_per_call(four_rounds) / (4 * workload.envs)
 
 
 def mlp(outputs: int) -> nn.Module:

@@ -10,6 +10,7 @@ from typing import Any
 
 # Start-up is timed with a warm bytecode cache, as users have it.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+ENVIRONMENT["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def command(name: str) -> str:

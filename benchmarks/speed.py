@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
@@ -56,10 +57,13 @@ def listed(values: Iterable[float], form: str = ",.0f") -> str:
 
 def throughput(name: str, repeats: int) -> None:
     workload = WORKLOADS[name]
-    ours, costs, peers = [], [], defaultdict(list)
+    ours, costs, crowded, peers = [], [], [], defaultdict(list)
     for _ in range(repeats):
         ours.append(rollcast_speed(workload))
         costs.append(script("bare_costs.py", name))
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            at_once = pool.map(partial(script, "bare_costs.py"), [name] * usable_cores())
+            crowded.append(sum(1 / sum(cost.values()) for cost in at_once))
         for threads in PEER_THREADS:
             peers[threads].append(script("peer.py", "speed", workload.peer or name, threads))
     limits = [usable_cores() / sum(cost.values()) for cost in costs]
@@ -71,8 +75,10 @@ def throughput(name: str, repeats: int) -> None:
     if workload.peer:
         print(f"    on {WORKLOADS[workload.peer].title}, so the env accounts for part of the ratio")
     print(f"  The limit          {listed(limits)}; µs a step: {parts}")
+    print(f"    on all cores at once   {listed(crowded)}")
     ratio = median(ours) / max(map(median, peers.values()))
-    print(f"  => {ratio:.2f}x SB3, {median(ours) / median(limits):.0%} of the limit")
+    print(f"  => {ratio:.2f}x SB3, {median(ours) / median(limits):.0%} of the limit", end="")
+    print(f" ({median(ours) / median(crowded):.0%} of it on all cores at once)")
 
 
 def timed(function: Callable[[], bool]) -> tuple[float, bool]:

@@ -31,5 +31,16 @@ WORKLOADS = {
     "native": Workload(
         "CartPole, 256 native vector envs", "CartPole-v1", True, 256, 2048, "local", 1, 10, "plain"
     ),
+    "native-32": Workload(
+        "CartPole, 256 native vector envs, batch 8192 (unrolls of 32, as above)",
+        "CartPole-v1",
+        True,
+        256,
+        8192,
+        "local",
+        1,
+        10,
+        "plain",
+    ),
     "pong": Workload("Pong, 16 envs, Nature CNN", "ALE/Pong-v5", True, 16, 512, "local", 2, 20),
 }

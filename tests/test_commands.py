@@ -81,7 +81,7 @@ def test_actors_come_and_go(start, inference):
     learner.train_on()
     metrics = learner.metrics()
     assert metrics["rollcast_max_lag"] <= 4
-    assert 0 < metrics["rollcast_steps_total"] <= 512 * metrics["rollcast_updates_total"] + 512
+    assert 0 < metrics["rollcast_steps_total"] <= 1024 * (metrics["rollcast_updates_total"] + 1)
 
 
 def test_actors_outlast_an_interrupted_learner_and_no_seed_repeats(start):

@@ -33,6 +33,7 @@ class Simulation:
         for self.now in range(self.now + 1, self.now + ticks + 1):  # noqa: B020
             if published := flow.training and self.now >= self.update_ends:
                 flow.finish()
+                self.update_ends = self.now + self.update_ticks
             self.advance(published)
             for account in [a for a in self.ticks if a not in self.frozen]:
                 if account in self.working and self.now >= self.working[account][0]:
@@ -51,11 +52,12 @@ class Simulation:
         self.advance(False)
 
     def advance(self, published):
-        if batch := self.flow.take():
+        if not self.flow.training:
+            self.update_ends = self.now + self.update_ticks
+        while batch := self.flow.take():
             versions = np.concatenate([unroll.version[0] for unroll in batch])
             assert len(versions) == self.batch
-            self.lags.append(self.flow.version - versions.min())
-            self.update_ends = self.now + self.update_ticks
+            self.lags.append(len(self.lags) - versions.min())
         self.flow.grant(published)
 
 

@@ -15,6 +15,7 @@ from processes import metrics_of, summary_of
 from rollcast_learner.algorithms.ppo import PPO
 from rollcast_learner.checkpoints.format import read_checkpoint, write_checkpoint
 
+BATCH = rollcast.PPOConfig().batch_size
 SETTINGS = {"env": {"id": "toy_envs:Match", "kwargs": {"offset": 1000}}, "actors": 1, "seed": 0}
 
 
@@ -51,7 +52,7 @@ def test_the_newest_checkpoints_are_kept(run):
         20,
     ]
     tensors = read_checkpoint(checkpoints()[-1]).policies["default"].tensors
-    assert tensors["policy.features.normalizer.count"] == 20 * 512
+    assert tensors["policy.features.normalizer.count"] == 20 * BATCH
     assert tensors["policy.features.normalizer.mean"] == pytest.approx(1000, abs=0.1)
     assert tensors["optimizer.steps"] == 20 * rollcast.PPOConfig().epochs
 
@@ -82,7 +83,7 @@ def test_a_resumed_run_goes_on_from_its_first_episode(run, capsys):
         first_new = list(csv.DictReader(file))[before["episodes"] :][:50]
     assert sum(float(row["return"]) for row in first_new) / 50 > 7
     tensors = read_checkpoint(checkpoints()[-1]).policies["default"].tensors
-    assert tensors["policy.features.normalizer.count"] == 40 * 512
+    assert tensors["policy.features.normalizer.count"] == 40 * BATCH
 
 
 @pytest.mark.parametrize("file", ["policy-0.safetensors", "checkpoint.json"])
@@ -122,7 +123,7 @@ def test_counts_past_two_to_the_31(run):
     write_checkpoint(run / f"checkpoints/step-{10**12 - 1000}-start-1", saved)
     settings = {"updates": None, "checkpoint": {"every_updates": 1, "keep": 1}}
     summary = rollcast.train(run_dir=run, resume=True, steps=10**12 + 1000, **settings)
-    assert 10**12 + 1000 <= summary.steps < 10**12 + 1512
+    assert 10**12 + 1000 <= summary.steps < 10**12 + 1000 + BATCH
     assert [path.name for path in checkpoints()] == [f"step-{summary.steps}-start-2"]
     assert metrics_of(run)[-1]["steps"] == summary.steps
     assert 0 < metrics_of(run)[-1]["learning_rate"] < 1e-11
@@ -166,7 +167,7 @@ def test_the_users_own_config_is_never_overwritten():
 def test_before_any_episode_ends_the_return_is_none(capsys):
     summary = rollcast.train(env="toy_envs:Endless", updates=3, run_dir="mes résultats: 1")
     assert "return none" in capsys.readouterr().out
-    assert (summary.mean_return, summary.episodes, summary.steps) == (None, 0, 3 * 512)
+    assert (summary.mean_return, summary.episodes, summary.steps) == (None, 0, 3 * BATCH)
     assert summary_of(summary.run_dir) | {"run_dir": summary.run_dir} == dataclasses.asdict(summary)
     assert metrics_of(summary.run_dir)[-1]["mean_return"] is None
     assert "NaN" not in (summary.run_dir / "metrics.jsonl").read_text()
@@ -203,7 +204,7 @@ def test_config_objects_merge_key_by_key():
 
 def test_a_batch_that_is_too_small_for_the_fleet_is_named(capsys):
     rollcast.train(SETTINGS, envs=128, updates=1)
-    assert "--set algo.batch_size=1024 would suit them" in capsys.readouterr().out
+    assert "--set algo.batch_size=2048 would suit them" in capsys.readouterr().out
 
 
 SCRIPT = """

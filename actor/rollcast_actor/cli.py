@@ -1,48 +1,68 @@
-"""The `actor` command."""
+"""The `actor` command. It uses argparse, because typer would add a tenth to an actor's memory."""
 
+import argparse
 import contextlib
+import os
 import signal
-from typing import Annotated
-
-import typer
 
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.worker import work
 from rollcast_common.errors import exit_on_error
 from rollcast_common.machine import usable_cores
 
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"auto_envvar_prefix": "ROLLCAST", "help_option_names": ["-h", "--help"]},
-)
+
+def _count(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if (number := float(text)) >= 1 and number.is_integer():
+            return int(number)
+    raise argparse.ArgumentTypeError(f"should be a whole number from 1 up, but is {text!r}")
 
 
-@app.command()
-def actor(
-    learner: Annotated[str, typer.Option(metavar="HOST:PORT", help="The learner's address.")],
-    envs: Annotated[
-        int | None, typer.Option(min=1, help="Envs in each process. Default: the learner's choice.")
-    ] = None,
-    processes: Annotated[int, typer.Option(min=1, help="Actor processes to run.")] = 1,
-    env: Annotated[
-        str | None,
-        typer.Option(
-            help="A Gymnasium id, module:factory or file.py:factory. Default: the learner's."
-        ),
-    ] = None,
-    threads: Annotated[
-        int | None,
-        typer.Option(min=1, help="Threads for a large model or Atari. Default: cores / processes."),
-    ] = None,
-    token: Annotated[str | None, typer.Option(help="The learner's token, if it has one.")] = None,
-    trust_learner: Annotated[
-        bool, typer.Option("--trust-learner", help="Import the env code that the learner names.")
-    ] = False,
-) -> None:
-    """Step environments for a learner. It may start first, and stop at any time."""
-    threads = threads or max(1, usable_cores() // processes)
-    options = ActorOptions(learner, env, envs, threads, token, trust_learner)
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "actor",
+        description="Step environments for a learner. It may start first, and stop at any time.",
+        epilog="ROLLCAST_<FLAG> in the environment stands in for a flag, as in ROLLCAST_TOKEN.",
+        allow_abbrev=False,
+    )
+
+    def variable(flag: str) -> str | None:
+        return os.environ.get(f"ROLLCAST_{flag.upper().replace('-', '_')}") or None
+
+    def option(flag: str, metavar: str, text: str, required: bool = False) -> None:
+        parser.add_argument(
+            f"--{flag}",
+            metavar=metavar,
+            help=text,
+            type=_count if metavar == "N" else str,
+            default=variable(flag),
+            required=required and not variable(flag),
+        )
+
+    option("learner", "HOST:PORT", "the learner's address", required=True)
+    option("envs", "N", "envs in each process (default: the learner's choice)")
+    option("processes", "N", "actor processes to run (default: 1)")
+    option(
+        "env", "ENV", "a Gymnasium id, module:factory or file.py:factory (default: the learner's)"
+    )
+    option("threads", "N", "threads for a large model or for Atari (default: cores / processes)")
+    option("token", "TEXT", "the learner's token, if it has one")
+    parser.add_argument(
+        "--trust-learner",
+        action="store_true",
+        default=(variable("trust-learner") or "").lower() in ("1", "true", "yes", "on"),
+        help="import the env code that the learner names",
+    )
+    return parser
+
+
+def main() -> None:
+    given = _parser().parse_args()
+    processes = given.processes or 1
+    threads = given.threads or max(1, usable_cores() // processes)
+    options = ActorOptions(
+        given.learner, given.env, given.envs, threads, given.token, given.trust_learner
+    )
     with exit_on_error():
         if processes == 1:
             work(options)
@@ -55,7 +75,3 @@ def actor(
             contextlib.suppress(KeyboardInterrupt),
         ):
             raise SystemExit(children.wait())
-
-
-def main() -> None:
-    app(prog_name="actor")

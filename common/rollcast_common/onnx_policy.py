@@ -1,13 +1,17 @@
 """Runs any exported policy on the CPU, without torch."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from rollcast_common.acting import Contract
 from rollcast_common.spaces import Arrays, Spec
+
+# Unless this is set before it loads, ONNX Runtime reports its use to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime as ort
 
 # Central inference sees many batch sizes; buffers are kept for this many of them.
 _MAX_BINDINGS = 8

@@ -56,9 +56,12 @@ class PolicyGradient(Algorithm):
         """V-trace under the predicted policy, in the units of the value head."""
         config, returns = self.config, self.returns
         log_ratios = predicted.log_prob - batch.rows.extras[LOG_PROB]
+        value, bootstrap = predicted.value, predicted.bootstrap
+        if config.normalize_rewards:
+            value, bootstrap = (returns.shift.addcdiv(v, returns.scale) for v in (value, bootstrap))
         estimate = vtrace(
-            predicted.value / returns.scale + returns.shift,
-            predicted.bootstrap / returns.scale + returns.shift,
+            value,
+            bootstrap,
             batch.reward,
             batch.discounts(config.gamma),
             log_ratios,
@@ -68,8 +71,9 @@ class PolicyGradient(Algorithm):
             config.clip_c,
             clip_advantage_rho,
         )
-        if config.normalize_rewards:
-            returns.update(estimate.targets.flatten(), batch.valid.flatten())
+        if not config.normalize_rewards:
+            return estimate
+        returns.update(estimate.targets.flatten(), batch.valid.flatten())
         return VTrace(
             (estimate.targets - returns.shift) * returns.scale,
             estimate.advantages * returns.scale,

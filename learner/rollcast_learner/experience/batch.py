@@ -63,7 +63,7 @@ class Batch:
         """Split the rows that were acted on at random. Each pick gives [1, rows, ...]."""
         length, columns = self.valid.shape
         if count == 1:
-            yield lambda tensor: tensor[:length]
+            yield lambda tensor: tensor[:length] if tensor.shape[0] > length else tensor
             return
         for index in torch.randperm(length * columns, device=self.valid.device).tensor_split(count):
             yield _pick_rows(index)

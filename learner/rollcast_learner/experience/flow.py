@@ -1,7 +1,7 @@
 """Flow control: who may collect, and when a batch may be trained on.
 
 A credit lets one group collect one unroll. Credit comes from a pool of whole batches, and returns
-to it when the data is taken for training, so a slow learner slows its actors and no backlog grows.
+to it when training on the data begins, so a slow learner slows its actors and no backlog grows.
 
 Data collected under version v has a deadline: it must be trained on by update v + max_lag. The pool
 is never larger than what can be trained in that time, and the trainer waits for a straggler
@@ -90,6 +90,10 @@ class Flow:
         return self._next_update > self.version
 
     @property
+    def _taken_ahead(self) -> bool:
+        return self._next_update > self.version + 1
+
+    @property
     def queued_columns(self) -> int:
         return self._queued.total()
 
@@ -123,8 +127,8 @@ class Flow:
         self._line_up(account)
 
     def take(self) -> list[Unroll] | None:
-        """The next batch, if one is ready and the last has been `finish`ed."""
-        if self.training:
+        """The next batch, if one is ready. One may be taken ahead, while another is trained on."""
+        if self._taken_ahead:
             return None
         while self._queue and self._queue[0][0] < self._next_update:
             self.stale_steps += int(self._dequeue(self._batch).transitions().sum())
@@ -135,16 +139,16 @@ class Flow:
             batch.append(self._dequeue(missing))
             missing -= batch[-1].columns
         self._next_update += 1
-        # With a whole batch to spare, more credit would only add lag.
-        if self.queued_columns >= self._batch:
-            self._pool_batches = max(1, self._pool_batches - 1)
         return batch
 
     def finish(self) -> None:
         """The update is done, and its weights are what credit from now on is spent with."""
         self.version += 1
-        if self.queued_columns < self._batch:
+        if not self.training:
             self._pool_batches = min(self.max_batches, self._pool_batches + 1)
+        elif self.queued_columns >= self._batch:
+            # With a whole batch to spare, more credit would only add lag.
+            self._pool_batches = max(1, self._pool_batches - 1)
 
     def grant(self, just_published: bool = False) -> None:
         """Hand out what the pool has left, in turn.
@@ -154,9 +158,10 @@ class Flow:
         """
         held = self._promised.total() + self.queued_columns
         deadline = self.version + self._config.max_lag
-        limit = min(self._pool_batches, deadline - self._next_update + 1) * self._batch
+        batches = self._pool_batches - self._taken_ahead
+        limit = min(batches, deadline - self._next_update + 1) * self._batch
         seconds_too = just_published or not self.training
-        while limit and (line := self._idle or (seconds_too and self._with_room)):
+        while limit > 0 and (line := self._idle or (seconds_too and self._with_room)):
             account = next(iter(line))
             last_update = self._next_update + (held + account.columns - 1) // self._batch
             # Groups need not add up to a batch, so the one that completes it may overdraw. If that

@@ -13,12 +13,12 @@ def screen(unroll: Unroll) -> tuple[Unroll | None, int, str]:
     timed = {**unroll.observation, "reward": unroll.reward, **unroll.action, **unroll.extras}
     sound, culprit = None, ""
     for name, array in (timed | {name: s[None] for name, s in unroll.state.items()}).items():
-        if array.dtype.kind != "f" or not array.size:
+        # The sum of squares clears nearly every array in one pass. NaN fails any comparison.
+        if array.dtype.kind != "f" or float(np.vdot(array, array)) <= _LARGEST**2:
             continue
-        limit = min(_LARGEST, float(np.finfo(array.dtype).max))
-        # NaN fails both comparisons.
-        if not (-limit <= array.min() and array.max() <= limit):
-            fine = (np.abs(array) <= limit).reshape(*array.shape[:2], -1).all(axis=(0, 2))
+        fine = np.abs(array, dtype=np.float64) <= _LARGEST
+        if not fine.all():
+            fine = fine.reshape(*array.shape[:2], -1).all(axis=(0, 2))
             sound, culprit = fine if sound is None else sound & fine, culprit or name
     if sound is None:
         return unroll, 0, ""

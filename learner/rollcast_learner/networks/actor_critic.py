@@ -51,12 +51,17 @@ class ActorCritic(ActingModule):
         return self.actions.answer(policy, policy.draw(inputs, inputs["exploration"]))
 
     def predict(self, rows: Rows) -> Prediction:
+        length, columns = rows.length, rows.first.shape[1]
         inputs = self.features(rows.flat_observation())
-        hidden = self.trunk(inputs)
-        value_hidden = hidden if self.value_trunk is None else self.value_trunk(inputs)
-        outputs = self.policy_head(hidden).view(*rows.first.shape, -1)
-        values = self.value_head(value_hidden).view(rows.first.shape)
+        if self.value_trunk is None:
+            value_hidden = self.trunk(inputs)
+            hidden = value_hidden[: length * columns]
+        else:
+            value_hidden = self.value_trunk(inputs)
+            hidden = self.trunk(inputs.head(length * columns))
+        values = self.value_head(value_hidden).view(-1, columns)
+        outputs = self.policy_head(hidden).view(length, columns, -1)
 
-        policy = self.actions.distribution(outputs[: rows.length], rows.mask)
+        policy = self.actions.distribution(outputs, rows.mask)
         log_prob = policy.log_prob(self.actions.taken(rows.action, rows.extras))
-        return Prediction(policy, log_prob, values[: rows.length], values[-1])
+        return Prediction(policy, log_prob, values[:length], values[-1])

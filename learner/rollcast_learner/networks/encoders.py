@@ -1,7 +1,8 @@
 """Networks from an observation's features to one vector."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -12,7 +13,19 @@ from rollcast_learner.networks.features import Features, Inputs, join
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+
+class _Tanh(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return values.tanh_()
+
+
+# In place where the gradient allows it: a large batch is bound by memory traffic.
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "tanh": _Tanh,
+    "relu": partial(nn.ReLU, inplace=True),
+    "elu": partial(nn.ELU, inplace=True),
+    "silu": nn.SiLU,
+}
 
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:

@@ -55,6 +55,10 @@ class Inputs(NamedTuple):
     vector: Tensor | None
     images: list[Tensor]
 
+    def head(self, rows: int) -> "Inputs":
+        vector = None if self.vector is None else self.vector[:rows]
+        return Inputs(vector, [image[:rows] for image in self.images])
+
 
 class Features(nn.Module):
     """Quantities are flattened and normalised, choices are one-hot, and images stay images."""

@@ -1,6 +1,6 @@
 """Value targets and advantages. Time is the first axis throughout."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,13 +11,16 @@ def reverse_scan(terms: Tensor, decays: Tensor) -> Tensor:
 
     The reach of each partial sum doubles with every pass, so it takes log2(T) passes, not T.
     """
-    sums, reach = terms.clone(), 1
-    while reach < len(sums):
-        decays = decays[: len(sums) - reach]
-        sums[:-reach] += decays * sums[reach:]
-        decays = decays[:-reach] * decays[reach:]
+    result, length, reach = terms.clone(), len(terms), 1
+    # On small arrays, each of numpy's operations costs a fifth of torch's.
+    sums: Any = result.numpy() if result.is_cpu else result
+    factors: Any = decays.numpy() if decays.is_cpu else decays
+    while reach < length:
+        factors = factors[: length - reach]
+        sums[:-reach] += factors * sums[reach:]
+        factors = factors[:-reach] * factors[reach:]
         reach *= 2
-    return sums
+    return result
 
 
 class VTrace(NamedTuple):

@@ -48,11 +48,8 @@ class Group(ABC):
     def _on_credit(self) -> None: ...
 
     def _deliver(self, unroll: Unroll) -> None:
-        versions = unroll.version[unroll.transitions()]
-        if not versions.size:
-            self.policy.deliver(self.account, None, 0, 0)
-            return
-        oldest, newest = int(versions.min()), int(versions.max())
+        # Row 0 is never padding, and versions only rise.
+        oldest, newest = int(unroll.version[0].min()), int(unroll.version.max())
         if oldest < self.policy.offer.snapshot.version or newest > self.policy.snapshot.version:
             raise ProtocolError("an unroll names a version of the weights that was never sent")
         sound, lost, culprit = screen(unroll)

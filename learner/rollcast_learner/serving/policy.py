@@ -32,7 +32,7 @@ class Offer:
     snapshot: Snapshot
     exploration: Callable[[range], Array]
     on_batch: Callable[[list[Unroll]], None]
-    """Must not block. The next batch comes after this one's weights are published."""
+    """Must not block. At most two batches are handed over and not yet published."""
 
 
 class ServedPolicy:
@@ -76,7 +76,7 @@ class ServedPolicy:
 
     def _advance(self, just_published: bool = False) -> None:
         flow = self._flow
-        if batch := flow.take():
+        while batch := flow.take():
             self.offer.on_batch(batch)
         flow.grant(just_published)
         self._stats.queued_bytes = flow.queued_columns * self.column_bytes
