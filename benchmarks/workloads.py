@@ -32,7 +32,7 @@ WORKLOADS = {
         "CartPole, 256 native vector envs", "CartPole-v1", True, 256, 2048, "local", 1, 10, "plain"
     ),
     "native-32": Workload(
-        "CartPole, 256 native vector envs, batch 8192 (unrolls of 32, as above)",
+        "CartPole, 256 native vector envs, batch 8192",
         "CartPole-v1",
         True,
         256,
