@@ -64,7 +64,7 @@ def play(length, slots, sparse, random, steps=60):
 def test_no_row_is_lost_doubled_or_invented(length, slots, sparse, random):
     rows, unrolls = play(length, slots, sparse, random)
     unroll = concatenate(unrolls)
-    batch = make_batch(unroll, SPACES, torch.device("cpu"))
+    batch = make_batch(unroll, CONTRACT, torch.device("cpu"))
     position = dict.fromkeys(range(slots), 0)
 
     for column, slot in enumerate(unroll.slots.tolist()):

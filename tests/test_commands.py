@@ -140,6 +140,17 @@ def test_an_actor_runs_no_code_that_the_learner_names_unless_told_to(start):
     assert Path("imported").exists()
 
 
+def test_an_actor_that_is_in_a_long_step_when_the_run_ends_still_exits(start):
+    env = ("--env", "toy_envs:Gated", "--envs", 2, "--inference", "central")
+    learner = start("learner", *ANY_PORTS, *env, "--updates", 3)
+    slow = start("actor", "--learner", learner.address, "--trust-learner")
+    wait_until(Path("waiting").exists)
+    start("actor", "--learner", learner.address, "--env", "toy_envs:Match", "--envs", 16)
+    learner.exits(0)
+    Path("go").touch()
+    assert "The run is finished" in slow.exits(0)
+
+
 def test_a_second_learner_on_the_same_port_or_directory_fails_at_once(start):
     first = start("learner", *ENDLESS)
     port = first.address.split(":")[1]

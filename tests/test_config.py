@@ -10,6 +10,7 @@ from rollcast_common.channel import parse_address
 from rollcast_common.errors import UsageError
 from rollcast_learner.cli import new_app, training_command
 from rollcast_learner.config import yaml_text
+from rollcast_learner.config.launch import PRESETS
 
 CLEAN = """\
 env:
@@ -135,6 +136,12 @@ def test_all_mistakes_come_at_once_with_their_lines():
         ("algo: {lr: {start: 1}}", "algo.lr.end is missing"),
         ("algo: {lr: {start: 1, end: 0, shape: exponential}}", "cannot start or end at 0"),
         ("algo: {gamma: .nan}", "algo.gamma should be a finite number"),
+        ("env: {kwargs: {limit: .inf}}", "env.kwargs should hold only finite numbers"),
+        ("env: {kwargs: {names: {1: a}}}", "keys should be text"),
+        ("env: {wrappers: [gray]}", "Did you mean 'grey'?"),
+        ("env: {wrappers: [{resize: 84}]}", "resize is written like {resize: [84, 84]}"),
+        ("env: {wrappers: [{frame_stack: 4}, grey]}", "grey should come before frame_stack"),
+        ("model: {feed_action_reward: true}", "needs recurrent"),
         ("steps: true", "steps should not be true or false"),
         ("steps: 1.5", "steps should be a whole number"),
         ("device: gpu", "device should be auto, cpu, cuda or cuda:N"),
@@ -164,12 +171,18 @@ def test_a_bad_file_names_the_cause(file, message):
             ["--inference", "remote"],
             "--inference: inference should be 'auto', 'central' or 'local'",
         ),
+        (["lunarlandr"], "Did you mean 'lunarlander'?"),
         (["--resume"], "--resume needs --run-dir"),
         (["--resume", "--force"], "Give only one"),
     ],
 )
 def test_bad_flags_name_the_cause(words, message):
     assert message in refusal(*words)
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.iterdir()))
+def test_every_preset_is_valid(preset):
+    assert config(preset, "--set", "envs=3").env.id
 
 
 def test_a_written_config_reads_back_equal():

@@ -60,8 +60,8 @@ def test_an_actor_with_other_spaces_exits_2(learner, start):
     output = start(
         "actor", "--learner", learner.address, "--token", "sesame", "--env", "Acrobot-v1"
     ).exits(2)
-    assert "The run:   observation: box float32[1]" in output
-    assert "The actor: observation: box float32[6]" in output
+    assert "The run: observation: box float32[1]" in output
+    assert "The env: observation: box float32[6]" in output
 
 
 def test_one_env_alone_is_answered(actor):
@@ -112,7 +112,7 @@ TWICE = [declaration(), declaration()]
             "INVALID_ARGUMENT",
             "before it had its actions",
         ),
-        (JOIN | {"unrolls": [pb.Unroll()]}, "INVALID_ARGUMENT", "other kind of inference"),
+        (JOIN | {"unrolls": [pb.Unroll()]}, "INVALID_ARGUMENT", "should not send unrolls"),
         (JOIN | {"episodes": [pb.Episodes(returns=[1])]}, "INVALID_ARGUMENT", "as many lengths"),
     ],
 )

@@ -63,6 +63,7 @@ def test_a_finished_run_resumes_only_to_say_why_it_stops(run, capsys):
     assert "Stopped: the limit of 20 updates was reached" in capsys.readouterr().out
     for key in ("steps", "updates", "episodes", "mean_return", "weights_sha256"):
         assert getattr(summary, key) == before[key]
+    assert len({read_checkpoint(path).run["stats"]["steps"] for path in checkpoints()}) == 3
     again = read_checkpoint(checkpoints()[-1]).policies["default"].tensors
     assert all(
         (again[name] == array).all() for name, array in saved.policies["default"].tensors.items()
@@ -133,7 +134,12 @@ def test_counts_past_two_to_the_31(run):
     ("settings", "message"),
     [
         (SETTINGS, "already holds a run"),
-        ({"resume": True, "model": {"hidden": [8]}}, "must keep its `model` settings"),
+        ({"resume": True, "model": {"hidden": [8]}}, r"for model.hidden: \(64, 64\)"),
+        ({"resume": True, "model": {"activation": "relu"}}, "cannot become relu"),
+        ({"resume": True, "algo": {"normalize_rewards": False}}, "cannot become False"),
+        ({"resume": True, "updates": 99, "env": "toy_envs:Match", "token": "é"}, "printable ASCII"),
+        ({"resume": True, "updates": 99, "env": "toy_envs:MatchQuantity"}, "spaces differ"),
+        ({"force": True, "env": "Acrobot-v1", "model": {"encoder": "nowhere:Net"}}, "no module"),
         ({"resume": True, "algo": "impala"}, "trained with ppo"),
         ({"force": True, "env": {"id": "Acrobot-v1", "kwargs": {"x": 1}}}, "could not be built"),
         ({"force": True, "env": "Acrobot-v1", "device": "cuda:99"}, "cuda:99 is not available"),
@@ -186,6 +192,17 @@ def test_time_limits_and_debug_lines(capsys):
     ] == [1, 2]
 
 
+def test_a_run_with_nothing_but_nan_fails():
+    with pytest.raises(rollcast.RollcastError, match="nothing to train on"):
+        rollcast.train(env="toy_envs:PaysNaN", actors=1)
+
+
+def test_there_is_nothing_to_resume_in_a_mistyped_directory():
+    with pytest.raises(rollcast.UsageError, match="no run to resume in typo"):
+        rollcast.train(run_dir="typo", resume=True)
+    assert not Path("typo").exists()
+
+
 def test_a_failing_update_ends_the_run(monkeypatch):
     monkeypatch.setattr(PPO, "update", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -216,8 +233,8 @@ class Mine(toy_envs.Match):
         return 3.0
 
 gymnasium.register("Mine-v0", Mine)
-for env in (Mine, lambda: Mine(reward=2.0), "Mine-v0"):
-    print("got", rollcast.train(env=env, updates=2, actors=1).mean_return)
+for env in (Mine, lambda: Mine(reward=2.0), {"id": "Mine-v0", "vectorize": "subprocess"}):
+    print("got", rollcast.train(env=env, updates=2, actors=1, envs=2).mean_return)
 """
 
 

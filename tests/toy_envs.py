@@ -1,6 +1,7 @@
 """Tiny envs whose right answers are known. Actors import them as `toy_envs:Name`."""
 
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -149,3 +150,163 @@ class Crashes(Match):
 class PaysNaN(Match):
     def score(self, action):
         return float("nan")
+
+
+class Gated(Match):
+    """Its steps wait until the file `go` exists."""
+
+    def step(self, action):
+        Path("waiting").touch()
+        while not Path("go").exists():
+            time.sleep(0.02)
+        return super().step(action)
+
+
+class Recall(Match):
+    """Shows the cue at the start alone, and pays for it at each of the ten steps."""
+
+    def observe(self):
+        return super().observe() if self.t == 0 else np.zeros(1, np.float32)
+
+    def render(self):
+        return np.full((31, 45, 3), 20 * self.t, np.uint8)
+
+
+IMAGES = [(3, 64, 64), (64, 64, 3), (84, 84), (7, 7, 3), (4, 84, 84, 1)]
+SPACES = {
+    "discrete": spaces.Discrete(3, start=-1),
+    "multi discrete": spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[0, 1], [-1, 5]]),
+    "multi binary": spaces.MultiBinary(3),
+    "scalar": box(-1, 1, ()),
+    "integers": box(-3, 5, (2,), np.int16),
+    "doubles": box(0.1, 0.7, (2,), np.float64),
+    "far": box(100, 200),
+    "half open": spaces.Box(np.float32([-np.inf, 5, -np.inf]), np.float32([-5, np.inf, np.inf])),
+    "nested": spaces.Dict(
+        {"a/b": spaces.Tuple([spaces.Discrete(2), box(0, 1, (2,))]), "c": spaces.MultiBinary(2)}
+    ),
+    "flags": box(0, 1, (10, 10, 4), bool),
+    **{str(shape): box(0, 255, shape, np.uint8) for shape in IMAGES},
+}
+
+
+class Cue(Match):
+    """The cue is one of two samples of any space. It pays for being near one of two actions."""
+
+    def __init__(self, observation=None, action=None):
+        super().__init__()
+        self.observation_space = SPACES.get(observation, self.observation_space)
+        self.action_space = SPACES.get(action, self.action_space)
+        self.shown, self.wanted = (self.two(s) for s in (self.observation_space, self.action_space))
+
+    @staticmethod
+    def two(space):
+        space.seed(0)
+        samples = [space.sample() for _ in range(20)]
+        return samples[0], max(samples, key=lambda other: Cue.distance(space, samples[0], other))
+
+    @staticmethod
+    def distance(space, one, other):
+        one, other = (spaces.flatten(space, value).astype(float) for value in (one, other))
+        return np.abs(one - other).sum()
+
+    def show(self):
+        return self.shown[self.cue]
+
+    def score(self, action):
+        near = [self.distance(self.action_space, action, wanted) for wanted in self.wanted]
+        return float(near[self.cue] < near[1 - self.cue])
+
+
+class Masked(Match):
+    """One of three actions is forbidden at each step, and taking it raises."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, where="info"):
+        super().__init__()
+        self.where = where
+        if where == "observation":
+            parts = {"cue": self.observation_space, "action_mask": spaces.MultiBinary(3)}
+            self.observation_space = spaces.Dict(parts)
+
+    def with_mask(self, cue, *rest):
+        self.mask = np.int8([1, 1, 1])
+        self.mask[self.np_random.choice([1 - self.cue, 2])] = 0
+        if self.where == "info":
+            return cue, *rest[:-1], {"action_mask": self.mask}
+        return {"cue": cue, "action_mask": self.mask}, *rest
+
+    def reset(self, **options):
+        return self.with_mask(*super().reset(**options))
+
+    def step(self, action):
+        assert self.mask[action], "a forbidden action"
+        return self.with_mask(*super().step(action))
+
+
+def masked_vector(num_envs, mode, where):
+    return gym.vector.SyncVectorEnv([lambda: Masked(where)] * num_envs, autoreset_mode=mode)
+
+
+class Solitary(Match):
+    """Prints, starts a process, and allows one instance at a time."""
+
+    taken = False
+
+    def __init__(self):
+        assert not Solitary.taken, "one at a time"
+        super().__init__()
+        Solitary.taken = True
+        print("a noisy simulator")
+        subprocess.run(["true"], check=True)
+
+    def close(self):
+        Solitary.taken = False
+
+
+class Scripted(gym.Env):
+    """Returns the given observations and rewards in turn."""
+
+    def __init__(self, space, observations, rewards=None, infos=None, action=None):
+        self.observation_space, self.action_space = space, action or spaces.Discrete(2)
+        self.observations, self.infos = observations, infos or [{}] * len(observations)
+        self.rewards, self.actions = rewards or [0.0] * len(observations), []
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self.observations[0], self.infos[0]
+
+    def step(self, action):
+        self.t += 1
+        self.actions.append(action)
+        ended = self.t == len(self.observations) - 1
+        return self.observations[self.t], self.rewards[self.t - 1], ended, False, self.infos[self.t]
+
+
+class Bonus(gym.RewardWrapper):
+    def __init__(self, env, amount):
+        super().__init__(env)
+        self.amount = amount
+
+    def reward(self, reward):
+        return reward + self.amount
+
+
+class ChangesShape(Match):
+    steps = 0
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Dict({"arm": spaces.Dict({"angle": box(-1, 1, (2,))})})
+
+    def show(self):
+        self.steps += 1
+        return {"arm": {"angle": np.zeros(3 if self.steps >= 500 else 2)}}
+
+
+class Sloppy(Match):
+    """Ignores its seed, and leaves its space."""
+
+    def show(self):
+        return np.random.uniform(5, 6, 1)

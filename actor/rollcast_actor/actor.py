@@ -10,7 +10,7 @@ from contextlib import closing
 from rollcast_actor.client import Client, Disconnected, Finished
 from rollcast_actor.envs.build import EnvPool, blamed_on_env
 from rollcast_actor.envs.group import EnvGroup
-from rollcast_actor.loops import run_central, run_local
+from rollcast_actor.loops import run_central, run_evaluations, run_local
 from rollcast_actor.options import ActorOptions
 from rollcast_common import references
 from rollcast_common.acting import Inference
@@ -18,6 +18,7 @@ from rollcast_common.channel import parse_address
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec, Welcome
 from rollcast_common.steps import Step
+from rollcast_common.wrappers import parse_wrappers
 
 log = logging.getLogger("rollcast.actor")
 
@@ -51,8 +52,9 @@ class Actor:
                 self._pool.close()
 
     def _serve(self, client: Client, address: str) -> None:
-        own_env = EnvSpec(self._options.env) if self._options.env else None
-        welcome = client.hello(f"{socket.gethostname()}:{os.getpid()}", own_env, self._envs)
+        welcome = client.hello(
+            f"{socket.gethostname()}:{os.getpid()}", self._options.env, self._envs
+        )
         log.info("Connected to %s as actor %d.", address, welcome.actor_id)
         try:
             self._collect(client, welcome)
@@ -68,22 +70,28 @@ class Actor:
 
     def _collect(self, client: Client, welcome: Welcome) -> None:
         pool = self._pool_for(welcome)
-        groups = pool.groups(_parts(welcome.likely_inference))
+        groups = pool.groups(_parts(welcome, welcome.likely_inference))
         if pool.count > welcome.envs:
             # The env has its own size, and needs more seeds than this stream was given.
             self._envs = pool.count
             return
         steps = _reset(groups, pool.spec, welcome)
         assignment = client.declare("", groups[0].spaces)
-        if (regrouped := pool.groups(_parts(assignment.inference))) is not groups:
+        if (regrouped := pool.groups(_parts(welcome, assignment.inference))) is not groups:
             groups, steps = regrouped, _reset(regrouped, pool.spec, welcome)
         for number, group in enumerate(groups):
             client.open_group(number, "", group.slots)
 
         log.info(
-            "Stepping %d x %s with %s inference.", pool.count, pool.spec.id, assignment.inference
+            "%s %d x %s with %s inference.",
+            "Evaluating on" if welcome.evaluates else "Stepping",
+            pool.count,
+            pool.spec.id,
+            assignment.inference,
         )
         with blamed_on_env(f"{pool.spec.id} failed in actor {welcome.actor_id}", RollcastError):
+            if welcome.evaluates:
+                run_evaluations(client, groups[0], assignment, self._options.threads)
             if assignment.inference == "central":
                 run_central(client, groups, steps)
             run_local(client, groups[0], steps[0], welcome, assignment, self._options.threads)
@@ -99,19 +107,24 @@ class Actor:
     def _choose_env(self, offered: EnvSpec) -> EnvSpec:
         options = self._options
         if options.env and options.env != offered.id:
-            # The learner's kwargs were meant for another env.
+            # The learner's kwargs and wrappers were meant for another env.
             return EnvSpec(options.env)
-        if references.names_code(offered.id) and not (options.env or options.trust_learner):
+        named = [wrapper.name for wrapper in parse_wrappers(offered.wrappers)]
+        code = [
+            name for name in named + [offered.id] * (not options.env) if references.names_code(name)
+        ]
+        if code and not options.trust_learner:
+            own = f"with --env {offered.id}, or " if code == [offered.id] else ""
             raise UsageError(
-                f"The learner asks for the env {offered.id!r}, which means running code that it "
-                f"names. Start the actor with --env {offered.id}, or with --trust-learner."
+                f"The learner asks for {code[0]!r}, which means running code that it names. "
+                f"Start the actor {own}with --trust-learner."
             )
         return offered
 
 
-def _parts(inference: Inference | None) -> int:
+def _parts(welcome: Welcome, inference: Inference | None) -> int:
     """Under central inference, one group steps while the other waits."""
-    return 2 if inference == "central" else 1
+    return 2 if inference == "central" and not welcome.evaluates else 1
 
 
 def _reset(groups: list[EnvGroup], spec: EnvSpec, welcome: Welcome) -> list[Step]:

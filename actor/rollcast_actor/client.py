@@ -9,7 +9,13 @@ from rollcast_actor.stream import Stream, StreamEnded
 from rollcast_common import codec
 from rollcast_common.acting import EXPLORATION
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.handshake import PROTOCOL_VERSION, Assignment, EnvSpec, Snapshot, Welcome
+from rollcast_common.handshake import (
+    PROTOCOL_VERSION,
+    Assignment,
+    EvaluationTask,
+    Snapshot,
+    Welcome,
+)
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.steps import Episodes, Step
 from rollcast_common.unrolls import Unroll
@@ -43,6 +49,7 @@ class Client:
         """Local inference: each group's credits, as the exploration to collect each with."""
         self.snapshots: dict[str, Snapshot] = {}
         """Local inference: each policy's newest weights, until they are taken."""
+        self.evaluations: deque[EvaluationTask] = deque()
         self._address = address
         self._stream = Stream(address, token)
         self._welcome: Welcome | None = None
@@ -51,11 +58,11 @@ class Client:
         self._groups: dict[int, tuple[Spaces, int]] = {}
         self._rows_asked: dict[int, int] = {}
 
-    def hello(self, name: str, env: EnvSpec | None, envs: int | None) -> Welcome:
+    def hello(self, name: str, env: str | None, envs: int | None) -> Welcome:
         """Wait for a learner, for as long as it takes, and introduce the actor."""
-        hello = pb.Hello(protocol_version=PROTOCOL_VERSION, name=name, envs=envs)
-        if env:
-            hello.env.CopyFrom(codec.encode_env(env))
+        hello = pb.Hello(
+            protocol_version=PROTOCOL_VERSION, name=name, env=env, envs=envs, can_evaluate=True
+        )
         self._send(pb.ConnectRequest(hello=hello))
         self.receive(timeout=1)
         if not self._welcome:
@@ -91,6 +98,9 @@ class Client:
         request = _request_with(group, episodes)
         codec.encode_unroll(request.unrolls.add(group=group), unroll)
         self._send(request)
+
+    def send_episodes(self, group: int, episodes: Episodes) -> None:
+        self._send(_request_with(group, episodes))
 
     def report_failure(self, message: str) -> None:
         """Tell the learner why the actor is about to exit, and give the message time to arrive."""
@@ -138,6 +148,11 @@ class Client:
             rows = self._rows_asked[actions.group]
             self.actions.append(
                 (actions.group, codec.decode_tensors(actions.action, spaces.action, rows))
+            )
+        if response.HasField("evaluation"):
+            task = response.evaluation
+            self.evaluations.append(
+                EvaluationTask(task.episodes, task.first_seed, task.max_episode_steps)
             )
         if response.HasField("goodbye"):
             goodbye = response.goodbye

@@ -1,4 +1,4 @@
-"""The actor's two loops. Each runs until the client raises."""
+"""The actor's loops. Each runs until the client raises."""
 
 import time
 from collections.abc import Sequence
@@ -6,10 +6,12 @@ from typing import NoReturn
 
 from rollcast_actor.client import Client
 from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.episodes import acting_with, play_episodes
 from rollcast_common.builder import UnrollBuilder
 from rollcast_common.handshake import Assignment, Welcome
 from rollcast_common.onnx_policy import OnnxPolicy
-from rollcast_common.steps import Step
+from rollcast_common.spaces import Arrays
+from rollcast_common.steps import Episodes, Step
 
 # How often to look for newer weights in the middle of an unroll. A look costs about 30 µs.
 _POLL_SECONDS = 0.01
@@ -38,10 +40,9 @@ def run_local(
     threads: int,
 ) -> NoReturn:
     """Collect an unroll for each credit, always acting with the newest weights at hand."""
-    graph, contract = assignment.graph, assignment.contract
-    assert graph is not None
-    # Threads cost a small model more than they save it.
-    policy = OnnxPolicy(graph, contract, threads if graph.constant_weights else 1)
+    contract = assignment.contract
+    assert assignment.graph
+    policy = OnnxPolicy(assignment.graph, contract, threads)
     builder = UnrollBuilder(contract, assignment.unroll_length, envs.slots, welcome.noise_seed(0))
     builder.observe(step)
     credits, version, next_poll = client.credits[0], 0, 0.0
@@ -60,3 +61,30 @@ def run_local(
             builder.record(outputs, version)
             unroll = builder.observe(envs.step(outputs))
         client.send_unroll(0, unroll, envs.tally.take())
+
+
+def run_evaluations(
+    client: Client, envs: EnvGroup, assignment: Assignment, threads: int
+) -> NoReturn:
+    """Play the episodes that the learner asks for, under either kind of inference."""
+    policy = assignment.graph and OnnxPolicy(assignment.graph, assignment.contract, threads)
+    act_here = policy and acting_with(policy, assignment.contract, envs.slots, [0], exploration=0)
+
+    def act(step: Step) -> Arrays:
+        if act_here:
+            client.receive(timeout=0)  # The run may end meanwhile.
+            return act_here(step)
+        client.send_step(0, step, Episodes([], []))
+        while not client.actions:
+            client.receive()
+        return client.actions.popleft()[1]
+
+    while True:
+        while not client.evaluations:
+            client.receive()
+        task = client.evaluations.popleft()
+        if policy and (snapshot := client.snapshots.pop(assignment.policy, None)):
+            policy.load(snapshot.weights)
+        client.send_episodes(
+            0, play_episodes(envs, act, task.episodes, task.first_seed, task.max_episode_steps)
+        )

@@ -2,15 +2,29 @@
 
 import contextlib
 import os
+import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
+from typing import Any
 
 import cloudpickle
 
 from rollcast_actor import worker
 from rollcast_actor.options import ActorOptions
-from rollcast_common import references
+from rollcast_common.errors import UsageError
+
+
+def pack(provided: Mapping[str, Any]) -> bytes:
+    """Objects for the children's `references.provided`."""
+    try:
+        return bytes(cloudpickle.dumps(dict(provided)))
+    except Exception as error:
+        raise UsageError(
+            f"{', '.join(provided)} cannot be handed to the actors ({error}). Move it to a file "
+            "of its own, and name it as path/to/file.py:name."
+        ) from None
 
 
 class ActorProcesses:
@@ -20,13 +34,14 @@ class ActorProcesses:
     that exist only in the parent's memory, as in a notebook, take the same way.
     """
 
-    def __init__(self, options: ActorOptions, count: int) -> None:
-        orders = cloudpickle.dumps((options, sys.path)) + cloudpickle.dumps(references.provided)
+    def __init__(self, options: ActorOptions, count: int, provided: bytes | None = None) -> None:
+        """`provided` is from `pack`."""
+        orders = pickle.dumps((options, sys.path, provided or pack({})))
         self._children = [
             subprocess.Popen(
                 [sys.executable, "-P", "-m", worker.__name__],
                 stdin=subprocess.PIPE,
-                env={**os.environ, worker.CHILD_VARIABLE: "1"},
+                env={**worker.ONE_THREAD, **os.environ, worker.CHILD_VARIABLE: "1"},
                 # A Ctrl-C reaches the parent alone, which then ends the run in order.
                 start_new_session=True,
             )
@@ -38,12 +53,12 @@ class ActorProcesses:
                 child.stdin.write(orders)
                 child.stdin.flush()
 
-    def exit_status(self) -> int | None:
-        """None while any child runs; then 0, or the status of the worst failure."""
+    def exit_status(self, spare: int = 0) -> int | None:
+        """None while more than `spare` children run; then 0, or the status of the worst failure."""
         statuses = [child.poll() for child in self._children]
-        if None in statuses:
+        if statuses.count(None) > spare:
             return None
-        return max(2 if status == 2 else int(status != 0) for status in statuses)
+        return max(2 if status == 2 else int(bool(status)) for status in statuses)
 
     def wait(self) -> int:
         for child in self._children:

@@ -17,13 +17,13 @@ from rollcast_common.machine import keep_freed_memory
 
 CHILD_VARIABLE = "_ROLLCAST_ACTOR"
 """Set in child actors, so that a script which one of them imports does not start another run."""
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+"""numpy's thread pools read these when it is first imported."""
 
 
 def work(options: ActorOptions) -> None:
     """Run an actor until the run is finished or a signal ends it."""
-    # numpy's thread pools read these when it is first imported.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")
+    os.environ.update(ONE_THREAD | os.environ)
     keep_freed_memory()
     logging.basicConfig(stream=sys.stdout, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("rollcast").setLevel(options.log_level)
@@ -55,8 +55,8 @@ def _child_main() -> None:
     # The pipe is the parent's alone; envs and their subprocesses get an empty stdin.
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    options, sys.path[:] = pickle.load(pipe)
-    references.provided.update(pickle.load(pipe))
+    options, sys.path[:], provided = pickle.load(pipe)
+    references.provided.update(pickle.loads(provided))
     threading.Thread(target=_end_with_parent, args=(pipe,), daemon=True).start()
     with exit_on_error():
         try:

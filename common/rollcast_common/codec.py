@@ -134,8 +134,12 @@ def _decode_slots(message: pb.Tensor, group_slots: int) -> Array:
 
 
 def encode_env(env: EnvSpec) -> pb.Env:
-    options = dataclasses.asdict(env)
-    return pb.Env(id=options.pop("id"), options_json=json.dumps(options))
+    """Defaults are left out, so that an older actor fails only on a key that is really used."""
+    defaults = dataclasses.asdict(EnvSpec(env.id))
+    options = {
+        key: value for key, value in dataclasses.asdict(env).items() if value != defaults[key]
+    }
+    return pb.Env(id=env.id, options_json=json.dumps(options))
 
 
 def decode_env(message: pb.Env) -> EnvSpec:
@@ -151,7 +155,7 @@ def encode_welcome(welcome: Welcome) -> pb.Welcome:
     return pb.Welcome(
         actor_id=welcome.actor_id,
         incarnation=welcome.incarnation,
-        role=pb.ROLE_TRAIN,
+        role=pb.ROLE_EVALUATE if welcome.evaluates else pb.ROLE_TRAIN,
         env=encode_env(welcome.env),
         envs=welcome.envs,
         first_seed=welcome.first_seed,
@@ -167,6 +171,7 @@ def decode_welcome(message: pb.Welcome) -> Welcome:
         message.envs,
         message.first_seed,
         _INFERENCE.get(message.likely_inference),
+        message.role == pb.ROLE_EVALUATE,
     )
 
 

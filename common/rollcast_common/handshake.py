@@ -33,6 +33,7 @@ class Welcome:
     envs: int
     first_seed: int
     likely_inference: Inference | None
+    evaluates: bool = False
 
     def noise_seed(self, group: int) -> tuple[int, ...]:
         """The seed of a group's action noise, distinct from every env's."""
@@ -48,6 +49,13 @@ class Assignment:
     unroll_length: int
     contract: Contract
     graph: "Graph | None"
+
+
+@dataclass(frozen=True)
+class EvaluationTask:
+    episodes: int
+    first_seed: int
+    max_episode_steps: int
 
 
 @dataclass(frozen=True, eq=False)

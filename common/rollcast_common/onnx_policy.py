@@ -40,7 +40,8 @@ class OnnxPolicy:
     def __init__(self, graph: Graph, contract: Contract, threads: int = 1) -> None:
         self._graph = graph
         self._contract = contract
-        self._threads = threads
+        # Threads cost a small model more than they save it.
+        self._threads = threads if graph.constant_weights else 1
         self._weights = {spec.name: spec.zeros() for spec in graph.weights}
         self._session: Any = None
         self._bindings: dict[int, _Binding] = {}

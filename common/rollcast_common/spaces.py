@@ -11,6 +11,8 @@ from urllib.parse import quote, unquote
 import numpy as np
 import numpy.typing as npt
 
+from rollcast_common.errors import UsageError
+
 Array: TypeAlias = npt.NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
 
@@ -128,6 +130,13 @@ class Spaces:
     def __str__(self) -> str:
         leaves = "; ".join(str(leaf) for leaf in self.observation + self.action)
         return f"{leaves}; with an action mask" if self.masked else leaves
+
+
+def check_same(of_run: Spaces, of_env: Spaces) -> None:
+    if of_env != of_run:
+        raise UsageError(
+            f"The env's spaces differ from the run's.\n  The run: {of_run}\n  The env: {of_env}"
+        )
 
 
 def compact(bounds: npt.ArrayLike) -> tuple[float, ...]:

@@ -1,6 +1,6 @@
 """The one format in which every kind of env reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 import numpy as np
@@ -42,3 +42,5 @@ class Episodes:
 
     returns: list[float]
     lengths: list[int]
+    slots: list[int] = field(default_factory=list)
+    """Where each ended. Known only on the actor."""

@@ -7,41 +7,53 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rollcast.evaluation import Evaluation, evaluate
+    from rollcast.policy import Policy, load_policy
     from rollcast.training import train
     from rollcast_common.errors import RollcastError, UsageError
     from rollcast_learner.algorithms.impala import ImpalaConfig
     from rollcast_learner.algorithms.ppo import PPOConfig
-    from rollcast_learner.config.run import CheckpointConfig, Config, EnvConfig
+    from rollcast_learner.config.run import CheckpointConfig, Config, EnvConfig, EvalConfig
     from rollcast_learner.config.section import Schedule
     from rollcast_learner.experience.flow import FlowConfig
     from rollcast_learner.networks.config import ModelConfig
+    from rollcast_learner.networks.custom import Model
     from rollcast_learner.reporting.summary import Summary
 
 __all__ = [
     "CheckpointConfig",
     "Config",
     "EnvConfig",
+    "EvalConfig",
+    "Evaluation",
     "FlowConfig",
     "ImpalaConfig",
+    "Model",
     "ModelConfig",
     "PPOConfig",
+    "Policy",
     "RollcastError",
     "Schedule",
     "Summary",
     "UsageError",
+    "evaluate",
+    "load_policy",
     "train",
 ]
 
 # Names are imported on first use, so that `rollcast --help` does not wait for torch.
 _HOMES = {
+    "rollcast.evaluation": ["Evaluation", "evaluate"],
+    "rollcast.policy": ["Policy", "load_policy"],
     "rollcast.training": ["train"],
     "rollcast_common.errors": ["RollcastError", "UsageError"],
     "rollcast_learner.algorithms.impala": ["ImpalaConfig"],
     "rollcast_learner.algorithms.ppo": ["PPOConfig"],
-    "rollcast_learner.config.run": ["CheckpointConfig", "Config", "EnvConfig"],
+    "rollcast_learner.config.run": ["CheckpointConfig", "Config", "EnvConfig", "EvalConfig"],
     "rollcast_learner.config.section": ["Schedule"],
     "rollcast_learner.experience.flow": ["FlowConfig"],
     "rollcast_learner.networks.config": ["ModelConfig"],
+    "rollcast_learner.networks.custom": ["Model"],
     "rollcast_learner.reporting.summary": ["Summary"],
 }
 

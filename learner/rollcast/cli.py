@@ -1,10 +1,16 @@
 """The `rollcast` command. Each subcommand imports what it needs when it runs."""
 
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import rollcast
+from rollcast_common.errors import exit_on_error
 from rollcast_learner.cli import new_app, training_command
 
 if TYPE_CHECKING:
@@ -45,6 +51,87 @@ app.command(
     help="Train on this machine: a learner, and actors for it.\n\n"
     "A flag beats ROLLCAST_<FLAG> in the environment, which beats the file.",
 )(training_command(_train, _find_env, local_actors=True))
+
+
+Run = Annotated[Path, typer.Argument(help="A run directory, or one checkpoint's folder in it.")]
+Best = Annotated[
+    bool, typer.Option("--best", help="Take the best evaluated checkpoint, not the newest.")
+]
+
+
+@app.command("eval")
+def _eval(
+    run: Run,
+    episodes: Annotated[int, typer.Option(min=1, help="How many to play.")] = 10,
+    best: Best = False,
+    stochastic: Annotated[
+        bool, typer.Option("--stochastic", help="Sample actions, as in training.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, max=1 << 30, help="Of the first episode.")] = 0,
+    env: Annotated[str | None, typer.Option(help="Another env with the same spaces.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    video: Annotated[Path | None, typer.Option(help="Record to this .mp4 or .gif file.")] = None,
+    render: Annotated[
+        bool, typer.Option("--render", help="Play in a window, at real speed.")
+    ] = False,
+) -> None:
+    """Play episodes with a trained policy."""
+    with exit_on_error():
+        # Whatever the env prints must not spoil the JSON.
+        with _stdout_to_stderr() if as_json else contextlib.nullcontext():
+            result = rollcast.evaluate(
+                run,
+                episodes,
+                best=best,
+                stochastic=stochastic,
+                seed=seed,
+                env=env,
+                video=video,
+                render=render,
+            )
+        print(result.to_json() if as_json else result)
+
+
+@app.command("export")
+def _export(
+    run: Run,
+    out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
+    best: Best = False,
+    stochastic: Annotated[
+        bool, typer.Option("--stochastic", help="Sample, from noise that you supply.")
+    ] = False,
+) -> None:
+    """Write a trained policy as one ONNX file."""
+    with exit_on_error():
+        print(rollcast.load_policy(run, best=best, stochastic=stochastic).export(out))
+
+
+@app.command("check-env")
+def _check_env(
+    env: Annotated[str, typer.Argument(help="An env as for --env, a config file or a preset.")],
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any config key.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to step it.")] = 3,
+) -> None:
+    """Show an env's spaces, its model and its speed, and find its problems."""
+    with exit_on_error():
+        from rollcast.checking import check, config_for
+
+        raise typer.Exit(check(config_for(env, settings or []), seconds))
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """By descriptor, since simulators print from C."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def main() -> None:

@@ -1,22 +1,23 @@
 """A learner and its actors on one machine."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from pydantic import BaseModel
 
+from rollcast.providing import provide, providing
 from rollcast_actor.envs.build import check_env
-from rollcast_actor.envs.registry import find_env
+from rollcast_actor.envs.registry import find_env, is_known_family
 from rollcast_actor.options import ActorOptions
-from rollcast_actor.processes import ActorProcesses
+from rollcast_actor.processes import ActorProcesses, pack
 from rollcast_actor.worker import CHILD_VARIABLE
 from rollcast_common import references
 from rollcast_common.errors import UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.config.launch import Launch, prepare
 from rollcast_learner.config.layers import Layer
 from rollcast_learner.config.run import Config, EnvConfig
@@ -39,24 +40,23 @@ def train(
         summary = rollcast.train(env="CartPole-v1", stop_at=475, algo={"lr": 1e-3})
 
     Args:
-        config: A YAML file, or the same as a mapping or a `Config`.
+        config: A YAML file or the name of a preset, or the same as a mapping or a `Config`.
         env: A Gymnasium id, `module:factory`, an `env` section, or a function or class that
             returns an env. It may be defined in the calling script or notebook.
         resume: Continue the run in `run_dir`.
         force: Replace the run in `run_dir`.
         token: What actors that join from elsewhere must show.
-        **settings: Any other top-level config key. These beat `config`, key by key.
+        **settings: Any other top-level config key. These beat `config`, key by key. Where a file
+            names a class, as in `model.custom` or `env.wrappers`, the class itself will do.
 
     Raises:
         UsageError: The config or the env is at fault.
         RollcastError: The run failed.
     """
     file = Path(config) if isinstance(config, str | os.PathLike) else None
-    given = {} if file or config is None else _plain(config)
-    with _providing():
-        if callable(env):
-            env = _reference_to(env)
-        elif isinstance(env, gym.Env | gym.vector.VectorEnv):
+    with providing():
+        given = {} if file or config is None else _plain(config)
+        if isinstance(env, gym.Env | gym.vector.VectorEnv):
             raise UsageError(
                 "Each actor builds its own envs, so give a function or class that does."
             )
@@ -78,50 +78,43 @@ def train_locally(launch: Launch) -> Summary:
             "factory itself as `env`, or move it to a file of its own."
         )
     config = launch.config
-    if spec := config.env.spec():
-        check_env(spec)
-        # An id that the caller registered by hand is unknown to a fresh interpreter.
-        if isinstance(found := find_env(spec.id), gym.envs.registration.EnvSpec):
-            references.provided[spec.id] = found
+    spec = config.env.spec()
+    spaces = check_env(spec) if spec else None
+    provided = pack(_needed_by_actors(spec) if spec else {})
 
     def start_actors(address: str, token: str | None) -> ActorProcesses:
         threads = hardware.count_actor_threads(config)
         options = ActorOptions(
             address, threads=threads, token=token, trust_learner=True, log_level="WARNING"
         )
-        return ActorProcesses(options, hardware.count_local_actors(config))
+        count = hardware.count_local_actors(config) + config.eval.enabled
+        return ActorProcesses(options, count, provided)
 
-    return run_learner(launch, start_actors)
+    return run_learner(launch, start_actors, spaces)
+
+
+def _needed_by_actors(spec: EnvSpec) -> dict[str, Any]:
+    """What a fresh interpreter could not find by name. Models stay here, with torch."""
+    names = [spec.id, *(wrapper.name for wrapper in parse_wrappers(spec.wrappers))]
+    needed = {name: references.provided[name] for name in names if name in references.provided}
+    if spec.id in gym.registry and not is_known_family(spec.id):
+        # The caller may have registered it by hand.
+        needed[spec.id] = gym.registry[spec.id]
+    return needed
 
 
 def _plain(value: Any) -> Any:
-    """Config objects as the mappings that they were made from, so that they merge key by key."""
+    """Settings as a file would have them, so that they merge key by key.
+
+    Config objects become the mappings that they were made from, and classes become references.
+    """
     if isinstance(value, BaseModel):
         keys = value.model_fields_set | ({"name"} & type(value).model_fields.keys())
         return {key: _plain(getattr(value, key)) for key in keys}
-    return (
-        {key: _plain(inner) for key, inner in value.items()}
-        if isinstance(value, Mapping)
-        else value
-    )
-
-
-def _reference_to(factory: Callable[..., Any]) -> str:
-    """A name by which actors find the factory: its real one, if it can be imported."""
-    module = getattr(factory, "__module__", None) or "__main__"
-    name = getattr(factory, "__name__", type(factory).__name__)
-    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is factory
-    reference = f"{module if importable else '__main__'}:{name.strip('<>')}"
-    references.provided[reference] = factory
-    return reference
-
-
-@contextmanager
-def _providing() -> Iterator[None]:
-    """Forget what this call provided, so that the next sees a notebook's newer definitions."""
-    before = dict(references.provided)
-    try:
-        yield
-    finally:
-        references.provided.clear()
-        references.provided.update(before)
+    if isinstance(value, Mapping):
+        return {
+            _plain(key): inner if key == "kwargs" else _plain(inner) for key, inner in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    return provide(value) if callable(value) else value

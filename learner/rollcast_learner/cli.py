@@ -47,7 +47,9 @@ def training_command(
     """
 
     def command(
-        config: Annotated[Path | None, typer.Argument(help="A YAML file of settings.")] = None,
+        config: Annotated[
+            Path | None, typer.Argument(help="A YAML file of settings, or the name of a preset.")
+        ] = None,
         env: Annotated[
             str | None,
             _option("What", "ENV", "A Gymnasium id, module:factory or file.py:factory.", "--env"),
@@ -60,12 +62,12 @@ def training_command(
         ] = None,
         steps: Annotated[
             str | None,
-            _option("Until", "N", "Steps to train on. Default, without another limit: 1e6."),
+            _option("Until", "N", "Steps to train on. Default: 1e6, without one of the next two."),
         ] = None,
         updates: Annotated[str | None, _option("Until", "N", "Updates to make.")] = None,
         max_seconds: Annotated[str | None, _option("Until", "SECONDS", "Time to run for.")] = None,
         stop_at: Annotated[
-            str | None, _option("Until", "RETURN", "The mean return of 100 episodes to reach.")
+            str | None, _option("Until", "RETURN", "The mean return to reach.")
         ] = None,
         actors: Annotated[
             str | None, _option("Where", "N", "Actor processes to start.", hidden=not local_actors)
@@ -129,7 +131,7 @@ def training_command(
             try:
                 from rollcast_learner.config.launch import prepare
 
-                layers = _layers(flags, settings or [])
+                layers = setting_layers(flags, settings or [])
                 run(
                     prepare(
                         config, layers, resume=resume, force=force, token=token, find_env=find_env
@@ -141,7 +143,7 @@ def training_command(
     return command
 
 
-def _layers(flags: dict[str, str | None], settings: list[str]) -> "list[Layer]":
+def setting_layers(flags: dict[str, str | None], settings: list[str]) -> "list[Layer]":
     """In rising order: `ROLLCAST_*`, then `--set`, then the other flags."""
     from rollcast_learner.config.layers import Layer
     from rollcast_learner.config.yaml_text import read_value

@@ -1,8 +1,11 @@
 """Fits a run to its machine: the device, the threads, and where inference runs."""
 
+import copy
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -56,15 +59,19 @@ def count_learner_threads(config: Config, module: ActingModule, local_actors: bo
 class InferencePlan:
     inference: Inference
     graph: Graph | None
-    central_policy: Policy
-    """Also under local inference, for actors that cannot run the graph."""
+    make_policy: Callable[[], Policy]
+    """Also needed under local inference, for actors that cannot run the graph."""
     cheap: bool
     weight_names: list[str] | None
     """What a snapshot must hold; None for everything."""
 
 
-def plan_inference(module: ActingModule, device: torch.device, wanted: str) -> InferencePlan:
+def plan_inference(
+    module: ActingModule, device: torch.device, wanted: str, threads: int
+) -> InferencePlan:
     """Choose, and log the choice with its reason."""
+    # Copies are made of a copy, since the serving thread must not read the one in training.
+    with_torch = partial(TorchPolicy, copy.deepcopy(module), device)
     try:
         graph = export_graph(module)
     except ExportError as error:
@@ -74,7 +81,7 @@ def plan_inference(module: ActingModule, device: torch.device, wanted: str) -> I
                 f"({error}). Use --inference central."
             ) from None
         log.info("Inference is central: the model does not export to ONNX (%s).", error)
-        return InferencePlan("central", None, TorchPolicy(module, device), False, None)
+        return InferencePlan("central", None, with_torch, False, None)
 
     on_cpu = OnnxPolicy(graph, module.contract)
     on_cpu.load(module.copy_weights())
@@ -93,8 +100,9 @@ def plan_inference(module: ActingModule, device: torch.device, wanted: str) -> I
     log.info("Inference is %s: %s.", inference, reason)
 
     if cheap or device.type == "cpu":
-        return InferencePlan(inference, graph, on_cpu, cheap, [w.name for w in graph.weights])
-    return InferencePlan(inference, graph, TorchPolicy(module, device), False, None)
+        with_onnx = partial(OnnxPolicy, graph, module.contract, threads)
+        return InferencePlan(inference, graph, with_onnx, cheap, [w.name for w in graph.weights])
+    return InferencePlan(inference, graph, with_torch, False, None)
 
 
 def _seconds_per_row(policy: Policy, contract: Contract, rows: int = 16) -> float:

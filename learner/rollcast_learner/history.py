@@ -1,15 +1,16 @@
 """All that a run leaves behind, and how it is picked up again."""
 
 import logging
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
+from rollcast_common.errors import UsageError
 from rollcast_common.steps import Episodes
 from rollcast_learner import limits
 from rollcast_learner.checkpoints import directory
 from rollcast_learner.checkpoints.directory import RunDirectory
 from rollcast_learner.checkpoints.format import Checkpoint, PolicyState
-from rollcast_learner.checkpoints.keeper import Keeper, load_newest
+from rollcast_learner.checkpoints.keeper import BEST, LATEST, Keeper, load_newest
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.records import Records
@@ -25,7 +26,20 @@ def restore(path: Path, config: Config, stats: Stats, starts: Starts) -> Checkpo
         log.info("%s has no checkpoint to resume, so the run starts from the beginning.", path)
         return None
     before = Config.model_validate(checkpoint.config)
+    fixed = {f"model.{key}": (value, getattr(config.model, key)) for key, value in before.model}
+    fixed |= {
+        f"algo.{key}": (getattr(before.algo, key), getattr(config.algo, key))
+        for key in before.algo.fixed
+    }
+    for key, (old, new) in fixed.items():
+        # The user's own classes may move; their weights' names and shapes are checked on loading.
+        if old != new and key not in ("model.encoder", "model.custom", "model.initial_log_std"):
+            raise UsageError(
+                f"The weights in {path} are for {key}: {old}, so it cannot become {new}."
+            )
     stats.set_state(checkpoint.run["stats"])
+    if best := load_newest(path / directory.CHECKPOINTS, BEST):
+        stats.best_eval_return = best.run["stats"]["eval_return"]
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")
     old, new = (c.algo.lr.at(limits.progress(c, stats)) for c in (before, config))
@@ -52,13 +66,23 @@ class History:
         starts.keep_in(path / directory.STARTS_FILE)
         # A summary marks a learner that has exited.
         (path / directory.SUMMARY_FILE).unlink(missing_ok=True)
-        self.write_config(config, settled=resumed is not None)
+        self._config = resumed.config if resumed else {}
+        if not resumed:
+            # A resumed run keeps its file until an env has shown that the new settings fit.
+            self.write_config(config, settled=False)
         self.records = Records(path, stats, resumed.run["record_sizes"] if resumed else {})
-        self.keeper = Keeper(path / directory.CHECKPOINTS, config.checkpoint, stats)
+        every = config.checkpoint
+        self.interval = limits.Interval(
+            stats, every.every_steps, every.every_updates, every.every_seconds
+        )
+        self._latest = Keeper(path / directory.CHECKPOINTS, LATEST, every.keep)
+        self.best = Keeper(path / directory.CHECKPOINTS, BEST, keep=1)
+        # Copies of one state must not push older checkpoints out.
+        self._saved = (stats.updates, stats.eval_return) if resumed else None
 
     def write_config(self, config: Config, settled: bool = True) -> None:
         """Until the spaces are known, defaults that depend on them are left out."""
-        self._config: dict[str, Any] = config.model_dump(mode="json", exclude={"run_dir"})
+        self._config = config.model_dump(mode="json", exclude={"run_dir"})
         if not settled:
             for key in config.algo.image_defaults.keys() - config.algo.model_fields_set:
                 del self._config["algo"][key]
@@ -75,15 +99,19 @@ class History:
         self._stats.add_episodes(episodes)
 
     def save(self, policies: dict[str, PolicyState]) -> None:
+        self.interval.restart()
+        if self._saved != (now := (self._stats.updates, self._stats.eval_return)):
+            self._saved = now
+            self._latest.save(self.checkpoint(policies))
+
+    def checkpoint(self, policies: dict[str, PolicyState]) -> Checkpoint:
         run = {
             "stats": self._stats.get_state(),
             "starts": self._starts.to_json(),
             "record_sizes": self.records.flush(),
         }
-        self.keeper.save(Checkpoint(self._config, run, policies), self._starts.incarnation)
+        return Checkpoint(self._config, run, policies)
 
     def close(self) -> None:
-        try:
-            self.keeper.close()
-        finally:
-            self.records.close()
+        with closing(self.records), closing(self.best):
+            self._latest.close()

@@ -14,6 +14,7 @@ import torch
 from rollcast_common import channel
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import keep_freed_memory
+from rollcast_common.spaces import Spaces
 from rollcast_learner import limits
 from rollcast_learner.config.launch import Launch
 from rollcast_learner.reporting.prometheus import MetricsServer
@@ -29,8 +30,8 @@ _EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class LocalActors(Protocol):
-    def exit_status(self) -> int | None:
-        """None while any of them runs."""
+    def exit_status(self, spare: int = 0) -> int | None:
+        """None while more than `spare` of them run."""
 
     def close(self) -> None: ...
 
@@ -39,10 +40,18 @@ StartActors: TypeAlias = Callable[[str, str | None], LocalActors]
 """Starts actors on this machine, given the learner's address and token."""
 
 
-def run_learner(launch: Launch, start_actors: StartActors | None = None) -> Summary:
+def run_learner(
+    launch: Launch, start_actors: StartActors | None = None, spaces: Spaces | None = None
+) -> Summary:
     """Train on the calling thread until the run stops. Raises `RollcastError` if it cannot."""
     config, stats = launch.config, Stats()
-    token = launch.token or (None if channel.is_loopback(config.host) else secrets.token_hex(16))
+    exposed = not channel.is_loopback(config.host)
+    if exposed and launch.resume and not launch.token:
+        raise UsageError(
+            "Off loopback, --resume needs --token or ROLLCAST_TOKEN: a token is never stored, and a "
+            "new one would lock out the actors that are waiting."
+        )
+    token = launch.token or (secrets.token_hex(16) if exposed else None)
     default_port = 0 if start_actors else channel.DEFAULT_PORT
     keep_freed_memory()
     with ExitStack() as stack:
@@ -56,7 +65,7 @@ def run_learner(launch: Launch, start_actors: StartActors | None = None) -> Summ
             closing(MetricsServer(stats, config.host, config.metrics_port))
         )
         run = stack.enter_context(closing(Run(config, stats, server, terminal, bool(start_actors))))
-        run.open(launch.resume, launch.force)
+        run.open(launch.resume, launch.force, spaces)
 
         server.start(run.fleet)
         address = channel.join_address(config.host, server.port)
@@ -75,22 +84,28 @@ def run_learner(launch: Launch, start_actors: StartActors | None = None) -> Summ
             log.info("Waiting for actors.")
 
         def actors_gone() -> bool:
-            return actors is not None and not stats.actors and actors.exit_status() is not None
+            """An evaluator alone can do nothing."""
+            trainers = stats.actors - stats.evaluators
+            return (
+                actors is not None
+                and not trainers
+                and actors.exit_status(spare=stats.evaluators) is not None
+            )
 
         try:
             reason = run.train(lambda: interrupted.is_set() or actors_gone())
         except Exception as error:
             log.error("The learner failed: %s", error, extra={"file_only": True})
             with suppress(OSError, RollcastError):
-                run.finish("failed", save=False)
+                run.finish("failed")
             raise
         failure = actors if reason == "interrupted" and not interrupted.is_set() else None
         summary = run.finish("failed" if failure else reason)
         if failure:
-            raise _actors_failed(failure.exit_status(), run.fleet.last_failure)
+            raise _actors_failed(failure.exit_status(spare=1), run.fleet.last_failure)
         why = limits.explain(reason, config)
         server.close(finished=reason != "interrupted", reason=why)
-        log.info("Stopped: %s.%s", why, _how_to_go_on(summary))
+        log.info("Stopped: %s.%s", why, _how_to_go_on(summary, bool(token)))
         return summary
 
 
@@ -102,11 +117,12 @@ def _actors_failed(status: int | None, last_failure: str) -> RollcastError:
     return (UsageError if status == 2 else RollcastError)(f"Every actor has exited. {cause}")
 
 
-def _how_to_go_on(summary: Summary) -> str:
+def _how_to_go_on(summary: Summary, token: bool) -> str:
     if summary.run_dir is None or summary.weights_sha256 is None:
         return ""
     flag = "" if summary.stop_reason == "interrupted" else f" and a higher {summary.stop_reason}"
-    return f" To go on, give --resume --run-dir {summary.run_dir}{flag}."
+    same_token = " Actors that are waiting need the same --token." * token
+    return f" To go on, give --resume --run-dir {summary.run_dir}{flag}.{same_token}"
 
 
 @contextmanager

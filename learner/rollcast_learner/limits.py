@@ -18,19 +18,16 @@ def progress(config: Config, stats: Stats) -> float:
 
 def stop_reason(config: Config, stats: Stats) -> str | None:
     """The config key of a limit that has been reached."""
-    solved = (
-        config.stop_at is not None
-        and stats.mean_return is not None
-        and len(stats.recent_returns) == RECENT_EPISODES
-        and stats.mean_return >= config.stop_at
-    )
+    training_score = stats.mean_return if len(stats.recent_returns) == RECENT_EPISODES else None
+    score = stats.eval_return if config.eval.enabled else training_score
+    solved = config.stop_at is not None and score is not None and score >= config.stop_at
     reached = (key for key, share in _shares(config, stats).items() if share >= 1)
     return "stop_at" if solved else next(reached, None)
 
 
 def explain(reason: str, config: Config) -> str:
     if reason == "stop_at":
-        return f"the mean return reached {config.stop_at:g}"
+        return f"the mean {'evaluation ' * config.eval.enabled}return reached {config.stop_at:g}"
     if reason in ("interrupted", "failed"):
         return "the learner was interrupted" if reason == "interrupted" else "the learner failed"
     return f"the limit of {getattr(config, reason):,.12g} {reason.removeprefix('max_')} was reached"
@@ -39,6 +36,27 @@ def explain(reason: str, config: Config) -> str:
 def _shares(config: Config, stats: Stats) -> dict[str, float]:
     done = {"steps": stats.steps, "updates": stats.updates, "max_seconds": stats.seconds}
     return {key: count / limit for key, count in done.items() if (limit := getattr(config, key))}
+
+
+class Interval:
+    """Comes due whenever steps, updates or seconds pass a multiple of their interval."""
+
+    def __init__(
+        self, stats: Stats, steps: int | None, updates: int | None, seconds: float | None
+    ) -> None:
+        self._stats = stats
+        self._intervals = (steps, updates, seconds)
+        self._last = self._position()
+
+    def due(self) -> bool:
+        marks = zip(self._intervals, self._position(), self._last, strict=True)
+        return any(interval and now // interval > then // interval for interval, now, then in marks)
+
+    def restart(self) -> None:
+        self._last = self._position()
+
+    def _position(self) -> tuple[int, int, float]:
+        return self._stats.steps, self._stats.updates, self._stats.seconds
 
 
 class Pace:

@@ -14,8 +14,8 @@ from rollcast_learner.checkpoints.format import PolicyState
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.experience.batch import make_batch
-from rollcast_learner.hardware import plan_inference
-from rollcast_learner.networks.acting import copy_arrays
+from rollcast_learner.hardware import count_learner_threads, plan_inference
+from rollcast_learner.networks.acting import copy_arrays, load_arrays
 
 _UPDATES_PER_INCARNATION = 1 << 40
 
@@ -31,7 +31,12 @@ class Trained:
 
 class Trainer:
     def __init__(
-        self, config: Config, spaces: Spaces, device: torch.device, starts: Starts
+        self,
+        config: Config,
+        spaces: Spaces,
+        device: torch.device,
+        starts: Starts,
+        local_actors: bool,
     ) -> None:
         self.spaces = spaces
         self.updates = 0
@@ -49,7 +54,8 @@ class Trainer:
                 f"One batch takes {batch_bytes:,} bytes, and flow.max_queue_bytes is "
                 f"{config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
             )
-        self.plan = plan_inference(policy, device, config.inference)
+        self.threads = count_learner_threads(config, policy, local_actors)
+        self.plan = plan_inference(policy, device, config.inference, self.threads)
         # These share memory with the model, so they are looked up once.
         weights, names = policy.state_dict(), self.plan.weight_names
         self._published = weights if names is None else {name: weights[name] for name in names}
@@ -61,7 +67,7 @@ class Trainer:
     def train(self, unrolls: list[Unroll], progress: float) -> Trained:
         unroll = concatenate(unrolls)
         lags = self.version - unroll.version[unroll.transitions()]
-        batch = make_batch(unroll, self.spaces, self._device)
+        batch = make_batch(unroll, self.algorithm.policy.contract, self._device)
         self._diagnostics = self.algorithm.update(batch, progress)
         self.updates += 1
         return Trained(len(lags), int(lags.sum()), int(lags.max(initial=0)))
@@ -80,14 +86,5 @@ class Trainer:
         return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
 
     def set_state(self, state: PolicyState) -> None:
-        ours = {name: tuple(tensor.shape) for name, tensor in self.algorithm.state_dict().items()}
-        saved = {name: array.shape for name, array in state.tensors.items()}
-        if ours != saved:
-            name = max(name for name in ours | saved if ours.get(name) != saved.get(name))
-            raise UsageError(
-                f"The checkpoint does not fit this config's model: {name} is "
-                f"{saved.get(name, 'absent')} there and {ours.get(name, 'absent')} here. "
-                "A resumed run must keep its `model` settings."
-            )
-        self.algorithm.load_state_dict({name: torch.tensor(a) for name, a in state.tensors.items()})
+        load_arrays(self.algorithm, state.tensors)
         self.updates = state.updates

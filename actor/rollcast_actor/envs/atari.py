@@ -1,6 +1,7 @@
 """Atari through ale-py's native vector env, with the standard preprocessing."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,8 +9,11 @@ import numpy as np
 
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_common.handshake import EnvSpec
-from rollcast_common.spaces import Arrays
-from rollcast_common.steps import Step
+from rollcast_common.spaces import Array, Arrays
+from rollcast_common.steps import FIRST, MID, TERMINATED, Step
+from rollcast_common.wrappers import Wrapper
+
+_SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 
 def is_atari(registered: gym.envs.registration.EnvSpec) -> bool:
@@ -23,10 +27,14 @@ class AtariEnvs(VectorEnvs):
     and reported returns are the game's own.
     """
 
-    def __init__(self, spec: EnvSpec, count: int, threads: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, wrappers: Sequence[Wrapper], count: int, threads: int, render: bool
+    ) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
-        registered = gym.spec(spec.id).kwargs
+        registered = gym.spec(
+            spec.id if spec.id in gym.registry else spec.id.rpartition(":")[2]
+        ).kwargs
         options: dict[str, Any] = {
             "game": registered["game"],
             "repeat_action_probability": registered["repeat_action_probability"],
@@ -36,20 +44,49 @@ class AtariEnvs(VectorEnvs):
         if spec.max_episode_steps:
             frames = spec.max_episode_steps * options.get("frameskip", 4)
             options["max_num_frames_per_episode"] = frames
+        # The emulator's own option starts a new game at each lost life.
+        self._lives_are_episodes = options.pop("episodic_life", False)
         stack = options.pop("stack_num", 4)
-        self._clip = options.pop("reward_clipping", True)
-        super().__init__(
-            AtariVectorEnv(num_envs=count, stack_num=1, reward_clipping=False, **options)
-        )
+        clip = [Wrapper("clip_reward", [-1, 1])] if options.pop("reward_clipping", True) else []
+        options |= {"num_envs": count, "stack_num": 1, "reward_clipping": False}
+        super().__init__(AtariVectorEnv(**options), spec.id, [*clip, *wrappers])
         (screen,) = self.spaces.observation
         stacked = dataclasses.replace(screen, shape=screen.shape[1:], stack=stack)
         self.spaces = dataclasses.replace(self.spaces, observation=(stacked,))
+        self._lives = self._lives_before = np.zeros(count, np.int32)
+        # The vector env cannot render, so a twin plays the same game at full size and in colour.
+        self._twin = AtariVectorEnv(**options | _SCREEN) if render else None
+        self._picture: Any = None
+        self.metadata = {"render_fps": 60 / options.get("frameskip", 4)}
+
+    def reset(self, first_seed: int) -> Step:
+        if self._twin:
+            self._picture = self._twin.reset(seed=first_seed)[0][0, 0]
+        self._lives[:] = 0
+        return super().reset(first_seed)
 
     def step(self, action: Arrays) -> Step:
+        if self._held_back:
+            return super().step(action)
+        if self._twin:
+            self._picture = self._twin.step(action["action"].copy())[0][0, 0]
         step = super().step(action)
-        if self._clip:
-            step.reward = np.sign(step.reward)
-        return step
+        lost = np.flatnonzero((self._lives < self._lives_before) & (step.kind == MID))
+        if not (self._lives_are_episodes and len(lost)):
+            return step
+        # For training, one episode ends on this frame and the next begins on it. The game goes on.
+        frames, kind = step.observation["observation"][lost], np.full(len(lost), TERMINATED, np.uint8)
+        last_rows = Step({"observation": frames}, step.reward[lost], kind, slots=lost.astype(np.int32))
+        step.kind[lost], step.reward[lost] = FIRST, 0
+        self._held_back = step
+        return last_rows
+
+    def render(self) -> Any:
+        return self._picture
+
+    def _count(self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]) -> None:
+        self._lives_before, self._lives = self._lives, info["lives"].copy()
+        super()._count(reward, kind, ended, info)
 
     def _read(self, observation: Any) -> Arrays:
         return {"observation": observation[:, 0]}

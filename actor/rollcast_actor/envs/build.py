@@ -1,6 +1,7 @@
 """Builds groups of envs from a spec."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,24 +10,44 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registered
 
+from rollcast_actor.envs import vector
 from rollcast_actor.envs.atari import AtariEnvs, is_atari
 from rollcast_actor.envs.group import EnvGroup
 from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.spaces import BadValueError
 from rollcast_actor.envs.vector import VectorEnvs
+from rollcast_actor.envs.wrappers import wrap
+from rollcast_common import references
 from rollcast_common.errors import RollcastError, UsageError, user_traceback
 from rollcast_common.handshake import EnvSpec
+from rollcast_common.spaces import Spaces
+from rollcast_common.wrappers import Wrapper, parse_wrappers
+
+log = logging.getLogger("rollcast.actor")
 
 
 class EnvPool:
     """An actor's envs. They outlive its connections, and can be regrouped for another mode."""
 
-    def __init__(self, spec: EnvSpec, count: int, threads: int) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        count: int,
+        threads: int = 1,
+        *,
+        spawn: bool = True,
+        render: bool = False,
+    ) -> None:
+        """Without `spawn`, as in a user's own process, an env that needs a process runs alone."""
         self.spec = spec
         self.count = count
-        """How many envs there are: as asked, unless a factory's vector env has its own size."""
+        """How many envs there are: as asked, unless the env decides that itself."""
         self._threads = threads
+        self._spawn = spawn
+        self._render = render
+        self._wrappers = parse_wrappers(spec.wrappers)
+        self._own_processes = spec.vectorize == "subprocess"
         self._plain: list[gym.Env[Any, Any]] = []
         self._groups: list[EnvGroup] = []
         self._fixed_size = False
@@ -40,6 +61,9 @@ class EnvPool:
             sizes = [(self.count + part) // parts for part in range(parts)]
             with blamed_on_env(f"{self.spec.id} could not be built", UsageError):
                 self._groups = self._build(sizes)
+            for name, frames in self._wrappers:
+                for group in self._groups if name == "frame_stack" else ():
+                    group.stack_frames(int(frames))
         return self._groups
 
     def close(self) -> None:
@@ -49,27 +73,37 @@ class EnvPool:
 
     def _build(self, sizes: Sequence[int]) -> list[EnvGroup]:
         spec = self.spec
-        source = find_env(spec.id)
-        if native := self._native_form(source):
+        if native := self._native_form(find_env(spec.id)):
             return [native(size) for size in sizes]
 
-        make = partial(_make_one, source, spec)
         if not self._plain:
-            first = make()
+            first = make_env(spec, self._render)
             if isinstance(first, gym.vector.VectorEnv):
                 self._fixed_size, self.count = True, first.num_envs
-                return [VectorEnvs(first)]
+                return [self._vector(first)]
             self._plain.append(first)
-        if spec.vectorize == "subprocess":
+        if not self._own_processes:
+            self._make_the_rest()
+        if self._own_processes and self._spawn:
             self.close()
-            # Forking is unsafe once gRPC has started.
-            return [
-                VectorEnvs(gym.vector.AsyncVectorEnv([make] * n, context="spawn")) for n in sizes
-            ]
-        while len(self._plain) < self.count:
-            self._plain.append(make())
+            make = partial(_make_in_child, spec, references.provided)
+            # Forking is unsafe once gRPC has started, and a daemon may not have children.
+            start = partial(gym.vector.AsyncVectorEnv, context="spawn", daemon=False)
+            return [VectorEnvs(start([make] * size), spec.id) for size in sizes]
+        if self._own_processes:
+            self._fixed_size, self.count, sizes = True, 1, [1]
         envs = iter(self._plain)
-        return [PlainEnvs([next(envs) for _ in range(size)]) for size in sizes]
+        return [PlainEnvs([next(envs) for _ in range(size)], spec.id) for size in sizes]
+
+    def _make_the_rest(self) -> None:
+        try:
+            while len(self._plain) < self.count:
+                self._plain.append(make_env(self.spec, self._render))
+        except Exception as error:
+            if len(self._plain) > 1 or self.spec.vectorize != "auto":
+                raise
+            log.info("A process holds only one %s (%s), so each gets its own.", self.spec.id, error)
+            self._own_processes = True
 
     def _native_form(
         self, source: Registered | Callable[..., Any]
@@ -78,23 +112,76 @@ class EnvPool:
         if not isinstance(source, Registered):
             if not _takes(source, "num_envs") or "num_envs" in spec.kwargs:
                 return None
-            return lambda size: VectorEnvs(_make_one(partial(source, num_envs=size), spec))
+            return lambda size: self._vector(make_env(spec, self._render, num_envs=size))
         if is_atari(source):
-            return partial(AtariEnvs, spec, threads=self._threads)
-        if spec.vectorize != "auto" or not source.vector_entry_point:
+            wrappers = self._vector_wrappers()
+            return partial(AtariEnvs, spec, wrappers, threads=self._threads, render=self._render)
+        fits = all(name in vector.WRAPPERS for name, _ in self._wrappers) and not self._render
+        if spec.vectorize != "auto" or not source.vector_entry_point or not fits:
+            return None
+        # A vector form need not take all the arguments that the plain one does.
+        entry = source.vector_entry_point
+        creator = entry if callable(entry) else gym.envs.registration.load_env_creator(entry)
+        if not all(_takes(creator, key, or_any=True) for key in spec.kwargs):
             return None
         limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
         kwargs: dict[str, Any] = spec.kwargs | limit
-        return lambda size: VectorEnvs(gym.make_vec(source, size, "vector_entry_point", **kwargs))
+        return lambda size: self._vector(gym.make_vec(source, size, "vector_entry_point", **kwargs))
+
+    def _vector(self, env: Any) -> EnvGroup:
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise UsageError(f"{self.spec.id} takes num_envs, so it should return a vector env.")
+        return VectorEnvs(env, self.spec.id, self._vector_wrappers())
+
+    def _vector_wrappers(self) -> list[Wrapper]:
+        for name, _ in self._wrappers:
+            if name not in vector.WRAPPERS:
+                raise UsageError(
+                    f"{self.spec.id} is a vector env, which cannot take the wrapper {name}. It can "
+                    f"take {', '.join(vector.WRAPPERS)}; for the rest, use its own kwargs."
+                )
+        return self._wrappers
 
 
-def check_env(spec: EnvSpec) -> None:
-    """Raise `UsageError` unless one env can be built and reset."""
-    pool = EnvPool(spec, count=1, threads=1)
+def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:
+    """One env with its wrappers, or the vector env that a factory returns."""
+    source, kwargs = find_env(spec.id), spec.kwargs | more
+    if render and (isinstance(source, Registered) or _takes(source, "render_mode")):
+        kwargs["render_mode"] = "rgb_array"
+    if isinstance(source, Registered):
+        # Gymnasium's checker only warns; what matters is checked as each value is read.
+        env = gym.make(source, spec.max_episode_steps, disable_env_checker=True, **kwargs)
+    else:
+        env = source(**kwargs)
+        if isinstance(env, gym.vector.VectorEnv) and spec.max_episode_steps:
+            raise UsageError(
+                f"env.max_episode_steps cannot be applied to the vector env of {spec.id}. "
+                "Set the limit where that env is built."
+            )
+        if isinstance(env, gym.vector.VectorEnv):
+            return env
+        if not isinstance(env, gym.Env):
+            raise UsageError(
+                f"{spec.id} should return a Gymnasium env or vector env, not {env!r:.80}."
+            )
+        if spec.max_episode_steps:
+            env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
+    env = wrap(env, parse_wrappers(spec.wrappers))
+    # MiniGrid's mission is text.
+    space = env.observation_space
+    if isinstance(space, gym.spaces.Dict) and type(space.get("mission")).__name__ == "MissionSpace":
+        env = gym.wrappers.FilterObservation(env, [key for key in space if key != "mission"])
+    return env
+
+
+def check_env(spec: EnvSpec) -> Spaces:
+    """Raises `UsageError` unless one env can be built and reset."""
+    pool = EnvPool(spec, count=1, spawn=False)
     try:
         (group,) = pool.groups(1)
         with blamed_on_env(f"{spec.id} could not be reset", UsageError):
             group.reset(0)
+        return group.spaces
     finally:
         pool.close()
 
@@ -109,28 +196,21 @@ def blamed_on_env(summary: str, kind: type[RollcastError]) -> Iterator[None]:
     except RollcastError:
         raise
     except Exception as error:
-        raise kind(f"{summary}:\n{user_traceback(error)}") from None
+        old_api = "expected 5, got 4" in str(error)
+        hint = "\nstep should return (observation, reward, terminated, truncated, info)." * old_api
+        raise kind(f"{summary}:\n{user_traceback(error)}{hint}") from None
 
 
-def _make_one(source: Registered | Callable[..., Any], spec: EnvSpec) -> Any:
-    if isinstance(source, Registered):
-        # Gymnasium's checker only warns; what matters is checked as each value is read.
-        return gym.make(source, spec.max_episode_steps, disable_env_checker=True, **spec.kwargs)
-    env = source(**spec.kwargs)
-    if not isinstance(env, gym.Env | gym.vector.VectorEnv):
-        raise UsageError(f"{spec.id} should return a Gymnasium env or vector env, not {env!r:.80}.")
-    if not spec.max_episode_steps:
-        return env
-    if not isinstance(env, gym.Env):
-        raise UsageError(
-            f"env.max_episode_steps cannot be applied to the vector env of {spec.id}. "
-            "Set the limit where that env is built."
-        )
-    return gym.wrappers.TimeLimit(env, spec.max_episode_steps)
+def _make_in_child(spec: EnvSpec, provided: dict[str, Any]) -> Any:
+    references.provided.update(provided)
+    return make_env(spec)
 
 
-def _takes(function: Callable[..., Any], parameter: str) -> bool:
+def _takes(function: Callable[..., Any], name: str, or_any: bool = False) -> bool:
     try:
-        return parameter in inspect.signature(function).parameters
+        parameters = inspect.signature(function).parameters
     except ValueError:  # Built-in and extension types may have no signature.
         return False
+    return name in parameters or (
+        or_any and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    )

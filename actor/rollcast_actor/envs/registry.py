@@ -1,6 +1,7 @@
-"""Finds what an env's name stands for."""
+"""Finds what an env's name stands for. Known env packages are imported when they are needed."""
 
 import importlib
+import importlib.util
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,17 +13,56 @@ from gymnasium.envs.registration import EnvSpec as Registered
 from rollcast_common import references
 from rollcast_common.errors import UsageError, suggest
 
+_CONSOLES = (
+    "Genesis|Snes|Nes|Atari2600|GameBoy|GbColor|GbAdvance|GameGear|Sms|PCEngine|32x|SCD|"
+    "Saturn|N64|Arcade"
+)
+
+
+def _register_minatar(_: str) -> None:
+    if "MinAtar/Breakout-v1" not in gym.registry:
+        importlib.import_module("minatar.gym").register_envs()
+
+
+def _register_retro(name: str) -> None:
+    games = importlib.import_module("stable_retro.data").list_games()
+    if name not in games:
+        raise UsageError(f"stable-retro has no game {name!r}.{suggest(name, games)}")
+    # Unless told otherwise, it opens a window.
+    gym.register(name, "stable_retro:make", kwargs={"game": name, "render_mode": "rgb_array"})
+
 
 @dataclass(frozen=True)
 class Family:
-    """Envs whose package registers them when it is imported."""
+    """Envs that need a package, known by their ids or by their entry points."""
 
-    ids: str
+    pattern: str
     module: str
     extra: str
+    register: Callable[[str], None] | None = None
+    """What is needed beyond importing the module."""
 
 
-FAMILIES = (Family(r"ALE/.*|.*NoFrameskip-v\d", "ale_py", "atari"),)
+FAMILIES = (
+    Family(r"ALE/.*|.*NoFrameskip-v\d", "ale_py", "atari"),
+    Family(r"(MiniGrid|BabyAI)-.*", "minigrid", "minigrid"),
+    Family(r"MinAtar/.*", "minatar", "minatar", _register_minatar),
+    Family(r"popgym-.*", "popgym", "popgym"),
+    Family(rf".*-({_CONSOLES})(-v\d)?", "stable_retro", "retro", _register_retro),
+    Family(r"gymnasium\.envs\.box2d\..*", "Box2D", "box2d"),
+    Family(r"gymnasium\.envs\.mujoco\..*", "mujoco", "mujoco"),
+)
+
+
+def missing_extra(user: str, package: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{user} needs {package}, which is in Rollcast's '{extra}' extra. "
+        f"From Rollcast's folder: pip install '.[{extra}]'"
+    )
+
+
+def is_known_family(name: str) -> bool:
+    return any(re.fullmatch(family.pattern, name) for family in FAMILIES)
 
 
 def find_env(name: str) -> Registered | Callable[..., Any]:
@@ -43,15 +83,15 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
 
 
 def _find_registered(name: str) -> Registered:
+    known = gym.registry.get(name)
     for family in FAMILIES:
-        if name not in gym.registry and re.fullmatch(family.ids, name):
-            try:
-                importlib.import_module(family.module)
-            except ImportError:
-                raise UsageError(
-                    f"{name} needs the package {family.module}. "
-                    f"Install Rollcast's '{family.extra}' extra: pip install '.[{family.extra}]'"
-                ) from None
+        if re.fullmatch(family.pattern, str(known.entry_point) if known else name):
+            if not importlib.util.find_spec(family.module):
+                raise missing_extra(name, family.module, family.extra)
+            if not known:
+                references.load_module(family.module)
+                if family.register:
+                    family.register(name)
     if name not in gym.registry:
         hint = suggest(name, gym.registry) or (
             " Give a Gymnasium id, package.module:factory or path/to/file.py:factory."

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.spaces import Array, Arrays, Leaf, LeafKind, child_name, compact
+from rollcast_common.spaces import Array, Arrays, Leaf, LeafKind, child_name, compact, key_path
 
 Keys: TypeAlias = tuple[Any, ...]
 
@@ -40,10 +40,15 @@ def _leaf(space: gym.Space[Any], name: str) -> Leaf:
     elif isinstance(space, gym.MultiBinary):
         kind, low, high = LeafKind.BINARY, 0, 1
     else:
+        path = "/".join(map(str, key_path(name))) if name.startswith("observation") else ""
         raise UsageError(
             f"{name} is a {type(space).__name__} space, which has no fixed shape. Rollcast takes "
             "Box, Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple. "
-            "Drop or encode it with a wrapper."
+            + (
+                f"To drop it, set env.wrappers to [{{drop: [{path}]}}]."
+                if path
+                else "Encode it with a wrapper."
+            )
         )
     assert space.shape is not None
     shape = tuple(map(int, space.shape))
@@ -98,12 +103,20 @@ def unbatch(space: gym.Space[Any], batch: Any) -> list[Any]:
     return [batch[index, ...] for index in range(len(batch))]
 
 
-def flatten_mask(mask: Any, *leading: int) -> Array:
-    """bool `[*leading, choices]`, from one array or from a tuple or dict with one for each part."""
-    if isinstance(mask, Mapping):
-        mask = tuple(mask.values())
-    if isinstance(mask, np.ndarray) and mask.dtype == object:
-        return np.stack([flatten_mask(row) for row in mask])
-    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
-        return np.concatenate([flatten_mask(part, *leading) for part in mask], axis=-1)
-    return np.asarray(mask, bool).reshape(*leading, -1)
+def flatten_mask(mask: Any, action_space: gym.Space[Any]) -> Array:
+    """One env's mask as one row of flags. It may be flat already, or nested like the action."""
+
+    def parts(mask: Any, space: gym.Space[Any] | None) -> Iterator[Array]:
+        if isinstance(mask, Mapping) and isinstance(space, gym.Dict):
+            for key, child in space.spaces.items():
+                yield from parts(mask.get(key), child)
+        elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+            children = space.spaces if isinstance(space, gym.Tuple) else [None] * len(mask)
+            for part, child in zip(mask, children, strict=True):
+                yield from parts(part, child)
+        elif mask is not None:
+            yield np.asarray(mask, bool).ravel()
+        elif space is not None:
+            yield np.ones(sum(sum(leaf.choices()) for leaf, _ in find_leaves(space, "")), bool)
+
+    return np.concatenate(list(parts(mask, action_space)))

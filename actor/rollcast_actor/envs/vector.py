@@ -1,15 +1,19 @@
 """Gymnasium vector envs, under any of their autoreset modes."""
 
-import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.envs.group import ACTION_MASK, RAW_RETURN, EnvGroup
 from rollcast_actor.envs.spaces import batch_reader, read_leaf
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
+from rollcast_common.wrappers import Wrapper
+
+WRAPPERS = ("frame_stack", "scale_reward", "clip_reward")
+"""Those that can be applied to a whole vector env."""
 
 
 class VectorEnvs(EnvGroup):
@@ -19,20 +23,25 @@ class VectorEnvs(EnvGroup):
     episode's first. The last rows then go ahead, as a step of their own slots alone.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+    def __init__(
+        self, env: VectorEnv[Any, Any, Any], name: str = "the env", wrappers: Sequence[Wrapper] = ()
+    ) -> None:
+        super().__init__(name, env.num_envs, env.single_observation_space, env.single_action_space)
         self._env = env
+        self.metadata = env.metadata
+        self._wrappers = list(wrappers)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._read_action = batch_reader(env.single_action_space)
         self._ended = np.zeros(0, np.intp)
         self._held_back: Step | None = None
 
     def reset(self, first_seed: int) -> Step:
-        observation, _ = self._env.reset(seed=first_seed)
+        observation, info = self._env.reset(seed=first_seed)
+        self._look_for_mask(info)
         self._ended, self._held_back = self._ended[:0], None
         self.tally.restart()
-        reward, kind = np.zeros(self.slots, np.float32), np.full(self.slots, FIRST, np.uint8)
-        return Step(self._read(observation), reward, kind)
+        reward, kind = np.zeros(self.slots), np.full(self.slots, FIRST, np.uint8)
+        return self._report(observation, reward, kind, info)
 
     def step(self, action: Arrays) -> Step:
         if self._held_back:
@@ -46,19 +55,34 @@ class VectorEnvs(EnvGroup):
         if len(self._ended):
             kind[self._ended], reward[self._ended] = FIRST, 0
         (ended,) = (kind > MID).nonzero()
-        step = Step(self._read(observation), reward.astype(np.float32), kind)
+        self._count(reward, kind, ended, info)
+        for name, argument in self._wrappers:
+            if name == "scale_reward":
+                reward *= argument
+            elif name == "clip_reward":
+                reward = np.where(kind == FIRST, 0, reward.clip(*argument))
 
         if self._mode is AutoresetMode.NEXT_STEP:
-            self.tally.add(reward, ended, reset_ticks=1)
             self._ended = ended
-            return step
-        self.tally.add(reward, ended, reset_ticks=0)
-        return self._last_rows_first(step, ended, info) if len(ended) else step
+        elif len(ended):
+            return self._last_rows_first(observation, reward, kind, info)
+        return self._report(observation, reward, kind, info)
+
+    def render(self) -> Any:
+        pictures = self._env.render()
+        return None if pictures is None else pictures[0]
 
     def close(self) -> None:
         self._env.close()
 
-    def _last_rows_first(self, step: Step, ended: Array, info: dict[str, Any]) -> Step:
+    def _count(self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]) -> None:
+        reset_ticks = int(self._mode is AutoresetMode.NEXT_STEP)
+        self.tally.add(reward, ended, reset_ticks, info.get(RAW_RETURN))
+
+    def _last_rows_first(
+        self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]
+    ) -> Step:
+        ended = np.flatnonzero(kind > MID).astype(np.int32)
         if self._mode is AutoresetMode.SAME_STEP:
             final = info["final_obs"]
             last = {
@@ -66,14 +90,37 @@ class VectorEnvs(EnvGroup):
                 for leaf, keys in self._leaves
             }
         else:
-            last = {name: rows[ended] for name, rows in step.observation.items()}
-            observation, _ = self._env.reset(options={"reset_mask": step.kind > MID})
-            step = dataclasses.replace(step, observation=self._read(observation))
-        last_rows = Step(last, step.reward[ended], step.kind[ended], slots=ended.astype(np.int32))
-        step.kind[ended], step.reward[ended] = FIRST, 0
-        self._held_back = step
+            last = {name: rows[ended] for name, rows in self._read(observation).items()}
+            observation, reset_info = self._env.reset(options={"reset_mask": kind > MID})
+            if ACTION_MASK in info:
+                info[ACTION_MASK][ended] = reset_info[ACTION_MASK][ended]
+        mask = self._read_masks([], kind[ended]) if self.spaces.masked else None
+        last_rows = Step(last, reward[ended].astype(np.float32), kind[ended], mask, ended)
+        kind[ended], reward[ended] = FIRST, 0
+        self._held_back = self._report(observation, reward, kind, info)
         return last_rows
+
+    def _report(self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]) -> Step:
+        step = Step(self._read(observation), reward.astype(np.float32), kind)
+        if self.spaces.masked:
+            masks = (observation if self._mask_observed else info).get(ACTION_MASK)
+            # Gymnasium marks, under this key, the envs whose info had a mask.
+            given = info.get(f"_{ACTION_MASK}") if not self._mask_observed else None
+            rows = [
+                None if given is not None and not given[i] else _row(masks, i)
+                for i in range(self.slots)
+            ]
+            step.mask = self._read_masks(rows, kind)
+        return step
 
     def _read(self, observation: Any) -> Arrays:
         slots = self.slots
         return {leaf.name: read_leaf(observation, leaf, keys, slots) for leaf, keys in self._leaves}
+
+
+def _row(batch: Any, index: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row(part, index) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_row(part, index) for part in batch)
+    return None if batch is None else batch[index]

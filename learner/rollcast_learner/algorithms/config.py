@@ -10,6 +10,8 @@ from rollcast_learner.config.section import Count, Fraction, Schedule, Section
 class AlgoConfig(Section):
     image_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when the observation has an image."""
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
 
     name: str
     unroll_length: Count = 64

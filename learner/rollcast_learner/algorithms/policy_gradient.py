@@ -1,5 +1,7 @@
 """What actor-critic algorithms share: the model, the optimiser and V-trace targets."""
 
+from typing import ClassVar
+
 import torch
 
 from rollcast_common.spaces import Spaces
@@ -9,13 +11,15 @@ from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.config.section import Fraction, NonNegative, Positive, Schedule, constant
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
-from rollcast_learner.networks.actor_critic import ActorCritic, Prediction
+from rollcast_learner.networks.actor_critic import ActorCritic, Prediction, actor_critic
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.normalizer import Normalizer
 from rollcast_learner.ops.returns import VTrace, vtrace
 
 
 class PolicyGradientConfig(AlgoConfig):
+    fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
+
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
     entropy: Schedule = constant(0.01)
@@ -40,7 +44,7 @@ class PolicyGradient(Algorithm):
     ) -> None:
         super().__init__(config, model, spaces, device)
         self.config = config
-        self.policy = ActorCritic(spaces, model).to(device)
+        self.policy = actor_critic(spaces, model).to(device)
         self.returns = Normalizer().to(device)
         """The units of the value head. The identity unless rewards are normalised."""
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)

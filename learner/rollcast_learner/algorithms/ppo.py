@@ -16,6 +16,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
+from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
@@ -45,7 +46,7 @@ class PPOConfig(PolicyGradientConfig):
     """ε: how far an update may usefully move an action's probability, as a share of it."""
     kl_penalty: NonNegative = 0.0
     """The weight of a penalty on the KL divergence from the policy at the start of the update."""
-    target_kl: Positive | None = 0.02
+    max_kl: Positive | None = 0.02
     """The learning rate is lowered for as long as updates move the policy further than this."""
     value_clip: Positive | None = None
     """How far an update may usefully move a value, in the value head's units."""
@@ -70,6 +71,11 @@ class PPO(PolicyGradient):
         self, config: PPOConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
+        if self.policy.contract.state and config.minibatches > config.batch_columns:
+            raise UsageError(
+                f"A recurrent model's minibatches are whole unrolls, so algo.minibatches should be "
+                f"at most batch_size / unroll_length ({config.batch_columns})."
+            )
         self.register_buffer("lr_share", torch.ones((), device=device))
 
     def update(self, batch: Batch, progress: float) -> Diagnostics:
@@ -77,7 +83,8 @@ class PPO(PolicyGradient):
         scheduled_lr, clip, entropy_weight = (
             s.at(progress) for s in (config.lr, config.clip, config.entropy)
         )
-        lr = scheduled_lr * self.lr_share
+        braking = config.max_kl is not None and config.epochs * config.minibatches > 1
+        lr = scheduled_lr * self.lr_share if braking else scheduled_lr
         self.observe(batch)
 
         # Without minibatches, π is still π_prox in the first pass, so one forward pass serves both.
@@ -114,11 +121,11 @@ class PPO(PolicyGradient):
                     loss = loss + config.kl_penalty * losses.approximate_kl(log_ratios)
                 grad_norm = self.optimizer.minimize(losses.mean(loss, weights), lr)
 
-        if config.target_kl and config.epochs * config.minibatches > 1:
+        if braking and config.max_kl:
             # The clip alone does not hold a policy whose deviation has become small. KL grows with
             # the square of the step; the share falls fast and recovers slowly.
             kl = losses.mean(losses.approximate_kl(log_ratios.detach()), weights).nan_to_num(1)
-            change = (config.target_kl / kl.clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
+            change = (config.max_kl / kl.clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
             self.lr_share.mul_(change).clamp_(0.01, 1)
 
         return lambda: {

@@ -18,14 +18,28 @@ CONFIG_FILE = "config.yaml"
 LOG_FILE = "log.txt"
 METRICS_FILE = "metrics.jsonl"
 EPISODES_FILE = "episodes.csv"
+EVALUATIONS_FILE = "evaluations.csv"
 SUMMARY_FILE = "summary.json"
 STARTS_FILE = "starts.json"
 TENSORBOARD = "tensorboard"
 CHECKPOINTS = "checkpoints"
 
 _CONFIG_HEADER = "# Written by Rollcast. To run it again: rollcast train config.yaml\n"
-_FILES = (CONFIG_FILE, LOG_FILE, METRICS_FILE, EPISODES_FILE, SUMMARY_FILE, STARTS_FILE)
-_PATTERNS = (*_FILES, f"{TENSORBOARD}/events.out.tfevents.*", f"{CHECKPOINTS}/step-[0-9]*")
+_FILES = (
+    CONFIG_FILE,
+    LOG_FILE,
+    METRICS_FILE,
+    EPISODES_FILE,
+    EVALUATIONS_FILE,
+    SUMMARY_FILE,
+    STARTS_FILE,
+)
+_PATTERNS = (
+    *_FILES,
+    f"{TENSORBOARD}/events.out.tfevents.*",
+    f"{CHECKPOINTS}/best-step-[0-9]*",
+    f"{CHECKPOINTS}/step-[0-9]*",
+)
 
 
 class RunDirectory:

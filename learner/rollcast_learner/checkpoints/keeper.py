@@ -1,4 +1,4 @@
-"""A run's series of checkpoints: when to save, which to load, which to delete."""
+"""A run's series of checkpoints: which to load, and which to delete."""
 
 import logging
 import re
@@ -14,37 +14,28 @@ from rollcast_learner.checkpoints.format import (
     read_checkpoint,
     write_checkpoint,
 )
-from rollcast_learner.config.run import CheckpointConfig
-from rollcast_learner.reporting.stats import Stats
 
 log = logging.getLogger("rollcast")
 
-_NAME = re.compile(r"step-(\d+)-start-(\d+)")
+LATEST = "step"
+BEST = "best-step"
 
 
 class Keeper:
-    def __init__(self, folder: Path, config: CheckpointConfig, stats: Stats) -> None:
+    """Keeps the newest few of one series, `LATEST` or `BEST`, and touches no other."""
+
+    def __init__(self, folder: Path, series: str, keep: int) -> None:
         self._folder = folder
-        self._config = config
-        self._stats = stats
+        self._series = series
+        self._keep = keep
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
-        self._saved_at = self._position()
 
-    def due(self) -> bool:
-        """Whether the run has passed a multiple of any interval since the last save."""
-        config = self._config
-        intervals = (config.every_steps, config.every_updates, config.every_seconds)
-        return any(
-            interval and now // interval > then // interval
-            for interval, now, then in zip(intervals, self._position(), self._saved_at, strict=True)
-        )
-
-    def save(self, checkpoint: Checkpoint, incarnation: int) -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
         """Write in the background, once the previous checkpoint is written."""
         self._wait()
-        self._saved_at = self._position()
-        folder = self._folder / f"step-{self._stats.steps:012d}-start-{incarnation}"
+        steps, start = checkpoint.run["stats"]["steps"], checkpoint.run["starts"]["incarnation"]
+        folder = self._folder / f"{self._series}-{steps:012d}-start-{start}"
         self._writing = self._writer.submit(self._write, folder, checkpoint)
 
     def close(self) -> None:
@@ -53,9 +44,6 @@ class Keeper:
         self._writer.shutdown()
         if failed:
             raise RollcastError(f"The last checkpoint could not be saved in {self._folder}.")
-
-    def _position(self) -> tuple[int, int, float]:
-        return self._stats.steps, self._stats.updates, self._stats.seconds
 
     def _wait(self) -> bool:
         writing, self._writing = self._writing, None
@@ -68,8 +56,8 @@ class Keeper:
         try:
             write_checkpoint(folder, checkpoint)
             # Only now that there is a newer one.
-            folders = _oldest_first(self._folder)
-            kept = [f for f in folders if (f / MANIFEST).exists()][-self._config.keep :]
+            folders = _oldest_first(self._folder, self._series)
+            kept = [f for f in folders if (f / MANIFEST).exists()][-self._keep :]
             for old in set(folders) - set(kept):
                 shutil.rmtree(old)
         except OSError as error:
@@ -78,9 +66,9 @@ class Keeper:
         log.debug("Saved %s.", folder)
 
 
-def load_newest(folder: Path) -> Checkpoint | None:
+def load_newest(folder: Path, series: str = LATEST) -> Checkpoint | None:
     """The newest checkpoint that is whole, or None if none was ever completed."""
-    complete = [path for path in _oldest_first(folder) if (path / MANIFEST).exists()]
+    complete = [path for path in _oldest_first(folder, series) if (path / MANIFEST).exists()]
     for path in reversed(complete):
         try:
             return read_checkpoint(path)
@@ -88,13 +76,14 @@ def load_newest(folder: Path) -> Checkpoint | None:
             log.warning("Skipping the damaged checkpoint %s: %s.", path, error)
     if complete:
         raise RollcastError(
-            f"Every checkpoint in {folder} is damaged. Restore one from a copy, or start anew "
-            "with --force."
+            f"Every checkpoint of {folder / series}-* is damaged. Restore one from a copy, or "
+            "delete them to go on without."
         )
     return None
 
 
-def _oldest_first(folder: Path) -> list[Path]:
+def _oldest_first(folder: Path, series: str) -> list[Path]:
     """By start, then by step: after a rollback, a newer checkpoint may have fewer steps."""
-    matches = [match for path in folder.glob("step-*") if (match := _NAME.fullmatch(path.name))]
+    name = re.compile(rf"{series}-(\d+)-start-(\d+)")
+    matches = [match for path in folder.glob("*") if (match := name.fullmatch(path.name))]
     return [folder / match[0] for match in sorted(matches, key=lambda m: (int(m[2]), int(m[1])))]

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import UsageError, suggest
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
 from rollcast_learner.config.run import DEFAULT_STEPS, Config, algorithm_name
+
+PRESETS = Path(__file__).with_name("presets")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ def prepare(
         raise UsageError("--resume continues a run and --force replaces it. Give only one.")
     if token and not (token.isascii() and token.isprintable()):
         raise UsageError("The token should be printable ASCII.")
-    layers = [*([Layer.from_file(file)] if file else []), *overrides]
+    layers = [*([Layer.from_file(find_config(file))] if file else []), *overrides]
     if resume:
         run_dir = _run_to_resume(merge(layers), file)
         saved = run_dir / CONFIG_FILE
@@ -44,6 +46,10 @@ def prepare(
                 raise UsageError(
                     f"{run_dir} was trained with {before}, and cannot go on with {now}."
                 )
+        elif not merge(layers).values.get("env"):
+            raise UsageError(
+                f"There is no run to resume in {run_dir}, and no env to start one with."
+            )
         layers.append(Layer.from_setting("run_dir", run_dir, "--run-dir"))
     config = validate(merge(layers), find_env)
 
@@ -53,6 +59,17 @@ def prepare(
     if not (config.steps or config.updates or config.max_seconds):
         settled["steps"] = DEFAULT_STEPS
     return Launch(config.model_copy(update=settled), resume, force, token)
+
+
+def find_config(file: Path) -> Path:
+    """The file itself, or else the preset of that name."""
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    if file.is_file() or file.suffix or len(file.parts) > 1:
+        return file
+    if (name := file.name.lower()) not in presets:
+        hint = suggest(name, presets) or f" The presets are {', '.join(presets)}."
+        raise UsageError(f"There is no config file or preset {file.name!r}.{hint}")
+    return presets[name]
 
 
 def _algorithm(given: Layer) -> str:

@@ -18,7 +18,7 @@ EnvLookup: TypeAlias = Callable[[str], object]
 
 # A section given as one word, such as `algo: ppo`, stands for this key of it.
 _SHORT_FORMS = {"env": "id", "algo": "name"}
-_SECTIONS = ("env", "algo", "model", "checkpoint", "flow")
+_SECTIONS = ("env", "algo", "model", "checkpoint", "eval", "flow")
 
 
 @dataclass

@@ -22,6 +22,7 @@ _OTHER_NAMES = {
     "clip_range": "algo.clip",
     "net_arch": "model.hidden",
     "algorithm": "algo",
+    "target_kl": "algo.max_kl",
     "total_timesteps": "steps",
     "num_envs": "envs",
 }
@@ -29,6 +30,7 @@ _NOT_KEYS = ("resume", "force", "token")
 _PLAINER = {
     "model_type": "should be a mapping of keys to values",
     "dict_type": "should be a mapping of keys to values",
+    "list_type": "should be a list",
     "tuple_type": "should be a list",
     "int_parsing": "should be a whole number",
     "int_from_float": "should be a whole number",

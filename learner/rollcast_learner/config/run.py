@@ -1,16 +1,16 @@
 """The whole config of a run."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, StringConstraints, field_validator, model_validator
 
-from rollcast_common.errors import suggest
+from rollcast_common.errors import UsageError, suggest
 from rollcast_common.handshake import MAX_SLOTS, EnvSpec
+from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.config.section import Count, Positive, Section
+from rollcast_learner.config.section import Count, Positive, Section, as_plain_data
 from rollcast_learner.experience.flow import FlowConfig
 from rollcast_learner.networks.config import ModelConfig
 
@@ -28,7 +28,8 @@ class EnvConfig(Section):
     """A Gymnasium id, `package.module:factory` or `path/to/file.py:factory`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments for the env or its factory."""
-    wrappers: tuple[()] = ()
+    wrappers: list[Any] = Field(default_factory=list)
+    """Innermost first, such as `[grey, {resize: [84, 84]}, {frame_stack: 4}]`."""
     max_episode_steps: Count | None = None
     """Truncate episodes at this length. Default: the env's own limit."""
     vectorize: Literal["auto", "sync", "subprocess"] = "auto"
@@ -42,17 +43,19 @@ class EnvConfig(Section):
     def _from_name(cls, value: Any) -> Any:
         return {"id": value} if isinstance(value, str) else value
 
-    @field_validator("kwargs")
+    @field_validator("wrappers")
     @classmethod
-    def _check_kwargs(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _check_wrappers(cls, wrappers: list[Any]) -> list[Any]:
         try:
-            json.dumps(kwargs)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"should hold only numbers, text, lists and mappings, since it is sent to the "
-                f"actors ({error}); build anything else in a factory"
-            ) from None
-        return kwargs
+            parse_wrappers(wrappers)
+        except UsageError as error:
+            raise ValueError(error) from None
+        return wrappers
+
+    @field_validator("kwargs", "wrappers", mode="before")
+    @classmethod
+    def _check_plain(cls, value: Any) -> Any:
+        return as_plain_data(value)
 
 
 class CheckpointConfig(Section):
@@ -68,6 +71,23 @@ class CheckpointConfig(Section):
     """How many of the newest checkpoints to keep."""
 
 
+class EvalConfig(Section):
+    """Evaluation during training, on an actor of its own. It is on if an interval is set."""
+
+    every_steps: Count | None = None
+    """Steps between evaluations."""
+    every_seconds: Positive | None = None
+    """Seconds between evaluations."""
+    episodes: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16
+    """Episodes in each."""
+    max_episode_steps: Count = 100_000
+    """Cut off an episode that is still going after this many steps."""
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.every_steps or self.every_seconds)
+
+
 class Config(Section):
     """Everything that defines a run."""
 
@@ -77,23 +97,24 @@ class Config(Section):
     )
     model: ModelConfig = ModelConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    eval: EvalConfig = EvalConfig()
     flow: FlowConfig = FlowConfig()
 
     steps: Count | None = None
-    """Stop after training on this many steps. If no limit is set, a million."""
+    """Stop after training on this many steps. Default: a million, unless `updates` or `max_seconds` is set."""
     updates: Count | None = None
     """Stop after this many updates."""
     max_seconds: Positive | None = None
     """Stop after this long. Like the other limits, it counts across resumes."""
     stop_at: float | None = None
-    """Stop when the mean return of the last 100 training episodes reaches this."""
+    """Stop at this mean return: of an evaluation if that is on, else of the last 100 episodes."""
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
     """Default: drawn, and recorded in the run's config."""
 
     envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16
     """Envs for each actor that does not choose for itself."""
     actors: Count | None = None
-    """Actor processes that `rollcast train` starts. Default: as the cores and the batch allow."""
+    """Training actors that `rollcast train` starts. Default: as the cores and the batch allow."""
     inference: Literal["auto", "central", "local"] = "auto"
     """Where the policy runs: on the learner, on the actors, or wherever it should be faster."""
     device: Text = "auto"

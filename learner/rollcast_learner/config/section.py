@@ -1,5 +1,6 @@
 """The base of every section of the config, and schedules."""
 
+import json
 import math
 from typing import Annotated, Any, Literal
 
@@ -87,3 +88,28 @@ class Schedule(Section):
 
 def constant(value: float) -> Schedule:
     return Schedule(start=value, end=value)
+
+
+def as_plain_data(value: Any) -> Any:
+    """The value as it comes back from JSON, in which it is sent and stored, if that is the same."""
+
+    def check_keys(part: Any) -> None:
+        if isinstance(part, dict) and not all(isinstance(key, str) for key in part):
+            raise TypeError("a mapping's keys should be text")
+        for child in (
+            part.values()
+            if isinstance(part, dict)
+            else part
+            if isinstance(part, list | tuple)
+            else ()
+        ):
+            check_keys(child)
+
+    try:
+        check_keys(value)
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"should hold only finite numbers, text, lists and mappings, since it is sent and stored "
+            f"as JSON ({error}); make anything else in your own code"
+        ) from None

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast_common.acting import history_name
-from rollcast_common.spaces import Array, Arrays, Spaces
+from rollcast_common.acting import Contract, history_name
+from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.unrolls import Unroll
 
@@ -24,6 +24,8 @@ class Rows:
 
     observation: Tensors  # [T or T + 1, B, ...], stacked as the policy sees it
     first: Tensor  # [T or T + 1, B] bool
+    reward: Tensor  # [T or T + 1, B], earned on the way to each row
+    state: Tensors  # [B, ...], as row 0 found it; empty unless the policy is recurrent
     mask: Tensor | None  # [T, B, choices]
     action: Tensors  # [T, B, ...]
     extras: Tensors  # [T, B, ...]
@@ -40,9 +42,14 @@ class Rows:
         def each(tensors: Tensors) -> Tensors:
             return {name: pick(tensor) for name, tensor in tensors.items()}
 
-        mask = None if self.mask is None else pick(self.mask)
         return Rows(
-            each(self.observation), pick(self.first), mask, each(self.action), each(self.extras)
+            each(self.observation),
+            pick(self.first),
+            pick(self.reward),
+            {name: pick(state[None])[0] for name, state in self.state.items()},
+            None if self.mask is None else pick(self.mask),
+            each(self.action),
+            each(self.extras),
         )
 
 
@@ -60,20 +67,27 @@ class Batch:
         return gamma * ~self.terminated
 
     def minibatches(self, count: int) -> Iterator[Pick]:
-        """Split the rows that were acted on at random. Each pick gives [1, rows, ...]."""
+        """Split the rows that were acted on at random; by whole columns, if there is state."""
         length, columns = self.valid.shape
         if count == 1:
             yield lambda tensor: tensor[:length] if tensor.shape[0] > length else tensor
             return
-        for index in torch.randperm(length * columns, device=self.valid.device).tensor_split(count):
-            yield _pick_rows(index)
+        order = torch.randperm(
+            columns * (1 if self.rows.state else length), device=self.valid.device
+        )
+        for index in order.tensor_split(count):
+            yield _pick_columns(index, length) if self.rows.state else _pick_rows(index)
+
+
+def _pick_columns(index: Tensor, length: int) -> Pick:
+    return lambda tensor: tensor[:length].index_select(1, index)
 
 
 def _pick_rows(index: Tensor) -> Pick:
     return lambda tensor: tensor.flatten(0, 1).index_select(0, index)[None]
 
 
-def make_batch(unroll: Unroll, spaces: Spaces, device: torch.device) -> Batch:
+def make_batch(unroll: Unroll, contract: Contract, device: torch.device) -> Batch:
     def tensor(array: Array) -> Tensor:
         return torch.from_numpy(array).to(device)
 
@@ -82,7 +96,7 @@ def make_batch(unroll: Unroll, spaces: Spaces, device: torch.device) -> Batch:
 
     first = unroll.kind == FIRST
     observation = each(unroll.observation)
-    for leaf in spaces.observation:
+    for leaf in contract.spaces.observation:
         if leaf.stack:
             history = tensor(unroll.state[history_name(leaf.name)]).transpose(0, 1)
             frames = torch.cat([history, observation[leaf.name]]).flatten(0, 1)
@@ -93,9 +107,19 @@ def make_batch(unroll: Unroll, spaces: Spaces, device: torch.device) -> Batch:
     mask = None if unroll.mask is None else tensor(unroll.mask[:-1])
     fresh = np.zeros_like(first)
     fresh[:-1] = unroll.kind[1:] != PADDING
+    reward = tensor(unroll.reward)
+    state = {spec.name: tensor(unroll.state[spec.name]) for spec in contract.state}
     return Batch(
-        Rows(observation, tensor(first), mask, each(unroll.action), each(unroll.extras)),
-        reward=tensor(unroll.reward[1:]),
+        Rows(
+            observation,
+            tensor(first),
+            reward,
+            state,
+            mask,
+            each(unroll.action),
+            each(unroll.extras),
+        ),
+        reward=reward[1:],
         terminated=tensor(unroll.kind[1:] == TERMINATED),
         valid=tensor(unroll.transitions()),
         fresh=tensor(fresh),

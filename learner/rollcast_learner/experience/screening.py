@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rollcast_common.spaces import Array
 from rollcast_common.unrolls import Unroll
 
 # Beyond this, the square of a number soon overflows float32.
@@ -14,7 +15,7 @@ def screen(unroll: Unroll) -> tuple[Unroll | None, int, str]:
     sound, culprit = None, ""
     for name, array in (timed | {name: s[None] for name, s in unroll.state.items()}).items():
         # The sum of squares clears nearly every array in one pass. NaN fails any comparison.
-        if array.dtype.kind != "f" or float(np.vdot(array, array)) <= _LARGEST**2:
+        if array.dtype.kind != "f" or _sum_of_squares(array) <= _LARGEST**2:
             continue
         fine = np.abs(array, dtype=np.float64) <= _LARGEST
         if not fine.all():
@@ -24,3 +25,8 @@ def screen(unroll: Unroll) -> tuple[Unroll | None, int, str]:
         return unroll, 0, ""
     lost = int(unroll.transitions()[:, ~sound].sum())
     return unroll.select(sound) if sound.any() else None, lost, culprit
+
+
+def _sum_of_squares(array: Array) -> float:
+    # Not `dot`, which may wake BLAS's threads.
+    return float(np.einsum("i,i->", array.ravel(), array.ravel()))

@@ -2,12 +2,13 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from rollcast_common.acting import Contract
+from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Arrays
 
 
@@ -20,12 +21,29 @@ class ActingModule(nn.Module, ABC):
     def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """`contract.inputs` to `contract.outputs`, each with a first axis of rows."""
 
+    def describe(self) -> Iterator[str]:
+        """Phrases for the log, on what was chosen and can be set."""
+        yield type(self).__name__
+
     def copy_weights(self) -> Arrays:
         return copy_arrays(self.state_dict())
 
 
 def copy_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
     return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+def load_arrays(module: nn.Module, arrays: Arrays) -> None:
+    """Load a checkpoint's tensors, or say which one does not fit."""
+    ours = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
+    saved = {name: array.shape for name, array in arrays.items()}
+    if ours != saved:
+        name = max(name for name in ours | saved if ours.get(name) != saved.get(name))
+        raise UsageError(
+            f"The checkpoint does not fit the model: {name} is {saved.get(name, 'absent')} there "
+            f"and {ours.get(name, 'absent')} here. Has the model's code changed?"
+        )
+    module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
 
 class TorchPolicy:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rollcast_common.acting import NORMAL, UNIFORM
 from rollcast_common.spaces import Leaf, LeafKind, Spaces, Spec
-from rollcast_learner.networks.features import join
+from rollcast_learner.networks.features import join, split
 
 LOG_PROB = "extra/log_prob"
 SAMPLE = "extra/sample"
@@ -81,6 +81,7 @@ class ActionHead(nn.Module):
     """
 
     padded: Tensor
+    columns: Tensor
     padding: Tensor
     first_choice: Tensor
     last_index: Tensor
@@ -96,6 +97,7 @@ class ActionHead(nn.Module):
         self.normal_noise = sum(self._box_sizes)
         self.uniform_noise = len(self._counts) * max(self._counts, default=0)
         self.outputs = self._logits + self.normal_noise
+        self.feature_size = self.uniform_noise + self.normal_noise
         self.log_std = nn.Parameter(torch.full((self.normal_noise,), initial_log_std))
 
         # Choices of unequal size are padded to the largest, so that one softmax serves all.
@@ -105,6 +107,7 @@ class ActionHead(nn.Module):
         padded = ((counts.cumsum(0) - counts)[:, None] + columns).masked_fill(padding, 0)
         lows = [int(low) for leaf in self._discrete for low in leaf.bounds()[0]]
         self.register_buffer("padded", padded.flatten(), persistent=False)
+        self.register_buffer("columns", columns, persistent=False)
         self.register_buffer("padding", padding, persistent=False)
         self.register_buffer(
             "first_choice", torch.tensor(lows, dtype=torch.int64), persistent=False
@@ -140,14 +143,22 @@ class ActionHead(nn.Module):
         outputs = {LOG_PROB: policy.log_prob(taken)}
         if taken.choices is not None:
             choices = taken.choices + self.first_choice
-            parts = _split(choices, [leaf.size for leaf in self._discrete])
+            parts = split(choices, [leaf.size for leaf in self._discrete])
             for leaf, part in zip(self._discrete, parts, strict=True):
                 outputs[leaf.name] = part.reshape(-1, *leaf.shape).to(torch_dtype(leaf))
         if taken.sample is not None:
             outputs[SAMPLE] = taken.sample
-            for scaler, part in zip(self.boxes, _split(taken.sample, self._box_sizes), strict=True):
+            for scaler, part in zip(self.boxes, split(taken.sample, self._box_sizes), strict=True):
                 outputs |= scaler(part)
         return outputs
+
+    def as_features(self, taken: Taken) -> Tensor:
+        """[..., feature_size]: one-hot choices, and quantities within ±3."""
+        parts = [] if taken.sample is None else [taken.sample.clamp(-3, 3)]
+        if taken.choices is not None:
+            one_hot = (taken.choices[..., None] == self.columns).float()
+            parts.append(one_hot.flatten(one_hot.ndim - 2))
+        return join(parts)
 
     def taken(self, action: Mapping[str, Tensor], extras: Mapping[str, Tensor]) -> Taken:
         """The inverse of `answer`, for [T, B] rows."""
@@ -189,7 +200,3 @@ class _Scaler(nn.Module):
             torch.maximum(value.round() if self._whole else value, self.low), self.high
         )
         return {self._leaf.name: value.reshape(-1, *self._leaf.shape).to(torch_dtype(self._leaf))}
-
-
-def _split(rows: Tensor, sizes: list[int]) -> list[Tensor]:
-    return [rows] if len(sizes) == 1 else list(rows.split(sizes, dim=-1))

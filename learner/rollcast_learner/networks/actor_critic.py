@@ -1,18 +1,25 @@
 """A policy and a value function over one observation."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Spaces
-from rollcast_learner.experience.batch import Rows
+from rollcast_common.acting import Contract, next_name
+from rollcast_common.errors import UsageError
+from rollcast_common.spaces import Spaces, Spec
+from rollcast_learner.experience.batch import Rows, Tensors
+from rollcast_learner.networks import custom
 from rollcast_learner.networks.acting import ActingModule
-from rollcast_learner.networks.actions import ActionHead, Distribution
+from rollcast_learner.networks.actions import ActionHead, Distribution, Taken
 from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.encoders import Encoder, orthogonal
-from rollcast_learner.networks.features import Features
+from rollcast_learner.networks.encoders import Encoder, choose_cnn, orthogonal
+from rollcast_learner.networks.features import Features, Inputs, join
+from rollcast_learner.networks.recurrent import Core, scan, state_spec
+
+_LAST_ACTION = "state/action"
 
 
 class Prediction(NamedTuple):
@@ -28,40 +35,205 @@ class Prediction(NamedTuple):
 
 
 class ActorCritic(ActingModule):
+    """What lies around any network: the observation's features, and the action's distribution."""
+
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__()
+        self.config = config
         self.features = Features(spaces, config)
         self.actions = ActionHead(spaces, config.initial_log_std)
-        shared = bool(self.features.images) if config.shared_trunk is None else config.shared_trunk
-        self.trunk = Encoder(self.features, config)
-        self.value_trunk = None if shared else Encoder(self.features, config)
-        # A small last layer starts the policy off close to uniform.
-        self.policy_head = orthogonal(nn.Linear(self.trunk.size, self.actions.outputs), gain=0.01)
-        self.value_head = orthogonal(nn.Linear(self.trunk.size, 1), gain=1.0)
-        self.contract = Contract(
-            spaces,
-            extras=self.actions.extras,
-            uniform_noise=self.actions.uniform_noise,
-            normal_noise=self.actions.normal_noise,
-        )
 
-    def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        outputs = self.policy_head(self.trunk(self.features(inputs)))
+    def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
+        outputs, state = self._step(inputs)
         policy = self.actions.distribution(outputs, inputs.get("mask"))
-        return self.actions.answer(policy, policy.draw(inputs, inputs["exploration"]))
+        taken = policy.draw(inputs, inputs["exploration"])
+        if self.config.feed_action_reward:
+            state[_LAST_ACTION] = self.actions.as_features(taken)
+        return self.actions.answer(policy, taken) | {
+            next_name(name): s for name, s in state.items()
+        }
 
     def predict(self, rows: Rows) -> Prediction:
         length, columns = rows.length, rows.first.shape[1]
-        inputs = self.features(rows.flat_observation())
-        if self.value_trunk is None:
-            value_hidden = self.trunk(inputs)
-            hidden = value_hidden[: length * columns]
-        else:
-            value_hidden = self.value_trunk(inputs)
-            hidden = self.trunk(inputs.head(length * columns))
-        values = self.value_head(value_hidden).view(-1, columns)
-        outputs = self.policy_head(hidden).view(length, columns, -1)
+        taken = self.actions.taken(rows.action, rows.extras)
+        outputs, values = self._unroll(rows, taken)
+        values = values.reshape(-1, columns)
+        policy = self.actions.distribution(outputs.reshape(length, columns, -1), rows.mask)
+        return Prediction(policy, policy.log_prob(taken), values[:length], values[-1])
 
-        policy = self.actions.distribution(outputs, rows.mask)
-        log_prob = policy.log_prob(self.actions.taken(rows.action, rows.extras))
-        return Prediction(policy, log_prob, values[:length], values[-1])
+    @abstractmethod
+    def _step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+        """The policy's outputs and the next state, for one row of each slot."""
+
+    @abstractmethod
+    def _unroll(self, rows: Rows, taken: Taken) -> tuple[Tensor, Tensor]:
+        """The policy's outputs for the rows that were acted on, and every row's value, flat."""
+
+    def _declare(self, spaces: Spaces, state: list[Spec]) -> None:
+        actions = self.actions
+        self.contract = Contract(
+            spaces, tuple(state), actions.extras, actions.uniform_noise, actions.normal_noise
+        )
+
+
+class _Standard(ActorCritic):
+    """Encoder, recurrent core if any, and a linear head: for the policy, and for the value."""
+
+    def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
+        super().__init__(spaces, config)
+        shared = bool(self.features.images) if config.shared_trunk is None else config.shared_trunk
+        self.trunk, size = self._encoder(spaces)
+        self.value_trunk = None if shared else self._encoder(spaces)[0]
+        self.core: Core | None = None
+        self.value_core: Core | None = None
+        state = []
+        if config.feed_action_reward:
+            state.append(state_spec("action", self.actions.feature_size))
+            size += self.actions.feature_size + 1
+        if config.recurrent:
+            self.core = Core(config.recurrent, size, config.recurrent_size, "policy")
+            self.value_core = (
+                None if shared else Core(config.recurrent, size, config.recurrent_size, "value")
+            )
+            state += [spec for core in (self.core, self.value_core) if core for spec in core.state]
+            size = config.recurrent_size
+        # A small last layer starts the policy off close to uniform.
+        self.policy_head = orthogonal(nn.Linear(size, self.actions.outputs), gain=0.01)
+        self.value_head = orthogonal(nn.Linear(size, 1), gain=1.0)
+        self._declare(spaces, state)
+
+    def describe(self) -> Iterator[str]:
+        config, features = self.config, self.features
+        if config.encoder:
+            yield f"the encoder is {config.encoder}"
+        else:
+            yield from (
+                f"{image}, by the {choose_cnn(image, config)} CNN" for image in features.images
+            )
+            if features.vector_size:
+                yield f"{features.vector_size} feature(s) go through an MLP of {list(config.hidden)}"
+        if config.recurrent:
+            yield f"{config.recurrent.upper()} of {config.recurrent_size}"
+        yield f"policy and value have {'separate trunks' if self.value_trunk is not None else 'one trunk'}"
+
+    def _encoder(self, spaces: Spaces) -> tuple[nn.Module, int]:
+        if not (reference := self.config.encoder):
+            encoder = Encoder(self.features, self.config)
+            return encoder, encoder.size
+        module = custom.build(
+            reference, custom.gymnasium_space(spaces.observation), **self.config.kwargs
+        )
+        result = custom.try_out(reference, module, self._read(custom.blank_observation(spaces, 2)))
+        if not (isinstance(result, Tensor) and result.ndim == 2 and len(result) == 2):
+            raise UsageError(
+                f"{reference} should return [rows, features], but for 2 rows it returned {custom.shape_of(result)}."
+            )
+        return module, result.shape[1]
+
+    def _read(self, observation: Mapping[str, Tensor]) -> Any:
+        return (
+            self.features.nested(observation) if self.config.encoder else self.features(observation)
+        )
+
+    def _step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+        read, state = self._read(inputs), {}
+        hidden = self.trunk(read)
+        if self.core:
+            fed = (
+                _feedback(inputs[_LAST_ACTION], inputs["reward"])
+                if self.config.feed_action_reward
+                else []
+            )
+            hidden, state = self.core.step(join([hidden, *fed]), inputs)
+            if self.value_core and self.value_trunk is not None:
+                # The learner needs the value's state at the start of each unroll too.
+                state |= self.value_core.step(join([self.value_trunk(read), *fed]), inputs)[1]
+        return self.policy_head(hidden), state
+
+    def _unroll(self, rows: Rows, taken: Taken) -> tuple[Tensor, Tensor]:
+        read, acted, fed = (
+            self._read(rows.flat_observation()),
+            rows.length * rows.first.shape[1],
+            [],
+        )
+        if self.config.feed_action_reward:
+            actions = torch.cat([rows.state[_LAST_ACTION][None], self.actions.as_features(taken)])
+            last_action = actions[: len(rows.first)] * ~rows.first[..., None]
+            fed = _feedback(last_action.flatten(0, 1), rows.reward.flatten())
+
+        if self.value_trunk is not None and not self.core and isinstance(read, Inputs):
+            # The last row is there only to be valued.
+            outputs = self.policy_head(self.trunk(read.head(acted)))
+            return outputs, self.value_head(self.value_trunk(read))
+
+        def through(trunk: nn.Module, core: Core | None) -> Tensor:
+            hidden: Tensor = trunk(read)
+            return core.unroll(join([hidden, *fed]), rows.first, rows.state) if core else hidden
+
+        hidden = through(self.trunk, self.core)
+        value_hidden = (
+            hidden if self.value_trunk is None else through(self.value_trunk, self.value_core)
+        )
+        return self.policy_head(hidden)[:acted], self.value_head(value_hidden)
+
+
+def _feedback(last_action: Tensor, reward: Tensor) -> list[Tensor]:
+    """The logarithm makes rewards of any scale a fit input."""
+    return [last_action, (reward.sign() * (reward.abs() + 1).log())[:, None]]
+
+
+class _Custom(ActorCritic):
+    """The user's `Model`."""
+
+    def __init__(self, spaces: Spaces, config: ModelConfig, reference: str) -> None:
+        super().__init__(spaces, config)
+        seen, done = map(custom.gymnasium_space, (spaces.observation, spaces.action))
+        self.model = custom.build(reference, seen, done, self.actions.outputs, **config.kwargs)
+        shapes = getattr(self.model, "state_shapes", {})
+        self._state = {name: state_spec(name, *shape) for name, shape in shapes.items()}
+        self._declare(spaces, list(self._state.values()))
+
+        state = {name: torch.zeros(2, *shape) for name, shape in shapes.items()}
+        observation = self.features.nested(custom.blank_observation(spaces, 2))
+        result = custom.try_out(reference, self.model, observation, state)
+        if not (isinstance(result, tuple) and len(result) == 3 and isinstance(result[2], dict)):
+            raise UsageError(
+                f"{reference} should return (outputs, value, state), with a dict as the state."
+            )
+        expected = {"outputs": [2, self.actions.outputs], "value": [2]}
+        expected |= {f"state[{name!r}]": [2, *shape] for name, shape in shapes.items()}
+        for (part, shape), value in zip(
+            expected.items(), [*result[:2], *map(result[2].get, shapes)], strict=True
+        ):
+            if custom.shape_of(value) != str(shape):
+                raise UsageError(
+                    f"For 2 rows, {reference} should return {part} of shape {shape}, not {custom.shape_of(value)}."
+                )
+
+    def describe(self) -> Iterator[str]:
+        yield f"the model is {self.config.custom}"
+
+    def _step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+        (outputs, _), state = self._call(inputs, inputs)
+        return outputs, state
+
+    def _unroll(self, rows: Rows, taken: Taken) -> tuple[Tensor, Tensor]:
+        def step(t: int, state: Tensors) -> tuple[tuple[Tensor, Tensor], Tensors]:
+            return self._call({name: leaf[t] for name, leaf in rows.observation.items()}, state)
+
+        if self._state:
+            outputs, values = map(torch.cat, zip(*scan(step, rows.first, rows.state), strict=True))
+        else:
+            (outputs, values), _ = self._call(rows.flat_observation(), {})
+        return outputs[: rows.length * rows.first.shape[1]], values
+
+    def _call(
+        self, observation: Mapping[str, Tensor], state: Mapping[str, Tensor]
+    ) -> tuple[tuple[Tensor, Tensor], Tensors]:
+        own = {key: state[spec.name] for key, spec in self._state.items()}
+        outputs, value, new = self.model(self.features.nested(observation), own)
+        return (outputs, value), {spec.name: new[key] for key, spec in self._state.items()}
+
+
+def actor_critic(spaces: Spaces, config: ModelConfig) -> ActorCritic:
+    return _Custom(spaces, config, config.custom) if config.custom else _Standard(spaces, config)

@@ -8,8 +8,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from rollcast_common.errors import UsageError
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.features import Features, Inputs, join
+from rollcast_learner.networks.images import NATURE_SIDE, Image
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -43,17 +45,50 @@ def mlp(inputs: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
+def small_cnn(shape: tuple[int, int, int]) -> nn.Sequential:
+    """For grids. Up to 12×12 it is MinAtar's network (Young and Tian, 2019); larger ones are halved."""
+    channels, side = shape[0], min(shape[1:])
+    layers = []
+    while side > 12:
+        layers += _convolution(channels, 16, 3, stride=2, padding=1)
+        channels, side = 16, (side + 1) // 2
+    return _with_head([*layers, *_convolution(channels, 16, min(3, side))], shape, 128)
+
+
 def nature_cnn(shape: tuple[int, int, int]) -> nn.Sequential:
     """The network of DQN (Mnih et al., 2015)."""
+    sizes = ((shape[0], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1))
+    return _with_head([layer for size in sizes for layer in _convolution(*size)], shape, 512)
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        convolve = partial(nn.Conv2d, channels, channels, 3, padding=1)
+        super().__init__(nn.ReLU(), convolve(), nn.ReLU(inplace=True), convolve())
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.add(super().forward(input))
+
+
+def resnet(shape: tuple[int, int, int]) -> nn.Sequential:
+    """IMPALA's deep network (Espeholt et al., 2018, figure 3)."""
     layers: list[nn.Module] = []
-    channels = shape[0]
-    for outputs, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-        layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU(inplace=True)]
-        channels = outputs
-    body = nn.Sequential(*layers, nn.Flatten())
-    return body.extend(
-        [orthogonal(nn.Linear(_output_size(body, shape), 512)), nn.ReLU(inplace=True)]
-    )
+    for inputs, outputs in ((shape[0], 16), (16, 32), (32, 32)):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+        layers += [_Residual(outputs), _Residual(outputs)]
+    return _with_head([*layers, nn.ReLU()], shape, 256)
+
+
+_CNNS = {"small": small_cnn, "nature": nature_cnn, "resnet": resnet}
+
+
+def choose_cnn(image: Image, config: ModelConfig) -> str:
+    if config.cnn == "nature" and not image.large:
+        raise UsageError(
+            f"The Nature CNN needs images of {NATURE_SIDE}x{NATURE_SIDE} or more, and {image}. "
+            "Set model.cnn to small or resnet."
+        )
+    return config.cnn if config.cnn != "auto" else "nature" if image.large else "small"
 
 
 class Encoder(nn.Module):
@@ -61,9 +96,9 @@ class Encoder(nn.Module):
 
     def __init__(self, features: Features, config: ModelConfig) -> None:
         super().__init__()
-        shapes = [image.shape for image in features.images]
-        self.cnns = nn.ModuleList(nature_cnn(shape) for shape in shapes)
-        self.size = sum(map(_output_size, self.cnns, shapes))
+        images = features.images
+        self.cnns = nn.ModuleList(_CNNS[choose_cnn(image, config)](image.shape) for image in images)
+        self.size = sum(map(_output_size, self.cnns, [image.shape for image in images]))
         if features.vector_size:
             self.mlp = mlp(features.vector_size, config.hidden, config.activation)
             self.size += _output_size(self.mlp, (features.vector_size,))
@@ -71,6 +106,19 @@ class Encoder(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         parts = [cnn(image) for cnn, image in zip(self.cnns, inputs.images, strict=True)]
         return join(parts if inputs.vector is None else [*parts, self.mlp(inputs.vector)])
+
+
+def _convolution(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0
+) -> list[nn.Module]:
+    return [orthogonal(nn.Conv2d(inputs, outputs, kernel, stride, padding)), nn.ReLU(inplace=True)]
+
+
+def _with_head(layers: list[nn.Module], shape: Sequence[int], size: int) -> nn.Sequential:
+    body = nn.Sequential(*layers, nn.Flatten())
+    return body.extend(
+        [orthogonal(nn.Linear(_output_size(body, shape), size)), nn.ReLU(inplace=True)]
+    )
 
 
 @torch.no_grad()

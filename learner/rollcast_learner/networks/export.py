@@ -16,6 +16,7 @@ from rollcast_common.spaces import Arrays, Spec
 from rollcast_learner.networks.acting import ActingModule, TorchPolicy
 
 _OPSET = 17
+_LARGE_MODEL = 500_000
 _PREFIX = "module."
 
 
@@ -112,7 +113,9 @@ def _separate_weights(model: onnx.ModelProto, module: ActingModule) -> Graph:
         name: buffer.numpy() for name, buffer in module.named_buffers() if name not in changing
     }
     # ONNX Runtime repacks constant kernels into a layout that makes convolutions much faster.
-    constant = any(node.op_type == "Conv" for node in graph.node)
+    # For a small model, rebuilding the session for each snapshot costs more than that saves.
+    large = sum(array.size for array in changing.values()) > _LARGE_MODEL
+    constant = large and any(node.op_type == "Conv" for node in graph.node)
     names = {
         i.name: i.name.removeprefix(_PREFIX) for i in graph.input if i.name.startswith(_PREFIX)
     }

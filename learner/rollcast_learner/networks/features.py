@@ -1,54 +1,16 @@
-"""Turns raw observations into what encoders take: one vector, and images."""
+"""Turns raw observations into what encoders take."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_learner.networks.config import ModelConfig
+from rollcast_learner.networks.images import Image, find_images
 from rollcast_learner.networks.normalizer import Normalizer
-
-# The smallest side that the Nature CNN's kernels fit into.
-_MIN_SIDE = 36
-
-
-@dataclass(frozen=True)
-class Image:
-    """How to read a leaf as channels of one height and width."""
-
-    leaf: Leaf
-    channels_last: bool
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """Channels, height and width. Stacked frames count as channels."""
-        shape = self.leaf.seen_shape
-        height, width = shape[-3:-1] if self.channels_last else shape[-2:]
-        return math.prod(shape) // (height * width), height, width
-
-    def read(self, rows: Tensor) -> Tensor:
-        """float32 [N, channels, height, width], from 0 to 1 if the leaf is uint8."""
-        if self.channels_last:
-            rows = rows.movedim(rows.ndim - 1, rows.ndim - 3)
-        rows = rows.reshape(-1, *self.shape)
-        if not torch.onnx.is_in_onnx_export():
-            # Half as fast again on a CPU. ONNX Runtime picks its own layout.
-            rows = rows.contiguous(memory_format=torch.channels_last)
-        return rows.float().mul_(1 / 255) if rows.dtype == torch.uint8 else rows.float()
-
-
-def find_images(spaces: Spaces) -> list[Image]:
-    images = []
-    for leaf in spaces.observation:
-        if leaf.kind is LeafKind.BOX and 2 <= len(leaf.shape) <= 4:
-            image = Image(leaf, len(leaf.shape) > 2 and leaf.shape[-1] < leaf.shape[-3])
-            if min(image.shape[1:]) >= _MIN_SIDE:
-                images.append(image)
-    return images
 
 
 class Inputs(NamedTuple):
@@ -61,44 +23,102 @@ class Inputs(NamedTuple):
 
 
 class Features(nn.Module):
-    """Quantities are flattened and normalised, choices are one-hot, and images stay images."""
+    """Quantities are flattened and normalised, choices are one-hot, and images stay images.
+
+    Every method takes an observation with one leading axis of rows.
+    """
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__()
-        self.images = find_images(spaces)
+        self.images = find_images(spaces, config)
+        self.readers = nn.ModuleList(
+            _ImageReader(i, config.normalize_observations) for i in self.images
+        )
+        self._leaves = spaces.observation
         pictured = {image.leaf.name for image in self.images}
         others = [leaf for leaf in spaces.observation if leaf.name not in pictured]
-        self._quantities = [leaf for leaf in others if leaf.kind is LeafKind.BOX]
-        self._flags = [leaf for leaf in others if leaf.kind is LeafKind.BINARY]
-        self.choices = nn.ModuleList(
-            _OneHot(leaf) for leaf in others if leaf.kind is LeafKind.DISCRETE
-        )
-        quantities = sum(math.prod(leaf.seen_shape) for leaf in self._quantities)
+        self._flags = [leaf for leaf in others if _is_flag(leaf)]
+        self._quantities = [
+            leaf for leaf in others if leaf.kind is LeafKind.BOX and not _is_flag(leaf)
+        ]
+        discrete = [leaf for leaf in others if leaf.kind is LeafKind.DISCRETE]
+        self.choices = nn.ModuleList(map(_OneHot, discrete))
+        quantities = sum(map(_seen_size, self._quantities))
         normalize = config.normalize_observations and quantities
         self.normalizer = Normalizer(quantities) if normalize else None
-        self.vector_size = quantities + sum(
-            max(1, leaf.stack)
-            * (sum(leaf.choices()) if leaf.kind is LeafKind.DISCRETE else leaf.size)
-            for leaf in others
-            if leaf.kind is not LeafKind.BOX
-        )
+        one_hot = sum(max(1, leaf.stack) * sum(leaf.choices()) for leaf in discrete)
+        self.vector_size = quantities + sum(map(_seen_size, self._flags)) + one_hot
 
     def forward(self, observation: Mapping[str, Tensor]) -> Inputs:
-        """`observation` has one leading axis of rows."""
-        parts = []
-        if self._quantities:
-            quantities = _flatten(observation, self._quantities)
-            parts.append(self.normalizer(quantities) if self.normalizer else quantities)
+        """One vector, and images of [N, channels, height, width]."""
+        parts = [self._normalized(observation)] if self._quantities else []
         if self._flags:
             parts.append(_flatten(observation, self._flags))
         parts += [one_hot(observation) for one_hot in self.choices]
-        images = [image.read(observation[image.leaf.name]) for image in self.images]
-        return Inputs(join(parts) if parts else None, images)
+        return Inputs(join(parts) if parts else None, [read(observation) for read in self.readers])
+
+    def nested(self, observation: Mapping[str, Tensor]) -> Any:
+        """For the user's networks: scaled alike, but in the structure and shapes of the space."""
+        leaves = {
+            leaf.name: observation[leaf.name].long()
+            for leaf in self._leaves
+            if leaf.kind is LeafKind.DISCRETE
+        }
+        leaves |= {leaf.name: observation[leaf.name].float() for leaf in self._flags}
+        if self._quantities:
+            parts = split(self._normalized(observation), [*map(_seen_size, self._quantities)])
+            for leaf, part in zip(self._quantities, parts, strict=True):
+                leaves[leaf.name] = part.reshape(-1, *leaf.seen_shape)
+        for image, read in zip(self.images, self.readers, strict=True):
+            rows, shape = read(observation), image.leaf.seen_shape
+            if image.channels_last:
+                rows = rows.reshape(-1, *shape[:-3], shape[-1], *shape[-3:-1])
+                rows = rows.movedim(rows.ndim - 3, rows.ndim - 1)
+            leaves[image.leaf.name] = rows.reshape(-1, *shape)
+        return nest({leaf.name: leaves[leaf.name] for leaf in self._leaves})
 
     def observe(self, observation: Mapping[str, Tensor], counted: Tensor) -> None:
-        """Update the normaliser with the rows where `counted` is true."""
+        """Update the normalisers with the rows where `counted` is true."""
         if self.normalizer:
             self.normalizer.update(_flatten(observation, self._quantities), counted)
+        for reader in self.readers:
+            assert isinstance(reader, _ImageReader)
+            reader.observe(observation, counted)
+
+    def _normalized(self, observation: Mapping[str, Tensor]) -> Tensor:
+        quantities = _flatten(observation, self._quantities)
+        return self.normalizer.forward(quantities) if self.normalizer else quantities
+
+
+class _ImageReader(nn.Module):
+    """Pixels are scaled to 0..1, flags are left alone, and all else is normalised by channel."""
+
+    def __init__(self, image: Image, normalize: bool) -> None:
+        super().__init__()
+        self._image = image
+        plain = image.pixels or _is_flag(image.leaf) or not normalize
+        self.normalizer = None if plain else Normalizer(image.shape[0])
+
+    def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
+        rows = self._channels_first(observation)
+        if not torch.onnx.is_in_onnx_export():
+            # Half as fast again on a CPU. ONNX Runtime picks its own layout.
+            rows = rows.contiguous(memory_format=torch.channels_last)
+        if self.normalizer:
+            return self.normalizer.forward(rows.float().permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return rows.float().mul_(1 / 255) if self._image.pixels else rows.float()
+
+    def observe(self, observation: Mapping[str, Tensor], counted: Tensor) -> None:
+        if self.normalizer:
+            channels, height, width = self._image.shape
+            points = self._channels_first(observation).permute(0, 2, 3, 1).reshape(-1, channels)
+            self.normalizer.update(points, counted[:, None].expand(-1, height * width).flatten())
+
+    def _channels_first(self, observation: Mapping[str, Tensor]) -> Tensor:
+        rows = observation[self._image.leaf.name]
+        if self._image.channels_last:
+            rows = rows.movedim(rows.ndim - 1, rows.ndim - 3)
+        return rows.reshape(-1, *self._image.shape)
 
 
 class _OneHot(nn.Module):
@@ -116,7 +136,7 @@ class _OneHot(nn.Module):
         self.register_buffer("value", value, persistent=False)
 
     def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
-        rows = observation[self._leaf.name].reshape(-1, math.prod(self._leaf.seen_shape)).long()
+        rows = observation[self._leaf.name].reshape(-1, _seen_size(self._leaf)).long()
         return (rows.index_select(1, self.element) == self.value).float()
 
 
@@ -125,6 +145,18 @@ def join(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 
 
+def split(rows: Tensor, sizes: list[int]) -> list[Tensor]:
+    return [rows] if len(sizes) == 1 else list(rows.split(sizes, dim=-1))
+
+
+def _is_flag(leaf: Leaf) -> bool:
+    return leaf.kind is LeafKind.BINARY or leaf.dtype == bool
+
+
+def _seen_size(leaf: Leaf) -> int:
+    return math.prod(leaf.seen_shape)
+
+
 def _flatten(observation: Mapping[str, Tensor], leaves: list[Leaf]) -> Tensor:
-    rows = [(observation[leaf.name], math.prod(leaf.seen_shape)) for leaf in leaves]
+    rows = [(observation[leaf.name], _seen_size(leaf)) for leaf in leaves]
     return join([(x if x.ndim == 2 else x.reshape(-1, size)).float() for x, size in rows])

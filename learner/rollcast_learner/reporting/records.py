@@ -1,4 +1,4 @@
-"""The run's history on disk: `metrics.jsonl`, `episodes.csv` and TensorBoard."""
+"""The run's history on disk: `metrics.jsonl`, the CSV files and TensorBoard."""
 
 import json
 from pathlib import Path
@@ -7,11 +7,20 @@ from typing import BinaryIO
 from tensorboardX import SummaryWriter
 
 from rollcast_common.steps import Episodes
-from rollcast_learner.checkpoints.directory import EPISODES_FILE, METRICS_FILE, TENSORBOARD
+from rollcast_learner.checkpoints.directory import (
+    EPISODES_FILE,
+    EVALUATIONS_FILE,
+    METRICS_FILE,
+    TENSORBOARD,
+)
 from rollcast_learner.reporting.metrics import read_metrics
 from rollcast_learner.reporting.stats import Stats
 
-_EPISODES_HEADER = b"episode,steps,seconds,return,length,actor,policy\n"
+_HEADERS = {
+    METRICS_FILE: b"",
+    EPISODES_FILE: b"episode,steps,seconds,return,length,actor,policy\n",
+    EVALUATIONS_FILE: b"steps,seconds,mean_return,standard_error,episodes,policy\n",
+}
 
 
 class Records:
@@ -19,10 +28,10 @@ class Records:
 
     def __init__(self, run_dir: Path, stats: Stats, sizes: dict[str, int]) -> None:
         self._stats = stats
-        self._metrics = _open_at(run_dir / METRICS_FILE, sizes.get(METRICS_FILE, 0))
-        self._episodes = _open_at(run_dir / EPISODES_FILE, sizes.get(EPISODES_FILE, 0))
-        if not self._episodes.tell():
-            self._episodes.write(_EPISODES_HEADER)
+        self._files = {name: _open_at(run_dir / name, sizes.get(name, 0)) for name in _HEADERS}
+        for name, file in self._files.items():
+            if not file.tell():
+                file.write(_HEADERS[name])
         # An absolute path, since the writer takes anything before a colon for a URL's scheme.
         self._tensorboard = SummaryWriter(
             str(run_dir.resolve() / TENSORBOARD), purge_step=stats.steps + 1, flush_secs=10
@@ -36,11 +45,22 @@ class Records:
         lines = [
             f"{number},{when},{earned!r},{length},{who}\n" for number, (earned, length) in rows
         ]
-        self._episodes.write("".join(lines).encode())
+        self._files[EPISODES_FILE].write("".join(lines).encode())
+
+    def write_evaluation(self, steps: int, seconds: float, episodes: int, policy: str) -> None:
+        """The stats' latest, at the steps and time at which its policy was frozen."""
+        mean, error = (
+            "" if v is None else repr(v)
+            for v in (self._stats.eval_return, self._stats.eval_standard_error)
+        )
+        self._files[EVALUATIONS_FILE].write(
+            f"{steps},{seconds:.2f},{mean},{error},{episodes},{policy}\n".encode()
+        )
+        self.flush()
 
     def write_metrics(self) -> None:
         values = {metric.name: value for metric, value in read_metrics(self._stats)}
-        self._metrics.write(json.dumps(values).encode() + b"\n")
+        self._files[METRICS_FILE].write(json.dumps(values).encode() + b"\n")
         for name, value in values.items():
             if value is not None:
                 self._tensorboard.add_scalar(name, value, self._stats.steps)
@@ -48,13 +68,13 @@ class Records:
 
     def flush(self) -> dict[str, int]:
         """Returns the size of each file, for a checkpoint to keep."""
-        self._metrics.flush()
-        self._episodes.flush()
-        return {METRICS_FILE: self._metrics.tell(), EPISODES_FILE: self._episodes.tell()}
+        for file in self._files.values():
+            file.flush()
+        return {name: file.tell() for name, file in self._files.items()}
 
     def close(self) -> None:
-        self._metrics.close()
-        self._episodes.close()
+        for file in self._files.values():
+            file.close()
         self._tensorboard.close()
 
 

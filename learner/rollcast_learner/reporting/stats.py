@@ -21,6 +21,9 @@ class Stats:
     recent_lengths: deque[int] = field(default_factory=lambda: deque(maxlen=RECENT_EPISODES))
     mean_return: float | None = None
     mean_length: float | None = None
+    eval_return: float | None = None
+    eval_standard_error: float | None = None
+    best_eval_return: float | None = None
     progress: float = 0.0
     seconds_left: float | None = None
     steps_per_second: float = 0.0
@@ -30,10 +33,13 @@ class Stats:
 
     # Written by the serving thread.
     actors: int = 0
+    evaluators: int = 0
     envs: int = 0
     queued_bytes: int = 0
     stale_steps: int = 0
     invalid_steps: int = 0
+    invalid_streak: int = 0
+    """Unrolls that were dropped whole since the last sound one."""
     received_bytes: int = 0
     sent_bytes: int = 0
     inference_batches: int = 0
@@ -59,6 +65,8 @@ class Stats:
             "updates": self.updates,
             "episodes": self.episodes,
             "seconds": self.seconds,
+            "eval_return": self.eval_return,
+            "eval_standard_error": self.eval_standard_error,
             "recent_returns": list(self.recent_returns),
             "recent_lengths": list(self.recent_lengths),
         }
@@ -68,6 +76,10 @@ class Stats:
             state["steps"],
             state["updates"],
             state["episodes"],
+        )
+        self.eval_return, self.eval_standard_error = (
+            state["eval_return"],
+            state["eval_standard_error"],
         )
         self._started = time.monotonic() - state["seconds"]
         self.recent_returns.extend(state["recent_returns"])

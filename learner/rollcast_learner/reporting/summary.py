@@ -18,6 +18,9 @@ class Summary:
     episodes: int
     mean_return: float | None
     """Of the last 100 training episodes; None if none has ended."""
+    eval_return: float | None
+    """Of the latest evaluation; None if there was none."""
+    best_eval_return: float | None
     seconds: float
     steps_per_second: float | None
     """Since this start's first update; None until there has been a second."""

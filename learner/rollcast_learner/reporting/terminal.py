@@ -84,6 +84,7 @@ class Terminal(logging.Handler):
             "steps": f"{stats.steps:,}",
             "steps/s": f"{stats.steps_per_second:,.0f}",
             "return": "none" if stats.mean_return is None else f"{stats.mean_return:,.5g}",
+            **({} if stats.eval_return is None else {"eval": f"{stats.eval_return:,.5g}"}),
             "episodes": f"{stats.episodes:,}",
             "actors": str(stats.actors),
             "lag": "none" if stats.lag is None else f"{stats.lag:.1f}",

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -14,6 +14,7 @@ from rollcast_common.channel import MAX_MESSAGE_BYTES
 from rollcast_common.errors import ProtocolError, UsageError
 from rollcast_common.handshake import MAX_SLOTS, PROTOCOL_VERSION
 from rollcast_common.steps import Episodes
+from rollcast_learner.serving.evaluator import Evaluator
 from rollcast_learner.serving.fleet import Fleet, Member
 from rollcast_learner.serving.groups import CentralGroup, Group, LocalGroup, Seat
 from rollcast_learner.serving.outbox import Outbox
@@ -23,7 +24,6 @@ from rollcast_proto.v1 import rollcast_pb2 as pb
 log = logging.getLogger("rollcast")
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
-G = TypeVar("G", bound=Group)
 
 
 class Connection:
@@ -42,24 +42,35 @@ class Connection:
             if request is None:
                 return
             who = self._member = self._admit(request)
+            reader = asyncio.create_task(self._read_all(request))
             writer = asyncio.create_task(self._write())
             try:
-                while request is not None and not request.HasField("failure"):
-                    await self._handle(request)
-                    request = await self._read()
-                    if request is not None and request.HasField("hello"):
-                        raise ProtocolError("a stream has only one Hello")
-                if request is not None:
-                    self._fleet.report_failure(self._member, request.failure.message[:20_000])
+                # The stream ends well as soon as Goodbye is written. An actor that is busy for long
+                # can still read it then; from a stream that was cancelled, it could not.
+                await asyncio.wait([reader, writer], return_when=asyncio.FIRST_COMPLETED)
+                if reader.done():
+                    reader.result()
             finally:
+                reader.cancel()
                 writer.cancel()
                 self._fleet.remove(self._member)
         except UsageError as refusal:
             log.warning("%s was refused. %s", who, refusal)
+            self._fleet.last_failure = str(refusal)
             await self._context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal)[:2000])
         except ProtocolError as error:
             log.warning("%s broke the protocol: %s.", who, error)
             await self._context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])
+
+    async def _read_all(self, request: pb.ConnectRequest | None) -> None:
+        while request is not None:
+            await self._handle(request)
+            if request.HasField("failure"):
+                self._fleet.report_failure(self._member, request.failure.message[:20_000])
+                return
+            request = await self._read()
+            if request is not None and request.HasField("hello"):
+                raise ProtocolError("a stream has only one Hello")
 
     async def _read(self) -> pb.ConnectRequest | None:
         message = await self._context.read()
@@ -72,7 +83,6 @@ class Connection:
             raise ProtocolError("a message is not a ConnectRequest") from None
 
     async def _write(self) -> None:
-        # A broken stream shows in `_read` too, which deals with it.
         with contextlib.suppress(grpc.aio.BaseError, grpc.aio.InternalError):
             await self._outbox.drain(self._context.write)
 
@@ -88,7 +98,7 @@ class Connection:
         if hello.envs > MAX_SLOTS:
             raise UsageError(f"An actor can run at most {MAX_SLOTS} envs. Start more actors.")
         name = "".join(filter(str.isprintable, hello.name[:80])) or self._context.peer()
-        return self._fleet.admit(name, hello.env.id, hello.envs, self._outbox)
+        return self._fleet.admit(name, hello.env, hello.envs, hello.can_evaluate, self._outbox)
 
     async def _handle(self, request: pb.ConnectRequest) -> None:
         for declaration in request.declarations:
@@ -98,17 +108,25 @@ class Connection:
         for ended in request.episodes:
             if len(ended.returns) != len(ended.lengths):
                 raise ProtocolError("Episodes should have as many lengths as returns")
-            policy = self._group(ended.group, Group).policy.offer.name  # type: ignore[type-abstract]
-            episodes = Episodes(ended.returns[:], ended.lengths[:])
-            self._fleet.episodes.append((episodes, self._member.welcome.actor_id, policy))
+            group, episodes = self._group(ended.group), Episodes(ended.returns[:], ended.lengths[:])
+            if isinstance(group, Evaluator):
+                group.on_episodes(episodes)
+            else:
+                self._fleet.episodes.append(
+                    (episodes, self._member.welcome.actor_id, group.policy.offer.name)
+                )
         for step in request.steps:
-            central = self._group(step.group, CentralGroup)
-            spaces = central.policy.offer.contract.spaces
-            central.on_step(codec.decode_step(step, spaces, central.account.columns))
+            group = self._group(step.group)
+            if not isinstance(group, CentralGroup | Evaluator):
+                raise ProtocolError(f"group {step.group} should send unrolls, not steps")
+            spaces = group.policy.offer.contract.spaces
+            group.on_step(codec.decode_step(step, spaces, len(group.seat.slots)))
         for unroll in request.unrolls:
-            local = self._group(unroll.group, LocalGroup)
-            offer, slots = local.policy.offer, local.account.columns
-            local.on_unroll(codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots))
+            group = self._group(unroll.group)
+            if not isinstance(group, LocalGroup):
+                raise ProtocolError(f"group {unroll.group} should not send unrolls")
+            offer, slots = group.policy.offer, len(group.seat.slots)
+            group.on_unroll(codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots))
 
     async def _declare(self, declaration: pb.Declaration) -> None:
         if declaration.agent_type in self._assigned:
@@ -134,13 +152,17 @@ class Connection:
         policy, inference = self._assigned[opening.agent_type]
         slots = self._fleet.seat(opening.slots)
         seat = Seat(str(member), opening.id, slots, member.welcome.noise_seed(opening.id))
-        kind = CentralGroup if inference == "central" else LocalGroup
-        group = member.groups[opening.id] = kind(seat, policy, self._outbox, self._fleet.stats)
-        policy.open(group.account)
+        parts, central = (seat, policy, self._outbox, self._fleet.stats), inference == "central"
+        if not member.welcome.evaluates:
+            group = member.groups[opening.id] = (CentralGroup if central else LocalGroup)(*parts)
+            policy.open(group.account)
+        elif member.groups:
+            raise ProtocolError("an evaluator has only one group")
+        else:
+            evaluator = member.groups[opening.id] = Evaluator(*parts, central)
+            self._fleet.add_evaluator(evaluator)
 
-    def _group(self, number: int, kind: type[G]) -> G:
-        group = self._member.groups.get(number)
-        if not isinstance(group, kind):
-            state = "is not open" if group is None else "has the other kind of inference"
-            raise ProtocolError(f"group {number} {state}")
-        return group
+    def _group(self, number: int) -> Group | Evaluator:
+        if number not in self._member.groups:
+            raise ProtocolError(f"group {number} is not open")
+        return self._member.groups[number]

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from rollcast_common.acting import Inference
-from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec, Welcome
-from rollcast_common.spaces import Spaces
+from rollcast_common.spaces import Spaces, check_same
 from rollcast_common.steps import Episodes
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.evaluator import Evaluator, Order
 from rollcast_learner.serving.groups import Group
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.policy import Offer, ServedPolicy
@@ -37,7 +37,8 @@ class Member:
     name: str
     welcome: Welcome
     outbox: Outbox
-    groups: dict[int, Group] = field(default_factory=dict)
+    own_env: str
+    groups: dict[int, Group | Evaluator] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"Actor {self.welcome.actor_id} ({self.name})"
@@ -57,11 +58,17 @@ class Fleet:
         self._members: dict[Member, None] = {}
         self._actor_ids = itertools.count(1)
         self._slots_seated = 0
+        self._evaluator: Evaluator | None = None
         self._offers: dict[str, asyncio.Future[Offer]] = {}
         self._goodbye: tuple[bool, str] | None = None
 
-    def admit(self, name: str, own_env: str, envs: int, outbox: Outbox) -> Member:
-        envs = envs or self._config.envs
+    def admit(
+        self, name: str, own_env: str, envs: int, can_evaluate: bool, outbox: Outbox
+    ) -> Member:
+        """With evaluation on, the first actor trains and the next evaluates."""
+        config, roles = self._config, {member.welcome.evaluates for member in self._members}
+        evaluates = can_evaluate and config.eval.enabled and roles == {False}
+        envs = envs or (min(config.envs, config.eval.episodes) if evaluates else config.envs)
         welcome = Welcome(
             next(self._actor_ids),
             self._starts.incarnation,
@@ -69,11 +76,12 @@ class Fleet:
             envs,
             self._starts.take_seeds(envs),
             self._likely_inference(),
+            evaluates,
         )
-        member = Member(name, welcome, outbox)
+        member = Member(name, welcome, outbox, own_env)
         self._members[member] = None
         self._count()
-        log.info("%s joined with %d envs.", member, envs)
+        log.info("%s joined with %d envs%s.", member, envs, ", to evaluate" * evaluates)
         outbox.welcome(welcome)
         if self._goodbye:
             outbox.goodbye(*self._goodbye)
@@ -81,11 +89,27 @@ class Fleet:
 
     def remove(self, member: Member) -> None:
         del self._members[member]
-        self._count()
         for group in member.groups.values():
             group.close()
+        if self._evaluator in member.groups.values():
+            self._evaluator = None
+        self._count()
         if not self._goodbye:
-            log.info("%s left.%s", member, "" if self._members else " Waiting for actors.")
+            training = any(not other.welcome.evaluates for other in self._members)
+            waiting = (
+                " Waiting for actors to train with." if self._members else " Waiting for actors."
+            )
+            log.info("%s left.%s", member, "" if training else waiting)
+
+    def add_evaluator(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self._count()
+
+    def evaluate(self, order: Order) -> None:
+        if self._evaluator:
+            self._evaluator.begin(order)
+        else:
+            order.on_done(None)
 
     def seat(self, slots: int) -> range:
         """Numbers for a new group's slots."""
@@ -94,21 +118,23 @@ class Fleet:
 
     async def policy_for(self, member: Member, spaces: Spaces) -> ServedPolicy:
         """The policy for agents with these spaces. The first to ask for it decides its spaces."""
-        name = DEFAULT_POLICY
-        if name not in self._offers:
-            self._offers[name] = asyncio.wrap_future(
-                self._make_offer(name, spaces, member.welcome.env)
+        name, env = DEFAULT_POLICY, member.welcome.env
+        if name not in self.policies and member.own_env not in ("", env.id):
+            log.warning(
+                "%s runs %s, not %s, and its spaces become the run's.",
+                member,
+                member.own_env,
+                env.id,
             )
+            env = EnvSpec(member.own_env)
+        if name not in self._offers:
+            self._offers[name] = asyncio.wrap_future(self._make_offer(name, spaces, env))
         # The policy is still wanted if this actor leaves while it is being built.
         offer = await asyncio.shield(self._offers[name])
         if name not in self.policies:
-            self._env = self._env or member.welcome.env
+            self._env = offer.env
             self.policies[name] = ServedPolicy(offer, self._config.flow, self.stats)
-        if spaces != offer.contract.spaces:
-            raise UsageError(
-                f"Its spaces differ from the run's.\n  The run:   {offer.contract.spaces}\n"
-                f"  The actor: {spaces}"
-            )
+        check_same(offer.contract.spaces, spaces)
         return self.policies[name]
 
     def report_failure(self, member: Member, message: str) -> None:
@@ -116,9 +142,13 @@ class Fleet:
         log.error("%s failed%s", member, " in the same way." if same else f": {message}")
 
     def expire_credit(self) -> None:
-        if silent := {account for policy in self.policies.values() for account in policy.expire()}:
-            for member in self._members:
-                if any(group.account in silent for group in member.groups.values()):
+        silent = {account for policy in self.policies.values() for account in policy.expire()}
+        trainers = [m for m in self._members if not m.welcome.evaluates] if silent else []
+        if len(trainers) > 1:
+            for member in trainers:
+                if any(
+                    isinstance(g, Group) and g.account in silent for g in member.groups.values()
+                ):
                     log.warning(
                         "%s is slow or silent. Training goes on without waiting for it.", member
                     )
@@ -146,4 +176,5 @@ class Fleet:
 
     def _count(self) -> None:
         self.stats.actors = len(self._members)
+        self.stats.evaluators = int(self._evaluator is not None)
         self.stats.envs = sum(member.welcome.envs for member in self._members)

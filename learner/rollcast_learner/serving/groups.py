@@ -54,6 +54,7 @@ class Group(ABC):
             raise ProtocolError("an unroll names a version of the weights that was never sent")
         sound, lost, culprit = screen(unroll)
         self._stats.invalid_steps += lost
+        self._stats.invalid_streak = 0 if sound else self._stats.invalid_streak + 1
         if culprit and not self._warned:
             self._warned = True
             log.warning(

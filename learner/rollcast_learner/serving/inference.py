@@ -23,10 +23,13 @@ class Batcher:
     thread would. Requests that arrive in one turn of the loop then share a batch.
     """
 
-    def __init__(self, policy: Policy, snapshot: Snapshot, cheap: bool, stats: Stats) -> None:
+    def __init__(
+        self, make_policy: Callable[[], Policy], snapshot: Snapshot, cheap: bool, stats: Stats
+    ) -> None:
         self.snapshot = snapshot
         """The weights for the next batch."""
-        self._policy = policy
+        self._make_policy = make_policy
+        self._policy: Policy | None = None
         self._loaded: Snapshot | None = None
         self._stats = stats
         self._thread = None if cheap else ThreadPoolExecutor(1, "inference")
@@ -41,7 +44,8 @@ class Batcher:
 
     def close(self) -> None:
         if self._thread:
-            self._thread.shutdown()
+            self._thread.shutdown(wait=False)
+        self._waiting.clear()
 
     def _start(self) -> None:
         requests, self._waiting, snapshot = self._waiting, [], self.snapshot
@@ -57,6 +61,7 @@ class Batcher:
         )
 
     def _act(self, batch: list[Arrays], snapshot: Snapshot) -> Arrays:
+        self._policy = self._policy or self._make_policy()
         if snapshot is not self._loaded:
             self._policy.load(snapshot.weights)
             self._loaded = snapshot

@@ -1,11 +1,12 @@
 """What waits to be sent to one actor."""
 
 import asyncio
+import dataclasses
 from collections.abc import Awaitable, Callable
 from weakref import WeakKeyDictionary
 
 from rollcast_common import codec
-from rollcast_common.handshake import Assignment, Snapshot, Welcome
+from rollcast_common.handshake import Assignment, EvaluationTask, Snapshot, Welcome
 from rollcast_common.spaces import Array
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.policy import ServedPolicy
@@ -26,7 +27,7 @@ class Outbox:
         self._stats = stats
         self._response = pb.ConnectResponse()
         self._ready = asyncio.Event()
-        self._credited: set[ServedPolicy] = set()
+        self._weights_due: dict[ServedPolicy, Snapshot | None] = {}
         self._sent_versions: dict[ServedPolicy, int] = {}
 
     def welcome(self, welcome: Welcome) -> None:
@@ -40,11 +41,19 @@ class Outbox:
     def credit(self, group: int, exploration: Array, policy: ServedPolicy) -> None:
         """The policy's newest weights go with the credit, unless the actor has them."""
         codec.encode_tensor(self._response.credits.add(group=group).exploration, exploration)
-        self._credited.add(policy)
+        self._weights_due[policy] = None
         self._ready.set()
 
     def actions(self, group: int, action: list[Array]) -> None:
         codec.encode_tensors(self._response.actions.add(group=group).action, action)
+        self._ready.set()
+
+    def evaluation(
+        self, task: EvaluationTask, policy: ServedPolicy, weights: Snapshot | None
+    ) -> None:
+        self._response.evaluation.CopyFrom(pb.Evaluation(**dataclasses.asdict(task)))
+        if weights:
+            self._weights_due[policy] = weights
         self._ready.set()
 
     def goodbye(self, finished: bool, reason: str) -> None:
@@ -59,15 +68,16 @@ class Outbox:
             response, self._response = self._response, pb.ConnectResponse()
             # Serialised messages that are laid end to end parse as one.
             message = response.SerializeToString()
-            while self._credited:
-                message += self._unsent_weights(self._credited.pop())
+            while self._weights_due:
+                policy, frozen = self._weights_due.popitem()
+                message += self._unsent_weights(policy, frozen or policy.snapshot)
             self._stats.sent_bytes += len(message)
             await write(message)
             if response.HasField("goodbye"):
                 return
 
-    def _unsent_weights(self, policy: ServedPolicy) -> bytes:
-        snapshot, graph = policy.snapshot, policy.offer.graph
+    def _unsent_weights(self, policy: ServedPolicy, snapshot: Snapshot) -> bytes:
+        graph = policy.offer.graph
         assert graph is not None
         if self._sent_versions.get(policy) == snapshot.version:
             return b""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rollcast_common.acting import Contract, Inference, Policy
-from rollcast_common.handshake import Assignment, Snapshot
+from rollcast_common.handshake import Assignment, EnvSpec, Snapshot
 from rollcast_common.onnx_policy import Graph
 from rollcast_common.spaces import Array
 from rollcast_common.unrolls import Unroll, column_bytes
@@ -21,14 +21,16 @@ class Offer:
     """All that the training side hands over for a policy to be served."""
 
     name: str
+    env: EnvSpec
     contract: Contract
     unroll_length: int
     batch_columns: int
     inference: Inference
     graph: Graph | None
-    central_policy: Policy
+    make_policy: Callable[[], Policy]
+    """Makes a copy of the policy, for central inference."""
     cheap: bool
-    """Whether a batch of `central_policy` is quick enough to run on the event loop."""
+    """Whether a batch of such a copy is quick enough to run on the event loop."""
     snapshot: Snapshot
     exploration: Callable[[range], Array]
     on_batch: Callable[[list[Unroll]], None]
@@ -39,7 +41,7 @@ class ServedPolicy:
     def __init__(self, offer: Offer, config: FlowConfig, stats: Stats) -> None:
         self.offer = offer
         self.snapshot = offer.snapshot
-        self.batcher = Batcher(offer.central_policy, offer.snapshot, offer.cheap, stats)
+        self.batcher = Batcher(offer.make_policy, offer.snapshot, offer.cheap, stats)
         self._stats = stats
         self._max_lag = config.max_lag
         self.column_bytes = column_bytes(offer.contract, offer.unroll_length)
@@ -86,6 +88,18 @@ class ServedPolicy:
         """Warn when the batch is too small for the fleet, and again when the fleet doubles."""
         flow, offer = self._flow, self.offer
         at_once = flow.max_batches * offer.batch_columns
+        if (
+            not self._max_lag
+            and offer.batch_columns % newcomer.columns
+            and not self._advised_columns
+        ):
+            self._advised_columns = 1
+            log.warning(
+                "A batch of %d unrolls is no multiple of a group of %d envs, so some steps will be "
+                "trained on late despite flow.max_lag: 0.",
+                offer.batch_columns,
+                newcomer.columns,
+            )
         if flow.connected_columns <= max(at_once, 2 * self._advised_columns - 1):
             return
         self._advised_columns = flow.connected_columns

@@ -96,13 +96,14 @@ class ConnectRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class ConnectResponse(_message.Message):
-    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "goodbye")
+    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REDIRECT_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     CREDITS_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     redirect: Redirect
@@ -110,8 +111,9 @@ class ConnectResponse(_message.Message):
     weights: _containers.RepeatedCompositeFieldContainer[Weights]
     credits: _containers.RepeatedCompositeFieldContainer[Credit]
     actions: _containers.RepeatedCompositeFieldContainer[Actions]
+    evaluation: Evaluation
     goodbye: Goodbye
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("dtype", "shape", "data")
@@ -156,16 +158,18 @@ class Env(_message.Message):
     def __init__(self, id: _Optional[str] = ..., options_json: _Optional[str] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "name", "env", "envs")
+    __slots__ = ("protocol_version", "name", "env", "envs", "can_evaluate")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
+    CAN_EVALUATE_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
-    env: Env
+    env: str
     envs: int
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ...) -> None: ...
+    can_evaluate: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[str] = ..., envs: _Optional[int] = ..., can_evaluate: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference")
@@ -312,6 +316,16 @@ class Unroll(_message.Message):
     version: Tensor
     state: _containers.RepeatedCompositeFieldContainer[Tensor]
     def __init__(self, group: _Optional[int] = ..., slots: _Optional[_Union[Tensor, _Mapping]] = ..., observation: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., reward: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., action: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., version: _Optional[_Union[Tensor, _Mapping]] = ..., state: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Evaluation(_message.Message):
+    __slots__ = ("episodes", "first_seed", "max_episode_steps")
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SEED_FIELD_NUMBER: _ClassVar[int]
+    MAX_EPISODE_STEPS_FIELD_NUMBER: _ClassVar[int]
+    episodes: int
+    first_seed: int
+    max_episode_steps: int
+    def __init__(self, episodes: _Optional[int] = ..., first_seed: _Optional[int] = ..., max_episode_steps: _Optional[int] = ...) -> None: ...
 
 class Episodes(_message.Message):
     __slots__ = ("group", "returns", "lengths")

@@ -1,0 +1,166 @@
+"""Applies `env.wrappers` to one env, with Gymnasium's own wrappers where it has them."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsFloat, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+
+from rollcast_actor.envs.group import RAW_RETURN
+from rollcast_actor.envs.registry import missing_extra
+from rollcast_common import references
+from rollcast_common.errors import UsageError, suggest
+from rollcast_common.wrappers import Wrapper
+
+Env: TypeAlias = gym.Env[Any, Any]
+Stepped: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
+    """Goes innermost, and reports the episode's return before any wrapper has changed it."""
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+        self._total = 0.0
+        observation, info = self.env.reset(**options)
+        return observation, {**info, RAW_RETURN: 0.0}
+
+    def step(self, action: Any) -> Stepped:
+        observation, earned, terminated, truncated, info = self.env.step(action)
+        reward = float(np.asarray(earned).item())
+        self._total += reward
+        return observation, reward, terminated, truncated, {**info, RAW_RETURN: self._total}
+
+
+class _FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
+    """Repeats each action, and sums the rewards."""
+
+    def __init__(self, env: Env, frames: float) -> None:
+        super().__init__(env)
+        self._frames = int(frames)
+
+    def step(self, action: Any) -> Stepped:
+        total = 0.0
+        for _ in range(self._frames):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+class _AllowBacktracking(gym.Wrapper[Any, Any, Any, Any]):
+    """Pays only for a new maximum of the summed reward, so that going back costs nothing."""
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+        self._total = self._best = 0.0
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> Stepped:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._total += float(reward)
+        gain, self._best = max(0.0, self._total - self._best), max(self._best, self._total)
+        return observation, gain, terminated, truncated, info
+
+
+def _buttons(env: Env, combinations: list[list[str | int]]) -> Env:
+    space = env.action_space
+    if not isinstance(space, gym.spaces.MultiBinary) or len(space.shape) != 1:
+        raise UsageError(f"The wrapper buttons needs a MultiBinary action, and this is {space}.")
+    names = list(getattr(env.unwrapped, "buttons", None) or range(space.shape[0]))
+    pressed = np.zeros((len(combinations), *space.shape), space.dtype)
+    for row, combination in zip(pressed, combinations, strict=True):
+        for button in combination:
+            if button not in names:
+                raise UsageError(f"The env has no button {button!r}. It has {names}.")
+            row[names.index(button)] = 1
+    choices: gym.Space[Any] = gym.spaces.Discrete(len(pressed))
+    return gym.wrappers.TransformAction(env, lambda choice: pressed[choice].copy(), choices)
+
+
+def _filter(env: Env, keys: list[Any], keep: bool) -> Env:
+    """Keys of a Dict, as paths like `sensors/name`, or positions in a Tuple or a vector."""
+
+    def narrow(space: Any, paths: list[list[str]]) -> tuple[Any, Callable[[Any], Any]]:
+        if isinstance(space, gym.spaces.Dict):
+            children = dict(space.spaces)
+        elif isinstance(space, gym.spaces.Tuple):
+            children = dict(enumerate(space.spaces))  # type: ignore[arg-type]
+        elif isinstance(space, gym.spaces.Box) and len(space.shape) == 1:
+            children = dict.fromkeys(range(space.shape[0]))  # type: ignore[arg-type]
+        else:
+            children = {}
+        known = [str(key) for key in children]
+        for first, *_ in paths:
+            if first not in known:
+                raise UsageError(f"The observation has no part {first!r}.{suggest(first, known)}")
+        kept = {}
+        for key, child in children.items():
+            below = [rest for first, *rest in paths if first == str(key)]
+            if below and all(below):
+                kept[key] = narrow(child, below)
+            elif bool(below) == keep:
+                kept[key] = child, lambda value: value
+        if isinstance(space, gym.spaces.Box):
+            index: list[Any] = list(kept)
+            box = gym.spaces.Box(space.low[index], space.high[index], dtype=space.dtype.type)
+            return box, lambda value: np.asarray(value)[index]
+        if isinstance(space, gym.spaces.Tuple):
+            parts = gym.spaces.Tuple([child for child, _ in kept.values()])
+            return parts, lambda value: tuple(read(value[key]) for key, (_, read) in kept.items())
+        named = gym.spaces.Dict([(key, child) for key, (child, _) in kept.items()])
+        return named, lambda value: {key: read(value[key]) for key, (_, read) in kept.items()}
+
+    paths = [[part.strip("[]") for part in str(key).split("/")] for key in keys]
+    space, read = narrow(env.observation_space, paths)
+    return gym.wrappers.TransformObservation(env, read, space)
+
+
+def _need_picture(env: Env, name: str, dimensions: tuple[int, ...]) -> None:
+    space = env.observation_space
+    if not (
+        isinstance(space, gym.spaces.Box)
+        and space.dtype == np.uint8
+        and len(space.shape) in dimensions
+    ):
+        raise UsageError(f"The wrapper {name} needs one uint8 picture, channels last, not {space}.")
+
+
+def _resize(env: Env, size: list[float]) -> Env:
+    _need_picture(env, "resize", (2, 3))
+    if not importlib.util.find_spec("cv2"):
+        raise missing_extra("The wrapper resize", "OpenCV", "images")
+    return gym.wrappers.ResizeObservation(env, (int(size[0]), int(size[1])))
+
+
+def _grey(env: Env, _: None) -> Env:
+    _need_picture(env, "grey", (3,))
+    return gym.wrappers.GrayscaleObservation(env)
+
+
+_BUILT_IN: dict[str, Callable[[Env, Any], Env]] = {
+    "resize": _resize,
+    "grey": _grey,
+    "keep": lambda env, keys: _filter(env, keys, keep=True),
+    "drop": lambda env, keys: _filter(env, keys, keep=False),
+    "frame_skip": _FrameSkip,
+    # Only declared in the spaces: frames are stacked where the policy runs.
+    "frame_stack": lambda env, _: env,
+    "scale_reward": lambda env, by: gym.wrappers.TransformReward(env, lambda r: float(r) * by),
+    "clip_reward": lambda env, bounds: gym.wrappers.ClipReward(env, *bounds),
+    "buttons": _buttons,
+    "allow_backtracking": lambda env, _: _AllowBacktracking(env),
+    "horizon": lambda env, steps: gym.wrappers.TimeLimit(env, int(steps)),
+}
+
+
+def wrap(env: Env, wrappers: Sequence[Wrapper]) -> Env:
+    """The first in the list is the innermost."""
+    if wrappers:
+        env = _RawReturn(env)
+    for name, argument in wrappers:
+        if name in _BUILT_IN:
+            env = _BUILT_IN[name](env, argument)
+        else:
+            env = references.resolve(name)(env, **argument)
+    return env

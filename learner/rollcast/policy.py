@@ -1,0 +1,127 @@
+"""A trained policy, for the user's own loop."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import onnx
+import torch
+
+from rollcast_actor.envs.build import make_env
+from rollcast_actor.envs.group import ACTION_MASK
+from rollcast_actor.envs.spaces import flatten_mask, read_leaf
+from rollcast_actor.episodes import acting_with
+from rollcast_common.errors import RollcastError, UsageError
+from rollcast_common.spaces import LeafKind, key_path, nest
+from rollcast_common.steps import FIRST, MID, Step
+from rollcast_learner.checkpoints.files import write_atomically
+from rollcast_learner.checkpoints.trained import Trained, load_trained
+from rollcast_learner.networks.acting import TorchPolicy
+from rollcast_learner.networks.custom import gymnasium_space
+from rollcast_learner.networks.deployment import standalone_onnx
+from rollcast_learner.networks.export import ExportError
+
+
+class Policy:
+    """Acts for one env at a time, and keeps its recurrent state and stacked frames.
+
+    policy = rollcast.load_policy("runs/CartPole-v1-20260101-120000")
+    observation, info = env.reset()
+    policy.reset()
+    action = policy(observation)
+    """
+
+    def __init__(self, trained: Trained, stochastic: bool, seed: int) -> None:
+        self._trained = trained
+        self._stochastic = stochastic
+        contract = trained.module.contract
+        self._spaces = contract.spaces
+        self._action_space = gymnasium_space(contract.spaces.action)
+        runner = TorchPolicy(trained.module, torch.device("cpu"))
+        self._act = acting_with(runner, contract, 1, [seed], float(stochastic))
+        self._kind = FIRST
+
+    def reset(self) -> None:
+        """Call it before the first observation of each episode."""
+        self._kind = FIRST
+
+    def __call__(self, observation: Any, *, reward: float = 0.0, mask: Any = None) -> Any:
+        """The action for one observation, both as the env with its wrappers has them.
+
+        Args:
+            reward: What the last action earned, if the model is fed that.
+            mask: The env's `info["action_mask"]`, if it has one there.
+        """
+        spaces, kind = self._spaces, self._kind
+        rows = {
+            leaf.name: read_leaf(observation, leaf, tuple(key_path(leaf.name)))[None]
+            for leaf in spaces.observation
+        }
+        step = Step(
+            rows, np.array([reward * (kind == MID)], np.float32), np.array([kind], np.uint8)
+        )
+        if spaces.masked:
+            if mask is None and isinstance(observation, Mapping):
+                mask = observation.get(ACTION_MASK)
+            step.mask = flatten_mask(mask, self._action_space)[None]
+        outputs, self._kind = self._act(step), MID
+
+        action = {leaf.name: outputs[leaf.name][0, ...] for leaf in spaces.action}
+        numbers = [
+            leaf.name for leaf in spaces.action if leaf.kind is LeafKind.DISCRETE and not leaf.shape
+        ]
+        return nest(action | {name: int(action[name]) for name in numbers})
+
+    def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
+        """One env as in training, with its wrappers. `kwargs`, such as `render_mode`, go to it."""
+        spec = self._trained.config.env.spec()
+        assert spec
+        env = make_env(dataclasses.replace(spec, kwargs=spec.kwargs | kwargs))
+        if not isinstance(env, gym.Env):
+            raise UsageError(f"{spec.id} exists only as a vector env. Use rollcast.evaluate.")
+        return env
+
+    def export(self, path: str | os.PathLike[str]) -> str:
+        """Write one ONNX file, and return a description of its inputs and outputs."""
+        trained = self._trained
+        about = {
+            "spaces": self._spaces.to_json(),
+            "env": trained.config.env.model_dump(mode="json"),
+            "steps": trained.steps,
+        }
+        try:
+            content = standalone_onnx(trained.module, self._stochastic, about)
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(Path(path), content)
+        except ExportError as error:
+            raise RollcastError(f"The model does not export to ONNX: {error}") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+        contract, graph = trained.module.contract, onnx.load_from_string(content).graph
+        specs = {spec.name: spec for spec in contract.inputs + contract.outputs}
+        lines = [f"Wrote {path}, the policy of step {trained.steps:,}."]
+        for side, entries in (("input ", graph.input), ("output", graph.output)):
+            for spec in (specs[entry.name] for entry in entries):
+                lines.append(
+                    f"  {side} {spec.name}: {spec.dtype}[{', '.join(['rows', *map(str, spec.shape)])}]"
+                )
+        return "\n".join(lines)
+
+
+def load_policy(
+    run: str | os.PathLike[str], *, best: bool = False, stochastic: bool = False, seed: int = 0
+) -> Policy:
+    """The policy of a run's newest checkpoint. It imports the model code that the run names.
+
+    Args:
+        run: A run directory, or the folder of one checkpoint in it.
+        best: Take the checkpoint that did best in evaluation instead.
+        stochastic: Sample actions, as in training, instead of taking the likeliest.
+        seed: Of that sampling.
+    """
+    return Policy(load_trained(Path(run), best), stochastic, seed)

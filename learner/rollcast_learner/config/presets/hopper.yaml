@@ -1,0 +1,12 @@
+env: Hopper-v5
+algo:
+  unroll_length: 128
+  batch_size: 2048
+  epochs: 10
+  minibatches: 4
+  gamma: 0.995
+  lr: {start: 1e-3, end: 0}
+  entropy: 0
+model: {initial_log_std: -0.5}
+envs: 8
+steps: 1e6

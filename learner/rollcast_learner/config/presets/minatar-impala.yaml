@@ -1,0 +1,6 @@
+# For another game, add --env MinAtar/Asterix-v1 or the like.
+env: MinAtar/Breakout-v1
+algo: {name: impala, unroll_length: 32, batch_size: 1024, lr: {start: 2e-3, end: 0}}
+envs: 32
+eval: {max_episode_steps: 10000}
+steps: 5e6

@@ -1,0 +1,98 @@
+"""Evaluation during training: when to freeze the policy, and what to do with the result."""
+
+import logging
+import math
+import statistics
+from collections.abc import Callable
+from functools import partial
+
+from rollcast_common.handshake import EvaluationTask
+from rollcast_common.steps import Episodes
+from rollcast_learner.checkpoints.format import Checkpoint
+from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.run import EvalConfig
+from rollcast_learner.history import History
+from rollcast_learner.limits import Interval
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.evaluator import Order
+from rollcast_learner.serving.fleet import DEFAULT_POLICY
+from rollcast_learner.trainer import Trainer
+
+log = logging.getLogger("rollcast")
+
+
+class Evaluations:
+    """One runs at a time, beside training. One that comes due meanwhile starts after it."""
+
+    def __init__(
+        self,
+        config: EvalConfig,
+        stats: Stats,
+        starts: Starts,
+        send: Callable[[Order], None],
+        post: Callable[[Callable[[], None]], None],
+    ) -> None:
+        """`send` hands an order to the serving thread, and `post` a job to the training thread."""
+        self._config = config
+        self._stats = stats
+        self._starts = starts
+        self._send = send
+        self._post = post
+        self._interval = Interval(stats, config.every_steps, None, config.every_seconds)
+        self._said_waiting = False
+        self.running = False
+        self.evaluated_updates = stats.updates
+        """The count of updates of the policy that was evaluated last."""
+
+    def start_if_due(self, trainer: Trainer, history: History) -> None:
+        if self.running or not self._interval.due():
+            return
+        if self._stats.evaluators:
+            self.start(trainer, history)
+        elif not self._said_waiting:
+            self._said_waiting = True
+            log.info("Evaluation is waiting for an actor of its own. The next to join will do it.")
+
+    def start(self, trainer: Trainer, history: History) -> None:
+        config = self._config
+        self._interval.restart()
+        self.running, self._said_waiting = True, False
+        task = EvaluationTask(
+            config.episodes, self._starts.take_seeds(config.episodes), config.max_episode_steps
+        )
+        # If it turns out the best, these are the weights to keep, not those of when it ends.
+        frozen = history.checkpoint({DEFAULT_POLICY: trainer.get_state()})
+        finish = partial(self._finish, frozen, history)
+        self._send(
+            Order(task, trainer.snapshot(), lambda played: self._post(partial(finish, played)))
+        )
+
+    def _finish(self, frozen: Checkpoint, history: History, played: Episodes | None) -> None:
+        self.running = False
+        stats, then = self._stats, frozen.run["stats"]
+        if played is None:
+            log.warning("The evaluation of step %s was lost with its actor.", f"{then['steps']:,}")
+            return
+        self.evaluated_updates, returns = then["updates"], played.returns
+        if not all(map(math.isfinite, returns)):
+            log.warning("An evaluation is left out, since the env paid NaN or infinity in it.")
+            return
+        mean = stats.eval_return = statistics.fmean(returns)
+        error = statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
+        stats.eval_standard_error = error
+        history.records.write_evaluation(
+            then["steps"], then["seconds"], len(returns), DEFAULT_POLICY
+        )
+        best = stats.best_eval_return is None or mean >= stats.best_eval_return
+        log.info(
+            "Evaluation at step %s: %.5g%s over %d episodes%s.",
+            f"{then['steps']:,}",
+            mean,
+            "" if error is None else f" +/- {error:.2g}",
+            len(returns),
+            ", the best so far" * best,
+        )
+        if best:
+            stats.best_eval_return = mean
+            then.update(eval_return=mean, eval_standard_error=error)
+            history.best.save(frozen)

@@ -1,0 +1,53 @@
+"""A policy as one ONNX file that needs nothing of Rollcast."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor
+
+from rollcast_common.acting import NORMAL, UNIFORM, Contract
+from rollcast_learner.networks.acting import ActingModule
+from rollcast_learner.networks.export import export_graph
+
+
+class _Deployed(ActingModule):
+    """The same policy without its extras, and with its exploration fixed."""
+
+    def __init__(self, policy: ActingModule, stochastic: bool) -> None:
+        super().__init__()
+        self.policy = policy
+        inner = policy.contract
+        noise = (inner.uniform_noise, inner.normal_noise) if stochastic else (0, 0)
+        self.contract = Contract(inner.spaces, inner.state, (), *noise)
+        self._exploration = float(stochastic)
+
+    def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        inner = self.policy.contract
+        rows = inputs[inner.spaces.observation[0].name].shape[0]
+        fixed = {
+            UNIFORM: torch.full((rows, inner.uniform_noise), 0.5),
+            NORMAL: torch.zeros((rows, inner.normal_noise)),
+        }
+        exploration = torch.full((rows,), self._exploration)
+        outputs = self.policy.act({**fixed, **inputs, "exploration": exploration})
+        return {spec.name: outputs[spec.name] for spec in self.contract.outputs}
+
+
+def standalone_onnx(policy: ActingModule, stochastic: bool, about: Mapping[str, Any]) -> bytes:
+    """Raises `ExportError`. Each entry of `about` becomes metadata, as JSON."""
+    deployed = _Deployed(policy, stochastic)
+    graph, weights = export_graph(deployed), deployed.copy_weights()
+    model = onnx.load_from_string(graph.onnx)
+    names = {spec.name for spec in graph.weights}
+    for entries in (model.graph.input, model.graph.initializer):
+        for entry in [entry for entry in entries if entry.name in names]:
+            entries.remove(entry)
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(weights[n], n) for n in sorted(names)
+    )
+    model.producer_name = "rollcast"
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
+    return bytes(model.SerializeToString())

@@ -1,0 +1,220 @@
+"""Odd envs, wrappers, and the real env packages."""
+
+import importlib.util
+from contextlib import closing
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rollcast
+from processes import metrics_of
+from rollcast_actor.envs.build import EnvPool, check_env
+from rollcast_actor.envs.plain import PlainEnvs
+from rollcast_actor.envs.spaces import BadValueError
+from rollcast_actor.envs.wrappers import wrap
+from rollcast_common.errors import UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
+from rollcast_common.wrappers import parse_wrappers
+from toy_envs import Scripted, box
+
+ZERO = {"action": np.zeros(1, np.int64)}
+
+
+def started(env, *wrappers):
+    envs = PlainEnvs([wrap(env, parse_wrappers(wrappers))], "Scripted-v0")
+    return envs, envs.reset(0)
+
+
+def test_loose_values_are_cast_and_key_order_is_no_matter():
+    space = spaces.Dict({"a": box(0, 9, (2,)), "b": box(0, 9)})
+    loose = [
+        {"a": np.zeros(2), "b": [0]},
+        {"b": 3.0, "a": [1, 2]},
+        {"a": np.array([1.0, 2]), "b": [3]},
+    ]
+    envs, _ = started(Scripted(space, loose, [np.array([0.5]), np.float64(0.5)]))
+    for _ in range(2):
+        step = envs.step(ZERO)
+        assert [(n, r.dtype, r.tolist()) for n, r in step.observation.items()] == [
+            ("observation/a", np.float32, [[1, 2]]),
+            ("observation/b", np.float32, [[3]]),
+        ]
+        assert (step.reward.dtype, step.reward.tolist()) == (np.float32, [0.5])
+
+
+@pytest.mark.parametrize(
+    ("observation", "reward", "message"),
+    [
+        (1.0, 0, r"observation should have shape \(2,\), but has shape \(\)"),
+        (None, 0, "should be float32, but is None"),
+        ([0, 0], None, "a reward should be one number, but is None"),
+        ([0, 0], [1, 2], "a reward should be one number"),
+    ],
+)
+def test_bad_values_are_named(observation, reward, message):
+    envs, _ = started(Scripted(box(0, 1, (2,)), [[0, 0], observation], [reward]))
+    with pytest.raises(BadValueError, match=message):
+        envs.step(ZERO)
+
+
+def test_a_wrong_shape_late_in_a_run_names_actor_and_key():
+    message = r"actor 1: observation/arm/angle should have shape \(2,\), but has shape \(3,\)"
+    with pytest.raises(rollcast.RollcastError, match=message):
+        rollcast.train(env="toy_envs:ChangesShape", actors=1)
+
+
+@pytest.mark.parametrize(
+    "odd", [spaces.Text(5), spaces.Sequence(spaces.Discrete(2)), spaces.Graph(box(0, 1), None)]
+)
+def test_a_space_without_a_shape_says_how_to_drop_it(odd):
+    space = spaces.Dict({"seen": spaces.Dict({"note": odd, "x": box(0, 1)})})
+    env = Scripted(space, [{"seen": {"note": "hi", "x": [1]}}])
+    with pytest.raises(
+        UsageError, match=r"observation/seen/note is a .*\[\{drop: \[seen/note\]\}\]"
+    ):
+        started(env)
+    assert started(env, {"drop": ["seen/note"]})[1].observation == {"observation/seen/x": 1}
+
+
+def test_masks_of_hybrid_actions_and_masks_that_forbid_everything(caplog):
+    action = spaces.Dict(
+        {"a": spaces.Discrete(2), "b": box(0, 1), "c": spaces.MultiDiscrete([2, 3])}
+    )
+    mask = {"c": (np.int8([0, 0]), np.int8([0, 1, 1])), "a": [1, 0]}
+    _, step = started(Scripted(box(0, 1), [[0]], infos=[{"action_mask": mask}], action=action))
+    assert step.mask.tolist() == [[1, 0, 1, 1, 0, 1, 1]]
+    assert "The action mask of Scripted-v0 forbids every action" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("mode", "where", "inference"),
+    [
+        ("NextStep", "info", "central"),
+        ("SameStep", "observation", "local"),
+        ("Disabled", "info", "local"),
+    ],
+)
+def test_masks_of_vector_envs_hold(mode, where, inference):
+    env = {"id": "toy_envs:masked_vector", "kwargs": {"mode": mode, "where": where}}
+    assert (
+        rollcast.train(env=env, inference=inference, stop_at=9, actors=1).stop_reason == "stop_at"
+    )
+
+
+@pytest.mark.parametrize(
+    ("wrappers", "rewards"),
+    [
+        ([{"scale_reward": 0.5}], [1.5, -1, 0.5, 2]),
+        ([{"clip_reward": [-1, 1]}], [1, -1, 1, 1]),
+        (["allow_backtracking"], [3, 0, 0, 3]),
+        ([{"frame_skip": 3}], [2, 4]),
+        (
+            [{"frame_skip": 2}, {"clip_reward": [0, 2]}, {"toy_envs:Bonus": {"amount": 10}}],
+            [11, 12],
+        ),
+    ],
+)
+def test_wrappers_change_the_rewards_but_not_the_reported_return(wrappers, rewards):
+    envs, _ = started(Scripted(box(0, 9), [[t] for t in range(5)], [3, -2, 1, 4]), *wrappers)
+    for _ in range(2):
+        steps = [envs.step(ZERO) for _ in rewards]
+        assert [step.reward[0] for step in steps] == rewards
+        assert (steps[-1].kind[0], steps[-1].observation["observation"][0, 0]) == (TERMINATED, 4)
+        ended = envs.tally.take()
+        assert (ended.returns, ended.lengths) == ([6], [len(rewards)])
+        assert envs.step(ZERO).kind[0] == FIRST
+
+
+def test_pictures_buttons_and_the_horizon():
+    picture = np.zeros((8, 6, 3), np.uint8)
+    picture[4:, :, 1] = 200
+    env = Scripted(box(0, 255, (8, 6, 3), np.uint8), [picture] * 9, action=spaces.MultiBinary(3))
+    env.buttons = ["B", None, "LEFT"]
+    envs, step = started(
+        env, {"resize": [2, 3]}, "grey", {"buttons": [["LEFT", "B"], []]}, {"horizon": 1}
+    )
+    assert step.observation["observation"].tolist() == [[[0] * 3, [143] * 3]]
+    assert envs.step(ZERO).kind[0] == TRUNCATED
+    assert env.actions[0].tolist() == [1, 0, 1]
+    with pytest.raises(UsageError, match="no button 'UP'"):
+        started(env, {"buttons": [["UP"]]})
+
+
+def test_a_native_vector_env_keeps_its_form_under_reward_wrappers_and_stacking():
+    spec = EnvSpec("CartPole-v1", wrappers=[{"scale_reward": 0.5}, {"frame_stack": 3}])
+    with closing(EnvPool(spec, 1)) as pool:
+        (envs,) = pool.groups(1)
+        envs.reset(0)
+        assert {envs.step(ZERO).reward[0] for _ in range(50)} == {0, 0.5}
+        ended = envs.tally.take()
+    assert type(envs).__name__ == "VectorEnvs"
+    assert envs.spaces.observation[0].seen_shape == (3, 4)
+    assert ended.returns == ended.lengths != []
+
+
+def test_an_env_that_allows_one_instance_gets_a_process_for_each():
+    env = {"id": "toy_envs:Solitary", "wrappers": [{"scale_reward": 100}]}
+    summary = rollcast.train(env=env, envs=2, actors=1, updates=2)
+    assert 3 < summary.mean_return <= 10
+    assert rollcast.evaluate(summary.run_dir, 3).episodes == 3
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "LunarLander-v3",
+        "Hopper-v5",
+        "MiniGrid-DoorKey-5x5-v0",
+        "MinAtar/Breakout-v1",
+        "popgym-RepeatFirstEasy-v0",
+        "Taxi-v4",
+    ],
+)
+def test_known_families_work_as_they_are(env):
+    assert rollcast.train(env=env, updates=1, actors=1, envs=4, algo={"epochs": 1}).steps > 800
+
+
+def test_a_retro_game_trains():
+    algo = {"unroll_length": 16, "batch_size": 32}
+    assert rollcast.train("airstriker", updates=2, actors=1, envs=2, algo=algo).steps == 64
+
+
+@pytest.mark.parametrize("inference", ["central", "local"])
+def test_pong_sends_each_frame_once(inference):
+    algo = {"batch_size": 128, "epochs": 1}
+    summary = rollcast.train(
+        env="ALE/Pong-v5",
+        inference=inference,
+        updates=2,
+        actors=1,
+        envs=2,
+        algo=algo,
+        flow={"max_lag": 0},
+    )
+    # The actor may have sent one more batch by the time that the run stops.
+    assert 84 * 84 < metrics_of(summary.run_dir)[-1]["received_bytes"] / summary.steps < 8000 * 1.5
+
+
+@pytest.mark.parametrize("episodic_life", [False, True])
+def test_atari_reports_whole_games_unclipped(episodic_life):
+    spec = EnvSpec("ALE/SpaceInvaders-v5", {"episodic_life": episodic_life})
+    with closing(EnvPool(spec, 1)) as pool:
+        (envs,) = pool.groups(1)
+        envs.reset(0)
+        steps = []
+        while not (ended := envs.tally.take()).returns:
+            steps.append(envs.step({"action": np.ones(1, np.int64)}))
+            assert len(steps) < 5000
+    assert {step.reward[0] for step in steps} == {0, 1}
+    assert ended.returns[0] >= 5 * sum(step.reward[0] for step in steps)
+    assert ended.lengths == [sum(step.kind[0] != FIRST for step in steps)]
+    assert sum(step.kind[0] == TERMINATED for step in steps) == (3 if episodic_life else 1)
+
+
+@pytest.mark.parametrize(("env", "extra"), [("Hopper-v5", "mujoco"), ("ALE/Nothing-v5", "atari")])
+def test_a_missing_package_names_the_extra(env, extra, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(UsageError, match=rf"pip install '\.\[{extra}\]'"):
+        check_env(EnvSpec(env))

@@ -1,0 +1,40 @@
+"""Networks as users write them."""
+
+import torch
+from gymnasium.spaces import flatdim
+from torch import nn
+
+import rollcast
+
+
+class Encoder(nn.Sequential):
+    def __init__(self, observation_space, width=16):
+        super().__init__(
+            nn.Linear(flatdim(observation_space), width), nn.LayerNorm(width), nn.Tanh()
+        )
+
+
+class Branching(Encoder):
+    """Tracing cannot follow it."""
+
+    def forward(self, observation):
+        return super().forward(torch.tensor(observation.tolist()))
+
+
+class Elman(rollcast.Model):
+    def __init__(self, observation_space, action_space, outputs):
+        super().__init__()
+        self.state_shapes = {"memory": (16,)}
+        self.mix = nn.Linear(flatdim(observation_space) + 16, 16)
+        self.head = nn.Linear(16, outputs + 1)
+
+    def forward(self, observation, state):
+        memory = (self.mix(torch.cat([observation, state["memory"]], 1)) + state["memory"]).tanh()
+        heads = self.head(memory)
+        return heads[:, 1:], heads[:, 0], {"memory": memory}
+
+
+class WideValue(Elman):
+    def forward(self, observation, state):
+        outputs, value, state = super().forward(observation, state)
+        return outputs, value[:, None], state
