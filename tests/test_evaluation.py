@@ -27,9 +27,16 @@ def rows_of(path):
 @pytest.mark.parametrize("inference", ["central", "local"])
 def test_evaluation_is_frozen_separate_and_stops_the_run(inference):
     summary = rollcast.train(
-        env="toy_envs:Recall", model=MEMORY, algo=QUICK, inference=inference, actors=1, stop_at=10,
-        eval={"every_steps": 1000, "episodes": 20}, checkpoint={"every_updates": 1, "keep": 1}, run_dir="run",
-    )  # fmt: skip
+        env="toy_envs:Recall",
+        model=MEMORY,
+        algo=QUICK,
+        inference=inference,
+        actors=1,
+        stop_at=10,
+        eval={"every_steps": 1000, "episodes": 20},
+        checkpoint={"every_updates": 1, "keep": 1},
+        run_dir="run",
+    )
     assert (summary.stop_reason, summary.eval_return, summary.best_eval_return) == (
         "stop_at",
         10,

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import signal
 from collections import deque
 from collections.abc import Callable
 
@@ -18,6 +19,14 @@ _TURNS_PER_READ = 3
 def _process_loop() -> asyncio.AbstractEventLoop:
     """gRPC goes on delivering events to a loop that it has used, so every stream has the same."""
     return asyncio.new_event_loop()
+
+
+def interrupt() -> None:
+    """Raise `KeyboardInterrupt` from a signal handler, but not inside gRPC, which swallows it."""
+    loop = _process_loop()
+    if not loop.is_running():
+        raise KeyboardInterrupt
+    loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
 
 
 class StreamEnded(Exception):

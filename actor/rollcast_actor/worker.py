@@ -30,16 +30,18 @@ def work(options: ActorOptions) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         from rollcast_actor.actor import Actor
+        from rollcast_actor.stream import interrupt
 
         actor = Actor(options)
 
-        def interrupt(*_: object) -> None:
-            # An actor that is closing its envs is left to finish.
-            if not actor.ending:
-                actor.ending = True
-                raise KeyboardInterrupt
+        def on_signal(number: int, _: object) -> None:
+            # An actor that is closing its envs is left to finish, unless the user insists.
+            ending, actor.ending = actor.ending, True
+            if not ending or number == signal.SIGINT:
+                interrupt()
 
-        signal.signal(signal.SIGTERM, interrupt)
+        signal.signal(signal.SIGINT, on_signal)
+        signal.signal(signal.SIGTERM, on_signal)
         actor.run()
 
 

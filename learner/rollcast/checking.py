@@ -159,7 +159,7 @@ def _check_numbers(envs: EnvGroup, step: Step, number: int, findings: _Findings)
             report = findings.warning if leaf.kind is LeafKind.BOX else findings.error
             report(
                 leaf.name,
-                f"{leaf.name} leaves its space at step {number}, with values from {rows.min():g} to "
+                f"{leaf.name} leaves its space at step {number}, ranging from {rows.min():g} to "
                 f"{rows.max():g}. Widen the space, or mend the observation.",
             )
 
@@ -179,6 +179,6 @@ def _check_seeding(envs: EnvGroup, act: Act, findings: _Findings) -> None:
     if plays[0] != plays[1]:
         findings.warning(
             "seeding",
-            "The same seed and actions gave different steps, so --seed will not reproduce episodes. "
+            "The same seed and actions gave different steps, so --seed cannot repeat a run. "
             "Call super().reset(seed=seed), and draw from self.np_random.",
         )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -47,7 +46,7 @@ class Evaluation:
         return (
             f"Mean return {self.mean_return:.5g} (deviation {self.std_return:.3g}, from "
             f"{min(self.returns):.5g} to {max(self.returns):.5g}) over {self.episodes} episodes of "
-            f"{math.fsum(self.lengths) / self.episodes:,.0f} steps, with the policy of step {self.steps:,}."
+            f"{np.mean(self.lengths):,.0f} steps, with the policy of step {self.steps:,}."
         )
 
 
@@ -69,7 +68,7 @@ def evaluate(
         best: Take the checkpoint that did best in evaluation, not the newest.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
         seed: Of the first episode. The others count up from it.
-        env: An env with the same spaces, in place of the run's. It gets the run's kwargs and wrappers.
+        env: Another env with the same spaces. It gets the run's kwargs and wrappers.
         video: An `.mp4` or `.gif` file to record to.
         render: Play in a window, at real speed.
     """

@@ -107,9 +107,8 @@ class Policy:
         lines = [f"Wrote {path}, the policy of step {trained.steps:,}."]
         for side, entries in (("input ", graph.input), ("output", graph.output)):
             for spec in (specs[entry.name] for entry in entries):
-                lines.append(
-                    f"  {side} {spec.name}: {spec.dtype}[{', '.join(['rows', *map(str, spec.shape)])}]"
-                )
+                shape = ", ".join(["rows", *map(str, spec.shape)])
+                lines.append(f"  {side} {spec.name}: {spec.dtype}[{shape}]")
         return "\n".join(lines)
 
 

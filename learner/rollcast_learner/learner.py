@@ -48,7 +48,7 @@ def run_learner(
     exposed = not channel.is_loopback(config.host)
     if exposed and launch.resume and not launch.token:
         raise UsageError(
-            "Off loopback, --resume needs --token or ROLLCAST_TOKEN: a token is never stored, and a "
+            "Off loopback, --resume needs --token or ROLLCAST_TOKEN: none is ever stored, and a "
             "new one would lock out the actors that are waiting."
         )
     token = launch.token or (secrets.token_hex(16) if exposed else None)

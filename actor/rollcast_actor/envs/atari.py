@@ -13,7 +13,7 @@ from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, MID, TERMINATED, Step
 from rollcast_common.wrappers import Wrapper
 
-_SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False}
+_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 
 def is_atari(registered: gym.envs.registration.EnvSpec) -> bool:
@@ -75,8 +75,13 @@ class AtariEnvs(VectorEnvs):
         if not (self._lives_are_episodes and len(lost)):
             return step
         # For training, one episode ends on this frame and the next begins on it. The game goes on.
-        frames, kind = step.observation["observation"][lost], np.full(len(lost), TERMINATED, np.uint8)
-        last_rows = Step({"observation": frames}, step.reward[lost], kind, slots=lost.astype(np.int32))
+        frames, kind = (
+            step.observation["observation"][lost],
+            np.full(len(lost), TERMINATED, np.uint8),
+        )
+        last_rows = Step(
+            {"observation": frames}, step.reward[lost], kind, slots=lost.astype(np.int32)
+        )
         step.kind[lost], step.reward[lost] = FIRST, 0
         self._held_back = step
         return last_rows

@@ -112,8 +112,8 @@ def flatten_mask(mask: Any, action_space: gym.Space[Any]) -> Array:
                 yield from parts(mask.get(key), child)
         elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
             children = space.spaces if isinstance(space, gym.Tuple) else [None] * len(mask)
-            for part, child in zip(mask, children, strict=True):
-                yield from parts(part, child)
+            for part, inner in zip(mask, children, strict=True):
+                yield from parts(part, inner)
         elif mask is not None:
             yield np.asarray(mask, bool).ravel()
         elif space is not None:

@@ -20,7 +20,7 @@ Stepped: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
     """Goes innermost, and reports the episode's return before any wrapper has changed it."""
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self._total = 0.0
         observation, info = self.env.reset(**options)
         return observation, {**info, RAW_RETURN: 0.0}
@@ -52,7 +52,7 @@ class _FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
 class _AllowBacktracking(gym.Wrapper[Any, Any, Any, Any]):
     """Pays only for a new maximum of the summed reward, so that going back costs nothing."""
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self._total = self._best = 0.0
         return self.env.reset(**options)
 
@@ -82,12 +82,13 @@ def _filter(env: Env, keys: list[Any], keep: bool) -> Env:
     """Keys of a Dict, as paths like `sensors/name`, or positions in a Tuple or a vector."""
 
     def narrow(space: Any, paths: list[list[str]]) -> tuple[Any, Callable[[Any], Any]]:
+        children: dict[Any, Any]
         if isinstance(space, gym.spaces.Dict):
             children = dict(space.spaces)
         elif isinstance(space, gym.spaces.Tuple):
-            children = dict(enumerate(space.spaces))  # type: ignore[arg-type]
+            children = dict(enumerate(space.spaces))
         elif isinstance(space, gym.spaces.Box) and len(space.shape) == 1:
-            children = dict.fromkeys(range(space.shape[0]))  # type: ignore[arg-type]
+            children = dict.fromkeys(range(space.shape[0]))
         else:
             children = {}
         known = [str(key) for key in children]

@@ -101,7 +101,7 @@ class Config(Section):
     flow: FlowConfig = FlowConfig()
 
     steps: Count | None = None
-    """Stop after training on this many steps. Default: a million, unless `updates` or `max_seconds` is set."""
+    """Stop after this many steps. Default: a million, unless `updates` or `max_seconds` is set."""
     updates: Count | None = None
     """Stop after this many updates."""
     max_seconds: Positive | None = None

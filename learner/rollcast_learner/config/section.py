@@ -110,6 +110,6 @@ def as_plain_data(value: Any) -> Any:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"should hold only finite numbers, text, lists and mappings, since it is sent and stored "
+            f"should hold only finite numbers, text, lists and mappings, since it is kept "
             f"as JSON ({error}); make anything else in your own code"
         ) from None

@@ -1,5 +1,7 @@
 """Keeps numbers that would ruin the weights or the normalisers out of training."""
 
+from typing import Any
+
 import numpy as np
 
 from rollcast_common.spaces import Array
@@ -12,12 +14,13 @@ _LARGEST = 1e15
 def screen(unroll: Unroll) -> tuple[Unroll | None, int, str]:
     """The unroll's sound columns, how many steps the others held, and the name of a bad array."""
     timed = {**unroll.observation, "reward": unroll.reward, **unroll.action, **unroll.extras}
-    sound, culprit = None, ""
+    sound: Array | None = None
+    culprit = ""
     for name, array in (timed | {name: s[None] for name, s in unroll.state.items()}).items():
         # The sum of squares clears nearly every array in one pass. NaN fails any comparison.
         if array.dtype.kind != "f" or _sum_of_squares(array) <= _LARGEST**2:
             continue
-        fine = np.abs(array, dtype=np.float64) <= _LARGEST
+        fine: Any = np.abs(array, dtype=np.float64) <= _LARGEST
         if not fine.all():
             fine = fine.reshape(*array.shape[:2], -1).all(axis=(0, 2))
             sound, culprit = fine if sound is None else sound & fine, culprit or name

@@ -111,10 +111,10 @@ class _Standard(ActorCritic):
                 f"{image}, by the {choose_cnn(image, config)} CNN" for image in features.images
             )
             if features.vector_size:
-                yield f"{features.vector_size} feature(s) go through an MLP of {list(config.hidden)}"
+                yield f"{features.vector_size} feature(s) go to an MLP of {list(config.hidden)}"
         if config.recurrent:
             yield f"{config.recurrent.upper()} of {config.recurrent_size}"
-        yield f"policy and value have {'separate trunks' if self.value_trunk is not None else 'one trunk'}"
+        yield f"policy and value {'share a' if self.value_trunk is None else 'each have a'} trunk"
 
     def _encoder(self, spaces: Spaces) -> tuple[nn.Module, int]:
         if not (reference := self.config.encoder):
@@ -126,7 +126,8 @@ class _Standard(ActorCritic):
         result = custom.try_out(reference, module, self._read(custom.blank_observation(spaces, 2)))
         if not (isinstance(result, Tensor) and result.ndim == 2 and len(result) == 2):
             raise UsageError(
-                f"{reference} should return [rows, features], but for 2 rows it returned {custom.shape_of(result)}."
+                f"{reference} should return [rows, features], but for 2 rows it returned "
+                f"{custom.shape_of(result)}."
             )
         return module, result.shape[1]
 
@@ -136,7 +137,8 @@ class _Standard(ActorCritic):
         )
 
     def _step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
-        read, state = self._read(inputs), {}
+        state: Tensors = {}
+        read = self._read(inputs)
         hidden = self.trunk(read)
         if self.core:
             fed = (
@@ -207,7 +209,8 @@ class _Custom(ActorCritic):
         ):
             if custom.shape_of(value) != str(shape):
                 raise UsageError(
-                    f"For 2 rows, {reference} should return {part} of shape {shape}, not {custom.shape_of(value)}."
+                    f"For 2 rows, {reference} should return {part} of shape {shape}, "
+                    f"not {custom.shape_of(value)}."
                 )
 
     def describe(self) -> Iterator[str]:

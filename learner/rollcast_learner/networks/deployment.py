@@ -42,6 +42,7 @@ def standalone_onnx(policy: ActingModule, stochastic: bool, about: Mapping[str, 
     graph, weights = export_graph(deployed), deployed.copy_weights()
     model = onnx.load_from_string(graph.onnx)
     names = {spec.name for spec in graph.weights}
+    entries: Any
     for entries in (model.graph.input, model.graph.initializer):
         for entry in [entry for entry in entries if entry.name in names]:
             entries.remove(entry)

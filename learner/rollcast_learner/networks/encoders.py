@@ -46,7 +46,7 @@ def mlp(inputs: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
 
 
 def small_cnn(shape: tuple[int, int, int]) -> nn.Sequential:
-    """For grids. Up to 12×12 it is MinAtar's network (Young and Tian, 2019); larger ones are halved."""
+    """MinAtar's network (Young and Tian, 2019), after halving anything larger than 12×12."""
     channels, side = shape[0], min(shape[1:])
     layers = []
     while side > 12:
@@ -61,13 +61,14 @@ def nature_cnn(shape: tuple[int, int, int]) -> nn.Sequential:
     return _with_head([layer for size in sizes for layer in _convolution(*size)], shape, 512)
 
 
-class _Residual(nn.Sequential):
+class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         convolve = partial(nn.Conv2d, channels, channels, 3, padding=1)
-        super().__init__(nn.ReLU(), convolve(), nn.ReLU(inplace=True), convolve())
+        super().__init__()
+        self.body = nn.Sequential(nn.ReLU(), convolve(), nn.ReLU(inplace=True), convolve())
 
-    def forward(self, input: Tensor) -> Tensor:
-        return input.add(super().forward(input))
+    def forward(self, values: Tensor) -> Tensor:
+        return values.add(self.body(values))
 
 
 def resnet(shape: tuple[int, int, int]) -> nn.Sequential:
