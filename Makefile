@@ -8,7 +8,7 @@ PROTO := proto/rollcast_proto/v1/rollcast.proto
 GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
-.PHONY: demo test lint format proto proto-check settings benchmark clean
+.PHONY: demo test lint format proto proto-check settings benchmark learning installs clean
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
@@ -44,6 +44,12 @@ settings: .venv/.installed
 
 benchmark: .venv/.benchmarks
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+learning: .venv/.benchmarks
+	$(BIN)/python benchmarks/learning.py $(ARGS)
+
+installs:
+	PYTHON=$(PYTHON) tests/installs.sh
 
 clean:
 	rm -rf .venv .venv-proto

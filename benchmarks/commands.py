@@ -31,11 +31,12 @@ def script(name: str, *arguments: object) -> Any:
     return json.loads(printed.splitlines()[-1])
 
 
-def train(settings: dict[str, Any], run_dir: Path | None = None) -> dict[str, Any]:
+def train(settings: dict[str, Any], run_dir: Path | None = None, preset: str | None = None) -> dict[str, Any]:
     """The summary of a `rollcast train` with these config keys."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = run_dir or Path(scratch)
         flags = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+        flags += [preset] if preset else []
         output_of(command("rollcast"), "train", "--run-dir", folder, "--force", *flags)
         summary: dict[str, Any] = json.loads((folder / "summary.json").read_text())
         return summary

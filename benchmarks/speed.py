@@ -7,6 +7,7 @@ torch thread and with one per core, and its better median counts.
 """
 
 import argparse
+import json
 import socket
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -156,15 +158,28 @@ def actor_footprint(repeats: int) -> None:
     print(f"  Resident after 100k steps, MB   {listed(resident, '.1f')}")
 
 
+def wire() -> None:
+    """An upper bound: what was on its way when the run stopped is counted, but not its steps."""
+    print("Pong, unrolls of 64: bytes from actors for each trained step")
+    for inference in ("local", "central"):
+        settings = {"env": "ALE/Pong-v5", "inference": inference, "actors": 1, "envs": 4}
+        settings |= {"algo.batch_size": 256, "algo.epochs": 1, "flow.max_lag": 0, "updates": 25}
+        with tempfile.TemporaryDirectory() as folder:
+            train(settings, Path(folder))
+            last = json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])
+        print(f"  {inference:<8} {last['received_bytes'] / last['steps']:,.0f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(WORKLOADS)}, solve, actor")
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(WORKLOADS)}, solve, actor, wire")
     arguments = parser.parse_args()
     rows = {name: partial(throughput, name, arguments.repeats) for name in WORKLOADS}
     rows |= {"solve": partial(time_to_solve), "actor": partial(actor_footprint, arguments.repeats)}
+    rows["wire"] = partial(wire)
     if unknown := set(arguments.rows) - rows.keys():
         parser.error(f"there is no row {unknown.pop()!r}")
     print(f"{usable_cores()} cores")

@@ -1,0 +1,182 @@
+"""Does it learn? Trains each row on each seed, and writes the table and curves of docs/learning.md.
+
+    python benchmarks/learning.py [--rerun] [--report] [ROW ...]
+
+Results are kept in learning.json as they come. A row's seed is run again only if its settings have
+changed since, or with --rerun.
+"""
+
+import argparse
+import csv
+import json
+import math
+import re
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean, median, stdev
+from typing import Any
+
+from commands import command, output_of, train
+from rollcast_learner.config.launch import PRESETS
+
+RESULTS = Path(__file__).with_name("learning.json")
+PAGE = Path(__file__).parent.parent / "docs/learning.md"
+EPISODES = 50
+CURVE_POINTS = 30
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    preset: str | None
+    target: str
+    published: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    seeds: int = 3
+    against_random: bool = False
+
+    def definition(self) -> str:
+        return json.dumps([self.preset and (PRESETS / f"{self.preset}.yaml").read_text(), self.settings])
+
+
+def cartpole(algo: str, inference: str) -> Row:
+    settings = {"env": "CartPole-v1", "algo": algo, "inference": inference, "stop_at": 475}
+    return Row(f"CartPole-v1, {algo}, {inference}, defaults", None, "475", "500", settings)
+
+
+NO_MEMORY = {"model.recurrent": None, "model.feed_action_reward": False, "model.hidden": [64, 64]}
+ROWS = {
+    **{f"cartpole-{a}-{i}": cartpole(a, i) for a in ("ppo", "impala") for i in ("local", "central")},
+    "pendulum": Row("Pendulum-v1, defaults", None, "-250", "-172 @100k", {"env": "Pendulum-v1", "steps": 3e5}),
+    "acrobot": Row("Acrobot-v1, defaults", "acrobot", "-100", "-73.5 @1M; -86 @500k"),
+    "doorkey": Row("MiniGrid DoorKey-5x5", "doorkey", "0.9", "0.96 @100k"),
+    "memory": Row("CartPole without velocities, LSTM", "cartpole-memory", "475", "500 @100k"),
+    "no-memory": Row("The same with an MLP", "cartpole-memory", "fails", "", NO_MEMORY),
+    "lunarlander": Row("LunarLander-v3", "lunarlander", "230", "242 @1M (v2)"),
+    "halfcheetah": Row("HalfCheetah-v5", "halfcheetah", "2,500", "1,443; tuned 5,819 @1M"),
+    "hopper": Row("Hopper-v5", "hopper", "2,000", "2,383; 2,410 @1M"),
+    "minatar-impala": Row("MinAtar Breakout, IMPALA", "minatar-impala", "10"),
+    "minatar-ppo": Row("MinAtar Breakout, PPO", "minatar-ppo", "10", "28 @10M"),
+    "airstriker": Row("Airstriker", "airstriker", "random + 3 SE", seeds=1, against_random=True),
+}
+
+
+def mean_and_error(returns: list[float]) -> list[float]:
+    return [fmean(returns), stdev(returns) / math.sqrt(len(returns))]
+
+
+def random_returns(run_dir: Path) -> list[float]:
+    import rollcast
+
+    returns = []
+    with rollcast.load_policy(run_dir).make_env() as env:
+        env.action_space.seed(0)
+        for seed in range(EPISODES):
+            env.reset(seed=seed)
+            total, ended = 0.0, False
+            while not ended:
+                _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+                total, ended = total + float(reward), terminated or truncated
+            returns.append(total)
+    return returns
+
+
+def curve(run_dir: Path, steps: int) -> list[list[float]]:
+    """The mean return of the training episodes in each slice of the run."""
+    slices: dict[int, list[float]] = {}
+    with (run_dir / "episodes.csv").open() as file:
+        for episode in csv.DictReader(file):
+            index = math.ceil(int(episode["steps"]) * CURVE_POINTS / steps)
+            slices.setdefault(index, []).append(float(episode["return"]))
+    return [[index * steps // CURVE_POINTS, float(f"{fmean(r):.4g}")] for index, r in slices.items()]
+
+
+def run(row: Row, seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        run_dir, start = Path(scratch), time.perf_counter()
+        summary = train(row.settings | {"seed": seed, "actors": 2}, run_dir, row.preset)
+        seconds = time.perf_counter() - start
+        # An emulator has no randomness of its own, so a deterministic policy has one episode.
+        flags = ["--json", "--episodes", EPISODES, *["--stochastic"] * row.against_random]
+        played = json.loads(output_of(command("rollcast"), "eval", run_dir, *flags))
+        return {
+            "definition": row.definition(),
+            "score": mean_and_error(played["returns"]),
+            "random": mean_and_error(random_returns(run_dir)) if row.against_random else None,
+            "training_return": summary["mean_return"],
+            "steps": summary["steps"],
+            "seconds": seconds,
+            "curve": curve(run_dir, summary["steps"]),
+        }
+
+
+def current(results: dict[str, Any], name: str) -> dict[int, Any]:
+    """The row's results, by seed, that were made with its present settings."""
+    found = {seed: results.get(f"{name}/{seed}") for seed in range(ROWS[name].seeds)}
+    return {s: r for s, r in found.items() if r and r["definition"] == ROWS[name].definition()}
+
+
+def number(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 2 else f"{value:.1f}" if abs(value) < 100 else f"{value:,.0f}"
+
+
+def table(results: dict[str, Any]) -> str:
+    lines = ["| Row | Target | Median | Each seed | Steps | Seconds | Published |", "|---" * 7 + "|"]
+    for name, row in ROWS.items():
+        runs = current(results, name)
+        scores = [number(runs[s]["score"][0]) if s in runs else "not run" for s in range(row.seeds)]
+        if row.against_random and runs:
+            scores = ["{:.0f} ± {:.0f}; random {:.0f} ± {:.0f}".format(*runs[0]["score"], *runs[0]["random"])]
+        cells = [
+            row.title + (f" (`{row.preset}`)" if row.preset else ""),
+            row.target,
+            number(median(r["score"][0] for r in runs.values())) if len(runs) == row.seeds else "",
+            " / ".join(scores) if runs else "not run",
+            " / ".join(dict.fromkeys(f"{r['steps'] / 1000:,.0f}k" for r in runs.values())),
+            " / ".join(f"{r['seconds']:.0f}" for r in runs.values()),
+            row.published,
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def plot(results: dict[str, Any]) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    names = [name for name in ROWS if current(results, name)]
+    lines = math.ceil(len(names) / 4)
+    figure = Figure((13, 2.6 * lines), layout="constrained")
+    for index, name in enumerate(names, 1):
+        axes = figure.add_subplot(lines, 4, index, xlabel="steps", ylabel="training return")
+        axes.set_title(ROWS[name].title, fontsize=10)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        for result in current(results, name).values():
+            axes.plot(*zip(*result["curve"], strict=True))
+    figure.savefig(PAGE.with_suffix(".png"), dpi=80)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rerun", action="store_true", help="also seeds that have a result")
+    parser.add_argument("--report", action="store_true", help="only write the table and curves")
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - ROWS.keys():
+        parser.error(f"there is no row {unknown.pop()!r}")
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    for name in [] if arguments.report else arguments.rows or ROWS:
+        for seed in range(ROWS[name].seeds):
+            if arguments.rerun or seed not in current(results, name):
+                result = results[f"{name}/{seed}"] = run(ROWS[name], seed)
+                entries = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in results.items())
+                RESULTS.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+                print(name, seed, {key: result[key] for key in ("score", "training_return", "steps", "seconds")})
+    PAGE.write_text(re.sub(r"(?m)^\| Row .*(\n\|.*)*", lambda _: table(results), PAGE.read_text()))
+    plot(results)
+
+
+if __name__ == "__main__":
+    main()
