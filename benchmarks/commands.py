@@ -31,7 +31,9 @@ def script(name: str, *arguments: object) -> Any:
     return json.loads(printed.splitlines()[-1])
 
 
-def train(settings: dict[str, Any], run_dir: Path | None = None, preset: str | None = None) -> dict[str, Any]:
+def train(
+    settings: dict[str, Any], run_dir: Path | None = None, preset: str | None = None
+) -> dict[str, Any]:
     """The summary of a `rollcast train` with these config keys."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = run_dir or Path(scratch)

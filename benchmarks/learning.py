@@ -38,7 +38,9 @@ class Row:
     against_random: bool = False
 
     def definition(self) -> str:
-        return json.dumps([self.preset and (PRESETS / f"{self.preset}.yaml").read_text(), self.settings])
+        return json.dumps(
+            [self.preset and (PRESETS / f"{self.preset}.yaml").read_text(), self.settings]
+        )
 
 
 def cartpole(algo: str, inference: str) -> Row:
@@ -48,8 +50,12 @@ def cartpole(algo: str, inference: str) -> Row:
 
 NO_MEMORY = {"model.recurrent": None, "model.feed_action_reward": False, "model.hidden": [64, 64]}
 ROWS = {
-    **{f"cartpole-{a}-{i}": cartpole(a, i) for a in ("ppo", "impala") for i in ("local", "central")},
-    "pendulum": Row("Pendulum-v1, defaults", None, "-250", "-172 @100k", {"env": "Pendulum-v1", "steps": 3e5}),
+    **{
+        f"cartpole-{a}-{i}": cartpole(a, i) for a in ("ppo", "impala") for i in ("local", "central")
+    },
+    "pendulum": Row(
+        "Pendulum-v1, defaults", None, "-250", "-172 @100k", {"env": "Pendulum-v1", "steps": 3e5}
+    ),
     "acrobot": Row("Acrobot-v1, defaults", "acrobot", "-100", "-73.5 @1M; -86 @500k"),
     "doorkey": Row("MiniGrid DoorKey-5x5", "doorkey", "0.9", "0.96 @100k"),
     "memory": Row("CartPole without velocities, LSTM", "cartpole-memory", "475", "500 @100k"),
@@ -90,7 +96,9 @@ def curve(run_dir: Path, steps: int) -> list[list[float]]:
         for episode in csv.DictReader(file):
             index = math.ceil(int(episode["steps"]) * CURVE_POINTS / steps)
             slices.setdefault(index, []).append(float(episode["return"]))
-    return [[index * steps // CURVE_POINTS, float(f"{fmean(r):.4g}")] for index, r in slices.items()]
+    return [
+        [index * steps // CURVE_POINTS, float(f"{fmean(r):.4g}")] for index, r in slices.items()
+    ]
 
 
 def run(row: Row, seed: int) -> dict[str, Any]:
@@ -119,16 +127,29 @@ def current(results: dict[str, Any], name: str) -> dict[int, Any]:
 
 
 def number(value: float) -> str:
-    return f"{value:.2f}" if abs(value) < 2 else f"{value:.1f}" if abs(value) < 100 else f"{value:,.0f}"
+    return (
+        f"{value:.2f}"
+        if abs(value) < 2
+        else f"{value:.1f}"
+        if abs(value) < 100
+        else f"{value:,.0f}"
+    )
 
 
 def table(results: dict[str, Any]) -> str:
-    lines = ["| Row | Target | Median | Each seed | Steps | Seconds | Published |", "|---" * 7 + "|"]
+    lines = [
+        "| Row | Target | Median | Each seed | Steps | Seconds | Published |",
+        "|---" * 7 + "|",
+    ]
     for name, row in ROWS.items():
         runs = current(results, name)
         scores = [number(runs[s]["score"][0]) if s in runs else "not run" for s in range(row.seeds)]
         if row.against_random and runs:
-            scores = ["{:.0f} ± {:.0f}; random {:.0f} ± {:.0f}".format(*runs[0]["score"], *runs[0]["random"])]
+            scores = [
+                "{:.0f} ± {:.0f}; random {:.0f} ± {:.0f}".format(
+                    *runs[0]["score"], *runs[0]["random"]
+                )
+            ]
         cells = [
             row.title + (f" (`{row.preset}`)" if row.preset else ""),
             row.target,
@@ -159,7 +180,9 @@ def plot(results: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--rerun", action="store_true", help="also seeds that have a result")
     parser.add_argument("--report", action="store_true", help="only write the table and curves")
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}")
@@ -171,9 +194,15 @@ def main() -> None:
         for seed in range(ROWS[name].seeds):
             if arguments.rerun or seed not in current(results, name):
                 result = results[f"{name}/{seed}"] = run(ROWS[name], seed)
-                entries = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in results.items())
+                entries = (
+                    f"{json.dumps(key)}: {json.dumps(value)}" for key, value in results.items()
+                )
                 RESULTS.write_text("{\n" + ",\n".join(entries) + "\n}\n")
-                print(name, seed, {key: result[key] for key in ("score", "training_return", "steps", "seconds")})
+                print(
+                    name,
+                    seed,
+                    {key: result[key] for key in ("score", "training_return", "steps", "seconds")},
+                )
     PAGE.write_text(re.sub(r"(?m)^\| Row .*(\n\|.*)*", lambda _: table(results), PAGE.read_text()))
     plot(results)
 

@@ -175,7 +175,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(WORKLOADS)}, solve, actor, wire")
+    parser.add_argument(
+        "rows", nargs="*", help=f"any of {', '.join(WORKLOADS)}, solve, actor, wire"
+    )
     arguments = parser.parse_args()
     rows = {name: partial(throughput, name, arguments.repeats) for name in WORKLOADS}
     rows |= {"solve": partial(time_to_solve), "actor": partial(actor_footprint, arguments.repeats)}

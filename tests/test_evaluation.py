@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import av
@@ -59,11 +60,14 @@ def test_the_final_weights_are_evaluated_and_the_best_outlasts_a_worse_resume():
     settings = {"env": "toy_envs:Match", "actors": 1, "algo": QUICK, "run_dir": "run"}
     first = rollcast.train(**settings, updates=10, eval={"every_steps": 10**9})
     assert [int(row["steps"]) for row in rows_of("run/evaluations.csv")] == [first.steps]
+    # As after a kill before the first regular checkpoint.
+    for folder in Path("run/checkpoints").glob("step-*"):
+        shutil.rmtree(folder)
     worse = {"kwargs": {"reward": 0.01}}
     second = rollcast.train(run_dir="run", resume=True, updates=12, env=worse)
     assert second.eval_return < 1 < second.best_eval_return == first.eval_return
     assert rollcast.evaluate("run", best=True).steps == first.steps
-    assert len(rows_of("run/evaluations.csv")) == 2
+    assert int(rows_of("run/evaluations.csv")[-1]["steps"]) == second.steps > first.steps
 
 
 def test_an_endless_evaluation_episode_is_cut_off():
@@ -90,7 +94,7 @@ def test_under_learner_the_second_actor_evaluates_and_a_newcomer_replaces_it(sta
     evaluator = start("actor", "--learner", learner.address)
     learner.expect("Evaluation at step")
     evaluator.kill()
-    learner.expect("left")
+    learner.expect(r"Actor 2 \S+ left\.")
     start("actor", "--learner", learner.address).expect("Evaluating on")
     learner.expect(r"Actor 3 .*to evaluate[\s\S]*Evaluation at step")
     assert learner.metrics()["rollcast_eval_return"] > 0
@@ -231,4 +235,15 @@ def test_the_example_trains_on_actors_without_torch(start, monkeypatch, tmp_path
     ).exits(0)
     assert "Inference is local" in output
     assert "examples/forage_model.py" in output
-    assert rollcast.evaluate(run, 2).episodes == 2
+    monkeypatch.chdir(tmp_path)
+    assert rollcast.evaluate("run", 2).episodes == 2
+
+
+def test_a_model_from_a_notebook_is_passed_again():
+    class Mine(toy_models.Encoder):
+        pass
+
+    run = rollcast.train(env="toy_envs:Match", model={"encoder": Mine}, updates=1, actors=1).run_dir
+    with pytest.raises(rollcast.UsageError, match="Pass it again"):
+        rollcast.load_policy(run)
+    assert rollcast.evaluate(run, 1, model=Mine).lengths == [10]

@@ -284,13 +284,16 @@ class Scripted(gym.Env):
         return self.observations[self.t], self.rewards[self.t - 1], ended, False, self.infos[self.t]
 
 
-class Bonus(gym.RewardWrapper):
+class Bonus(gym.Wrapper):
+    """Like many hand-written wrappers, it makes an `info` of its own."""
+
     def __init__(self, env, amount):
         super().__init__(env)
         self.amount = amount
 
-    def reward(self, reward):
-        return reward + self.amount
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        return observation, reward + self.amount, terminated, truncated, {}
 
 
 class ChangesShape(Match):

@@ -60,9 +60,12 @@ class ActorProcesses:
             return None
         return max(2 if status == 2 else int(bool(status)) for status in statuses)
 
-    def wait(self) -> int:
+    def wait(self, seconds: float | None = None) -> int:
+        """Give the children this long to exit by themselves."""
+        start = time.monotonic()
         for child in self._children:
-            child.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(seconds and max(0, start + seconds - time.monotonic()))
         return self.exit_status() or 0
 
     def close(self) -> None:
@@ -71,10 +74,7 @@ class ActorProcesses:
             assert child.stdin
             with contextlib.suppress(BrokenPipeError):
                 child.stdin.close()
-        deadline = time.monotonic() + 5
+        self.wait(5)
         for child in self._children:
-            try:
-                child.wait(max(0, deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                child.kill()
-                child.wait()
+            child.kill()
+            child.wait()

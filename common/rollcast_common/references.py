@@ -16,6 +16,14 @@ provided: dict[str, Any] = {}
 """Objects that cannot be imported, such as a notebook's classes, by the reference to each."""
 
 
+_other_folders: list[Path] = []
+
+
+def also_look_in(folder: Path) -> None:
+    """Find there what the working directory lacks, for a run that was begun there."""
+    _other_folders[:] = [folder]
+
+
 def names_code(text: str) -> bool:
     """Whether using this name would import a module of the writer's choice."""
     return ":" in text
@@ -27,6 +35,11 @@ def resolve(reference: str) -> Any:
     where, _, name = reference.rpartition(":")
     target: Any = load_module(where)
     for part in name.split("."):
+        if where == "__main__" and not hasattr(target, part):
+            raise UsageError(
+                f"{name} was defined in the script or notebook that began the run. Pass it again "
+                "from Python, as `env` or `model`."
+            )
         if not hasattr(target, part):
             raise UsageError(f"{where} has no {name!r}.{suggest(part, dir(target))}")
         target = getattr(target, part)
@@ -35,10 +48,13 @@ def resolve(reference: str) -> Any:
 
 def load_module(where: str) -> ModuleType:
     """Import a module by name, from the usual places or the working directory, or by path."""
+    folders = [Path.cwd(), *_other_folders]
     with _importing(where):
         if where.endswith(".py"):
-            return _load_file(Path(where).expanduser().resolve())
-        _also_search(Path.cwd())
+            paths = [folder / Path(where).expanduser() for folder in folders]
+            return _load_file(next(filter(Path.is_file, paths), paths[0]).resolve())
+        for folder in folders:
+            _also_search(folder)
         return importlib.import_module(where)
 
 

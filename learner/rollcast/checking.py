@@ -166,17 +166,24 @@ def _check_numbers(envs: EnvGroup, step: Step, number: int, findings: _Findings)
 
 def _check_seeding(envs: EnvGroup, act: Act, findings: _Findings) -> None:
     """Play the same actions twice from the same seed."""
-    actions: list[Arrays] = []
-    plays = []
-    for _ in range(2):
-        step, seen = envs.reset(1), []
-        for index in range(_REPLAYED_STEPS):
-            seen.append([rows.tobytes() for rows in (*step.observation.values(), step.reward)])
-            if index == len(actions):
-                actions.append(act(step))
-            step = envs.step(actions[index])
-        plays.append(seen)
-    if plays[0] != plays[1]:
+
+    def fingerprint(step: Step) -> list[bytes]:
+        masks = [] if step.mask is None else [step.mask]
+        return [rows.tobytes() for rows in (*step.observation.values(), step.reward, *masks)]
+
+    def replays(record: list[tuple[list[bytes], Arrays]]) -> bool:
+        step = envs.reset(1)
+        for seen, action in record:
+            if fingerprint(step) != seen:
+                return False
+            step = envs.step(action)
+        return True
+
+    step, record = envs.reset(1), []
+    for _ in range(_REPLAYED_STEPS):
+        record.append((fingerprint(step), act(step)))
+        step = envs.step(record[-1][1])
+    if not replays(record):
         findings.warning(
             "seeding",
             "The same seed and actions gave different steps, so --seed cannot repeat a run. "

@@ -1,11 +1,9 @@
 """The `rollcast` command. Each subcommand imports what it needs when it runs."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -67,7 +65,9 @@ def _eval(
     stochastic: Annotated[
         bool, typer.Option("--stochastic", help="Sample actions, as in training.")
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, max=1 << 30, help="Of the first episode.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, max=1 << 30, help="Of the envs, and of any sampling.")
+    ] = 0,
     env: Annotated[str | None, typer.Option(help="Another env with the same spaces.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     video: Annotated[Path | None, typer.Option(help="Record to this .mp4 or .gif file.")] = None,
@@ -77,19 +77,18 @@ def _eval(
 ) -> None:
     """Play episodes with a trained policy."""
     with exit_on_error():
-        # Whatever the env prints must not spoil the JSON.
-        with _stdout_to_stderr() if as_json else contextlib.nullcontext():
-            result = rollcast.evaluate(
-                run,
-                episodes,
-                best=best,
-                stochastic=stochastic,
-                seed=seed,
-                env=env,
-                video=video,
-                render=render,
-            )
-        print(result.to_json() if as_json else result)
+        out = _reserve_stdout() if as_json else sys.stdout
+        result = rollcast.evaluate(
+            run,
+            episodes,
+            best=best,
+            stochastic=stochastic,
+            seed=seed,
+            env=env,
+            video=video,
+            render=render,
+        )
+        print(result.to_json() if as_json else result, file=out, flush=True)
 
 
 @app.command("export")
@@ -121,17 +120,11 @@ def _check_env(
         raise typer.Exit(check(config_for(env, settings or []), seconds))
 
 
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """By descriptor, since simulators print from C."""
-    original = os.dup(1)
+def _reserve_stdout() -> TextIO:
+    """Send all other output to stderr for good: simulators print from C, and flush it at exit."""
+    reserved = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, 1)
-        os.close(original)
+    return reserved
 
 
 def main() -> None:

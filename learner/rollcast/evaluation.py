@@ -58,6 +58,7 @@ def evaluate(
     stochastic: bool = False,
     seed: int = 0,
     env: str | Callable[..., Any] | None = None,
+    model: Callable[..., Any] | None = None,
     video: str | os.PathLike[str] | None = None,
     render: bool = False,
 ) -> Evaluation:
@@ -67,15 +68,16 @@ def evaluate(
         run: A run directory, or the folder of one checkpoint in it.
         best: Take the checkpoint that did best in evaluation, not the newest.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
-        seed: Of the first episode. The others count up from it.
+        seed: Of the envs, and of any sampling.
         env: Another env with the same spaces. It gets the run's kwargs and wrappers.
+        model: Your encoder's or model's class, if the run cannot import it by name.
         video: An `.mp4` or `.gif` file to record to.
         render: Play in a window, at real speed.
     """
     if episodes < 1:
         raise UsageError("episodes should be at least 1.")
     with providing(), ExitStack() as stack:
-        trained = load_trained(Path(run), best)
+        trained = load_trained(Path(run), best, provide(model) if model else None)
         config, contract = trained.config, trained.module.contract
         spec = config.env.spec()
         assert spec
@@ -88,9 +90,7 @@ def evaluate(
         (envs,) = stack.enter_context(closing(pool)).groups(1)
         screens: list[Screen] = []
         if video:
-            screens.append(
-                stack.enter_context(closing(Video(Path(video), frames_per_second(envs, spec))))
-            )
+            screens.append(stack.enter_context(Video(Path(video), frames_per_second(envs, spec))))
         if render:
             screens.append(
                 stack.enter_context(closing(Window(spec.id, frames_per_second(envs, spec))))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 import torch
 
-from rollcast_actor.envs.build import make_env
+from rollcast.providing import provide, providing
+from rollcast_actor.envs.build import make_env, only_as_vector
 from rollcast_actor.envs.group import ACTION_MASK
 from rollcast_actor.envs.spaces import flatten_mask, read_leaf
 from rollcast_actor.episodes import acting_with
@@ -80,9 +81,10 @@ class Policy:
         """One env as in training, with its wrappers. `kwargs`, such as `render_mode`, go to it."""
         spec = self._trained.config.env.spec()
         assert spec
-        env = make_env(dataclasses.replace(spec, kwargs=spec.kwargs | kwargs))
+        spec = dataclasses.replace(spec, kwargs=spec.kwargs | kwargs)
+        env = None if only_as_vector(spec) else make_env(spec)
         if not isinstance(env, gym.Env):
-            raise UsageError(f"{spec.id} exists only as a vector env. Use rollcast.evaluate.")
+            raise UsageError(f"{spec.id} was trained on as a vector env. Use rollcast.evaluate.")
         return env
 
     def export(self, path: str | os.PathLike[str]) -> str:
@@ -113,7 +115,12 @@ class Policy:
 
 
 def load_policy(
-    run: str | os.PathLike[str], *, best: bool = False, stochastic: bool = False, seed: int = 0
+    run: str | os.PathLike[str],
+    *,
+    best: bool = False,
+    stochastic: bool = False,
+    seed: int = 0,
+    model: Callable[..., Any] | None = None,
 ) -> Policy:
     """The policy of a run's newest checkpoint. It imports the model code that the run names.
 
@@ -122,5 +129,8 @@ def load_policy(
         best: Take the checkpoint that did best in evaluation instead.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
         seed: Of that sampling.
+        model: Your encoder's or model's class, if the run cannot import it by name.
     """
-    return Policy(load_trained(Path(run), best), stochastic, seed)
+    with providing():
+        trained = load_trained(Path(run), best, provide(model) if model else None)
+    return Policy(trained, stochastic, seed)

@@ -4,7 +4,7 @@ import importlib
 import os
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -63,11 +63,14 @@ class Video:
         self._frames += 1
         self._file.mux(self._stream.encode(self._av.VideoFrame.from_ndarray(pixels, "rgb24")))
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if self._frames:
             self._file.mux(self._stream.encode())
         self._file.close()
-        if self._frames:
+        if self._frames and not failure:
             self._partial.replace(self._path)
         self._partial.unlink(missing_ok=True)
 

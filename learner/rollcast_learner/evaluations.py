@@ -40,11 +40,13 @@ class Evaluations:
         self._post = post
         self._interval = Interval(stats, config.every_steps, None, config.every_seconds)
         self._said_waiting = False
+        self.had_evaluator = False
         self.running = False
         self.evaluated_updates = stats.updates
         """The count of updates of the policy that was evaluated last."""
 
     def start_if_due(self, trainer: Trainer, history: History) -> None:
+        self.had_evaluator = self.had_evaluator or self._stats.evaluators > 0
         if self.running or not self._interval.due():
             return
         if self._stats.evaluators:

@@ -1,7 +1,7 @@
 """All that a run leaves behind, and how it is picked up again."""
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rollcast_common.errors import UsageError
@@ -9,8 +9,14 @@ from rollcast_common.steps import Episodes
 from rollcast_learner import limits
 from rollcast_learner.checkpoints import directory
 from rollcast_learner.checkpoints.directory import RunDirectory
-from rollcast_learner.checkpoints.format import Checkpoint, PolicyState
-from rollcast_learner.checkpoints.keeper import BEST, LATEST, Keeper, load_newest
+from rollcast_learner.checkpoints.format import MANIFEST, Checkpoint, PolicyState
+from rollcast_learner.checkpoints.keeper import (
+    BEST,
+    LATEST,
+    DamagedSeriesError,
+    Keeper,
+    load_newest,
+)
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.records import Records
@@ -21,7 +27,11 @@ log = logging.getLogger("rollcast")
 
 def restore(path: Path, config: Config, stats: Stats, starts: Starts) -> Checkpoint | None:
     """Load the newest checkpoint, and set the counters to it. Writes nothing."""
-    checkpoint = load_newest(path / directory.CHECKPOINTS)
+    folder, best = path / directory.CHECKPOINTS, None
+    with suppress(DamagedSeriesError):  # It has been warned of, and need not stop the run.
+        best = load_newest(folder, BEST)
+    stats.best_eval_return = best.run["stats"]["eval_return"] if best else None
+    checkpoint = load_newest(folder) or best
     if checkpoint is None:
         log.info("%s has no checkpoint to resume, so the run starts from the beginning.", path)
         return None
@@ -38,8 +48,6 @@ def restore(path: Path, config: Config, stats: Stats, starts: Starts) -> Checkpo
                 f"The weights in {path} are for {key}: {old}, so it cannot become {new}."
             )
     stats.set_state(checkpoint.run["stats"])
-    if best := load_newest(path / directory.CHECKPOINTS, BEST):
-        stats.best_eval_return = best.run["stats"]["eval_return"]
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")
     old, new = (c.algo.lr.at(limits.progress(c, stats)) for c in (before, config))
@@ -78,7 +86,8 @@ class History:
         self._latest = Keeper(path / directory.CHECKPOINTS, LATEST, every.keep)
         self.best = Keeper(path / directory.CHECKPOINTS, BEST, keep=1)
         # Copies of one state must not push older checkpoints out.
-        self._saved = (stats.updates, stats.eval_return) if resumed else None
+        has_latest = any((path / directory.CHECKPOINTS).glob(f"{LATEST}-*/{MANIFEST}"))
+        self._saved = (stats.updates, stats.eval_return) if resumed and has_latest else None
 
     def write_config(self, config: Config, settled: bool = True) -> None:
         """Until the spaces are known, defaults that depend on them are left out."""
@@ -107,6 +116,7 @@ class History:
     def checkpoint(self, policies: dict[str, PolicyState]) -> Checkpoint:
         run = {
             "stats": self._stats.get_state(),
+            "working_directory": str(Path.cwd()),
             "starts": self._starts.to_json(),
             "record_sizes": self.records.flush(),
         }

@@ -26,12 +26,15 @@ from rollcast_learner.serving.server import Server
 
 log = logging.getLogger("rollcast")
 
+_EXIT_SECONDS = 3
 _EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class LocalActors(Protocol):
     def exit_status(self, spare: int = 0) -> int | None:
         """None while more than `spare` of them run."""
+
+    def wait(self, seconds: float) -> int: ...
 
     def close(self) -> None: ...
 
@@ -103,8 +106,11 @@ def run_learner(
         summary = run.finish("failed" if failure else reason)
         if failure:
             raise _actors_failed(failure.exit_status(spare=1), run.fleet.last_failure)
-        why = limits.explain(reason, config)
+        why, attended = limits.explain(reason, config), stats.actors > 0
         server.close(finished=reason != "interrupted", reason=why)
+        if actors and reason != "interrupted" and attended:
+            # They have been told, and need no signal in the middle of a step.
+            actors.wait(_EXIT_SECONDS)
         log.info("Stopped: %s.%s", why, _how_to_go_on(summary, bool(token)))
         return summary
 

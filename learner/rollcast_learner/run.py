@@ -59,6 +59,7 @@ class Run:
         self._run_dir: RunDirectory | None = None
         self._history: History | None = None
         self._evaluations: Evaluations | None = None
+        self._began = time.monotonic()
         self._training = True
         self.updating = False
         """Stays true if an update fails halfway, when the weights are not to be saved."""
@@ -164,8 +165,14 @@ class Run:
     def _evaluate_last(self, should_stop: Callable[[], bool]) -> None:
         """Evaluate the final weights, if there is an evaluator or one is just starting."""
         evaluations, stats = self._evaluations, self._stats
-        patience = time.monotonic() + _EVALUATOR_START_SECONDS * self._local_actors
-        while evaluations and self._history and not should_stop():
+        if not (evaluations and self._history):
+            return
+        starting = self._local_actors and not evaluations.had_evaluator
+        patience = self._began + _EVALUATOR_START_SECONDS * starting
+        if evaluations.evaluated_updates != stats.updates:
+            self._save(self._history)
+            log.info("Evaluating the final weights. Ctrl-C skips that.")
+        while not should_stop():
             if not evaluations.running:
                 if evaluations.evaluated_updates == stats.updates:
                     return

@@ -146,7 +146,7 @@ class EnvPool:
 def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:
     """One env with its wrappers, or the vector env that a factory returns."""
     source, kwargs = find_env(spec.id), spec.kwargs | more
-    if render and (isinstance(source, Registered) or _takes(source, "render_mode")):
+    if render and (isinstance(source, Registered) or _takes(source, "render_mode", or_any=True)):
         kwargs["render_mode"] = "rgb_array"
     if isinstance(source, Registered):
         # Gymnasium's checker only warns; what matters is checked as each value is read.
@@ -172,6 +172,11 @@ def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:
     if isinstance(space, gym.spaces.Dict) and type(space.get("mission")).__name__ == "MissionSpace":
         env = gym.wrappers.FilterObservation(env, [key for key in space if key != "mission"])
     return env
+
+
+def only_as_vector(spec: EnvSpec) -> bool:
+    source = find_env(spec.id)
+    return is_atari(source) if isinstance(source, Registered) else _takes(source, "num_envs")
 
 
 def check_env(spec: EnvSpec) -> Spaces:

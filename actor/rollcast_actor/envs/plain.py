@@ -65,7 +65,7 @@ class PlainEnvs(EnvGroup):
                 self._write(index, seen)
 
         reward = _reward_array(rewards)
-        returns = [info.get(RAW_RETURN, np.nan) for info in infos] if self._scored else None
+        returns = [info[RAW_RETURN] for info in infos] if self._scored else None
         self.tally.add(reward, np.array(ended, np.intp), 1, returns)
         return self._report(reward, np.frombuffer(kinds, np.uint8))
 

@@ -1,10 +1,11 @@
 """Gymnasium vector envs, under any of their autoreset modes."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from rollcast_actor.envs.group import ACTION_MASK, RAW_RETURN, EnvGroup
 from rollcast_actor.envs.spaces import batch_reader, read_leaf
@@ -34,6 +35,7 @@ class VectorEnvs(EnvGroup):
         self._read_action = batch_reader(env.single_action_space)
         self._ended = np.zeros(0, np.intp)
         self._held_back: Step | None = None
+        self._stepping = False
 
     def reset(self, first_seed: int) -> Step:
         observation, info = self._env.reset(seed=first_seed)
@@ -47,7 +49,9 @@ class VectorEnvs(EnvGroup):
         if self._held_back:
             step, self._held_back = self._held_back, None
             return step
+        self._stepping = True
         observation, earned, terminated, truncated, info = self._env.step(self._read_action(action))
+        self._stepping = False
         reward = np.array(earned, np.float64).reshape(self.slots)
         kind = np.full(self.slots, MID, np.uint8)
         kind[np.asarray(truncated, bool)] = TRUNCATED
@@ -73,6 +77,10 @@ class VectorEnvs(EnvGroup):
         return None if pictures is None else pictures[0]
 
     def close(self) -> None:
+        # After an interrupted step, an orderly close would wait for replies that were already read.
+        if self._stepping and isinstance(self._env, AsyncVectorEnv):
+            with warnings.catch_warnings(action="ignore"):
+                self._env.close(terminate=True)
         self._env.close()
 
     def _count(self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]) -> None:

@@ -18,18 +18,33 @@ Stepped: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
-    """Goes innermost, and reports the episode's return before any wrapper has changed it."""
+    """Goes innermost, and adds up the rewards before any wrapper has changed them."""
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self._total = 0.0
-        observation, info = self.env.reset(**options)
-        return observation, {**info, RAW_RETURN: 0.0}
+        self.total = 0.0
+        return self.env.reset(**options)
 
     def step(self, action: Any) -> Stepped:
         observation, earned, terminated, truncated, info = self.env.step(action)
         reward = float(np.asarray(earned).item())
-        self._total += reward
-        return observation, reward, terminated, truncated, {**info, RAW_RETURN: self._total}
+        self.total += reward
+        return observation, reward, terminated, truncated, info
+
+
+class _Reporter(gym.Wrapper[Any, Any, Any, Any]):
+    """Goes outermost, and puts that sum into `info`, where no wrapper can drop it."""
+
+    def __init__(self, env: Env, raw: _RawReturn) -> None:
+        super().__init__(env)
+        self._raw = raw
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**options)
+        return observation, {**info, RAW_RETURN: self._raw.total}
+
+    def step(self, action: Any) -> Stepped:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, {**info, RAW_RETURN: self._raw.total}
 
 
 class _FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
@@ -157,11 +172,12 @@ _BUILT_IN: dict[str, Callable[[Env, Any], Env]] = {
 
 def wrap(env: Env, wrappers: Sequence[Wrapper]) -> Env:
     """The first in the list is the innermost."""
-    if wrappers:
-        env = _RawReturn(env)
+    if not wrappers:
+        return env
+    env = raw = _RawReturn(env)
     for name, argument in wrappers:
         if name in _BUILT_IN:
             env = _BUILT_IN[name](env, argument)
         else:
             env = references.resolve(name)(env, **argument)
-    return env
+    return _Reporter(env, raw)

@@ -21,6 +21,10 @@ LATEST = "step"
 BEST = "best-step"
 
 
+class DamagedSeriesError(RollcastError):
+    """There are checkpoints, and none is whole."""
+
+
 class Keeper:
     """Keeps the newest few of one series, `LATEST` or `BEST`, and touches no other."""
 
@@ -75,7 +79,7 @@ def load_newest(folder: Path, series: str = LATEST) -> Checkpoint | None:
         except DamagedError as error:
             log.warning("Skipping the damaged checkpoint %s: %s.", path, error)
     if complete:
-        raise RollcastError(
+        raise DamagedSeriesError(
             f"Every checkpoint of {folder / series}-* is damaged. Restore one from a copy, or "
             "delete them to go on without."
         )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from rollcast_common import references
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.checkpoints.directory import CHECKPOINTS
@@ -21,10 +22,16 @@ class Trained:
     module: ActingModule
 
 
-def load_trained(path: Path, best: bool) -> Trained:
-    """`path` is a run directory, or the folder of one checkpoint."""
+def load_trained(path: Path, best: bool, model: str | None = None) -> Trained:
+    """`path` is a run directory or one checkpoint's folder. `model` replaces the user's class."""
     checkpoint = _find(path.expanduser(), best)
     config = Config.model_validate(checkpoint.config)
+    references.also_look_in(Path(checkpoint.run["working_directory"]))
+    if model:
+        if not (config.model.encoder or config.model.custom):
+            raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
+        key = "encoder" if config.model.encoder else "custom"
+        config = config.model_copy(update={"model": config.model.model_copy(update={key: model})})
     (state,) = checkpoint.policies.values()
     # Building a model draws random numbers, which the caller's own code should not notice.
     with torch.random.fork_rng(devices=[]):

@@ -85,9 +85,11 @@ def build(reference: str, *arguments: Any, **kwargs: Any) -> nn.Module:
 @torch.no_grad()
 def try_out(reference: str, module: nn.Module, *inputs: Any) -> Any:
     """Run the module once, without a trace in its statistics."""
+    modes = {part: part.training for part in module.modules()}
     with blamed_on(f"{reference} failed on its first input"):
         result = module.eval()(*inputs)
-    module.train()
+    for part, training in modes.items():
+        part.training = training
     return result
 
 

@@ -49,6 +49,8 @@ class Batcher:
 
     def _start(self) -> None:
         requests, self._waiting, snapshot = self._waiting, [], self.snapshot
+        if not requests:  # Closed since this was scheduled.
+            return
         batch = [inputs for inputs, _ in requests]
         if self._thread is None:
             self._answer(requests, self._act(batch, snapshot), snapshot.version)
