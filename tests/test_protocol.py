@@ -123,6 +123,13 @@ def test_a_bad_message_ends_its_stream_with_the_reason(actor, parts, status, wor
     assert words in details
 
 
+def test_the_reason_arrives_even_while_the_learner_is_writing(learner):
+    for _ in range(100):
+        with WireActor(learner.address, "sesame") as actor:
+            actor.send(**JOIN, unrolls=[pb.Unroll()])
+            assert actor.error()[0] == "INVALID_ARGUMENT"
+
+
 def test_slots_that_act_at_their_own_pace_learn_under_a_mask(start):
     """Each life is one choice among 1 to 3. The best is 3, which half of the lives may not take."""
     settings = ("algo.unroll_length=4", "algo.batch_size=64", "algo.gamma=0")

@@ -52,7 +52,7 @@ class WireActor:
             response_deserializer=pb.ConnectResponse.FromString,
         )
         metadata = [("authorization", f"Bearer {token}")] if token else None
-        self._responses = connect(iter(self._requests.get, None), metadata=metadata)
+        self._responses = connect(iter(self._requests.get, None), metadata=metadata, timeout=120)
 
     def __enter__(self):
         return self

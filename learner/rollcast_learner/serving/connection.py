@@ -23,6 +23,8 @@ from rollcast_proto.v1 import rollcast_pb2 as pb
 
 log = logging.getLogger("rollcast")
 
+_LAST_WRITE_SECONDS = 5
+
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
@@ -41,6 +43,7 @@ class Connection:
             request = await self._read()
             if request is None:
                 return
+            await self._context.send_initial_metadata(())
             who = self._member = self._admit(request)
             reader = asyncio.create_task(self._read_all(request))
             writer = asyncio.create_task(self._write())
@@ -52,8 +55,11 @@ class Connection:
                     reader.result()
             finally:
                 reader.cancel()
-                writer.cancel()
+                self._outbox.close()
                 self._fleet.remove(self._member)
+                # gRPC loses a status that is sent while a write is under way.
+                await asyncio.wait([writer], timeout=_LAST_WRITE_SECONDS)
+                writer.cancel()
         except UsageError as refusal:
             log.warning("%s was refused. %s", who, refusal)
             self._fleet.last_failure = str(refusal)

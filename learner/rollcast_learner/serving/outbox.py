@@ -27,6 +27,7 @@ class Outbox:
         self._stats = stats
         self._response = pb.ConnectResponse()
         self._ready = asyncio.Event()
+        self._closed = False
         self._weights_due: dict[ServedPolicy, Snapshot | None] = {}
         self._sent_versions: dict[ServedPolicy, int] = {}
 
@@ -60,10 +61,16 @@ class Outbox:
         self._response.goodbye.CopyFrom(pb.Goodbye(finished=finished, reason=reason))
         self._ready.set()
 
+    def close(self) -> None:
+        self._closed = True
+        self._ready.set()
+
     async def drain(self, write: Callable[[bytes], Awaitable[None]]) -> None:
-        """Send messages until Goodbye has been sent."""
+        """Send messages until Goodbye has been sent, or the outbox is closed."""
         while True:
             await self._ready.wait()
+            if self._closed:
+                return
             self._ready.clear()
             response, self._response = self._response, pb.ConnectResponse()
             # Serialised messages that are laid end to end parse as one.
