@@ -155,7 +155,7 @@ def table(results: dict[str, Any]) -> str:
             row.target,
             number(median(r["score"][0] for r in runs.values())) if len(runs) == row.seeds else "",
             " / ".join(scores) if runs else "not run",
-            " / ".join(dict.fromkeys(f"{r['steps'] / 1000:,.0f}k" for r in runs.values())),
+            " / ".join(f"{r['steps'] / 1000:,.0f}k" for r in runs.values()),
             " / ".join(f"{r['seconds']:.0f}" for r in runs.values()),
             row.published,
         ]
