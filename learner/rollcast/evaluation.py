@@ -102,7 +102,9 @@ def evaluate(
                 stack.enter_context(closing(Window(spec.id, frames_per_second(envs, spec))))
             )
         policy = TorchPolicy(trained.module, torch.device("cpu"))
-        choose = acting_with(policy, contract, envs.slots, [seed], float(stochastic))
+        choose = acting_with(
+            policy, contract, envs.slots, [seed], trained.module.sampling * stochastic
+        )
 
         def act(step: Step) -> Arrays:
             if screens:

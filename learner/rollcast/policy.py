@@ -44,7 +44,7 @@ class Policy:
         self._spaces = contract.spaces
         self._action_space = gymnasium_space(contract.spaces.action)
         runner = TorchPolicy(trained.module, torch.device("cpu"))
-        self._act = acting_with(runner, contract, 1, [seed], float(stochastic))
+        self._act = acting_with(runner, contract, 1, [seed], trained.module.sampling * stochastic)
         self._kind = FIRST
 
     def reset(self) -> None:

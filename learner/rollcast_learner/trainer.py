@@ -18,6 +18,7 @@ from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.experience.batch import make_batch
 from rollcast_learner.hardware import count_learner_threads, plan_inference
 from rollcast_learner.networks.acting import copy_arrays, load_arrays
+from rollcast_learner.ranks import sharing
 
 _UPDATES_PER_INCARNATION = 1 << 40
 
@@ -77,6 +78,11 @@ class Trainer:
             self.gpu.prefetch(unrolls)
 
     def train(self, unrolls: list[Unroll], progress: float) -> Intake:
+        """A rank that has no batch for this update gets no unrolls, and still takes part."""
+        if sharing.is_on():
+            sharing.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
+            shape = self._algo.unroll_length, self._algo.batch_columns
+            unrolls = unrolls or [Unroll.zeros(self.algorithm.policy.contract, *shape)]
         if self.gpu:
             with explaining_memory(self._algo):
                 self._diagnostics, versions = self.gpu.run(unrolls, progress)

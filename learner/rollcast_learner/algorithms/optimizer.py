@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from rollcast_learner.ranks import sharing
+
 
 class Optimizer(nn.Module):
     """Makes the parameters views of one flat tensor, so that a step is a handful of operations.
@@ -35,7 +37,7 @@ class Optimizer(nn.Module):
         """Take one step, unless the gradient is not finite. Returns its norm before clipping."""
         self._grad.zero_()
         loss.backward()
-        norm: Tensor = torch.linalg.vector_norm(self._grad)
+        norm: Tensor = torch.linalg.vector_norm(sharing.average(self._grad))
         adam(
             [self._weights],
             [self._grad],

@@ -25,6 +25,7 @@ from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.ops import losses
+from rollcast_learner.ranks import sharing
 
 
 class PPOConfig(PolicyGradientConfig):
@@ -122,7 +123,7 @@ class PPO(PolicyGradient):
             # The clip alone does not hold a policy whose deviation has become small. KL grows with
             # the square of the step; the share falls fast and recovers slowly.
             kl = losses.mean(losses.approximate_kl(log_ratios.detach()), weights).nan_to_num(1)
-            change = (config.max_kl / kl.clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
+            change = (config.max_kl / sharing.average(kl).clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
             self.lr_share.mul_(change).clamp_(0.01, 1)
 
         return lambda: {

@@ -16,6 +16,8 @@ class ActingModule(nn.Module, ABC):
     """A policy that can be exported: a pure function of its inputs and its weights."""
 
     contract: Contract
+    sampling = 1.0
+    """The `exploration` at which it acts as it did in training, where that is not scheduled."""
 
     @abstractmethod
     def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -22,7 +22,7 @@ class _Deployed(ActingModule):
         inner = policy.contract
         noise = (inner.uniform_noise, inner.normal_noise) if stochastic else (0, 0)
         self.contract = Contract(inner.spaces, inner.state, (), *noise)
-        self._exploration = float(stochastic)
+        self._exploration = policy.sampling * stochastic
 
     def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         inner = self.policy.contract

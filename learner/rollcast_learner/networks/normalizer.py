@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from rollcast_learner.ranks import sharing
+
 _CLIP = 10.0
 
 
@@ -36,10 +38,20 @@ class Normalizer(nn.Module):
         rows = rows.double()
         mean = weights @ rows
         variance = weights @ (rows - mean).square_()
+        gap = mean - self.mean
+        if sharing.is_on():
+            added, gap, variance = _pooled(added, gap, variance)
         self.count += added
         share = added / self.count.clamp(min=1)
-        gap = mean - self.mean
         self.mean.addcmul_(gap, share)
         self.variance.lerp_(variance + (1 - share) * gap.square(), share)
         self.shift.copy_(self.mean)
         self.scale.copy_((self.variance + 1e-8).rsqrt())
+
+
+def _pooled(count: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The same for all ranks' rows together."""
+    sums = torch.stack([torch.ones_like(mean), mean, variance + mean.square()]) * count
+    counts, first, second = sharing.add_up(sums)
+    mean, square = first / counts.clamp(min=1), second / counts.clamp(min=1)
+    return counts.flatten()[0], mean, (square - mean.square()).clamp(min=0)

@@ -1,0 +1,1 @@
+"""Several learners that train the same policies, on torch.distributed."""

@@ -1,0 +1,57 @@
+"""What keeps an algorithm's copies alike on several learners. On one, it does nothing.
+
+Every rank makes every update, each on its own batch. So whatever an update takes from its batch
+and keeps must pass through here, and all ranks must make the same calls in the same order.
+`Optimizer` and `Normalizer` see to that for gradients and statistics.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+# This rank's weight in an average. A tensor, so that a recorded update reads the current one.
+_share: Tensor | None = None
+
+
+@contextmanager
+def among_ranks(device: torch.device) -> Iterator[None]:
+    """Share through torch's default process group."""
+    global _share
+    _share = torch.full((), 1 / dist.get_world_size(), device=device)
+    try:
+        yield
+    finally:
+        _share = None
+
+
+def is_on() -> bool:
+    return _share is not None
+
+
+def weigh(rows: int) -> int:
+    """Say how much data this rank has, for the averages that follow. Returns all ranks' sum."""
+    if _share is None:
+        return rows
+    total = int(add_up(torch.tensor(rows)))
+    _share.fill_(rows / max(1, total))
+    if _share.is_cuda:
+        torch.cuda.current_stream().synchronize()  # Updates run on a stream of their own.
+    return total
+
+
+def add_up(tensor: Tensor) -> Tensor:
+    """Replace it by its sum over the ranks."""
+    if _share is not None:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def average(tensor: Tensor) -> Tensor:
+    """Replace it by its mean over the ranks, weighted by their data."""
+    if _share is not None:
+        # A rank without data must count for nothing, even if it has computed NaN.
+        dist.all_reduce(tensor.mul_(_share).masked_fill_(_share == 0, 0))
+    return tensor
