@@ -140,10 +140,11 @@ def test_info_keys_and_callbacks_see_each_episode_whole(mode):
     spec = EnvSpec("toy_callbacks:informative", {"mode": mode})
     (envs,) = EnvPool(spec if mode else EnvSpec("toy_callbacks:Informative"), 3).groups(1)
     keys = {"t": "sum", "twice": "mean", "deep.t": "max", "episode": "min", "rare": "last"}
-    running = Running(envs, 0, Observer(envs, keys, Hooks(["toy_callbacks:Episodic"], ACTOR_HOOKS)))
+    hooks = Hooks(["toy_callbacks:Episodic"], ACTOR_HOOKS)
+    running = Running(envs, 0, lambda squad: Observer(squad, keys, hooks))
     for _ in range(80):
-        running.step({"action": np.zeros(len(running.latest.kind), np.int64)})
-    ended = running.take_episodes()
+        running.step({0: {"action": np.zeros(len(running.latest[0].kind), np.int64)}})
+    ended = running.take_episodes(0)
     lengths, metrics = np.array(ended.lengths), ended.metrics
     assert set(lengths) == set(range(1, 8))
     assert metrics["t"] == metrics[ODD_NAME] == ended.returns

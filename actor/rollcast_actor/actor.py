@@ -11,9 +11,10 @@ from rollcast_actor.client import Client, Disconnected, Finished
 from rollcast_actor.dialer import Dialer
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.repairs import EnvError, Repairs
-from rollcast_actor.loops import run_central, run_evaluations, run_local
+from rollcast_actor.loops import run_evaluations, run_training
 from rollcast_actor.observer import Observer
 from rollcast_actor.options import ActorOptions
+from rollcast_actor.posts import Lineup
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.running import Running
 from rollcast_actor.shipped import Shipped
@@ -27,6 +28,9 @@ from rollcast_common.throttle import Throttle
 from rollcast_common.wrappers import parse_wrappers
 
 log = logging.getLogger("rollcast.actor")
+
+# Each takes a group for each of its agent types, and the learner allows `MAX_GROUPS`.
+_MOST_PARTS = 128
 
 
 class Actor:
@@ -96,59 +100,65 @@ class Actor:
 
     def _collect(self, client: Client, welcome: Welcome) -> None:
         pool = self._pool_for(client, welcome)
-        try:
-            groups = pool.groups(_parts(welcome, welcome.likely_inference))
-        except UsageError:
-            if not pool.render:
-                raise
-            self._can_render = False  # That should cost the videos, and not the evaluations.
+        if not self._build(pool, welcome):
             return
-        if pool.count != welcome.envs:
-            # The env has its own size, for which the learner must give seeds and room.
-            self._envs = pool.count
-            return
-        midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == groups
-        if not midway:
-            self._reset(pool, welcome, welcome.likely_inference)
-        assignment = client.declare("", groups[0].spaces)
-        regrouped = pool.groups(_parts(welcome, assignment.inference)) is not groups
-        # Recurrent state was made under weights that may be lost, and must fit the learner's.
-        if regrouped or (midway and assignment.contract.state):
-            self._reset(pool, welcome, assignment.inference)
-        elif midway:
-            for group in self._running:
-                group.rejoin()
-        running, threads = self._running, self._options.threads
+        lineup = Lineup(client, self._options.threads)
+        inference = self._take_up_episodes(pool, lineup)
+        running = self._running
         if welcome.evaluates:
             self._running = []
-        for number, group in enumerate(running):
-            client.open_group(number, "", group.envs.slots)
-
         doing = "Evaluating on" if welcome.evaluates else "Stepping"
-        log.info(
-            "%s %d x %s with %s inference.", doing, pool.count, pool.spec.id, assignment.inference
-        )
+        log.info("%s %d x %s with %s inference.", doing, pool.count, pool.spec.id, inference)
         # A value that does not fit its space is a bug, which no rebuild would mend.
         summary = f"{pool.spec.id} failed in actor {welcome.actor_id}"
         with blamed_on(summary, EnvError, bad_value=FinalError):
             if welcome.evaluates:
-                run_evaluations(client, running[0].envs, pool.spec, assignment, threads)
-            if assignment.inference == "central":
-                run_central(client, running)
-            run_local(client, running[0], welcome, assignment, threads)
+                run_evaluations(lineup, running[0].envs, pool.spec)
+            run_training(lineup, running)
+
+    def _build(self, pool: EnvPool, welcome: Welcome) -> bool:
+        """False if the actor should say Hello again, with what it has found out."""
+        try:
+            pool.groups(_parts(welcome, welcome.likely_inference))
+        except UsageError:
+            if not pool.render:
+                raise
+            self._can_render = False  # That should cost the videos, and not the evaluations.
+            return False
+        if pool.count != welcome.envs:
+            # The env has its own size, for which the learner must give seeds and room.
+            self._envs = pool.count
+        return pool.count == welcome.envs
+
+    def _take_up_episodes(self, pool: EnvPool, lineup: Lineup) -> Inference:
+        """Go on with those of the last stream if that can be done, and else begin new ones."""
+        welcome = lineup.client.welcome
+        groups = pool.groups(_parts(welcome, welcome.likely_inference))
+        midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == groups
+        if not midway:
+            self._reset(pool, welcome, welcome.likely_inference)
+        assigned = [lineup.assignment(squad) for envs in groups for squad in envs.squads]
+        inference: Inference = "local" if all(a.graph for a in assigned) else "central"
+        regrouped = pool.groups(_parts(welcome, inference)) is not groups
+        # Recurrent state was made under weights that may be lost, and must fit the learner's.
+        if regrouped or (midway and any(a.contract.state for a in assigned)):
+            self._reset(pool, welcome, inference)
+        elif midway:
+            for group in self._running:
+                group.rejoin()
+        return inference
 
     def _reset(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> None:
         self._running, seed = [], welcome.first_seed
-        spec = pool.spec
-        observed = (spec.metrics or spec.callbacks) and not welcome.evaluates
-        if observed and (self._hooks is None or self._hooks.entries != spec.callbacks):
-            self._hooks = Hooks(spec.callbacks, ACTOR_HOOKS)
-        hooks = self._hooks if observed else None
+        spec, observe = pool.spec, None
+        if (spec.metrics or spec.callbacks) and not welcome.evaluates:
+            if self._hooks is None or self._hooks.entries != spec.callbacks:
+                self._hooks = Hooks(spec.callbacks, ACTOR_HOOKS)
+            observe = partial(Observer, keys=spec.metrics, hooks=self._hooks)
         for envs in pool.groups(_parts(welcome, inference)):
-            observer = Observer(envs, spec.metrics, hooks) if hooks else None
             with blamed_on(f"{pool.spec.id} could not be reset", EnvError, bad_value=UsageError):
-                self._running.append(Running(envs, seed, observer))
-            seed += envs.slots
+                self._running.append(Running(envs, seed, observe))
+            seed += envs.count
         self._run_id = welcome.run_id
 
     def _pool_for(self, client: Client, welcome: Welcome) -> EnvPool:
@@ -200,5 +210,7 @@ class Actor:
 
 
 def _parts(welcome: Welcome, inference: Inference | None) -> int:
-    """Under central inference, one group steps while the other waits."""
+    """Unless the learner has a size in mind: under central inference, one steps while one waits."""
+    if welcome.group_size and not welcome.evaluates:
+        return min(-(-welcome.envs // welcome.group_size), _MOST_PARTS)
     return 2 if inference == "central" and not welcome.evaluates else 1

@@ -32,6 +32,7 @@ _FAILURES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTE
 _HANG_UP_SECONDS = 2
 _TIMING_SECONDS = 1
 _SILENCE_SECONDS = 3
+_PINGS = 3
 
 
 class Finished(RollcastError):
@@ -59,8 +60,8 @@ class Client:
         self.address = endpoint.address
         self.productive = False
         """Whether this stream has carried a whole unroll's worth of steps, and an episode."""
-        self.actions: deque[tuple[int, Arrays]] = deque()
-        """Central inference: groups and their actions, in order of arrival."""
+        self.actions: dict[int, Arrays] = {}
+        """Central inference: each group's actions, until they are taken."""
         self.credits: dict[int, deque[Array]] = {}
         """Local inference: each group's credits, as the exploration to collect each with."""
         self.snapshots: dict[str, Snapshot] = {}
@@ -69,9 +70,12 @@ class Client:
         self.timing = Timing()
         """The loops add their own parts. What is left over counts as handling messages."""
         self._stream = Stream(endpoint)
+        self._gathered: pb.ConnectRequest | None = None
         self._timed_since = 0.0
         self._sent_at: dict[int, float] = {}
         self._chunk: bytes | None = None
+        self._ponged = False
+        self._round_trip: float | None = None
         self._any_episode = False
         self._steps_short = 0
         self._welcome: Welcome | None = None
@@ -104,8 +108,14 @@ class Client:
         return chunk
 
     def declare(self, agent_type: str, spaces: Spaces) -> Assignment:
+        if agent_type in self._assignments:
+            return self._assignments[agent_type]
         request = pb.ConnectRequest()
-        declaration = request.declarations.add(agent_type=agent_type, can_run_onnx=True)
+        if self._round_trip is None and self.welcome.likely_inference != "local":
+            self._round_trip = min(self._ping() for _ in range(_PINGS))
+        declaration = request.declarations.add(
+            agent_type=agent_type, can_run_onnx=True, round_trip_seconds=self._round_trip
+        )
         codec.encode_spaces(declaration, spaces)
         self._declared[agent_type] = spaces
         self._send(request)
@@ -113,35 +123,46 @@ class Client:
             self.receive()
         return self._assignments[agent_type]
 
-    def open_group(self, group: int, agent_type: str, slots: int) -> None:
+    def open_group(self, group: int, agent_type: str, slots: int, party: int) -> None:
         self._groups[group] = (self._declared[agent_type], slots)
         self.credits[group] = deque()
         self._restart_timing()
         self._steps_short += self._assignments[agent_type].unroll_length + 1
-        self._send(
-            pb.ConnectRequest(groups=[pb.Group(id=group, agent_type=agent_type, slots=slots)])
-        )
+        opening = pb.Group(id=group, agent_type=agent_type, slots=slots, party=party)
+        self._send(pb.ConnectRequest(groups=[opening]))
 
-    def send_step(self, group: int, step: Step, episodes: Episodes) -> None:
+    def add_episodes(self, group: int, episodes: Episodes) -> None:
+        """What is added leaves in one message, with the next `flush`."""
+        if episodes.returns:
+            codec.encode_episodes(self._request().episodes.add(group=group), episodes)
+            self._any_episode = True
+
+    def add_step(self, group: int, step: Step) -> None:
         self._steps_short -= 1
-        request = self._request_with(group, episodes)
-        codec.encode_step(request.steps.add(group=group), step)
+        codec.encode_step(self._request().steps.add(group=group), step, self.welcome.compress)
         self._rows_asked[group] = len(step.kind)
         self._sent_at[group] = perf_counter()
-        self._send(request)
 
-    def send_unroll(self, group: int, unroll: Unroll, episodes: Episodes) -> None:
+    def add_unroll(self, group: int, unroll: Unroll) -> None:
         self._steps_short = 0
-        request = self._request_with(group, episodes)
-        codec.encode_unroll(request.unrolls.add(group=group), unroll)
+        codec.encode_unroll(self._request().unrolls.add(group=group), unroll, self.welcome.compress)
+
+    def flush(self) -> None:
+        if (request := self._gathered) is None:
+            return
+        self._gathered = None
+        if not self.productive and self._any_episode and self._steps_short <= 0:
+            self.productive = True
+            PULSE.on_productive()
+        if perf_counter() - self._timed_since > _TIMING_SECONDS:
+            self._add_timing(request)
         self._send(request)
 
-    def send_evaluation(
-        self, group: int, episodes: Episodes, video: tuple[bytes, str] | None
-    ) -> None:
+    def send_evaluation(self, episodes: Episodes, video: tuple[bytes, str] | None) -> None:
         episodes.video, episodes.video_problem = video or (b"", "")
         self._steps_short = 0
-        self._send(self._request_with(group, episodes))
+        self.add_episodes(0, episodes)
+        self.flush()
 
     def report_failure(self, message: str, recovered: bool = False) -> None:
         """The first and the last lines matter most, so a long message loses its middle."""
@@ -158,7 +179,8 @@ class Client:
         """Take what has arrived. An actor whose unrolls take long also says what it is doing."""
         self.receive(timeout=0)
         if perf_counter() - self._timed_since > _SILENCE_SECONDS:
-            self._send(self._request_with(0, Episodes([], [])))
+            self._request()
+            self.flush()
 
     def receive(self, timeout: float | None = None) -> None:
         try:
@@ -181,20 +203,23 @@ class Client:
     def _send(self, request: pb.ConnectRequest) -> None:
         self._stream.send(request.SerializeToString())
 
-    def _request_with(self, group: int, episodes: Episodes) -> pb.ConnectRequest:
-        request = pb.ConnectRequest()
-        if episodes.returns:
-            codec.encode_episodes(request.episodes.add(group=group), episodes)
-            self._any_episode = True
-        if not self.productive and self._any_episode and self._steps_short <= 0:
-            self.productive = True
-            PULSE.on_productive()
-        if (elapsed := perf_counter() - self._timed_since) > _TIMING_SECONDS:
-            timing = self.timing
-            timing.messages = max(0, elapsed - timing.env - timing.inference - timing.waiting)
-            codec.encode_timing(request.timing, timing)
-            self._restart_timing()
-        return request
+    def _ping(self) -> float:
+        self._ponged, began = False, perf_counter()
+        self._send(pb.ConnectRequest(ping=True))
+        while not self._ponged:
+            self.receive()
+        return perf_counter() - began
+
+    def _request(self) -> pb.ConnectRequest:
+        if self._gathered is None:
+            self._gathered = pb.ConnectRequest()
+        return self._gathered
+
+    def _add_timing(self, request: pb.ConnectRequest) -> None:
+        timing, elapsed = self.timing, perf_counter() - self._timed_since
+        timing.messages = max(0, elapsed - timing.env - timing.inference - timing.waiting)
+        codec.encode_timing(request.timing, timing)
+        self._restart_timing()
 
     def _restart_timing(self) -> None:
         self._timed_since, timing = perf_counter(), self.timing
@@ -222,9 +247,7 @@ class Client:
             spaces, _ = self._groups[actions.group]
             rows = self._rows_asked[actions.group]
             self.timing.round_trips += perf_counter() - self._sent_at[actions.group]
-            self.actions.append(
-                (actions.group, codec.decode_tensors(actions.action, spaces.action, rows))
-            )
+            self.actions[actions.group] = codec.decode_tensors(actions.action, spaces.action, rows)
         if response.HasField("evaluation"):
             task = response.evaluation
             self.evaluations.append(
@@ -232,6 +255,7 @@ class Client:
             )
         if response.HasField("chunk"):
             self._chunk = response.chunk.data
+        self._ponged |= response.pong
         if response.HasField("goodbye"):
             goodbye = response.goodbye
             raise Finished(goodbye.reason) if goodbye.finished else TurnedAway(goodbye.reason)

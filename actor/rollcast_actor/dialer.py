@@ -48,6 +48,9 @@ class Dialer:
                 except TurnedAway as away:
                     reason, news, redirect = str(away), f" It says: {away}.", away.address
                     self._deadline = time.monotonic() + patience
+                    if redirect and not attempts:
+                        attempts = 1
+                        continue
                 except Disconnected as lost:
                     reason, news, redirect = str(lost), "", None
                     problems = [*problems, p] if (p := endpoint.tls_problem()) else []

@@ -1,21 +1,24 @@
 """Plays whole episodes, for evaluation."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.envs.group import Game, Party, Squad, Steps
 from rollcast_common.acting import Contract, Memory, Policy
 from rollcast_common.spaces import Arrays
 from rollcast_common.steps import Episodes, Step
 
-Act = Callable[[Step], Arrays]
+Act: TypeAlias = Callable[[Step], Arrays]
+ActAll: TypeAlias = Callable[[Steps], dict[int, Arrays]]
 
 
 def acting_with(
     policy: Policy, contract: Contract, slots: int, seed: Sequence[int], exploration: float
 ) -> Act:
-    """A function from each of a group's steps in turn to its actions."""
+    """A function from each of a squad's steps in turn to its actions."""
     memory, amounts = Memory(contract, slots, seed), np.full(slots, exploration, np.float32)
 
     def act(step: Step) -> Arrays:
@@ -27,26 +30,39 @@ def acting_with(
     return act
 
 
+def acting_for(envs: Party, act_for: Callable[[int, Squad], Act]) -> ActAll:
+    """The same for a whole party. `act_for` is asked once for each squad, when it appears."""
+    acts: list[Act] = []
+
+    def act(steps: Steps) -> dict[int, Arrays]:
+        while len(acts) < len(envs.squads):
+            acts.append(act_for(len(acts), envs.squads[len(acts)]))
+        return {index: acts[index](step) for index, step in steps.items()}
+
+    return act
+
+
 def play_episodes(
-    envs: EnvGroup, act: Act, count: int, first_seed: int, max_steps: int
+    envs: Party, act: ActAll, count: int, first_seed: int, max_steps: int
 ) -> Episodes:
     """Episode i is seeded `first_seed + i`, and cut off after `max_steps`.
 
     Each round takes every env's first episode, and waits for the longest. Taking the first to end
     would favour short ones.
     """
-    played = Episodes([], [])
-    while (done := len(played.returns)) < count:
-        wanted = range(min(envs.slots, count - done))
-        results: dict[int, tuple[float, int]] = {}
-        step = envs.reset(first_seed + done)
-        while any(slot not in results for slot in wanted):
-            step = envs.step(act(step))
-            ended = envs.tally.take()
-            for slot, earned, length in zip(ended.slots, ended.returns, ended.lengths, strict=True):
-                results.setdefault(slot, (earned, length))
-            for slot, so_far in envs.tally.reached(max_steps).items():
-                results.setdefault(slot, so_far)
-        played.returns += [results[slot][0] for slot in wanted]
-        played.lengths += [results[slot][1] for slot in wanted]
-    return played
+    games: list[Game] = []
+    while len(games) < count:
+        wanted = range(min(envs.count, count - len(games)))
+        results: dict[int, Game] = {}
+        steps = envs.begin(first_seed + len(games))
+        while any(env not in results for env in wanted):
+            steps = envs.advance(act(steps))
+            for game in envs.take_games(max_steps):
+                results.setdefault(game.env, game)
+        games += [results[env] for env in wanted]
+    types = dict.fromkeys(agent_type for game in games for agent_type in game.returns)
+    return Episodes(
+        [sum(game.returns.values()) / max(1, len(game.returns)) for game in games],
+        [game.length for game in games],
+        agent_types={t: [game.returns.get(t, math.nan) for game in games] for t in types},
+    )

@@ -4,92 +4,97 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import NoReturn
 
-from rollcast_actor.client import Client
-from rollcast_actor.envs.group import EnvGroup
-from rollcast_actor.episodes import acting_with, play_episodes
+from rollcast_actor.envs.group import Party, Squad, Steps
+from rollcast_actor.episodes import Act, acting_for, acting_with, play_episodes
+from rollcast_actor.posts import CentralPost, Lineup, LocalPost, Post
 from rollcast_actor.recorder import Recorder
 from rollcast_actor.running import Running
-from rollcast_common.builder import UnrollBuilder
-from rollcast_common.handshake import Assignment, EnvSpec, Welcome
-from rollcast_common.onnx_policy import OnnxPolicy
+from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Arrays
-from rollcast_common.steps import Episodes, Step
-
-# How often to look for newer weights in the middle of an unroll. A look costs about 30 µs.
-_POLL_SECONDS = 0.01
+from rollcast_common.steps import Step
 
 
-def run_central(client: Client, groups: Sequence[Running]) -> NoReturn:
-    """Step whichever group has its actions, while the others wait for theirs."""
-    for number, group in enumerate(groups):
-        client.send_step(number, group.latest, group.take_episodes())
+def run_training(lineup: Lineup, parties: Sequence[Running]) -> NoReturn:
+    """Step whichever party has all its actions, while the others wait for theirs."""
+    collectors = [_Collector(lineup, running) for running in parties]
     while True:
-        while not client.actions:
-            client.receive()
-        number, action = client.actions.popleft()
-        group, began = groups[number], perf_counter()
-        step = group.step(action)
-        client.timing.env += perf_counter() - began
-        client.send_step(number, step, group.take_episodes())
+        stepped = False
+        for collector in collectors:
+            stepped |= collector.try_step()
+        if not stepped:
+            lineup.client.receive()
 
 
-def run_local(
-    client: Client, group: Running, welcome: Welcome, assignment: Assignment, threads: int
-) -> NoReturn:
-    """Collect an unroll for each credit, always acting with the newest weights at hand."""
-    contract, slots = assignment.contract, group.envs.slots
-    assert assignment.graph
-    policy = OnnxPolicy(assignment.graph, contract, threads)
-    builder = UnrollBuilder(contract, assignment.unroll_length, slots, welcome.noise_seed(0))
-    builder.observe(group.latest)
-    credits, timing, version, next_poll = client.credits[0], client.timing, 0, 0.0
-    while True:
-        while not credits:
-            client.receive()
-        exploration, unroll, now = credits.popleft(), None, perf_counter()
-        while unroll is None:
-            if now > next_poll:
-                client.poll()
-                now = perf_counter()
-                next_poll = now + _POLL_SECONDS
-            if snapshot := client.snapshots.pop(assignment.policy, None):
-                policy.load(snapshot.weights)
-                version = snapshot.version
-            outputs = policy.act(builder.inputs(exploration))
-            builder.record(outputs, version)
-            acted = perf_counter()
-            timing.inference += acted - now
-            unroll = builder.observe(group.step(outputs))
-            now = perf_counter()
-            timing.env += now - acted
-        client.send_unroll(0, unroll, group.take_episodes())
+class _Collector:
+    def __init__(self, lineup: Lineup, running: Running) -> None:
+        self._lineup = lineup
+        self._client = lineup.client
+        self._running = running
+        self._posts: list[Post] = []
+        self._actions: dict[int, Arrays] = {}
+        self._report(running.latest)
+
+    def try_step(self) -> bool:
+        actions, running = self._actions, self._running
+        for index in running.latest:
+            if index not in actions:
+                if (answer := self._posts[index].answer()) is None:
+                    return False
+                actions[index] = answer
+        self._actions, began = {}, perf_counter()
+        steps = running.step(actions)
+        self._client.timing.env += perf_counter() - began
+        self._report(steps)
+        return True
+
+    def _report(self, steps: Steps) -> None:
+        if len(self._posts) < len(self._running.envs.squads):
+            self._add_posts()
+        for index, step in steps.items():
+            self._posts[index].report(step)
+        self._client.flush() if steps else self._client.poll()
+
+    def _add_posts(self) -> None:
+        lineup, envs = self._lineup, self._running.envs
+        lineup.open(envs)
+        for squad in envs.squads[len(self._posts) :]:
+            kind = LocalPost if lineup.assignment(squad).inference == "local" else CentralPost
+            self._posts.append(kind(lineup, self._running, len(self._posts)))
 
 
-def run_evaluations(
-    client: Client, envs: EnvGroup, spec: EnvSpec, assignment: Assignment, threads: int
-) -> NoReturn:
+def run_evaluations(lineup: Lineup, envs: Party, spec: EnvSpec) -> NoReturn:
     """Play the episodes that the learner asks for, under either kind of inference."""
-    policy = assignment.graph and OnnxPolicy(assignment.graph, assignment.contract, threads)
-    act_here = policy and acting_with(policy, assignment.contract, envs.slots, [0], exploration=0)
+    client = lineup.client
     recorder: Recorder | None = None
 
-    def act(step: Step) -> Arrays:
+    def act_for(index: int, squad: Squad) -> Act:
+        lineup.open(envs)
+        number, assigned = lineup.number(squad), lineup.assignment(squad)
+
+        def ask(step: Step) -> Arrays:
+            client.add_step(number, step)
+            client.flush()
+            while number not in client.actions:
+                client.receive()
+            return client.actions.pop(number)
+
+        if assigned.inference == "central":
+            return ask
+        runner, seed = lineup.runner(assigned), client.welcome.noise_seed(number)
+        return acting_with(runner, assigned.contract, squad.slots, seed, assigned.exploration)
+
+    choose = acting_for(envs, act_for)
+
+    def act(steps: Steps) -> dict[int, Arrays]:
         if recorder:
             recorder.see()
-        if act_here:
-            client.receive(timeout=0)  # The run may end meanwhile.
-            return act_here(step)
-        client.send_step(0, step, Episodes([], []))
-        while not client.actions:
-            client.receive()
-        return client.actions.popleft()[1]
+        return choose(steps)
 
+    lineup.open(envs)
     while True:
         while not client.evaluations:
             client.receive()
         task = client.evaluations.popleft()
-        if policy and (snapshot := client.snapshots.pop(assignment.policy, None)):
-            policy.load(snapshot.weights)
         recorder = Recorder(envs, spec) if task.video else None
         played = play_episodes(envs, act, task.episodes, task.first_seed, task.max_episode_steps)
-        client.send_evaluation(0, played, recorder.finish() if recorder else None)
+        client.send_evaluation(played, recorder.finish() if recorder else None)

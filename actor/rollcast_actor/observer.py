@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.envs.group import Squad
 from rollcast_common.callbacks import Episode, Hooks, as_number
 from rollcast_common.steps import FIRST, MID, Episodes, Step
 
@@ -25,7 +25,7 @@ _FOLDS: dict[str, Callable[[float, float], float]] = {
 class Observer:
     """Only a key that is folded over the whole episode costs a look at every step's `info`."""
 
-    def __init__(self, envs: EnvGroup, keys: Mapping[str, str], hooks: Hooks) -> None:
+    def __init__(self, envs: Squad, keys: Mapping[str, str], hooks: Hooks) -> None:
         self._envs = envs
         self._keys = keys
         self._hooks = hooks
@@ -37,23 +37,29 @@ class Observer:
 
     def see(self, step: Step) -> None:
         """Call it with every step of the group."""
-        envs, ended = self._envs, self._envs.tally.ended
+        envs = self._envs
         slots = np.arange(envs.slots) if step.slots is None else step.slots
         for row in np.flatnonzero(step.kind > FIRST) if self._folded else ():
             self._fold(int(slots[row]), envs.info(int(slots[row]), last=step.kind[row] > MID))
-        for index in range(len(self._measured), len(ended.slots)):
-            self._end(ended.slots[index], ended.returns[index], ended.lengths[index])
+        self._see_endings()
         for slot in slots[step.kind == FIRST].tolist():
             # A lost life in Atari is a first row too, but of a game that goes on.
             if not envs.tally.length(slot):
                 episode = Episode(envs.env(slot), envs.info(slot, last=False))
                 self._open[slot] = episode, self._hooks.call("on_episode_start", episode), {}
 
-    def annotate(self, episodes: Episodes) -> None:
-        """Add their metrics to the episodes that were just taken from the tally."""
-        measured, self._measured = self._measured, []
+    def take(self) -> Episodes:
+        """The tally's episodes, with their metrics."""
+        self._see_endings()
+        episodes, measured, self._measured = self._envs.tally.take(), self._measured, []
         names = dict.fromkeys(name for values in measured for name in values)
-        episodes.metrics = {name: [m.get(name, math.nan) for m in measured] for name in names}
+        episodes.metrics |= {name: [m.get(name, math.nan) for m in measured] for name in names}
+        return episodes
+
+    def _see_endings(self) -> None:
+        ended = self._envs.tally.ended
+        for index in range(len(self._measured), len(ended.slots)):
+            self._end(ended.slots[index], ended.returns[index], ended.lengths[index])
 
     def _fold(self, slot: int, info: dict[str, Any]) -> None:
         _, values, counts = self._open[slot]

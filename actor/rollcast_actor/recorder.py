@@ -4,7 +4,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.envs.group import Party
 from rollcast_actor.screens import Video, frames_per_second, picture_of
 from rollcast_common.bounds import MAX_VIDEO_BYTES
 from rollcast_common.handshake import EnvSpec
@@ -15,7 +15,7 @@ _MOST_SECONDS = 120
 class Recorder:
     """Whatever goes wrong here costs the video, and not the evaluation."""
 
-    def __init__(self, envs: EnvGroup, spec: EnvSpec) -> None:
+    def __init__(self, envs: Party, spec: EnvSpec) -> None:
         self._envs = envs
         self._rate = frames_per_second(envs, spec)
         self._frames_left = round(_MOST_SECONDS * self._rate)
@@ -29,7 +29,7 @@ class Recorder:
         """Call it before each step."""
         if self._frames_left <= 0 or self._problem:
             return
-        ended = self._video is not None and self._envs.tally.length(0) <= 0
+        ended = self._video is not None and self._envs.game_length(0) <= 0
         try:
             self._video = self._video or self._stack.enter_context(Video(self._path, self._rate))
             self._video.show(picture_of(self._envs))

@@ -1,52 +1,61 @@
 """Envs in the middle of their episodes, which go on when the learner is restarted."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
-from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.envs.group import Party, Squad, Steps
 from rollcast_actor.observer import Observer
 from rollcast_common.spaces import Array, Arrays
-from rollcast_common.steps import FIRST, MID, Episodes, Step
+from rollcast_common.steps import FIRST, MID, Episodes
 
 
 class Running:
-    def __init__(self, envs: EnvGroup, first_seed: int, observer: Observer | None) -> None:
+    def __init__(
+        self, envs: Party, first_seed: int, observe: Callable[[Squad], Observer] | None
+    ) -> None:
         self.envs = envs
-        self.latest = envs.reset(first_seed)
-        """The step that awaits its actions."""
-        self._unseen: Array | None = None
-        self._observer = observer
-        if observer:
-            observer.see(self.latest)
+        self.latest = envs.begin(first_seed)
+        """The steps that await their actions."""
+        self._unseen: dict[int, Array] = {}
+        self._observe = observe
+        self._observers: list[Observer] = []
+        self._show()
 
-    def step(self, action: Arrays) -> Step:
-        self.latest = self.envs.step(action)
-        if self._observer:
-            self._observer.see(self.latest)
-        if self._unseen is not None:
-            self._introduce(self._unseen)
+    def step(self, actions: dict[int, Arrays]) -> Steps:
+        self.latest = self.envs.advance(actions)
+        if self._observe:
+            self._show()
+        if self._unseen:
+            self._introduce()
         return self.latest
 
-    def take_episodes(self) -> Episodes:
+    def take_episodes(self, squad: int) -> Episodes:
         """Those that have ended since the last call."""
-        episodes = self.envs.tally.take()
-        if self._observer:
-            self._observer.annotate(episodes)
-        return episodes
+        return (self._observers[squad] if self._observe else self.envs.squads[squad].tally).take()
 
     def rejoin(self) -> None:
         """Go on under a new stream. Episodes that ended under the old one are not reported."""
-        self.take_episodes()
-        self._unseen = np.ones(self.envs.slots, bool)
-        self._introduce(self._unseen)
+        for index, squad in enumerate(self.envs.squads):
+            self.take_episodes(index)
+            self._unseen[index] = np.ones(squad.slots, bool)
+        self._introduce()
 
-    def _introduce(self, unseen: Array) -> None:
+    def _show(self) -> None:
+        if self._observe:
+            self._observers += map(self._observe, self.envs.squads[len(self._observers) :])
+            for index, step in self.latest.items():
+                self._observers[index].see(step)
+
+    def _introduce(self) -> None:
         """A slot's first row on a stream has no past there, so it is sent as a FIRST row."""
-        step = self.latest
-        slots = slice(None) if step.slots is None else step.slots
-        cut = unseen[slots] & (step.kind == MID)
-        kind, reward = step.kind.copy(), step.reward.copy()
-        kind[cut], reward[cut], unseen[slots] = FIRST, 0, False
-        self.latest = dataclasses.replace(step, kind=kind, reward=reward)
-        self._unseen = unseen if unseen.any() else None
+        for index in self.latest.keys() & self._unseen.keys():
+            step, unseen = self.latest[index], self._unseen[index]
+            slots = slice(None) if step.slots is None else step.slots
+            cut = unseen[slots] & (step.kind == MID)
+            kind, reward = step.kind.copy(), step.reward.copy()
+            kind[cut], reward[cut], unseen[slots] = FIRST, 0, False
+            self.latest[index] = dataclasses.replace(step, kind=kind, reward=reward)
+            if not unseen.any():
+                del self._unseen[index]

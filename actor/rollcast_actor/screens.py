@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.envs.group import Party
 from rollcast_common.errors import RollcastError, UsageError, missing_extra
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array
@@ -24,14 +24,14 @@ class Screen(Protocol):
     def show(self, picture: Any) -> None: ...
 
 
-def picture_of(envs: EnvGroup) -> Any:
+def picture_of(envs: Party) -> Any:
     picture = envs.render()
     if np.ndim(picture) != 3:
         raise UsageError(f'{envs.name} gives no picture. It needs render_mode="rgb_array".')
     return picture
 
 
-def frames_per_second(envs: EnvGroup, spec: EnvSpec) -> float:
+def frames_per_second(envs: Party, spec: EnvSpec) -> float:
     """Steps per second of the env's own time."""
     rate = envs.metadata.get("render_fps") or envs.metadata.get("video.frames_per_second") or 30
     for name, frames in parse_wrappers(spec.wrappers):

@@ -1,6 +1,7 @@
 """Addresses, and the gRPC settings on which both sides must agree."""
 
 import ipaddress
+from urllib.parse import unquote
 
 from rollcast_common.bounds import MAX_MESSAGE_BYTES
 from rollcast_common.errors import UsageError
@@ -67,6 +68,11 @@ def split_address(address: str) -> tuple[str, int]:
     """The inverse of `join_address`."""
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)
+
+
+def peer_host(peer: str) -> str:
+    """From gRPC's name for the other side, such as `ipv6:%5B::1%5D:50051`."""
+    return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
 def is_loopback(host: str) -> bool:

@@ -46,6 +46,8 @@ class Welcome:
     run_id: str = ""
     shipment: Shipment | None = None
     renders: bool = False
+    group_size: int = 0
+    compress: bool = False
 
     def noise_seed(self, group: int) -> tuple[int, ...]:
         """The seed of a group's action noise, distinct from every env's."""
@@ -61,6 +63,8 @@ class Assignment:
     unroll_length: int
     contract: Contract
     graph: "Graph | None"
+    exploration: float = 0.0
+    """In an evaluation."""
 
 
 @dataclass(frozen=True)

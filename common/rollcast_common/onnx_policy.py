@@ -13,8 +13,10 @@ from rollcast_common.spaces import Arrays, Spec
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime as ort
 
-# Central inference sees many batch sizes; buffers are kept for this many of them.
-_MAX_BINDINGS = 8
+# Central inference and agents that come and go bring many batch sizes. Buffers are kept for as many
+# as fit into these limits, and always for a few.
+_BINDINGS = (8, 512)
+_BINDING_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class OnnxPolicy:
         # Threads cost a small model more than they save it.
         self._threads = threads if graph.constant_weights else 1
         self._weights = {spec.name: spec.zeros() for spec in graph.weights}
+        self._row_bytes = sum(spec.nbytes for spec in contract.inputs + contract.outputs)
         self._session: Any = None
         self._bindings: dict[int, _Binding] = {}
 
@@ -84,7 +87,10 @@ class OnnxPolicy:
                 binding.io.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(buffer))
         for name, buffer in binding.outputs.items():
             binding.io.bind_ortvalue_output(name, ort.OrtValue.ortvalue_from_numpy(buffer))
-        if len(self._bindings) == _MAX_BINDINGS:
-            del self._bindings[next(iter(self._bindings))]
-        self._bindings[rows] = binding
+        bindings, (least, most) = self._bindings, _BINDINGS
+        while len(bindings) >= least and (
+            len(bindings) >= most or (sum(bindings) + rows) * self._row_bytes > _BINDING_BYTES
+        ):
+            del bindings[next(iter(bindings))]
+        bindings[rows] = binding
         return binding

@@ -1,7 +1,7 @@
 """The one format in which every kind of env reports."""
 
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -46,6 +46,14 @@ class Episodes:
     """Where each ended. Known only on the actor."""
     metrics: dict[str, list[float]] = field(default_factory=dict)
     """The user's own, with a value or NaN for each episode."""
+    lessons: list[int] = field(default_factory=list)
+    """The revision of the lesson under which each began. Empty without a curriculum."""
+    agent_types: dict[str, list[float]] = field(default_factory=dict)
+    """Of an evaluation: the mean return of each type's agents in each episode, or NaN."""
     video: bytes = b""
     """Of an evaluation's first episode, as an MP4 file."""
     video_problem: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        """Of training episodes, as arguments for this class."""
+        return {key: getattr(self, key) for key in ("returns", "lengths", "metrics", "lessons")}

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         StorageConfig,
         SupervisionConfig,
         TlsConfig,
+        WireConfig,
     )
     from rollcast_learner.config.section import Schedule
     from rollcast_learner.cuda.config import CudaConfig
@@ -53,6 +54,7 @@ __all__ = [
     "SupervisionConfig",
     "TlsConfig",
     "UsageError",
+    "WireConfig",
     "evaluate",
     "load_policy",
     "train",
@@ -75,6 +77,7 @@ _HOMES = {
         "StorageConfig",
         "SupervisionConfig",
         "TlsConfig",
+        "WireConfig",
     ],
     "rollcast_learner.config.section": ["Schedule"],
     "rollcast_learner.cuda.config": ["CudaConfig"],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 import rollcast
-from rollcast_common.errors import exit_on_error
+from rollcast_common.errors import UsageError, exit_on_error
 from rollcast_learner.cli import new_app, training_command
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ def _rollcast(
 def _train(launch: "Launch") -> None:
     from rollcast.training import train_locally
 
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1":
+        raise UsageError("Under torchrun, start `learner`, and `actor --processes K` beside it.")
     train_locally(launch)
 
 

@@ -14,11 +14,11 @@ import torch
 
 from rollcast.providing import provide, providing
 from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.episodes import acting_with, play_episodes
+from rollcast_actor.envs.group import Steps
+from rollcast_actor.episodes import acting_for, acting_with, play_episodes
 from rollcast_actor.screens import Screen, Video, Window, frames_per_second, picture_of
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.spaces import Arrays, check_same
-from rollcast_common.steps import Step
 from rollcast_learner.checkpoints.trained import load_trained
 from rollcast_learner.networks.acting import TorchPolicy
 from rollcast_learner.shipping import as_shipped
@@ -102,11 +102,14 @@ def evaluate(
                 stack.enter_context(closing(Window(spec.id, frames_per_second(envs, spec))))
             )
         policy = TorchPolicy(trained.module, torch.device("cpu"))
-        choose = acting_with(
-            policy, contract, envs.slots, [seed], trained.module.sampling * stochastic
+        choose = acting_for(
+            envs,
+            lambda *_: acting_with(
+                policy, contract, envs.slots, [seed], trained.module.sampling * stochastic
+            ),
         )
 
-        def act(step: Step) -> Arrays:
+        def act(step: Steps) -> dict[int, Arrays]:
             if screens:
                 picture = picture_of(envs)
                 for screen in screens:

@@ -48,6 +48,8 @@ def show(status: dict[str, Any]) -> None:
     )
     for line in (f"{status['run']}: {', '.join(known)}", "  ".join(figures), status["verdict"]):
         console.print(line, soft_wrap=True)
+    for rank, load in enumerate(status["ranks"]):
+        console.print(f"Rank {rank} at {load['address']} has {load['actors']} training actor(s).")
     if status["actors"]:
         console.width = max(console.width, 140)
         console.print("", _table(status["actors"]))

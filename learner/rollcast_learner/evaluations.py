@@ -12,13 +12,12 @@ from rollcast_common.handshake import EvaluationTask
 from rollcast_common.steps import Episodes
 from rollcast_learner.checkpoints.format import Checkpoint
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import EvalConfig
+from rollcast_learner.config.run import DEFAULT_POLICY, EvalConfig
 from rollcast_learner.experience.screening import is_sound
 from rollcast_learner.history import History
 from rollcast_learner.limits import Interval
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.evaluator import Order
-from rollcast_learner.serving.fleet import DEFAULT_POLICY
 from rollcast_learner.trainer import Trainer
 
 log = logging.getLogger("rollcast")

@@ -1,7 +1,9 @@
 """Fits a run to its machine: the device, the threads, and where inference runs."""
 
 import copy
+import dataclasses
 import logging
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from rollcast_learner.config.run import Config
 from rollcast_learner.cuda.inference import Engine, GpuPolicy
 from rollcast_learner.networks.acting import ActingModule, TorchPolicy
 from rollcast_learner.networks.export import ExportError, example_inputs, export_graph
+from rollcast_learner.ranks import sharing
 
 log = logging.getLogger("rollcast")
 
@@ -52,7 +55,8 @@ def count_learner_threads(config: Config, module: ActingModule, local_actors: bo
     if next(module.parameters()).is_cuda or _is_small(module):
         return config.threads or 1
     taken = count_local_actors(config) * count_actor_threads(config) if local_actors else 0
-    return config.threads or max(1, usable_cores() - taken)
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE") or 1) if sharing.is_on() else 1
+    return config.threads or max(1, usable_cores() // ranks_here - taken)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,8 @@ class InferencePlan:
     """Whether a batch takes less time than handing it to a thread would."""
     weight_names: list[str] | None
     """What a snapshot must hold; None for everything."""
+    row_seconds: float | None = None
+    """What a step costs on a CPU core, if an actor that is far away may run the policy itself."""
 
 
 def plan_inference(
@@ -83,6 +89,7 @@ def plan_inference(
         log.info("Inference is central: the model does not export to ONNX (%s).", error)
         return _plan_for_torch("central", None, module, device, config)
 
+    seconds = None
     if config.sync:
         # A timing could fall either way, and the two runtimes round differently.
         cheap = _is_small(module)
@@ -107,7 +114,8 @@ def plan_inference(
     if cheap or device.type == "cpu":
         with_onnx = partial(OnnxPolicy, graph, module.contract, threads)
         return InferencePlan(inference, graph, with_onnx, cheap, [w.name for w in graph.weights])
-    return _plan_for_torch(inference, graph, module, device, config)
+    plan = _plan_for_torch(inference, graph, module, device, config)
+    return dataclasses.replace(plan, row_seconds=seconds if wanted == "auto" else None)
 
 
 def _plan_for_torch(

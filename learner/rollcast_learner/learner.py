@@ -21,6 +21,7 @@ from rollcast_common.spaces import Spaces
 from rollcast_learner import limits
 from rollcast_learner.config.launch import Launch
 from rollcast_learner.config.run import Config
+from rollcast_learner.ranks.ranks import ALONE, Ranks, joining
 from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.summary import Summary
@@ -54,6 +55,15 @@ def run_learner(
     launch: Launch, start_actors: StartActors | None = None, spaces: Spaces | None = None
 ) -> Summary:
     """Train on the calling thread until the run stops. Raises `RollcastError` if it cannot."""
+    if start_actors:
+        return _run_rank(launch, ALONE, start_actors, spaces)
+    with joining(launch) as (ranks, agreed):
+        return _run_rank(agreed, ranks, None, None)
+
+
+def _run_rank(
+    launch: Launch, ranks: Ranks, start_actors: StartActors | None, spaces: Spaces | None
+) -> Summary:
     config, stats, access = launch.config, Stats(), Access(launch)
     default_port = 0 if start_actors else channel.DEFAULT_PORT
     keep_freed_memory()
@@ -62,24 +72,33 @@ def run_learner(
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         interrupted = stack.enter_context(_signals())
-        terminal = stack.enter_context(closing(Terminal(stats, config.debug, [access.token])))
+        terminal = stack.enter_context(
+            closing(Terminal(stats, config.debug, [access.token], silent=not ranks.leads))
+        )
         # Ports come first, so that a start which fails leaves the run directory as it was.
         port = default_port if config.port is None else config.port
         server = stack.enter_context(closing(Server(config.host, port, access, bool(start_actors))))
         public = _public_address(config, server.port)
-        metrics = stack.enter_context(
-            closing(MetricsServer(stats, config.host, config.metrics_port))
+        metrics = MetricsServer(stats, config.host, config.metrics_port) if ranks.leads else None
+        if metrics:
+            stack.callback(metrics.close)
+        run = stack.enter_context(
+            closing(Run(config, stats, server, terminal, bool(start_actors), ranks))
         )
-        run = stack.enter_context(closing(Run(config, stats, server, terminal, bool(start_actors))))
         stack.enter_context(_keeping_errors(terminal))
         run.open(launch.resume, launch.force, spaces)
 
-        metrics.ready = True
+        if metrics:
+            metrics.ready = True
+        run.meet_ranks(public)
         server.start(run.fleet)
         run.announce(public)
-        address = channel.join_address(config.host, server.port)
-        log.info("Listening on %s. Metrics are at %s", address, metrics.url)
-        _explain_access(access, public, config, terminal)
+        if metrics:
+            address = channel.join_address(config.host, server.port)
+            log.info("Listening on %s. Metrics are at %s", address, metrics.url)
+            _explain_access(access, public, config, terminal)
+        else:
+            log.info("Taking its share of the actors at %s.", public)
         actors = None
         if start_actors and not limits.stop_reason(config, stats):
 
@@ -90,7 +109,7 @@ def run_learner(
                 server.child_address, access.child_token, on_death, terminal.show
             )
             actors = stack.enter_context(closing(started))
-        elif not start_actors:
+        elif not start_actors and ranks.leads:
             log.info("Waiting for actors.")
 
         reason, summary = _train(run, config, stats, actors, interrupted)

@@ -72,12 +72,14 @@ class Pace:
         self._last = (0.0, 0)
         self._marks: deque[tuple[float, int, float, int]] = deque()
 
-    def count(self, intake: Intake) -> None:
+    def count(self, intakes: list[Intake]) -> None:
+        """One update, with what each rank brought to it."""
         stats = self._stats
-        stats.steps += intake.steps
         stats.updates += 1
-        stats.max_lag = max(stats.max_lag, intake.max_lag)
-        self._total_lag += intake.total_lag
+        for intake in intakes:
+            stats.steps += intake.steps
+            stats.max_lag = max(stats.max_lag, intake.max_lag)
+            self._total_lag += intake.total_lag
         self._last = stats.seconds, stats.steps
         self._first = self._first or self._last
 

@@ -14,10 +14,12 @@ from rollcast_common.spaces import LeafKind, Spaces
 from rollcast_common.unrolls import Unroll
 from rollcast_learner import hardware, limits
 from rollcast_learner.checkpoints.finding import find_checkpoint
-from rollcast_learner.checkpoints.format import Checkpoint, PolicyState
+from rollcast_learner.checkpoints.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import Config, EnvConfig
+from rollcast_learner.config.run import DEFAULT_POLICY, Config, EnvConfig
 from rollcast_learner.networks.images import find_images
+from rollcast_learner.ranks.ranks import ALONE, Ranks
+from rollcast_learner.ranks.sharing import LostRankError
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.policy import Offer
 from rollcast_learner.trainer import Trainer
@@ -30,7 +32,10 @@ class UnfitSpacesError(UsageError):
 
 
 class Policies:
-    def __init__(self, config: Config, stats: Stats, starts: Starts, local_actors: bool) -> None:
+    def __init__(
+        self, config: Config, stats: Stats, starts: Starts, local_actors: bool, ranks: Ranks = ALONE
+    ) -> None:
+        self._ranks = ranks
         self.config = config
         """With the env, and the defaults that depend on its spaces, once those are known."""
         self.trainers: dict[str, Trainer] = {}
@@ -45,6 +50,27 @@ class Policies:
 
     def states(self) -> dict[str, PolicyState]:
         return {name: trainer.get_state() for name, trainer in self.trainers.items()}
+
+    def weights_sha256(self) -> str | None:
+        """Of all policies together."""
+        weights = {
+            key if name == DEFAULT_POLICY else f"{name}/{key}": array
+            for name, trainer in self.trainers.items()
+            for key, array in trainer.algorithm.policy.copy_weights().items()
+        }
+        return weights_sha256(weights) if weights else None
+
+    def check_alike(self) -> None:
+        """Among several learners, all of which call it: that none has drifted from the leader."""
+        if self._ranks.size == 1 or len(set(self._ranks.exchange(self.weights_sha256()))) == 1:
+            return
+        if self._ranks.leads:
+            log.warning(
+                "The ranks' weights have drifted apart, and all take rank 0's. The model or the "
+                "algorithm keeps something of its own batches, as batch normalisation does."
+            )
+        for trainer in self.trainers.values():
+            self._ranks.copy_from_leader(trainer.algorithm)
 
     def start_from(self, resumed: Checkpoint | None) -> None:
         """Go on from a checkpoint. Without one, read `init_from` while it is sure to be there."""
@@ -66,6 +92,8 @@ class Policies:
         """For the first actor of a policy. Raises `UnfitSpacesError` if it is to be refused."""
         try:
             trainer = self.trainer_for(name, spaces)
+        except LostRankError:
+            raise
         except RollcastError as error:
             raise UnfitSpacesError(error) from None
         except Exception as error:
@@ -85,6 +113,7 @@ class Policies:
             graph=trainer.plan.graph,
             make_policy=trainer.plan.make_policy,
             cheap=trainer.plan.cheap,
+            row_seconds=trainer.plan.row_seconds,
             snapshot=trainer.snapshot(),
             progress=limits.progress(config, self._stats),
             exploration=trainer.algorithm.exploration,
@@ -105,6 +134,7 @@ class Policies:
             state = _inherit(trainer.get_state(), self._source.policies[name])
         if state:
             trainer.set_state(state)
+        self._ranks.copy_from_leader(trainer.algorithm)
         self.config, self.trainers[name] = config, trainer
 
         self._stats.info |= {"device": str(self._device), "inference": trainer.plan.inference}

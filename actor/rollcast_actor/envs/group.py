@@ -1,15 +1,20 @@
-"""What the actor's loops need of a batch of envs."""
+"""What the actor's loops need of a batch of envs.
+
+A party is envs that step together, and a squad is its slots of one agent type, which are reported
+together. Single-agent envs make a party that is its own only squad.
+"""
 
 import dataclasses
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.spaces import find_leaves, flatten_mask
+from rollcast_actor.envs.tally import Tally
 from rollcast_common.errors import BadValueError
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.steps import MID, Episodes, Step
@@ -22,21 +27,80 @@ RAW_RETURN = "rollcast_return"
 """The key in `info` of the episode's return so far, where wrappers have changed the rewards."""
 
 
-class EnvGroup(ABC):
-    """Envs that step together. The arrays of a `Step` are only valid until the next call.
+Steps: TypeAlias = dict[int, Step]
+"""By the index of their squad. Squads with nothing to report are left out."""
 
-    `spaces` is final after the first reset, which shows whether `info` has a mask.
-    """
 
+class Game(NamedTuple):
+    """An episode of a whole env."""
+
+    env: int
+    returns: dict[str, float]
+    """The mean over its agents of each type."""
+    length: int
+
+
+class Ledger(Protocol):
+    """Keeps the score of a squad's episodes."""
+
+    ended: Episodes
+
+    def length(self, slot: int) -> int: ...
+
+    def take(self) -> Episodes: ...
+
+
+class Party(ABC):
+    """The arrays of a `Step` are only valid until the next call."""
+
+    name: str
+    count: int
+    """Of envs."""
+    squads: Sequence["Squad"]
+    """It may grow with any step."""
     metadata: dict[str, Any]
     """As Gymnasium has it."""
+    coupled = False
+    """Whether it may have several squads, none of which can go on without the others."""
+
+    @abstractmethod
+    def begin(self, first_seed: int) -> Steps:
+        """Start a new episode in every env, seeded from `first_seed` up."""
+
+    @abstractmethod
+    def advance(self, actions: dict[int, Arrays]) -> Steps:
+        """Take an action for each row of the previous steps."""
+
+    @abstractmethod
+    def take_games(self, max_steps: int) -> list[Game]:
+        """For evaluation: those that have ended since the last call, or have lasted this long."""
+
+    @abstractmethod
+    def game_length(self, env: int) -> int:
+        """The steps of the game under way."""
+
+    @abstractmethod
+    def stack_frames(self, frames: int) -> None: ...
+
+    @abstractmethod
+    def render(self) -> Any:
+        """The first env's picture, if it was built with `render_mode="rgb_array"`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Squad(ABC):
+    """`spaces` is final after the first step, which shows whether `info` has a mask."""
+
+    agent_type = ""
+    tally: Ledger
 
     def __init__(
         self, name: str, slots: int, observation_space: gym.Space[Any], action_space: gym.Space[Any]
     ) -> None:
         self.name = name
         self.slots = slots
-        self.tally = Tally(slots)
         parts = dict(observation_space) if isinstance(observation_space, gym.spaces.Dict) else {}
         self._mask_observed = parts.pop(ACTION_MASK, None) is not None
         if self._mask_observed:
@@ -55,27 +119,12 @@ class EnvGroup(ABC):
         self._warned_of_mask = False
 
     @abstractmethod
-    def reset(self, first_seed: int) -> Step:
-        """Start a new episode in every env, seeded from `first_seed` up."""
-
-    @abstractmethod
-    def step(self, action: Arrays) -> Step:
-        """Take an action for each row of the previous step."""
-
-    @abstractmethod
     def info(self, slot: int, last: bool) -> dict[str, Any]:
         """One env's `info` for its latest row, which is an episode's `last` or is not."""
 
     def env(self, slot: int) -> Any:
         """One env, if it can be had by itself."""
         return None
-
-    @abstractmethod
-    def render(self) -> Any:
-        """The first env's picture, if it was built with `render_mode="rgb_array"`."""
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     def stack_frames(self, frames: int) -> None:
         stacked = (dataclasses.replace(leaf, stack=frames) for leaf in self.spaces.observation)
@@ -109,50 +158,36 @@ class EnvGroup(ABC):
         return allowed
 
 
-class Tally:
-    """Adds up the return and length of each env's episode."""
+class EnvGroup(Squad, Party):
+    """Single-agent envs: one slot for each."""
 
-    def __init__(self, slots: int) -> None:
-        self._returns = np.zeros(slots)
-        self._began = np.zeros(slots, np.int64)
-        self._tick = 0
-        self.ended = Episodes([], [])
+    tally: Tally
 
-    def restart(self) -> None:
-        self._returns[:] = 0
-        self._began[:] = self._tick
+    def __init__(
+        self, name: str, slots: int, observation_space: gym.Space[Any], action_space: gym.Space[Any]
+    ) -> None:
+        super().__init__(name, slots, observation_space, action_space)
+        self.count = slots
+        self.squads = [self]
+        self.tally = Tally(slots)
 
-    def add(self, reward: Array, ended: Array, reset_ticks: int, returns: Any = None) -> None:
-        """Count one step of all envs. Those in `ended` spend `reset_ticks` steps on a reset.
+    @abstractmethod
+    def reset(self, first_seed: int) -> Step: ...
 
-        `returns`, if the envs keep their own, replaces the sum of the rewards.
-        """
-        self._tick += 1
-        if returns is None:
-            self._returns += reward
-        else:
-            self._returns[:] = returns
-        if len(ended):
-            self.ended.returns += self._returns[ended].tolist()
-            self.ended.lengths += (self._tick - self._began[ended]).tolist()
-            self.ended.slots += ended.tolist()
-            self._returns[ended] = 0
-            self._began[ended] = self._tick + reset_ticks
+    @abstractmethod
+    def step(self, action: Arrays) -> Step: ...
 
-    def drop(self, slots: list[int]) -> None:
-        """These envs were rebuilt in the last step, so their episodes count for nothing."""
-        self._returns[slots] = 0
-        self._began[slots] = self._tick
+    def begin(self, first_seed: int) -> Steps:
+        return {0: self.reset(first_seed)}
 
-    def length(self, slot: int) -> int:
-        return int(self._tick - self._began[slot])
+    def advance(self, actions: dict[int, Arrays]) -> Steps:
+        return {0: self.step(actions[0])}
 
-    def reached(self, length: int) -> dict[int, tuple[float, int]]:
-        """The return and length of each episode that has lasted this long without ending."""
-        slots = np.flatnonzero(self._tick - self._began >= length).tolist()
-        return {s: (float(self._returns[s]), self.length(s)) for s in slots}
+    def take_games(self, max_steps: int) -> list[Game]:
+        ended = self.tally.take()
+        over = zip(ended.slots, ended.returns, ended.lengths, strict=True)
+        cut = ((slot, *so_far) for slot, so_far in self.tally.reached(max_steps).items())
+        return [Game(slot, {"": earned}, length) for slot, earned, length in (*over, *cut)]
 
-    def take(self) -> Episodes:
-        """The episodes that have ended since the last call."""
-        ended, self.ended = self.ended, Episodes([], [])
-        return ended
+    def game_length(self, env: int) -> int:
+        return self.tally.length(env)

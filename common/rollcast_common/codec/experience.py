@@ -1,9 +1,11 @@
 """Tensors, steps and unrolls."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import lz4.block
 import numpy as np
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer as Repeated
 
@@ -20,6 +22,9 @@ DTYPES: dict[int, np.dtype[Any]] = {
 }
 DTYPE_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
 
+# Of one observation. Pixels and grids are bytes, and fewer than this are not worth the call.
+_IMAGE_BYTES = 256
+
 
 def encode_tensor(message: pb.Tensor, array: Array) -> None:
     message.dtype = DTYPE_CODES[array.dtype]
@@ -34,8 +39,10 @@ def decode_tensor(message: pb.Tensor, spec: Spec, *leading: int) -> Array:
     if dtype is None or dtype != spec.dtype or tuple(message.shape[:]) != shape:
         given = "missing" if dtype is None else f"{dtype}{message.shape[: MAX_AXES + 3]}"
         raise ProtocolError(f"{spec.name} should be {spec.dtype}{list(shape)}, but is {given}")
-    data = message.data
-    if len(data) != math.prod(shape) * dtype.itemsize:
+    data, size = message.data, math.prod(shape) * dtype.itemsize
+    if message.compression:
+        data = _decompress(message, spec.name, size)
+    if len(data) != size:
         raise ProtocolError(f"{spec.name} is {dtype}{list(shape)}, but has {len(data)} bytes")
     return np.ndarray(shape, dtype, data)
 
@@ -55,8 +62,8 @@ def decode_tensors(messages: Sequence[pb.Tensor], specs: Sequence[Spec], *leadin
     }
 
 
-def encode_step(message: pb.Step, step: Step) -> None:
-    encode_tensors(message.observation, step.observation.values())
+def encode_step(message: pb.Step, step: Step, compress: bool = False) -> None:
+    _encode_observation(message.observation, step.observation, step.kind.size, compress)
     encode_tensor(message.reward, step.reward)
     encode_tensor(message.kind, step.kind)
     if step.mask is not None:
@@ -79,9 +86,9 @@ def decode_step(message: pb.Step, spaces: Spaces, group_slots: int) -> Step:
     return step
 
 
-def encode_unroll(message: pb.Unroll, unroll: Unroll) -> None:
+def encode_unroll(message: pb.Unroll, unroll: Unroll, compress: bool = False) -> None:
     encode_tensor(message.slots, unroll.slots)
-    encode_tensors(message.observation, unroll.observation.values())
+    _encode_observation(message.observation, unroll.observation, unroll.kind.size, compress)
     encode_tensor(message.reward, unroll.reward)
     encode_tensor(message.kind, unroll.kind)
     if unroll.mask is not None:
@@ -109,6 +116,25 @@ def decode_unroll(message: pb.Unroll, contract: Contract, length: int, group_slo
     )
     _check_choices(spaces, unroll.observation, unroll.kind)
     return unroll
+
+
+def _encode_observation(
+    messages: Repeated[pb.Tensor], observation: Arrays, rows: int, compress: bool
+) -> None:
+    for array in observation.values():
+        encode_tensor(message := messages.add(), array)
+        if compress and array.itemsize == 1 and array.size >= rows * _IMAGE_BYTES:
+            packed = lz4.block.compress(message.data, store_size=False)
+            if len(packed) < array.size:
+                message.data, message.compression = packed, pb.COMPRESSION_LZ4
+
+
+def _decompress(message: pb.Tensor, name: str, size: int) -> bytes:
+    """Never more than the `size` that was agreed."""
+    if message.compression == pb.COMPRESSION_LZ4:
+        with contextlib.suppress(lz4.block.LZ4BlockError, OverflowError, ValueError):
+            return bytes(lz4.block.decompress(message.data, uncompressed_size=size))
+    raise ProtocolError(f"{name} is not an LZ4 block of {size} bytes")
 
 
 def _check_choices(spaces: Spaces, observation: Arrays, kind: Array) -> None:

@@ -51,6 +51,8 @@ def encode_welcome(welcome: Welcome) -> pb.Welcome:
         likely_inference=_INFERENCE_CODES.get(welcome.likely_inference),
         run_id=welcome.run_id,
         renders=welcome.renders,
+        group_size=welcome.group_size,
+        compress=welcome.compress,
         shipment=dataclasses.asdict(welcome.shipment) if welcome.shipment else None,
     )
 
@@ -69,6 +71,8 @@ def decode_welcome(message: pb.Welcome) -> Welcome:
         if message.HasField("shipment")
         else None,
         message.renders,
+        message.group_size,
+        message.compress,
     )
 
 
@@ -102,6 +106,7 @@ def encode_assignment(message: pb.Assignment, assignment: Assignment) -> None:
     message.extras.extend(map(_encode_spec, contract.extras))
     message.uniform_noise = contract.uniform_noise
     message.normal_noise = contract.normal_noise
+    message.evaluation_exploration = assignment.exploration
     if graph := assignment.graph:
         message.graph.onnx = graph.onnx
         message.graph.weights.extend(map(_encode_spec, graph.weights))
@@ -123,7 +128,14 @@ def decode_assignment(message: pb.Assignment, spaces: Spaces) -> Assignment:
     inference = _INFERENCE.get(message.inference)
     if inference is None or (inference == "local") != bool(graph) or not message.unroll_length:
         raise ProtocolError("an assignment needs an unroll length, and a graph if it is local")
-    return Assignment(message.policy, inference, message.unroll_length, contract, graph)
+    return Assignment(
+        message.policy,
+        inference,
+        message.unroll_length,
+        contract,
+        graph,
+        message.evaluation_exploration,
+    )
 
 
 def _encode_spec(spec: Spec) -> pb.TensorSpec:

@@ -1,8 +1,9 @@
 """Episodes and timings."""
 
 import dataclasses
+from collections.abc import Sequence
 
-from rollcast_common.bounds import MAX_METRICS
+from rollcast_common.bounds import MAX_AGENT_TYPES, MAX_METRICS
 from rollcast_common.errors import ProtocolError
 from rollcast_common.steps import Episodes
 from rollcast_common.timing import Timing
@@ -16,20 +17,36 @@ def encode_episodes(message: pb.Episodes, episodes: Episodes) -> None:
     message.lengths.extend(episodes.lengths)
     for name, values in list(episodes.metrics.items())[:MAX_METRICS]:
         message.measures.add(name=name, values=values)
+    message.lessons.extend(episodes.lessons)
+    for name, values in episodes.agent_types.items():
+        message.agent_types.add(name=name, values=values)
     if episodes.video or episodes.video_problem:
         message.video, message.video_problem = episodes.video, episodes.video_problem
 
 
 def decode_episodes(message: pb.Episodes) -> Episodes:
-    count, measures = len(message.returns), message.measures
+    count = len(message.returns)
     if not 0 < count == len(message.lengths):
         raise ProtocolError("Episodes should have as many lengths as returns, and some")
-    if len(measures) > MAX_METRICS or any(len(measure.values) != count for measure in measures):
-        raise ProtocolError(f"Episodes may have {MAX_METRICS} measures, with a value for each")
-    metrics = {measure.name: measure.values[:] for measure in measures}
+    if len(message.lessons) not in (0, count):
+        raise ProtocolError("Episodes should have a lesson for each return, or none")
     return Episodes(
-        message.returns[:], message.lengths[:], [], metrics, message.video, message.video_problem
+        message.returns[:],
+        message.lengths[:],
+        metrics=_decode_measures(message.measures, count, MAX_METRICS),
+        lessons=message.lessons[:],
+        agent_types=_decode_measures(message.agent_types, count, MAX_AGENT_TYPES),
+        video=message.video,
+        video_problem=message.video_problem,
     )
+
+
+def _decode_measures(
+    measures: Sequence[pb.Measure], count: int, most: int
+) -> dict[str, list[float]]:
+    if len(measures) > most or any(len(measure.values) != count for measure in measures):
+        raise ProtocolError(f"Episodes may have {most} measures, with a value for each")
+    return {measure.name: measure.values[:] for measure in measures}
 
 
 def encode_timing(message: pb.Timing, timing: Timing) -> None:

@@ -11,6 +11,7 @@ from rollcast_common.store import Location
 from rollcast_learner.config import yaml_text
 from rollcast_learner.config.problems import describe
 from rollcast_learner.config.run import Config
+from rollcast_learner.config.section import Section
 from rollcast_learner.config.yaml_text import KeyPath
 
 EnvLookup: TypeAlias = Callable[[str], object]
@@ -18,18 +19,10 @@ EnvLookup: TypeAlias = Callable[[str], object]
 
 # A section given as one word, such as `algo: ppo`, stands for this key of it.
 _SHORT_FORMS = {"env": "id", "algo": "name"}
-_SECTIONS = (
-    "env",
-    "algo",
-    "model",
-    "checkpoint",
-    "eval",
-    "flow",
-    "cuda",
-    "storage",
-    "supervision",
-    "tls",
-)
+_SECTIONS = [
+    name for name, value in Config.model_fields.items() if isinstance(value.default, Section)
+]
+_SECTIONS.append("algo")
 
 
 @dataclass

@@ -27,6 +27,7 @@ from rollcast_learner.experience.flow import FlowConfig
 from rollcast_learner.networks.config import ModelConfig
 
 DEFAULT_ALGORITHM = "ppo"
+DEFAULT_POLICY = "default"
 DEFAULT_STEPS = 1_000_000
 
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -121,6 +122,15 @@ class EvalConfig(Section):
         return bool(self.every_steps or self.every_seconds)
 
 
+class WireConfig(Section):
+    """What actors are told about their messages."""
+
+    envs_per_message: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = None
+    """Default: all of an actor's; half under central inference, until the fleet is large."""
+    compress: bool | None = None
+    """Whether images travel under LZ4. Default: for actors on other machines."""
+
+
 class StorageConfig(Section):
     """For a run directory in a bucket."""
 
@@ -167,6 +177,7 @@ class Config(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     eval: EvalConfig = EvalConfig()
     flow: FlowConfig = FlowConfig()
+    wire: WireConfig = WireConfig()
     cuda: CudaConfig = CudaConfig()
     storage: StorageConfig = StorageConfig()
     supervision: SupervisionConfig = SupervisionConfig()

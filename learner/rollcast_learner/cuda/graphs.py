@@ -10,6 +10,8 @@ from typing import TypeVar
 
 import torch
 
+from rollcast_learner.ranks import sharing
+
 log = logging.getLogger("rollcast")
 
 T = TypeVar("T")
@@ -42,6 +44,18 @@ def capture(function: Callable[[], T]) -> Callable[[], T]:
         graph.replay()
         return result
 
+    return replay
+
+
+def capture_on_all_ranks(function: Callable[[], T]) -> Callable[[], T]:
+    """For a function that holds collectives, whose replay no rank may attempt alone."""
+    try:
+        replay = capture(function)
+    except GraphError:
+        sharing.add_up(torch.ones(()))
+        raise
+    if sharing.add_up(torch.zeros(())):
+        raise GraphError("another rank could not capture it")
     return replay
 
 

@@ -98,7 +98,7 @@ class GpuUpdates:
         expected = rehearse(algorithm, partial(twice, self._update))
         # A graph has memory of its own, and cannot use what the eager updates left in the cache.
         torch.cuda.empty_cache()
-        replay = graphs.capture(self._update)
+        replay = graphs.capture_on_all_ranks(self._update)
         error = disagreement(rehearse(algorithm, partial(twice, replay)), expected)
         if not error <= _TOLERANCE:
             raise graphs.GraphError(f"the graph's result is {error:.0%} off the eager one")

@@ -11,7 +11,7 @@ rather than let its deadline pass. Only the data of an actor whose credit expire
 import heapq
 import itertools
 import time
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -50,7 +50,7 @@ class Account:
 
     columns: int
     depth: int
-    """The most credits that it may hold. A second one hides the network's round trip."""
+    """The most credits that it may hold. More than one hide the network's round trip."""
     on_credit: Callable[[], None]
     credits: deque[Credit] = field(default_factory=deque)
     busy_since: float = 0.0
@@ -82,9 +82,10 @@ class Flow:
         self._queued: Counter[int] = Counter()  # columns, by deadline
         self._promised: Counter[int] = Counter()  # columns of unexpired credit, by deadline
         self._accounts: set[Account] = set()
-        # Those waiting for a first credit, and for a second. Dicts serve as ordered sets.
-        self._idle: dict[Account, None] = {}
-        self._with_room: dict[Account, None] = {}
+        self._silent: set[Account] = set()
+        # Those waiting for a first credit, and for more. Unlike a dict's, their heads are cheap.
+        self._idle: OrderedDict[Account, None] = OrderedDict()
+        self._with_room: OrderedDict[Account, None] = OrderedDict()
         self.connected_columns = 0
         self.stale_steps = 0
 
@@ -100,6 +101,10 @@ class Flow:
     def queued_columns(self) -> int:
         return self._queued.total()
 
+    @property
+    def any_heard_from(self) -> bool:
+        return len(self._accounts) > len(self._silent)
+
     def open(self, account: Account) -> None:
         self._accounts.add(account)
         self.connected_columns += account.columns
@@ -107,6 +112,7 @@ class Flow:
 
     def close(self, account: Account) -> None:
         self._accounts.remove(account)
+        self._silent.discard(account)
         self.connected_columns -= account.columns
         self._idle.pop(account, None)
         self._with_room.pop(account, None)
@@ -116,6 +122,7 @@ class Flow:
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
         """Spend a credit on an unroll that was made under versions `oldest` to `newest`."""
         credit = account.credits.popleft()
+        self._silent.discard(account)
         self._withdraw(credit, account)
         if unroll is not None:
             self._enqueue(max(credit.deadline, oldest + self._config.max_lag), unroll)
@@ -152,6 +159,11 @@ class Flow:
         elif self.queued_columns >= self._batch:
             # With a whole batch to spare, more credit would only add lag.
             self._pool_batches = max(1, self._pool_batches - 1)
+
+    def skip(self) -> None:
+        """An update was made on other learners' batches alone."""
+        self.version += 1
+        self._next_update += 1
 
     def grant(self, just_published: bool = False) -> None:
         """Hand out what the pool has left, in turn.
@@ -192,6 +204,7 @@ class Flow:
                 and now - account.busy_since > patience
             ):
                 silent.append(account)
+                self._silent.add(account)
                 self._with_room.pop(account, None)
                 for credit in account.credits:
                     self._withdraw(credit, account)

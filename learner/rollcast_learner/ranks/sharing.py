@@ -12,6 +12,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rollcast_common.errors import RollcastError
+
+
+class LostRankError(RollcastError):
+    """Nothing can be shared any more."""
+
+
 # This rank's weight in an average. A tensor, so that a recorded update reads the current one.
 _share: Tensor | None = None
 
@@ -25,6 +32,19 @@ def among_ranks(device: torch.device) -> Iterator[None]:
         yield
     finally:
         _share = None
+
+
+@contextmanager
+def noticing_losses() -> Iterator[None]:
+    """Around a collective, which fails if another rank has ended or fallen silent."""
+    try:
+        yield
+    except RuntimeError as error:
+        detail = str(error).strip().partition("\n")[0][:300]
+        raise LostRankError(
+            f"Another rank of the learner is gone; its own output says why. Start them all again "
+            f"with --resume. ({detail})"
+        ) from None
 
 
 def is_on() -> bool:
@@ -45,7 +65,8 @@ def weigh(rows: int) -> int:
 def add_up(tensor: Tensor) -> Tensor:
     """Replace it by its sum over the ranks."""
     if _share is not None:
-        dist.all_reduce(tensor)
+        with noticing_losses():
+            dist.all_reduce(tensor)
     return tensor
 
 
@@ -53,5 +74,5 @@ def average(tensor: Tensor) -> Tensor:
     """Replace it by its mean over the ranks, weighted by their data."""
     if _share is not None:
         # A rank without data must count for nothing, even if it has computed NaN.
-        dist.all_reduce(tensor.mul_(_share).masked_fill_(_share == 0, 0))
+        add_up(tensor.mul_(_share).masked_fill_(_share == 0, 0))
     return tensor

@@ -1,9 +1,9 @@
 """Calls the user's callbacks on the learner."""
 
 from collections.abc import Callable
+from typing import Any
 
 from rollcast_common.callbacks import LEARNER_HOOKS, Hooks
-from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.metrics import flat_metrics
 from rollcast_learner.reporting.stats import Stats
 
@@ -11,10 +11,10 @@ from rollcast_learner.reporting.stats import Stats
 class Callbacks:
     """It is also the `RunState` that they are given."""
 
-    def __init__(self, config: Config, stats: Stats, refresh: Callable[[], None]) -> None:
+    def __init__(self, entries: list[Any], stats: Stats, refresh: Callable[[], None]) -> None:
         """`refresh` brings the diagnostics up to date, which is only worth it if they are read."""
         self._refresh = refresh
-        self._hooks = Hooks(config.callbacks, LEARNER_HOOKS)
+        self._hooks = Hooks(entries, LEARNER_HOOKS)
         self._stats = stats
 
     @property

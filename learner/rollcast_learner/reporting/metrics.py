@@ -21,6 +21,9 @@ class Metric:
     label: str | None = None
     """With it, the value is a mapping from the label's values to numbers."""
 
+    def value(self, stats: Stats) -> Any:
+        return self.read(stats) if self.read else getattr(stats, self.name)
+
 
 RUN_METRICS = (
     Metric("steps", "counter", "Transitions that were trained on."),
@@ -89,6 +92,13 @@ RUN_METRICS = (
     Metric("custom", "gauge", "The user's own metrics.", lambda stats: stats.custom.means, "name"),
 )
 
+# Each of several learners counts these for its own actors, and the leader reports their sum.
+_ADDITIVE = (
+    *("actors", "envs", "queued_bytes", "abandoned_steps", "stale_steps", "invalid_steps"),
+    *("received_bytes", "sent_bytes", "inference_batches", "inference_rows", "wanted_actors"),
+    *("actor_errors", "actor_restarts", "actor_refusals"),
+)
+
 DIAGNOSTICS = {
     "policy_loss": "The policy's loss.",
     "value_loss": "The value function's mean squared error.",
@@ -104,13 +114,19 @@ DIAGNOSTICS = {
 def read_metrics(stats: Stats) -> Iterator[tuple[Metric, Any]]:
     """Every metric and its value. A number is None if there is none yet, and never NaN."""
     for metric in RUN_METRICS:
-        value = metric.read(stats) if metric.read else getattr(stats, metric.name)
+        value = metric.value(stats)
+        if others := stats.elsewhere.get(metric.name):
+            value = (value or 0) + others
         if metric.label:
             yield metric, {key: number for key, number in value.items() if math.isfinite(number)}
         else:
             yield metric, value if metric.kind == "histogram" else _finite(value)
     for name, value in stats.diagnostics.items():
         yield Metric(name, "gauge", DIAGNOSTICS.get(name, name)), _finite(value)
+
+
+def additive_metrics(stats: Stats) -> dict[str, float]:
+    return {m.name: m.value(stats) or 0 for m in RUN_METRICS if m.name in _ADDITIVE}
 
 
 def flat_metrics(stats: Stats) -> dict[str, float | None]:

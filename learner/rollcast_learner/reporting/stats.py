@@ -43,6 +43,8 @@ class Stats:
     custom: CustomMetrics = field(default_factory=CustomMetrics)
     info: dict[str, str] = field(default_factory=lambda: dict.fromkeys(_INFO, ""))
     stop_requested: bool = False
+    elsewhere: dict[str, float] = field(default_factory=dict)
+    """The sums of the other ranks' additive metrics."""
     read_device_memory: Callable[[], int | None] = lambda: None
     _trained: tuple[float, float | None] = (0.0, None)
     """Seconds of finished updates, and when the one under way began."""

@@ -24,14 +24,17 @@ _FRAMES_PER_SECOND = 2
 class Terminal(logging.Handler):
     """Takes over the `rollcast` logger until it is closed."""
 
-    def __init__(self, stats: Stats, debug: bool, secrets: Iterable[str | None]) -> None:
-        super().__init__()
+    def __init__(
+        self, stats: Stats, debug: bool, secrets: Iterable[str | None], silent: bool = False
+    ) -> None:
+        """A follower among several learners is `silent`, since the leader shows its log."""
+        super().__init__(logging.CRITICAL if silent else logging.NOTSET)
         self._stats = stats
         self._screen = sys.stdout
         self._live = None
         self._logged_limit = "none"
         console = Console(file=self._screen, highlight=False)
-        if console.is_terminal and not console.is_dumb_terminal:
+        if console.is_terminal and not (console.is_dumb_terminal or silent):
             self._live = Live(
                 console=console,
                 get_renderable=self._view,
@@ -88,7 +91,7 @@ class Terminal(logging.Handler):
             "return": "none" if stats.mean_return is None else f"{stats.mean_return:,.5g}",
             **({} if stats.eval_return is None else {"eval": f"{stats.eval_return:,.5g}"}),
             "episodes": f"{stats.episodes:,}",
-            "actors": str(stats.actors),
+            "actors": str(stats.actors + stats.elsewhere.get("actors", 0)),
             "lag": "none" if stats.lag is None else f"{stats.lag:.1f}",
             "elapsed": _duration(stats.seconds),
             "left": "unknown" if stats.seconds_left is None else _duration(stats.seconds_left),

@@ -52,6 +52,7 @@ class Verdict:
     sentence: str = "Nothing has been measured yet."
     wanted_actors: int | None = None
     time_share: dict[str, float] = field(default_factory=dict)
+    serving_is_full: bool = False
 
 
 def judge(load: Load, evaluators: int) -> Verdict:
@@ -59,7 +60,8 @@ def judge(load: Load, evaluators: int) -> Verdict:
     parts = ("env", "inference", "network", "waiting") if shares else ()
     time_share = {part: getattr(shares, part) for part in parts} | {"training": load.training}
     limit, sentence, wanted = _diagnose(load)
-    return Verdict(limit, sentence, (load.actors if load.sync else wanted) + evaluators, time_share)
+    wanted = (load.actors if load.sync else wanted) + evaluators
+    return Verdict(limit, sentence, wanted, time_share, load.serving >= _FULL)
 
 
 def _diagnose(load: Load) -> tuple[Limit, str, int]:

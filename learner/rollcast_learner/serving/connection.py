@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from rollcast_common import bounds, codec
 from rollcast_common.acting import Inference
-from rollcast_common.channel import INTERNAL_ERROR
+from rollcast_common.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.handshake import PROTOCOL_VERSION, Welcome
 from rollcast_learner.serving.allowance import Allowance
@@ -19,8 +19,9 @@ from rollcast_learner.serving.evaluator import Evaluator
 from rollcast_learner.serving.fleet import Fleet
 from rollcast_learner.serving.groups import CentralGroup, Group, LocalGroup, Seat
 from rollcast_learner.serving.outbox import Outbox
+from rollcast_learner.serving.placement import place_inference
 from rollcast_learner.serving.policy import ServedPolicy
-from rollcast_learner.serving.roster import Applicant, Member, NoPlaceError
+from rollcast_learner.serving.roster import Applicant, Member, NoPlaceError, SentOnError
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 log = logging.getLogger("rollcast")
@@ -51,6 +52,10 @@ class Connection:
             return
         except NoPlaceError as reason:
             self._outbox.goodbye(*self._fleet.turn_away(str(reason)))
+            await self._write()
+            return
+        except SentOnError as address:
+            self._outbox.redirect(str(address))
             await self._write()
             return
         except (grpc.aio.BaseError, grpc.aio.InternalError):
@@ -134,7 +139,8 @@ class Connection:
         if hello.env != printable(hello.env, bounds.MAX_NAME):
             raise ProtocolError(f"an env's id is up to {bounds.MAX_NAME} printable characters")
         name = printable(hello.name, 80) or self._context.peer()
-        return Applicant(name, hello.env.strip(), hello.envs, hello.can_evaluate)
+        remote = not is_loopback(peer_host(self._context.peer()))
+        return Applicant(name, hello.env.strip(), hello.envs, hello.can_evaluate, remote)
 
     async def _handle(self, request: pb.ConnectRequest) -> None:
         for declaration in request.declarations:
@@ -157,6 +163,8 @@ class Connection:
             group.on_unroll(codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots))
         if request.HasField("timing"):
             self._member.usage.add(codec.decode_timing(request.timing))
+        if request.ping:
+            self._outbox.pong()
         if request.HasField("fetch"):
             if self._fleet.parcel is None:
                 raise ProtocolError("there is no shipment to fetch")
@@ -171,13 +179,11 @@ class Connection:
             raise ProtocolError(f"an agent type's name has at most {bounds.MAX_NAME} characters")
         self._allowance.add_agent_type()
         policy = await self._fleet.policy_for(self._member, codec.decode_spaces(declaration))
-        # A step is T times smaller than an unroll, so it may fit into a message when that does not.
-        largest = max(policy.column_bytes * self._member.envs, policy.weight_bytes)
-        fits = largest < bounds.MAX_MESSAGE_BYTES - bounds.HANDSHAKE_BYTES
-        inference = policy.offer.inference if declaration.can_run_onnx and fits else "central"
-        if inference != policy.offer.inference:
-            reason = "it cannot run ONNX" if fits else "unrolls or weights would not fit a message"
-            log.info("%s gets central inference: %s.", self._member, reason)
+        inference, reason = place_inference(
+            policy, self._member.envs, declaration.can_run_onnx, declaration.round_trip_seconds
+        )
+        if reason:
+            log.info("%s gets %s inference: %s.", self._member, inference, reason)
         self._assigned[declaration.agent_type] = policy, inference
         self._outbox.assign(declaration.agent_type, policy.assignment(inference))
 

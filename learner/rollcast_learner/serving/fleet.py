@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 from rollcast_common.acting import Inference
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec, Welcome
+from rollcast_common.handshake import EnvSpec, Snapshot, Welcome
 from rollcast_common.spaces import Spaces, check_same
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import Config
+from rollcast_learner.config.run import DEFAULT_POLICY, Config
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.verdict import Verdict, judge
 from rollcast_learner.serving.evaluator import Evaluator, Order
@@ -25,14 +25,14 @@ from rollcast_learner.serving.incidents import Incidents
 from rollcast_learner.serving.lockstep import Lockstep
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy
-from rollcast_learner.serving.roster import Applicant, Member, Roster
+from rollcast_learner.serving.roster import Applicant, Member, Roster, SentOnError
+from rollcast_learner.serving.spreading import Spreading
 from rollcast_learner.serving.usage import LoadMeter
 from rollcast_learner.shipping import Parcel
 
 log = logging.getLogger("rollcast")
 
 DEFAULT_ENV = "CartPole-v1"
-DEFAULT_POLICY = "default"
 # Spare actors ask for a place more often than this, and must hear that the run is over too.
 _SPARES_SECONDS = 2
 _VERDICT_SECONDS = 1
@@ -42,13 +42,23 @@ MakeOffer: TypeAlias = Callable[[str, Spaces, EnvSpec], Future[Offer]]
 
 
 class Fleet:
-    def __init__(self, config: Config, starts: Starts, stats: Stats, make_offer: MakeOffer) -> None:
+    def __init__(
+        self,
+        config: Config,
+        starts: Starts,
+        stats: Stats,
+        make_offer: MakeOffer,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
         self.config = config
         self.stats = stats
-        self.roster = Roster(config, starts, stats)
+        self.roster = Roster(config, starts, stats, rank, ranks)
+        self.spreading = Spreading(rank)
         self.incidents = Incidents(stats)
         self.parcel = Parcel(config.ship, config.tls.key) if config.ship else None
         self.policies: dict[str, ServedPolicy] = {}
+        """Replaced whole, so that any thread may read it."""
         self.episodes: deque[Ended] = deque()
         """For the training thread to take."""
         self._starts = starts
@@ -63,7 +73,10 @@ class Fleet:
         self._goodbye: tuple[bool, str] | None = None
 
     def admit(self, applicant: Applicant, outbox: Outbox) -> tuple[Member, Welcome]:
-        env = self._env or self._provisional_env(applicant.own_env)
+        stays = self._goodbye or self.roster.would_evaluate(applicant)
+        if not stays and (address := self.spreading.place_for_newcomer(self.roster.trainers)):
+            raise SentOnError(address)
+        wire, env = self.config.wire, self._env or self._provisional_env(applicant.own_env)
         member = self.roster.add(applicant, env, outbox)
         env = dataclasses.replace(env, callbacks=[] if member.evaluates else self._callbacks)
         welcome = Welcome(
@@ -77,6 +90,8 @@ class Fleet:
             self._starts.run_id,
             self.parcel.shipment if self.parcel else None,
             member.evaluates and bool(self.config.eval.video_every_steps),
+            wire.envs_per_message or member.envs * self._crowded(),
+            applicant.remote if wire.compress is None else wire.compress,
         )
         role = ", to evaluate" * member.evaluates
         log.info("%s joined with %d envs%s.%s", member, member.envs, role, self.roster.shortage())
@@ -114,9 +129,29 @@ class Fleet:
         check_same(self.policies[name].offer.contract.spaces, spaces)
         return self.policies[name]
 
+    def serve(self, offer: Offer) -> None:
+        if offer.name not in self.policies:
+            self._env = offer.env
+            kind = Lockstep if self.config.sync else FreeRunning
+            policy = kind(offer, self.config, self.stats, self.episodes.append)
+            self.policies = self.policies | {offer.name: policy}
+
+    def publish(self, name: str, snapshot: Snapshot, progress: float, own_batch: bool) -> None:
+        self.policies[name].publish(snapshot, progress, own_batch)
+
+    def collecting(self) -> list[str]:
+        """The policies of which a batch can be expected. Any thread may ask."""
+        hopeless = self.stats.invalid_streak > 0
+        return [name for name, p in self.policies.items() if p.collecting and not hopeless]
+
     def tick(self) -> None:
         """Look after what depends on time."""
         self.roster.fill_vacancy()
+        if addresses := self.spreading.moves():
+            newest_first = reversed([member for member in self.roster if not member.evaluates])
+            for member, address in zip(newest_first, addresses, strict=False):
+                log.info("%s is sent to %s, which has fewer actors.", member, address)
+                member.outbox.redirect(address)
         if (now := time.monotonic()) >= self._next_verdict:
             self._next_verdict = now + _VERDICT_SECONDS
             trainers = [member for member in self.roster if not member.evaluates]
@@ -151,16 +186,19 @@ class Fleet:
                 )
                 env = self._env or EnvSpec(own)
             try:
-                offer = await asyncio.wrap_future(self._make_offer(name, spaces, env))
+                self.serve(await asyncio.wrap_future(self._make_offer(name, spaces, env)))
             except UsageError as refusal:
                 return refusal
-            self._env = offer.env
-            kind = Lockstep if self.config.sync else FreeRunning
-            self.policies[name] = kind(offer, self.config, self.stats, self.episodes.append)
             return None
 
+    def _crowded(self) -> bool:
+        """Whether a second group would cost the learner a message, and gain the actor nothing."""
+        room = min((policy.room for policy in self.policies.values()), default=math.inf)
+        taking_turns = self.stats.envs > 2 * room
+        return not self.config.sync and (taking_turns or self.stats.verdict.serving_is_full)
+
     def _judge(self, trainers: list[Member]) -> Verdict:
-        policy, evaluators = self.policies.get(DEFAULT_POLICY), int(self.config.eval.enabled)
+        policy, evaluators = self.policies.get(DEFAULT_POLICY), int(self.roster.evaluating)
         if shortage := self.roster.shortage().strip():
             self._meter.restart()
             return Verdict("actors", shortage)

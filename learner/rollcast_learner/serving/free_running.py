@@ -28,6 +28,10 @@ class FreeRunning(ServedPolicy):
     def room(self) -> int:
         return self._flow.max_batches * self.offer.batch_columns
 
+    @property
+    def collecting(self) -> bool:
+        return self._flow.any_heard_from
+
     def open(self, account: Account) -> None:
         self._flow.open(account)
         self._advise(account)
@@ -44,9 +48,9 @@ class FreeRunning(ServedPolicy):
         self._flow.deliver(account, unroll, oldest, newest)
         self._advance()
 
-    def publish(self, snapshot: Snapshot, progress: float) -> None:
+    def publish(self, snapshot: Snapshot, progress: float, own_batch: bool = True) -> None:
         self._serve(snapshot, progress)
-        self._flow.finish()
+        self._flow.finish() if own_batch else self._flow.skip()
         self._advance(just_published=True)
 
     def expire(self) -> list[Account]:

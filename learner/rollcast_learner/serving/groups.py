@@ -89,7 +89,8 @@ class Group(ABC):
 class LocalGroup(Group):
     """The actor runs the policy, and is sent its credit."""
 
-    credit_depth = 2
+    # Enough to cover a long round trip. It is the pool that bounds them.
+    credit_depth = 4
 
     def on_unroll(self, unroll: Unroll) -> None:
         if not self.account.credits:

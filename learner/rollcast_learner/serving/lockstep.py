@@ -71,7 +71,7 @@ class Lockstep(ServedPolicy):
             self._hand_over()
         self._advance()
 
-    def publish(self, snapshot: Snapshot, progress: float) -> None:
+    def publish(self, snapshot: Snapshot, progress: float, own_batch: bool = True) -> None:
         self._newest = snapshot, progress
         self._advance()
 

@@ -62,6 +62,14 @@ class Outbox:
         self._response.chunk.data = data
         self._ready.set()
 
+    def pong(self) -> None:
+        self._response.pong = True
+        self._ready.set()
+
+    def redirect(self, address: str) -> None:
+        self._response.redirect.address = address
+        self._ready.set()
+
     def goodbye(self, finished: bool, reason: str) -> None:
         self._response.goodbye.CopyFrom(pb.Goodbye(finished=finished, reason=reason))
         self._ready.set()
@@ -71,7 +79,7 @@ class Outbox:
         self._ready.set()
 
     async def drain(self, write: Callable[[bytes], Awaitable[None]]) -> None:
-        """Send messages until Goodbye has been sent, or the outbox is closed."""
+        """Send messages until Goodbye or Redirect has been sent, or the outbox is closed."""
         while True:
             await self._ready.wait()
             if self._closed:
@@ -85,7 +93,7 @@ class Outbox:
                 message += self._unsent_weights(policy, frozen or policy.snapshot)
             self._stats.sent_bytes += len(message)
             await write(message)
-            if response.HasField("goodbye"):
+            if response.HasField("goodbye") or response.HasField("redirect"):
                 return
 
     def _unsent_weights(self, policy: ServedPolicy, snapshot: Snapshot) -> bytes:

@@ -31,6 +31,8 @@ class Offer:
     """Makes a copy of the policy, for central inference."""
     cheap: bool
     """Whether a batch of such a copy is quick enough to run on the event loop."""
+    row_seconds: float | None
+    """What a step costs on a CPU core, if an actor that is far away may run the policy itself."""
     snapshot: Snapshot
     progress: float
     """The share of the run that was done when that snapshot was taken."""
@@ -75,6 +77,11 @@ class ServedPolicy(ABC):
     def room(self) -> int:
         """How many envs can collect at a time."""
 
+    @property
+    def collecting(self) -> bool:
+        """Whether a batch can be expected. Any thread may ask."""
+        return False
+
     def exploration(self, slots: range) -> Array:
         return self.offer.exploration(slots, self._progress)
 
@@ -92,8 +99,8 @@ class ServedPolicy(ABC):
         """Spend a credit on an unroll that was made under versions `oldest` to `newest`."""
 
     @abstractmethod
-    def publish(self, snapshot: Snapshot, progress: float) -> None:
-        """The trainer is done with a batch."""
+    def publish(self, snapshot: Snapshot, progress: float, own_batch: bool = True) -> None:
+        """The trainer is done with a batch, or with an update on other learners' batches alone."""
 
     @abstractmethod
     def expire(self) -> list[Account]:

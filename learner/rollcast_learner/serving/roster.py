@@ -27,6 +27,10 @@ class NoPlaceError(Exception):
     """The actor is not needed now, but may be when another leaves."""
 
 
+class SentOnError(Exception):
+    """The actor belongs with the learner at this address."""
+
+
 @dataclass(frozen=True)
 class Applicant:
     """What an actor's Hello says."""
@@ -35,6 +39,8 @@ class Applicant:
     own_env: str
     envs: int
     can_evaluate: bool
+    remote: bool
+    """Whether it is on another machine."""
 
 
 @dataclass(eq=False)
@@ -58,12 +64,14 @@ class Member:
 
 
 class Roster:
-    def __init__(self, config: Config, starts: Starts, stats: Stats) -> None:
+    def __init__(self, config: Config, starts: Starts, stats: Stats, rank: int, ranks: int) -> None:
         self._config = config
         self._starts = starts
         self._stats = stats
         self._members: dict[Member, None] = {}
-        self._numbers = itertools.count(1)
+        self._numbers = itertools.count(rank + 1, ranks)
+        self.evaluating = config.eval.enabled and rank == 0
+        self._alone = ranks == 1
         self._evaluator: Member | None = None
         self._vacant_since: float | None = None
         self._drafts = (0, 0)
@@ -86,8 +94,7 @@ class Roster:
             raise NoPlaceError(f"it already has {MAX_CONNECTIONS:,} actors, which is the limit")
         if applicant.envs > MAX_SLOTS:
             raise UsageError(f"An actor can run at most {MAX_SLOTS} envs. Start more actors.")
-        vacant = config.eval.enabled and self._evaluator is None and applicant.can_evaluate
-        evaluates = vacant and self.trainers > 0 and not self._free_indices
+        evaluates = self.would_evaluate(applicant)
         envs = applicant.envs or (
             min(config.envs, config.eval.episodes) if evaluates else config.envs
         )
@@ -101,6 +108,10 @@ class Roster:
         self._stats.actors += 1
         self._stats.envs += envs
         return member
+
+    def would_evaluate(self, applicant: Applicant) -> bool:
+        vacant = self.evaluating and self._evaluator is None and applicant.can_evaluate
+        return vacant and self.trainers > 0 and not self._free_indices
 
     def remove(self, member: Member) -> None:
         del self._members[member]
@@ -128,14 +139,14 @@ class Roster:
         """A sentence, with a leading space, on whom training waits for; empty if on nobody."""
         if self._free_indices:
             return f" Waiting for {len(self._free_indices)} more of {self._config.actors} actors."
-        if self.trainers:
+        if self.trainers or not self._alone:
             return ""
         return " Waiting for actors to train with." if self._members else " Waiting for actors."
 
     def fill_vacancy(self) -> None:
         """If nobody evaluates, send a training actor off. It comes back as the evaluator."""
         config, now = self._config, time.monotonic()
-        if config.sync or not config.eval.enabled or self._evaluator or self.trainers < 2:
+        if config.sync or not self.evaluating or self._evaluator or self.trainers < 2:
             self._vacant_since = None
             return
         self._vacant_since = self._vacant_since or now

@@ -16,6 +16,7 @@ def describe(fleet: Fleet) -> dict[str, Any]:
         "bottleneck": stats.verdict.limit,
         "verdict": stats.verdict.sentence,
         "metrics": flat_metrics(stats),
+        "ranks": [load._asdict() for load in fleet.spreading.loads],
         "actors": [_actor(member) for member in fleet.roster],
     }
 

@@ -22,6 +22,11 @@ class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     D_TYPE_FLOAT32: _ClassVar[DType]
     D_TYPE_FLOAT64: _ClassVar[DType]
 
+class Compression(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    COMPRESSION_UNSPECIFIED: _ClassVar[Compression]
+    COMPRESSION_LZ4: _ClassVar[Compression]
+
 class LeafKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     LEAF_KIND_UNSPECIFIED: _ClassVar[LeafKind]
@@ -61,6 +66,8 @@ D_TYPE_INT64: DType
 D_TYPE_FLOAT16: DType
 D_TYPE_FLOAT32: DType
 D_TYPE_FLOAT64: DType
+COMPRESSION_UNSPECIFIED: Compression
+COMPRESSION_LZ4: Compression
 LEAF_KIND_UNSPECIFIED: LeafKind
 LEAF_KIND_BOX: LeafKind
 LEAF_KIND_DISCRETE: LeafKind
@@ -78,7 +85,7 @@ KIND_TERMINATED: Kind
 KIND_TRUNCATED: Kind
 
 class ConnectRequest(_message.Message):
-    __slots__ = ("hello", "declarations", "groups", "episodes", "steps", "unrolls", "failure", "fetch", "timing")
+    __slots__ = ("hello", "declarations", "groups", "episodes", "steps", "unrolls", "failure", "fetch", "timing", "ping")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     DECLARATIONS_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +95,7 @@ class ConnectRequest(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     FETCH_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
+    PING_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     declarations: _containers.RepeatedCompositeFieldContainer[Declaration]
     groups: _containers.RepeatedCompositeFieldContainer[Group]
@@ -97,10 +105,11 @@ class ConnectRequest(_message.Message):
     failure: Failure
     fetch: Fetch
     timing: Timing
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ...) -> None: ...
+    ping: bool
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., ping: bool = ...) -> None: ...
 
 class ConnectResponse(_message.Message):
-    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye", "chunk")
+    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye", "chunk", "pong", "lesson")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REDIRECT_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +119,8 @@ class ConnectResponse(_message.Message):
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    PONG_FIELD_NUMBER: _ClassVar[int]
+    LESSON_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     redirect: Redirect
     assignments: _containers.RepeatedCompositeFieldContainer[Assignment]
@@ -119,17 +130,21 @@ class ConnectResponse(_message.Message):
     evaluation: Evaluation
     goodbye: Goodbye
     chunk: Chunk
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
+    pong: bool
+    lesson: Lesson
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., pong: bool = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ("dtype", "shape", "data")
+    __slots__ = ("dtype", "shape", "data", "compression")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
     dtype: DType
     shape: _containers.RepeatedScalarFieldContainer[int]
     data: bytes
-    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    compression: Compression
+    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., compression: _Optional[_Union[Compression, str]] = ...) -> None: ...
 
 class TensorSpec(_message.Message):
     __slots__ = ("name", "dtype", "shape")
@@ -178,7 +193,7 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[str] = ..., envs: _Optional[int] = ..., can_evaluate: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders")
+    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders", "group_size", "compress")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
@@ -189,6 +204,8 @@ class Welcome(_message.Message):
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SHIPMENT_FIELD_NUMBER: _ClassVar[int]
     RENDERS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_FIELD_NUMBER: _ClassVar[int]
     actor_id: int
     incarnation: int
     role: Role
@@ -199,7 +216,9 @@ class Welcome(_message.Message):
     run_id: str
     shipment: Shipment
     renders: bool
-    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ...) -> None: ...
+    group_size: int
+    compress: bool
+    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ..., group_size: _Optional[int] = ..., compress: bool = ...) -> None: ...
 
 class Shipment(_message.Message):
     __slots__ = ("sha256", "size")
@@ -228,18 +247,20 @@ class Redirect(_message.Message):
     def __init__(self, address: _Optional[str] = ...) -> None: ...
 
 class Declaration(_message.Message):
-    __slots__ = ("agent_type", "observation", "action", "masked", "can_run_onnx")
+    __slots__ = ("agent_type", "observation", "action", "masked", "can_run_onnx", "round_trip_seconds")
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     MASKED_FIELD_NUMBER: _ClassVar[int]
     CAN_RUN_ONNX_FIELD_NUMBER: _ClassVar[int]
+    ROUND_TRIP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     agent_type: str
     observation: _containers.RepeatedCompositeFieldContainer[Leaf]
     action: _containers.RepeatedCompositeFieldContainer[Leaf]
     masked: bool
     can_run_onnx: bool
-    def __init__(self, agent_type: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., action: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., masked: bool = ..., can_run_onnx: bool = ...) -> None: ...
+    round_trip_seconds: float
+    def __init__(self, agent_type: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., action: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., masked: bool = ..., can_run_onnx: bool = ..., round_trip_seconds: _Optional[float] = ...) -> None: ...
 
 class Graph(_message.Message):
     __slots__ = ("onnx", "weights", "constant_weights")
@@ -252,7 +273,7 @@ class Graph(_message.Message):
     def __init__(self, onnx: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., constant_weights: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("agent_type", "policy", "inference", "unroll_length", "state", "extras", "uniform_noise", "normal_noise", "graph")
+    __slots__ = ("agent_type", "policy", "inference", "unroll_length", "state", "extras", "uniform_noise", "normal_noise", "graph", "evaluation_exploration")
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     INFERENCE_FIELD_NUMBER: _ClassVar[int]
@@ -262,6 +283,7 @@ class Assignment(_message.Message):
     UNIFORM_NOISE_FIELD_NUMBER: _ClassVar[int]
     NORMAL_NOISE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_EXPLORATION_FIELD_NUMBER: _ClassVar[int]
     agent_type: str
     policy: str
     inference: Inference
@@ -271,17 +293,20 @@ class Assignment(_message.Message):
     uniform_noise: int
     normal_noise: int
     graph: Graph
-    def __init__(self, agent_type: _Optional[str] = ..., policy: _Optional[str] = ..., inference: _Optional[_Union[Inference, str]] = ..., unroll_length: _Optional[int] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., uniform_noise: _Optional[int] = ..., normal_noise: _Optional[int] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ...) -> None: ...
+    evaluation_exploration: float
+    def __init__(self, agent_type: _Optional[str] = ..., policy: _Optional[str] = ..., inference: _Optional[_Union[Inference, str]] = ..., unroll_length: _Optional[int] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., uniform_noise: _Optional[int] = ..., normal_noise: _Optional[int] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., evaluation_exploration: _Optional[float] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("id", "agent_type", "slots")
+    __slots__ = ("id", "agent_type", "slots", "party")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    PARTY_FIELD_NUMBER: _ClassVar[int]
     id: int
     agent_type: str
     slots: int
-    def __init__(self, id: _Optional[int] = ..., agent_type: _Optional[str] = ..., slots: _Optional[int] = ...) -> None: ...
+    party: int
+    def __init__(self, id: _Optional[int] = ..., agent_type: _Optional[str] = ..., slots: _Optional[int] = ..., party: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("group", "observation", "reward", "kind", "mask", "slots")
@@ -349,6 +374,14 @@ class Unroll(_message.Message):
     state: _containers.RepeatedCompositeFieldContainer[Tensor]
     def __init__(self, group: _Optional[int] = ..., slots: _Optional[_Union[Tensor, _Mapping]] = ..., observation: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., reward: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., action: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., version: _Optional[_Union[Tensor, _Mapping]] = ..., state: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
 
+class Lesson(_message.Message):
+    __slots__ = ("revision", "parameters_json")
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_JSON_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    parameters_json: str
+    def __init__(self, revision: _Optional[int] = ..., parameters_json: _Optional[str] = ...) -> None: ...
+
 class Evaluation(_message.Message):
     __slots__ = ("episodes", "first_seed", "max_episode_steps", "video")
     EPISODES_FIELD_NUMBER: _ClassVar[int]
@@ -362,20 +395,24 @@ class Evaluation(_message.Message):
     def __init__(self, episodes: _Optional[int] = ..., first_seed: _Optional[int] = ..., max_episode_steps: _Optional[int] = ..., video: bool = ...) -> None: ...
 
 class Episodes(_message.Message):
-    __slots__ = ("group", "returns", "lengths", "measures", "video", "video_problem")
+    __slots__ = ("group", "returns", "lengths", "measures", "video", "video_problem", "lessons", "agent_types")
     GROUP_FIELD_NUMBER: _ClassVar[int]
     RETURNS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     MEASURES_FIELD_NUMBER: _ClassVar[int]
     VIDEO_FIELD_NUMBER: _ClassVar[int]
     VIDEO_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    LESSONS_FIELD_NUMBER: _ClassVar[int]
+    AGENT_TYPES_FIELD_NUMBER: _ClassVar[int]
     group: int
     returns: _containers.RepeatedScalarFieldContainer[float]
     lengths: _containers.RepeatedScalarFieldContainer[int]
     measures: _containers.RepeatedCompositeFieldContainer[Measure]
     video: bytes
     video_problem: str
-    def __init__(self, group: _Optional[int] = ..., returns: _Optional[_Iterable[float]] = ..., lengths: _Optional[_Iterable[int]] = ..., measures: _Optional[_Iterable[_Union[Measure, _Mapping]]] = ..., video: _Optional[bytes] = ..., video_problem: _Optional[str] = ...) -> None: ...
+    lessons: _containers.RepeatedScalarFieldContainer[int]
+    agent_types: _containers.RepeatedCompositeFieldContainer[Measure]
+    def __init__(self, group: _Optional[int] = ..., returns: _Optional[_Iterable[float]] = ..., lengths: _Optional[_Iterable[int]] = ..., measures: _Optional[_Iterable[_Union[Measure, _Mapping]]] = ..., video: _Optional[bytes] = ..., video_problem: _Optional[str] = ..., lessons: _Optional[_Iterable[int]] = ..., agent_types: _Optional[_Iterable[_Union[Measure, _Mapping]]] = ...) -> None: ...
 
 class Measure(_message.Message):
     __slots__ = ("name", "values")

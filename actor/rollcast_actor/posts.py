@@ -1,0 +1,131 @@
+"""A squad's place on the stream: where its steps go, and where its actions come from."""
+
+from abc import ABC, abstractmethod
+from time import perf_counter
+
+from rollcast_actor.client import Client
+from rollcast_actor.envs.group import Party, Squad
+from rollcast_actor.running import Running
+from rollcast_common.builder import UnrollBuilder
+from rollcast_common.handshake import Assignment
+from rollcast_common.onnx_policy import OnnxPolicy
+from rollcast_common.spaces import Array, Arrays
+from rollcast_common.steps import Step
+
+# How often to look for newer weights in the middle of an unroll. A look costs about 30 µs.
+_POLL_SECONDS = 0.01
+
+
+class Runner:
+    """One policy under local inference. It always acts with the newest weights at hand."""
+
+    def __init__(self, client: Client, assignment: Assignment, threads: int) -> None:
+        assert assignment.graph
+        self.version = 0
+        self._client = client
+        self._name = assignment.policy
+        self._policy = OnnxPolicy(assignment.graph, assignment.contract, threads)
+        self._next_poll = 0.0
+
+    def load(self, weights: Arrays) -> None:
+        self._policy.load(weights)
+
+    def act(self, inputs: Arrays) -> Arrays:
+        client, began = self._client, perf_counter()
+        if began > self._next_poll:
+            client.poll()
+            while not self.version and self._name not in client.snapshots:
+                client.receive()
+            began = perf_counter()
+            self._next_poll = began + _POLL_SECONDS
+        if snapshot := client.snapshots.pop(self._name, None):
+            self.load(snapshot.weights)
+            self.version = snapshot.version
+        outputs = self._policy.act(inputs)
+        client.timing.inference += perf_counter() - began
+        return outputs
+
+
+class Lineup:
+    """Opens a group on one stream for each squad that appears."""
+
+    def __init__(self, client: Client, threads: int) -> None:
+        self.client = client
+        self._threads = threads
+        self._numbers: dict[Squad, int] = {}
+        self._parties: dict[Party, int] = {}
+        self._runners: dict[str, Runner] = {}
+
+    def open(self, envs: Party) -> None:
+        """The largest goes first, since the learner paces a party by its first group."""
+        party = self._parties.setdefault(envs, len(self._parties) + 1) if envs.coupled else 0
+        for squad in sorted(envs.squads, key=lambda squad: -squad.slots):
+            if squad not in self._numbers:
+                self.assignment(squad)
+                self._numbers[squad] = number = len(self._numbers)
+                self.client.open_group(number, squad.agent_type, squad.slots, party)
+
+    def assignment(self, squad: Squad) -> Assignment:
+        return self.client.declare(squad.agent_type, squad.spaces)
+
+    def number(self, squad: Squad) -> int:
+        return self._numbers[squad]
+
+    def runner(self, assignment: Assignment) -> Runner:
+        if assignment.policy not in self._runners:
+            self._runners[assignment.policy] = Runner(self.client, assignment, self._threads)
+        return self._runners[assignment.policy]
+
+
+class Post(ABC):
+    def __init__(self, lineup: Lineup, running: Running, index: int) -> None:
+        self._client = lineup.client
+        self._running = running
+        self._index = index
+        self._number = lineup.number(running.envs.squads[index])
+
+    @abstractmethod
+    def report(self, step: Step) -> None: ...
+
+    @abstractmethod
+    def answer(self) -> Arrays | None:
+        """The actions for that step, unless they have to wait for the learner."""
+
+
+class CentralPost(Post):
+    def report(self, step: Step) -> None:
+        self._client.add_episodes(self._number, self._running.take_episodes(self._index))
+        self._client.add_step(self._number, step)
+
+    def answer(self) -> Arrays | None:
+        return self._client.actions.pop(self._number, None)
+
+
+class LocalPost(Post):
+    """Collects an unroll for each credit."""
+
+    def __init__(self, lineup: Lineup, running: Running, index: int) -> None:
+        super().__init__(lineup, running, index)
+        squad = running.envs.squads[index]
+        assignment, seed = lineup.assignment(squad), self._client.welcome.noise_seed(self._number)
+        self._runner = lineup.runner(assignment)
+        self._builder = UnrollBuilder(
+            assignment.contract, assignment.unroll_length, squad.slots, seed
+        )
+        self._credits = self._client.credits[self._number]
+        self._exploration: Array | None = None
+
+    def report(self, step: Step) -> None:
+        if unroll := self._builder.observe(step):
+            self._exploration = None
+            self._client.add_episodes(self._number, self._running.take_episodes(self._index))
+            self._client.add_unroll(self._number, unroll)
+
+    def answer(self) -> Arrays | None:
+        if self._exploration is None:
+            if not self._credits:
+                return None
+            self._exploration = self._credits.popleft()
+        outputs = self._runner.act(self._builder.inputs(self._exploration))
+        self._builder.record(outputs, self._runner.version)
+        return outputs

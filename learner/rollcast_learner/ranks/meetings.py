@@ -1,0 +1,170 @@
+"""How several learners keep in step: between updates they meet, and each says how it stands.
+
+All hear the same and so decide the same. A policy is updated when every rank has a batch of it or
+expects none. A rank without one takes part all the same, with a weight of 0.
+"""
+
+import dataclasses
+import logging
+from collections import Counter, defaultdict, deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from rollcast_common.errors import UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.spaces import Spaces
+from rollcast_common.steps import Episodes
+from rollcast_common.unrolls import Unroll
+from rollcast_learner.jobs import Jobs, Orders, Work
+from rollcast_learner.ranks.ranks import Ranks
+from rollcast_learner.reporting.metrics import additive_metrics
+from rollcast_learner.serving.policy import Ended, Offer
+from rollcast_learner.serving.server import Server
+from rollcast_learner.serving.spreading import Load
+
+log = logging.getLogger("rollcast")
+
+_MOST_LINES = 1000
+
+
+@dataclass
+class _Standing:
+    """What one rank says."""
+
+    orders: dict[str, Any]
+    ready: list[str]
+    """The policies of which it has a batch."""
+    collecting: list[str]
+    """Those for which its actors are at work."""
+    load: tuple[str, int]
+    seeds_used: int
+    wanted: list[tuple[str, dict[str, Any], dict[str, Any]]]
+    """Policies that an actor waits for, with their spaces and env."""
+    counters: dict[str, float] = field(default_factory=dict)
+    episodes: list[tuple[dict[str, Any], int, str]] = field(default_factory=list)
+    lines: list[tuple[int, str]] = field(default_factory=list)
+
+
+class Relay(logging.Handler):
+    """Keeps a follower's log for the leader, so that the run has one."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self.lines: deque[tuple[int, str]] = deque(maxlen=_MOST_LINES)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append((record.levelno, record.getMessage()))
+
+
+class Meetings(Jobs):
+    def __init__(self, work: Work, server: Server, ranks: Ranks) -> None:
+        super().__init__(work)
+        self._server = server
+        self._ranks = ranks
+        self._batches: defaultdict[str, deque[list[Unroll]]] = defaultdict(deque)
+        self._wanted: deque[tuple[Future[Offer], str, Spaces, EnvSpec]] = deque()
+        self._offers: dict[str, Offer] = {}
+        self._standings: list[_Standing] = []
+        self._loads: list[tuple[str, int]] = []
+        self._relay = Relay()
+        if not ranks.leads:
+            log.addHandler(self._relay)
+
+    def add_batch(self, name: str, unrolls: list[Unroll]) -> None:
+        self._batches[name].append(unrolls)
+        self.post(lambda: None)
+
+    def ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[Offer]:
+        future: Future[Offer] = Future()
+        self.post(partial(self._wanted.append, (future, name, spaces, env)))
+        return future
+
+    def agree(self, orders: Orders) -> Orders:
+        said = self._ranks.exchange(vars(self._standing(orders)))
+        self._standings = standings = [_Standing(**one) for one in said]
+        if self._ranks.leads:
+            self._take_news(standings[1:])
+        self._work.starts.cover(max(standing.seeds_used for standing in standings))
+        if (loads := [standing.load for standing in standings]) != self._loads:
+            self._loads = loads
+            spreading = self._work.fleet.spreading
+            self._server.call(partial(spreading.learn, [Load(*load) for load in loads]))
+        reason = next(filter(None, (standing.orders["reason"] for standing in standings)), None)
+        return dataclasses.replace(Orders(**standings[0].orders), reason=reason)
+
+    def take_turn(self, orders: Orders) -> None:
+        standings = self._standings
+        for rank, standing in enumerate(standings):
+            for name, spaces, env in standing.wanted:
+                future = self._wanted.popleft()[0] if rank == self._ranks.rank else Future()
+                self._offer_once(future, name, Spaces.from_json(spaces), EnvSpec(**env))
+        own = standings[self._ranks.rank]
+        for name in choose_updates([(s.ready, s.collecting) for s in standings]):
+            unrolls = self._batches[name].popleft() if name in own.ready else []
+            self._work.update(name, unrolls, orders.progress)
+        # Whoever lacks a batch waits for it here. The others wait for it at the next meeting.
+        idle = not any(standing.collecting or standing.ready for standing in standings)
+        if not self._ready() and (idle or self._work.fleet.collecting()):
+            self.do_next()
+        while not self._queue.empty():
+            self.do_next()
+
+    def close(self) -> None:
+        log.removeHandler(self._relay)
+
+    def _offer_once(self, future: Future[Offer], name: str, spaces: Spaces, env: EnvSpec) -> None:
+        try:
+            if name not in self._offers:
+                self._batches[name].clear()  # Its place is made before another thread can use it.
+                self._offers[name] = self._work.offer(name, spaces, env)
+        except UsageError as refusal:
+            future.set_exception(refusal)
+        else:
+            future.set_result(self._offers[name])
+
+    def _ready(self) -> list[str]:
+        return [name for name, batches in self._batches.items() if batches]
+
+    def _standing(self, orders: Orders) -> _Standing:
+        fleet, stats = self._work.fleet, self._work.fleet.stats
+        standing = _Standing(
+            vars(orders),
+            self._ready(),
+            fleet.collecting(),
+            (fleet.spreading.address, stats.actors - stats.evaluators),
+            self._work.starts.used,
+            [(name, s.to_json(), dataclasses.asdict(env)) for _, name, s, env in self._wanted],
+        )
+        if not self._ranks.leads:
+            standing.counters = additive_metrics(stats)
+            while fleet.episodes:
+                episodes, actor, policy, _ = fleet.episodes.popleft()
+                standing.episodes.append((episodes.to_json(), actor, policy))
+            while self._relay.lines:
+                standing.lines.append(self._relay.lines.popleft())
+        return standing
+
+    def _take_news(self, followers: list[_Standing]) -> None:
+        fleet, counters = self._work.fleet, Counter[str]()
+        for rank, standing in enumerate(followers, 1):
+            counters.update(standing.counters)
+            for episodes, actor, policy in standing.episodes:
+                fleet.episodes.append(Ended(Episodes(**episodes), actor, policy))
+            for level, line in standing.lines:
+                log.log(level, "Rank %d: %s", rank, line)
+        fleet.stats.elsewhere = dict(counters)
+
+
+def choose_updates(standings: list[tuple[list[str], list[str]]]) -> list[str]:
+    """From what each rank has ready and is collecting, the policies to update now."""
+    names = sorted({name for ready, _ in standings for name in ready})
+    complete = [
+        name
+        for name in names
+        if all(name in ready or name not in collecting for ready, collecting in standings)
+    ]
+    # Agents of two policies share envs, so a batch that waits may hold up the one that is awaited.
+    stuck = all(ready or not collecting for ready, collecting in standings)
+    return complete or names[:stuck]

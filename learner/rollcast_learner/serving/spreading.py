@@ -1,0 +1,77 @@
+"""Spreads the actors evenly over several learners, although they know only the first."""
+
+import logging
+import time
+from collections import deque
+from typing import NamedTuple
+
+log = logging.getLogger("rollcast")
+
+# An actor that was sent on is counted there for this long, unless it arrives sooner.
+_TRAVEL_SECONDS = 5.0
+_FIRST_PAUSE_SECONDS = 5.0
+_LAST_PAUSE_SECONDS = 600.0
+
+
+class Load(NamedTuple):
+    address: str
+    actors: int
+    """Those that train."""
+
+
+class Spreading:
+    def __init__(self, rank: int) -> None:
+        self.address = ""
+        """This learner's own."""
+        self.loads: list[Load] = []
+        """Of all ranks, as they last said. Empty for a learner on its own."""
+        self._rank = rank
+        self._travelling: list[deque[float]] = []
+        self._uneven_since: float | None = None
+        self._pause = _FIRST_PAUSE_SECONDS
+
+    def learn(self, loads: list[Load]) -> None:
+        self._travelling = self._travelling or [deque() for _ in loads]
+        for before, now, sent in zip(self.loads, loads, self._travelling, strict=False):
+            for _ in range(min(len(sent), now.actors - before.actors)):
+                sent.popleft()
+        self.loads = loads
+
+    def place_for_newcomer(self, own_actors: int) -> str | None:
+        """Another rank's address, if that has fewer actors. Only the leader sends any on."""
+        if self._rank or not self.loads:
+            return None
+        now, counts = time.monotonic(), [own_actors]
+        for load, sent in zip(self.loads[1:], self._travelling[1:], strict=True):
+            while sent and now - sent[0] > _TRAVEL_SECONDS:
+                sent.popleft()
+            counts.append(load.actors + len(sent))
+        if rank := counts.index(min(counts)):
+            self._travelling[rank].append(now)
+            return self.loads[rank].address
+        return None
+
+    def moves(self) -> list[str]:
+        """Where to send actors of this rank, once the spread has been uneven for a while."""
+        each, extra = divmod(sum(load.actors for load in self.loads), len(self.loads) or 1)
+        excess = [load.actors - each - (rank < extra) for rank, load in enumerate(self.loads)]
+        now = time.monotonic()
+        # One too many does no harm, unless the leader, which must find the evaluator, has none.
+        counts = [load.actors for load in self.loads]
+        if not any(excess) or (max(counts) - min(counts) < 2 and counts[0]):
+            self._uneven_since, self._pause = None, _FIRST_PAUSE_SECONDS
+            return []
+        self._uneven_since = self._uneven_since or now
+        if now - self._uneven_since < self._pause:
+            return []
+        givers = [rank for rank, count in enumerate(excess) for _ in range(count)]
+        takers = [rank for rank, count in enumerate(excess) for _ in range(-count)]
+        pairs = zip(givers, takers, strict=True)
+        addresses = [self.loads[taker].address for giver, taker in pairs if giver == self._rank]
+        if addresses and self._pause > _FIRST_PAUSE_SECONDS:
+            log.warning(
+                "The actors are still spread unevenly. Can they reach %s? --advertise sets it.",
+                addresses[0],
+            )
+        self._uneven_since, self._pause = now, min(2 * self._pause, _LAST_PAUSE_SECONDS)
+        return addresses
