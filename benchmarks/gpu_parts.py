@@ -30,7 +30,9 @@ ROWS = (16, 64, 256)
 def trainer_for(preset: str, device: str, settings: dict[str, Any]) -> tuple[Trainer, Unroll]:
     config = preset_config(preset, **settings)
     torch.manual_seed(0)
-    trainer = Trainer(config, check_env(config.env.spec()), torch.device(device), Starts(0), False)
+    trainer = Trainer(
+        config, check_env(config.env.spec())[""], torch.device(device), Starts(0), False
+    )
     shape = config.algo.unroll_length, config.algo.batch_columns
     return trainer, example_unroll(trainer.algorithm.policy, *shape, seed=7)
 

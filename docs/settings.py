@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
 from rollcast_learner.config.run import Config
 
 HEAD = """\
@@ -43,6 +44,8 @@ def page() -> Iterator[str]:
     for key, section in sections.items():
         if key != "algo":
             yield from table(f"`{key}`", section, set())
+    yield from table("`policies.NAME`", PolicyConfig(), set())
+    yield from table("`curricula.NAME`", CurriculumConfig.model_construct(parameters={}), set())
     for name in BUILT_IN:
         yield from table(f"`algo`, with `name: {name}`", find_algorithm(name).Config(), set())
 

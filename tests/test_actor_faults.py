@@ -35,7 +35,7 @@ def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_learned(inference, cap
     assert metrics_of("run")[-1]["actor_errors"] > 500
     assert set(episodes()) == {(5.0, 5)}
     # Were each failure a terminal, the value would be 1 / (1 - 0.9 * 0.95), or 6.9.
-    module = load_trained("run", best=False).module
+    module = load_trained("run", best=False)["default"].module
     seen = module.features({"observation": torch.ones(1, 1)})
     assert module.value_head(module.value_trunk(seen)).item() == pytest.approx(10, abs=0.5)
 

@@ -23,6 +23,7 @@ from rollcast_common.acting import Inference
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks, parse_callback
 from rollcast_common.errors import FinalError, RollcastError, UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec, Welcome
+from rollcast_common.lessons import Syllabus
 from rollcast_common.patience import backoff
 from rollcast_common.throttle import Throttle
 from rollcast_common.wrappers import parse_wrappers
@@ -38,7 +39,8 @@ class Actor:
         self.ending = False
         """Whether the actor is already on its way out."""
         self._options = options
-        self._dialer = Dialer(options)
+        self._syllabus = Syllabus()
+        self._dialer = Dialer(options, self._syllabus)
         self._repairs = Repairs(options.restarts)
         self._throttle = Throttle(log)
         self._shipped = Shipped(options.cache_dir)
@@ -170,8 +172,9 @@ class Actor:
             self._hooks = None
             self._shipped.use(shipment, client.fetch)
         render = welcome.renders and self._can_render
-        wanted = spec, welcome.envs, render
-        if self._pool and (self._pool.spec, self._pool.count, self._pool.render) != wanted:
+        syllabus = self._syllabus if self._syllabus.lesson else None
+        pool, wanted = self._pool, (spec, welcome.envs, render, syllabus)
+        if pool and (pool.spec, pool.count, pool.render, pool.syllabus) != wanted:
             self._close_envs()
         self._pool = self._pool or EnvPool(
             spec,
@@ -181,6 +184,7 @@ class Actor:
             first_seed=welcome.first_seed,
             repairs=self._repairs,
             known_good=spec == self._good,
+            syllabus=syllabus,
         )
         return self._pool
 
@@ -194,9 +198,10 @@ class Actor:
         options = self._options
         if options.env and options.env != offered.id:
             # The learner's kwargs and wrappers were meant for another env.
-            return EnvSpec(options.env)
+            offered = EnvSpec(options.env, policies=offered.policies, policy_of=offered.policy_of)
         named = [wrapper.name for wrapper in parse_wrappers(offered.wrappers)]
         named += [parse_callback(entry)[0] for entry in offered.callbacks]
+        named += [offered.policy_of] if offered.policy_of else []
         code = [
             name for name in named + [offered.id] * (not options.env) if references.names_code(name)
         ]

@@ -21,6 +21,7 @@ from rollcast_common.handshake import (
     Snapshot,
     Welcome,
 )
+from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.steps import Episodes, Step
 from rollcast_common.timing import Timing
@@ -56,7 +57,8 @@ class TurnedAway(Disconnected):
 class Client:
     """One stream to the learner. `receive` sorts what arrives into the public attributes."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, syllabus: Syllabus) -> None:
+        self._syllabus = syllabus
         self.address = endpoint.address
         self.productive = False
         """Whether this stream has carried a whole unroll's worth of steps, and an episode."""
@@ -228,6 +230,7 @@ class Client:
     def _sort(self, response: pb.ConnectResponse) -> None:
         if response.HasField("welcome"):
             self._welcome = codec.decode_welcome(response.welcome)
+            self._syllabus.lesson = None
         if response.HasField("redirect"):
             address = parse_address(response.redirect.address)
             raise TurnedAway(f"it sent this actor to {address}", address)
@@ -255,6 +258,8 @@ class Client:
             )
         if response.HasField("chunk"):
             self._chunk = response.chunk.data
+        if response.HasField("lesson"):
+            self._syllabus.lesson = codec.decode_lesson(response.lesson)
         self._ponged |= response.pong
         if response.HasField("goodbye"):
             goodbye = response.goodbye

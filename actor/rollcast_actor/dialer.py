@@ -13,6 +13,7 @@ from rollcast_actor.pulse import PULSE
 from rollcast_actor.vitals import process_name
 from rollcast_common.channel import check_token
 from rollcast_common.errors import FinalError, UsageError
+from rollcast_common.lessons import Syllabus
 from rollcast_common.patience import backoff
 
 log = logging.getLogger("rollcast.actor")
@@ -23,11 +24,12 @@ _SAME_TLS_PROBLEMS = 3
 
 
 class Dialer:
-    def __init__(self, options: ActorOptions) -> None:
+    def __init__(self, options: ActorOptions, syllabus: Syllabus) -> None:
         check_token(options.token)
         if tls := tls_of(options):
             tls.context()
         self._options = options
+        self._syllabus = syllabus
         self._finder = Finder(options.learner)
         self._last_address: str | None = None
         self._deadline = 0.0
@@ -82,7 +84,7 @@ class Dialer:
     def _greet(self, endpoint: Endpoint, envs: int | None, follow: bool) -> Client:
         """A machine that has vanished does not refuse, so keep an eye on the run directory."""
         with contextlib.ExitStack() as on_failure:
-            client = on_failure.enter_context(contextlib.closing(Client(endpoint)))
+            client = on_failure.enter_context(contextlib.closing(Client(endpoint, self._syllabus)))
             client.hello(process_name(os.getpid()), self._options.env, envs)
             while not client.welcomed(_LOOK_SECONDS):
                 if time.monotonic() > self._deadline or (

@@ -10,6 +10,7 @@ MAX_SLOTS = 1 << 16
 """The most envs of one actor, and the most slots of all its groups together."""
 MAX_GROUPS = 1024
 MAX_AGENT_TYPES = 256
+MAX_POLICIES = 64
 
 MAX_LEAVES = 1024
 MAX_NESTING = 16

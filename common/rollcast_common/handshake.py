@@ -24,6 +24,10 @@ class EnvSpec:
     metrics: dict[str, str] = field(default_factory=dict)
     callbacks: list[Any] = field(default_factory=list)
     """Those of the config's own list that have work to do on an actor."""
+    policies: dict[str, list[str]] = field(default_factory=dict)
+    """Each policy's patterns for the names of its agents."""
+    policy_of: str | None = None
+    """A function from an agent's name to its policy's, which beats the patterns."""
 
 
 @dataclass(frozen=True)

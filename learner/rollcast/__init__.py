@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rollcast_common.errors import RollcastError, UsageError
     from rollcast_learner.algorithms.impala import ImpalaConfig
     from rollcast_learner.algorithms.ppo import PPOConfig
+    from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
     from rollcast_learner.config.run import (
         CheckpointConfig,
         Config,
@@ -36,6 +37,7 @@ __all__ = [
     "CheckpointConfig",
     "Config",
     "CudaConfig",
+    "CurriculumConfig",
     "EnvConfig",
     "Episode",
     "EvalConfig",
@@ -46,6 +48,7 @@ __all__ = [
     "ModelConfig",
     "PPOConfig",
     "Policy",
+    "PolicyConfig",
     "RollcastError",
     "RunState",
     "Schedule",
@@ -69,6 +72,7 @@ _HOMES = {
     "rollcast_common.errors": ["RollcastError", "UsageError"],
     "rollcast_learner.algorithms.impala": ["ImpalaConfig"],
     "rollcast_learner.algorithms.ppo": ["PPOConfig"],
+    "rollcast_learner.config.policies": ["CurriculumConfig", "PolicyConfig"],
     "rollcast_learner.config.run": [
         "CheckpointConfig",
         "Config",

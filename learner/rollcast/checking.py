@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.group import EnvGroup
+from rollcast_actor.envs.group import Party, Squad, Steps
 from rollcast_actor.envs.registry import find_env
-from rollcast_actor.episodes import Act, acting_with
+from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec
-from rollcast_common.spaces import Arrays, LeafKind
-from rollcast_common.steps import Step
+from rollcast_common.spaces import Array, Arrays, LeafKind
+from rollcast_common.steps import Episodes, Step
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.cli import setting_layers
 from rollcast_learner.config.launch import PRESETS, prepare
@@ -67,31 +67,44 @@ def check(config: Config, seconds: float) -> int:
 
 def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     findings = _Findings()
-    with closing(EnvPool(spec, 1, spawn=False)) as pool:
+    with closing(
+        EnvPool(spec, 1, spawn=False, syllabus=config.syllabus(config.lesson or 0))
+    ) as pool:
         (envs,) = pool.groups(1)
         with blamed_on(f"{spec.id} could not be reset"):
-            envs.reset(0)
-        print(f"{spec.id}\n\nSpaces")
-        print(*(f"  {leaf}" for leaf in envs.spaces.observation + envs.spaces.action), sep="\n")
-        if mask := envs.spaces.mask:
-            print(f"  an action mask of {mask.size} flags")
+            steps = envs.begin(0)
+            envs.check_policies(spec.policies)
+        print(spec.id)
+        modules: dict[str, ActingModule] = {}
 
-        cpu = torch.device("cpu")
-        module = find_algorithm(config.algo.name)(
-            config.algo, config.model, envs.spaces, cpu
-        ).policy
-        print("\nModel", *(f"  {phrase}" for phrase in _describe(module, findings)), sep="\n")
-        act = acting_with(TorchPolicy(module, cpu), module.contract, envs.slots, [0], exploration=1)
+        def act_for(_: int, squad: Squad) -> Act:
+            if (name := config.policy_name(squad.agent_type)) not in modules:
+                modules[name] = _show_policy(config, name, squad, findings)
+            runner = TorchPolicy(modules[name], torch.device("cpu"))
+            return acting_with(runner, modules[name].contract, squad.slots, [0], exploration=1)
+
+        act = acting_for(envs, act_for)
+        act(steps)
         try:
             with blamed_on(f"{spec.id} failed", RollcastError):
-                print(
-                    "\nUnder the untrained policy", *_play(envs, act, seconds, findings), sep="\n  "
-                )
+                report = _play(envs, act, seconds, findings)
+                print("\nUnder the untrained policy", *report, sep="\n  ")
                 _check_seeding(envs, act, findings)
         except RollcastError as error:
             findings.error("failed", str(error))
     print("", *findings.values() or ["No problems found."], sep="\n")
     return int(findings.fatal)
+
+
+def _show_policy(config: Config, name: str, squad: Squad, findings: _Findings) -> ActingModule:
+    spaces, own = squad.spaces, config.for_policy(name)
+    whose = f" of the policy {name}" * bool(squad.agent_type or config.policies)
+    print(f"\nSpaces{whose}", *spaces.observation, *spaces.action, sep="\n  ")
+    if mask := spaces.mask:
+        print(f"  an action mask of {mask.size} flags")
+    module = find_algorithm(own.algo.name)(own.algo, own.model, spaces, torch.device("cpu")).policy
+    print(f"\nModel{whose}", *_describe(module, findings), sep="\n  ")
+    return module
 
 
 def _describe(module: ActingModule, findings: _Findings) -> Iterator[str]:
@@ -107,24 +120,28 @@ def _describe(module: ActingModule, findings: _Findings) -> Iterator[str]:
         )
 
 
-def _play(envs: EnvGroup, act: Act, seconds: float, findings: _Findings) -> list[str]:
-    step, steps, busy, end = envs.reset(0), 0, 0.0, time.monotonic() + seconds
-    varied, rewarded = False, False
-    first = {name: rows.copy() for name, rows in step.observation.items()}
-    _check_numbers(envs, step, 0, findings)
-    while not findings.fatal and (steps < _REPLAYED_STEPS or time.monotonic() < end):
-        action, start = act(step), time.perf_counter()
-        step = envs.step(action)
+def _play(envs: Party, act: ActAll, seconds: float, findings: _Findings) -> list[str]:
+    latest, steps, rows, busy, end = envs.begin(0), 0, 0, 0.0, time.monotonic() + seconds
+    varied, rewarded, ended = False, False, Episodes([], [])
+    first: dict[tuple[int, str], Array] = {}
+    while True:
+        for index, step in latest.items():
+            _check_numbers(envs.squads[index], step, steps, findings)
+            rewarded = rewarded or bool(step.reward.any())
+            for name, seen in step.observation.items():
+                varied = varied or (seen != first.setdefault((index, name), seen[0].copy())).any()
+        if findings.fatal:
+            return [f"stopped at step {steps}"]
+        if steps >= _REPLAYED_STEPS and time.monotonic() >= end:
+            break
+        actions, start = act(latest), time.perf_counter()
+        latest = envs.advance(actions)
         busy, steps = busy + time.perf_counter() - start, steps + 1
-        _check_numbers(envs, step, steps, findings)
-        rewarded = rewarded or bool(step.reward.any())
-        varied = varied or any(
-            (rows != first[name][0]).any() for name, rows in step.observation.items()
-        )
-    if findings.fatal:
-        return [f"stopped at step {steps}"]
+        rows += sum(len(step.kind) for step in latest.values())
 
-    ended = envs.tally.take()
+    for squad in envs.squads:
+        ended.returns += squad.tally.ended.returns
+        ended.lengths += squad.tally.take().lengths
     if not ended.returns and steps >= _LONG_EPISODE:
         findings.warning(
             "endless",
@@ -141,9 +158,7 @@ def _play(envs: EnvGroup, act: Act, seconds: float, findings: _Findings) -> list
         findings.warning(
             "constant", "The observation never changed. Return the current one from step."
         )
-    report = [
-        f"{steps * envs.slots / busy:,.0f} steps/s on one core, stepping {envs.slots} env(s) alone"
-    ]
+    report = [f"{rows / busy:,.0f} steps/s on one core, stepping {envs.count} env(s) alone"]
     if ended.returns:
         report.append(
             f"{len(ended.returns):,} episodes, of {np.mean(ended.lengths):,.0f} steps and a return "
@@ -152,7 +167,7 @@ def _play(envs: EnvGroup, act: Act, seconds: float, findings: _Findings) -> list
     return report
 
 
-def _check_numbers(envs: EnvGroup, step: Step, number: int, findings: _Findings) -> None:
+def _check_numbers(envs: Squad, step: Step, number: int, findings: _Findings) -> None:
     for name, rows in {**step.observation, "reward": step.reward}.items():
         if not (np.abs(rows, dtype=np.float64) <= LARGEST).all():
             findings.error(
@@ -171,25 +186,25 @@ def _check_numbers(envs: EnvGroup, step: Step, number: int, findings: _Findings)
             )
 
 
-def _check_seeding(envs: EnvGroup, act: Act, findings: _Findings) -> None:
+def _check_seeding(envs: Party, act: ActAll, findings: _Findings) -> None:
     """Play the same actions twice from the same seed."""
 
-    def fingerprint(step: Step) -> list[bytes]:
-        masks = [] if step.mask is None else [step.mask]
-        return [rows.tobytes() for rows in (*step.observation.values(), step.reward, *masks)]
+    def fingerprint(steps: Steps) -> list[bytes]:
+        arrays = ((*step.observation.values(), step.reward, step.mask) for step in steps.values())
+        return [rows.tobytes() for each in arrays for rows in each if rows is not None]
 
-    def replays(record: list[tuple[list[bytes], Arrays]]) -> bool:
-        step = envs.reset(1)
-        for seen, action in record:
-            if fingerprint(step) != seen:
+    def replays(record: list[tuple[list[bytes], dict[int, Arrays]]]) -> bool:
+        steps = envs.begin(1)
+        for seen, actions in record:
+            if fingerprint(steps) != seen:
                 return False
-            step = envs.step(action)
+            steps = envs.advance(actions)
         return True
 
-    step, record = envs.reset(1), []
+    steps, record = envs.begin(1), []
     for _ in range(_REPLAYED_STEPS):
-        record.append((fingerprint(step), act(step)))
-        step = envs.step(record[-1][1])
+        record.append((fingerprint(steps), act(steps)))
+        steps = envs.advance(record[-1][1])
     if not replays(record):
         findings.warning(
             "seeding",

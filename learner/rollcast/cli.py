@@ -76,6 +76,9 @@ def _eval(
     seed: Annotated[
         int, typer.Option(min=0, max=1 << 30, help="Of the envs, and of any sampling.")
     ] = 0,
+    lesson: Annotated[
+        int | None, typer.Option(min=0, help="Of the run's curricula. Default: the last.")
+    ] = None,
     env: Annotated[str | None, typer.Option(help="Another env with the same spaces.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     video: Annotated[Path | None, typer.Option(help="Record to this .mp4 or .gif file.")] = None,
@@ -92,6 +95,7 @@ def _eval(
             best=best,
             stochastic=stochastic,
             seed=seed,
+            lesson=lesson,
             env=env,
             video=video,
             render=render,
@@ -103,6 +107,7 @@ def _eval(
 def _export(
     run: Run,
     out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
+    policy: Annotated[str | None, typer.Option(help="Which one, if the run has several.")] = None,
     best: Best = False,
     stochastic: Annotated[
         bool, typer.Option("--stochastic", help="Sample, from noise that you supply.")
@@ -110,7 +115,9 @@ def _export(
 ) -> None:
     """Write a trained policy as one ONNX file."""
     with exit_on_error():
-        print(rollcast.load_policy(run, best=best, stochastic=stochastic).export(out))
+        print(
+            rollcast.load_policy(run, policy=policy, best=best, stochastic=stochastic).export(out)
+        )
 
 
 @app.command("check-env")

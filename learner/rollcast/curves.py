@@ -73,9 +73,13 @@ def _curve(run: Location, x: str, y: str) -> Array:
     rows: Iterator[Mapping[str, Any]] = (
         csv.DictReader(io.StringIO(text)) if y in _TABLES else map(json.loads, text.splitlines())
     )
-    known, pairs = set(_TABLES), []
+    known = set(_TABLES)
+    pairs: list[tuple[float, float]] = []
     for row in rows:
         known.update(() if y in _TABLES else row)
+        # An evaluation of several policies has a row for the run, and one for each policy.
+        if y == "eval" and pairs and pairs[-1][0] == float(row[x]) and row["policy"]:
+            continue
         if row.get(column) not in (None, ""):
             pairs.append((float(row[x]), float(row[column])))
     points = np.array(pairs).reshape(-1, 2)

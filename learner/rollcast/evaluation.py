@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ import torch
 
 from rollcast.providing import provide, providing
 from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.group import Steps
-from rollcast_actor.episodes import acting_for, acting_with, play_episodes
+from rollcast_actor.envs.group import Squad, Steps
+from rollcast_actor.episodes import Act, acting_for, acting_with, play_episodes
 from rollcast_actor.screens import Screen, Video, Window, frames_per_second, picture_of
+from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.spaces import Arrays, check_same
-from rollcast_learner.checkpoints.trained import load_trained
+from rollcast_learner.checkpoints.finding import pick_policy
+from rollcast_learner.checkpoints.trained import Trained, load_trained
 from rollcast_learner.networks.acting import TorchPolicy
+from rollcast_learner.scoring import score
 from rollcast_learner.shipping import as_shipped
 
 _MOST_ENVS = 16
@@ -37,6 +41,8 @@ class Evaluation:
     lengths: list[int]
     steps: int
     """How many steps the policy was trained on."""
+    policies: dict[str, float] = dataclasses.field(default_factory=dict)
+    """With several: the mean return of each one's agents."""
 
     def to_json(self) -> str:
         # JSON has no NaN or infinity, which an env may pay.
@@ -48,7 +54,7 @@ class Evaluation:
             f"Mean return {self.mean_return:.5g} (deviation {self.std_return:.3g}, from "
             f"{min(self.returns):.5g} to {max(self.returns):.5g}) over {self.episodes} episodes of "
             f"{np.mean(self.lengths):,.0f} steps, with the policy of step {self.steps:,}."
-        )
+        ) + "".join(f"\n  {name}: {mean:.5g}" for name, mean in self.policies.items())
 
 
 def evaluate(
@@ -58,6 +64,7 @@ def evaluate(
     best: bool = False,
     stochastic: bool = False,
     seed: int = 0,
+    lesson: int | None = None,
     env: str | Callable[..., Any] | None = None,
     model: Callable[..., Any] | None = None,
     video: str | os.PathLike[str] | None = None,
@@ -70,6 +77,7 @@ def evaluate(
         best: Take the checkpoint that did best in evaluation, not the newest.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
         seed: Of the envs, and of any sampling.
+        lesson: Of the run's curricula. Default: the last.
         env: Another env with the same spaces. It gets the run's kwargs and wrappers.
         model: Your encoder's or model's class, if the run cannot import it by name.
         video: An `.mp4` or `.gif` file to record to.
@@ -78,20 +86,24 @@ def evaluate(
     if episodes < 1:
         raise UsageError("episodes should be at least 1.")
     with providing(), ExitStack() as stack:
-        trained = load_trained(run, best, provide(model) if model else None)
-        config, contract = trained.config, trained.module.contract
+        policies = load_trained(run, best, provide(model) if model else None)
+        trained = next(iter(policies.values()))
+        config = trained.config
+        if lesson is not None and not config.curricula:
+            raise UsageError(f"{run} has no curriculum, and so no lessons.")
         video = video and Path(video).absolute()
-        spec = config.env.spec() if env else stack.enter_context(as_shipped(config, trained.home))
+        spec = config.env_spec() if env else stack.enter_context(as_shipped(config, trained.home))
         assert spec
         if env:
             spec = dataclasses.replace(spec, id=provide(env) if callable(env) else env)
         watched = bool(video or render)
         pool = EnvPool(
             spec,
-            1 if watched else min(episodes, _MOST_ENVS),
+            1 if watched else min(episodes, _MOST_ENVS, config.envs),
             spawn=False,
             render=watched,
             first_seed=seed,
+            syllabus=config.syllabus(lesson),
         )
         (envs,) = stack.enter_context(closing(pool)).groups(1)
         screens: list[Screen] = []
@@ -101,30 +113,37 @@ def evaluate(
             screens.append(
                 stack.enter_context(closing(Window(spec.id, frames_per_second(envs, spec))))
             )
-        policy = TorchPolicy(trained.module, torch.device("cpu"))
-        choose = acting_for(
-            envs,
-            lambda *_: acting_with(
-                policy, contract, envs.slots, [seed], trained.module.sampling * stochastic
-            ),
-        )
+        choose = acting_for(envs, partial(_act_for, policies, stochastic, seed))
 
-        def act(step: Steps) -> dict[int, Arrays]:
+        def act(steps: Steps) -> dict[int, Arrays]:
             if screens:
                 picture = picture_of(envs)
                 for screen in screens:
                     screen.show(picture)
-            return choose(step)
+            return choose(steps)
 
         with blamed_on(f"{spec.id} failed", RollcastError):
-            envs.reset(seed)
-            check_same(contract.spaces, envs.spaces)
             played = play_episodes(envs, act, episodes, seed, config.eval.max_episode_steps)
+    returns, by_policy = score(played, config)
     return Evaluation(
-        mean_return=float(np.mean(played.returns)),
-        std_return=float(np.std(played.returns)),
+        mean_return=float(np.mean(returns)),
+        std_return=float(np.std(returns)),
         episodes=episodes,
-        returns=played.returns,
+        returns=returns,
         lengths=played.lengths,
         steps=trained.steps,
+        policies={} if list(policies) == [DEFAULT_POLICY] else by_policy,
     )
+
+
+def _act_for(
+    policies: dict[str, Trained], stochastic: bool, seed: int, index: int, squad: Squad
+) -> Act:
+    """A frozen policy is part of the task, and acts as it did in training."""
+    config = next(iter(policies.values())).config
+    name = pick_policy(policies, config.policy_name(squad.agent_type), "The run")
+    module = policies[name].module
+    check_same(module.contract.spaces, squad.spaces)
+    exploration = module.sampling * (stochastic or config.is_frozen(name))
+    runner = TorchPolicy(module, torch.device("cpu"))
+    return acting_with(runner, module.contract, squad.slots, [seed + (index << 32)], exploration)

@@ -12,14 +12,16 @@ import onnx
 import torch
 
 from rollcast.providing import provide, providing
-from rollcast_actor.envs.build import make_env, only_as_vector
+from rollcast_actor.agents.world import World
 from rollcast_actor.envs.group import ACTION_MASK
+from rollcast_actor.envs.making import make_env, only_as_vector
 from rollcast_actor.envs.spaces import flatten_mask, read_leaf
 from rollcast_actor.episodes import acting_with
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.spaces import LeafKind, key_path, nest
 from rollcast_common.steps import FIRST, MID, Step
 from rollcast_learner.checkpoints.files import write_atomically
+from rollcast_learner.checkpoints.finding import pick_policy
 from rollcast_learner.checkpoints.trained import Trained, load_trained
 from rollcast_learner.networks.acting import TorchPolicy
 from rollcast_learner.networks.custom import gymnasium_space
@@ -29,7 +31,7 @@ from rollcast_learner.shipping import as_shipped
 
 
 class Policy:
-    """Acts for one env at a time, and keeps its recurrent state and stacked frames.
+    """Acts for one agent at a time, and keeps its recurrent state and stacked frames.
 
     policy = rollcast.load_policy("runs/CartPole-v1-20260101-120000")
     observation, info = env.reset()
@@ -78,12 +80,14 @@ class Policy:
         ]
         return nest(action | {name: int(action[name]) for name in numbers})
 
-    def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
+    def make_env(self, **kwargs: Any) -> Any:
         """One env as in training, with its wrappers. `kwargs`, such as `render_mode`, go to it."""
         with as_shipped(self._trained.config, self._trained.home) as spec:
             assert spec
             spec = dataclasses.replace(spec, kwargs=spec.kwargs | kwargs)
             env = None if only_as_vector(spec) else make_env(spec)
+        if isinstance(env, World):
+            return env.env
         if not isinstance(env, gym.Env):
             raise UsageError(f"{spec.id} was trained on as a vector env. Use rollcast.evaluate.")
         return env
@@ -118,6 +122,7 @@ class Policy:
 def load_policy(
     run: str | os.PathLike[str],
     *,
+    policy: str | None = None,
     best: bool = False,
     stochastic: bool = False,
     seed: int = 0,
@@ -127,6 +132,7 @@ def load_policy(
 
     Args:
         run: A run directory, local or `s3://`, or the folder of one checkpoint in it.
+        policy: Which one, if the run has several. Load one for each agent.
         best: Take the checkpoint that did best in evaluation instead.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
         seed: Of that sampling.
@@ -134,4 +140,4 @@ def load_policy(
     """
     with providing():
         trained = load_trained(run, best, provide(model) if model else None)
-    return Policy(trained, stochastic, seed)
+    return Policy(trained[pick_policy(trained, policy, str(run))], stochastic, seed)

@@ -82,7 +82,8 @@ def train_locally(launch: Launch) -> Summary:
         )
     config = launch.config
     with as_shipped(config, Path.cwd()) as spec:
-        spaces = check_env(spec, config.supervision.restarts) if spec else None
+        syllabus = config.syllabus(config.lesson or 0)
+        spaces = check_env(spec, config.supervision.restarts, syllabus) if spec else None
         provided = pack(_needed_by_actors(spec or EnvSpec(""), config))
 
     def start_actors(
@@ -112,7 +113,11 @@ def train_locally(launch: Launch) -> Summary:
 
 def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
     """What a fresh interpreter could not find by name. Models stay here, with torch."""
-    names = [spec.id, *(wrapper.name for wrapper in parse_wrappers(spec.wrappers))]
+    names = [
+        spec.id,
+        config.policy_of or "",
+        *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
+    ]
     names += [parse_callback(entry)[0] for entry in config.actor_callbacks()]
     needed = {name: references.provided[name] for name in names if name in references.provided}
     if spec.id in gym.registry and not is_known_family(spec.id):

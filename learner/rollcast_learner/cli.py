@@ -68,6 +68,9 @@ def training_command(
         init_from: Annotated[
             str | None, _option("What", "RUN", "Start from this run's weights.")
         ] = None,
+        lesson: Annotated[
+            str | None, _option("What", "N", "The lesson that curricula start from.")
+        ] = None,
         ship: Annotated[
             str | None, _option("What", "DIR", "Send this env code to actors that trust it.")
         ] = None,
@@ -157,7 +160,7 @@ def training_command(
             "inference": inference, "device": device, "threads": threads, "host": host,
             "port": port, "metrics_port": metrics_port, "run_dir": run_dir,
             "init_from": init_from, "ship": ship, "advertise": advertise,
-            "tls_cert": tls_cert, "tls_key": tls_key, "tls_ca": tls_ca,
+            "tls_cert": tls_cert, "tls_key": tls_key, "tls_ca": tls_ca, "lesson": lesson,
             "sync": "true" if sync else None, "debug": "true" if debug else None,
         }  # fmt: skip
         with exit_on_error():

@@ -12,11 +12,12 @@ from rollcast_common.handshake import EvaluationTask
 from rollcast_common.steps import Episodes
 from rollcast_learner.checkpoints.format import Checkpoint
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import DEFAULT_POLICY, EvalConfig
+from rollcast_learner.config.run import Config
 from rollcast_learner.experience.screening import is_sound
 from rollcast_learner.history import History
 from rollcast_learner.limits import Interval
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.scoring import score
 from rollcast_learner.serving.evaluator import Order
 from rollcast_learner.trainer import Trainer
 
@@ -30,7 +31,8 @@ class Evaluations:
 
     def __init__(
         self,
-        config: EvalConfig,
+        config: Config,
+        trainers: dict[str, Trainer],
         stats: Stats,
         starts: Starts,
         send: Callable[[Order], None],
@@ -39,15 +41,16 @@ class Evaluations:
     ) -> None:
         """`send` hands an order to the serving thread, and `post` a job to the training thread."""
         self._config = config
+        self._trainers = trainers
         self._stats = stats
         self._starts = starts
         self._send = send
         self._post = post
-        self._interval = Interval(stats, config.every_steps, None, config.every_seconds)
+        self._interval = Interval(stats, config.eval.every_steps, None, config.eval.every_seconds)
         self._on_result = on_result
         self._began = 0.0
         self._patience = _LEAST_PATIENCE_SECONDS
-        self._video_interval = Interval(stats, config.video_every_steps, None, None)
+        self._video_interval = Interval(stats, config.eval.video_every_steps, None, None)
         self._said_waiting = False
         self.losses = 0
         """Evaluations in a row that were lost with their actors."""
@@ -60,28 +63,27 @@ class Evaluations:
         """Whether the evaluation under way is no longer worth holding up the end of a run for."""
         return self.running and time.monotonic() - self._began > self._patience
 
-    def start_if_due(self, trainer: Trainer, history: History) -> None:
+    def start_if_due(self, history: History) -> None:
         if self.running or not (self.losses or self._interval.due()):
             return
         if self._stats.evaluators:
-            self.start(trainer, history)
+            self.start(history)
         elif not self._said_waiting:
             self._said_waiting = True
             log.info("Evaluation is waiting for an actor of its own. The next to join will do it.")
 
-    def start(self, trainer: Trainer, history: History) -> None:
-        config = self._config
+    def start(self, history: History) -> None:
+        config, trainers = self._config.eval, self._trainers.items()
         self._interval.restart()
         self.running, self._said_waiting, self._began = True, False, time.monotonic()
         seed, video = self._starts.take_seeds(config.episodes), self._video_interval.due()
         self._video_interval.restart()
         task = EvaluationTask(config.episodes, seed, config.max_episode_steps, video)
         # If it turns out the best, these are the weights to keep, not those of when it ends.
-        frozen = history.checkpoint({DEFAULT_POLICY: trainer.get_state()})
+        frozen = history.checkpoint({name: trainer.get_state() for name, trainer in trainers})
         finish = partial(self._finish, frozen, history)
-        self._send(
-            Order(task, trainer.snapshot(), lambda played: self._post(partial(finish, played)))
-        )
+        snapshots = {name: trainer.snapshot() for name, trainer in trainers}
+        self._send(Order(task, snapshots, lambda played: self._post(partial(finish, played))))
 
     def _finish(self, frozen: Checkpoint, history: History, played: Episodes | None) -> None:
         self.running = False
@@ -92,7 +94,8 @@ class Evaluations:
             return
         stats.evaluations += 1
         self._patience = max(self._patience, 5 * (time.monotonic() - self._began))
-        self.evaluated_updates, returns = then["updates"], played.returns
+        self.evaluated_updates = then["updates"]
+        returns, by_policy = score(played, self._config)
         if played.video:
             history.add_video(played.video, then["steps"])
         elif played.video_problem:
@@ -103,9 +106,11 @@ class Evaluations:
         mean = stats.eval_return = statistics.fmean(returns)
         error = statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
         stats.eval_standard_error, stats.eval_length = error, statistics.fmean(played.lengths)
-        history.records.write_evaluation(
-            then["steps"], then["seconds"], len(returns), DEFAULT_POLICY
-        )
+        for name in self._trainers:
+            stats.of(name).eval_return = (
+                own if is_sound(own := by_policy.get(name, math.nan)) else None
+            )
+        history.records.write_evaluation(then["steps"], then["seconds"], len(returns))
         best = stats.best_eval_return is None or mean >= stats.best_eval_return
         log.info(
             "Evaluation at step %s: %.5g%s over %d episodes%s.",

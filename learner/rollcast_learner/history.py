@@ -21,6 +21,7 @@ from rollcast_learner.checkpoints.keeper import (
 )
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
+from rollcast_learner.curricula import Curricula
 from rollcast_learner.reporting.records import Records
 from rollcast_learner.reporting.stats import RECENT_EPISODES, Stats
 
@@ -40,17 +41,9 @@ def restore(
         log.info("%s has no checkpoint to resume, so the run starts from the beginning.", path)
         return None
     before = Config.model_validate(checkpoint.config)
-    fixed = {f"model.{key}": (value, getattr(config.model, key)) for key, value in before.model}
-    fixed |= {
-        f"algo.{key}": (getattr(before.algo, key), getattr(config.algo, key))
-        for key in before.algo.fixed
-    }
-    for key, (old, new) in fixed.items():
-        # The user's own classes may move; their weights' names and shapes are checked on loading.
-        if old != new and key not in ("model.encoder", "model.custom", "model.initial_log_std"):
-            raise UsageError(
-                f"The weights in {path} are for {key}: {old}, so it cannot become {new}."
-            )
+    for name in checkpoint.policies:
+        whose = f"policies.{name}." * (name in before.policies)
+        _check_fits(before.for_policy(name), config.for_policy(name), f"{path} are for {whose}")
     stats.set_state(checkpoint.run["stats"])
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")
@@ -58,6 +51,18 @@ def restore(
     if f"{old:.3g}" != f"{new:.3g}":
         log.info("The learning rate was %.3g, and under the new settings is %.3g.", old, new)
     return checkpoint
+
+
+def _check_fits(before: Config, now: Config, where: str) -> None:
+    fixed = {f"model.{key}": (value, getattr(now.model, key)) for key, value in before.model}
+    fixed |= {
+        f"algo.{key}": (getattr(before.algo, key), getattr(now.algo, key, None))
+        for key in ("name", *before.algo.fixed)
+    }
+    for key, (old, new) in fixed.items():
+        # The user's own classes may move; their weights' names and shapes are checked on loading.
+        if old != new and key not in ("model.encoder", "model.custom", "model.initial_log_std"):
+            raise UsageError(f"The weights in {where}{key}: {old}, so it cannot become {new}.")
 
 
 class History:
@@ -69,8 +74,10 @@ class History:
         config: Config,
         stats: Stats,
         starts: Starts,
+        curricula: Curricula,
         resumed: Checkpoint | None,
     ) -> None:
+        self._curricula = curricula
         path = run_dir.path
         self._run_dir = run_dir
         self._stats = stats
@@ -96,7 +103,7 @@ class History:
         self._saved = (stats.updates, stats.eval_return) if resumed and has_latest else None
 
     def write_config(self, config: Config, settled: bool = True) -> None:
-        """Until the spaces are known, defaults that depend on them are left out."""
+        """Defaults that depend on the spaces are left out, unless there is one known policy."""
         self._config = config.model_dump(mode="json", exclude={"run_dir"})
         if not settled:
             for key in config.algo.image_defaults.keys() - config.algo.model_fields_set:
@@ -137,6 +144,7 @@ class History:
         run = {
             "stats": self._stats.get_state(),
             "working_directory": str(Path.cwd()),
+            "curricula": self._curricula.get_state(),
             "starts": self._starts.to_json(),
             "record_sizes": self.records.flush(),
         }

@@ -27,6 +27,7 @@ class Orders:
     """To stop for. Any learner may have one."""
     save: bool
     progress: float
+    lessons: dict[str, int]
 
 
 class Work(Protocol):

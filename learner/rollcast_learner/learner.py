@@ -52,17 +52,17 @@ StartActors: TypeAlias = Callable[[str, str | None, OnDeath, Callable[[str], Non
 
 
 def run_learner(
-    launch: Launch, start_actors: StartActors | None = None, spaces: Spaces | None = None
+    launch: Launch, start_actors: StartActors | None = None, spaces: dict[str, Spaces] | None = None
 ) -> Summary:
     """Train on the calling thread until the run stops. Raises `RollcastError` if it cannot."""
     if start_actors:
-        return _run_rank(launch, ALONE, start_actors, spaces)
+        return _run_rank(launch, ALONE, start_actors, spaces or {})
     with joining(launch) as (ranks, agreed):
-        return _run_rank(agreed, ranks, None, None)
+        return _run_rank(agreed, ranks, None, {})
 
 
 def _run_rank(
-    launch: Launch, ranks: Ranks, start_actors: StartActors | None, spaces: Spaces | None
+    launch: Launch, ranks: Ranks, start_actors: StartActors | None, spaces: dict[str, Spaces]
 ) -> Summary:
     config, stats, access = launch.config, Stats(), Access(launch)
     default_port = 0 if start_actors else channel.DEFAULT_PORT

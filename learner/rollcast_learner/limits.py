@@ -19,6 +19,8 @@ def progress(config: Config, stats: Stats) -> float:
 def stop_reason(config: Config, stats: Stats) -> str | None:
     """The config key of a limit that has been reached."""
     training_score = stats.mean_return if len(stats.recent_returns) == RECENT_EPISODES else None
+    if config.curricula:
+        training_score = stats.final_lesson_return
     score = stats.eval_return if config.eval.enabled else training_score
     solved = config.stop_at is not None and score is not None and score >= config.stop_at
     reached = (key for key, share in _shares(config, stats).items() if share >= 1)
@@ -72,12 +74,13 @@ class Pace:
         self._last = (0.0, 0)
         self._marks: deque[tuple[float, int, float, int]] = deque()
 
-    def count(self, intakes: list[Intake]) -> None:
+    def count(self, policy: str, intakes: list[Intake]) -> None:
         """One update, with what each rank brought to it."""
         stats = self._stats
-        stats.updates += 1
+        for score in (stats, stats.of(policy)):
+            score.updates += 1
+            score.steps += sum(intake.steps for intake in intakes)
         for intake in intakes:
-            stats.steps += intake.steps
             stats.max_lag = max(stats.max_lag, intake.max_lag)
             self._total_lag += intake.total_lag
         self._last = stats.seconds, stats.steps

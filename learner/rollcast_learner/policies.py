@@ -2,21 +2,24 @@
 
 import dataclasses
 import logging
+import zlib
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 
 from rollcast_common import references
+from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec
-from rollcast_common.spaces import LeafKind, Spaces
+from rollcast_common.spaces import Array, LeafKind, Spaces
 from rollcast_common.unrolls import Unroll
 from rollcast_learner import hardware, limits
-from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
 from rollcast_learner.checkpoints.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import DEFAULT_POLICY, Config, EnvConfig
+from rollcast_learner.config.run import Config, EnvConfig
 from rollcast_learner.networks.images import find_images
 from rollcast_learner.ranks.ranks import ALONE, Ranks
 from rollcast_learner.ranks.sharing import LostRankError
@@ -39,14 +42,29 @@ class Policies:
         self.config = config
         """With the env, and the defaults that depend on its spaces, once those are known."""
         self.trainers: dict[str, Trainer] = {}
-        self._source: Checkpoint | None = None
+        self._given = config
+        self._configs: dict[str, Config] = {}
+        self._sources: dict[str, PolicyState] = {}
+        self._warned = False
         self._stats = stats
         self._starts = starts
         self._local_actors = local_actors
         self._device = hardware.choose_device(config.device)
         # A mistyped name should fail now, and not be held against each actor that comes.
-        for reference in filter(None, (config.model.encoder, config.model.custom)):
-            references.resolve(reference)
+        for own in (config, *map(config.for_policy, config.policies)):
+            for reference in filter(None, (own.model.encoder, own.model.custom)):
+                references.resolve(reference)
+
+    @property
+    def settled(self) -> bool:
+        """Whether `config.algo` has the defaults of the run's only policy."""
+        return list(self.trainers) == [DEFAULT_POLICY] and not self._given.policies
+
+    def warn_of_unused(self) -> None:
+        unused = [name for name in self._given.policies if name not in self.trainers]
+        if unused and self._stats.episodes and not self._warned:
+            self._warned = True
+            log.warning("No agent has had the policy %s yet. Check its `agents`.", unused[0])
 
     def states(self) -> dict[str, PolicyState]:
         return {name: trainer.get_state() for name, trainer in self.trainers.items()}
@@ -78,9 +96,16 @@ class Policies:
             for name, state in resumed.policies.items():
                 self._add(name, state.spaces, state)
         elif source := self.config.init_from:
-            self._source = find_checkpoint(source)
-            steps = self._source.run["stats"]["steps"]
+            checkpoint = find_checkpoint(source)
+            self._sources |= checkpoint.policies
+            steps = checkpoint.run["stats"]["steps"]
             log.info("Starting from the weights of %s at its step %s.", source, f"{steps:,}")
+        for name, own in self.config.policies.items():
+            if own.init_from and name not in self.trainers:
+                checkpoint = find_checkpoint(own.init_from)
+                theirs = pick_policy(checkpoint.policies, own.init_policy, own.init_from, like=name)
+                self._sources[name] = checkpoint.policies[theirs]
+                log.info("The policy %s starts from %s in %s.", name, theirs, own.init_from)
 
     def trainer_for(self, name: str, spaces: Spaces) -> Trainer:
         """The policy's trainer. One that exists already may be for other spaces."""
@@ -101,14 +126,15 @@ class Policies:
         if trainer.spaces == spaces and not self.config.env.id:
             named = EnvConfig(**{key: getattr(env, key) for key in EnvConfig.model_fields})
             self.config = self.config.model_copy(update={"env": named})
-        config = self.config
+        config, algo, frozen = self.config, self._configs[name].algo, self.config.is_frozen(name)
+        sampling = trainer.algorithm.policy.sampling
         self._stats.info |= {"env": config.env.id or ""}
         return Offer(
             name=name,
             env=config.env.spec() or env,
             contract=trainer.algorithm.policy.contract,
-            unroll_length=config.algo.unroll_length,
-            batch_columns=config.algo.batch_columns,
+            unroll_length=algo.unroll_length,
+            batch_columns=algo.batch_columns,
             inference=trainer.plan.inference,
             graph=trainer.plan.graph,
             make_policy=trainer.plan.make_policy,
@@ -116,26 +142,35 @@ class Policies:
             row_seconds=trainer.plan.row_seconds,
             snapshot=trainer.snapshot(),
             progress=limits.progress(config, self._stats),
-            exploration=trainer.algorithm.exploration,
+            exploration=partial(_steady, sampling) if frozen else trainer.algorithm.exploration,
+            frozen=frozen,
+            playing=sampling * frozen,
             on_batch=on_batch,
         )
 
     def _add(self, name: str, spaces: Spaces, state: PolicyState | None) -> Trainer:
-        config = self.config
+        config = self._given.for_policy(name)
         _check_size(spaces, config)
         if any(image.large for image in find_images(spaces, config.model)):
             config = config.model_copy(update={"algo": config.algo.for_images()})
         assert config.seed is not None
-        torch.manual_seed(config.seed + self._stats.updates)
+        # Policies must not start out alike, whichever is built first.
+        own_seed = zlib.crc32(name.encode()) * (name != DEFAULT_POLICY)
+        torch.manual_seed(config.seed + self._stats.updates + own_seed)
         if config.sync:
             torch.set_num_threads(1)  # The initial weights' rounding depends on it.
         trainer = Trainer(config, spaces, self._device, self._starts, self._local_actors)
-        if self._source:
-            state = _inherit(trainer.get_state(), self._source.policies[name])
+        if name in self._sources:
+            state = _inherit(trainer.get_state(), self._sources[name])
+        elif config.init_from and not (state or self._stats.updates):
+            log.warning("%s has no policy %s, so that starts afresh.", config.init_from, name)
         if state:
             trainer.set_state(state)
         self._ranks.copy_from_leader(trainer.algorithm)
-        self.config, self.trainers[name] = config, trainer
+        self._configs[name], self.trainers[name] = config, trainer
+        algo = config.algo if self.settled else self._given.algo
+        self.config = self.config.model_copy(update={"algo": algo})
+        self._stats.of(name)
 
         self._stats.info |= {"device": str(self._device), "inference": trainer.plan.inference}
         if self._device.type == "cuda":
@@ -144,8 +179,10 @@ class Policies:
         policy = trainer.algorithm.policy
         torch.set_num_threads(trainer.threads)
         log.info(
-            "Training %s on %s with %d thread(s), %s parameters and seed %d.",
+            "%s %s%s on %s with %d thread(s), %s parameters and seed %d.",
+            "Running the frozen" if config.is_frozen(name) else "Training",
             config.algo.name,
+            f" policy {name}" * (not self.settled),
             self._device,
             torch.get_num_threads(),
             f"{sum(p.numel() for p in policy.parameters()):,}",
@@ -169,6 +206,10 @@ def fit_rounds(config: Config) -> Config:
         envs,
     )
     return config.model_copy(update={"algo": algo.model_copy(update={"batch_size": size})})
+
+
+def _steady(amount: float, slots: range, _: float) -> Array:
+    return np.full(len(slots), amount, np.float32)
 
 
 def _check_size(spaces: Spaces, config: Config) -> None:

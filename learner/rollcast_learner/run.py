@@ -18,7 +18,8 @@ from rollcast_learner.checkpoints.bucket import BucketDirectory
 from rollcast_learner.checkpoints.directory import LOG_FILE, RunDirectory
 from rollcast_learner.checkpoints.format import Checkpoint
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import DEFAULT_POLICY, Config
+from rollcast_learner.config.run import Config
+from rollcast_learner.curricula import Curricula
 from rollcast_learner.evaluations import Evaluations
 from rollcast_learner.history import History, restore
 from rollcast_learner.jobs import Jobs, Orders
@@ -43,6 +44,7 @@ _LOCAL_EVALUATOR_SECONDS = 120
 _REMOTE_EVALUATOR_SECONDS = 20
 _LAST_EVALUATION_TRIES = 3
 _HOPELESS_UNROLLS = 200
+_SUMMED_UP = ("steps", "updates", "episodes", "mean_return", "eval_return")
 
 
 def _version() -> str:
@@ -90,11 +92,18 @@ class Run:
         self.fleet = Fleet(
             config, self.starts, stats, self._jobs.ask_for_policy, ranks.rank, ranks.size
         )
+        self._curricula = Curricula(
+            config,
+            stats,
+            self.starts,
+            lambda lesson: server.call(partial(self.fleet.teach, lesson)),
+        )
 
-    def open(self, resume: bool, force: bool, spaces: Spaces | None) -> None:
+    def open(self, resume: bool, force: bool, spaces: dict[str, Spaces]) -> None:
         """Take the run directory. If it is to be named for an env that is unknown yet, wait.
 
-        Nothing is written until the checkpoint, the model and `spaces`, if known, fit together.
+        Nothing is written until the checkpoint, the model and the `spaces` that are known, by agent
+        type, fit together.
         """
         config, stats = self._config, self._stats
         self._run_dir, resumed = self._take_directory(resume, force), None
@@ -105,8 +114,10 @@ class Run:
         if resumed and not self._ranks.leads:
             stats.set_state(resumed.run["stats"])
         self._policies.start_from(resumed)
-        if spaces:
-            check_same(self._policies.trainer_for(DEFAULT_POLICY, spaces).spaces, spaces)
+        if resumed:
+            self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
+        for agent_type, own in spaces.items():
+            check_same(self._policies.trainer_for(config.policy_name(agent_type), own).spaces, own)
         if self._run_dir:
             if force:
                 self._run_dir.clear()
@@ -114,6 +125,7 @@ class Run:
         leader = self._ranks.hand_down(self.starts.to_json() | {"used": self.starts.used})
         if not self._ranks.leads:
             self.starts.follow(leader)
+        self._curricula.start()
 
     def meet_ranks(self, address: str) -> None:
         """Learn where the other learners are, if there are any, before an actor is let in."""
@@ -132,6 +144,7 @@ class Run:
         stats, next_report = self._stats, time.monotonic() + self._config.report_seconds
         while True:
             orders = self._jobs.agree(self._orders(should_stop))
+            self._curricula.follow(orders.lessons)
             if orders.save:
                 self._save()
             if orders.reason:
@@ -143,11 +156,13 @@ class Run:
                     "huge numbers, so there is nothing to train on. Try `rollcast check-env`."
                 )
             if self._history and self._trainers and self._evaluations:
-                self._evaluations.start_if_due(self._trainers[DEFAULT_POLICY], self._history)
+                self._evaluations.start_if_due(self._history)
             self._raise_failures()
             self._jobs.take_turn(orders)
             self._take_episodes()
             self._pace.refresh()
+            if self._ranks.leads:
+                self._curricula.advance()
             if self._history and self._trainers and (now := time.monotonic()) >= next_report:
                 next_report = now + self._config.report_seconds
                 self._report(self._history)
@@ -179,6 +194,11 @@ class Run:
             inference=trainer.plan.inference if trainer else None,
             stop_reason=reason,
             weights_sha256=self._policies.weights_sha256(),
+            policies={
+                name: {key: getattr(score, key) for key in _SUMMED_UP}
+                for name, score in stats.named_policies.items()
+            },
+            lessons=stats.lessons,
             run_dir=place if isinstance(place, Path | None) else str(place),
         )
         if history and run_dir:
@@ -205,7 +225,7 @@ class Run:
             self.announce(self._address)
         if self._history and self._run_dir and offer.contract.spaces == spaces:
             with explaining(f"Cannot write to {self._run_dir.location}"):
-                self._history.write_config(self._policies.config)
+                self._history.write_config(self._policies.config, self._policies.settled)
         self._server.call(partial(self.fleet.serve, offer))
         return offer
 
@@ -219,7 +239,7 @@ class Run:
         if progress is None:
             progress = limits.progress(config, stats)
         intake = vars(trainer.train(unrolls, progress))
-        self._pace.count([Intake(**each) for each in self._ranks.exchange(intake)])
+        self._pace.count(name, [Intake(**each) for each in self._ranks.exchange(intake)])
         snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
         self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))
         self._updating = False
@@ -247,6 +267,7 @@ class Run:
             reason or ("interrupted" if should_stop() else None),
             bool(history and self._trainers and history.interval.due()),
             limits.progress(config, stats),
+            stats.lessons,
         )
 
     def _save(self) -> None:
@@ -275,7 +296,7 @@ class Run:
             if not evaluations.running:
                 deadline = min(deadline, time.monotonic() + self._evaluator_seconds(evaluations))
                 if stats.evaluators and tries < _LAST_EVALUATION_TRIES:
-                    evaluations.start(self._trainers[DEFAULT_POLICY], self._history)
+                    evaluations.start(self._history)
                     tries, deadline = tries + 1, math.inf
                 elif time.monotonic() >= deadline or tries == _LAST_EVALUATION_TRIES:
                     log.warning("The final weights were not evaluated: no actor evaluates.")
@@ -295,27 +316,35 @@ class Run:
             episodes, actor, policy, due = waiting[0]
             if due > self._trainers[policy].version:
                 return
-            self._history.add_episodes(episodes, actor, policy)
+            if not self._config.is_frozen(policy):
+                self._history.add_episodes(episodes, actor, policy)
+            self._stats.of(policy).add_episodes(episodes)
+            self._curricula.add_episodes(episodes, policy)
             waiting.popleft()
 
     def _refresh_diagnostics(self) -> None:
-        self._stats.diagnostics = self._trainers[DEFAULT_POLICY].diagnostics()
+        for name, trainer in self._trainers.items():
+            self._stats.of(name).diagnostics = trainer.diagnostics()
 
     def _report(self, history: History) -> None:
         self._refresh_diagnostics()
+        self._policies.warn_of_unused()
         history.records.write_metrics()
         self._terminal.report_progress()
 
     def _start_history(self, run_dir: RunDirectory, resumed: Checkpoint | None) -> None:
         config = self._policies.config
         with explaining(f"Cannot write to {run_dir.location}"):
-            self._history = History(run_dir, config, self._stats, self.starts, resumed)
+            self._history = History(
+                run_dir, config, self._stats, self.starts, self._curricula, resumed
+            )
             self._terminal.transcript.keep_in(run_dir.path / LOG_FILE)
         run_dir.begin()
         self._stats.info |= {"run": run_dir.location.name or str(run_dir.location)}
         if config.eval.enabled:
             self._evaluations = Evaluations(
-                config.eval,
+                config,
+                self._trainers,
                 self._stats,
                 self.starts,
                 send=lambda order: self._server.call(partial(self.fleet.evaluate, order)),

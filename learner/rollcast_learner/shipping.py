@@ -67,7 +67,7 @@ class Parcel:
 @contextmanager
 def as_shipped(config: Config, home: Path) -> Iterator[EnvSpec | None]:
     """The run's env, while this process stands where an actor would. `home` is the learner's."""
-    spec = config.env.spec()
+    spec = config.env_spec()
     homes = [h for h in (Path.cwd(), home) if config.ship and (h / config.ship).is_dir()]
     if not (spec and homes and config.ship):
         yield spec
@@ -91,7 +91,13 @@ def _relocate(spec: EnvSpec, folder: Path, home: Path, exists: Callable[[Path], 
         return reference
 
     wrappers, callbacks = [*map(moved, spec.wrappers)], [*map(moved, spec.callbacks)]
-    return dataclasses.replace(spec, id=moved(spec.id), wrappers=wrappers, callbacks=callbacks)
+    return dataclasses.replace(
+        spec,
+        id=moved(spec.id),
+        wrappers=wrappers,
+        callbacks=callbacks,
+        policy_of=spec.policy_of and moved(spec.policy_of),
+    )
 
 
 def _files(folder: Path, secret: Path | None) -> Iterator[Path]:

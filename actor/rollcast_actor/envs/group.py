@@ -7,7 +7,7 @@ together. Single-agent envs make a party that is its own only squad.
 import dataclasses
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import gymnasium as gym
@@ -15,7 +15,8 @@ import numpy as np
 
 from rollcast_actor.envs.spaces import find_leaves, flatten_mask
 from rollcast_actor.envs.tally import Tally
-from rollcast_common.errors import BadValueError
+from rollcast_common.casting import DEFAULT_POLICY
+from rollcast_common.errors import BadValueError, UsageError
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.steps import MID, Episodes, Step
 
@@ -78,6 +79,10 @@ class Party(ABC):
     @abstractmethod
     def game_length(self, env: int) -> int:
         """The steps of the game under way."""
+
+    @abstractmethod
+    def check_policies(self, names: Collection[str]) -> None:
+        """After `begin`: raise if one of these policies is sure to get no agent."""
 
     @abstractmethod
     def stack_frames(self, frames: int) -> None: ...
@@ -188,6 +193,13 @@ class EnvGroup(Squad, Party):
         over = zip(ended.slots, ended.returns, ended.lengths, strict=True)
         cut = ((slot, *so_far) for slot, so_far in self.tally.reached(max_steps).items())
         return [Game(slot, {"": earned}, length) for slot, earned, length in (*over, *cut)]
+
+    def check_policies(self, names: Collection[str]) -> None:
+        if others := set(names) - {DEFAULT_POLICY}:
+            raise UsageError(
+                f"{self.name} has one agent, whose policy is {DEFAULT_POLICY}, so nobody would "
+                f"use policies.{min(others)}."
+            )
 
     def game_length(self, env: int) -> int:
         return self.tally.length(env)

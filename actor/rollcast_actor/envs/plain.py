@@ -8,10 +8,11 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.group import ACTION_MASK, RAW_RETURN, EnvGroup
-from rollcast_actor.envs.repairs import EnvError, Repairs
-from rollcast_actor.envs.spaces import batch_reader, read_leaf, unbatch
+from rollcast_actor.envs.repairs import Repairs
+from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_reward, unbatch
 from rollcast_actor.pulse import PULSE
-from rollcast_common.errors import BadValueError, blame
+from rollcast_common.errors import BadValueError
+from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 
@@ -25,13 +26,15 @@ class PlainEnvs(EnvGroup):
         name: str = "the env",
         repairs: Repairs | None = None,
         rebuild: Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]] | None = None,
+        syllabus: Syllabus | None = None,
     ) -> None:
         """With `repairs`, an env that raises is replaced by `rebuild`, and the others go on."""
         super().__init__(name, len(envs), envs[0].observation_space, envs[0].action_space)
         self.envs = list(envs)
         self._repairs = repairs
         self._rebuild = rebuild
-        self._spare_seeds = random.Random()
+        self._syllabus = syllabus or Syllabus()
+        self._chance = random.Random()
         self.metadata = envs[0].metadata
         self._read_action = batch_reader(self._action_space)
         self._observation = {leaf.name: leaf.zeros(len(envs)) for leaf, _ in self._leaves}
@@ -41,11 +44,11 @@ class PlainEnvs(EnvGroup):
         self._scored = False
 
     def reset(self, first_seed: int) -> Step:
-        self._spare_seeds.seed(first_seed)
-        for index, env in enumerate(self.envs):
+        self._chance.seed(first_seed)
+        for index in range(self.slots):
             PULSE.env = index
             try:
-                result = env.reset(seed=first_seed + index)
+                result = self._reset_one(index, first_seed + index)
             except Exception as error:
                 result = self._replace(index, error)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -70,13 +73,13 @@ class PlainEnvs(EnvGroup):
         leaf, keys = self._leaves[0]
         rows, ndarray = self._observation[leaf.name], np.ndarray
         shape = None if keys else leaf.shape
-        pulse, replaced = PULSE, []
+        pulse, replaced, taught = PULSE, [], self._syllabus.lesson is not None
 
         for index, env in enumerate(self.envs):
             pulse.env = index
             try:
                 if kinds[index] == FIRST:
-                    seen, infos[index] = env.reset()
+                    seen, infos[index] = self._reset_one(index, None) if taught else env.reset()
                 else:
                     result = env.step(actions[index])
                     seen, rewards[index], terminated, truncated, infos[index] = result
@@ -118,16 +121,20 @@ class PlainEnvs(EnvGroup):
 
     def _replace(self, index: int, error: Exception) -> Any:
         """Build the env anew until it can be reset, and return what that gave."""
-        if not (self._repairs and self._rebuild):
+        if not (self._repairs and (rebuild := self._rebuild)):
             raise error
-        failure = blame(f"{self.name} failed", error, EnvError)
-        while True:
-            self._repairs.count((self, index), failure)
-            try:
-                self.envs[index] = self._rebuild(self.envs[index])
-                return self.envs[index].reset(seed=self._spare_seeds.getrandbits(31))
-            except Exception as again:
-                failure = blame(f"{self.name} failed", again, EnvError)
+
+        def again() -> Any:
+            self.envs[index] = rebuild(self.envs[index])
+            return self._reset_one(index, self._chance.getrandbits(31))
+
+        return self._repairs.retry((self, index), self.name, error, again)
+
+    def _reset_one(self, index: int, seed: int | None) -> Any:
+        if not (lesson := self._syllabus.lesson):
+            return self.envs[index].reset(seed=seed)
+        self.tally.begin_under(lesson.revision, index)
+        return self.envs[index].reset(seed=seed, options=lesson.draw(self._chance))
 
     def _write(self, index: int, observation: Any) -> None:
         for leaf, keys in self._leaves:
@@ -151,11 +158,4 @@ def _reward_array(rewards: list[Any]) -> Array:
             np.array(rewards).astype(np.float64, casting="safe", copy=False).reshape(len(rewards))
         )
     except (TypeError, ValueError):
-        return np.array([_reward_number(reward) for reward in rewards])
-
-
-def _reward_number(reward: Any) -> float:
-    try:
-        return float(np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise BadValueError(f"a reward should be one number, but is {reward!r:.80}") from None
+        return np.array([read_reward(reward) for reward in rewards])

@@ -5,6 +5,7 @@ import importlib.util
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -17,6 +18,7 @@ _CONSOLES = (
     "Genesis|Snes|Nes|Atari2600|GameBoy|GbColor|GbAdvance|GameGear|Sms|PCEngine|32x|SCD|"
     "Saturn|N64|Arcade"
 )
+_PETTINGZOO = r"(atari|butterfly|classic|mpe|sisl)/[\w-]+"
 
 
 def _register_minatar(_: str) -> None:
@@ -60,6 +62,8 @@ def is_known_family(name: str) -> bool:
 
 def find_env(name: str) -> Registered | Callable[..., Any]:
     """The registration of a Gymnasium id, or the factory that `module:name` refers to."""
+    if re.fullmatch(_PETTINGZOO, name):
+        return _find_in_pettingzoo(name)
     if name in references.provided or not references.names_code(name):
         found = references.provided.get(name) or _find_registered(name)
     elif re.search(r"-v\d+$", name):  # Gymnasium's own `module:Id-v0`
@@ -73,6 +77,18 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
             f"{name} should be a function or class that returns an env, not {found!r}."
         )
     return found
+
+
+def _find_in_pettingzoo(name: str) -> Callable[..., Any]:
+    """The parallel form if there is one, which takes fewer calls of the policy."""
+    package = "mpe2" if name.startswith("mpe/") else "pettingzoo"
+    if not importlib.util.find_spec(package):
+        raise missing_extra(name, package, "pettingzoo")
+    references.load_module(package)
+    zoo = references.load_module("pettingzoo")
+    if name not in zoo.parallel_registry | zoo.aec_registry:
+        raise UsageError(f"PettingZoo has no env {name!r}.{suggest(name, zoo.aec_registry)}")
+    return partial(zoo.make, "parallel" if name in zoo.parallel_registry else "aec", name)
 
 
 def _find_registered(name: str) -> Registered:

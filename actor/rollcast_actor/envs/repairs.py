@@ -4,12 +4,15 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 from rollcast_actor.pulse import PULSE
-from rollcast_common.errors import RollcastError
+from rollcast_common.errors import RollcastError, blame
 from rollcast_common.patience import backoff
 
 log = logging.getLogger("rollcast.actor")
+
+T = TypeVar("T")
 
 # For envs whose episodes never end.
 _FORGIVEN_SECONDS = 600
@@ -30,6 +33,15 @@ class Repairs:
 
     def clear(self) -> None:
         self._failures.clear()
+
+    def retry(self, env: Hashable, name: str, error: Exception, again: Callable[[], T]) -> T:
+        """After an env has raised: build and reset it `again`, until that works."""
+        while True:
+            self.count(env, blame(f"{name} failed", error, EnvError))
+            try:
+                return again()
+            except Exception as next_error:
+                error = next_error
 
     def count(self, env: Hashable, error: EnvError) -> None:
         """Return when it is time to rebuild the env, or raise if it has had its chances."""

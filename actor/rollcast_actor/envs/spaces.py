@@ -72,6 +72,13 @@ def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:
     raise BadValueError(f"{leaf.name} should have shape {expected}, but has shape {array.shape}")
 
 
+def read_reward(reward: Any) -> float:
+    try:
+        return reward if type(reward) is float else float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise BadValueError(f"a reward should be one number, but is {reward!r:.80}") from None
+
+
 def batch_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Arrays], Any]:
     """A function from action leaves to the one batched action that a vector env takes."""
     if isinstance(space, gym.Dict):

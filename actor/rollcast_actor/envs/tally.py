@@ -15,11 +15,18 @@ class Tally:
         self._returns = np.zeros(slots)
         self._began = np.zeros(slots, np.int64)
         self._tick = 0
+        self._lessons: Array | None = None
         self.ended = Episodes([], [])
 
     def restart(self) -> None:
         self._returns[:] = 0
         self._began[:] = self._tick
+
+    def begin_under(self, revision: int, slots: int | slice | Array) -> None:
+        """The episodes that begin in these envs belong to this revision of the lesson."""
+        if self._lessons is None:
+            self._lessons = np.zeros(len(self._began), np.uint64)
+        self._lessons[slots] = revision
 
     def add(self, reward: Array, ended: Array, reset_ticks: int, returns: Any = None) -> None:
         """Count one step of all envs. Those in `ended` spend `reset_ticks` steps on a reset.
@@ -35,6 +42,8 @@ class Tally:
             self.ended.returns += self._returns[ended].tolist()
             self.ended.lengths += (self._tick - self._began[ended]).tolist()
             self.ended.slots += ended.tolist()
+            if self._lessons is not None:
+                self.ended.lessons += self._lessons[ended].tolist()
             self._returns[ended] = 0
             self._began[ended] = self._tick + reset_ticks
 

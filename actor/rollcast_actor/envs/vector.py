@@ -1,5 +1,6 @@
 """Gymnasium vector envs, under any of their autoreset modes."""
 
+import random
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from rollcast_actor.envs.group import ACTION_MASK, RAW_RETURN, EnvGroup
 from rollcast_actor.envs.spaces import batch_reader, read_leaf
+from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 from rollcast_common.wrappers import Wrapper
@@ -25,8 +27,13 @@ class VectorEnvs(EnvGroup):
     """
 
     def __init__(
-        self, env: VectorEnv[Any, Any, Any], name: str = "the env", wrappers: Sequence[Wrapper] = ()
+        self,
+        env: VectorEnv[Any, Any, Any],
+        name: str = "the env",
+        wrappers: Sequence[Wrapper] = (),
+        syllabus: Syllabus | None = None,
     ) -> None:
+        """With a `syllabus`, the env must leave its resets to the caller."""
         super().__init__(name, env.num_envs, env.single_observation_space, env.single_action_space)
         self._env = env
         self.metadata = env.metadata
@@ -35,12 +42,16 @@ class VectorEnvs(EnvGroup):
         self._read_action = batch_reader(env.single_action_space)
         self._ended = np.zeros(0, np.intp)
         self._held_back: Step | None = None
+        self._syllabus = syllabus or Syllabus()
+        self._chance = random.Random()
         self._stepping = False
         self._info: dict[str, Any] = {}
         self._reset_infos: dict[int, dict[str, Any]] = {}
 
     def reset(self, first_seed: int) -> Step:
-        observation, info = self._env.reset(seed=first_seed)
+        self._chance.seed(first_seed)
+        options = self._options(slice(None)) or None
+        observation, info = self._env.reset(seed=first_seed, options=options)
         self._look_for_mask(info)
         self._info, self._reset_infos = info, {}
         self._ended, self._held_back = self._ended[:0], None
@@ -91,6 +102,13 @@ class VectorEnvs(EnvGroup):
                 self._env.close(terminate=True)
         self._env.close()
 
+    def _options(self, slots: slice | Array) -> dict[str, Any]:
+        """Envs that are reset together share one draw, since a vector env takes no more."""
+        if not (lesson := self._syllabus.lesson):
+            return {}
+        self.tally.begin_under(lesson.revision, slots)
+        return lesson.draw(self._chance)
+
     def _count(self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]) -> None:
         reset_ticks = int(self._mode is AutoresetMode.NEXT_STEP)
         self.tally.add(reward, ended, reset_ticks, info.get(RAW_RETURN))
@@ -107,7 +125,9 @@ class VectorEnvs(EnvGroup):
             }
         else:
             last = {name: rows[ended] for name, rows in self._read(observation).items()}
-            observation, reset_info = self._env.reset(options={"reset_mask": kind > MID})
+            observation, reset_info = self._env.reset(
+                options=self._options(ended) | {"reset_mask": kind > MID}
+            )
             self._reset_infos = dict.fromkeys(ended.tolist(), reset_info)
             if ACTION_MASK in info:
                 info[ACTION_MASK][ended] = reset_info[ACTION_MASK][ended]

@@ -17,10 +17,12 @@ from rollcast_common.codec.experience import (
 from rollcast_common.codec.handshake import (
     decode_assignment,
     decode_env,
+    decode_lesson,
     decode_spaces,
     decode_welcome,
     encode_assignment,
     encode_env,
+    encode_lesson,
     encode_spaces,
     encode_welcome,
 )
@@ -35,6 +37,7 @@ __all__ = [
     "decode_assignment",
     "decode_env",
     "decode_episodes",
+    "decode_lesson",
     "decode_spaces",
     "decode_step",
     "decode_tensor",
@@ -45,6 +48,7 @@ __all__ = [
     "encode_assignment",
     "encode_env",
     "encode_episodes",
+    "encode_lesson",
     "encode_spaces",
     "encode_step",
     "encode_tensor",

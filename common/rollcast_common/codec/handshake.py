@@ -14,6 +14,7 @@ from rollcast_common.acting import Contract, Inference
 from rollcast_common.codec.experience import DTYPE_CODES, DTYPES
 from rollcast_common.errors import ProtocolError
 from rollcast_common.handshake import Assignment, EnvSpec, Shipment, Welcome
+from rollcast_common.lessons import Lesson, check_parameter
 from rollcast_common.onnx_policy import Graph
 from rollcast_common.spaces import Array, Leaf, LeafKind, Spaces, Spec, compact
 from rollcast_proto.v1 import rollcast_pb2 as pb
@@ -74,6 +75,20 @@ def decode_welcome(message: pb.Welcome) -> Welcome:
         message.group_size,
         message.compress,
     )
+
+
+def encode_lesson(message: pb.Lesson, lesson: Lesson) -> None:
+    message.revision, message.parameters_json = lesson.revision, json.dumps(lesson.parameters)
+
+
+def decode_lesson(message: pb.Lesson) -> Lesson:
+    try:
+        parameters = json.loads(message.parameters_json)
+        for value in parameters.values():
+            check_parameter(value)
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise ProtocolError(f"a lesson is not understood: {error}") from None
+    return Lesson(message.revision, parameters)
 
 
 def encode_spaces(message: pb.Declaration, spaces: Spaces) -> None:

@@ -1,6 +1,7 @@
 """The checkpoint that a user means by a run directory, or by one checkpoint's folder."""
 
 import os
+from collections.abc import Collection
 
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.store import Location, explaining, locate
@@ -13,6 +14,20 @@ def find_checkpoint(place: str | os.PathLike[str], best: bool = False) -> Checkp
     path = locate(place)
     with explaining(f"Cannot read {path}"):
         return _find(path, best)
+
+
+def pick_policy(names: Collection[str], name: str | None, place: str, like: str = "") -> str:
+    """The policy that was named; else the one called `like`; else the only one."""
+    if name is None and (like in names or len(names) == 1):
+        return like if like in names else next(iter(names))
+    if name is None or name not in names:
+        problem = (
+            "several policies, so name the one that you mean"
+            if name is None
+            else f"no policy {name!r}"
+        )
+        raise UsageError(f"{place} has {problem}. There are {', '.join(names)}.")
+    return name
 
 
 def _find(path: Location, best: bool) -> Checkpoint:

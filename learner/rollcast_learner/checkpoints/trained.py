@@ -10,6 +10,7 @@ from rollcast_common import references
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.checkpoints.format import PolicyState
 from rollcast_learner.config.run import Config
 from rollcast_learner.networks.acting import ActingModule, load_arrays
 
@@ -23,22 +24,35 @@ class Trained:
     """The working directory of its learner."""
 
 
-def load_trained(path: str | os.PathLike[str], best: bool, model: str | None = None) -> Trained:
-    """`path` is a run directory or one checkpoint's folder. `model` replaces the user's class."""
+def load_trained(
+    path: str | os.PathLike[str], best: bool, model: str | None = None
+) -> dict[str, Trained]:
+    """Each policy of a run directory or of one checkpoint's folder.
+
+    `model` replaces the user's class.
+    """
     checkpoint = find_checkpoint(path, best)
     config = Config.model_validate(checkpoint.config)
     home = Path(checkpoint.run["working_directory"])
     references.also_look_in(home, *([home / config.ship] if config.ship else []))
-    if model:
-        if not (config.model.encoder or config.model.custom):
-            raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
-        key = "encoder" if config.model.encoder else "custom"
-        config = config.model_copy(update={"model": config.model.model_copy(update={key: model})})
-    (state,) = checkpoint.policies.values()
+    configs = {name: config.for_policy(name) for name in checkpoint.policies}
+    if model and not any(own.model.encoder or own.model.custom for own in configs.values()):
+        raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
+    steps = checkpoint.run["stats"]["steps"]
+    return {
+        name: Trained(config, steps, _rebuild(configs[name], state, model), home)
+        for name, state in checkpoint.policies.items()
+    }
+
+
+def _rebuild(config: Config, state: PolicyState, model: str | None) -> ActingModule:
+    settings = config.model
+    if model and (settings.encoder or settings.custom):
+        settings = settings.model_copy(update={"encoder" if settings.encoder else "custom": model})
     # Building a model draws random numbers, which the caller's own code should not notice.
     with torch.random.fork_rng(devices=[]):
         algorithm = find_algorithm(config.algo.name)(
-            config.algo, config.model, state.spaces, torch.device("cpu")
+            config.algo, settings, state.spaces, torch.device("cpu")
         )
     load_arrays(algorithm, state.tensors)
-    return Trained(config, checkpoint.run["stats"]["steps"], algorithm.policy.eval(), home)
+    return algorithm.policy.eval()

@@ -9,7 +9,7 @@ from rollcast_common.channel import check_token
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.store import explaining, locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
-from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
 from rollcast_learner.config.run import DEFAULT_STEPS, Config, algorithm_name
 
@@ -54,6 +54,8 @@ def prepare(
         layers.append(Layer.from_setting("run_dir", run_dir, "--run-dir"))
     if not started and isinstance(source := merge(layers).values.get("init_from"), str | Path):
         layers.insert(0, _inherited(str(source), merge(layers)))
+    if not started:
+        layers[:0] = _inherited_by_policies(merge(layers))
     config = validate(merge(layers), find_env)
 
     settled: dict[str, object] = {}
@@ -80,7 +82,29 @@ def _inherited(source: str, given: Layer) -> Layer:
     theirs = find_checkpoint(source).config
     env = given.values.get("env")
     keys = ["model"] if isinstance(env, dict) and env.get("id") else ["model", "env"]
-    return Layer({key: theirs[key] for key in keys}, {(key,): source for key in keys})
+    values = {key: theirs[key] for key in keys}
+    if "env" in values and theirs.get("policies") and not given.values.get("policies"):
+        sourceless = {"init_from": None, "init_policy": None}
+        values["policies"] = {name: own | sourceless for name, own in theirs["policies"].items()}
+        values["policy_of"] = theirs["policy_of"]
+    return Layer(values, {(key,): source for key in values})
+
+
+def _inherited_by_policies(given: Layer) -> list[Layer]:
+    """The model that each policy's weights are for, and for a frozen one their algorithm."""
+    policies, layers = given.values.get("policies"), []
+    for name, own in policies.items() if isinstance(policies, dict) else ():
+        if isinstance(own, dict) and isinstance(source := own.get("init_from"), str | Path):
+            checkpoint = find_checkpoint(source)
+            their_name = pick_policy(
+                checkpoint.policies, own.get("init_policy"), str(source), like=name
+            )
+            theirs = Config.model_validate(checkpoint.config).for_policy(their_name)
+            values = theirs.model_dump(mode="json", include={"model", "algo"})
+            if not own.get("frozen"):
+                del values["algo"]
+            layers.append(Layer({"policies": {name: values}}, {("policies", name): str(source)}))
+    return layers
 
 
 def _algorithm(given: Layer) -> str:

@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
+from rollcast_common.errors import suggest
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
 from rollcast_learner.config.run import DEFAULT_ALGORITHM, Config, algorithm_name
 
 # What other trainers call our keys.
@@ -56,6 +58,15 @@ def describe(error: ErrorDetails, values: dict[str, Any]) -> str:
 def _suggest_key(key: str, values: dict[str, Any]) -> str:
     if key in _NOT_KEYS:
         return f" Give --{key} or ROLLCAST_{key.upper()} instead."
+    for heading, kind in (("policies", PolicyConfig), ("curricula", CurriculumConfig)):
+        named = values.get(heading)
+        for name, own in named.items() if isinstance(named, dict) else ():
+            if not key.startswith(prefix := f"{heading}.{name}."):
+                continue
+            if (inner := key.removeprefix(prefix)).startswith(("algo.", "model.")):
+                algo = own.get("algo")
+                return _suggest_key(inner, own if algo and "name" in algo else values)
+            return suggest(inner, kind.model_fields)
     algo = values.get("algo")
     name = algorithm_name(algo) if isinstance(algo, dict) else DEFAULT_ALGORITHM
     known = list(_keys(Config, "", name if name in BUILT_IN else DEFAULT_ALGORITHM))

@@ -1,41 +1,49 @@
 """The whole config of a run."""
 
-from pathlib import Path, PurePath
+import dataclasses
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     SerializeAsAny,
-    StringConstraints,
+    TypeAdapter,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from rollcast_common import patience
-from rollcast_common.bounds import MAX_SLOTS
+from rollcast_common.bounds import MAX_POLICIES, MAX_SLOTS
 from rollcast_common.callbacks import ACTOR_HOOKS, hooks_of, parse_callback
+from rollcast_common.casting import DEFAULT_POLICY, policy_of_type
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.handshake import EnvSpec
+from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.references import names_code
 from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.config.section import Count, NonNegative, Positive, Section, as_plain_data
+from rollcast_learner.config.policies import CurriculumConfig, Name, PolicyConfig
+from rollcast_learner.config.section import (
+    Count,
+    NonNegative,
+    Place,
+    Positive,
+    Section,
+    Text,
+    as_plain_data,
+)
 from rollcast_learner.cuda.config import CudaConfig
 from rollcast_learner.experience.flow import FlowConfig
 from rollcast_learner.networks.config import ModelConfig
 
 DEFAULT_ALGORITHM = "ppo"
-DEFAULT_POLICY = "default"
 DEFAULT_STEPS = 1_000_000
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
-Place = Annotated[
-    str, Field(min_length=1), BeforeValidator(lambda p: str(p) if isinstance(p, PurePath) else p)
-]
 
 
 class EnvConfig(Section):
@@ -174,6 +182,16 @@ class Config(Section):
         default_factory=lambda: find_algorithm(DEFAULT_ALGORITHM).Config.model_validate({})
     )
     model: ModelConfig = ModelConfig()
+    policies: Annotated[dict[Name, PolicyConfig], Field(max_length=MAX_POLICIES)] = Field(
+        default_factory=dict
+    )
+    """By name. Agents that none of them is for share one called `default`."""
+    policy_of: Text | None = None
+    """`module:function`, from an agent's name to its policy's, or to None for the patterns."""
+    curricula: dict[Name, CurriculumConfig] = Field(default_factory=dict)
+    """By name. They advance side by side."""
+    lesson: Annotated[int, Field(ge=0)] | None = None
+    """The lesson that each curriculum starts from, or its last if it has fewer. Default: 0."""
     checkpoint: CheckpointConfig = CheckpointConfig()
     eval: EvalConfig = EvalConfig()
     flow: FlowConfig = FlowConfig()
@@ -230,6 +248,46 @@ class Config(Section):
     callbacks: list[Any] = Field(default_factory=list)
     """Your own `rollcast.Callback`s: `module:Class`, or a mapping from that to its arguments."""
 
+    def env_spec(self) -> EnvSpec | None:
+        """With the agents' policies."""
+        spec = self.env.spec()
+        return spec and self.with_policies(spec)
+
+    def with_policies(self, spec: EnvSpec) -> EnvSpec:
+        return dataclasses.replace(spec, policies=self._patterns(), policy_of=self.policy_of)
+
+    def policy_name(self, agent_type: str) -> str:
+        return policy_of_type(self._patterns(), agent_type)
+
+    def is_frozen(self, name: str) -> bool:
+        return name in self.policies and self.policies[name].frozen
+
+    def for_policy(self, name: str) -> "Config":
+        """The same, with that policy's `algo` and `model`."""
+        if name not in self.policies:
+            return self
+        own = Config.model_validate(_overlay(self.algo, self.model, self.policies[name]))
+        return self.model_copy(update={"algo": own.algo, "model": own.model})
+
+    def lessons(self, lesson: int | None) -> dict[str, int]:
+        """This lesson of each curriculum, or its last."""
+        last = {name: curriculum.last_lesson for name, curriculum in self.curricula.items()}
+        return last if lesson is None else {name: min(lesson, n) for name, n in last.items()}
+
+    def parameters(self, lessons: dict[str, int]) -> dict[str, Any]:
+        values = (self.curricula[name].values(lesson) for name, lesson in lessons.items())
+        return {name: value for each in values for name, value in each.items()}
+
+    def fixed_lesson(self, lesson: int | None = None) -> Lesson | None:
+        """For playing outside training; by default the last, which is the task itself."""
+        return Lesson(0, self.parameters(self.lessons(lesson))) if self.curricula else None
+
+    def syllabus(self, lesson: int | None) -> Syllabus | None:
+        return Syllabus(self.fixed_lesson(lesson)) if self.curricula else None
+
+    def _patterns(self) -> dict[str, list[str]]:
+        return {name: policy.agents or [name] for name, policy in self.policies.items()}
+
     def actor_callbacks(self) -> list[Any]:
         """It imports them all, to see which have work to do on an actor."""
         return [entry for entry in self.callbacks if hooks_of(entry) & set(ACTOR_HOOKS)]
@@ -258,8 +316,53 @@ class Config(Section):
             )
         return find_algorithm(name).Config.model_validate({**value, "name": name})
 
+    @field_validator("policies", "curricula", mode="before")
+    @classmethod
+    def _from_nothing(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("policies")
+    @classmethod
+    def _check_policies(cls, policies: dict[str, PolicyConfig], info: ValidationInfo) -> Any:
+        if policies and {"algo", "model"} <= info.data.keys():
+            common = info.data["algo"], info.data["model"]
+            whole = {name: _overlay(*common, policy) for name, policy in policies.items()}
+            TypeAdapter(dict[str, Config]).validate_python(whole)
+        return policies
+
+    @field_validator("policy_of")
+    @classmethod
+    def _check_function(cls, reference: str | None) -> str | None:
+        if reference is not None and not names_code(reference):
+            raise ValueError("should be package.module:function or path/to/file.py:function")
+        return reference
+
+    @field_validator("curricula")
+    @classmethod
+    def _check_curricula(cls, curricula: dict[str, CurriculumConfig], info: ValidationInfo) -> Any:
+        known = [*info.data.get("policies", {}), DEFAULT_POLICY]
+        owners: dict[str, str] = {}
+        for name, curriculum in curricula.items():
+            for policy in curriculum.policy if "policies" in info.data else ():
+                if policy and policy not in known:
+                    hint = suggest(policy, known) or f" There are {', '.join(known)}."
+                    raise ValueError(f"{name} names the policy {policy!r}, which is unknown.{hint}")
+            for parameter in curriculum.parameters:
+                if (owner := owners.setdefault(parameter, name)) != name:
+                    raise ValueError(f"both {owner} and {name} set {parameter}")
+        return curricula
+
+    @field_validator("lesson")
+    @classmethod
+    def _check_lesson(cls, lesson: int | None, info: ValidationInfo) -> int | None:
+        if lesson is not None and info.data.get("curricula") == {}:
+            raise ValueError("needs a curriculum, and there is none under curricula")
+        return lesson
+
     @model_validator(mode="after")
     def _check_sync(self) -> Self:
+        if self.sync and self.policies:
+            raise ValueError("sync is for single-agent envs, so it cannot go with policies")
         if self.sync and not self.actors:
             raise ValueError("sync needs actors (--actors N), to know whom a round waits for")
         return self
@@ -271,6 +374,16 @@ class Config(Section):
         if not (kind == "cuda" and index.isdecimal() if colon else kind in ("auto", "cpu", "cuda")):
             raise ValueError("should be auto, cpu, cuda or cuda:N")
         return device.lower()
+
+
+def _overlay(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:
+    """A policy's own keys, over those that the user gave for the whole run."""
+    common = algo.model_dump(exclude_unset=True) | {"name": algo.name}
+    same = algorithm_name(common | policy.algo) == algo.name
+    return {
+        "algo": (common if same else {}) | policy.algo,
+        "model": model.model_dump(exclude_unset=True) | policy.model,
+    }
 
 
 def algorithm_name(section: dict[str, Any]) -> str:

@@ -6,6 +6,10 @@ to it when training on the data begins, so a slow learner slows its actors and n
 Data collected under version v has a deadline: it must be trained on by update v + max_lag. The pool
 is never larger than what can be trained in that time, and the trainer waits for a straggler
 rather than let its deadline pass. Only the data of an actor whose credit expired can be too late.
+
+Groups whose agents share envs can only collect together. If each waited for its turn, two actors
+could each hold what the other lacks. So only one group of such a party draws on a pool. The others
+follow it: they wait only while their trainer is at work and has its next batch.
 """
 
 import heapq
@@ -56,6 +60,8 @@ class Account:
     busy_since: float = 0.0
     pace: float = 0.0
     first_slot: int = 0
+    follows: bool = False
+    """Whether another group of the same envs sets its pace."""
 
 
 class Flow:
@@ -86,6 +92,7 @@ class Flow:
         # Those waiting for a first credit, and for more. Unlike a dict's, their heads are cheap.
         self._idle: OrderedDict[Account, None] = OrderedDict()
         self._with_room: OrderedDict[Account, None] = OrderedDict()
+        self._followers: OrderedDict[Account, None] = OrderedDict()
         self.connected_columns = 0
         self.stale_steps = 0
 
@@ -114,8 +121,8 @@ class Flow:
         self._accounts.remove(account)
         self._silent.discard(account)
         self.connected_columns -= account.columns
-        self._idle.pop(account, None)
-        self._with_room.pop(account, None)
+        for line in (self._idle, self._with_room, self._followers):
+            line.pop(account, None)
         for credit in account.credits:
             self._withdraw(credit, account)
 
@@ -124,6 +131,9 @@ class Flow:
         credit = account.credits.popleft()
         self._silent.discard(account)
         self._withdraw(credit, account)
+        if account.follows:
+            turn = self._next_update + self.queued_columns // self._batch
+            credit.deadline = turn + self._config.max_lag
         if unroll is not None:
             self._enqueue(max(credit.deadline, oldest + self._config.max_lag), unroll)
         now = self._clock()
@@ -171,6 +181,11 @@ class Flow:
         Second credits are not urgent. During an update they wait for its weights, which saves
         each actor a message.
         """
+        if self._followers and not (
+            self._taken_ahead or (self.training and self.queued_columns >= self._batch)
+        ):
+            while self._followers:
+                self._lend(next(iter(self._followers)), self.version)
         held = self._promised.total() + self.queued_columns
         deadline = self.version + self._config.max_lag
         batches = self._pool_batches - self._taken_ahead
@@ -185,13 +200,7 @@ class Flow:
             if held + account.columns > limit and not may_overdraw:
                 return
             held += account.columns
-            credit = Credit(max(deadline, last_update))
-            if not account.credits:
-                account.busy_since = self._clock()
-            account.credits.append(credit)
-            self._promise(credit, account)
-            self._line_up(account)
-            account.on_credit()
+            self._lend(account, max(deadline, last_update))
 
     def expire(self) -> list[Account]:
         """Take back the credit of silent groups, and return them. They may still deliver."""
@@ -203,7 +212,7 @@ class Flow:
                 and not account.credits[0].expired
                 and now - account.busy_since > patience
             ):
-                silent.append(account)
+                silent += [] if account.follows else [account]
                 self._silent.add(account)
                 self._with_room.pop(account, None)
                 for credit in account.credits:
@@ -226,18 +235,28 @@ class Flow:
                 return True
         return False
 
+    def _lend(self, account: Account, deadline: int) -> None:
+        if not account.credits:
+            account.busy_since = self._clock()
+        account.credits.append(credit := Credit(deadline))
+        self._promise(credit, account)
+        self._line_up(account)
+        account.on_credit()
+
     def _line_up(self, account: Account) -> None:
-        self._idle.pop(account, None)
-        self._with_room.pop(account, None)
+        for line in (self._idle, self._with_room, self._followers):
+            line.pop(account, None)
         if len(account.credits) < account.depth:
-            (self._with_room if account.credits else self._idle)[account] = None
+            in_turn = self._with_room if account.credits else self._idle
+            (self._followers if account.follows else in_turn)[account] = None
 
     def _promise(self, credit: Credit, account: Account) -> None:
         credit.expired = False
-        self._promised[credit.deadline] += account.columns
+        if not account.follows:
+            self._promised[credit.deadline] += account.columns
 
     def _withdraw(self, credit: Credit, account: Account) -> None:
-        if not credit.expired:
+        if not (credit.expired or account.follows):
             _subtract(self._promised, credit.deadline, account.columns)
 
     def _enqueue(self, deadline: int, unroll: Unroll) -> None:

@@ -1,7 +1,7 @@
 """Each metric, defined once for Prometheus, TensorBoard and `metrics.jsonl`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,6 +25,13 @@ class Metric:
         return self.read(stats) if self.read else getattr(stats, self.name)
 
 
+def _per_policy(key: str, kind: Literal["counter", "gauge"], text: str) -> Metric:
+    def read(stats: Stats) -> dict[str, Any]:
+        return {name: getattr(score, key) for name, score in stats.named_policies.items()}
+
+    return Metric(f"policy_{key}", kind, text, read, "policy")
+
+
 RUN_METRICS = (
     Metric("steps", "counter", "Transitions that were trained on."),
     Metric("updates", "counter", "Batches that were trained on."),
@@ -38,6 +45,13 @@ RUN_METRICS = (
     Metric("eval_standard_error", "gauge", "Its standard error."),
     Metric("eval_length", "gauge", "Mean length of its episodes."),
     Metric("best_eval_return", "gauge", "Mean return of the best evaluation."),
+    _per_policy("steps", "counter", "Transitions that each policy was trained on."),
+    _per_policy("updates", "counter", "Batches that each policy was trained on."),
+    _per_policy("episodes", "counter", "Lives of each policy's agents that ended."),
+    _per_policy("mean_return", "gauge", "Mean return of each policy's last 100 lives."),
+    _per_policy("mean_length", "gauge", "Their mean length."),
+    _per_policy("eval_return", "gauge", "Each policy's mean return in the latest evaluation."),
+    Metric("lesson", "gauge", "Each curriculum's, from 0.", lambda s: s.lessons, "curriculum"),
     Metric("actors", "gauge", "Connected actors."),
     Metric("envs", "gauge", "Envs of the connected actors."),
     Metric("lag", "gauge", "Mean updates between collecting a step and training on it, lately."),
@@ -118,11 +132,16 @@ def read_metrics(stats: Stats) -> Iterator[tuple[Metric, Any]]:
         if others := stats.elsewhere.get(metric.name):
             value = (value or 0) + others
         if metric.label:
-            yield metric, {key: number for key, number in value.items() if math.isfinite(number)}
+            yield metric, _all_finite(value)
         else:
             yield metric, value if metric.kind == "histogram" else _finite(value)
-    for name, value in stats.diagnostics.items():
-        yield Metric(name, "gauge", DIAGNOSTICS.get(name, name)), _finite(value)
+    by_policy = {policy: score.diagnostics for policy, score in stats.policies.items()}
+    for name in dict.fromkeys(name for values in by_policy.values() for name in values):
+        text, values = DIAGNOSTICS.get(name, name), {p: v.get(name) for p, v in by_policy.items()}
+        if stats.named_policies:
+            yield Metric(name, "gauge", text, label="policy"), _all_finite(values)
+        else:
+            yield Metric(name, "gauge", text), _finite(*values.values())
 
 
 def additive_metrics(stats: Stats) -> dict[str, float]:
@@ -139,6 +158,10 @@ def flat_metrics(stats: Stats) -> dict[str, float | None]:
         else:
             flat[metric.name] = value
     return flat
+
+
+def _all_finite(values: Mapping[str, float | None]) -> dict[str, float]:
+    return {key: v for key, v in values.items() if v is not None and math.isfinite(v)}
 
 
 def _finite(value: float | None) -> float | None:

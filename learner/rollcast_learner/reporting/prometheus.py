@@ -94,17 +94,17 @@ class MetricsServer(Collector):
         yield InfoMetricFamily("rollcast_run", "Which run this is.", dict(self._stats.info))
         for metric, value in read_metrics(self._stats):
             name = f"rollcast_{metric.name}"
+            family = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
             if metric.kind == "histogram":
                 bounds = [*map(str, map(float, value.bounds)), "+Inf"]
                 buckets = list(zip(bounds, accumulate(list(value.counts)), strict=True))
                 yield HistogramMetricFamily(name, metric.help, buckets, value.total)
             elif metric.label:
-                labelled = GaugeMetricFamily(name, metric.help, labels=[metric.label])
+                labelled = family(name, metric.help, labels=[metric.label])
                 for key, number in value.items():
                     labelled.add_metric([key], number)
                 yield labelled
             elif value is not None:
-                family = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
                 yield family(name, metric.help, value)
 
     def close(self) -> None:

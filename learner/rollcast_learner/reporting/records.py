@@ -5,6 +5,7 @@ import logging
 import math
 from pathlib import Path
 
+from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.steps import Episodes
 from rollcast_common.throttle import Throttle
 from rollcast_learner.checkpoints.directory import (
@@ -44,7 +45,7 @@ class Records:
     def write_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
         """Call it before the episodes are added to the stats."""
         stats = self._stats
-        when, who = f"{stats.steps},{stats.seconds:.2f}", f"{actor},{policy}"
+        when, who = f"{stats.steps},{stats.seconds:.2f}", f"{actor},{_as_text(policy)}"
         rows = enumerate(zip(episodes.returns, episodes.lengths, strict=True), stats.episodes + 1)
         lines = [
             f"{number},{when},{earned!r},{length},{who}\n" for number, (earned, length) in rows
@@ -53,21 +54,26 @@ class Records:
 
     def write_measure(self, name: str, values: list[float]) -> None:
         """One of the user's metrics, for the episodes that are about to be added to the stats."""
-        # A spreadsheet would take a name that begins so for a formula.
-        text = "'" * name.startswith(("=", "+", "-", "@")) + name.replace('"', '""')
-        rows = enumerate(values, self._stats.episodes + 1)
-        lines = [f'{number},"{text}",{v!r}\n' for number, v in rows if not math.isnan(v)]
+        text, rows = _as_text(name), enumerate(values, self._stats.episodes + 1)
+        lines = [f"{number},{text},{v!r}\n" for number, v in rows if not math.isnan(v)]
         self._files[EPISODE_METRICS_FILE].write("".join(lines).encode())
 
-    def write_evaluation(self, steps: int, seconds: float, episodes: int, policy: str) -> None:
+    def write_evaluation(self, steps: int, seconds: float, episodes: int) -> None:
         """The stats' latest, at the steps and time at which its policy was frozen."""
         mean, error = (
             "" if v is None else repr(v)
             for v in (self._stats.eval_return, self._stats.eval_standard_error)
         )
-        self._files[EVALUATIONS_FILE].write(
-            f"{steps},{seconds:.2f},{mean},{error},{episodes},{policy}\n".encode()
-        )
+        names = self._stats.named_policies
+        lines = [
+            f"{steps},{seconds:.2f},{mean},{error},{episodes},{'' if names else DEFAULT_POLICY}\n"
+        ]
+        lines += [
+            f"{steps},{seconds:.2f},{score.eval_return!r},,{episodes},{_as_text(name)}\n"
+            for name, score in names.items()
+            if score.eval_return is not None
+        ]
+        self._files[EVALUATIONS_FILE].write("".join(lines).encode())
         self.flush()
 
     def write_metrics(self) -> None:
@@ -92,3 +98,9 @@ class Records:
     def close(self) -> None:
         for file in (*self._files.values(), self._tensorboard):
             file.close()
+
+
+def _as_text(name: str) -> str:
+    """A CSV cell. A spreadsheet would take a name that begins with a sign for a formula."""
+    text = "'" * name.startswith(("=", "+", "-", "@")) + name.replace('"', '""')
+    return text if name.isidentifier() else f'"{text}"'

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.steps import Episodes
 from rollcast_learner.experience.screening import is_sound
 from rollcast_learner.reporting.custom import CustomMetrics
@@ -14,14 +15,16 @@ from rollcast_learner.reporting.verdict import Verdict
 
 RECENT_EPISODES = 100
 
+_COUNTS = ("steps", "updates", "episodes", "eval_return")
 _INFO = ("run", "env", "algo", "inference", "device", "version")
 _SECONDS = [float(f"{digits}e{power}") for power in range(-5, 1) for digits in (1, 2.5, 5)]
 _ROWS = [2**power for power in range(15)]
 
 
 @dataclass
-class Stats:
-    # Written by the training thread.
+class Score:
+    """How far training has come: of the whole run, or of one policy."""
+
     steps: int = 0
     updates: int = 0
     episodes: int = 0
@@ -30,6 +33,45 @@ class Stats:
     mean_return: float | None = None
     mean_length: float | None = None
     eval_return: float | None = None
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+    def add_episodes(self, episodes: Episodes) -> None:
+        self.episodes += len(episodes.returns)
+        # An env that pays NaN or 1e30 is reported where its steps are dropped. It must neither
+        # blank the mean nor reach `stop_at`.
+        self.recent_returns.extend(filter(is_sound, episodes.returns[-RECENT_EPISODES:]))
+        self.recent_lengths.extend(episodes.lengths[-RECENT_EPISODES:])
+        self._average()
+
+    def get_state(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _COUNTS} | {
+            "recent_returns": list(self.recent_returns),
+            "recent_lengths": list(self.recent_lengths),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for key in _COUNTS:
+            setattr(self, key, state[key])
+        self.recent_returns.extend(state["recent_returns"])
+        self.recent_lengths.extend(state["recent_lengths"])
+        self._average()
+
+    def _average(self) -> None:
+        returns, lengths = self.recent_returns, self.recent_lengths
+        self.mean_return = sum(returns) / len(returns) if returns else None
+        self.mean_length = sum(lengths) / len(lengths) if lengths else None
+
+
+@dataclass
+class Stats(Score):
+    """Its own score is that of all policies that are trained, together."""
+
+    # Written by the training thread, as are the scores.
+    policies: dict[str, Score] = field(default_factory=dict)
+    """Replaced whole, so that any thread may read it."""
+    lessons: dict[str, int] = field(default_factory=dict)
+    final_lesson_return: float | None = None
+    """The mean of the last 100 episodes, once as many have begun in the last lessons."""
     eval_standard_error: float | None = None
     evaluations: int = 0
     eval_length: float | None = None
@@ -39,7 +81,6 @@ class Stats:
     steps_per_second: float = 0.0
     lag: float | None = None
     max_lag: int = 0
-    diagnostics: dict[str, float] = field(default_factory=dict)
     custom: CustomMetrics = field(default_factory=CustomMetrics)
     info: dict[str, str] = field(default_factory=lambda: dict.fromkeys(_INFO, ""))
     stop_requested: bool = False
@@ -53,8 +94,8 @@ class Stats:
     actors: int = 0
     evaluators: int = 0
     envs: int = 0
-    queued_bytes: int = 0
-    queue_fill: float = 0.0
+    queues: dict[str, tuple[int, float]] = field(default_factory=dict)
+    """Each policy's waiting bytes, and their share of the most that may wait."""
     abandoned_steps: int = 0
     stale_steps: int = 0
     invalid_steps: int = 0
@@ -94,42 +135,34 @@ class Stats:
     def set_training(self, busy: bool) -> None:
         self._trained = self.training_seconds, time.monotonic() if busy else None
 
-    def add_episodes(self, episodes: Episodes) -> None:
-        self.episodes += len(episodes.returns)
-        # An env that pays NaN or 1e30 is reported where its steps are dropped. It must neither
-        # blank the mean nor reach `stop_at`.
-        self.recent_returns.extend(filter(is_sound, episodes.returns[-RECENT_EPISODES:]))
-        self.recent_lengths.extend(episodes.lengths[-RECENT_EPISODES:])
-        self._average()
+    @property
+    def queued_bytes(self) -> int:
+        return sum(size for size, _ in list(self.queues.values()))
+
+    @property
+    def queue_fill(self) -> float:
+        return min(1, max((share for _, share in list(self.queues.values())), default=0.0))
+
+    @property
+    def named_policies(self) -> dict[str, Score]:
+        """None in a run that has only the default one, whose figures are the run's."""
+        return {} if list(self.policies) == [DEFAULT_POLICY] else self.policies
+
+    def of(self, policy: str) -> Score:
+        if policy not in self.policies:
+            self.policies = self.policies | {policy: Score()}
+        return self.policies[policy]
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            "steps": self.steps,
-            "updates": self.updates,
-            "episodes": self.episodes,
+        return super().get_state() | {
             "seconds": self.seconds,
-            "eval_return": self.eval_return,
             "eval_standard_error": self.eval_standard_error,
-            "recent_returns": list(self.recent_returns),
-            "recent_lengths": list(self.recent_lengths),
+            "policies": {name: score.get_state() for name, score in self.named_policies.items()},
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.steps, self.updates, self.episodes = (
-            state["steps"],
-            state["updates"],
-            state["episodes"],
-        )
-        self.eval_return, self.eval_standard_error = (
-            state["eval_return"],
-            state["eval_standard_error"],
-        )
+        super().set_state(state)
+        self.eval_standard_error = state["eval_standard_error"]
         self._started = time.monotonic() - state["seconds"]
-        self.recent_returns.extend(state["recent_returns"])
-        self.recent_lengths.extend(state["recent_lengths"])
-        self._average()
-
-    def _average(self) -> None:
-        returns, lengths = self.recent_returns, self.recent_lengths
-        self.mean_return = sum(returns) / len(returns) if returns else None
-        self.mean_length = sum(lengths) / len(lengths) if lengths else None
+        for name, own in (state.get("policies") or {DEFAULT_POLICY: state}).items():
+            self.of(name).set_state(own)

@@ -1,7 +1,7 @@
 """How a run ended."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollcast_learner.checkpoints.directory import SUMMARY_FILE
@@ -29,6 +29,10 @@ class Summary:
     stop_reason: str
     """`steps`, `updates`, `max_seconds`, `stop_at`, `callback`, `interrupted` or `failed`."""
     weights_sha256: str | None
+    policies: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    """With several: each one's `steps`, `updates`, `episodes`, `mean_return` and `eval_return`."""
+    lessons: dict[str, int] = field(default_factory=dict)
+    """The lesson that each curriculum has reached."""
     run_dir: Path | str | None
     """A folder, or a bucket's URL. None if the learner stopped before it knew its env."""
 

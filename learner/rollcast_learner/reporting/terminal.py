@@ -9,7 +9,7 @@ from datetime import timedelta
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from rollcast_learner.reporting.stats import Stats
@@ -19,6 +19,7 @@ log = logging.getLogger("rollcast")
 
 # Drawing holds the GIL, which training needs too.
 _FRAMES_PER_SECOND = 2
+_MOST_POLICIES = 4
 
 
 class Terminal(logging.Handler):
@@ -90,6 +91,12 @@ class Terminal(logging.Handler):
             "steps/s": f"{stats.steps_per_second:,.0f}",
             "return": "none" if stats.mean_return is None else f"{stats.mean_return:,.5g}",
             **({} if stats.eval_return is None else {"eval": f"{stats.eval_return:,.5g}"}),
+            **{
+                f"return/{name}": f"{score.mean_return:,.4g}"
+                for name, score in list(stats.named_policies.items())[:_MOST_POLICIES]
+                if score.mean_return is not None
+            },
+            **({"lesson": "/".join(map(str, stats.lessons.values()))} if stats.lessons else {}),
             "episodes": f"{stats.episodes:,}",
             "actors": str(stats.actors + stats.elsewhere.get("actors", 0)),
             "lag": "none" if stats.lag is None else f"{stats.lag:.1f}",
@@ -101,7 +108,12 @@ class Terminal(logging.Handler):
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(1, self._stats.progress, width=64), f"{self._stats.progress:.0%}")
         figures = self._figures()
-        table = Table(*figures, box=None, header_style="dim", pad_edge=False)
+        table = Table(
+            *(Column(Text(title)) for title in figures),
+            box=None,
+            header_style="dim",
+            pad_edge=False,
+        )
         table.add_row(*figures.values(), style="bold")
         return Group("", bar, table, Text(self._stats.verdict.sentence, "cyan"))
 

@@ -15,7 +15,7 @@ from rollcast_common.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.handshake import PROTOCOL_VERSION, Welcome
 from rollcast_learner.serving.allowance import Allowance
-from rollcast_learner.serving.evaluator import Evaluator
+from rollcast_learner.serving.evaluator import EvaluatingGroup, Evaluator
 from rollcast_learner.serving.fleet import Fleet
 from rollcast_learner.serving.groups import CentralGroup, Group, LocalGroup, Seat
 from rollcast_learner.serving.outbox import Outbox
@@ -40,6 +40,8 @@ class Connection:
         self._outbox = Outbox(fleet.stats)
         self._allowance = Allowance(fleet.config.flow.max_queue_bytes)
         self._assigned: dict[str, tuple[ServedPolicy, Inference]] = {}
+        self._paced_parties: set[int] = set()
+        self._evaluator: Evaluator | None = None
         self._who: object = f"An actor at {context.peer()}"
         self._member: Member
         self._welcome: Welcome
@@ -151,7 +153,7 @@ class Connection:
             self._group(ended.group).on_episodes(codec.decode_episodes(ended))
         for step in request.steps:
             group = self._group(step.group)
-            if not isinstance(group, CentralGroup | Evaluator):
+            if not isinstance(group, CentralGroup | EvaluatingGroup):
                 raise ProtocolError(f"group {step.group} should send unrolls, not steps")
             spaces = group.policy.offer.contract.spaces
             group.on_step(codec.decode_step(step, spaces, len(group.seat.slots)))
@@ -178,7 +180,9 @@ class Connection:
         if len(declaration.agent_type) > bounds.MAX_NAME:
             raise ProtocolError(f"an agent type's name has at most {bounds.MAX_NAME} characters")
         self._allowance.add_agent_type()
-        policy = await self._fleet.policy_for(self._member, codec.decode_spaces(declaration))
+        policy = await self._fleet.policy_for(
+            self._member, declaration.agent_type, codec.decode_spaces(declaration)
+        )
         inference, reason = place_inference(
             policy, self._member.envs, declaration.can_run_onnx, declaration.round_trip_seconds
         )
@@ -195,20 +199,28 @@ class Connection:
             raise ProtocolError(f"group {opening.id} is already open")
         policy, inference = self._assigned[opening.agent_type]
         self._allowance.add_group(opening.slots, policy.column_bytes, policy.offer.unroll_length)
+        if opening.party and self._fleet.config.sync:
+            raise UsageError("--sync is for single-agent envs, whose steps all come in rounds.")
         slots = self._fleet.roster.seat(member, opening.slots)
-        noise_seed = self._welcome.noise_seed(opening.id)
-        seat = Seat(str(member), member.number, opening.id, slots, noise_seed, member.usage)
-        parts, central = (seat, policy, self._outbox, self._fleet.stats), inference == "central"
-        if not member.evaluates:
-            group = member.groups[opening.id] = (CentralGroup if central else LocalGroup)(*parts)
-            policy.open(group.account)
-        elif member.groups:
-            raise ProtocolError("an evaluator has only one group")
-        else:
-            evaluator = member.groups[opening.id] = Evaluator(*parts, central)
-            self._fleet.set_evaluator(evaluator)
+        noise_seed, follows = (
+            self._welcome.noise_seed(opening.id),
+            opening.party in self._paced_parties,
+        )
+        seat = Seat(
+            str(member), member.number, opening.id, slots, noise_seed, member.usage, follows
+        )
+        if member.evaluates:
+            self._evaluator = self._evaluator or Evaluator(self._outbox, self._fleet.stats)
+            member.groups[opening.id] = self._evaluator.open(seat, policy, inference == "central")
+            self._fleet.set_evaluator(self._evaluator)
+            return
+        if opening.party and not policy.offer.frozen:
+            self._paced_parties.add(opening.party)
+        kind = CentralGroup if inference == "central" else LocalGroup
+        group = member.groups[opening.id] = kind(seat, policy, self._outbox, self._fleet.stats)
+        policy.open(group.account)
 
-    def _group(self, number: int) -> Group | Evaluator:
+    def _group(self, number: int) -> Group | EvaluatingGroup:
         if number not in self._member.groups:
             raise ProtocolError(f"group {number} is not open")
         return self._member.groups[number]

@@ -1,4 +1,4 @@
-"""The group of an actor that evaluates. Nothing that it sees goes near the queue."""
+"""An actor that evaluates. Nothing that it sees goes near the queue."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,57 +22,84 @@ class Order:
     """An evaluation that the training side wants."""
 
     task: EvaluationTask
-    snapshot: Snapshot
+    snapshots: dict[str, Snapshot]
     on_done: Callable[[Episodes | None], None]
     """Gets None if the evaluator is lost. Must not block."""
 
 
 class Evaluator:
-    def __init__(
-        self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: Stats, central: bool
-    ) -> None:
+    def __init__(self, outbox: Outbox, stats: Stats) -> None:
+        self.outbox = outbox
+        self.order: Order | None = None
+        self._stats = stats
+        self._groups: list[EvaluatingGroup] = []
+
+    def open(self, seat: Seat, policy: ServedPolicy, central: bool) -> "EvaluatingGroup":
         offer = policy.offer
-        self.seat = seat
-        self.policy = policy
-        self._outbox = outbox
-        self._memory = Memory(offer.contract, len(seat.slots), seat.noise_seed)
         # A copy of the policy of its own, whose weights stay as they are for a whole evaluation.
-        self._batcher = (
-            Batcher(offer.make_policy, policy.snapshot, offer.cheap, stats) if central else None
+        batcher = next((group.batcher for group in self._groups if group.policy is policy), None)
+        if central and not batcher:
+            batcher = Batcher(offer.make_policy, policy.snapshot, offer.cheap, self._stats)
+        self._groups.append(
+            group := EvaluatingGroup(self, seat, policy, batcher if central else None)
         )
-        self._order: Order | None = None
-        self._unanswered = False
+        if self.order:
+            group.use(self.order.snapshots)
+        return group
 
     def begin(self, order: Order) -> None:
-        self._order = order
-        if self._batcher:
-            self._batcher.snapshot = order.snapshot
-        self._outbox.evaluation(order.task, self.policy, None if self._batcher else order.snapshot)
+        self.order = order
+        self.outbox.evaluation(order.task)
+        for group in self._groups:
+            group.use(order.snapshots)
+
+    def finish(self, episodes: Episodes | None) -> None:
+        order, self.order = self.order, None
+        if order:
+            order.on_done(episodes)
+
+
+class EvaluatingGroup:
+    def __init__(
+        self, evaluator: Evaluator, seat: Seat, policy: ServedPolicy, batcher: Batcher | None
+    ) -> None:
+        self.seat = seat
+        self.policy = policy
+        self.batcher = batcher
+        self._evaluator = evaluator
+        self._memory = Memory(policy.offer.contract, len(seat.slots), seat.noise_seed)
+        self._exploration = np.full(len(seat.slots), policy.offer.playing, np.float32)
+        self._unanswered = False
+
+    def use(self, snapshots: dict[str, Snapshot]) -> None:
+        """A policy whose first agent appears during the evaluation plays as it is."""
+        snapshot = snapshots.setdefault(self.policy.offer.name, self.policy.snapshot)
+        if self.batcher:
+            self.batcher.snapshot = snapshot
+        else:
+            self._evaluator.outbox.weights(self.policy, snapshot)
 
     def on_step(self, step: Step) -> None:
-        if not (self._batcher and self._order) or self._unanswered:
+        if not (self.batcher and self._evaluator.order) or self._unanswered:
             raise ProtocolError(f"group {self.seat.number} sent a step that was not asked for")
         self._unanswered = True
         self._memory.observe(step)
-        self._batcher.submit(
-            self._memory.inputs(np.zeros(len(self.seat.slots), np.float32)), self._answer
-        )
+        self.batcher.submit(self._memory.inputs(self._exploration), self._answer)
 
     def on_episodes(self, episodes: Episodes) -> None:
-        if not self._order or len(episodes.returns) != self._order.task.episodes:
+        order = self._evaluator.order
+        if not order or len(episodes.returns) != order.task.episodes:
             raise ProtocolError(
                 "an evaluator should report exactly the episodes that were asked for"
             )
-        order, self._order = self._order, None
-        order.on_done(episodes)
+        self._evaluator.finish(episodes)
 
     def close(self) -> None:
-        if self._batcher:
-            self._batcher.close()
-        if self._order:
-            self._order.on_done(None)
+        if self.batcher:
+            self.batcher.close()
+        self._evaluator.finish(None)
 
     def _answer(self, outputs: Arrays, _: int) -> None:
         self._memory.advance(outputs)
         self._unanswered = False
-        self._outbox.actions(self.seat.number, self.policy, outputs)
+        self._evaluator.outbox.actions(self.seat.number, self.policy, outputs)

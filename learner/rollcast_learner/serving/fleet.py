@@ -5,21 +5,24 @@ import dataclasses
 import logging
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeAlias
 
 from rollcast_common.acting import Inference
-from rollcast_common.errors import UsageError
+from rollcast_common.bounds import MAX_METRIC_NAME, MAX_POLICIES
+from rollcast_common.errors import UsageError, printable
 from rollcast_common.handshake import EnvSpec, Snapshot, Welcome
+from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Spaces, check_same
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import DEFAULT_POLICY, Config
+from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.verdict import Verdict, judge
 from rollcast_learner.serving.evaluator import Evaluator, Order
 from rollcast_learner.serving.free_running import FreeRunning
+from rollcast_learner.serving.frozen import Frozen
 from rollcast_learner.serving.groups import Group
 from rollcast_learner.serving.incidents import Incidents
 from rollcast_learner.serving.lockstep import Lockstep
@@ -65,6 +68,7 @@ class Fleet:
         self._make_offer = make_offer
         self._env = config.env.spec()
         self._evaluator: Evaluator | None = None
+        self._lesson: Lesson | None = None
         self._turned_away = -math.inf
         self._callbacks = config.actor_callbacks()
         self._meter = LoadMeter(config, stats)
@@ -79,6 +83,7 @@ class Fleet:
         wire, env = self.config.wire, self._env or self._provisional_env(applicant.own_env)
         member = self.roster.add(applicant, env, outbox)
         env = dataclasses.replace(env, callbacks=[] if member.evaluates else self._callbacks)
+        env = self.config.with_policies(env)
         welcome = Welcome(
             member.number,
             self._starts.incarnation,
@@ -96,13 +101,15 @@ class Fleet:
         role = ", to evaluate" * member.evaluates
         log.info("%s joined with %d envs%s.%s", member, member.envs, role, self.roster.shortage())
         outbox.welcome(welcome)
+        if lesson := self.config.fixed_lesson() if member.evaluates else self._lesson:
+            outbox.lesson(lesson)
         if self._goodbye:
             outbox.goodbye(*self._goodbye)
         return member, welcome
 
     def remove(self, member: Member) -> None:
         self.roster.remove(member)
-        if self._evaluator in member.groups.values():
+        if member.evaluates:
             self.set_evaluator(None)
         for group in member.groups.values():
             group.close()
@@ -113,15 +120,22 @@ class Fleet:
         self._evaluator = evaluator
         self.stats.evaluators = int(evaluator is not None)
 
+    def teach(self, lesson: Lesson) -> None:
+        """For all training actors, now and when they join. An evaluator plays the last lesson."""
+        self._lesson = lesson
+        for member in self.roster:
+            if not member.evaluates:
+                member.outbox.lesson(lesson)
+
     def evaluate(self, order: Order) -> None:
         if self._evaluator:
             self._evaluator.begin(order)
         else:
             order.on_done(None)
 
-    async def policy_for(self, member: Member, spaces: Spaces) -> ServedPolicy:
-        """The policy for agents with these spaces. The first to ask for it decides its spaces."""
-        name = DEFAULT_POLICY
+    async def policy_for(self, member: Member, agent_type: str, spaces: Spaces) -> ServedPolicy:
+        """The policy for agents of this type. The first to ask for it decides its spaces."""
+        name = self.config.policy_name(agent_type)
         # The policy is still wanted if this actor leaves while it is being built.
         missing = name not in self.policies
         if missing and (refusal := await asyncio.shield(self._build(name, member, spaces))):
@@ -133,7 +147,8 @@ class Fleet:
         if offer.name not in self.policies:
             self._env = offer.env
             kind = Lockstep if self.config.sync else FreeRunning
-            policy = kind(offer, self.config, self.stats, self.episodes.append)
+            parts = self.stats, self.episodes.append
+            policy = Frozen(offer, *parts) if offer.frozen else kind(offer, self.config, *parts)
             self.policies = self.policies | {offer.name: policy}
 
     def publish(self, name: str, snapshot: Snapshot, progress: float, own_batch: bool) -> None:
@@ -179,6 +194,13 @@ class Fleet:
         async with self._building:
             if name in self.policies:
                 return None
+            if len(self.policies) == MAX_POLICIES or name != printable(name, MAX_METRIC_NAME):
+                return UsageError(
+                    f"A run has at most {MAX_POLICIES} policies, whose names are at most "
+                    f"{MAX_METRIC_NAME} printable characters."
+                )
+            if self.config.sync and self.policies:
+                return UsageError("--sync is for one policy.")
             env, own = member.env, member.applicant.own_env
             if own not in ("", env.id):
                 log.warning(
@@ -198,17 +220,19 @@ class Fleet:
         return not self.config.sync and (taking_turns or self.stats.verdict.serving_is_full)
 
     def _judge(self, trainers: list[Member]) -> Verdict:
-        policy, evaluators = self.policies.get(DEFAULT_POLICY), int(self.roster.evaluating)
+        evaluators = int(self.roster.evaluating)
         if shortage := self.roster.shortage().strip():
             self._meter.restart()
             return Verdict("actors", shortage)
         trainers = [member for member in trainers if member.groups]
-        if policy is None or not trainers:
+        if not trainers:
             return Verdict(sentence="Actors are building their envs.")
-        room = policy.room * len(trainers) / sum(member.envs for member in trainers)
-        load = self._meter.read(
-            [m.usage for m in trainers], room, policy.offer.inference == "central"
-        )
+        slots = Counter[ServedPolicy]()
+        for group in (group for member in trainers for group in member.groups.values()):
+            slots[group.policy] += len(group.seat.slots)
+        room = min(policy.room * len(trainers) / count for policy, count in slots.items())
+        central = self._likely_inference() == "central"
+        load = self._meter.read([m.usage for m in trainers], room, central)
         return judge(load, evaluators) if load else Verdict()
 
     def _provisional_env(self, own_env: str) -> EnvSpec:
@@ -223,6 +247,6 @@ class Fleet:
         return spec
 
     def _likely_inference(self) -> Inference | None:
-        if policy := self.policies.get(DEFAULT_POLICY):
-            return policy.offer.inference
+        if modes := {policy.offer.inference for policy in self.policies.values()}:
+            return "central" if "central" in modes else "local"
         return None if self.config.inference == "auto" else self.config.inference

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.handshake import Snapshot
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.config.run import Config
@@ -59,12 +60,12 @@ class FreeRunning(ServedPolicy):
         return silent
 
     def _advance(self, just_published: bool = False) -> None:
-        flow = self._flow
+        flow, stale = self._flow, self._flow.stale_steps
         while batch := flow.take():
             self.offer.on_batch(batch)
         flow.grant(just_published)
         self._count_queued(flow.queued_columns)
-        self._stats.stale_steps = flow.stale_steps
+        self._stats.stale_steps += flow.stale_steps - stale
 
     def _advise(self, newcomer: Account) -> None:
         """Warn when the batch is too small for the fleet, and again when the fleet doubles."""
@@ -86,7 +87,9 @@ class FreeRunning(ServedPolicy):
             return
         self._advised_columns = flow.connected_columns
         batch_size = -(-flow.connected_columns // flow.max_batches) * offer.unroll_length
-        if newcomer.columns > at_once:
+        if newcomer.follows:
+            effect = f"{flow.connected_columns} agents fill many batches, so lag can be high"
+        elif newcomer.columns > at_once:
             lag = max(self._max_lag, -(-newcomer.columns // offer.batch_columns))
             effect = (
                 f"One unroll of {newcomer.columns} envs fills many batches, so lag can reach {lag}"
@@ -96,4 +99,5 @@ class FreeRunning(ServedPolicy):
         if flow.max_batches < self._max_lag:
             log.warning("%s. Raise flow.max_queue_bytes to use them all.", effect)
         else:
-            log.warning("%s. --set algo.batch_size=%d would suit them.", effect, batch_size)
+            own = f"policies.{offer.name}." * (offer.name != DEFAULT_POLICY)
+            log.warning("%s. --set %salgo.batch_size=%d would suit them.", effect, own, batch_size)

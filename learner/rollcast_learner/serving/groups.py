@@ -34,6 +34,8 @@ class Seat:
     """The slots' numbers across the whole fleet."""
     noise_seed: Sequence[int]
     usage: Usage
+    follows: bool = False
+    """Whether another group of the same envs sets its pace."""
 
 
 class Group(ABC):
@@ -43,7 +45,11 @@ class Group(ABC):
         self.seat = seat
         self.policy = policy
         self.account = Account(
-            len(seat.slots), self.credit_depth, self._on_credit, first_slot=seat.slots.start
+            len(seat.slots),
+            self.credit_depth,
+            self._on_credit,
+            first_slot=seat.slots.start,
+            follows=seat.follows,
         )
         self._outbox = outbox
         self._stats = stats

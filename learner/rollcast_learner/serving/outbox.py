@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from rollcast_common import codec
 from rollcast_common.handshake import Assignment, EvaluationTask, Snapshot, Welcome
+from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Array, Arrays
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.policy import ServedPolicy
@@ -50,12 +51,16 @@ class Outbox:
         codec.encode_tensors(self._response.actions.add(group=group).action, action)
         self._ready.set()
 
-    def evaluation(
-        self, task: EvaluationTask, policy: ServedPolicy, weights: Snapshot | None
-    ) -> None:
+    def evaluation(self, task: EvaluationTask) -> None:
         self._response.evaluation.CopyFrom(pb.Evaluation(**dataclasses.asdict(task)))
-        if weights:
-            self._weights_due[policy] = weights
+        self._ready.set()
+
+    def weights(self, policy: ServedPolicy, snapshot: Snapshot) -> None:
+        self._weights_due[policy] = snapshot
+        self._ready.set()
+
+    def lesson(self, lesson: Lesson) -> None:
+        codec.encode_lesson(self._response.lesson, lesson)
         self._ready.set()
 
     def chunk(self, data: bytes) -> None:

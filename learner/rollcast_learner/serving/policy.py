@@ -37,6 +37,9 @@ class Offer:
     progress: float
     """The share of the run that was done when that snapshot was taken."""
     exploration: Callable[[range, float], Array]
+    frozen: bool
+    playing: float
+    """Its exploration in an evaluation."""
     on_batch: Callable[[list[Unroll]], None]
     """Must not block. At most two batches are handed over and not yet published."""
 
@@ -70,7 +73,9 @@ class ServedPolicy(ABC):
     def assignment(self, inference: Inference) -> Assignment:
         offer = self.offer
         graph = offer.graph if inference == "local" else None
-        return Assignment(offer.name, inference, offer.unroll_length, offer.contract, graph)
+        return Assignment(
+            offer.name, inference, offer.unroll_length, offer.contract, graph, offer.playing
+        )
 
     @property
     @abstractmethod
@@ -107,8 +112,7 @@ class ServedPolicy(ABC):
         """The groups that have just been silent for too long."""
 
     def _count_queued(self, columns: int) -> None:
-        self._stats.queued_bytes = columns * self.column_bytes
-        self._stats.queue_fill = min(1, columns / self.room)
+        self._stats.queues[self.offer.name] = columns * self.column_bytes, columns / self.room
 
     def _serve(self, snapshot: Snapshot, progress: float) -> None:
         self.snapshot = self.batcher.snapshot = snapshot

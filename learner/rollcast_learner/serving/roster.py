@@ -12,7 +12,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.serving.evaluator import Evaluator
+from rollcast_learner.serving.evaluator import EvaluatingGroup
 from rollcast_learner.serving.groups import Group
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.usage import Usage
@@ -56,7 +56,7 @@ class Member:
     evaluates: bool
     index: int | None
     """Its place in lockstep rounds."""
-    groups: dict[int, Group | Evaluator] = field(default_factory=dict)
+    groups: dict[int, Group | EvaluatingGroup] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
 
     def __str__(self) -> str:

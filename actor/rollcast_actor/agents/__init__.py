@@ -1,0 +1,1 @@
+"""Envs with many agents, which join, leave and act at their own pace."""

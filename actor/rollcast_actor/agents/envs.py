@@ -1,0 +1,246 @@
+"""Multi-agent envs, stepped one after another in this process."""
+
+import random
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollcast_actor.agents.lives import Life
+from rollcast_actor.agents.seating import Seating
+from rollcast_actor.agents.world import Agent, Sighting, World
+from rollcast_actor.envs.group import Game, Party, Steps
+from rollcast_actor.envs.repairs import Repairs
+from rollcast_actor.envs.spaces import read_reward
+from rollcast_actor.pulse import PULSE
+from rollcast_common.errors import BadValueError, UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.spaces import Arrays
+from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED
+from rollcast_common.wrappers import Wrapper
+
+# Steps in which nobody has to act, before the actor gets to look at its stream again.
+_MOST_IDLE_STEPS = 100
+
+
+@dataclass(eq=False)
+class _Table:
+    """One env, and the game that is being played on it."""
+
+    index: int
+    lives: dict[Agent, Life] = field(default_factory=dict)
+    orders: dict[Agent, Any] = field(default_factory=dict)
+    held: list[Sighting] = field(default_factory=list)
+    """Those that must wait a step for a slot, and keep the env waiting too."""
+    over: bool = False
+    length: int = 0
+    lesson: Lesson | None = None
+    revision: int | None = None
+    """Of the lesson that new lives count under."""
+    scores: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """By agent type: the sum of the returns of the game's lives that have ended, and how many."""
+    openers: set[Life] | None = None
+    """In an endless env, the game is the first lives."""
+
+
+class AgentEnvs(Party):
+    """An env that is over spends a step on its reset, as single-agent ones do."""
+
+    coupled = True
+
+    def __init__(
+        self,
+        worlds: Sequence[World],
+        spec: EnvSpec,
+        wrappers: Sequence[Wrapper] = (),
+        syllabus: Syllabus | None = None,
+        repairs: Repairs | None = None,
+        rebuild: Callable[[World], World] | None = None,
+    ) -> None:
+        """With `repairs`, an env that raises is replaced by `rebuild`, and the others go on."""
+        self.name, self.count, self.metadata = spec.id, len(worlds), worlds[0].metadata
+        self.worlds = list(worlds)
+        self.seating = Seating(spec, self.worlds)
+        self.squads = self.seating.squads
+        self._tables = [_Table(index) for index in range(len(worlds))]
+        self._limit = spec.max_episode_steps
+        self._reshaping = [w for w in wrappers if w.name in ("scale_reward", "clip_reward")]
+        self._syllabus = syllabus or Syllabus()
+        self._repairs = repairs
+        self._rebuild = rebuild
+        self._chance = random.Random()
+        self._games: dict[int, Game] = {}
+
+    def begin(self, first_seed: int) -> Steps:
+        self._chance.seed(first_seed)
+        self._games.clear()
+        for table in self._tables:
+            self._clear(table)
+        self._report()
+        for table in self._tables:
+            self._turn(table, first_seed + table.index)
+        return self._report() or self.advance({})
+
+    def advance(self, actions: dict[int, Arrays]) -> Steps:
+        for index, action in actions.items():
+            self.seating.squads[index].deal(action)
+        for _ in range(_MOST_IDLE_STEPS):
+            for table in self._tables:
+                self._turn(table, None)
+            if steps := self._report():
+                return steps
+        return {}
+
+    def take_games(self, max_steps: int) -> list[Game]:
+        for squad in self.squads:
+            squad.tally.take()
+        for table in self._tables:
+            if table.length >= max_steps:
+                self._games.setdefault(table.index, self._game(table))
+        games, self._games = self._games, {}
+        return list(games.values())
+
+    def game_length(self, env: int) -> int:
+        table = self._tables[env]
+        return 0 if table.over or table.openers == set() else table.length
+
+    def check_policies(self, names: Collection[str]) -> None:
+        self.seating.check_policies(names)
+
+    def stack_frames(self, frames: int) -> None:
+        self.seating.frames = frames
+
+    def render(self) -> Any:
+        return self.worlds[0].render()
+
+    def close(self) -> None:
+        for world in self.worlds:
+            world.close()
+
+    def _report(self) -> Steps:
+        PULSE.env = None
+        PULSE.beats += 1
+        steps = enumerate(squad.report() for squad in self.seating.squads)
+        return {index: step for index, step in steps if step}
+
+    def _turn(self, table: _Table, seed: int | None) -> None:
+        PULSE.env = table.index
+        sightings, table.held = table.held, []
+        if not sightings:
+            try:
+                sightings = self._reset(table, seed) if table.over else self._step(table)
+            except (BadValueError, UsageError):
+                raise
+            except Exception as error:
+                sightings = self._replace(table, error)
+        world = self.worlds[table.index]
+        for number, sighting in enumerate(sightings):
+            if not self._see(table, world, sighting):
+                table.held = sightings[number:]
+                return
+        if world.endless and table.openers is None and table.lives:
+            table.openers = set(table.lives.values())
+        if world.over or table.length == self._limit:
+            self._end_game(table)
+
+    def _reset(self, table: _Table, seed: int | None) -> list[Sighting]:
+        world, lesson = self._teach(table), table.lesson
+        table.over, table.length, table.scores, table.openers = False, 0, {}, None
+        table.revision = lesson.revision if lesson else None
+        return world.reset(seed, lesson.draw(self._chance) if lesson else None)
+
+    def _step(self, table: _Table) -> list[Sighting]:
+        world, orders = self._teach(table), table.orders.copy()
+        table.orders.clear()
+        table.length += 1
+        sightings = world.step(orders)
+        if world.endless and table.lesson:
+            table.revision = table.lesson.revision
+        for sighting in sightings if table.length == self._limit else ():
+            if sighting.observation is not None:
+                sighting.ending = sighting.ending or TRUNCATED
+        return sightings
+
+    def _teach(self, table: _Table) -> World:
+        world, lesson = self.worlds[table.index], self._syllabus.lesson
+        if lesson is not table.lesson:
+            table.lesson = lesson
+            if lesson:
+                world.follow(lesson)
+        return world
+
+    def _see(self, table: _Table, world: World, sighting: Sighting) -> bool:
+        """False if it cannot be taken in this step."""
+        agent, seen, ending = sighting.agent, sighting.observation is not None, sighting.ending
+        if (life := table.lives.get(agent)) is None:
+            # One that ends at birth has never acted, so there is nothing to learn from it.
+            if not seen or ending:
+                return True
+            if (squad := self.seating.squad_for(world, sighting)) is None:
+                return False
+            life = table.lives[agent] = squad.seat(agent, world.env, table.orders, table.revision)
+            squad.write(life, sighting, FIRST, 0)
+            return True
+        if life.squad.has_row(life) and (seen or ending):
+            return False
+        reward = read_reward(sighting.reward)
+        life.earned, life.owed = life.earned + reward, life.owed + reward
+        # Without its last observation, a truncation has nothing to bootstrap from: the life is cut.
+        if seen or ending == TERMINATED:
+            life.squad.write(life, sighting, ending or MID, self._reshaped(life.owed))
+        if ending:
+            table.orders.pop(agent, None)
+            life.info = sighting.info or life.info
+            self._end_life(table, life)
+        return True
+
+    def _reshaped(self, reward: float) -> float:
+        for name, argument in self._reshaping:
+            scaled = name == "scale_reward"
+            reward = reward * argument if scaled else min(max(reward, argument[0]), argument[1])
+        return reward
+
+    def _end_life(self, table: _Table, life: Life) -> None:
+        del table.lives[life.agent]
+        life.squad.release(life, counts=life.length > 0)
+        if self._repairs:
+            self._repairs.clear()
+        if table.openers is None or life in table.openers:
+            total, count = table.scores.get(life.squad.agent_type, (0.0, 0))
+            table.scores[life.squad.agent_type] = total + life.earned, count + 1
+        if table.openers and life in table.openers:
+            table.openers.remove(life)
+            if not table.openers:
+                self._games[table.index] = self._game(table)
+
+    def _end_game(self, table: _Table) -> None:
+        for life in list(table.lives.values()):
+            self._end_life(table, life)
+        self._games[table.index] = self._game(table)
+        self._clear(table)
+
+    def _game(self, table: _Table) -> Game:
+        """With the lives that are still going, as they stand."""
+        scores = dict(table.scores)
+        for life in table.lives.values() if table.openers is None else table.openers:
+            total, count = scores.get(life.squad.agent_type, (0.0, 0))
+            scores[life.squad.agent_type] = total + life.earned, count + 1
+        return Game(table.index, {t: total / n for t, (total, n) in scores.items()}, table.length)
+
+    def _clear(self, table: _Table) -> None:
+        """Cut all lives short. The next row in each slot is a first one, and no terminal."""
+        for life in table.lives.values():
+            life.squad.release(life, counts=False)
+        table.lives, table.held, table.over = {}, [], True
+        table.orders.clear()
+
+    def _replace(self, table: _Table, error: Exception) -> list[Sighting]:
+        if not (self._repairs and (rebuild := self._rebuild)):
+            raise error
+
+        def again() -> list[Sighting]:
+            self._clear(table)
+            self.worlds[table.index], table.lesson = rebuild(self.worlds[table.index]), None
+            return self._reset(table, self._chance.getrandbits(31))
+
+        return self._repairs.retry((self, table.index), self.name, error, again)

@@ -1,0 +1,141 @@
+"""A squad whose slots are taken by one agent's life after another."""
+
+import heapq
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rollcast_actor.agents.world import METRICS, Agent, Sighting
+from rollcast_actor.envs.group import ACTION_MASK, Squad
+from rollcast_actor.envs.spaces import batch_reader, read_leaf, unbatch
+from rollcast_common.callbacks import as_number
+from rollcast_common.errors import BadValueError
+from rollcast_common.spaces import Arrays
+from rollcast_common.steps import FIRST, MID, Episodes, Step
+
+
+@dataclass(slots=True, eq=False)
+class Life:
+    agent: Agent
+    env: Any
+    orders: dict[Agent, Any]
+    """Where its env looks for the next actions."""
+    squad: "Lives"
+    slot: int
+    lesson: int | None
+    length: int = 0
+    earned: float = 0.0
+    owed: float = 0.0
+    """The part of that since its last row."""
+    info: dict[str, Any] = field(default_factory=dict)
+
+
+class Lives(Squad):
+    """It is its own `Ledger`. Call `write` for each row, then `report`, then `deal`."""
+
+    def __init__(
+        self,
+        name: str,
+        agent_type: str,
+        slots: int,
+        spaces: tuple[gym.Space[Any], gym.Space[Any]],
+        first: Sighting,
+    ) -> None:
+        super().__init__(name, slots, *spaces)
+        self._look_for_mask(first.info)
+        self.agent_type = agent_type
+        self.tally = self
+        self.ended = Episodes([], [])
+        self.free = list(range(slots))
+        """A heap: the lowest slots are kept busy, so that unrolls have few idle columns."""
+        self.freeing: list[int] = []
+        """Slots that are free once this step is reported."""
+        self._read_action = batch_reader(self._action_space)
+        self._observation = {leaf.name: leaf.zeros(slots) for leaf, _ in self._leaves}
+        self._masks: list[Any] = [None] * slots
+        self._lives: dict[int, Life] = {}
+        self._last: dict[int, Life] = {}
+        self._rows: dict[int, tuple[int, float]] = {}
+        self._asked: list[Life | None] = []
+
+    def seat(self, agent: Agent, env: Any, orders: dict[Agent, Any], lesson: int | None) -> Life:
+        slot = heapq.heappop(self.free)
+        life = self._lives[slot] = Life(agent, env, orders, self, slot, lesson)
+        return life
+
+    def write(self, life: Life, sighting: Sighting, kind: int, reward: float) -> None:
+        """Without an observation, the row repeats the last one."""
+        slot, seen = life.slot, sighting.observation
+        if slot in self._rows:
+            raise BadValueError(f"{life.agent} was observed twice without acting in between")
+        for leaf, keys in self._leaves if seen is not None else ():
+            try:
+                self._observation[leaf.name][slot] = read_leaf(seen, leaf, keys)
+            except BadValueError as error:
+                raise BadValueError(f"for {life.agent}, {error}") from None
+        if self.spaces.masked and kind <= MID:
+            self._masks[slot] = (seen if self._mask_observed else sighting.info).get(ACTION_MASK)
+        self._rows[slot] = kind, reward
+        life.length += kind != FIRST
+        life.owed, life.info = 0.0, sighting.info
+
+    def has_row(self, life: Life) -> bool:
+        return life.slot in self._rows
+
+    def release(self, life: Life, counts: bool) -> None:
+        """A life that `counts` is reported as an episode."""
+        del self._lives[life.slot]
+        self.freeing.append(life.slot)
+        if self._rows.get(life.slot, (0, 0))[0] <= MID:
+            self._rows.pop(life.slot, None)
+        if not counts:
+            return
+        self._last[life.slot], ended = life, self.ended
+        measured = {str(k): as_number(k, v) for k, v in life.info.get(METRICS, {}).items()}
+        for name in ended.metrics.keys() | measured.keys():
+            values = ended.metrics.setdefault(name, [math.nan] * len(ended.returns))
+            values.append(measured.get(name, math.nan))
+        ended.returns.append(life.earned)
+        ended.lengths.append(life.length)
+        ended.slots.append(life.slot)
+        ended.lessons += [] if life.lesson is None else [life.lesson]
+
+    def report(self) -> Step | None:
+        rows, self._rows = self._rows, {}
+        while self.freeing:
+            heapq.heappush(self.free, self.freeing.pop())
+        if not rows:
+            return None
+        slots = sorted(rows)
+        self._asked = [self._lives[slot] if rows[slot][0] <= MID else None for slot in slots]
+        kinds, rewards = zip(*map(rows.__getitem__, slots), strict=True)
+        step = Step(self._observation, np.array(rewards, np.float32), np.array(kinds, np.uint8))
+        if len(slots) < self.slots:
+            step.slots = np.array(slots, np.int32)
+            step.observation = {name: all_[step.slots] for name, all_ in self._observation.items()}
+        if self.spaces.masked:
+            step.mask = self._read_masks([self._masks[slot] for slot in slots], step.kind)
+        return step
+
+    def deal(self, action: Arrays) -> None:
+        """Hand each agent that is alive its row of the action."""
+        actions = unbatch(self._action_space, self._read_action(action))
+        for life, own in zip(self._asked, actions, strict=True):
+            if life:
+                life.orders[life.agent] = own
+
+    def length(self, slot: int) -> int:
+        return self._lives[slot].length
+
+    def take(self) -> Episodes:
+        ended, self.ended = self.ended, Episodes([], [])
+        return ended
+
+    def info(self, slot: int, last: bool) -> dict[str, Any]:
+        return (self._last if last else self._lives)[slot].info
+
+    def env(self, slot: int) -> Any:
+        return self._lives[slot].env

@@ -1,0 +1,122 @@
+"""PettingZoo's two interfaces. An env only has to look like one of them."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from rollcast_actor.agents.world import Agent, Sighting, World
+from rollcast_common.errors import BadValueError
+from rollcast_common.steps import TERMINATED, TRUNCATED
+
+# With more possible agents than this, room is made only for those that turn up.
+_SMALL_CAST = 64
+
+
+def as_world(env: Any) -> World | None:
+    if isinstance(env, World):
+        return env
+    if not callable(getattr(type(env), "observation_space", None)) or isinstance(env, gym.Env):
+        return None
+    return TurnBased(env) if hasattr(type(env), "last") else Simultaneous(env)
+
+
+class _Zoo(World):
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._alive: dict[Agent, None] = {}
+        self.metadata = getattr(env, "metadata", {})
+        self.cast_is_complete = 0 < len(getattr(env, "possible_agents", None) or ()) <= _SMALL_CAST
+
+    @property
+    def env(self) -> Any:
+        return self._env
+
+    def cast(self) -> Collection[Agent]:
+        return list(self._env.possible_agents if self.cast_is_complete else self._env.agents)
+
+    def spaces(self, agent: Agent) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        return self._env.observation_space(agent), self._env.action_space(agent)
+
+    def render(self) -> Any:
+        return self._env.render()
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            self._env.close()
+
+
+class Simultaneous(_Zoo):
+    """The parallel interface. An agent that is left out of the observations sits that step out."""
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> list[Sighting]:
+        result = self._env.reset(seed=seed, options=options)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
+            raise BadValueError("reset should return (observations, infos), each by agent")
+        self._alive = {}
+        return self._sight(result[0], {}, {}, {}, result[1])
+
+    def step(self, actions: dict[Agent, Any]) -> list[Sighting]:
+        return self._sight(*self._env.step(actions))
+
+    def _sight(
+        self,
+        observations: Mapping[Agent, Any],
+        rewards: Mapping[Agent, Any],
+        terminations: Mapping[Agent, Any],
+        truncations: Mapping[Agent, Any],
+        infos: Mapping[Agent, Any],
+    ) -> list[Sighting]:
+        present, sightings = dict.fromkeys(self._env.agents), []
+        alive: dict[Agent, None] = {}
+        for agent in self._alive | present:
+            ending = _ending(
+                terminations.get(agent), truncations.get(agent) or agent not in present
+            )
+            seen, reward = observations.get(agent), rewards.get(agent, 0.0)
+            sightings.append(Sighting(agent, seen, reward, infos.get(agent) or {}, ending))
+            if not ending:
+                alive[agent] = None
+        self._alive, self.over = alive, not alive
+        return sightings
+
+
+class TurnBased(_Zoo):
+    """The AEC interface. Agents that are done take their empty turns at once."""
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> list[Sighting]:
+        self._env.reset(seed=seed, options=options)
+        self._alive = {}
+        return self._to_next_turn([])
+
+    def step(self, actions: dict[Agent, Any]) -> list[Sighting]:
+        (action,) = actions.values()
+        self._env.step(action)
+        # Not `last`'s sums, which an env that forgets to clear them would pay twice.
+        rewards = self._env.rewards.items()
+        return self._to_next_turn([Sighting(agent, None, r, {}) for agent, r in rewards if r])
+
+    def _to_next_turn(self, sightings: list[Sighting]) -> list[Sighting]:
+        env, ended = self._env, set()
+        while env.agents:
+            agent = env.agent_selection
+            if agent in ended:
+                raise BadValueError(f"{agent} is done, and step(None) did not remove it")
+            ending = _ending(env.terminations[agent], env.truncations[agent])
+            sightings.append(Sighting(agent, env.observe(agent), 0.0, env.infos[agent], ending))
+            if not ending:
+                self._alive[agent] = None
+                break
+            self._alive.pop(agent, None)
+            ended.add(agent)
+            env.step(None)
+        present = set(env.agents)
+        for agent in [agent for agent in self._alive if agent not in present]:
+            del self._alive[agent]
+            sightings.append(Sighting(agent, None, 0.0, {}, TRUNCATED))
+        self.over = not present
+        return sightings
+
+
+def _ending(terminated: Any, truncated: Any) -> int | None:
+    return TERMINATED if terminated else TRUNCATED if truncated else None

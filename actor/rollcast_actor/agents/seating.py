@@ -1,0 +1,106 @@
+"""Finds each new agent its policy, and a slot among that policy's."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from rollcast_actor.agents.lives import Lives
+from rollcast_actor.agents.world import Agent, Sighting, World
+from rollcast_common import bounds, references
+from rollcast_common.casting import DEFAULT_POLICY, match_policy
+from rollcast_common.errors import BadValueError, UsageError, suggest
+from rollcast_common.handshake import EnvSpec
+
+# Ids and space objects may be new with every life, so what is known of them is forgotten at times.
+_REMEMBERED = 4096
+
+
+class Seating:
+    """An agent's type is the name of its policy, or empty for the default one."""
+
+    def __init__(self, spec: EnvSpec, worlds: Sequence[World]) -> None:
+        self.squads: list[Lives] = []
+        self.frames = 0
+        """How many to stack."""
+        self._spec = spec
+        self._worlds = worlds
+        self._choose = references.resolve(spec.policy_of) if spec.policy_of else None
+        self._by_type: dict[str, list[Lives]] = {}
+        self._models: dict[str, tuple[Agent, tuple[Any, Any]]] = {}
+        self._policies: dict[str, str | None] = {}
+        self._checked: dict[tuple[str, int, int], tuple[Any, Any]] = {}
+
+    def type_of(self, world: World, agent: Agent) -> str:
+        name = world.name_of(agent)
+        if name not in self._policies:
+            if len(self._policies) >= _REMEMBERED:
+                self._policies.clear()
+            self._policies[name] = self._policy_for(name)
+        policy = self._policies[name] or world.type_of(agent)
+        return "" if policy == DEFAULT_POLICY else policy
+
+    def squad_for(self, world: World, first: Sighting) -> Lives | None:
+        """One with a free slot. None if there will be one after this step."""
+        agent_type, spaces = self.type_of(world, first.agent), world.spaces(first.agent)
+        self._check_spaces(agent_type, first.agent, spaces)
+        squads = self._by_type.setdefault(agent_type, [])
+        if found := next((squad for squad in squads if squad.free), None):
+            return found
+        if any(squad.freeing for squad in squads):
+            return None
+        # Each further squad doubles the room.
+        slots = sum(squad.slots for squad in squads) or self._expected(world, agent_type)
+        if slots + sum(squad.slots for squad in self.squads) > bounds.MAX_SLOTS:
+            raise BadValueError(f"an actor has room for {bounds.MAX_SLOTS:,} agents at a time")
+        squad = Lives(self._spec.id, agent_type, slots, spaces, first)
+        if self.frames:
+            squad.stack_frames(self.frames)
+        squads.append(squad)
+        self.squads.append(squad)
+        return squad
+
+    def check_policies(self, names: Collection[str]) -> None:
+        world = self._worlds[0]
+        if not world.cast_is_complete:
+            return
+        used = set()
+        for agent in world.cast():
+            used.add(agent_type := self.type_of(world, agent))
+            self._check_spaces(agent_type, agent, world.spaces(agent))
+        if unused := [name for name in names if name not in {t or DEFAULT_POLICY for t in used}]:
+            agents = ", ".join(map(world.name_of, world.cast()))
+            raise UsageError(
+                f"No agent has the policy {unused[0]}. Set policies.{unused[0]}.agents to some of "
+                f"those of {self._spec.id}: {agents}."
+            )
+
+    def _expected(self, world: World, agent_type: str) -> int:
+        """The other envs may not have begun yet, so they are taken to be like this one."""
+        each = sum(self.type_of(world, agent) == agent_type for agent in world.cast())
+        return max(1, each) * len(self._worlds)
+
+    def _policy_for(self, name: str) -> str | None:
+        patterns = self._spec.policies
+        if (policy := self._choose and self._choose(name)) is None:
+            return match_policy(patterns, name)
+        if policy not in (known := [*patterns, DEFAULT_POLICY]):
+            raise UsageError(
+                f"{self._spec.policy_of} gives {name} the policy {policy!r}, which is not among "
+                f"the config's policies.{suggest(str(policy), known)}"
+            )
+        return str(policy)
+
+    def _check_spaces(self, agent_type: str, agent: Agent, spaces: tuple[Any, Any]) -> None:
+        if (key := (agent_type, id(spaces[0]), id(spaces[1]))) in self._checked:
+            return
+        other, theirs = self._models.setdefault(agent_type, (agent, spaces))
+        if spaces != theirs:
+            part = int(spaces[0] == theirs[0])
+            raise UsageError(
+                f"{other} and {agent} share the policy {agent_type or DEFAULT_POLICY}, but their "
+                f"{('observation', 'action')[part]} spaces differ: {theirs[part]} and "
+                f"{spaces[part]}. Give one of them its own, as in "
+                f"--set policies.other.agents={agent}"
+            )
+        if len(self._checked) >= _REMEMBERED:
+            self._checked.clear()
+        self._checked[key] = spaces  # Kept, so that their ids stay theirs.

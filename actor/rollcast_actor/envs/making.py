@@ -1,0 +1,73 @@
+"""Makes one env from a spec."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec as Registered
+
+from rollcast_actor.agents.pettingzoo import as_world
+from rollcast_actor.envs.atari import is_atari
+from rollcast_actor.envs.registry import find_env
+from rollcast_actor.envs.wrappers import wrap
+from rollcast_actor.pulse import PULSE
+from rollcast_common import references
+from rollcast_common.errors import UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.wrappers import parse_wrappers
+
+
+def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:
+    """One env with its wrappers, the vector env that a factory returns, or a `World`."""
+    PULSE.beats += 1
+    source, kwargs = find_env(spec.id), spec.kwargs | more
+    if render and (isinstance(source, Registered) or takes(source, "render_mode", or_any=True)):
+        kwargs["render_mode"] = "rgb_array"
+    if isinstance(source, Registered):
+        # Gymnasium's checker only warns; what matters is checked as each value is read.
+        env = gym.make(source, spec.max_episode_steps, disable_env_checker=True, **kwargs)
+    else:
+        env = source(**kwargs)
+        if isinstance(env, gym.vector.VectorEnv) and spec.max_episode_steps:
+            raise UsageError(
+                f"env.max_episode_steps cannot be applied to the vector env of {spec.id}. "
+                "Set the limit where that env is built."
+            )
+        if isinstance(env, gym.vector.VectorEnv):
+            return env
+        if world := as_world(env):
+            return world
+        if not isinstance(env, gym.Env):
+            raise UsageError(
+                f"{spec.id} should return a Gymnasium env, a vector env or a PettingZoo env, "
+                f"not {env!r:.80}."
+            )
+        if spec.max_episode_steps:
+            env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
+    env = wrap(env, parse_wrappers(spec.wrappers))
+    # MiniGrid's mission is text.
+    space = env.observation_space
+    if isinstance(space, gym.spaces.Dict) and type(space.get("mission")).__name__ == "MissionSpace":
+        env = gym.wrappers.FilterObservation(env, [key for key in space if key != "mission"])
+    return env
+
+
+def only_as_vector(spec: EnvSpec) -> bool:
+    source = find_env(spec.id)
+    return is_atari(source) if isinstance(source, Registered) else takes(source, "num_envs")
+
+
+def make_in_child(spec: EnvSpec, render: bool, provided: dict[str, Any]) -> Any:
+    references.provided.update(provided)
+    return make_env(spec, render)
+
+
+def takes(function: Callable[..., Any], name: str, or_any: bool = False) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # Built-in and extension types may have no signature.
+        return False
+    return name in parameters or (
+        or_any and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    )

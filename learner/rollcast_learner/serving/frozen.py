@@ -1,0 +1,36 @@
+"""A policy that acts and is never trained."""
+
+from rollcast_common.handshake import Snapshot
+from rollcast_common.unrolls import Unroll
+from rollcast_learner.experience.flow import Account, Credit
+from rollcast_learner.serving.policy import Ended, ServedPolicy
+
+
+class Frozen(ServedPolicy):
+    """Its groups always have credit. The trained agents in the same envs set their pace."""
+
+    room = 1 << 40
+
+    def open(self, account: Account) -> None:
+        for _ in range(account.depth):
+            self._grant(account)
+
+    def close(self, account: Account) -> None:
+        pass
+
+    def report(self, account: Account, ended: Ended) -> None:
+        self._on_episodes(ended)
+
+    def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
+        account.credits.popleft()
+        self._grant(account)
+
+    def publish(self, snapshot: Snapshot, progress: float, own_batch: bool = True) -> None:
+        raise AssertionError("a frozen policy has no new weights")
+
+    def expire(self) -> list[Account]:
+        return []
+
+    def _grant(self, account: Account) -> None:
+        account.credits.append(Credit(self.snapshot.version))
+        account.on_credit()
