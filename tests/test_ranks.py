@@ -1,0 +1,133 @@
+"""Several learners on gloo, with real actors. Everything listens on loopback alone."""
+
+import itertools
+import re
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from processes import UNHURRIED, free_port, sets, summary_of, wait_until
+from rollcast.status import ask
+from rollcast_actor.options import ActorOptions
+from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.ranks.meetings import choose_updates
+from rollcast_learner.serving import spreading
+from rollcast_learner.serving.spreading import Load, Spreading
+
+RUN = ("--port=0", "--metrics-port=0", "--run-dir=run", "--resume", "--seed=0")
+ALIKE = "ranks hold the same weights"
+
+
+def start_ranks(start, size, *flags):
+    """As torchrun would, but so that the test can end any one of them."""
+    common = {"WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    places = [common | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(size)]
+    return [start("learner", *RUN, *flags, env={k: str(v) for k, v in p.items()}) for p in places]
+
+
+def spread(leader):
+    return [rank["actors"] for rank in ask(ActorOptions(leader.address))["ranks"]]
+
+
+def test_two_ranks_under_torchrun_solve_cartpole_and_one_learner_goes_on(start, tmp_path):
+    # With these, torchrun opens no port of its own, which it would on every interface.
+    meeting = ("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1")
+    ranks = start(
+        "torchrun",
+        *(*meeting, f"--rdzv-endpoint={tmp_path / 'meeting'}", "--nproc-per-node=2", "--no-python"),
+        Path(sys.executable).with_name("learner"),
+        *RUN,
+        "--stop-at=475",
+        env={"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
+    )
+    actors = [start("actor", "--learner", ranks.address, "--envs=8") for _ in range(2)]
+    output = ranks.exits()
+    assert [actor.exits().count("finished") for actor in actors] == [1, 1]
+    assert f"All 2 {ALIKE}" in output and "drifted" not in output
+    assert re.search(r"Rank 1: Actor 2 .* joined", Path("run/log.txt").read_text())
+    summary, (state,) = summary_of("run"), find_checkpoint("run").policies.values()
+    assert summary["stop_reason"] == "stop_at" and summary["steps"] > 1024 * summary["updates"]
+    # Each batch's rows are its steps, and the last rows of its episodes.
+    seen = state.tensors["policy.features.normalizer.count"]
+    assert seen % 1024 == 0 and summary["steps"] < seen < 1.05 * summary["steps"]
+
+    start("rollcast", "train", *RUN, "--stop-at=999", f"--updates={summary['updates'] + 2}").exits()
+    assert summary["steps"] < summary_of("run")["steps"] <= summary["steps"] + 2048
+
+
+def test_a_rank_without_actors_holds_nobody_up_and_a_lost_one_ends_the_rest(start):
+    crowd = sets(
+        env="toy_agents:Crowd",
+        envs=4,
+        algo="{unroll_length: 8, batch_size: 64, epochs: 2}",
+        policies="{dogs: {agents: 'dog_*'}}",
+        curricula="{pay: {parameters: {bonus: [0, 100]}, thresholds: [-1], min_lesson_length: 5}}",
+        checkpoint__every_updates=10,
+    )
+    start("rollcast", "train", *RUN, *crowd, "--updates=2").exits()
+    leader, follower = start_ranks(start, 2, UNHURRIED, "--updates=1e9")
+
+    def actor():
+        return start("actor", "--learner", leader.address, "--trust-learner")
+
+    first = actor()
+    leader.train_on(10)
+    assert spread(leader) == [1, 0]
+    actor()
+    wait_until(lambda: spread(leader) == [1, 1] and leader.metric("actors") == 2, "both actors")
+    first.kill()
+    before = leader.metrics()
+    leader.train_on(12)
+    for name in ("steps_total/dogs", "steps_total/default", "episodes_total/dogs"):
+        assert leader.metric(f"policy_{name}") > before[f"rollcast_policy_{name}"]
+    wait_until(lambda: leader.metric("mean_return") > 100, "the lesson to reach rank 1's actor")
+
+    follower.signal(signal.SIGKILL)
+    output = leader.exits(1)
+    assert "Another rank of the learner is gone" in output
+    assert "Traceback" not in output and "drifted" not in output
+    assert all(
+        np.isfinite(t).all() for t in find_checkpoint("run").policies["dogs"].tensors.values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("standings", "updates"),
+    [
+        ([(["a"], ["a"]), (["a"], ["a"])], ["a"]),
+        ([(["a"], ["a"]), ([], ["a"])], []),
+        ([(["a"], ["a"]), ([], [])], ["a"]),
+        ([(["a", "b"], ["a", "b"]), (["b"], ["a", "b"])], ["b"]),
+        ([(["b"], ["a", "b"]), (["a"], ["a", "b"])], ["a"]),
+        ([([], []), ([], [])], []),
+    ],
+)
+def test_all_ranks_update_the_same_policy(standings, updates):
+    assert choose_updates(standings) == updates
+
+
+def test_newcomers_go_to_the_emptiest_rank_and_the_rest_follow_in_time(monkeypatch):
+    door, now = Spreading(0), [1.0]
+    monkeypatch.setattr(spreading.time, "monotonic", lambda: now[0])
+    door.learn([Load("a", 2), Load("b", 0), Load("c", 1)])
+    assert [door.place_for_newcomer(2) for _ in range(4)] == ["b", "b", "c", None]
+    door.learn([Load("a", 6), Load("b", 1), Load("c", 0)])
+    assert door.moves() == []
+    now[0] += 6
+    assert door.moves() == ["b", "c", "c"]
+
+
+def test_no_two_ranks_hand_out_the_same_seed():
+    ranks = [Starts(0, rank, 3) for rank in range(3)]
+    taken = sorted(
+        (starts.take_seeds(count), count)
+        for count in [16, 60_000, 9_000, 65_536]
+        for starts in ranks
+    )
+    assert all(seed + count <= later for (seed, count), (later, _) in itertools.pairwise(taken))
+    ranks[0].cover(max(starts.used for starts in ranks))
+    assert ranks[0].seeds_reserved > max(starts.used for starts in ranks)
