@@ -7,6 +7,7 @@ It prints `idle` when all are connected, and goes on when a line arrives on stdi
 """
 
 import asyncio
+import gc
 import json
 import sys
 import time
@@ -110,6 +111,7 @@ async def main(address: str, count: int, local: bool, seconds: float) -> dict[st
 
 if __name__ == "__main__":
     allow_open_files(8192)
+    gc.disable()  # Its pauses would count as the learner's.
     address, count, mode, seconds = sys.argv[1:]
     result = asyncio.run(main(address, int(count), mode == "local", float(seconds)))
     print(json.dumps(result), flush=True)

@@ -6,7 +6,7 @@ from rollcast import RunState
 
 
 class Gate:
-    """On a few cores, the first actors would otherwise solve the task while the last still start."""
+    """On a few cores, the first actors would solve the task while the last still start."""
 
     def __init__(self, actors: int) -> None:
         self._actors = actors

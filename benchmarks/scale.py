@@ -88,7 +88,7 @@ def crowd(scene: Scene, count: int, mode: str, seconds: float) -> Iterator[Calla
 
 
 def load(seconds: float = 10) -> Iterator[str]:
-    yield "| Inference | Actors | Messages/s | Steps/s | Least share | p50 ms | p99 ms | KB an idle actor |"
+    yield "| Inference | Actors | Messages/s | Steps/s | Least share | p50 ms | p99 ms | Idle KB |"
     yield "|---" * 8 + "|"
     for mode in ("central", "local"):
         rates = {}
@@ -197,7 +197,8 @@ def ranks(seeds: int = 3) -> Iterator[str]:
             summary, log = scene.summary(), (scene.run / "log.txt").read_text()
             assert summary["stop_reason"] == "stop_at" and re.search("Rank 1: Actor .* joined", log)
             alike = "identical" if "same weights" in log and "drifted" not in log else "differ"
-            yield f"| {seed} | {summary['steps']:,} | {summary['seconds']:.0f} | {scene.score():.0f} | {alike} |"
+            steps, seconds = summary["steps"], summary["seconds"]
+            yield f"| {seed} | {steps:,} | {seconds:.0f} | {scene.score():.0f} | {alike} |"
 
 
 if __name__ == "__main__":

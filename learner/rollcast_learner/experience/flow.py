@@ -27,6 +27,8 @@ from rollcast_learner.config.section import Count, Positive, Section
 
 # A group is taken for silent after this many times its longest recent unroll.
 _PATIENCE = 4
+# Data from far away comes in bursts, so one spare batch does not show that the pool is too large.
+_SPARE_UPDATES = 3
 
 
 class FlowConfig(Section):
@@ -81,6 +83,7 @@ class Flow:
         fitting = config.max_queue_bytes // (batch_columns * column_bytes)
         self.max_batches = max(1, min(config.max_lag, fitting))
         self._pool_batches = 1
+        self._spare_streak = 0
         self.version = version
         self._next_update = version
         self._queue: list[tuple[int, int, Unroll]] = []
@@ -164,11 +167,13 @@ class Flow:
     def finish(self) -> None:
         """The update is done, and its weights are what credit from now on is spent with."""
         self.version += 1
+        spare = self.training and self.queued_columns >= self._batch
+        self._spare_streak = self._spare_streak + 1 if spare else 0
         if not self.training:
             self._pool_batches = min(self.max_batches, self._pool_batches + 1)
-        elif self.queued_columns >= self._batch:
+        elif self._spare_streak == _SPARE_UPDATES:
             # With a whole batch to spare, more credit would only add lag.
-            self._pool_batches = max(1, self._pool_batches - 1)
+            self._pool_batches, self._spare_streak = max(1, self._pool_batches - 1), 0
 
     def skip(self) -> None:
         """An update was made on other learners' batches alone."""
