@@ -73,7 +73,14 @@ class Target:
         algo = {"unroll_length": LENGTH, "batch_size": 2 * LENGTH * SLOTS, "epochs": 1}
         model = {"hidden": [4], "recurrent": "gru", "recurrent_size": 2}
         config = Config(
-            env="Fuzz-v0", algo=algo, model=model, inference="local", device="cpu", seed=0, steps=1
+            policies={"default": {"agents": "*"}},
+            env="Fuzz-v0",
+            algo=algo,
+            model=model,
+            inference="local",
+            device="cpu",
+            seed=0,
+            steps=1,
         )
         starts, self.stats, self._batches = Starts(0), Stats(), []
         policies = Policies(config, self.stats, starts, local_actors=False)

@@ -131,6 +131,20 @@ def test_a_slow_group_is_waited_for_once_its_pace_is_known():
     assert min(run.delivered.values()) > 100
 
 
+@given(st.integers(1, 20), st.integers(1, 12))
+def test_followers_are_neither_waited_for_nor_dropped_and_leave_no_backlog(update_ticks, ticks):
+    run = Simulation([], 8, update_ticks)
+    stalled, *busy = followers = [Account(4, 1, lambda: None, follows=True) for _ in range(4)]
+    for account in followers:
+        run.ticks[account], run.delivered[account] = ticks, 0
+        run.flow.open(account)
+    run.frozen.add(stalled)
+    run.run(400)
+    assert len(run.lags) >= 400 // (ticks + update_ticks + 1) - 1
+    assert run.flow.stale_steps == 0 and not run.silent
+    assert run.most_queued < 8 + 4 * len(busy)
+
+
 def test_credit_returns_at_once_when_a_group_leaves():
     run = Simulation([(8, 1000), (8, 1)], 8, 1, credit_seconds=1e3).run(5)
     assert not run.lags

@@ -87,6 +87,11 @@ def test_an_actor_with_other_spaces_exits_2(learner, start):
     assert "The env: observation: box float32[6]" in output
 
 
+def test_a_stray_agent_type_does_not_add_a_policy(actor):
+    actor.join(agent_type="stray")
+    assert "none for the agents of 'stray'" in actor.error()[1]
+
+
 def test_one_env_alone_is_answered(actor):
     actor.join(slots=1)
     assert actor.receive("assignments").assignments[0].inference == pb.INFERENCE_CENTRAL

@@ -313,3 +313,19 @@ class Sloppy(Match):
 
     def show(self):
         return np.random.uniform(5, 6, 1)
+
+
+class Blinking(gym.Env):
+    """A dark picture with one bright pixel, which compresses well."""
+
+    observation_space = spaces.Box(0, 255, (24, 24, 1), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        picture = np.zeros(self.observation_space.shape, np.uint8)
+        picture.flat[bright := self.np_random.integers(picture.size)] = 255
+        return picture, float(action), bright < 50, False, {}

@@ -6,12 +6,13 @@ import logging
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import TypeAlias
 
 from rollcast_common.acting import Inference
 from rollcast_common.bounds import MAX_METRIC_NAME, MAX_POLICIES
+from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import UsageError, printable
 from rollcast_common.handshake import EnvSpec, Snapshot, Welcome
 from rollcast_common.lessons import Lesson
@@ -194,13 +195,8 @@ class Fleet:
         async with self._building:
             if name in self.policies:
                 return None
-            if len(self.policies) == MAX_POLICIES or name != printable(name, MAX_METRIC_NAME):
-                return UsageError(
-                    f"A run has at most {MAX_POLICIES} policies, whose names are at most "
-                    f"{MAX_METRIC_NAME} printable characters."
-                )
-            if self.config.sync and self.policies:
-                return UsageError("--sync is for one policy.")
+            if objection := _objection(name, self.policies, self.config):
+                return UsageError(objection)
             env, own = member.env, member.applicant.own_env
             if own not in ("", env.id):
                 log.warning(
@@ -250,3 +246,22 @@ class Fleet:
         if modes := {policy.offer.inference for policy in self.policies.values()}:
             return "central" if "central" in modes else "local"
         return None if self.config.inference == "auto" else self.config.inference
+
+
+def _objection(name: str, existing: Collection[str], config: Config) -> str | None:
+    """To one more policy."""
+    if len(existing) == MAX_POLICIES or name != printable(name, MAX_METRIC_NAME):
+        return (
+            f"A run has at most {MAX_POLICIES} policies, whose names are at most "
+            f"{MAX_METRIC_NAME} printable characters."
+        )
+    if config.sync and existing:
+        return "--sync is for one policy."
+    # An env either names all its agent types or none, so this actor has another env.
+    unlisted = {name, *existing} - config.policies.keys()
+    if DEFAULT_POLICY in unlisted and len(unlisted) > 1:
+        return (
+            f"The run has the policies {', '.join(existing)}, and none for the agents of "
+            f"{name!r}. List theirs under `policies`."
+        )
+    return None

@@ -1,0 +1,8 @@
+# The first player learns against a second that is never trained, and so plays at random.
+env: classic/tictactoe-v3
+algo: {unroll_length: 16, batch_size: 512, gamma: 1, gae_lambda: 0.8, epochs: 4}
+model: {image_layout: flat, activation: relu}
+policies:
+  first: {agents: player_1}
+  opponent: {agents: player_2, frozen: true}
+steps: 6e4
