@@ -13,7 +13,7 @@ GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
 .PHONY: demo test tools lint format proto proto-check proto-baseline settings dashboards
-.PHONY: benchmark gpu learning soak fuzz installs clean
+.PHONY: benchmark gpu learning scale agents soak fuzz installs clean
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
@@ -65,8 +65,8 @@ benchmark: .venv/.benchmarks
 gpu: .venv/.benchmarks
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
-learning: .venv/.benchmarks
-	$(BIN)/python benchmarks/learning.py $(ARGS)
+learning scale agents: .venv/.benchmarks
+	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 soak: .venv/.benchmarks .tools/.installed
 	$(BIN)/python benchmarks/soak.py $(ARGS)
