@@ -10,10 +10,10 @@ ROOMS = 12
 
 
 class Doors(gym.Env):
-    """A row of rooms with four doors each. All but one lead nowhere, and only the exit pays.
+    """A row of rooms with four doors each. The exit pays 1 if every door was the right one.
 
-    Each room has a sign, which says in code which door is the right one. Random play gets
-    through twelve rooms once in 17 million episodes.
+    Each room has a sign, which says in code which door that is. Random play gets all of twelve
+    rooms right once in 17 million episodes.
     """
 
     observation_space = gym.spaces.Discrete(len(CODE))
@@ -22,13 +22,14 @@ class Doors(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
         self._rooms_left = round((options or {}).get("rooms", ROOMS))
+        self._flawless = True
         return self._enter(), {}
 
     def step(self, action: int) -> Any:
-        right = action == CODE[self._sign]
+        self._flawless &= bool(action == CODE[self._sign])
         self._rooms_left -= 1
-        out = right and not self._rooms_left
-        return self._enter(), float(out), bool(out or not right), False, {}
+        out = not self._rooms_left
+        return self._enter(), float(out and self._flawless), out, False, {}
 
     def _enter(self) -> int:
         self._sign = int(self.np_random.integers(len(CODE)))

@@ -61,10 +61,12 @@ class Policies:
         return list(self.trainers) == [DEFAULT_POLICY] and not self._given.policies
 
     def warn_of_unused(self) -> None:
-        unused = [name for name in self._given.policies if name not in self.trainers]
+        given = self._given
+        named = [*given.policies, *(name for c in given.curricula.values() for name in c.policy)]
+        unused = [name for name in dict.fromkeys(named) if name and name not in self.trainers]
         if unused and self._stats.episodes and not self._warned:
             self._warned = True
-            log.warning("No agent has had the policy %s yet. Check its `agents`.", unused[0])
+            log.warning("No agent has had the policy %s yet. Check `agents`.", " or ".join(unused))
 
     def states(self) -> dict[str, PolicyState]:
         return {name: trainer.get_state() for name, trainer in self.trainers.items()}

@@ -254,7 +254,10 @@ class Config(Section):
         return spec and self.with_policies(spec)
 
     def with_policies(self, spec: EnvSpec) -> EnvSpec:
-        return dataclasses.replace(spec, policies=self._patterns(), policy_of=self.policy_of)
+        patterns = self._patterns()
+        if any(DEFAULT_POLICY in curriculum.policy for curriculum in self.curricula.values()):
+            patterns.setdefault(DEFAULT_POLICY, [])  # So that it is checked to have agents too.
+        return dataclasses.replace(spec, policies=patterns, policy_of=self.policy_of)
 
     def policy_name(self, agent_type: str) -> str:
         return policy_of_type(self._patterns(), agent_type)

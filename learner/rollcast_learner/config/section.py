@@ -1,5 +1,6 @@
 """The base of every section of the config, and schedules."""
 
+import contextlib
 import json
 import math
 from pathlib import PurePath
@@ -72,6 +73,8 @@ class Schedule(Section):
     def _from_number(cls, value: Any) -> Any:
         if isinstance(value, dict | Schedule):
             return value
+        with contextlib.suppress(ValueError):
+            value = float(value) if isinstance(value, str) else value
         if (
             isinstance(value, bool)
             or not isinstance(value, int | float)
