@@ -185,6 +185,33 @@ def _plot(
         print(f"Wrote {out}.")
 
 
+@app.command("import-mlagents")
+def _import_mlagents(
+    trainer: Annotated[Path, typer.Argument(help="An ML-Agents trainer config, of any age.")],
+    out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
+    curriculum: Annotated[
+        Path | None, typer.Option(help="An old curriculum: a folder of JSON files, or one file.")
+    ] = None,
+    sampler: Annotated[Path | None, typer.Option(help="An old sampler file.")] = None,
+    behaviours: Annotated[
+        list[str] | None,
+        typer.Option("--behavior", "--behaviour", help="Import only this one. It may be repeated."),
+    ] = None,
+    env: Annotated[
+        str | None, typer.Option(help="The build's path. Default: env_path, or else the Editor.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace --out if it exists.")] = False,
+) -> None:
+    """Turn Unity ML-Agents' config files into a config, and list what differs."""
+    with exit_on_error():
+        from rollcast.mlagents.conversion import convert
+        from rollcast.mlagents.writing import report, write
+
+        conversion = convert(trainer, curriculum, sampler, behaviours or (), env)
+        write(conversion, out, force)
+        print(f"{report(conversion)}\n\nWrote {out}, with these notes as comments.".lstrip())
+
+
 def _reserve_stdout() -> TextIO:
     """Send all other output to stderr for good: simulators print from C, and flush it at exit."""
     reserved = os.fdopen(os.dup(1), "w")

@@ -1,0 +1,1 @@
+"""`rollcast import-mlagents`: Unity ML-Agents' config files, of any age, as a Rollcast config."""

@@ -1,0 +1,196 @@
+"""One behaviour's settings as a policy's `algo` and `model`.
+
+Every key is written out, ML-Agents' defaults too, because Rollcast's own are different.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from rollcast.mlagents.ledger import Verdict
+from rollcast.mlagents.section import Section
+
+PPO_KEYS = (
+    *("batch_size", "buffer_size", "learning_rate", "beta", "epsilon", "lambd", "num_epoch"),
+    *("learning_rate_schedule", "beta_schedule", "epsilon_schedule", "shared_critic"),
+)
+OTHER_TRAINERS_KEYS = (
+    *("buffer_init_steps", "tau", "steps_per_update", "save_replay_buffer", "init_entcoef"),
+    *("reward_signal_steps_per_update", "num_update", "train_interval"),
+    *("batches_per_epoch", "brain_to_imitate", "demo_path"),
+)
+NO_CURIOSITY = "Rollcast has no intrinsic rewards, which sparse tasks may depend on."
+NO_WEIGHTS = "Rollcast cannot load ML-Agents' weights, and starts anew."
+
+_IMITATION = ("offline_bc", "online_bc", "imitation")
+_SCHEDULES = ("linear", "constant")
+_CNNS = {
+    "simple": "auto",
+    "nature_cnn": "nature",
+    "resnet": "resnet",
+    "match3": "small",
+    "fully_connected": "auto",
+}
+# ML-Agents starts at a deviation of 1, and divides each action by 3 on its way to the env.
+_INITIAL_LOG_STD = round(math.log(1 / 3), 1)
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    algo: dict[str, Any]
+    model: dict[str, Any]
+    source: Section
+    """For the settings that Rollcast has for the whole run."""
+
+
+def translate(own: Section, defaults: Section | None = None, *, old: bool = False) -> Behaviour:
+    """`own` has the `defaults` under it already. `old` is for the flat format."""
+    tuning, network = _tuning(own), own.section("network_settings")
+    memory = network.section("memory")
+
+    lr_schedule = tuning.word("learning_rate_schedule", _SCHEDULES, "linear")
+    # The other two schedules follow it. But `default_settings` settles them by its own, before a
+    # behaviour is laid over it, and in the flat format they always decay.
+    follow = "linear" if old else lr_schedule
+    if defaults:
+        follow = _tuning(defaults).word("learning_rate_schedule", _SCHEDULES, "linear")
+
+    def scheduled(start: float, end: float, key: str, default: str) -> Any:
+        linear = tuning.word(key, _SCHEDULES, default) == "linear"
+        if start == end:
+            tuning.note(Verdict.IDLE, "The value is at the schedule's end from the start.", key)
+        return {"start": start, "end": end} if linear and start != end else start
+
+    lr, epsilon = tuning.number("learning_rate", 3e-4), tuning.number("epsilon", 0.2)
+    algo = {
+        "name": "ppo",
+        **_batches(own, tuning, memory),
+        "epochs": tuning.whole("num_epoch", 3),
+        "lr": scheduled(lr, 0, "learning_rate_schedule", "linear"),
+        "clip": scheduled(epsilon, 0.1, "epsilon_schedule", follow),
+        "entropy": scheduled(tuning.number("beta", 5e-3), 1e-5, "beta_schedule", follow),
+        "gamma": _discount(own),
+        "gae_lambda": tuning.number("lambd", 0.95, high=1),
+        "value_clip": epsilon or None,
+        "max_kl": None,
+        "max_grad_norm": None,
+        "normalize_rewards": False,
+    }
+    tuning.note(
+        Verdict.CHANGED,
+        "ML-Agents averages the entropy of continuous actions, and Rollcast adds it up. If you "
+        "have N of them, divide algo.entropy by N.",
+        "beta",
+    )
+    _list_the_rest(own)
+    return Behaviour(algo, _model(network, memory, tuning, old), own)
+
+
+def _tuning(own: Section) -> Section:
+    """The hyperparameters, if they mean something to PPO."""
+    trainer, tuning = own.text("trainer_type", "ppo").lower(), own.section("hyperparameters")
+    if trainer == "poca":
+        reason = (
+            "Rollcast has no poca. PPO takes its place, with the same hyperparameters and without "
+            "a critic that sees the whole group, so expect weaker teamwork."
+        )
+        own.note(Verdict.CHECK, reason, "trainer_type")
+    if trainer in ("ppo", "poca"):
+        tuning.note(Verdict.IDLE, "It is for another trainer.", *OTHER_TRAINERS_KEYS)
+        return tuning
+    loss = "learns from the env's reward, and imitates nobody" if trainer in _IMITATION else ""
+    reason = (
+        f"Rollcast has no {trainer}. PPO takes its place, with this network and ML-Agents' default "
+        f"PPO hyperparameters. It {loss or 'may need many more steps'}."
+    )
+    own.note(Verdict.CHECK, reason, "trainer_type")
+    tuning.note(Verdict.DROPPED, f"It tunes {trainer}, and would not suit PPO.", *tuning.names)
+    return Section(own.ledger, [])
+
+
+def _batches(own: Section, tuning: Section, memory: Section) -> dict[str, int]:
+    horizon, buffer = own.whole("time_horizon", 64), tuning.whole("buffer_size", 10240)
+    sequence = memory.whole("sequence_length", 64) if memory else horizon
+    unroll = min(horizon, sequence, buffer)
+    if memory:
+        reason = "One length serves as both, algo.unroll_length. It is the shorter of the two."
+        own.note(Verdict.CHANGED, reason, "time_horizon")
+        memory.note(Verdict.CHANGED, reason, "sequence_length")
+    if buffer < min(horizon, sequence):
+        own.note(Verdict.CHANGED, "It is cut to buffer_size, to fit into a batch.", "time_horizon")
+
+    columns = round(buffer / unroll)
+    if buffer % unroll:
+        reason = "algo.batch_size is the nearest multiple of algo.unroll_length."
+        tuning.note(Verdict.CHANGED, reason, "buffer_size")
+    rows, minibatch = columns * unroll, tuning.whole("batch_size", 1024)
+    minibatches = max(1, min(rows // minibatch, columns if memory else rows))
+    if minibatches * minibatch != rows:
+        reason = "A batch is split evenly into algo.minibatches, so their size differs from this."
+        tuning.note(Verdict.CHANGED, reason, "batch_size")
+    return {"unroll_length": unroll, "batch_size": rows, "minibatches": minibatches}
+
+
+def _discount(own: Section) -> float:
+    signals = own.section("reward_signals")
+    extrinsic = signals.section("extrinsic")
+    signals.note(Verdict.CHECK, NO_CURIOSITY, "curiosity", "rnd")
+    signals.note(Verdict.CHECK, "Rollcast does not learn from demonstrations.", "gail")
+
+    strength = extrinsic.number("strength", 1, low=-math.inf)
+    if strength <= 0 or (signals.names and "extrinsic" not in signals.names):
+        reason = "The env's own reward was not maximised, and in Rollcast it is the only one."
+        own.ledger.note(Verdict.CHECK, reason, *extrinsic.all("strength"))
+    elif strength != 1:
+        reason = "Rewards keep the env's scale. With algo.normalize_rewards, no scale matters."
+        extrinsic.note(Verdict.DROPPED, reason, "strength")
+    else:
+        extrinsic.note(Verdict.IDLE, "At 1, it changes nothing.", "strength")
+    reason = "The extrinsic reward has no network."
+    extrinsic.note(Verdict.IDLE, reason, "network_settings", "encoding_size")
+    return extrinsic.number("gamma", 0.99, high=1)
+
+
+def _model(network: Section, memory: Section, tuning: Section, old: bool) -> dict[str, Any]:
+    encoder = network.word("vis_encode_type", _CNNS, "simple")
+    # ML-Agents builds one layer even when it is asked for none.
+    layers = max(1, network.whole("num_layers", 2, low=0, high=100))
+    model = {
+        "hidden": [network.whole("hidden_units", 128)] * layers,
+        "normalize_observations": network.flag("normalize"),
+        "cnn": _CNNS[encoder],
+        "shared_trunk": tuning.flag("shared_critic"),
+        "activation": "silu",
+        "initial_log_std": _INITIAL_LOG_STD,
+    }
+    if encoder == "fully_connected":
+        model["image_layout"] = "flat"
+    else:
+        reason = "Images, if any, get Rollcast's nearest CNN, with no model.hidden layers after it."
+        network.note(Verdict.CHANGED, reason, "vis_encode_type")
+    if memory:
+        size = memory.whole("memory_size", 256 if old else 128, low=2)
+        model |= {"recurrent": "lstm", "recurrent_size": size // 2}
+        reason = "It counts both halves of an LSTM's state, so model.recurrent_size is half of it."
+        memory.note(Verdict.CHANGED, reason, "memory_size")
+    if network.word("goal_conditioning_type", ("hyper", "none"), "none") == "hyper":
+        reason = "A goal signal, if there is one, is an observation like any other."
+        network.note(Verdict.DROPPED, reason, "goal_conditioning_type")
+    network.drop_switch("deterministic", "Training samples its actions. `rollcast eval` does not.")
+    return model
+
+
+def _list_the_rest(own: Section) -> None:
+    own.note(
+        Verdict.CHECK,
+        "Rollcast has no self-play against past snapshots, and no ELO. All teams of a behaviour "
+        "play its current policy, and learn from it.",
+        "self_play",
+    )
+    reason = "Rollcast does not learn from demonstrations."
+    own.note(Verdict.CHECK, reason, "behavioral_cloning", "pretraining")
+    own.note(Verdict.CHECK, NO_WEIGHTS, "init_path")
+    own.note(Verdict.DROPPED, "Rollcast reports by the clock: see report_seconds.", "summary_freq")
+    reason = "Actors always go on during an update. flow.max_lag: 0 makes them wait."
+    own.note(Verdict.DROPPED, reason, "threaded")
+    own.note(Verdict.IDLE, "ML-Agents no longer reads it either.", "framework")

@@ -1,0 +1,138 @@
+"""A conversion as a report, and as a config file that has the report in its comments."""
+
+import io
+import itertools
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from rollcast.mlagents.conversion import Conversion
+from rollcast.mlagents.ledger import Note
+from rollcast_common.errors import UsageError, printable
+from rollcast_learner.config import yaml_text
+from rollcast_learner.config.layers import Layer, merge, validate
+
+_WIDTH = 98
+_AS_THERE = "as in ML-Agents"
+_ORIGINS = {
+    "algo": {
+        "unroll_length": "time_horizon",
+        "batch_size": "buffer_size",
+        "minibatches": "buffer_size / batch_size",
+        "epochs": "num_epoch",
+        "lr": "learning_rate",
+        "clip": "epsilon",
+        "entropy": "beta",
+        "gae_lambda": "lambd",
+        "value_clip": "epsilon",
+        **dict.fromkeys(("max_kl", "max_grad_norm", "normalize_rewards"), _AS_THERE),
+    },
+    "model": {
+        "hidden": "hidden_units, num_layers times",
+        "normalize_observations": "normalize",
+        "cnn": "vis_encode_type",
+        "shared_trunk": "shared_critic",
+        "recurrent_size": "memory_size / 2",
+        **dict.fromkeys(("activation", "initial_log_std"), _AS_THERE),
+    },
+}
+
+
+def report(conversion: Conversion) -> str:
+    lines = []
+    for verdict, notes in itertools.groupby(conversion.notes, lambda note: note.verdict):
+        lines += ["", f"{verdict.value}:"]
+        for note in notes:
+            subject = _subject(note, conversion.files[0])
+            lines += _wrap(subject or note.reason, "  - ")
+            lines += _wrap(note.reason, "    ") if subject else []
+    return "\n".join(lines[1:])
+
+
+def render(conversion: Conversion) -> str:
+    names = ", ".join(path.name for path in conversion.files)
+    head = f"Imported from ML-Agents' {names}. What differs is listed at the end."
+    parts = [_comment("\n".join(_wrap(head, "", "")))]
+    # Each section, and each run of plain keys, is a paragraph.
+    for _, keys in itertools.groupby(
+        conversion.settings.items(), lambda item: isinstance(item[1], dict) and item[0]
+    ):
+        yaml, text = YAML(pure=True), io.StringIO()
+        yaml.width = _WIDTH
+        yaml.indent(mapping=2, sequence=4, offset=2)
+        yaml.representer.add_representer(type(None), _represent_null)
+        yaml.dump(_laid_out(dict(keys), ()), text)
+        parts.append(text.getvalue())
+    return "\n".join([*parts, _comment(report(conversion))])
+
+
+def write(conversion: Conversion, out: Path, force: bool) -> None:
+    text = render(conversion)
+    # The text itself is checked, as `rollcast train` will read it.
+    try:
+        validate(merge([Layer(yaml_text.read_value(text), {(): str(conversion.files[0])})]))
+    except UsageError as error:
+        raise UsageError(f"{error}\nRollcast would refuse that, so nothing was written.") from None
+    try:
+        if out.exists() and any(map(out.samefile, conversion.files)):
+            raise UsageError(f"{out} is one of the files to import. Give another --out.")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        if isinstance(error, FileExistsError) and out.is_file():
+            raise UsageError(f"{out} exists. Give another --out, or --force.") from None
+        raise UsageError(f"Cannot write {out}: {error.strerror}. Give another --out.") from None
+
+
+def _subject(note: Note, trainer: Path) -> str:
+    """Such as `beta (lines 8, 30), measure (Wall.json line 2)`."""
+    places: dict[tuple[str, Path], set[int]] = {}
+    for entry in note.entries:
+        places.setdefault((entry.key, entry.file), set()).add(entry.line)
+    return ", ".join(
+        f"{key} ({'' if file == trainer else f'{file.name} '}line{'s' * (len(lines) > 1)} "
+        f"{', '.join(map(str, sorted(lines)))})"
+        for (key, file), lines in places.items()
+    )
+
+
+def _wrap(text: str, first: str, later: str = "    ") -> list[str]:
+    # A line break in a name would otherwise end the comment that it is in.
+    return textwrap.wrap(
+        printable(text, len(text)),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _comment(text: str) -> str:
+    return "".join(f"# {line}".rstrip() + "\n" for line in text.splitlines())
+
+
+def _represent_null(representer: Any, _: None) -> Any:
+    return representer.represent_scalar("tag:yaml.org,2002:null", "null")
+
+
+def _laid_out(value: Any, keys: tuple[str, ...]) -> Any:
+    """Schedules, samplers and lists of plain values each take one line."""
+    if isinstance(value, list):
+        items = CommentedSeq(_laid_out(item, (*keys, "")) for item in value)
+        samplers = any(isinstance(item, dict) for item in value)
+        items.fa.set_block_style() if samplers else items.fa.set_flow_style()
+        return items
+    if not isinstance(value, dict):
+        return value
+    mapping = CommentedMap({key: _laid_out(inner, (*keys, key)) for key, inner in value.items()})
+    if len(keys) >= (2 if keys[:1] == ("algo",) else 4):
+        mapping.fa.set_flow_style()
+    for key, origin in _ORIGINS.get(keys[0], {}).items() if len(keys) == 1 else ():
+        if key in mapping:
+            mapping.yaml_add_eol_comment(origin, key, column=40)
+    return mapping
