@@ -122,6 +122,11 @@ def test_other_trainers_become_ppo_and_that_is_said_first():
     assert "Rollcast has no offline_bc" in imported("flat.yaml")[1]
 
 
+def test_a_behaviour_that_only_imitated_is_pointed_out():
+    _, notes = imported(text=PLAIN + "    reward_signals: {gail: {strength: 1}}")
+    assert "The reward_signals at line 4 do not seek the env's own reward" in notes
+
+
 def test_parameters_and_lessons():
     config, _ = imported("current.yaml")
     assert config.curricula["fixed"].values(0) == {
@@ -261,6 +266,10 @@ def old_lessons(rest):
     [
         ("", ":1: the file has no settings"),
         ("behaviors:\n\tAnt: {}", ":2: YAML does not allow a tab"),
+        ("behaviors:\n  A:\xa0x\n  B: {}", ":2: this line has a no-break space"),
+        (f"```yaml\n{PLAIN}```", ":1: this line is a Markdown fence"),
+        (f"// mine\n{PLAIN}", ":1: neither JSON nor YAML has // comments"),
+        (PLAIN.replace("ppo", "ppo."), ":3: trainer_type should be one of ppo, poca, sac"),
         ("steps: 5", ":1: this is no ML-Agents trainer file"),
         ("behaviors:\nAnt:\n  trainer_type: ppo", ":1: there is no behaviour"),
         ("behaviours:\n  Ant: {trainer_type: ppo}", ":1: behaviours should be `behaviors`"),

@@ -23,6 +23,7 @@ NO_CURIOSITY = "Rollcast has no intrinsic rewards, which sparse tasks may depend
 NO_WEIGHTS = "Rollcast cannot load ML-Agents' weights, and starts anew."
 
 _IMITATION = ("offline_bc", "online_bc", "imitation")
+_TRAINERS = ("ppo", "poca", "sac", "a2c", "dqn", *_IMITATION)
 _SCHEDULES = ("linear", "constant")
 _CNNS = {
     "simple": "auto",
@@ -88,7 +89,9 @@ def translate(own: Section, defaults: Section | None = None, *, old: bool = Fals
 
 def _tuning(own: Section) -> Section:
     """The hyperparameters, if they mean something to PPO."""
-    trainer, tuning = own.text("trainer_type", "ppo").lower(), own.section("hyperparameters")
+    # Were any other word taken for a plug-in's, a slip in `ppo` would cost all hyperparameters.
+    trainer = own.word("trainer_type", _TRAINERS, "ppo", " For a plug-in of your own, write ppo.")
+    tuning = own.section("hyperparameters")
     if trainer == "poca":
         reason = (
             "Rollcast has no poca. PPO takes its place, with the same hyperparameters and without "
@@ -104,7 +107,7 @@ def _tuning(own: Section) -> Section:
         f"PPO hyperparameters. It {loss or 'may need many more steps'}."
     )
     own.note(Verdict.CHECK, reason, "trainer_type")
-    tuning.note(Verdict.DROPPED, f"It tunes {trainer}, and would not suit PPO.", *tuning.names)
+    tuning.note(Verdict.DROPPED, f"As a value for {trainer}, it is none for PPO.", *tuning.names)
     return Section(own.ledger, [])
 
 
@@ -139,7 +142,10 @@ def _discount(own: Section) -> float:
 
     strength = extrinsic.number("strength", 1, low=-math.inf)
     if strength <= 0 or (signals.names and "extrinsic" not in signals.names):
-        reason = "The env's own reward was not maximised, and in Rollcast it is the only one."
+        reason = (
+            f"The reward_signals at line {signals.layers[-1].line} do not seek the env's own "
+            "reward. In Rollcast it is the only one, so the scene has to give one."
+        )
         own.ledger.note(Verdict.CHECK, reason, *extrinsic.all("strength"))
     elif strength != 1:
         reason = "Rewards keep the env's scale. With algo.normalize_rewards, no scale matters."

@@ -54,6 +54,8 @@ class Cast:
         """Whether a curriculum may wait on this behaviour, which `entry` names."""
         if name not in self._sections and not self.common:
             hint = suggest(name, self._sections) or f" There are {', '.join(self._sections)}."
+            if entry.key == entry.file.name:
+                hint += " Name the curriculum's file after its behaviour."
             self._ledger.refuse(entry, f"the trainer file has no behaviour {name!r}.{hint}")
             return False
         if self._chosen and name not in self._chosen:

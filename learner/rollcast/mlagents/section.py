@@ -66,11 +66,11 @@ class Section:
     def text(self, key: str, default: str = "") -> str:
         return text(self.ledger, entry) if (entry := self.find(key)) else default
 
-    def word(self, key: str, choices: Collection[str], default: str) -> str:
+    def word(self, key: str, choices: Collection[str], default: str, fix: str = "") -> str:
         word = self.text(key).lower()
         if word and word not in choices and (entry := self.find(key)):
             problem = f"{entry.key} should be one of {', '.join(choices)}, but is {word!r}."
-            self.ledger.refuse(entry, problem + suggest(word, choices))
+            self.ledger.refuse(entry, problem + (suggest(word, choices) or fix))
         return word if word in choices else default
 
     def note(self, verdict: Verdict, reason: str, *keys: str) -> None:
@@ -97,7 +97,7 @@ def text(ledger: Ledger, entry: Entry) -> str:
     ledger.read(entry)
     if isinstance(entry.value, str) and entry.value.strip():
         return entry.value.strip()
-    ledger.refuse(entry, f"{entry.key} should have one value, on its own line.")
+    ledger.refuse(entry, f"{entry.key} should have one value: a number or a word.")
     return ""
 
 
