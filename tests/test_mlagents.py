@@ -240,6 +240,13 @@ def test_messy_files(encoding):
     assert config.for_policy("1e3").algo.unroll_length == 32
 
 
+def test_a_terminal_without_accents():
+    Path("in.yaml").write_text(PLAIN + "größe: 1", encoding="utf-8")
+    result = CliRunner(charset="ascii").invoke(app, ["import-mlagents", "in.yaml"])
+    assert (result.exit_code, "gr\\xf6\\xdfe (line 4)" in result.output) == (0, True)
+    assert "größe (line 4)" in Path("run.yaml").read_text(encoding="utf-8")
+
+
 def test_a_key_cannot_break_out_of_its_comment():
     config, notes = imported(text=PLAIN + '"x\\nseed: 5\\u2028port: 1\\e[2J": 1')
     assert (config.seed, config.port, "\x1b" in notes) == (None, None, False)

@@ -209,7 +209,9 @@ def _import_mlagents(
 
         conversion = convert(trainer, curriculum, sampler, behaviours or (), env)
         write(conversion, out, force)
-        print(f"{report(conversion)}\n\nWrote {out}, with these notes as comments.".lstrip())
+        text = f"{report(conversion)}\n\nWrote {out}, with these notes as comments.".lstrip()
+        # It quotes the user's names, which a pipe on Windows may have no bytes for.
+        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def _reserve_stdout() -> TextIO:
