@@ -117,6 +117,7 @@ def test_other_trainers_become_ppo_and_that_is_said_first():
     crane = config.for_policy("Crane")
     assert (crane.algo.epochs, crane.algo.lr.start, crane.algo.batch_size) == (3, 3e-4, 10250)
     assert crane.model.hidden == (48, 48, 48)
+    assert "- buffer_size (line 57), tau (line 58) It is tuned for sac" in notes
     first = notes.partition("No counterpart")[0]
     assert all(word in first for word in ("no poca", "no sac", "self_play", "gail", "curiosity"))
     assert "Rollcast has no offline_bc" in imported("flat.yaml")[1]

@@ -107,7 +107,9 @@ def _tuning(own: Section) -> Section:
         f"PPO hyperparameters. It {loss or 'may need many more steps'}."
     )
     own.note(Verdict.CHECK, reason, "trainer_type")
-    tuning.note(Verdict.DROPPED, f"As a value for {trainer}, it is none for PPO.", *tuning.names)
+    # What it only inherits from defaults for PPO is carried over there.
+    if lost := [entry for entry in tuning.all(*tuning.names) if not own.ledger.was_read(entry)]:
+        own.ledger.note(Verdict.DROPPED, f"It is tuned for {trainer}, and not for PPO.", *lost)
     return Section(own.ledger, [])
 
 
