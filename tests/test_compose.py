@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import pytest
 
 from containers import Localizer
-from processes import program, wait_until
+from processes import UNHURRIED, free_port, program, sets, wait_until
 from programs import DEPLOY, ROOT, documents, programs, run
 from rollcast_learner.reporting.metrics import RUN_METRICS
 
@@ -21,12 +21,23 @@ DASHBOARDS = {
     path.name: json.loads(path.read_text()) for path in (DEPLOY / "grafana/dashboards").iterdir()
 }
 NEEDS_A_GPU = "GPU memory"
+NEED_TEAMS = re.compile("Lesson|.* by policy")
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent"}  # Reading the file needs none.
 # What a user would add for every panel to have something to show. A random walk crosses this lake
 # once in 70 tries, and its steps have a numeric `info`.
 SETTINGS = (
     "env.id=FrozenLake-v1; env.kwargs={is_slippery: false}; env.metrics=[prob]; seed=0;"
     "inference=central; eval.every_seconds=2; eval.episodes=2; report_seconds=0.5"
+)
+# A second run, which Prometheus scrapes beside the first.
+TEAMS = sets(
+    env="toy_agents:Crowd",
+    envs=2,
+    algo="{unroll_length: 8, batch_size: 32, epochs: 1}",
+    policies="{dogs: {agents: 'dog_*'}}",
+    curricula="{pay: {parameters: {bonus: [0, 100]}, thresholds: [-1], min_lesson_length: 5}}",
+    eval="{every_seconds: 2, episodes: 2}",
+    report_seconds=0.5,
 )
 
 
@@ -55,10 +66,19 @@ def get(address, path):
     return body
 
 
+def queries_of(dashboard):
+    """Each one's panel, its text, and the labels in its legend."""
+    for panel in DASHBOARDS[dashboard]["panels"]:
+        for target in panel["targets"]:
+            in_legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
+            yield panel["title"], target["expr"], in_legend
+
+
 class Stack:
     def __init__(self, folder, launch):
         self._folder, self._launch, self._services = folder, launch, services()
         self.local = Localizer(self._services, [50051, 9464, 9090])
+        self.second_target = free_port()
         sources = DEPLOY / "grafana/provisioning/datasources/prometheus.yaml"
         [source] = documents(sources.read_text())[0]["datasources"]
         self._prometheus = self.local(source["url"]).removeprefix("http://")
@@ -97,7 +117,8 @@ class Stack:
         copy = shutil.copytree(source, self._folder / source.name)
         for file in copy.iterdir():
             text = file.read_text().replace("scrape_interval: 5s", "scrape_interval: 500ms")
-            file.write_text(self.local(text))
+            text = self.local(text.replace('"learner:9464"', '"learner:9464", "SECOND"'))
+            file.write_text(text.replace("SECOND", f"127.0.0.1:{self.second_target}"))
         return copy
 
 
@@ -117,13 +138,49 @@ def test_the_stack_trains(stack):
 
 @pytest.mark.parametrize("name", sorted(DASHBOARDS))
 def test_every_query_of_every_panel_returns_data(stack, name):
-    for panel in DASHBOARDS[name]["panels"]:
-        for target in panel["targets"] if panel["title"] != NEEDS_A_GPU else ():
-            query = target["expr"]
+    for title, query, in_legend in queries_of(name):
+        if NEED_TEAMS.fullmatch(title):
+            assert stack.query(query) == []
+        elif title != NEEDS_A_GPU:
             series = wait_until(lambda query=query: stack.query(query), query, seconds=60)
-            in_legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
-            assert all(set(labels) == in_legend for labels, _ in series), query
+            assert all(set(labels) == in_legend - {"policy"} for labels, _ in series), query
             assert stack.query(query, run="another") == []
+
+
+def test_each_policy_and_curriculum_has_curves_of_its_own(stack, start):
+    ports = ("--port=0", f"--metrics-port={stack.second_target}")
+    learner = start("learner", *TEAMS, *ports, UNHURRIED, "--steps=1e9", "--run-dir=teams")
+    for _ in range(2):  # One evaluates.
+        start("actor", "--learner", learner.address, "--trust-learner")
+    wait_until(lambda: learner.metric("lesson/pay") == 1, "the second lesson")
+    wait_until(lambda: stack.query("rollcast_lesson == 1"), "a scrape of it")
+
+    shown = set()
+    for title, query, in_legend in queries_of("learning.json"):
+        if title == "Your metrics":
+            continue
+        expected = [{"run": "teams"}]
+        if "policy" in in_legend:
+            expected = [{"run": "teams", "policy": policy} for policy in ("default", "dogs")]
+        elif "curriculum" in in_legend:
+            expected = [{"run": "teams", "curriculum": "pay"}]
+
+        def drawn(query=query, expected=expected):
+            found = [labels for labels, _ in stack.query(query, run="teams")]
+            return len(found) == len(expected) and all(one in found for one in expected)
+
+        wait_until(drawn, query, seconds=60)
+        if in_legend != {"run"}:
+            shown |= set(re.findall(r"rollcast_\w+", query))
+
+    # No panel merges the policies into one curve, and no alert fires once for each.
+    labelled = stack.query('{policy=~".+"} or {curriculum=~".+"}')
+    names = {labels["__name__"] for labels, _ in labelled}
+    assert names == shown - {"rollcast_run_info"}
+    others = json.dumps(DASHBOARDS["system.json"]) + (DEPLOY / "prometheus/alerts.yml").read_text()
+    assert not names & set(re.findall(r"rollcast_\w+", others))
+    page = get(f"127.0.0.1:{stack.second_target}", "/metrics")
+    assert run("promtool", "check", "metrics", text=page) == ""
 
 
 def test_the_gpu_panel_is_the_memory_panel_with_another_real_metric():
@@ -137,7 +194,8 @@ def test_the_selector_lists_the_run(stack):
         [selector] = [one for one in dashboard["templating"]["list"] if one["name"] == "run"]
         metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", selector["query"]).groups()
         wait_until(lambda metric=metric: stack.query(metric), "a scrape")
-        assert stack.ask(f"label/{label}/values", **{"match[]": metric}) == ["lake"]
+        listed = stack.ask(f"label/{label}/values", **{"match[]": metric})
+        assert listed in (["lake"], ["lake", "teams"])
 
 
 def test_promtool_passes_the_metrics(stack):

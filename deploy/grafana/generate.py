@@ -21,8 +21,13 @@ def gauge(name, *labels):
     return of_run(f"rollcast_{name}", *labels)
 
 
-def rate(name):
-    return of_run(f"rate(rollcast_{name}_total[$__rate_interval])")
+def per_policy(name):
+    """In a run without named policies, a diagnostic has no such label, and is one series."""
+    return {"{{policy}}": gauge(name, "policy")}
+
+
+def rate(name, *labels):
+    return of_run(f"rate(rollcast_{name}_total[$__rate_interval])", *labels)
 
 
 def quantiles(name):
@@ -79,6 +84,14 @@ def curves(title, unit, description, queries, **limits):
     return panel("timeseries", title, unit, description, queries, options, **limits)
 
 
+def stairs(title, description, queries):
+    """For a whole number that changes at once."""
+    steps = {"lineInterpolation": "stepAfter"}
+    return curves(title, "none", description, queries, min=0, decimals=0, custom=steps)
+
+
+NAMED_ONLY = "Empty unless the run has named policies."
+
 LEARNING = [
     [
         number("Return", "short", "Mean of the last 100 training episodes.", gauge("mean_return")),
@@ -112,20 +125,20 @@ LEARNING = [
             "Entropy",
             "short",
             "Of the policy, in nats. If it collapses before the return rises, raise algo.entropy.",
-            gauge("entropy"),
+            per_policy("entropy"),
         ),
         curves(
             "KL divergence",
             "short",
             "How far the policy moves, in nats: in one update for PPO, since collection for "
             "IMPALA. Spikes call for a lower algo.lr.",
-            gauge("kl"),
+            per_policy("kl"),
         ),
         curves(
             "Clip share",
             "percentunit",
             "Steps whose probability ratio is beyond the clip. PPO only.",
-            gauge("clip_share"),
+            per_policy("clip_share"),
             min=0,
         ),
     ],
@@ -134,26 +147,66 @@ LEARNING = [
             "Explained variance",
             "percentunit",
             "Of the value targets. At 0 the values are no better than a constant.",
-            gauge("explained_variance"),
+            per_policy("explained_variance"),
             max=1,
         ),
-        curves("Value loss", "short", "Mean squared error of the values.", gauge("value_loss")),
+        curves(
+            "Value loss", "short", "Mean squared error of the values.", per_policy("value_loss")
+        ),
         curves(
             "Policy loss",
             "short",
             "It need not fall, since its targets move with the policy.",
-            gauge("policy_loss"),
+            per_policy("policy_loss"),
         ),
     ],
     [
-        curves("Gradient norm", "short", "Before clipping.", gauge("grad_norm"), min=0),
-        curves("Learning rate", "sci", "Of the latest update.", gauge("learning_rate"), min=0),
+        curves("Gradient norm", "short", "Before clipping.", per_policy("grad_norm"), min=0),
+        curves("Learning rate", "sci", "Of the latest update.", per_policy("learning_rate"), min=0),
         curves(
             "Your metrics",
             "short",
             "From env.metrics and from callbacks. Empty unless the run has some.",
             {"{{name}}": gauge("custom", "name")},
         ),
+    ],
+    [
+        stairs(
+            "Lesson",
+            "Of each curriculum, from 0. The return often drops when a harder one begins. Empty "
+            "unless the run has a curriculum.",
+            {"{{curriculum}}": gauge("lesson", "curriculum")},
+        ),
+        curves(
+            "Return by policy",
+            "short",
+            f"What an agent earns in its life. {NAMED_ONLY}",
+            {
+                "{{policy}} training": gauge("policy_mean_return", "policy"),
+                "{{policy}} evaluation": gauge("policy_eval_return", "policy"),
+            },
+        ),
+        curves(
+            "Life length by policy",
+            "short",
+            f"In steps, over each policy's last 100 lives. {NAMED_ONLY}",
+            per_policy("policy_mean_length"),
+            min=0,
+        ),
+    ],
+    [
+        curves(
+            f"{counted.capitalize()} by policy",
+            f"suffix: {counted}/s",
+            f"{description} {NAMED_ONLY}",
+            {"{{policy}}": rate(f"policy_{counter}", "policy")},
+            min=0,
+        )
+        for counted, counter, description in (
+            ("steps", "steps", "Transitions trained on. A frozen policy has none."),
+            ("updates", "updates", "A policy whose agents seldom act is seldom updated."),
+            ("lives", "episodes", "Agents' lives that ended."),
+        )
     ],
 ]
 
