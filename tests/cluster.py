@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import secrets
 import ssl
 import urllib.request
@@ -93,19 +94,22 @@ class Cluster:
         conditions = self.get(f"jobs/{job}")["status"].get("conditions", [])
         return next((c["type"] for c in conditions if c["type"] in ("Complete", "Failed")), None)
 
-    def run_pod(self, pod, local):
+    def run_pod(self, pod, local, **more_variables):
         """As a kubelet would. `local` is a `Localizer`."""
         name, spec = pod["metadata"]["name"], pod["spec"]
         [container] = spec["containers"]
         volumes = {volume["name"]: self._volume(name, volume) for volume in spec["volumes"]}
         mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
-        words = [local(word, mounts) for word in container["command"] + container["args"]]
         variables = {
-            one["name"]: local(one["value"], mounts) if "value" in one else self._secret(one)
+            one["name"]: local(one["value"], mounts) if "value" in one else self._look_up(one, pod)
             for one in container["env"]
         }
+        words = [
+            re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], local(word, mounts))
+            for word in container["command"] + container["args"]
+        ]
         self._set_status(pod, {"phase": "Running"})
-        return self._launch(*words, env=variables)
+        return self._launch(*words, env=variables | more_variables)
 
     def end_pod(self, pod, exit_status):
         ended = {"terminated": {"exitCode": exit_status, "finishedAt": LONG_AGO}}
@@ -129,7 +133,10 @@ class Cluster:
                 (folder / file).write_text(text)
         return folder
 
-    def _secret(self, variable):
+    def _look_up(self, variable, pod):
+        if field := variable["valueFrom"].get("fieldRef"):
+            kind, key = re.fullmatch(r"metadata\.(\w+)\['(.*)'\]", field["fieldPath"]).groups()
+            return pod["metadata"][kind][key]
         source = variable["valueFrom"]["secretKeyRef"]
         encoded = self.get(f"secrets/{source['name']}")["data"][source["key"]]
         return base64.b64decode(encoded).decode()

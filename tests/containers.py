@@ -8,8 +8,9 @@ from processes import free_port
 class Localizer:
     """Swaps a container's mounts, ports and host names for folders and ports on loopback."""
 
-    def __init__(self, hosts, ports):
-        self.ports = {port: free_port() for port in ports}
+    def __init__(self, hosts, ports, shared=None):
+        """`shared` has the local port for each one that another container listens on."""
+        self.ports = {port: free_port() for port in ports} | (shared or {})
         self._swaps = {"0.0.0.0": "127.0.0.1"}
         self._swaps |= {f"{host}:": "127.0.0.1:" for host in hosts}
         self._swaps |= {str(port): str(local) for port, local in self.ports.items()}

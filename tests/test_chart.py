@@ -6,12 +6,15 @@ from pathlib import Path
 
 import grpc
 import pytest
+from filelock import FileLock
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+import loopback_torchrun
 from cluster import NAMESPACE, Cluster
 from containers import Localizer
 from processes import summary_of, wait_until
-from programs import DEPLOY, documents, programs, run
+from programs import DEPLOY, PATH, documents, programs, run
+from rollcast_learner.checkpoints.directory import LOCK_FILE
 
 CHART = DEPLOY / "helm/rollcast"
 IMAGES = "--set=learner.image=rollcast-learner:test,actors.image=rollcast-actor:test"
@@ -41,10 +44,11 @@ BARE = {
     "storage": {"existingClaim": "shared"},
     "networkPolicy": {"enabled": False},
 }
+SPREAD = {"learner": ROLE | {"pods": 3, "gpus": 2}, "storage": {"accessMode": "ReadWriteMany"}}
 
 
-def render(values, name="pong", fails=False):
-    flags = ["--namespace", NAMESPACE, IMAGES, "--values=-"]
+def render(values, name="pong", fails=False, version="1.31.0"):
+    flags = ["--namespace", NAMESPACE, IMAGES, "--values=-", f"--kube-version={version}"]
     output = run("helm", "template", name, CHART, *flags, text=json.dumps(values), fails=fails)
     return output if fails else documents(output)
 
@@ -73,8 +77,9 @@ def cluster(folder):
         ("pong", {}, "ConfigMap Job NetworkPolicy PersistentVolumeClaim Secret Service"),
         ("pong", EVERYTHING, "ConfigMap Deployment Job NetworkPolicy Service"),
         ("x" * 53, BARE, "ConfigMap Job Secret Service"),
+        ("x" * 53, SPREAD, "ConfigMap Job NetworkPolicy PersistentVolumeClaim Secret Service"),
     ],
-    ids=["defaults", "everything", "bare"],
+    ids=["defaults", "everything", "bare", "spread"],
 )
 def test_the_api_server_accepts_the_chart(cluster, name, values, kinds):
     objects = [one for one in render(values, name) if one["kind"] not in FOREIGN_KINDS]
@@ -154,6 +159,110 @@ def test_bad_usage_is_not_tried_again(cluster):
     assert wait_until(lambda: cluster.outcome("typo-actors"), "its outcome") == "Failed"
 
 
+def test_a_run_that_an_old_pod_still_holds_is_tried_again(cluster, folder):
+    cluster.helm("install", "held", CHART, IMAGES, "--set=actors.replicas=0,learner.gpus=0")
+    [pod] = wait_until(lambda: cluster.waiting_pods("held-learner"), "a pod")
+    with FileLock(folder / "held-runs/held" / LOCK_FILE):
+        learner = cluster.run_pod(pod, Localizer([], [50051, 9464]))
+        assert "Another learner is using" in learner.exits(1)
+    cluster.end_pod(pod, 1)
+    wait_until(lambda: cluster.waiting_pods("held-learner"), "the next pod")
+    assert cluster.outcome("held-learner") is None
+
+
+def test_bad_usage_of_the_ranks_in_a_pod_is_not_tried_again(cluster):
+    values = "--set=actors.replicas=0,learner.gpus=0,learner.processes=2,learner.args={--typo}"
+    cluster.helm("install", "pair", CHART, IMAGES, values)
+    [pod] = wait_until(lambda: cluster.waiting_pods("pair-learner"), "a pod")
+    output = cluster.run_pod(pod, Localizer([], [50051, 9464])).exits(2)
+    assert "No such option" in output and "local_rank: 1" in output
+    cluster.end_pod(pod, 2)
+    assert wait_until(lambda: cluster.outcome("pair-learner"), "its outcome") == "Failed"
+
+
+def test_evicting_one_learner_pod_saves_and_replaces_all_and_the_first_ends_the_job(
+    cluster, folder, tmp_path
+):
+    values = "actors.replicas=1,learner.gpus=0,learner.pods=2,storage.accessMode=ReadWriteMany"
+    cluster.helm("install", "duo", CHART, IMAGES, f"--set={values}", "--set=config.env=CartPole-v1")
+    loopback_torchrun.install(tmp_path)
+
+    def both_pods():
+        wait_until(lambda: len(cluster.waiting_pods("duo-learner")) == 2, "both pods")
+        return sorted(cluster.waiting_pods("duo-learner"), key=lambda pod: pod["spec"]["hostname"])
+
+    pods = both_pods()
+    for service, expected in (("duo-learner", pods[:1]), (pods[0]["spec"]["subdomain"], pods)):
+        selector = cluster.get(f"services/{service}")["spec"]["selector"].items()
+        assert [pod for pod in pods if selector <= pod["metadata"]["labels"].items()] == expected
+    hosts = ["duo-learner", "{hostname}.{subdomain}".format(**pods[0]["spec"])]
+    first = Localizer(hosts, [50051, 9464, 29500])
+    second = Localizer(hosts, [50051, 9464], shared={29500: first.ports[29500]})
+    leader, follower = (
+        cluster.run_pod(pod, local, PATH=f"{tmp_path}:{PATH}")
+        for pod, local in zip(pods, (first, second), strict=True)
+    )
+    [actor] = wait_until(lambda: cluster.waiting_pods("duo-actors"), "an actor's pod")
+    actor = cluster.run_pod(actor, first)
+    leader.train_on(1)
+    assert serving(first.ports[50051]) and serving(second.ports[50051])
+    assert leader.listens_on() == follower.listens_on() == {"127.0.0.1"}
+
+    follower.signal(signal.SIGTERM)
+    for pod, process in zip(pods, (leader, follower), strict=True):
+        assert "Traceback" not in process.exits(143)
+        cluster.end_pod(pod, 143)
+    actor.kill()
+    assert "All 2 ranks hold the same weights" in leader.output
+    assert summary_of(folder / "duo-runs/duo")["stop_reason"] == "interrupted"
+
+    # The statuses of a run that finishes, which the next test has the pods give.
+    for pod, status in reversed(list(zip(both_pods(), (0, 143), strict=True))):
+        cluster.end_pod(pod, status)
+    assert wait_until(lambda: cluster.outcome("duo-learner"), "its outcome") == "Complete"
+
+
+@pytest.mark.parametrize(
+    ("index", "ending", "status"),
+    [("0", "exit 0", 0), ("1", "exit 0", 143), ("1", "exit 2", 2), ("0", "kill -KILL $$", 137)],
+)
+def test_only_the_first_learner_pod_can_succeed(tmp_path, index, ending, status):
+    with programs(tmp_path) as launch:
+        words = ("python", CHART / "files/learner_pod.py", "sh", "-c", f"echo said; {ending}")
+        assert launch(*words, env={"JOB_COMPLETION_INDEX": index}).exits(status) == "said\n"
+
+
+@pytest.mark.parametrize("pods", [1, 3])
+def test_actors_reach_every_rank_and_only_ranks_reach_the_other_ports(pods):
+    objects = render(SPREAD | {"learner": {"pods": pods, "gpus": 2}})
+    learner, actor = (
+        find(objects, "Job", f"pong-{role}")["spec"]["template"] for role in ("learner", "actors")
+    )
+    [container] = learner["spec"]["containers"]
+    assert "--nproc-per-node=2" in container["command"]
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": 2}
+    numbers = {port["name"]: port["containerPort"] for port in container["ports"]}
+
+    def open_to(pod):
+        return {
+            numbers.get(port["port"], port["port"])
+            for rule in find(objects, "NetworkPolicy", "pong-learner")["spec"]["ingress"]
+            for peer in rule["from"]
+            if peer.get("podSelector", {}).get("matchLabels", {}).items() <= pod["labels"].items()
+            for port in rule.get("ports", [{"port": "any"}])
+        }
+
+    assert open_to(actor["metadata"]) == {50051, 50052, 9464}
+    assert open_to(learner["metadata"]) == ({"any", 9464} if pods > 1 else {9464})
+    another_run = learner["metadata"]["labels"] | {"app.kubernetes.io/instance": "other"}
+    assert open_to({"labels": another_run}) == {9464}
+
+
+def test_only_several_learner_pods_need_a_newer_cluster():
+    assert "Kubernetes 1.31" in render(SPREAD, version="1.30.0", fails=True)
+    assert find(render({"learner": {"gpus": 8}}, version="1.29.0"), "Job", "pong-learner")
+
+
 def test_selectors_and_port_names_meet():
     objects = render(EVERYTHING)
     learner = find(objects, "Job", "pong-learner")["spec"]["template"]
@@ -219,6 +328,8 @@ def test_a_run_in_a_bucket_has_credentials_and_no_volume():
         ({"preset": "atari", "config": {"steps": 5}}, "not both"),
         ({"autoscaling": EVERYTHING["autoscaling"]}, "serviceMonitor.enabled"),
         (EVERYTHING | {"autoscaling": {"enabled": True}}, "autoscaling.prometheusUrl"),
+        ({"learner": {"pods": 2}}, "ReadWriteMany"),
+        ({"learner": {"gpus": 2, "processes": 3}}, "a GPU of its own"),
     ],
 )
 def test_values_that_cannot_work_are_refused(values, complaint):

@@ -7,12 +7,17 @@ learner:
   image: ""
   # More flags, such as [--steps=1e7]. They beat the config and the preset.
   args: []
-  # Of nvidia.com/gpu. With 0, it trains on the CPU.
+  # Of nvidia.com/gpu, in each pod. With 0, it trains on the CPU.
   gpus: 1
+  # Ranks in each pod. With 0, there is one for each GPU, or one on the CPU.
+  processes: 0
+  # More than one need Kubernetes 1.31, and a bucket or a volume that all can mount.
+  pods: 1
   # Failures after which the run is given up. Evictions do not count.
   retries: 6
   # Time to finish an update and save a checkpoint when the pod is evicted.
   terminationGracePeriodSeconds: 120
+  # Of each pod. These suit one rank.
   resources:
     requests: {cpu: "2", memory: 4Gi}
   env: []
@@ -52,6 +57,8 @@ storage:
   # The run is kept in a volume, which outlives the release...
   size: 20Gi
   storageClassName: ""
+  # Several learner pods need ReadWriteMany.
+  accessMode: ReadWriteOnce
   existingClaim: ""
   # ...unless this names a bucket.
   s3:
@@ -62,7 +69,7 @@ storage:
 
 networkPolicy:
   enabled: true
-  # Peers, besides the release's own actors, that may reach the learner's gRPC port.
+  # Peers, besides the release's own actors, that may reach the ranks' gRPC ports.
   actorsFrom: []
   # Peers that may read the metrics. The default is every pod of the cluster.
   metricsFrom:

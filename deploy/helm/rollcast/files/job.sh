@@ -1,8 +1,8 @@
 #!/bin/sh
 # Runs a command, and exits 143 if SIGTERM stopped it.
 #
-# A learner or actor that is told to stop does so cleanly, and exits 0. A Job would take that for
-# the end of the run, and never replace an evicted pod.
+# An actor that is told to stop does so cleanly, and exits 0. A Job would take that for the end of
+# the run, and never replace an evicted pod.
 stopped=
 trap 'stopped=1' TERM
 "$@" &

@@ -30,13 +30,26 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{ .Values.token.existingSecret | default (printf "%s-token" (include "rollcast.name" .)) }}
 {{- end }}
 
+{{- define "rollcast.learnerPods" -}}
+{{ max 1 .Values.learner.pods }}
+{{- end }}
+
+{{- define "rollcast.ranksPerPod" -}}
+{{ max 1 (.Values.learner.processes | default .Values.learner.gpus) }}
+{{- end }}
+
+{{/* The name of a local rank's port. */}}
+{{- define "rollcast.grpcPort" -}}
+grpc{{ if . }}-{{ . }}{{ end }}
+{{- end }}
+
 {{- define "rollcast.failurePolicy" -}}
 podFailurePolicy:
   rules:
     - action: Ignore
       onPodConditions:
         - {type: DisruptionTarget, status: "True"}
-    # Stopped by SIGTERM: see job.sh.
+    # Stopped by SIGTERM: see job.sh and learner_pod.py.
     - action: Ignore
       onExitCodes: {operator: In, values: [143]}
     # Bad usage, which another try would not mend.

@@ -12,3 +12,5 @@ data:
     {{- toYaml .Values.config | nindent 4 }}
   job.sh: |
     {{- .Files.Get "files/job.sh" | trim | nindent 4 }}
+  learner_pod.py: |
+    {{- .Files.Get "files/learner_pod.py" | trim | nindent 4 }}

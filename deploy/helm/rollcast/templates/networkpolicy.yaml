@@ -12,7 +12,9 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports:
-        - port: grpc
+        {{- range include "rollcast.ranksPerPod" . | int | until }}
+        - port: {{ include "rollcast.grpcPort" . }}
+        {{- end }}
       from:
         - podSelector:
             matchLabels:
@@ -20,6 +22,13 @@ spec:
         {{- with .Values.networkPolicy.actorsFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+    {{- if gt (include "rollcast.learnerPods" . | int) 1 }}
+    # torch.distributed takes any free ports, and lets in whoever reaches them.
+    - from:
+        - podSelector:
+            matchLabels:
+              {{- include "rollcast.learnerSelector" . | nindent 14 }}
+    {{- end }}
     {{- /* A rule with no peers would let everybody in. */}}
     {{- with .Values.networkPolicy.metricsFrom }}
     - ports:

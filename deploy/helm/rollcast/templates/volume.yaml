@@ -1,4 +1,8 @@
 {{- if not (or .Values.storage.s3.url .Values.storage.existingClaim) }}
+{{- $mode := .Values.storage.accessMode | default "ReadWriteOnce" }}
+{{- if and (gt (include "rollcast.learnerPods" . | int) 1) (ne $mode "ReadWriteMany") }}
+{{- fail "All learner.pods mount the volume. Set storage.accessMode=ReadWriteMany, or give storage.s3.url or storage.existingClaim." }}
+{{- end }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -9,7 +13,7 @@ metadata:
     # Uninstalling must not delete what was trained.
     helm.sh/resource-policy: keep
 spec:
-  accessModes: [ReadWriteOnce]
+  accessModes: [{{ $mode }}]
   {{- with .Values.storage.storageClassName }}
   storageClassName: {{ quote . }}
   {{- end }}
