@@ -11,6 +11,7 @@ from rollcast_actor.agents.pettingzoo import as_world
 from rollcast_actor.envs.build import EnvPool, check_env
 from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.episodes import play_episodes
+from rollcast_actor.running import Running
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from toy_agents import Crowd, Scripted, Turns
@@ -104,6 +105,17 @@ def test_a_time_limit_truncates_those_who_are_seen_and_cuts_the_rest():
         [("first", 0, 0), ("mid", 1, 1), ("truncated", 2, 1)],
         [("first", 0, 0), ("mid", 1, 1)],
     ]
+
+
+def test_a_time_limit_ends_the_life_of_the_one_whose_turn_it_is_not():
+    a, b = lives_of(party(Turns(), max_episode_steps=4), ticks=4)
+    assert a[-1] == ("truncated", 4, 11) and b[1:] == [("mid", 3, 11), ("truncated", 4, 1)]
+
+
+def test_episodes_of_an_earlier_stream_are_not_carried_into_new_ones():
+    envs = party(Turns())
+    lives_of(envs, ticks=5)
+    assert Running(envs, 0, None).take_episodes(0).returns == []
 
 
 def test_an_evaluation_scores_whole_games_by_policy():

@@ -62,6 +62,16 @@ def test_episodes_of_an_earlier_lesson_do_not_count_but_another_curriculums_chan
     assert school.sent[-1].parameters == {"x": 2, "y": 1}
 
 
+def test_the_shortest_episodes_of_a_large_fleet_do_not_end_a_lesson():
+    school = School(curricula={"a": curriculum(min_lesson_length=10)})
+    school.stats.envs = 100
+    assert school.play(*[9] * 60) == [0]
+    school.stats.steps = 200  # The rest are in episodes that go on.
+    assert school.play(*[9] * 60) == [0]
+    assert school.play(*[0] * 30) == [0]
+    assert school.play(*[9] * 6) == [1]
+
+
 def test_smoothing_delays_an_advance():
     school = School(curricula={"a": curriculum(smoothing=0.5, min_lesson_length=1)})
     assert [school.play(earned) for earned in (0, 8, 8)] == [[0], [0], [1]]  # 0, 4, 6
@@ -149,9 +159,13 @@ def test_the_example_is_learned_lesson_by_lesson_and_a_resumed_run_keeps_its_pla
     assert max(rollcast.evaluate("run").lengths) == 12
     assert max(rollcast.evaluate("run", lesson=0).lengths) == 1
 
-    done = {"run_dir": "run", "resume": True, "updates": 1}
-    assert rollcast.train(**done).lessons == {"length": 3}
-    assert rollcast.train(**done, lesson=1).lessons == {"length": 1}
+    again = rollcast.train(run_dir="run", resume=True)
+    assert (again.stop_reason, again.steps, again.lessons) == (
+        "stop_at",
+        summary.steps,
+        {"length": 3},
+    )
+    assert rollcast.train(run_dir="run", resume=True, updates=1, lesson=1).lessons == {"length": 1}
 
 
 def test_an_actor_that_joins_late_gets_the_current_lesson(start):

@@ -12,6 +12,7 @@ import rollcast
 from processes import ANY_PORTS, metrics_of, summary_of
 from rollcast_learner.checkpoints.finding import find_checkpoint
 from rollcast_learner.config.launch import prepare
+from rollcast_learner.config.layers import Layer
 
 DOGS = '=dog, "a/b"'
 CROWD = {
@@ -77,6 +78,8 @@ def test_a_policy_is_taken_from_another_run_and_stays_frozen_across_a_resume(sta
     config = CROWD | {"policies": {"hounds": hounds}, "policy_of": "toy_agents:by_kind"}
     Path("run.yaml").write_text(json.dumps(config))
     start("rollcast", "train", "run.yaml", *ANY_PORTS, "--updates=3", "--run-dir=run").exits()
+    ordered = {"policies": {"cats": None, "hounds": hounds}}
+    assert list(prepare(None, [Layer(ordered, {})]).config.policies) == ["cats", "hounds"]
     before = summary_of("run")["policies"]
     Path("first").rename("gone")
     after = rollcast.train(run_dir="run", resume=True, updates=6).policies

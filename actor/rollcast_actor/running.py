@@ -16,6 +16,8 @@ class Running:
         self, envs: Party, first_seed: int, observe: Callable[[Squad], Observer] | None
     ) -> None:
         self.envs = envs
+        for squad in envs.squads:
+            squad.tally.take()  # They ended under another stream.
         self.latest = envs.begin(first_seed)
         """The steps that await their actions."""
         self._unseen: dict[int, Array] = {}

@@ -12,45 +12,82 @@ from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.policies import CurriculumConfig, of_lesson
 from rollcast_learner.config.run import Config
 from rollcast_learner.experience.screening import is_sound
-from rollcast_learner.reporting.stats import RECENT_EPISODES, Stats
+from rollcast_learner.reporting.stats import RECENT_EPISODES, Score, Stats
 
 log = logging.getLogger("rollcast")
 
 _REVISIONS_PER_INCARNATION = 1 << 32
+# Of the steps since a lesson began, this share must be in episodes that have ended. Since some may
+# never end, this many for each env will do as well.
+_ENDED_SHARE = 0.75
+_SURE_EPISODES = 20
+
+
+class _Window:
+    """The latest returns since some moment, and whether they are a fair sample yet.
+
+    The first episodes to end are the shortest, and in a large fleet they can fill the window.
+    """
+
+    def __init__(self, size: int, steps: int) -> None:
+        self.returns: deque[float] = deque(maxlen=size)
+        self._steps_before = steps
+        self._episodes = self._steps = 0
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(self.returns) / len(self.returns)
+
+    def add(self, earned: float, length: int) -> None:
+        self.returns.append(earned)
+        self._episodes += 1
+        self._steps += length
+
+    def is_fair(self, steps: int, envs: int) -> bool:
+        mostly_ended = self._steps >= _ENDED_SHARE * (steps - self._steps_before)
+        return self._episodes >= envs * (1 if mostly_ended else _SURE_EPISODES)
 
 
 class _Course:
     """One curriculum's standing."""
 
-    def __init__(self, config: CurriculumConfig, lesson: int) -> None:
+    def __init__(self, config: CurriculumConfig, stats: Stats, lesson: int) -> None:
         self.config = config
+        self._stats = stats
         self.enter(lesson, since=0)
 
     def enter(self, lesson: int, since: int) -> None:
         self.lesson = lesson
         self.since = since
         """Episodes that began before this many advances of the run's curricula do not count."""
+        self.policy = of_lesson(self.config.policy, lesson)
         self.length = of_lesson(self.config.min_lesson_length, lesson)
-        self.returns: deque[float] = deque(maxlen=max(1, self.length))
+        self.window = _Window(max(1, self.length), self._steps())
         self.reward: float | None = None
 
-    def add(self, earned: float) -> None:
-        self.returns.append(earned)
-        if len(self.returns) >= self.length:
-            mean = math.fsum(self.returns) / len(self.returns)
-            kept = of_lesson(self.config.smoothing, self.lesson)
+    def add(self, earned: float, length: int) -> None:
+        self.window.add(earned, length)
+        if len(self.window.returns) >= self.length:
+            mean, kept = self.window.mean, of_lesson(self.config.smoothing, self.lesson)
             self.reward = mean if self.reward is None else kept * self.reward + (1 - kept) * mean
 
-    def passed(self, progress: float) -> str | None:
+    def passed(self) -> str | None:
         """What has ended the lesson, in words."""
-        config, lesson = self.config, self.lesson
-        if lesson == config.last_lesson or len(self.returns) < self.length:
+        config, lesson, stats = self.config, self.lesson, self._stats
+        if lesson == config.last_lesson or len(self.window.returns) < self.length:
             return None
         measure = of_lesson(config.measure, lesson)
-        value = self.reward if measure == "reward" else progress
+        if measure == "reward" and not self.window.is_fair(self._steps(), _all_envs(stats)):
+            return None
+        value = self.reward if measure == "reward" else stats.progress
         if value is None or value <= config.thresholds[lesson]:
             return None
         return f"{measure} {value:.4g} is above {config.thresholds[lesson]:g}"
+
+    def _steps(self) -> int:
+        return (
+            self._stats.policies.get(self.policy, Score()) if self.policy else self._stats
+        ).steps
 
 
 class Curricula:
@@ -64,8 +101,11 @@ class Curricula:
         self._starts = starts
         self._on_lesson = on_lesson
         first = config.lessons(config.lesson or 0)
-        self._courses = {name: _Course(c, first[name]) for name, c in config.curricula.items()}
-        self._final_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._courses = {
+            name: _Course(c, stats, first[name]) for name, c in config.curricula.items()
+        }
+        self._final = _Window(RECENT_EPISODES, 0)
+        """Of the episodes that began after the last advance."""
 
     def start(self) -> None:
         """Once the incarnation is known, and before any actor is let in."""
@@ -77,25 +117,27 @@ class Curricula:
         """One from before this start, or from an actor that knows no lessons, does not count."""
         base = self._starts.incarnation * _REVISIONS_PER_INCARNATION
         frozen, courses = self._config.is_frozen(policy), self._courses.values()
-        for earned, revision in zip(episodes.returns, episodes.lessons, strict=False):
+        stats = self._stats
+        ended = zip(episodes.returns, episodes.lengths, episodes.lessons, strict=False)
+        for earned, length, revision in ended:
             if not is_sound(earned):
                 continue
             for course in courses:
-                wanted = of_lesson(course.config.policy, course.lesson)
-                counts = policy == wanted if wanted else not frozen
+                counts = policy == course.policy if course.policy else not frozen
                 if counts and revision >= base + course.since:
-                    course.add(earned)
-            final = all(course.lesson == course.config.last_lesson for course in courses)
-            if final and not frozen and revision >= base + max(c.since for c in courses):
-                self._final_returns.append(earned)
+                    course.add(earned, length)
+            if not frozen and revision >= base + self._advances():
+                self._final.add(earned, length)
             self.advance()
-        if len(self._final_returns) == RECENT_EPISODES:
-            self._stats.final_lesson_return = math.fsum(self._final_returns) / RECENT_EPISODES
+        full = len(self._final.returns) == RECENT_EPISODES
+        if full and self._at_last() and self._final.is_fair(stats.steps, _all_envs(stats)):
+            stats.final_lesson_return = self._final.mean
 
     def advance(self) -> None:
         for name, course in self._courses.items():
-            if why := course.passed(self._stats.progress):
+            if why := course.passed():
                 course.enter(course.lesson + 1, self._advances() + 1)
+                self._final = _Window(RECENT_EPISODES, self._stats.steps)
                 log.info("The curriculum %s moves on to %s, as %s.", name, _describe(course), why)
                 self._announce()
 
@@ -106,20 +148,26 @@ class Curricula:
             self._announce()
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            name: {"lesson": course.lesson, "returns": [*course.returns], "reward": course.reward}
-            for name, course in self._courses.items()
+        courses = {
+            name: {"lesson": c.lesson, "returns": [*c.window.returns], "reward": c.reward}
+            for name, c in self._courses.items()
         }
+        return {"courses": courses, "final_return": self._stats.final_lesson_return}
 
     def resume(self, state: dict[str, Any], first_lesson: int | None) -> None:
         """`first_lesson` is the run's `lesson` until now. A new one beats the checkpoint."""
-        if self._config.lesson != first_lesson:
-            return
-        for name in self._courses.keys() & state.keys():
-            course, saved = self._courses[name], state[name]
-            course.enter(min(saved["lesson"], course.config.last_lesson), 0)
-            course.returns.extend(saved["returns"])
-            course.reward = saved["reward"]
+        saved = state.get("courses", {}) if self._config.lesson == first_lesson else {}
+        self._final = _Window(RECENT_EPISODES, self._stats.steps)
+        for name, course in self._courses.items():
+            own = saved.get(name, {"lesson": course.lesson, "returns": [], "reward": None})
+            course.enter(min(own["lesson"], course.config.last_lesson), 0)
+            course.window.returns.extend(own["returns"])
+            course.reward = own["reward"]
+        if saved and saved.keys() == self._courses.keys() and self._at_last():
+            self._stats.final_lesson_return = state["final_return"]
+
+    def _at_last(self) -> bool:
+        return all(c.lesson == c.config.last_lesson for c in self._courses.values())
 
     def _advances(self) -> int:
         return sum(course.lesson for course in self._courses.values())
@@ -129,6 +177,11 @@ class Curricula:
         if self._courses:
             revision = self._starts.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
             self._on_lesson(Lesson(revision, self._config.parameters(self._stats.lessons)))
+
+
+def _all_envs(stats: Stats) -> int:
+    """A resumed run has none at first, and has seen nothing under this start."""
+    return max(1, stats.envs + int(stats.elsewhere.get("envs", 0)))
 
 
 def _describe(course: _Course) -> str:

@@ -64,8 +64,12 @@ class Policies:
         given = self._given
         named = [*given.policies, *(name for c in given.curricula.values() for name in c.policy)]
         unused = [name for name in dict.fromkeys(named) if name and name not in self.trainers]
-        if unused and self._stats.episodes and not self._warned:
-            self._warned = True
+        if self._warned or not any(score.episodes for score in self._stats.policies.values()):
+            return
+        self._warned = True
+        if all(map(given.is_frozen, self.trainers)):
+            log.warning("Every agent so far has a frozen policy, so nothing is being trained.")
+        if unused:
             log.warning("No agent has had the policy %s yet. Check `agents`.", " or ".join(unused))
 
     def states(self) -> dict[str, PolicyState]:
@@ -161,13 +165,14 @@ class Policies:
         torch.manual_seed(config.seed + self._stats.updates + own_seed)
         if config.sync:
             torch.set_num_threads(1)  # The initial weights' rounding depends on it.
-        trainer = Trainer(config, spaces, self._device, self._starts, self._local_actors)
-        if name in self._sources:
-            state = _inherit(trainer.get_state(), self._sources[name])
-        elif config.init_from and not (state or self._stats.updates):
-            log.warning("%s has no policy %s, so that starts afresh.", config.init_from, name)
-        if state:
-            trainer.set_state(state)
+        with self._ranks.failing_together():
+            trainer = Trainer(config, spaces, self._device, self._starts, self._local_actors)
+            if name in self._sources:
+                state = _inherit(trainer.get_state(), self._sources[name])
+            elif config.init_from and not (state or self._stats.updates):
+                log.warning("%s has no policy %s, so that starts afresh.", config.init_from, name)
+            if state:
+                trainer.set_state(state)
         self._ranks.copy_from_leader(trainer.algorithm)
         self._configs[name], self.trainers[name] = config, trainer
         algo = config.algo if self.settled else self._given.algo

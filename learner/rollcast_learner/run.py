@@ -72,6 +72,7 @@ class Run:
         self._config = config = fit_rounds(config)
         self._stats = stats
         stats.info |= {"env": config.env.id or "", "algo": config.algo.name, "version": _version()}
+        stats.lists_policies = bool(config.policies)
         self._server = server
         self._terminal = terminal
         self._local_actors = local_actors
@@ -86,6 +87,8 @@ class Run:
         self._history: History | None = None
         self._evaluations: Evaluations | None = None
         self._address: str | None = None
+        self._sat_out: set[str] = set()
+        """The policies whose latest update was made on other learners' batches alone."""
         self._training = True
         self._updating = False
         """Stays true if an update fails halfway, when the weights are not to be saved."""
@@ -239,6 +242,7 @@ class Run:
         if progress is None:
             progress = limits.progress(config, stats)
         intake = vars(trainer.train(unrolls, progress))
+        (self._sat_out.discard if unrolls else self._sat_out.add)(name)
         self._pace.count(name, [Intake(**each) for each in self._ranks.exchange(intake)])
         snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
         self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))
@@ -324,7 +328,9 @@ class Run:
 
     def _refresh_diagnostics(self) -> None:
         for name, trainer in self._trainers.items():
-            self._stats.of(name).diagnostics = trainer.diagnostics()
+            self._stats.of(name).diagnostics = (
+                {} if name in self._sat_out else trainer.diagnostics()
+            )
 
     def _report(self, history: History) -> None:
         self._refresh_diagnostics()

@@ -156,9 +156,11 @@ class AgentEnvs(Party):
         sightings = world.step(orders)
         if world.endless and table.lesson:
             table.revision = table.lesson.revision
-        for sighting in sightings if table.length == self._limit else ():
-            if sighting.observation is not None:
-                sighting.ending = sighting.ending or TRUNCATED
+        if table.length == self._limit:
+            sightings += world.last_look()
+            for sighting in sightings:
+                if sighting.observation is not None:
+                    sighting.ending = sighting.ending or TRUNCATED
         return sightings
 
     def _teach(self, table: _Table) -> World:

@@ -96,6 +96,11 @@ class TurnBased(_Zoo):
         rewards = self._env.rewards.items()
         return self._to_next_turn([Sighting(agent, None, r, {}) for agent, r in rewards if r])
 
+    def last_look(self) -> list[Sighting]:
+        env = self._env
+        waiting = [agent for agent in self._alive if agent != env.agent_selection]
+        return [Sighting(agent, env.observe(agent), 0.0, env.infos[agent]) for agent in waiting]
+
     def _to_next_turn(self, sightings: list[Sighting]) -> list[Sighting]:
         env, ended = self._env, set()
         while env.agents:

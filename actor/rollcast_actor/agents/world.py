@@ -56,6 +56,10 @@ class World(ABC):
     def spaces(self, agent: Agent) -> tuple[gym.Space[Any], gym.Space[Any]]:
         """Of its observations and of its actions. The same objects each time are quickest."""
 
+    def last_look(self) -> list[Sighting]:
+        """At a time limit: of those who are alive and were not just seen, if they can be."""
+        return []
+
     def name_of(self, agent: Agent) -> str:
         """What a policy's patterns are held against."""
         return str(agent)

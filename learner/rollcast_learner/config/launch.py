@@ -92,8 +92,11 @@ def _inherited(source: str, given: Layer) -> Layer:
 
 def _inherited_by_policies(given: Layer) -> list[Layer]:
     """The model that each policy's weights are for, and for a frozen one their algorithm."""
-    policies, layers = given.values.get("policies"), []
-    for name, own in policies.items() if isinstance(policies, dict) else ():
+    if not isinstance(policies := given.values.get("policies"), dict):
+        return []
+    # The lowest layer decides the order, and the first policy that matches an agent gets it.
+    layers = [Layer({"policies": {name: {} for name in policies}}, {})]
+    for name, own in policies.items():
         if isinstance(own, dict) and isinstance(source := own.get("init_from"), str | Path):
             checkpoint = find_checkpoint(source)
             their_name = pick_policy(

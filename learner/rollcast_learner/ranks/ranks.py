@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import safetensors.numpy
@@ -16,7 +17,7 @@ import torch.distributed as dist
 from torch import nn
 
 from rollcast_common import channel
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.spaces import Arrays
 from rollcast_learner import hardware
 from rollcast_learner.config.launch import Launch
@@ -26,6 +27,7 @@ from rollcast_learner.ranks import sharing
 # Most messages fit into one collective of this size, with their length.
 _USUAL_BYTES = 2048
 _LENGTH_BYTES = 8
+_SILENCE_SECONDS = 600
 # Settings that describe a machine. All others are the leader's.
 _OWN_SETTINGS = ("host", "port", "advertise", "device", "threads", "tls", "ship")
 
@@ -51,6 +53,20 @@ class Ranks:
     def hand_down(self, value: Any) -> Any:
         """The leader's value."""
         return self.exchange(value if self.leads else None)[0]
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """If the block raises on any rank, it does on all."""
+        try:
+            yield
+        except sharing.LostRankError:
+            raise
+        except Exception as error:
+            self.exchange(str(error) or repr(error))
+            raise
+        for rank, failure in enumerate(self.exchange(None)):
+            if failure:
+                raise RollcastError(f"On rank {rank}: {failure}")
 
     def pass_arrays(self, arrays: Arrays, source: int, target: int) -> Arrays:
         """What `source` gives, on `target`. Only those two call it."""
@@ -103,7 +119,9 @@ def joining(launch: Launch) -> Iterator[tuple[Ranks, Launch]]:
     device = hardware.choose_device(config.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    _open_group(ranks, "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    # At the start, the leader may be waiting for another learner's lease to run out.
+    patience = timedelta(seconds=_SILENCE_SECONDS + 2 * config.storage.lease_seconds)
+    _open_group(ranks, "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", patience)
     try:
         if len(set(kinds := ranks.exchange(device.type))) > 1:
             raise UsageError(f"All ranks need the same kind of --device, and they have {kinds}.")
@@ -135,7 +153,7 @@ def _for_this_process(launch: Launch) -> Config:
     return config.model_copy(update=own)
 
 
-def _open_group(ranks: Ranks, backend: str) -> None:
+def _open_group(ranks: Ranks, backend: str, timeout: timedelta) -> None:
     """torch listens on every interface, unless it is told not to."""
     host, port, store = os.environ.get("MASTER_ADDR"), _variable("MASTER_PORT"), None
     if not host:
@@ -145,7 +163,9 @@ def _open_group(ranks: Ranks, backend: str) -> None:
         if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
             store = _loopback_store(ranks, host, port)
     with sharing.noticing_losses():
-        dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
+        dist.init_process_group(
+            backend, store=store, rank=ranks.rank, world_size=ranks.size, timeout=timeout
+        )
 
 
 def _loopback_store(ranks: Ranks, host: str, port: int) -> Any:

@@ -69,6 +69,8 @@ class Stats(Score):
     # Written by the training thread, as are the scores.
     policies: dict[str, Score] = field(default_factory=dict)
     """Replaced whole, so that any thread may read it."""
+    lists_policies: bool = False
+    """Whether the config does. The metrics then have their labels from the start."""
     lessons: dict[str, int] = field(default_factory=dict)
     final_lesson_return: float | None = None
     """The mean of the last 100 episodes, once as many have begun in the last lessons."""
@@ -146,7 +148,8 @@ class Stats(Score):
     @property
     def named_policies(self) -> dict[str, Score]:
         """None in a run that has only the default one, whose figures are the run's."""
-        return {} if list(self.policies) == [DEFAULT_POLICY] else self.policies
+        plain = list(self.policies) == [DEFAULT_POLICY] and not self.lists_policies
+        return {} if plain else self.policies
 
     def of(self, policy: str) -> Score:
         if policy not in self.policies:

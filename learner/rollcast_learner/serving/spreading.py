@@ -5,10 +5,13 @@ import time
 from collections import deque
 from typing import NamedTuple
 
+from rollcast_common.throttle import Throttle
+
 log = logging.getLogger("rollcast")
 
-# An actor that was sent on is counted there for this long, unless it arrives sooner.
-_TRAVEL_SECONDS = 5.0
+# An actor that was sent on is counted there for this long, unless it arrives sooner. It is longer
+# than a failed attempt to connect takes, so one that comes back is let in here.
+_TRAVEL_SECONDS = 20.0
 _FIRST_PAUSE_SECONDS = 5.0
 _LAST_PAUSE_SECONDS = 600.0
 
@@ -26,6 +29,7 @@ class Spreading:
         self.loads: list[Load] = []
         """Of all ranks, as they last said. Empty for a learner on its own."""
         self._rank = rank
+        self._throttle = Throttle(log)
         self._travelling: list[deque[float]] = []
         self._uneven_since: float | None = None
         self._pause = _FIRST_PAUSE_SECONDS
@@ -45,6 +49,7 @@ class Spreading:
         for load, sent in zip(self.loads[1:], self._travelling[1:], strict=True):
             while sent and now - sent[0] > _TRAVEL_SECONDS:
                 sent.popleft()
+                self._doubt(load.address)
             counts.append(load.actors + len(sent))
         if rank := counts.index(min(counts)):
             self._travelling[rank].append(now)
@@ -69,9 +74,11 @@ class Spreading:
         pairs = zip(givers, takers, strict=True)
         addresses = [self.loads[taker].address for giver, taker in pairs if giver == self._rank]
         if addresses and self._pause > _FIRST_PAUSE_SECONDS:
-            log.warning(
-                "The actors are still spread unevenly. Can they reach %s? --advertise sets it.",
-                addresses[0],
-            )
+            self._doubt(addresses[0])
         self._uneven_since, self._pause = now, min(2 * self._pause, _LAST_PAUSE_SECONDS)
         return addresses
+
+    def _doubt(self, address: str) -> None:
+        self._throttle.warn(
+            address, f"Actors do not seem to arrive at {address}. Is that port open to them?"
+        )
