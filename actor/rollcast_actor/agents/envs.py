@@ -40,7 +40,7 @@ class _Table:
     scores: dict[str, tuple[float, int]] = field(default_factory=dict)
     """By agent type: the sum of the returns of the game's lives that have ended, and how many."""
     openers: set[Life] | None = None
-    """In an endless env, the game is the first lives."""
+    """In an endless env, the game is the first lives of each agent type."""
 
 
 class AgentEnvs(Party):
@@ -85,6 +85,9 @@ class AgentEnvs(Party):
         for index, action in actions.items():
             self.seating.squads[index].deal(action)
         for _ in range(_MOST_IDLE_STEPS):
+            for table in self._tables if self.worlds[0].concurrent else ():
+                if not (table.held or table.over):
+                    self._teach(table).start_step(table.orders)
             for table in self._tables:
                 self._turn(table, None)
             if steps := self._report():
@@ -138,10 +141,16 @@ class AgentEnvs(Party):
             if not self._see(table, world, sighting):
                 table.held = sightings[number:]
                 return
-        if world.endless and table.openers is None and table.lives:
-            table.openers = set(table.lives.values())
+        if world.endless and table.lives and (table.openers is None or table.openers):
+            self._add_openers(table)
         if world.over or table.length == self._limit:
             self._end_game(table)
+
+    def _add_openers(self, table: _Table) -> None:
+        """A type of agent may get its first turn long after the others, as in a board game."""
+        openers = table.openers = table.openers or set()
+        playing = {life.squad.agent_type for life in openers} | table.scores.keys()
+        openers.update(x for x in table.lives.values() if x.squad.agent_type not in playing)
 
     def _reset(self, table: _Table, seed: int | None) -> list[Sighting]:
         world, lesson = self._teach(table), table.lesson
@@ -180,7 +189,8 @@ class AgentEnvs(Party):
                 return True
             if (squad := self.seating.squad_for(world, sighting)) is None:
                 return False
-            life = table.lives[agent] = squad.seat(agent, world.env, table.orders, table.revision)
+            revision = table.revision if sighting.lesson is None else sighting.lesson
+            life = table.lives[agent] = squad.seat(agent, world.env, table.orders, revision)
             squad.write(life, sighting, FIRST, 0)
             return True
         if life.squad.has_row(life) and (seen or ending):

@@ -27,6 +27,8 @@ class Sighting:
     info: dict[str, Any]
     ending: int | None = None
     """TERMINATED or TRUNCATED. An agent that has simply gone is TRUNCATED, with no observation."""
+    lesson: int | None = None
+    """For a life that began some steps before it was first seen: the lesson's revision then."""
 
 
 class World(ABC):
@@ -39,6 +41,10 @@ class World(ABC):
     """Whether it is never over, and restarts its agents by itself."""
     cast_is_complete = False
     """Whether there will never be an agent that `cast` does not name."""
+    concurrent = False
+    """Whether it runs in another process, so that `start_step` lets several work at a time."""
+    single = False
+    """Whether a process can have only one."""
 
     @abstractmethod
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> list[Sighting]:
@@ -47,6 +53,9 @@ class World(ABC):
     @abstractmethod
     def step(self, actions: dict[Agent, Any]) -> list[Sighting]:
         """Take an action for each agent that was asked for one."""
+
+    def start_step(self, actions: dict[Agent, Any]) -> None:  # noqa: B027
+        """If it is `concurrent`: called ahead of `step`, with the same actions. It never fails."""
 
     @abstractmethod
     def cast(self) -> Collection[Agent]:
