@@ -2,7 +2,7 @@
 PYTHON ?= python3
 MAMBA ?= micromamba
 BIN := .venv/bin
-PROTO := proto/rollcast_proto/v1/rollcast.proto
+PROTO := proto/rollcast_proto/v1/rollcast.proto proto/rollcast_proto/unity/player.proto
 # What actors in the field rely on. It is a file, so that a shallow clone has it too.
 BASELINE := proto/baseline.binpb
 JAVASCRIPT := examples/javascript
@@ -23,6 +23,7 @@ test: .venv/.dev
 
 # The real programs that some tests start. Those tests are skipped without them.
 tools: .tools/.installed .tools/.prometheus $(JAVASCRIPT)/node_modules/.installed
+tools: .venv-mlagents/.installed
 
 lint: .venv/.dev proto-check
 	$(BIN)/ruff check .
@@ -44,8 +45,8 @@ proto: .venv-proto/.installed
 proto-check: .venv-proto/.installed
 	rm -rf .venv-proto/fresh && mkdir .venv-proto/fresh
 	$(PROTOC) --python_out=.venv-proto/fresh --pyi_out=.venv-proto/fresh
-	@for file in .venv-proto/fresh/rollcast_proto/v1/*; do \
-		cmp $$file $(dir $(PROTO))$$(basename $$file) || { echo "Stale code: run 'make proto'."; exit 1; }; \
+	@for file in .venv-proto/fresh/rollcast_proto/*/*; do \
+		cmp $$file proto/$${file#.venv-proto/fresh/} || { echo "Stale code: run 'make proto'."; exit 1; }; \
 	done
 
 # Puts what was added to the protocol under guard. It refuses to bless a break.
@@ -78,7 +79,7 @@ installs:
 	PYTHON=$(PYTHON) tests/installs.sh
 
 clean:
-	rm -rf .venv .venv-proto .tools $(JAVASCRIPT)/node_modules
+	rm -rf .venv .venv-proto .venv-mlagents .tools $(JAVASCRIPT)/node_modules
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollcast needs Python 3.11+. Name one with PYTHON=.")'
@@ -102,6 +103,13 @@ clean:
 
 $(JAVASCRIPT)/node_modules/.installed: $(JAVASCRIPT)/package-lock.json | .tools/.installed
 	cd $(JAVASCRIPT) && PATH="$(CURDIR)/.tools/bin:$$PATH" npm ci --ignore-scripts --no-audit --no-fund
+	touch $@
+
+# Unity's own package runs only on Python 3.10. It waits its turn for micromamba's cache.
+.venv-mlagents/.installed: tests/mlagents.txt | .tools/.installed
+	rm -rf .venv-mlagents
+	$(MAMBA) create --yes --quiet --prefix ./.venv-mlagents --override-channels --channel conda-forge python=3.10.12 pip
+	.venv-mlagents/bin/python -m pip install --quiet --no-deps --no-compile --requirement $<
 	touch $@
 
 .venv-proto/.installed: Makefile

@@ -38,7 +38,7 @@ class Shipped:
         self._forget()
         if shipment is None:
             return
-        cache = (self._cache_dir or _default_cache()).absolute() / "shipped"
+        cache = (self._cache_dir or default_cache()).absolute() / "shipped"
         try:
             folder = _unpacked(shipment, cache, fetch)
             self._home = Path.cwd()
@@ -68,7 +68,7 @@ class Shipped:
         self.current = None
 
 
-def _default_cache() -> Path:
+def default_cache() -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
     return Path(base or Path.home() / ".cache", "rollcast")
 

@@ -22,6 +22,10 @@ def also_look_in(*folders: Path) -> None:
     _other_folders[:] = folders
 
 
+def search_folders() -> list[Path]:
+    return [Path.cwd(), *_other_folders]
+
+
 def names_code(text: str) -> bool:
     """Whether using this name would import a module of the writer's choice."""
     return ":" in text
@@ -46,7 +50,7 @@ def resolve(reference: str) -> Any:
 
 def load_module(where: str) -> ModuleType:
     """Import a module by name, from the usual places or the working directory, or by path."""
-    folders = [Path.cwd(), *_other_folders]
+    folders = search_folders()
     with blamed_on(f"Importing {where} failed"):
         if where.endswith(".py"):
             paths = [folder / Path(where).expanduser() for folder in folders]

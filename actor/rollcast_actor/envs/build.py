@@ -125,6 +125,8 @@ class EnvPool:
                 "Run more actors, each with --envs 1."
             )
         wrappers = self._limited_wrappers("has several agents")
+        if self._plain[0].single:
+            self._fixed_size, self.count, sizes = True, 1, [1]
         while len(self._plain) < self.count:
             self._plain.append(make_env(self.spec, self.render))
         return [

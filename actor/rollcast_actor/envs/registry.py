@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast_common import references
 from rollcast_common.errors import UsageError, missing_extra, suggest
+from rollcast_common.unity import EDITOR, is_unity
 
 _CONSOLES = (
     "Genesis|Snes|Nes|Atari2600|GameBoy|GbColor|GbAdvance|GameGear|Sms|PCEngine|32x|SCD|"
@@ -62,6 +63,10 @@ def is_known_family(name: str) -> bool:
 
 def find_env(name: str) -> Registered | Callable[..., Any]:
     """The registration of a Gymnasium id, or the factory that `module:name` refers to."""
+    if is_unity(name):
+        from rollcast_actor.unity.world import UnityWorld
+
+        return partial(UnityWorld, name.removeprefix(EDITOR))
     if re.fullmatch(_PETTINGZOO, name):
         return _find_in_pettingzoo(name)
     if name in references.provided or not references.names_code(name):

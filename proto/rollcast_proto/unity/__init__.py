@@ -1,0 +1,1 @@
+"""What a Unity player and its trainer say to each other."""
