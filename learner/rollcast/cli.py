@@ -112,12 +112,14 @@ def _export(
     stochastic: Annotated[
         bool, typer.Option("--stochastic", help="Sample, from noise that you supply.")
     ] = False,
+    unity: Annotated[
+        bool, typer.Option("--unity", help="For Unity's ML-Agents, with both kinds of action.")
+    ] = False,
 ) -> None:
     """Write a trained policy as one ONNX file."""
     with exit_on_error():
-        print(
-            rollcast.load_policy(run, policy=policy, best=best, stochastic=stochastic).export(out)
-        )
+        loaded = rollcast.load_policy(run, policy=policy, best=best, stochastic=stochastic)
+        print(loaded.export(out, unity=unity))
 
 
 @app.command("check-env")

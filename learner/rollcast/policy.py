@@ -27,6 +27,7 @@ from rollcast_learner.networks.acting import TorchPolicy
 from rollcast_learner.networks.custom import gymnasium_space
 from rollcast_learner.networks.deployment import standalone_onnx
 from rollcast_learner.networks.export import ExportError
+from rollcast_learner.networks.unity import describe_for_unity, unity_onnx
 from rollcast_learner.shipping import as_shipped
 
 
@@ -92,8 +93,12 @@ class Policy:
             raise UsageError(f"{spec.id} was trained on as a vector env. Use rollcast.evaluate.")
         return env
 
-    def export(self, path: str | os.PathLike[str]) -> str:
-        """Write one ONNX file, and return a description of its inputs and outputs."""
+    def export(self, path: str | os.PathLike[str], *, unity: bool = False) -> str:
+        """Write one ONNX file, and return a description of its inputs and outputs.
+
+        Args:
+            unity: Write it for an agent's Behavior Parameters in Unity.
+        """
         trained = self._trained
         about = {
             "spaces": self._spaces.to_json(),
@@ -101,7 +106,11 @@ class Policy:
             "steps": trained.steps,
         }
         try:
-            content = standalone_onnx(trained.module, self._stochastic, about)
+            content = (
+                unity_onnx(trained.module)
+                if unity
+                else standalone_onnx(trained.module, self._stochastic, about)
+            )
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(Path(path), content)
         except ExportError as error:
@@ -109,9 +118,12 @@ class Policy:
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
-        contract, graph = trained.module.contract, onnx.load_from_string(content).graph
-        specs = {spec.name: spec for spec in contract.inputs + contract.outputs}
+        graph = onnx.load_from_string(content).graph
         lines = [f"Wrote {path}, the policy of step {trained.steps:,}."]
+        if unity:
+            return "\n".join([*lines, *describe_for_unity(graph)])
+        contract = trained.module.contract
+        specs = {spec.name: spec for spec in contract.inputs + contract.outputs}
         for side, entries in (("input ", graph.input), ("output", graph.output)):
             for spec in (specs[entry.name] for entry in entries):
                 shape = ", ".join(["rows", *map(str, spec.shape)])
