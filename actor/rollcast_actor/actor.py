@@ -1,5 +1,6 @@
 """An actor's life: connect, build envs, collect, and connect again if the learner goes."""
 
+import dataclasses
 import logging
 import time
 import traceback
@@ -26,6 +27,7 @@ from rollcast_common.handshake import EnvSpec, Welcome
 from rollcast_common.lessons import Syllabus
 from rollcast_common.patience import backoff
 from rollcast_common.throttle import Throttle
+from rollcast_common.unity import is_unity
 from rollcast_common.wrappers import parse_wrappers
 
 log = logging.getLogger("rollcast.actor")
@@ -196,7 +198,10 @@ class Actor:
 
     def _choose_env(self, offered: EnvSpec) -> EnvSpec:
         options = self._options
-        if options.env and options.env != offered.id:
+        if options.env and is_unity(options.env) and is_unity(offered.id):
+            # The same scene, where this machine has it.
+            offered = dataclasses.replace(offered, id=options.env)
+        elif options.env and options.env != offered.id:
             # The learner's kwargs and wrappers were meant for another env.
             offered = EnvSpec(options.env, policies=offered.policies, policy_of=offered.policy_of)
         named = [wrapper.name for wrapper in parse_wrappers(offered.wrappers)]

@@ -16,6 +16,7 @@ from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array, Arrays, LeafKind
 from rollcast_common.steps import Episodes, Step
+from rollcast_common.unity import is_unity
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.cli import setting_layers
 from rollcast_learner.config.launch import PRESETS, prepare
@@ -89,7 +90,8 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
             with blamed_on(f"{spec.id} failed", RollcastError):
                 report = _play(envs, act, seconds, findings)
                 print("\nUnder the untrained policy", *report, sep="\n  ")
-                _check_seeding(envs, act, findings)
+                if not is_unity(spec.id):  # A player takes its seed only when it starts.
+                    _check_seeding(envs, act, findings)
         except RollcastError as error:
             findings.error("failed", str(error))
     print("", *findings.values() or ["No problems found."], sep="\n")

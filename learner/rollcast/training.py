@@ -1,5 +1,6 @@
 """A learner and its actors on one machine."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -19,10 +20,12 @@ from rollcast_common import references
 from rollcast_common.callbacks import ACTOR_HOOKS, LEARNER_HOOKS, parse_callback
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
+from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.config.launch import Launch, prepare
 from rollcast_learner.config.layers import Layer
 from rollcast_learner.config.run import Config, EnvConfig
+from rollcast_learner.config.unity import for_one_editor
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.shipping import as_shipped
 
@@ -80,10 +83,14 @@ def train_locally(launch: Launch) -> Summary:
             "An actor imported the env's file, and that called rollcast.train again. Pass the "
             "factory itself as `env`, or move it to a file of its own."
         )
+    # A check of the Editor would use up the user's press of Play.
+    if editor := launch.config.env.id == EDITOR:
+        launch = dataclasses.replace(launch, config=for_one_editor(launch.config))
     config = launch.config
     with as_shipped(config, Path.cwd()) as spec:
         syllabus = config.syllabus(config.lesson or 0)
-        spaces = check_env(spec, config.supervision.restarts, syllabus) if spec else None
+        restarts = config.supervision.restarts
+        spaces = check_env(spec, restarts, syllabus) if spec and not editor else None
         provided = pack(_needed_by_actors(spec or EnvSpec(""), config))
 
     def start_actors(

@@ -12,6 +12,7 @@ from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
 from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
 from rollcast_learner.config.run import DEFAULT_STEPS, Config, algorithm_name
+from rollcast_learner.config.unity import settle_unity
 
 PRESETS = Path(__file__).with_name("presets")
 
@@ -56,7 +57,7 @@ def prepare(
         layers.insert(0, _inherited(str(source), merge(layers)))
     if not started:
         layers[:0] = _inherited_by_policies(merge(layers))
-    config = validate(merge(layers), find_env)
+    config = settle_unity(validate(merge(layers), find_env))
 
     settled: dict[str, object] = {}
     if config.seed is None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from rollcast_common.bounds import MAX_CONNECTIONS, MAX_SLOTS
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
+from rollcast_common.unity import is_unity
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.stats import Stats
@@ -95,9 +96,9 @@ class Roster:
         if applicant.envs > MAX_SLOTS:
             raise UsageError(f"An actor can run at most {MAX_SLOTS} envs. Start more actors.")
         evaluates = self.would_evaluate(applicant)
-        envs = applicant.envs or (
-            min(config.envs, config.eval.episodes) if evaluates else config.envs
-        )
+        # A count that was meant for another env would start that many Unity players.
+        usual = 1 if is_unity(applicant.own_env) and not is_unity(config.env.id) else config.envs
+        envs = applicant.envs or (min(usual, config.eval.episodes) if evaluates else usual)
         if config.sync and not evaluates:
             index, seed = self._take_index(envs)
         else:
