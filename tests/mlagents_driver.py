@@ -48,7 +48,7 @@ def main(plan, out):
     grpc.server = loopback_server
     engine, parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
     stats, history = StatsSideChannel(), []
-    engine.set_configuration(EngineConfig.default_config())
+    engine.set_configuration(EngineConfig(84, 84, 5, 20, -1, 60))  # The defaults of its trainer.
     env = UnityEnvironment(side_channels=[engine, parameters, stats], **plan["launch"])
     try:
         for step in plan["steps"]:

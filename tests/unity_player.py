@@ -3,8 +3,8 @@
 It shares no code with Rollcast, not even protobuf's. As in Unity, an agent keeps its id, begins its
 next episode the moment that one ends, and reads the environment's parameters then.
 
-- A Gunner decides at every tick. It earns up to 1 each time for aiming at a target, and for picking
-  a key, one of which is forbidden. Its group earns 0.25 for the right stance. Time is up after four.
+- A Gunner decides at every tick. It earns up to 1 for aiming at a target and picking a key, one of
+  which is forbidden. Its group earns 0.25 for the right stance. Its time is up after four.
 - A Spotter decides when it feels like it, and earns 1 for naming the colour that its camera shows.
   It is done after three.
 

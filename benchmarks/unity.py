@@ -1,0 +1,41 @@
+"""The stand-in Unity player, learned through a change of lesson: a row for docs/unity.md.
+
+python benchmarks/unity.py local|central SEED
+"""
+
+import contextlib
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import rollcast
+
+sys.path.append(str(Path(__file__).absolute().parent.parent / "tests"))
+from test_unity_runs import LESSONS
+from unity_builds import build
+
+STEPS, EPISODES = 40_000, 100
+
+
+def row(inference: str, seed: int) -> str:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        env = {"id": build(), "kwargs": {"num_areas": 4}}
+        with contextlib.redirect_stdout(sys.stderr):
+            rollcast.train(
+                LESSONS,
+                env=env,
+                actors=1,
+                seed=seed,
+                inference=inference,
+                steps=STEPS,
+                run_dir="run",
+            )
+        assert re.search("moves on to lesson 1", Path("run/log.txt").read_text())
+        played = [rollcast.evaluate("run", EPISODES, seed=1000, lesson=n).policies for n in (1, 0)]
+    returns = " | ".join(f"{each[name]:.2f}" for each in played for name in ("guns", "Spotter"))
+    return f"| {inference} | {seed} | {returns} |"
+
+
+if __name__ == "__main__":
+    print(row(sys.argv[1], int(sys.argv[2])))

@@ -1,0 +1,335 @@
+"""The actor's side of Unity's protocol, against the stand-in player."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from processes import free_port, wait_until
+from rollcast_actor.agents.world import METRICS
+from rollcast_actor.envs.build import EnvPool, check_env
+from rollcast_actor.envs.making import make_env
+from rollcast_actor.envs.repairs import Repairs
+from rollcast_actor.episodes import play_episodes
+from rollcast_actor.pulse import PULSE
+from rollcast_actor.unity.builds import find_build
+from rollcast_actor.unity.messages import ActionSizes, Entry, Report
+from rollcast_actor.unity.pictures import read_pngs
+from rollcast_actor.unity.scene import Scene
+from rollcast_common.errors import BadValueError, RollcastError, UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
+from rollcast_learner.config.launch import prepare
+from unity_builds import PLAYER, build, notes, running
+from unity_player import png
+
+TESTS = Path(__file__).parent
+
+
+def world_of(env=None, **kwargs):
+    return closing(make_env(EnvSpec(env or build(), kwargs)))
+
+
+def allowed_actions(world, sightings, chance):
+    actions = {}
+    for sighting in (sighting for sighting in sightings if not sighting.ending):
+        space, mask = world.spaces(sighting.agent)[1], sighting.info["action_mask"]
+        action = {"discrete": chance.integers(space["discrete"].nvec)}
+        if mask is not None:
+            action["discrete"][0] = chance.choice(np.flatnonzero(mask[:3]))
+        if "continuous" in space.spaces:
+            action["continuous"] = chance.uniform(-1, 1, 1).astype(np.float32)
+        actions[sighting.agent] = action
+    return actions
+
+
+def first_allowed(envs, steps):
+    actions = {}
+    for index, step in steps.items():
+        rows = {leaf.name: leaf.zeros(len(step.kind)) for leaf in envs.squads[index].spaces.action}
+        rows["action/discrete"][:, 0] = step.mask.argmax(axis=1)
+        actions[index] = rows
+    return actions
+
+
+def test_mlagents_envs_sees_what_we_see_and_tells_the_player_the_same():
+    python = TESTS.parent / ".venv-mlagents/bin/python"
+    if not python.exists():
+        missing = pytest.fail if os.environ.get("CI") else pytest.skip
+        missing("mlagents-envs is not installed; `make tools` installs it")
+    lessons = {
+        0: {"shift": 1, "reach": {"uniform": [0.1, 0.9]}},
+        9: {"shift": 2.0, "reach": {"gaussian": [0.5, 0.05]}},
+        18: {"shift": 0, "reach": {"ranges": [[0.1, 0.2], [0.7, 0.8]]}},
+    }
+    words, chance, ours, steps = (
+        ["--all-sensors", "--note-actions"],
+        np.random.default_rng(0),
+        [],
+        [],
+    )
+    with world_of(args=words, num_areas=2, no_graphics=True) as world:
+        for tick in range(30):
+            if tick in lessons:
+                world.follow(Lesson(tick, lessons[tick]))
+            actions = allowed_actions(world, ours[-1], chance) if tick else {}
+            ours.append(world.step(actions) if tick else world.reset(7, None))
+            listed = [
+                [*agent, own.get("continuous", np.zeros(0)).tolist(), own["discrete"].tolist()]
+                for agent, own in actions.items()
+            ]
+            steps.append({"actions": listed if tick else None, "parameters": []})
+    (told_by_us,) = notes().values()
+
+    seeds = (note["seed"] for note in told_by_us if "kind" in note)
+    samplers = [["uniform", 0.1, 0.9], ["gaussian", 0.5, 0.05]]
+    samplers.append(["multirangeuniform", [[0.1, 0.2], [0.7, 0.8]]])
+    for (tick, lesson), (kind, *numbers) in zip(lessons.items(), samplers, strict=True):
+        steps[tick]["parameters"] = [
+            ["set_float_parameter", "shift", lesson["shift"]],
+            [f"set_{kind}_sampler_parameters", "reach", *numbers, next(seeds)],
+        ]
+    launch = {"file_name": "Game", "base_port": free_port(), "seed": 7, "num_areas": 2}
+    launch |= {"no_graphics": True, "additional_args": words}
+    Path("plan.json").write_text(json.dumps({"launch": launch, "steps": steps}))
+    subprocess.run([python, TESTS / "mlagents_driver.py", "plan.json", "seen.json"], check=True)
+
+    theirs, endings, episodes, misses = json.loads(Path("seen.json").read_text()), set(), 0, []
+    for sightings, (rows, stats) in zip(ours, theirs, strict=True):
+        assert len(sightings) == len(rows)
+        for sighting in sightings:
+            row = rows[f"{sighting.agent.behaviour} {sighting.agent.id} {bool(sighting.ending)}"]
+            assert sighting.reward == row["reward"]
+            assert (sighting.ending == TRUNCATED) == row["interrupted"]
+            endings.add(sighting.ending)
+            if not sighting.ending:
+                mask = sighting.info["action_mask"]
+                assert row["forbidden"] == ([False] * 3 if mask is None else (~mask).tolist())
+            for seen, expected in zip(sighting.observation.values(), row["sensors"], strict=True):
+                # A grey pixel is rounded to a whole number.
+                scale, slack = (255, 0.34) if seen.dtype == np.uint8 else (1, 0)
+                assert seen.shape == np.shape(expected)
+                np.testing.assert_allclose(seen, np.multiply(expected, scale), rtol=0, atol=slack)
+        metrics = [sighting.info[METRICS] for sighting in sightings if sighting.ending]
+        episodes += sum(each["Episodes"] for each in metrics)
+        assert sum(each["Episodes"] for each in metrics) == sum(stats.get("Episodes", []))
+        misses += stats.get("Gunner/Miss", [])
+        if metrics:
+            assert metrics[0]["Gunner/Miss"] == pytest.approx(np.mean(misses))
+            misses = []
+    assert endings == {None, TERMINATED, TRUNCATED} and episodes > 30
+
+    (told_by_them,) = (told for told in notes().values() if told != told_by_us)
+    assert told_by_us[1:] == told_by_them[1:] and told_by_us[-1] == {"quit": True}
+    assert told_by_us[0]["words"][2:5] == told_by_them[0]["words"][2:5]
+
+
+def test_a_seed_repeats_a_scene_and_an_older_player_shows_the_same_one():
+    def play(seed, *words):
+        with world_of(args=["--all-sensors", *words]) as world:
+            chance, sightings, seen = np.random.default_rng(0), world.reset(seed, None), []
+            for _ in range(8):
+                sightings = world.step(allowed_actions(world, sightings, chance))
+                seen += [(k, v.tolist()) for s in sightings for k, v in s.observation.items()]
+            return seen, world.render()
+
+    (seen, picture), (old, _), (other, _) = play(2**40 + 1), play(1, "--old"), play(2)
+    assert seen == old != other
+    assert list(dict(seen)) == [f"obs_{index}" for index in range(12)]
+    assert picture.shape == (6, 8, 3) and (picture.min(axis=(0, 1)) >= 200).sum() == 1
+
+
+def test_players_take_the_free_ports_from_the_base_on_loopback_and_their_own_seeds():
+    base = free_port()
+    spec = EnvSpec(build(), {"base_port": base, "time_scale": 1})
+    with socket.create_server(("127.0.0.1", base)), closing(EnvPool(spec, 2)) as pool:
+        (envs,) = pool.groups(1)
+        played = play_episodes(envs, lambda steps: first_allowed(envs, steps), 2, 40, 1000)
+        ports = {int(told[0]["words"][3]) for told in notes().values()}
+        listening = [c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"]
+        hosts = {host.removeprefix("::ffff:") for host, port in listening if port in ports}
+        assert len(ports) == 2 and min(ports) > base and hosts == {"127.0.0.1"}
+    assert sorted(told[0]["seed"] for told in notes("seed").values()) == [40, 41]
+    for told in notes("engine").values():
+        assert [note["engine"] for note in told] == [[1, 5], [2, 1], [3, 60], [4, 0]]
+    # A Spotter's first decision comes after the Gunners'.
+    assert np.isfinite([played.agent_types["Gunner"], played.agent_types["Spotter"]]).all()
+    assert not running()
+
+
+def test_an_episode_counts_under_the_lesson_that_the_player_began_it_with():
+    syllabus = Syllabus(Lesson(0, {"shift": 0}))
+    spec = EnvSpec(build(), policies={"rivals": ["Gunner?team=1"]})
+    with closing(EnvPool(spec, 1, syllabus=syllabus)) as pool:
+        (envs,) = pool.groups(1)
+        steps, checked = envs.begin(0), 0
+        for tick in range(200):
+            if tick > 20:  # Before an agent's first entry, nobody can tell since when it is there.
+                syllabus.lesson = Lesson(tick, {"shift": tick})
+            steps = envs.advance(first_allowed(envs, steps))
+            for squad in (squad for squad in envs.squads if squad.agent_type == "Spotter"):
+                ended = squad.tally.take()
+                for slot, lesson in zip(ended.slots, ended.lessons, strict=True):
+                    # A step's stats go to its first ending, and have the latest Spotter's shift.
+                    metrics = squad.info(slot, last=True)[METRICS]
+                    if metrics["Episodes"] == 1:
+                        assert metrics["Spotter/Shift"] == lesson
+                        checked += 1
+        assert checked > 10
+        assert {squad.agent_type for squad in envs.squads} == {"Gunner", "rivals", "Spotter"}
+
+
+def test_an_episode_that_ends_as_it_asks_keeps_its_reward_and_the_actions_their_order():
+    def report(*rows):
+        seen = [np.zeros(1, np.float32)]
+        entries = [Entry("A", id_, seen, reward, done, False, b"") for id_, reward, done in rows]
+        return Report({"A": ActionSizes(0, (5,))}, entries, b"")
+
+    scene = Scene()
+    scene.see(report((1, 0, False), (2, 0, False)), None)
+    first, second = scene.see(
+        report((1, 1, False), (2, 5, False), (1, 2, True), (3, 9, True)), None
+    )
+    assert (first.agent.id, first.reward, first.ending) == (1, 3, TERMINATED)
+    actions = scene.in_order({second.agent: {"discrete": [4]}})
+    assert [action["discrete"][0] for action in actions["A"]] == [0, 4]
+
+
+@pytest.mark.parametrize(
+    ("fail", "words"),
+    [("crash", "was killed by SIGKILL"), ("hang", "has not answered for"), ("stop", "has quit")],
+)
+def test_a_player_that_fails_is_replaced_and_no_ending_is_invented(fail, words):
+    repairs = Repairs(2)
+    repairs.tell = (told := []).append
+    spec = EnvSpec(build(), {"args": ["--fail", fail, "--fail-at", 3]})
+    with closing(EnvPool(spec, 1, repairs=repairs)) as pool:
+        (envs,) = pool.groups(1)
+        steps = envs.begin(0)
+        steps = envs.advance(first_allowed(envs, steps))
+        if fail == "hang":  # From here on, so that a slow start is not taken for it.
+            envs.worlds[0]._timeout = 0.2
+        while not told:
+            steps = envs.advance(first_allowed(envs, steps))
+            assert all((step.kind < TERMINATED).all() for step in steps.values())
+        assert all((step.kind == FIRST).all() for step in steps.values())
+        assert words in told[0] and (fail != "crash" or "NullReferenceException" in told[0])
+        assert len(notes()) == 2
+        wait_until(lambda: len(running()) == 1, "the first player to go")
+    wait_until(lambda: not running(), "the second to go")
+
+
+def test_the_wait_for_play_is_no_hang():
+    port, waits = free_port(), PULSE.waits
+    editor = world_of("unity:", base_port=port, timeout_seconds=120)
+    with editor as world, ThreadPoolExecutor(1) as thread:
+        reset = thread.submit(world.reset, 0, None)
+        wait_until(lambda: PULSE.waits > waits, "the watchdog to be told")
+        player = subprocess.Popen([sys.executable, PLAYER, "--mlagents-port", str(port)])
+        assert {str(sighting.agent) for sighting in reset.result()} == {
+            "Gunner?team=0",
+            "Gunner?team=1",
+        }
+    assert player.wait() == 0
+
+
+def test_a_hung_player_does_not_outlive_a_killed_actor(start):
+    spec = EnvSpec(build(), {"args": ["--fail", "hang", "--fail-at", 1], "timeout_seconds": 1e6})
+    code = "from rollcast_actor.envs.build import EnvSpec, check_env; "
+    owner = start("python", "-c", f"{code}check_env({spec!r})")
+    wait_until(lambda: any(notes("failed").values()), "it to hang")
+    assert running()
+    owner.kill()
+    wait_until(lambda: not running(), "the player to go")
+
+
+def test_a_build_that_may_not_be_run_is_copied_once_without_its_neighbours():
+    env = build("disk/My Game.x86_64")
+    for name in ("My Game_Data/level0", "UnityPlayer.so", "holiday.mp4"):
+        Path("disk", name).parent.mkdir(exist_ok=True)
+        Path("disk", name).write_text(name)
+    Path("disk/My Game.x86_64").chmod(0o444)
+    assert list(check_env(EnvSpec(env))) == list(check_env(EnvSpec("unity:disk"))) == ["Gunner"]
+    (copy,) = Path("cache/rollcast/unity").iterdir()
+    files = sorted(str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file())
+    assert files == ["My Game.x86_64", "My Game_Data/level0", "UnityPlayer.so"]
+
+
+@pytest.mark.parametrize(
+    ("files", "given"),
+    [
+        (["a/Ball.x86_64"], "a/Ball"),
+        (["Ball.app/Contents/MacOS/Unity Environment"], "Ball"),
+        (["Ball/Game.exe", "Ball/UnityCrashHandler64.exe"], "Ball"),
+    ],
+)
+def test_a_build_is_found_by_its_usual_names(files, given):
+    for file in files:
+        build(file)
+    assert find_build(given) == Path(files[0]).absolute()
+
+
+@pytest.mark.parametrize(
+    ("script", "kwargs", "words"),
+    [
+        (None, {"args": ["--api", "0.15.0"]}, "speaks version 0.15.0"),
+        ("#!/bin/sh\necho No display; exit 3", {}, "exited with status 3.*\n.*log:\n  No display"),
+        ("#!/bin/sh\nexec tail -f /dev/null", {"timeout_seconds": 0.1}, "has not called port"),
+        ("\x7fELF for another machine", {}, "could not be started"),
+    ],
+)
+def test_a_build_that_does_not_come_up_is_explained(script, kwargs, words):
+    env = build()
+    if script:
+        Path("Game.x86_64").write_text(script)
+    with pytest.raises(RollcastError, match=words):
+        check_env(EnvSpec(env, kwargs))
+
+
+def test_a_missing_build_and_a_taken_editor_port_are_explained():
+    with pytest.raises(UsageError, match=r"no Unity build at .*Nowhere"):
+        check_env(EnvSpec("unity:Nowhere"))
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port)), pytest.raises(UsageError, match="is taken"):
+        check_env(EnvSpec("unity:", {"base_port": port}))
+
+
+@pytest.mark.parametrize(
+    ("data", "shape", "mapping"),
+    [
+        (png([bytes(48)] * 3)[:-5], (3, 6, 8), []),
+        (png([bytes(48)] * 3), (3, 8, 8), []),
+        (png([bytes(48)] * 3), (4, 6, 8), []),
+        (png([bytes(48)] * 3), (2, 6, 8), [0, 0, 2]),
+    ],
+    ids=["cut off", "another size", "too few planes", "a gap in the mapping"],
+)
+def test_a_picture_that_does_not_fit_is_refused(data, shape, mapping):
+    with pytest.raises(BadValueError, match="PNG"):
+        read_pngs(data, shape, mapping)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("kwargs: {timescale: 1}", "no env.kwargs.timescale. Did you mean 'time_scale'"),
+        ("kwargs: {args: -x, width: 0.5}", "args should be a list.*\n.*width should be a whole"),
+        ("kwargs: {no_graphics: 1, time_scale: 0}", "true or false.*\n.*above 0"),
+        ("\ncurricula: {a: {thresholds: 1, parameters: {map: [1, cave]}}}", "sets map to 'cave'"),
+        ("\ncurricula: {a: {parameters: {size: [[1, 2]]}}}", r"sets size to \[1, 2\]"),
+        ("\ncurricula: {a: {parameters: {höhe: 1}}}", "ASCII"),
+    ],
+)
+def test_a_mistake_in_the_config_is_refused_at_the_start(text, words):
+    Path("run.yaml").write_text(f"env:\n  id: 'unity:'\n  {text}", encoding="utf-8")
+    with pytest.raises(UsageError, match=words):
+        prepare(Path("run.yaml"), [])
