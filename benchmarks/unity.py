@@ -4,18 +4,19 @@ python benchmarks/unity.py local|central SEED
 """
 
 import contextlib
-import re
 import sys
 import tempfile
 from pathlib import Path
 
+import torch
+
 import rollcast
 
-sys.path.append(str(Path(__file__).absolute().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).absolute().parent.parent / "tests"))
 from test_unity_runs import LESSONS
 from unity_builds import build
 
-STEPS, EPISODES = 40_000, 100
+STEPS, EPISODES = 15_000, 50
 
 
 def row(inference: str, seed: int) -> str:
@@ -31,11 +32,12 @@ def row(inference: str, seed: int) -> str:
                 steps=STEPS,
                 run_dir="run",
             )
-        assert re.search("moves on to lesson 1", Path("run/log.txt").read_text())
+        assert "moves on to lesson 1" in Path("run/log.txt").read_text()
         played = [rollcast.evaluate("run", EPISODES, seed=1000, lesson=n).policies for n in (1, 0)]
     returns = " | ".join(f"{each[name]:.2f}" for each in played for name in ("guns", "Spotter"))
     return f"| {inference} | {seed} | {returns} |"
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     print(row(sys.argv[1], int(sys.argv[2])))

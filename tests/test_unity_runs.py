@@ -13,12 +13,12 @@ from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, wait_unti
 from rollcast.cli import app
 from unity_builds import PLAYER, build, notes, running
 
-# At best a Gunner earns 5 and a Spotter 3. With the last lesson's answers, they earn 3 and 0.
+# At best a Gunner earns 5 and a Spotter 3. With the last lesson's answers, they earn 4 and 0.
 LESSONS = {
-    "algo": {"unroll_length": 8, "batch_size": 256, "epochs": 4, "lr": 3e-3, "gamma": 0.3},
-    "model": {"hidden": [32]},
+    "algo": {"unroll_length": 8, "batch_size": 128, "epochs": 2, "lr": 1e-2, "gamma": 0.1},
+    "model": {"hidden": [32], "initial_log_std": -1},
     "policies": {
-        "Spotter": {"algo": {"batch_size": 128, "lr": 1e-3}},
+        "Spotter": {"algo": {"lr": 1e-3, "entropy": 0.2}},
         "guns": {"agents": "Gunner"},
     },
     "curricula": {
@@ -36,7 +36,7 @@ LESSONS = {
 class Relearned:
     def on_update(self, run):
         guns, spotter = (run.metrics.get(f"policy_mean_return/{n}", 0) for n in ("guns", "Spotter"))
-        if run.metrics.get("custom/Spotter/Shift") == 1 and guns > 4.2 and spotter > 2.6:
+        if run.metrics.get("custom/Spotter/Shift") == 1 and guns > 4.4 and spotter > 2.6:
             run.stop()
 
 
@@ -61,7 +61,7 @@ def test_both_behaviours_are_learned_through_a_change_of_lesson(inference):
     assert sorted(map(set, shifts), key=len) == [{0}, {0, 1}], "the check's player, and the actor's"
 
     played = rollcast.evaluate("run", 5, render=inference == "local")
-    assert played.policies["guns"] > 4.2 and played.policies["Spotter"] > 2.6
+    assert played.policies["guns"] > 4.4 and played.policies["Spotter"] > 2.6
     speeds = [
         n["engine"][1] for told in notes("engine").values() for n in told if n["engine"][0] == 2
     ]
