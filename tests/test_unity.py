@@ -28,7 +28,9 @@ from rollcast_common.errors import BadValueError, RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
+from rollcast_common.unity import with_env
 from rollcast_learner.config.launch import prepare
+from rollcast_learner.config.layers import Layer
 from unity_builds import PLAYER, build, notes, running
 from unity_player import png
 
@@ -293,6 +295,22 @@ def test_a_build_that_does_not_come_up_is_explained(script, kwargs, words):
         Path("Game.x86_64").write_text(script)
     with pytest.raises(RollcastError, match=words):
         check_env(EnvSpec(env, kwargs))
+
+
+def test_an_actor_has_one_player_unless_told_and_one_editor_whatever_it_is_told():
+    def envs(**settings):
+        layers = [Layer.from_setting(key, value, "test") for key, value in settings.items()]
+        return prepare(None, layers).config.envs
+
+    assert [envs(env="unity:Game"), envs(env="unity:Game", envs=16)] == [1, 16]
+    with closing(EnvPool(EnvSpec("unity:", {"base_port": free_port()}), 4)) as pool:
+        assert [party.count for party in pool.groups(2)] == [1] == [pool.count]
+
+
+def test_the_editor_takes_the_kwargs_of_a_builds_run_but_for_its_port():
+    spec = EnvSpec("unity:Game", {"base_port": 5005, "num_areas": 2})
+    assert with_env(spec, "unity:") == EnvSpec("unity:", {"num_areas": 2})
+    assert with_env(spec, "unity:Other").kwargs == spec.kwargs
 
 
 def test_a_missing_build_and_a_taken_editor_port_are_explained():

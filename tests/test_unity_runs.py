@@ -95,6 +95,12 @@ def test_the_editor_needs_one_press_of_play_and_may_be_stopped_and_played_again(
     editor.exits()
 
 
+def test_a_learner_without_an_env_does_not_ask_for_a_crowd_of_players(start):
+    learner = start("learner", *ANY_PORTS, "--updates", 1, *sets(algo__batch_size=64))
+    start("actor", "--learner", learner.address, "--env", build()).exits()
+    assert "joined with 1 envs" in learner.exits() and len(notes()) == 1
+
+
 def test_the_editor_is_refused_a_second_scene():
     with pytest.raises(rollcast.UsageError, match=r"--actors 1 and no eval\.every_steps"):
         rollcast.train(env="unity:", actors=2, eval={"every_steps": 10})

@@ -1,6 +1,5 @@
 """An actor's life: connect, build envs, collect, and connect again if the learner goes."""
 
-import dataclasses
 import logging
 import time
 import traceback
@@ -27,7 +26,7 @@ from rollcast_common.handshake import EnvSpec, Welcome
 from rollcast_common.lessons import Syllabus
 from rollcast_common.patience import backoff
 from rollcast_common.throttle import Throttle
-from rollcast_common.unity import is_unity
+from rollcast_common.unity import is_unity, with_env
 from rollcast_common.wrappers import parse_wrappers
 
 log = logging.getLogger("rollcast.actor")
@@ -200,7 +199,7 @@ class Actor:
         options = self._options
         if options.env and is_unity(options.env) and is_unity(offered.id):
             # The same scene, where this machine has it.
-            offered = dataclasses.replace(offered, id=options.env)
+            offered = with_env(offered, options.env)
         elif options.env and options.env != offered.id:
             # The learner's kwargs and wrappers were meant for another env.
             offered = EnvSpec(options.env, policies=offered.policies, policy_of=offered.policy_of)

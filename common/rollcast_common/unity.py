@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from rollcast_common.errors import UsageError, suggest
+from rollcast_common.handshake import EnvSpec
 
 EDITOR = "unity:"
 """The Editor's id. A build's has its path after this."""
@@ -34,6 +35,13 @@ _WHOLE = {
 
 def is_unity(env: str | None) -> bool:
     return (env or "").startswith(EDITOR)
+
+
+def with_env(spec: EnvSpec, env: str) -> EnvSpec:
+    """The same kwargs for another env. The Editor would not call the port of a build."""
+    to_editor = env == EDITOR and spec.id != EDITOR
+    kwargs = {k: v for k, v in spec.kwargs.items() if not (to_editor and k == "base_port")}
+    return replace(spec, id=env, kwargs=kwargs)
 
 
 def sensor_key(index: int) -> str:

@@ -21,7 +21,7 @@ from rollcast_actor.screens import Screen, Video, Window, frames_per_second, pic
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.spaces import Arrays, check_same
-from rollcast_common.unity import REAL_SPEED, is_unity
+from rollcast_common.unity import REAL_SPEED, is_unity, with_env
 from rollcast_learner.checkpoints.finding import pick_policy
 from rollcast_learner.checkpoints.trained import Trained, load_trained
 from rollcast_learner.networks.acting import TorchPolicy
@@ -96,7 +96,7 @@ def evaluate(
         spec = config.env_spec() if env else stack.enter_context(as_shipped(config, trained.home))
         assert spec
         if env:
-            spec = dataclasses.replace(spec, id=provide(env) if callable(env) else env)
+            spec = with_env(spec, provide(env) if callable(env) else env)
         watched = bool(video or render)
         if render and is_unity(spec.id):  # The player has a window of its own.
             spec, render = dataclasses.replace(spec, kwargs=spec.kwargs | REAL_SPEED), False

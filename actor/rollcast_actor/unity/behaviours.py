@@ -8,7 +8,7 @@ import numpy as np
 from rollcast_actor.agents.world import Sighting
 from rollcast_actor.envs.group import ACTION_MASK
 from rollcast_actor.unity.messages import ActionSizes, Entry
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import BadValueError, UsageError
 from rollcast_common.spaces import Array
 from rollcast_common.steps import TERMINATED, TRUNCATED
 from rollcast_common.unity import CONTINUOUS, DISCRETE, sensor_key
@@ -43,16 +43,24 @@ class Behaviour:
         self.spaces = gym.spaces.Dict(sensors), gym.spaces.Dict(actions)
         self.idle = {key: np.zeros(space.shape or (), space.dtype) for key, space in actions}
         """The action for an agent that nobody has decided for."""
+        pictures = (i for i, seen in enumerate(first.sensors) if seen.dtype == np.uint8)
+        self.camera = next(pictures, None)
+        """The index of its first sensor that sends PNGs."""
         self._choices = sum(sizes.branches)
 
     def sight(self, agent: UnityAgent, entry: Entry) -> Sighting:
+        if len(entry.sensors) != len(self._keys):
+            raise BadValueError(
+                f"agents of {agent} differ in their sensors: {len(self._keys)} and "
+                f"{len(entry.sensors)}. Give each kind a Behavior Name of its own"
+            )
         info: dict[str, Any] = {}
         if self._choices:
             # A player sends no mask until the agent first forbids something.
             masked = len(entry.forbidden) == self._choices
             info[ACTION_MASK] = np.frombuffer(entry.forbidden, np.uint8) == 0 if masked else None
         ending = (TRUNCATED if entry.interrupted else TERMINATED) if entry.done else None
-        observation = dict(zip(self._keys, entry.sensors, strict=False))
+        observation = dict(zip(self._keys, entry.sensors, strict=True))
         return Sighting(agent, observation, entry.reward, info, ending)
 
 

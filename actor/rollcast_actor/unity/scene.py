@@ -5,9 +5,10 @@ from typing import Any
 
 from rollcast_actor.agents.world import METRICS, Agent, Sighting
 from rollcast_actor.unity.behaviours import Behaviour, UnityAgent
-from rollcast_actor.unity.messages import ActionSizes, Report
+from rollcast_actor.unity.messages import ActionSizes, Entry, Report
 from rollcast_actor.unity.side_channels import Stats
 from rollcast_common.errors import BadValueError
+from rollcast_common.spaces import Array
 
 # Agents that were destroyed never come back, and look just like those that are about to.
 _MOST_RESTING = 4096
@@ -16,8 +17,10 @@ _MOST_RESTING = 4096
 class Scene:
     def __init__(self) -> None:
         self.behaviours: dict[str, Behaviour] = {}
-        self.alive: dict[UnityAgent, Sighting] = {}
-        """With the latest news of each."""
+        self.alive: dict[UnityAgent, None] = {}
+        self.picture: Array | None = None
+        """The latest from the camera of one agent, who is followed from episode to episode."""
+        self._filmed: UnityAgent | None = None
         self._sizes: dict[str, ActionSizes] = {}
         self._asking: list[UnityAgent] = []
         self._resting: dict[UnityAgent, int | None] = {}
@@ -26,7 +29,7 @@ class Scene:
 
     def restart(self) -> None:
         """A reset begins every agent's episode anew, and reports no ending."""
-        self.alive, self._resting = {}, {}
+        self.alive, self._resting, self._filmed = {}, {}, None
 
     def see(self, report: Report, lesson: int | None) -> list[Sighting]:
         """Endings come first, so that the lives which follow them find their slots free at once."""
@@ -41,6 +44,7 @@ class Scene:
                 self.behaviours[name] = Behaviour(self._sizes[name], entry)
             agent = UnityAgent(name, entry.id)
             sighting = self.behaviours[name].sight(agent, entry)
+            self._film(agent, entry)
             # Another agent's script may end an episode that has just asked for a decision.
             if overtaken := deciding.pop(agent, None):
                 sighting.reward += overtaken.reward
@@ -50,10 +54,11 @@ class Scene:
                 deciding[agent] = sighting
                 continue
             self._rest(agent, lesson)
-            if self.alive.pop(agent, None):
+            if agent in self.alive:
+                del self.alive[agent]
                 sighting.info[METRICS] = self._stats.take()
                 endings.append(sighting)
-        self.alive |= deciding
+        self.alive |= dict.fromkeys(deciding)
         return [*endings, *deciding.values()]
 
     def in_order(self, actions: Mapping[Agent, Any]) -> dict[str, list[Any]]:
@@ -63,6 +68,12 @@ class Scene:
             action = actions.get(agent) or self.behaviours[agent.behaviour].idle
             ordered.setdefault(agent.behaviour, []).append(action)
         return ordered
+
+    def _film(self, agent: UnityAgent, entry: Entry) -> None:
+        if (camera := self.behaviours[agent.behaviour].camera) is not None:
+            self._filmed = self._filmed or agent
+            if agent == self._filmed:
+                self.picture = entry.sensors[camera]
 
     def _rest(self, agent: UnityAgent, lesson: int | None) -> None:
         self._resting[agent] = lesson

@@ -105,17 +105,14 @@ class UnityWorld(World):
         return str(agent).partition("?team=")[0]
 
     def render(self) -> Any:
-        """What a camera of the agent with the lowest id has last seen."""
-        for _, sighting in sorted(self._scene.alive.items()):
-            for seen in sighting.observation.values():
-                if seen.dtype == np.uint8:
-                    # Of stacked frames, the newest is last.
-                    planes = seen[-3:] if len(seen) % 3 == 0 else seen[[-1] * 3]
-                    return np.ascontiguousarray(planes.transpose(1, 2, 0))
-        raise UsageError(
-            "A video of a Unity env shows an agent's camera, and none has one. To watch the "
-            "player's own window, give --render."
-        )
+        if (seen := self._scene.picture) is None:
+            raise UsageError(
+                "A video of a Unity env shows an agent's camera, and the scene's first agents have "
+                "none. To watch the player's own window, give --render alone."
+            )
+        # Of stacked frames, the newest is last.
+        planes = seen[-3:] if len(seen) % 3 == 0 else seen[[-1] * 3]
+        return np.ascontiguousarray(planes.transpose(1, 2, 0))
 
     def close(self) -> None:
         if self._closed:
