@@ -13,6 +13,7 @@ from rollcast_actor.worker import log_to_stdout, work
 from rollcast_common import patience
 from rollcast_common.errors import exit_on_error
 from rollcast_common.machine import usable_cores
+from rollcast_common.variables import variable_for
 
 log = logging.getLogger("rollcast.actor")
 
@@ -52,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group("work")
 
     def variable(flag: str) -> str | None:
-        return os.environ.get(f"ROLLCAST_{flag.upper().replace('-', '_')}") or None
+        return os.environ.get(variable_for(flag)) or None
 
     def option(flag: str, metavar: str, text: str, default: float | None = None) -> None:
         group.add_argument(

@@ -10,6 +10,7 @@ import typer
 
 import rollcast
 from rollcast_common.errors import UsageError, exit_on_error
+from rollcast_common.variables import variable_for
 from rollcast_learner.cli import new_app, training_command
 
 if TYPE_CHECKING:
@@ -55,8 +56,7 @@ app.command(
 
 
 def _like_actor(flag: str, text: str) -> Any:
-    variable = f"ROLLCAST_{flag.upper().replace('-', '_')}"
-    return typer.Option(f"--{flag}", help=text, envvar=variable, show_envvar=False)
+    return typer.Option(f"--{flag}", help=text, envvar=variable_for(flag), show_envvar=False)
 
 
 Run = Annotated[str, typer.Argument(help="A run directory, or one checkpoint's folder in it.")]

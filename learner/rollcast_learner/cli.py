@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rollcast_common.errors import RollcastError, UsageError, exit_on_error
+from rollcast_common.variables import variable_for
 
 if TYPE_CHECKING:
     from rollcast_learner.config.launch import Launch
@@ -35,9 +36,8 @@ def _option(panel: str, metavar: str, text: str, *names: str, **more: Any) -> An
 
 
 def _switch(name: str, text: str) -> Any:
-    variable = f"ROLLCAST_{name.upper()}"
     return typer.Option(
-        f"--{name}", help=text, rich_help_panel="Run", envvar=variable, show_envvar=False
+        f"--{name}", help=text, rich_help_panel="Run", envvar=variable_for(name), show_envvar=False
     )
 
 
@@ -198,7 +198,7 @@ def setting_layers(flags: dict[str, str | None], settings: list[str]) -> "list[L
             return Layer({}, {}, [f"{origin}: write {setting!r} as key=value, like algo.lr=1e-4."])
         return Layer.from_setting(key.strip(), read_value(text), f"{origin} {key}")
 
-    variables = {flag: f"ROLLCAST_{flag.upper()}" for flag in flags}
+    variables = {flag: variable_for(flag) for flag in flags}
     return [
         *(
             setting_layer(s, "ROLLCAST_SET")

@@ -24,6 +24,10 @@ from rollcast_learner.trainer import Trainer
 log = logging.getLogger("rollcast")
 
 _LEAST_PATIENCE_SECONDS = 3600.0
+# How long the last evaluation waits for an evaluator that is being started, here or elsewhere.
+_LOCAL_EVALUATOR_SECONDS = 120
+_REMOTE_EVALUATOR_SECONDS = 20
+_LAST_TRIES = 3
 
 
 class Evaluations:
@@ -52,30 +56,59 @@ class Evaluations:
         self._patience = _LEAST_PATIENCE_SECONDS
         self._video_interval = Interval(stats, config.eval.video_every_steps, None, None)
         self._said_waiting = False
-        self.losses = 0
+        self._losses = 0
         """Evaluations in a row that were lost with their actors."""
-        self.running = False
-        self.evaluated_updates = stats.updates
+        self._running = False
+        self._evaluated_updates = stats.updates
         """The count of updates of the policy that was evaluated last."""
 
     @property
-    def overdue(self) -> bool:
-        """Whether the evaluation under way is no longer worth holding up the end of a run for."""
-        return self.running and time.monotonic() - self._began > self._patience
+    def behind(self) -> bool:
+        """Whether the present weights have not been evaluated."""
+        return self._evaluated_updates != self._stats.updates
+
+    def catch_up(
+        self,
+        history: History,
+        local_actors: bool,
+        should_stop: Callable[[], bool],
+        work: Callable[[], None],
+    ) -> None:
+        """Evaluate the final weights, if there is an evaluator or one is on its way."""
+        log.info("Evaluating the final weights. Ctrl-C skips that.")
+        tries, deadline = 0, math.inf
+        while self.behind and not should_stop():
+            if self._running and time.monotonic() - self._began > self._patience:
+                log.warning("The final weights were not evaluated: the evaluator does not answer.")
+                return
+            if not self._running:
+                deadline = min(deadline, time.monotonic() + self._worth_waiting(local_actors))
+                if self._stats.evaluators and tries < _LAST_TRIES:
+                    self._start(history)
+                    tries, deadline = tries + 1, math.inf
+                elif time.monotonic() >= deadline or tries == _LAST_TRIES:
+                    log.warning("The final weights were not evaluated: no actor evaluates.")
+                    return
+            work()
 
     def start_if_due(self, history: History) -> None:
-        if self.running or not (self.losses or self._interval.due()):
+        if self._running or not (self._losses or self._interval.due()):
             return
         if self._stats.evaluators:
-            self.start(history)
+            self._start(history)
         elif not self._said_waiting:
             self._said_waiting = True
             log.info("Evaluation is waiting for an actor of its own. The next to join will do it.")
 
-    def start(self, history: History) -> None:
+    def _worth_waiting(self, local_actors: bool) -> float:
+        if local_actors:
+            return _LOCAL_EVALUATOR_SECONDS
+        return _REMOTE_EVALUATOR_SECONDS if self._losses or self._stats.actors > 1 else 0
+
+    def _start(self, history: History) -> None:
         config, trainers = self._config.eval, self._trainers.items()
         self._interval.restart()
-        self.running, self._said_waiting, self._began = True, False, time.monotonic()
+        self._running, self._said_waiting, self._began = True, False, time.monotonic()
         seed, video = self._starts.take_seeds(config.episodes), self._video_interval.due()
         self._video_interval.restart()
         task = EvaluationTask(config.episodes, seed, config.max_episode_steps, video)
@@ -86,15 +119,15 @@ class Evaluations:
         self._send(Order(task, snapshots, lambda played: self._post(partial(finish, played))))
 
     def _finish(self, frozen: Checkpoint, history: History, played: Episodes | None) -> None:
-        self.running = False
+        self._running = False
         stats, then = self._stats, frozen.run["stats"]
-        self.losses = self.losses + 1 if played is None else 0
+        self._losses = self._losses + 1 if played is None else 0
         if played is None:
             log.warning("The evaluation of step %s was lost with its actor.", f"{then['steps']:,}")
             return
         stats.evaluations += 1
         self._patience = max(self._patience, 5 * (time.monotonic() - self._began))
-        self.evaluated_updates = then["updates"]
+        self._evaluated_updates = then["updates"]
         returns, by_policy = score(played, self._config)
         if played.video:
             history.add_video(played.video, then["steps"])

@@ -1,7 +1,6 @@
 """The training thread: takes batches from the serving side, and gives it weights back."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -29,7 +28,7 @@ from rollcast_learner.ranks.meetings import Meetings
 from rollcast_learner.ranks.ranks import Ranks
 from rollcast_learner.reporting.callbacks import Callbacks
 from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.reporting.summary import Summary, write_summary
+from rollcast_learner.reporting.summary import Summary, summarize, write_summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.fleet import Fleet
 from rollcast_learner.serving.policy import Offer
@@ -39,12 +38,7 @@ from rollcast_learner.trainer import Intake
 
 log = logging.getLogger("rollcast")
 
-# How long the last evaluation waits for an evaluator that is being started, here or elsewhere.
-_LOCAL_EVALUATOR_SECONDS = 120
-_REMOTE_EVALUATOR_SECONDS = 20
-_LAST_EVALUATION_TRIES = 3
 _HOPELESS_UNROLLS = 200
-_SUMMED_UP = ("steps", "updates", "episodes", "mean_return", "eval_return")
 
 
 def _version() -> str:
@@ -173,8 +167,11 @@ class Run:
         self._policies.check_alike()
         if self._ranks.size > 1 and self._ranks.leads and self._trainers:
             log.info("All %d ranks hold the same weights.", self._ranks.size)
-        if orders.reason not in ("stop_at", "interrupted"):
-            self._evaluate_last(should_stop)
+        evaluations, history = self._evaluations, self._history
+        limited = orders.reason not in ("stop_at", "interrupted")
+        if limited and evaluations and history and evaluations.behind:
+            history.save(self._policies.states())
+            evaluations.catch_up(history, self._local_actors, should_stop, self._do_next_job)
         return orders.reason
 
     def finish(self, reason: str) -> Summary:
@@ -185,23 +182,12 @@ class Run:
             history.save(self._policies.states())
         trainer = next(iter(self._trainers.values()), None)
         place = run_dir and run_dir.location
-        summary = Summary(
-            steps=stats.steps,
-            updates=stats.updates,
-            episodes=stats.episodes,
-            mean_return=stats.mean_return,
-            eval_return=stats.eval_return,
-            best_eval_return=stats.best_eval_return,
-            seconds=stats.seconds,
+        summary = summarize(
+            stats,
             steps_per_second=self._pace.overall_steps_per_second(),
             inference=trainer.plan.inference if trainer else None,
             stop_reason=reason,
             weights_sha256=self._policies.weights_sha256(),
-            policies={
-                name: {key: getattr(score, key) for key in _SUMMED_UP}
-                for name, score in stats.named_policies.items()
-            },
-            lessons=stats.lessons,
             run_dir=place if isinstance(place, Path | None) else str(place),
         )
         if history and run_dir:
@@ -285,34 +271,9 @@ class Run:
         if self._run_dir:
             self._run_dir.raise_if_lost()
 
-    def _evaluate_last(self, should_stop: Callable[[], bool]) -> None:
-        """Evaluate the final weights, if there is an evaluator or one is on its way."""
-        evaluations, stats = self._evaluations, self._stats
-        if not (evaluations and self._history) or evaluations.evaluated_updates == stats.updates:
-            return
-        self._history.save(self._policies.states())
-        log.info("Evaluating the final weights. Ctrl-C skips that.")
-        tries, deadline = 0, math.inf
-        while evaluations.evaluated_updates != stats.updates and not should_stop():
-            if evaluations.overdue:
-                log.warning("The final weights were not evaluated: the evaluator does not answer.")
-                return
-            if not evaluations.running:
-                deadline = min(deadline, time.monotonic() + self._evaluator_seconds(evaluations))
-                if stats.evaluators and tries < _LAST_EVALUATION_TRIES:
-                    evaluations.start(self._history)
-                    tries, deadline = tries + 1, math.inf
-                elif time.monotonic() >= deadline or tries == _LAST_EVALUATION_TRIES:
-                    log.warning("The final weights were not evaluated: no actor evaluates.")
-                    return
-            self._raise_failures()
-            self._jobs.do_next()
-
-    def _evaluator_seconds(self, evaluations: Evaluations) -> float:
-        """How long it is worth waiting for an evaluator."""
-        if self._local_actors:
-            return _LOCAL_EVALUATOR_SECONDS
-        return _REMOTE_EVALUATOR_SECONDS if evaluations.losses or self._stats.actors > 1 else 0
+    def _do_next_job(self) -> None:
+        self._raise_failures()
+        self._jobs.do_next()
 
     def _take_episodes(self) -> None:
         waiting = self.fleet.episodes

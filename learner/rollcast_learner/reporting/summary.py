@@ -3,9 +3,13 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rollcast_learner.checkpoints.directory import SUMMARY_FILE
 from rollcast_learner.checkpoints.files import write_json
+from rollcast_learner.reporting.stats import Stats
+
+_SCORE = ("steps", "updates", "episodes", "mean_return", "eval_return")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,18 @@ class Summary:
     """The lesson that each curriculum has reached."""
     run_dir: Path | str | None
     """A folder, or a bucket's URL. None if the learner stopped before it knew its env."""
+
+
+def summarize(stats: Stats, **others: Any) -> Summary:
+    """`others` are the fields that the stats do not have."""
+    return Summary(
+        **{key: getattr(stats, key) for key in (*_SCORE, "best_eval_return", "seconds", "lessons")},
+        policies={
+            name: {key: getattr(score, key) for key in _SCORE}
+            for name, score in stats.named_policies.items()
+        },
+        **others,
+    )
 
 
 def write_summary(summary: Summary, folder: Path) -> None:
