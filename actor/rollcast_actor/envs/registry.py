@@ -69,6 +69,8 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
         return partial(UnityWorld, name.removeprefix(EDITOR))
     if re.fullmatch(_PETTINGZOO, name):
         return _find_in_pettingzoo(name)
+    if name == "flatland":
+        return _find_flatland()
     if name in references.provided or not references.names_code(name):
         found = references.provided.get(name) or _find_registered(name)
     elif re.search(r"-v\d+$", name):  # Gymnasium's own `module:Id-v0`
@@ -94,6 +96,15 @@ def _find_in_pettingzoo(name: str) -> Callable[..., Any]:
     if name not in zoo.parallel_registry | zoo.aec_registry:
         raise UsageError(f"PettingZoo has no env {name!r}.{suggest(name, zoo.aec_registry)}")
     return partial(zoo.make, "parallel" if name in zoo.parallel_registry else "aec", name)
+
+
+def _find_flatland() -> Callable[..., Any]:
+    # Any folder called flatland, such as a run's, would pass for a namespace package.
+    if not getattr(importlib.util.find_spec("flatland"), "origin", None):
+        raise missing_extra("Flatland", "flatland-rl", "flatland")
+    from rollcast_actor.flatland.env import Flatland
+
+    return Flatland
 
 
 def _find_registered(name: str) -> Registered:
