@@ -1,5 +1,6 @@
 """Has Flatland draw a map, and put trains on it."""
 
+import math
 import random
 import warnings
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from flatland.core.env_observation_builder import DummyObservationBuilder
 from flatland.envs.line_generators import sparse_line_generator
-from flatland.envs.malfunction_generators import MalfunctionParameters, ParamMalfunctionGen
+from flatland.envs.malfunction_generators import Malfunction, MalfunctionProcessData
 from flatland.envs.rail_env import RailEnv
 from flatland.envs.rail_generators import sparse_rail_generator
 from flatland.envs.rail_grid_transition_map import RailGridTransitionMap
@@ -64,13 +65,9 @@ class Map:
 
     def with_trains(self, settings: Settings, seed: int) -> Any:
         """A `RailEnv` that has been reset, and observes nothing by itself."""
-        breakdowns = MalfunctionParameters(
-            settings.malfunction_rate, settings.min_duration, settings.max_duration
-        )
         # Flatland seeds Python's global generator, which is not its to seed.
         state = random.getstate()
         try:
-            # A new one each time: a used one's breakdowns no longer follow from the seed.
             env = RailEnv(
                 self.plan.width,
                 self.plan.height,
@@ -78,9 +75,7 @@ class Map:
                 line_generator=sparse_line_generator(settings.speed_ratio_map),
                 number_of_agents=settings.number_of_agents,
                 obs_builder_object=DummyObservationBuilder(),
-                malfunction_generator=(
-                    ParamMalfunctionGen(breakdowns) if settings.malfunction_rate else None
-                ),
+                malfunction_generator=_Breakdowns(settings),
                 timetable_generator=lambda *given: _timetable(settings, *given),
                 random_seed=seed,
             )
@@ -88,6 +83,22 @@ class Map:
         finally:
             random.setstate(state)
         return env
+
+
+class _Breakdowns:
+    """Flatland's law. Its own generator draws a million numbers first, even at a rate of 0."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._rate = settings.malfunction_rate
+        self._shortest, self._longest = settings.min_duration, settings.max_duration
+
+    def generate(self, chance: np.random.RandomState) -> Any:
+        if not self._rate or chance.rand() < math.exp(-self._rate):
+            return None
+        return Malfunction(chance.randint(self._shortest, self._longest + 1) + 1)
+
+    def get_process_data(self) -> Any:
+        return MalfunctionProcessData(self._rate, self._shortest, self._longest)
 
 
 def _timetable(settings: Settings, trains: Any, distances: Any, hints: Any, chance: Any) -> Any:
