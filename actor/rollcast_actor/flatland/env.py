@@ -9,8 +9,9 @@ from rollcast_actor.agents.world import METRICS
 from rollcast_actor.envs.group import ACTION_MASK
 from rollcast_actor.flatland.maps import Map, Plan
 from rollcast_actor.flatland.settings import Settings
-from rollcast_actor.flatland.traffic import STOP, Traffic
-from rollcast_actor.flatland.tree import Trees, observation_size
+from rollcast_actor.flatland.tracks import STOP
+from rollcast_actor.flatland.traffic import Traffic
+from rollcast_actor.flatland.tree import observation_size, observe
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Array
 
@@ -68,12 +69,13 @@ class Flatland:
         self._painter = None
         # The same trains may all break down, or be due too late, to have any choice.
         for _ in range(_ATTEMPTS):
-            self.traffic = Traffic(self.map.with_trains(settings, self._draw_seed()))
+            self.traffic = Traffic(
+                self.map.with_trains(settings, self._draw_seed()), self.map.tracks
+            )
             self._running = {_name(train): train for train in range(settings.number_of_agents)}
             self._run_to_a_choice()
             if self._choices:
-                self._trees, self._paid = Trees(self.traffic, settings), {}
-                self._running = self._still_running()
+                self._running, self._paid = self._still_running(), {}
                 return self._observe([])
         raise UsageError(
             f"No Flatland train could depart in {_ATTEMPTS} episodes. Raise horizon, or lower "
@@ -171,7 +173,8 @@ class Flatland:
             infos[agent] = {ACTION_MASK: mask}
             if agent not in self._paid:
                 self._paid[agent] = self._worth(self._running[agent])
-        seen = self._trees.observe([self._running[agent] for agent in self._choices] + timed_out)
+        trains = [self._running[agent] for agent in self._choices] + timed_out
+        seen = observe(self.traffic, self.settings, trains)
         return {_name(train): vector for train, vector in seen.items()}, infos
 
     def _worth(self, train: int) -> float:

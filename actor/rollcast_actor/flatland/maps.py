@@ -17,6 +17,7 @@ from flatland.envs.timetable_generators import timetable_generator
 from flatland.envs.timetable_utils import Timetable
 
 from rollcast_actor.flatland.settings import Settings
+from rollcast_actor.flatland.tracks import Tracks
 from rollcast_common.errors import UsageError
 
 # Flatland memoises a map's methods on the class, up to millions of entries each. That keeps every
@@ -24,8 +25,9 @@ from rollcast_common.errors import UsageError
 _MOST_CACHED = 200_000
 _CACHES = [
     method
-    for name in dir(RailGridTransitionMap)
-    if hasattr(method := getattr(RailGridTransitionMap, name), "cache_clear")
+    for kind in (RailGridTransitionMap, RailEnv)
+    for name in dir(kind)
+    if hasattr(method := getattr(kind, name), "cache_clear")
 ]
 
 
@@ -62,6 +64,7 @@ class Map:
                 f"Two cities do not fit on a Flatland map of {plan.width}×{plan.height}. Raise "
                 "width and height, or lower max_rail_pairs_in_city."
             ) from None
+        self.tracks = Tracks(self._drawn[0])
 
     def with_trains(self, settings: Settings, seed: int) -> Any:
         """A `RailEnv` that has been reset, and observes nothing by itself."""

@@ -45,8 +45,8 @@ class Settings:
 
     arrival_reward: float = _number(1.0)
     deadlock_reward: float = _number(-1.0)
-    timeout_reward: float = _number(0.0)
-    delay_reward: float = _number(-0.02)
+    timeout_reward: float = _number(-0.5)
+    delay_reward: float = _number(-0.01)
     flatland_reward: float = _number(0.0)
 
     def updated(self, given: Mapping[str, Any]) -> "Settings":
@@ -111,7 +111,7 @@ def _read(setting: dataclasses.Field[Any], value: Any) -> Any:
 def _read_speeds(value: Any) -> dict[float, float]:
     """Keys arrive as text, since the settings travel as JSON."""
     wanted = ValueError(
-        "a map from speeds of 1/20 to 1 to shares that add up to 1, such as {1: 0.75, 1/2: 0.25}"
+        "a map from speeds of 1/20 to 1 to shares that add up to 1, such as {1/1: 0.7, 1/2: 0.3}"
     )
     try:
         shares = {float(Fraction(speed)): float(share) for speed, share in value.items()}

@@ -1,33 +1,24 @@
 """One episode on Flatland's simulator: where each train can go, and which never will."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Any
 
 from flatland.envs.step_utils.states import TrainState
 
-Place: TypeAlias = tuple[tuple[int, int], int]
-"""A cell's row and column, and a heading: 0 is north, and 1 east."""
-
-NOTHING, LEFT, FORWARD, RIGHT, STOP = range(5)
-"""Flatland's actions."""
-
-_STEPS = ((-1, 0), (0, 1), (1, 0), (0, -1))
-
-
-class Way(NamedTuple):
-    action: int
-    place: Place
+from rollcast_actor.flatland.tracks import NOTHING, STOP, Cell, Place, Tracks, Way
 
 
 class Traffic:
     """Trains are known by Flatland's handles, 0 to N - 1."""
 
-    def __init__(self, simulator: Any) -> None:
-        self.simulator = simulator
+    def __init__(self, simulator: Any, tracks: Tracks) -> None:
+        self.simulator, self.tracks = simulator, tracks
         self.limit: int = simulator._max_episode_steps
         self.trains: list[Any] = simulator.agents
+        self.targets: list[Cell] = [next(iter(one.targets))[0] for one in self.trains]
         self._distances = simulator.distance_map.get()
-        self._known_ways: dict[Place, list[Way]] = {}
+        self._onward: list[dict[Place, list[Way]]] = [{} for _ in self.trains]
         self.stuck: set[int] = set()
         """Those that are deadlocked, or have no route left to their target."""
         self.rewards = [0.0] * len(self.trains)
@@ -49,11 +40,17 @@ class Traffic:
     def is_running(self, train: int) -> bool:
         return not (train in self.stuck or self.has_arrived(train) or self.time >= self.limit)
 
+    def place(self, train: int) -> Place:
+        """Before it departs, where it will."""
+        one = self.trains[train]
+        place: Place = one.current_configuration or one.initial_configuration
+        return place
+
     def distance(self, train: int, place: Place | None = None) -> float:
         """The fewest cells to its target, from that place or its own."""
         if self.has_arrived(train):
             return 0.0
-        (row, column), heading = place or self._place(train)
+        (row, column), heading = place or self.place(train)
         return float(self._distances[train, row, column, heading])
 
     def time_to_go(self, train: int) -> float:
@@ -64,12 +61,33 @@ class Traffic:
         cells = self.distance(train) - float(one.speed_counter.distance)
         return cells / float(one.speed_counter.max_speed) + (not self.is_on_map(train))
 
+    def pace(self, train: int) -> tuple[float, float]:
+        """When it counts as entering its cell, in ticks from now, and its ticks for each cell."""
+        one = self.trains[train]
+        ticks_per_cell = 1 / float(one.speed_counter.max_speed)
+        held = one.malfunction_handler.malfunction_down_counter
+        if self.is_on_map(train):
+            return held - float(one.speed_counter.distance) * ticks_per_cell, ticks_per_cell
+        return max(held, one.earliest_departure - self.time) + 1, ticks_per_cell
+
+    def ranked_ways(self, train: int, place: Place) -> list[Way]:
+        """The one that is nearer to its target first."""
+        if (ways := self._onward[train].get(place)) is None:
+            ways = sorted(self.tracks.ways(place), key=lambda way: self.distance(train, way.place))
+            self._onward[train][place] = ways
+        return ways
+
     def routes(self, train: int) -> list[Way]:
-        """Its one or two ways on, the one that is nearer to its target first."""
-        place = self._place(train)
-        if not self.is_on_map(train):
-            return [Way(self._ways(place)[0].action, place)]
-        return sorted(self._ways(place), key=lambda way: self.distance(train, way.place))
+        """Its own ways on, ranked. Departing only puts it on its first cell."""
+        ways = self.ranked_ways(train, place := self.place(train))
+        return ways if self.is_on_map(train) else [Way(ways[0].action, place)]
+
+    def shortest_route(self, train: int) -> Iterator[Place]:
+        """From its own place to the last before its target. It must not be stuck."""
+        place = self.place(train)
+        while place[0] != self.targets[train]:
+            yield place
+            place = self.ranked_ways(train, place)[0].place
 
     def has_choice(self, train: int) -> bool:
         """Whether it can now depart, pick a branch, or give way where another track joins."""
@@ -83,8 +101,8 @@ class Traffic:
             return bool(one.state == TrainState.READY_TO_DEPART or (repaired and due))
         if not one.speed_counter.is_cell_exit(one.speed_counter.max_speed):
             return False
-        ways = self._ways(place)
-        return len(ways) > 1 or any(self._is_joined(way.place) for way in ways)
+        ways = self.tracks.ways(place)
+        return len(ways) > 1 or any(self.tracks.is_joined(way.place) for way in ways)
 
     def waiting(self, train: int) -> int:
         """The action that holds it. STOP would put a repaired train on the map."""
@@ -99,7 +117,7 @@ class Traffic:
             elif train in self.stuck or one.current_configuration is None:
                 actions[train] = self.waiting(train)
             else:
-                actions[train] = self._ways(one.current_configuration)[0].action
+                actions[train] = self.tracks.ways(one.current_configuration)[0].action
         going = [train for train in actions if self.is_running(train)]
         _, rewards, _, _ = self.simulator.step(actions)
         for train in going:
@@ -114,40 +132,17 @@ class Traffic:
         capped = sum(max(reward, -self.limit) for reward in self.rewards)
         return 1 + capped / (self.limit * len(self.trains))
 
-    def _place(self, train: int) -> Place:
-        one = self.trains[train]
-        place: Place = one.current_configuration or one.initial_configuration
-        return place
-
-    def _ways(self, place: Place) -> list[Way]:
-        if (ways := self._known_ways.get(place)) is None:
-            (row, column), heading = place
-            allowed = self.simulator.rail.get_transitions(place)
-            ways = self._known_ways[place] = []
-            for turn, action in ((-1, LEFT), (0, FORWARD), (1, RIGHT), (2, FORWARD)):
-                if allowed[new := int(heading + turn) % 4]:
-                    cell = row + _STEPS[new][0], column + _STEPS[new][1]
-                    # To Flatland, following a curve is going forward.
-                    ways.append(Way(action if sum(allowed) > 1 else FORWARD, (cell, new)))
-        return ways
-
-    def _is_joined(self, place: Place) -> bool:
-        """Whether the cell has track that a train which enters it so cannot take."""
-        # Each piece of track is two of the cell's bits, one for each direction.
-        pieces = int(self.simulator.rail.get_full_transitions(*place[0])).bit_count() // 2
-        return pieces > len(self._ways(place))
-
     def _find_stuck(self) -> None:
         """Deadlocked are the trains of the largest set that blocks all its own ways on."""
         going = [train for train in range(len(self.trains)) if not self.has_arrived(train)]
         lost = {train for train in going if math.isinf(self.distance(train))}
         track_of = self.simulator.resource_map.get_resource
-        held = {track_of(self._place(train)): train for train in going if self.is_on_map(train)}
+        held = {track_of(self.place(train)): train for train in going if self.is_on_map(train)}
         while free := [
             track
             for track, train in held.items()
             if train not in lost
-            and any(track_of(way.place) not in held for way in self._ways(self._place(train)))
+            and any(track_of(way.place) not in held for way in self.tracks.ways(self.place(train)))
         ]:
             for track in free:
                 del held[track]
