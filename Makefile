@@ -23,7 +23,7 @@ test: .venv/.dev
 
 # The real programs that some tests start. Those tests are skipped without them.
 tools: .tools/.installed .tools/.prometheus $(JAVASCRIPT)/node_modules/.installed
-tools: .venv-mlagents/.installed
+tools: .venv-mlagents/.installed .venv-flatland/.installed
 
 lint: .venv/.dev proto-check
 	$(BIN)/ruff check .
@@ -79,7 +79,7 @@ installs:
 	PYTHON=$(PYTHON) tests/installs.sh
 
 clean:
-	rm -rf .venv .venv-proto .venv-mlagents .tools $(JAVASCRIPT)/node_modules
+	rm -rf .venv .venv-proto .venv-mlagents .venv-flatland .tools $(JAVASCRIPT)/node_modules
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollcast needs Python 3.11+. Name one with PYTHON=.")'
@@ -110,6 +110,14 @@ $(JAVASCRIPT)/node_modules/.installed: $(JAVASCRIPT)/package-lock.json | .tools/
 	rm -rf .venv-mlagents
 	$(MAMBA) create --yes --quiet --prefix ./.venv-mlagents --override-channels --channel conda-forge python=3.10.12 pip
 	.venv-mlagents/bin/python -m pip install --quiet --no-deps --no-compile --requirement $<
+	touch $@
+
+# Flatland needs numpy 1, so its tests have the slim actor in an environment of their own.
+.venv-flatland/.installed: tests/flatland.txt actor/pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear .venv-flatland
+	grep -v '^numpy=' constraints.txt > .venv-flatland/constraints.txt
+	.venv-flatland/bin/pip install --quiet --no-compile --constraint .venv-flatland/constraints.txt --requirement $< ./actor
+	.venv-flatland/bin/pip install --quiet --no-compile --no-deps flatland-rl==4.3.0
 	touch $@
 
 .venv-proto/.installed: Makefile
