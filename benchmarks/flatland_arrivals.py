@@ -36,6 +36,7 @@ VIEWS = {
 RUNS = ["preset/0", "preset/1", "preset/2", "plain/0"]
 # No setting was chosen by looking at the maps from here on.
 FIRST_SEED = 1_000_000
+RULE = "shortest path, swerving"
 
 Act = Callable[[str, Any, Any], int]
 Results = list[dict[str, float]]
@@ -89,6 +90,20 @@ def play(env: Any, seed: int, act: Act) -> dict[str, float]:
     return env.results()
 
 
+def swerving_action(env: Any, agent: str) -> int:
+    """The shortest path, but for the other branch if that is free and a train is coming on this."""
+    traffic, train = env.traffic, env.possible_agents.index(agent)
+    here, ways = traffic.place(train)[0], traffic.routes(train)
+    if len(ways) > 1:
+        on_map = filter(traffic.is_on_map, range(len(traffic.trains)))
+        holders = {traffic.place(other)[0]: other for other in on_map}
+        facing, beside = (holders.get(way.place[0]) for way in ways[:2])
+        coming = facing is not None and any(w.place[0] == here for w in traffic.routes(facing))
+        if coming and beside is None:
+            return 1 if env.settings.by_route else int(ways[1].action)
+    return int(env.shortest_action(agent))
+
+
 def compare(folders: dict[str, Path], maps: int) -> tuple[dict[str, Results], int]:
     """Each policy's results, and how many maps were passed over for having been trained on."""
     # Actors import this file for its callback, and need no torch.
@@ -109,6 +124,7 @@ def compare(folders: dict[str, Path], maps: int) -> tuple[dict[str, Results], in
     baselines: dict[str, Act] = {
         "random": lambda agent, seen, mask: chance.choice(np.flatnonzero(mask)),
         "shortest path": lambda agent, seen, mask: env.shortest_action(agent),
+        RULE: lambda agent, seen, mask: swerving_action(env, agent),
     }
     used = {line for f in folders.values() for line in (f / "layouts.txt").read_text().split()}
     results: dict[str, Results] = {name: [] for name in [*baselines, *policies]}
@@ -139,17 +155,20 @@ def percent(shares: list[float], sign: str = "") -> str:
 
 def table(results: dict[str, Results], folders: dict[str, Path]) -> str:
     lines = [
-        "| Policy | Arrived, % | Over shortest path | Solved, % | Deadlocked, % | Score "
-        "| Seconds | CPU seconds |",
-        "|---" * 8 + "|",
+        "| Policy | Arrived, % | Over shortest path | Over swerving | Solved, % "
+        "| Deadlocked, % | Score | Seconds | CPU seconds |",
+        "|---" * 9 + "|",
     ]
     for name, games in results.items():
-        pairs = zip(games, results["shortest path"], strict=True)
+        gains = [
+            [a["arrived"] - b["arrived"] for a, b in zip(games, results[other], strict=True)]
+            for other in ("shortest path", RULE)
+        ]
         cost = json.loads((folders[name] / "cost.json").read_text()) if name in folders else None
         cells = [
             name.replace("/", ", seed "),
             percent([game["arrived"] for game in games]),
-            percent([a["arrived"] - b["arrived"] for a, b in pairs], "+") if cost else "",
+            *(percent(gain, "+") if cost else "" for gain in gains),
             f"{100 * fmean(game['solved'] for game in games):.0f}",
             f"{100 * fmean(game['deadlocked'] for game in games):.1f}",
             f"{fmean(game['score'] for game in games):.3f}",

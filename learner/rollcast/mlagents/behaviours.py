@@ -95,7 +95,8 @@ def _tuning(own: Section) -> Section:
     if trainer == "poca":
         reason = (
             "Rollcast has no poca. PPO takes its place, with the same hyperparameters and without "
-            "a critic that sees the whole group, so expect weaker teamwork."
+            "a critic that sees the whole group, so expect weaker teamwork. A group's reward is "
+            "added to each member's, and so counts towards a lesson's threshold."
         )
         own.note(Verdict.CHECK, reason, "trainer_type")
     if trainer in ("ppo", "poca"):

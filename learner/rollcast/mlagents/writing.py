@@ -14,6 +14,7 @@ from rollcast.mlagents.ledger import Note
 from rollcast_common.errors import UsageError, printable
 from rollcast_learner.config import yaml_text
 from rollcast_learner.config.layers import Layer, merge, validate
+from rollcast_learner.config.unity import settle_unity
 
 _WIDTH = 98
 _AS_THERE = "as in ML-Agents"
@@ -73,7 +74,8 @@ def write(conversion: Conversion, out: Path, force: bool) -> None:
     text = render(conversion)
     # The text itself is checked, as `rollcast train` will read it.
     try:
-        validate(merge([Layer(yaml_text.read_value(text), {(): str(conversion.files[0])})]))
+        layer = Layer(yaml_text.read_value(text), {(): str(conversion.files[0])})
+        settle_unity(validate(merge([layer])))
     except UsageError as error:
         raise UsageError(f"{error}\nRollcast would refuse that, so nothing was written.") from None
     try:
