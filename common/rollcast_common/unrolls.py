@@ -28,6 +28,7 @@ class Unroll:
     version: Array  # [T, B], of the weights that chose the action
     state: Arrays  # [B, ...], what row 0 needs from the rows before it
     slots: Array  # [B]
+    serials: Array | None = None  # [B], given by the learner; a slot's next column has one more
 
     @classmethod
     def zeros(cls, contract: Contract, length: int, columns: int) -> "Unroll":
@@ -89,6 +90,7 @@ def _combine(unrolls: Sequence[Unroll], join: Callable[[str, list[Array], int], 
         return {name: join(name, [arrays[name] for arrays in dicts], axis) for name in dicts[0]}
 
     masks = [unroll.mask for unroll in unrolls if unroll.mask is not None]
+    serials = [unroll.serials for unroll in unrolls if unroll.serials is not None]
     return Unroll(
         observation=each([unroll.observation for unroll in unrolls], 1),
         reward=join("", [unroll.reward for unroll in unrolls], 1),
@@ -99,4 +101,5 @@ def _combine(unrolls: Sequence[Unroll], join: Callable[[str, list[Array], int], 
         version=join("", [unroll.version for unroll in unrolls], 1),
         state=each([unroll.state for unroll in unrolls], 0),
         slots=join("", [unroll.slots for unroll in unrolls], 0),
+        serials=join("", serials, 0) if len(serials) == len(unrolls) else None,
     )

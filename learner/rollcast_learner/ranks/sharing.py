@@ -51,6 +51,10 @@ def is_on() -> bool:
     return _share is not None
 
 
+def count_ranks() -> int:
+    return 1 if _share is None else dist.get_world_size()
+
+
 def weigh(rows: int) -> int:
     """Say how much data this rank has, for the averages that follow. Returns all ranks' sum."""
     if _share is None:

@@ -15,6 +15,7 @@ from rollcast_common.steps import FIRST, Episodes, Step
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.experience.flow import Account
 from rollcast_learner.experience.screening import screen
+from rollcast_learner.experience.serials import Serials
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.policy import Ended, ServedPolicy
@@ -54,6 +55,7 @@ class Group(ABC):
         self._outbox = outbox
         self._stats = stats
         self._warned = False
+        self._serials = Serials(len(seat.slots))
         # Episodes arrive ahead of their unroll, and cannot outnumber its rows.
         self._unroll_rows = len(seat.slots) * (policy.offer.unroll_length + 1)
         self._episodes_left = self.credit_depth * self._unroll_rows
@@ -77,7 +79,7 @@ class Group(ABC):
         if oldest < self.policy.offer.snapshot.version or newest > self.policy.snapshot.version:
             raise ProtocolError("an unroll names a version of the weights that was never sent")
         self._episodes_left += self._unroll_rows
-        sound, lost, culprit = screen(unroll)
+        sound, lost, culprit = screen(self._serials.stamp(unroll))
         self._stats.invalid_steps += lost
         self.seat.usage.invalid_steps += lost
         self.seat.usage.steps += int(np.count_nonzero(unroll.kind[1:] > FIRST))
