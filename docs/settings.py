@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from types import UnionType
+from typing import Any, get_args
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -10,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
 from rollcast_learner.config.run import Config
+from rollcast_learner.config.section import Schedule, Section
 
 HEAD = """\
 # Settings
@@ -27,13 +29,25 @@ def shown(value: Any) -> str:
 
 def table(title: str, section: BaseModel, skipped: set[str]) -> Iterator[str]:
     yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
+    yield from rows(section, "", skipped)
+
+
+def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
     for key, field in type(section).model_fields.items():
         if key in skipped or not field.description:
             continue
-        default = shown(getattr(section, key))
+        value, kind = getattr(section, key), field.annotation
+        kinds = get_args(kind) if isinstance(kind, UnionType) else [kind]
+        inner = [
+            k for k in kinds if isinstance(k, type) and issubclass(k, Section) and k is not Schedule
+        ]
+        default = shown(value)
         if key in getattr(section, "image_defaults", {}):
             default += f"; with images {shown(section.image_defaults[key])}"
-        yield f"| `{key}` | {default} | {' '.join(field.description.split())} |"
+        if not (inner and value):
+            yield f"| `{prefix}{key}` | {default} | {' '.join(field.description.split())} |"
+        for nested in inner:
+            yield from rows(value or nested(), f"{prefix}{key}.", set())
 
 
 def page() -> Iterator[str]:

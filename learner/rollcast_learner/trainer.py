@@ -1,14 +1,16 @@
 """One policy's training: unrolls in, snapshots out."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import Snapshot
-from rollcast_common.spaces import Spaces
+from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.unrolls import Unroll, column_bytes, concatenate
-from rollcast_learner.algorithms import find_algorithm
+from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.checkpoints.format import PolicyState
 from rollcast_learner.checkpoints.starts import Starts
@@ -16,6 +18,9 @@ from rollcast_learner.config.run import Config
 from rollcast_learner.cuda.device import choose_kernels, explaining_memory, use_bfloat16
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.experience.batch import make_batch
+from rollcast_learner.experience.episodes import EpisodeFeed
+from rollcast_learner.experience.needs import Feed, ReplayConfig
+from rollcast_learner.experience.replay import ReplayFeed
 from rollcast_learner.hardware import count_learner_threads, plan_inference
 from rollcast_learner.networks.acting import copy_arrays, load_arrays
 from rollcast_learner.ranks import sharing
@@ -47,9 +52,8 @@ class Trainer:
         self._starts = starts
         self._diagnostics: Diagnostics = dict
         self._algo = config.algo
-        kind = find_algorithm(config.algo.name)
         with explaining_memory(config.algo):
-            self.algorithm = kind(config.algo, config.model, spaces, device)
+            self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
         policy = self.algorithm.policy
 
         batch_bytes = config.algo.batch_columns * column_bytes(
@@ -60,6 +64,7 @@ class Trainer:
                 f"One batch takes {batch_bytes:,} bytes, and flow.max_queue_bytes is "
                 f"{config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
             )
+        self._feed = self._make_feed()
         self.threads = count_learner_threads(config, policy, local_actors)
         with explaining_memory(config.algo):
             self.gpu = self._set_up_gpu(config) if device.type == "cuda" else None
@@ -74,7 +79,7 @@ class Trainer:
 
     def prefetch(self, unrolls: list[Unroll]) -> None:
         """Begin to upload a list that `train` will get. It returns at once, on any thread."""
-        if self.gpu:
+        if self.gpu and not self._feed:
             self.gpu.prefetch(unrolls)
 
     def train(self, unrolls: list[Unroll], progress: float) -> Intake:
@@ -83,7 +88,9 @@ class Trainer:
             sharing.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
             shape = self._algo.unroll_length, self._algo.batch_columns
             unrolls = unrolls or [Unroll.zeros(self.algorithm.policy.contract, *shape)]
-        if self.gpu:
+        if self._feed:
+            versions = self._train_through(self._feed, unrolls, progress)
+        elif self.gpu:
             with explaining_memory(self._algo):
                 self._diagnostics, versions = self.gpu.run(unrolls, progress)
         else:
@@ -102,9 +109,8 @@ class Trainer:
     @torch.no_grad()
     def diagnostics(self) -> dict[str, float]:
         """Of the latest update."""
-        return {
-            name: v if isinstance(v, float) else v.item() for name, v in self._diagnostics().items()
-        }
+        values = self._diagnostics() | (self._feed.diagnostics() if self._feed else {})
+        return {name: float(value) for name, value in values.items()}
 
     def get_state(self) -> PolicyState:
         return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
@@ -112,6 +118,30 @@ class Trainer:
     def set_state(self, state: PolicyState) -> None:
         load_arrays(self.algorithm, state.tensors)
         self.updates = state.updates
+
+    def get_data(self) -> Arrays:
+        """A copy of the experience that this rank saves with a checkpoint. It may be large."""
+        return self.algorithm.get_data() | (self._feed.get_data() if self._feed else {})
+
+    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
+        """Take this rank's share of every rank's `get_data`, however many there were then."""
+        self.algorithm.set_data(shards, rank, ranks)
+        if self._feed:
+            self._feed.set_data(shards, rank, ranks)
+
+    def _make_feed(self) -> Feed | None:
+        algorithm, algo, device = self.algorithm, self._algo, self._device
+        needs, contract = algorithm.needs, algorithm.policy.contract
+        if isinstance(needs, ReplayConfig):
+            return ReplayFeed(needs, algo, contract, device, algorithm.observe)
+        return EpisodeFeed(needs, algo.batch_size, contract, device) if needs else None
+
+    def _train_through(self, feed: Feed, unrolls: list[Unroll], progress: float) -> Array:
+        """Returns the version that made each fresh transition."""
+        with explaining_memory(self._algo), self.gpu.lane() if self.gpu else nullcontext():
+            for batch in feed.batches(unrolls, self.version):
+                self._diagnostics = self.algorithm.update(batch, progress)
+        return np.concatenate([unroll.version[unroll.transitions()] for unroll in unrolls])
 
     def _set_up_gpu(self, config: Config) -> GpuUpdates:
         choose_kernels(reproducible=config.sync)

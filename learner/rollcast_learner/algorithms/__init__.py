@@ -1,15 +1,73 @@
 """Algorithms, one to a file, found by name."""
 
 import importlib
+import inspect
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rollcast_learner.algorithms.base import Algorithm
+from rollcast_common import references
+from rollcast_common.errors import UsageError, suggest
+from rollcast_common.spaces import Spaces
 
-BUILT_IN = {"ppo": ("ppo", "PPO"), "impala": ("impala", "Impala")}
+if TYPE_CHECKING:
+    import torch
+
+    from rollcast_learner.algorithms.base import Algorithm
+    from rollcast_learner.algorithms.config import AlgoConfig
+    from rollcast_learner.networks.config import ModelConfig
+
+BUILT_IN = {
+    "ppo": ("ppo", "PPO"),
+    "impala": ("impala", "Impala"),
+    "a3c": ("a3c", "A3C"),
+    "q": ("q", "Q"),
+    "nstep-q": ("nstep_q", "NStepQ"),
+    "sarsa": ("sarsa", "Sarsa"),
+    "ddpg": ("ddpg", "DDPG"),
+}
 
 
 def find_algorithm(name: str) -> "type[Algorithm]":
+    """A built-in one, or the user's `module:Class`."""
+    if references.names_code(name):
+        return _find_own(name)
+    if name not in BUILT_IN:
+        raise UsageError(
+            f"there is no algorithm {name!r}; there are {', '.join(BUILT_IN)}, or your own "
+            f"module:Class.{suggest(name, BUILT_IN)}"
+        )
     module, class_name = BUILT_IN[name]
     found: type[Algorithm] = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)
+    return found
+
+
+def build_algorithm(
+    config: "AlgoConfig", model: "ModelConfig", spaces: Spaces, device: "torch.device"
+) -> "Algorithm":
+    kind = find_algorithm(config.name)
+    if not kind.fits(spaces):
+        fitting = [name for name in BUILT_IN if find_algorithm(name).fits(spaces)]
+        raise UsageError(
+            f"{config.name} needs {kind.takes}, and the env has "
+            f"{'; '.join(map(str, spaces.action))}. These algorithms fit: {', '.join(fitting)}."
+        )
+    algorithm = kind(config, model, spaces, device)
+    if not hasattr(getattr(algorithm, "policy", None), "contract"):
+        raise UsageError(
+            f"{config.name} should set self.policy to a policy, such as rollcast.actor_critic's."
+        )
+    return algorithm
+
+
+def _find_own(reference: str) -> "type[Algorithm]":
+    from rollcast_learner.algorithms.base import Algorithm
+    from rollcast_learner.algorithms.config import AlgoConfig
+
+    found = references.resolve(reference)
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise UsageError(f"{reference} should be a subclass of rollcast.Algorithm.")
+    if inspect.isabstract(found):
+        missing = " and ".join(sorted(found.__abstractmethods__))
+        raise UsageError(f"{reference} should define {missing}.")
+    if not (isinstance(found.Config, type) and issubclass(found.Config, AlgoConfig)):
+        raise UsageError(f"{reference}.Config should be a subclass of rollcast.AlgoConfig.")
     return found

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.spaces import Array, Spaces
+from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.config.section import Schedule
 from rollcast_learner.experience.batch import Batch
+from rollcast_learner.experience.needs import ReplayConfig, WholeEpisodes
 from rollcast_learner.networks.acting import ActingModule
 from rollcast_learner.networks.config import ModelConfig
+from rollcast_learner.networks.features import Features
 
 Scalar: TypeAlias = Tensor | float
 Diagnostics: TypeAlias = Callable[[], dict[str, Scalar]]
@@ -24,12 +26,16 @@ Diagnostics: TypeAlias = Callable[[], dict[str, Scalar]]
 class Algorithm(nn.Module, ABC):
     """Owns a policy and improves it. Its `state_dict` is what a checkpoint saves."""
 
-    Config: ClassVar[type[AlgoConfig]]
+    Config: ClassVar[type[AlgoConfig]] = AlgoConfig
     static_update: ClassVar[bool] = False
     """A promise that `update` runs the same tensor operations every time, and changes nothing but
     this module's parameters and buffers, in place. It can then be recorded once and replayed, and
     may get its `progress` as a tensor."""
+    takes: ClassVar[str] = "any action"
+    """What `fits` asks for, in words."""
     policy: ActingModule
+    needs: ReplayConfig | WholeEpisodes | None = None
+    """What `update` is to get, if not each batch of fresh unrolls as it comes."""
 
     @abstractmethod
     def __init__(
@@ -40,6 +46,27 @@ class Algorithm(nn.Module, ABC):
     @abstractmethod
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         """Learn from a batch. `progress` runs from 0 to 1 over the run; see `scheduled`."""
+
+    @classmethod
+    def fits(cls, spaces: Spaces) -> bool:
+        """Whether it can act in this action space."""
+        return True
+
+    def observe(self, batch: Batch) -> None:
+        """Update running statistics with rows that are seen for the first time.
+
+        With replay, the trainer calls it on each batch that is stored. Otherwise `update` should.
+        """
+        for part in self.policy.modules():
+            if isinstance(part, Features):
+                part.observe(batch.rows.flat_observation(), batch.fresh.flatten())
+
+    def get_data(self) -> Arrays:
+        """A copy of any experience that it keeps for a resume. Each rank has its own."""
+        return {}
+
+    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
+        """Take this rank's share of what all ranks saved. There may have been more, or fewer."""
 
     def exploration(self, slots: range, progress: float) -> Array:
         """The policy's `exploration` input for these slots, numbered across the whole fleet.

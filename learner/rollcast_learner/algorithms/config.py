@@ -1,6 +1,6 @@
 """The part of the config's `algo` section that every algorithm has."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 from pydantic import model_validator
 
@@ -8,6 +8,8 @@ from rollcast_learner.config.section import Count, Fraction, Schedule, Section
 
 
 class AlgoConfig(Section):
+    """The settings that every algorithm has. Each adds its own in a subclass."""
+
     image_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when the observation has an image."""
     fixed: ClassVar[tuple[str, ...]] = ()
@@ -20,7 +22,7 @@ class AlgoConfig(Section):
     """Rows in each update. A multiple of `unroll_length`."""
     gamma: Fraction = 0.99
     """The discount."""
-    lr: Schedule
+    lr: Schedule = Schedule(start=1e-3, end=0)
     """Adam's learning rate."""
 
     @property
@@ -31,6 +33,22 @@ class AlgoConfig(Section):
         """The same settings, with `image_defaults` wherever the user gave none."""
         given = {key: getattr(self, key) for key in self.model_fields_set}
         return self.model_validate(self.image_defaults | given)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_switches(cls, values: Any) -> Any:
+        """For a section that may be absent, `true` is its defaults and `false` is none."""
+        if not isinstance(values, dict):
+            return values
+        switched: dict[str, Any] = {
+            key: {} if values[key] else None
+            for key, field in cls.model_fields.items()
+            if isinstance(values.get(key), bool)
+            and any(
+                isinstance(k, type) and issubclass(k, Section) for k in get_args(field.annotation)
+            )
+        }
+        return values | switched
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:

@@ -3,14 +3,14 @@
 from typing import Any, ClassVar, Literal
 
 from rollcast_learner.algorithms.base import Diagnostics, Scalar, scheduled
-from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
+from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
 from rollcast_learner.config.section import Count, Positive, Schedule
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.ops import losses
 
 
-class ImpalaConfig(PolicyGradientConfig):
+class ImpalaConfig(VTraceConfig):
     image_defaults: ClassVar[dict[str, Any]] = {
         "lr": Schedule(start=6e-4, end=0),
     }
@@ -26,7 +26,7 @@ class ImpalaConfig(PolicyGradientConfig):
     """The most importance weight that a step gets in the policy gradient."""
 
 
-class Impala(PolicyGradient):
+class Impala(CorrectedPolicyGradient):
     Config = ImpalaConfig
     static_update = True
     config: ImpalaConfig
@@ -60,4 +60,5 @@ class Impala(PolicyGradient):
             ),
             "grad_norm": grad_norm,
             "learning_rate": lr,
+            **self.rudder_diagnostics(),
         }

@@ -3,11 +3,13 @@
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
-from rollcast_common.spaces import Spaces
+from rollcast_common.spaces import Arrays, Spaces
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.optimizer import Optimizer
+from rollcast_learner.algorithms.rudder import Rudder, RudderConfig
 from rollcast_learner.config.section import (
     Count,
     Fraction,
@@ -17,6 +19,7 @@ from rollcast_learner.config.section import (
     constant,
 )
 from rollcast_learner.experience.batch import Batch, Rows
+from rollcast_learner.experience.needs import WholeEpisodes
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.networks.actor_critic import ActorCritic, Prediction, actor_critic
 from rollcast_learner.networks.config import ModelConfig
@@ -37,12 +40,30 @@ class PolicyGradientConfig(AlgoConfig):
     """Longer gradients are scaled down to this."""
     normalize_rewards: bool = True
     """Learn in units of the returns' running deviation, so that the rewards' scale is no matter."""
+    microbatches: Count = 1
+    """Accumulate each gradient over this many parts: the same result, in less memory."""
+    whole_episodes: bool = False
+    """Train on episodes once they have ended, so that no target stops at the end of an unroll."""
+    max_episode_length: Count = 1000
+    """With whole episodes: one that is still going after this many steps is trained on in parts."""
+
+
+class VTraceConfig(PolicyGradientConfig):
+    """For the algorithms that correct for lag."""
+
+    fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards", "rudder_units")
+
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
     clip_c: Positive = 1.0
     """V-trace's c̄: the most weight with which that error passes to the step before."""
-    microbatches: Count = 1
-    """Accumulate each gradient over this many parts: the same result, in less memory."""
+    rudder: RudderConfig | None = None
+    """Redistribute delayed rewards: `true`, or its settings. It implies `whole_episodes`."""
+
+    @property
+    def rudder_units(self) -> int | None:
+        """All of RUDDER's settings that its weights depend on."""
+        return self.rudder.units if self.rudder else None
 
 
 class PolicyGradient(Algorithm):
@@ -57,6 +78,8 @@ class PolicyGradient(Algorithm):
         self.returns = Normalizer().to(device)
         """The units of the value head. The identity unless rewards are normalised."""
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)
+        if config.whole_episodes:
+            self.needs = WholeEpisodes(config.max_episode_length)
 
     def observe(self, batch: Batch) -> None:
         """Update the observation normaliser. Call it first, so that the update fits its result."""
@@ -66,12 +89,11 @@ class PolicyGradient(Algorithm):
         return self.policy.predict(rows, self.config.microbatches)
 
     @torch.no_grad()
-    def estimate(
-        self, batch: Batch, predicted: Prediction, clip_advantage_rho: float = 1
+    def trace(
+        self, batch: Batch, predicted: Prediction, log_ratios: Tensor, *clips: float
     ) -> VTrace:
-        """V-trace under the predicted policy, in the units of the value head."""
+        """`vtrace` of the predicted values, in the units of the value head."""
         config, returns = self.config, self.returns
-        log_ratios = predicted.log_prob - batch.rows.extras[LOG_PROB]
         value, bootstrap = predicted.value, predicted.bootstrap
         if config.normalize_rewards:
             value, bootstrap = (returns.shift.addcdiv(v, returns.scale) for v in (value, bootstrap))
@@ -83,9 +105,7 @@ class PolicyGradient(Algorithm):
             log_ratios,
             batch.valid,
             config.gae_lambda,
-            config.clip_rho,
-            config.clip_c,
-            clip_advantage_rho,
+            *clips,
         )
         if not config.normalize_rewards:
             return estimate
@@ -95,3 +115,46 @@ class PolicyGradient(Algorithm):
             estimate.advantages * returns.scale,
             estimate.weighted_advantages * returns.scale,
         )
+
+
+class CorrectedPolicyGradient(PolicyGradient):
+    """One whose advantages are corrected for lag, and may be mixed with RUDDER's."""
+
+    config: VTraceConfig
+
+    def __init__(
+        self, config: VTraceConfig, model: ModelConfig, spaces: Spaces, device: torch.device
+    ) -> None:
+        super().__init__(config, model, spaces, device)
+        self.rudder = None
+        if config.rudder:
+            self.rudder = Rudder(config.rudder, self.policy, config.microbatches, device)
+            self.needs = WholeEpisodes(config.max_episode_length)
+
+    @torch.no_grad()
+    def estimate(
+        self, batch: Batch, predicted: Prediction, clip_advantage_rho: float = 1
+    ) -> VTrace:
+        """V-trace under the predicted policy. Call it once for each batch: RUDDER learns here."""
+        config = self.config
+        log_ratios = predicted.log_prob - batch.rows.extras[LOG_PROB]
+        estimate = self.trace(
+            batch, predicted, log_ratios, config.clip_rho, config.clip_c, clip_advantage_rho
+        )
+        if not self.rudder:
+            return estimate
+        redistributed, share = self.rudder.advise(batch, self.policy)
+        mixed = estimate.advantages.lerp(redistributed * self.returns.scale, share)
+        return VTrace(
+            estimate.targets, mixed, log_ratios.exp().clamp(max=clip_advantage_rho) * mixed
+        )
+
+    def rudder_diagnostics(self) -> dict[str, float]:
+        return self.rudder.diagnostics if self.rudder else {}
+
+    def get_data(self) -> Arrays:
+        return self.rudder.get_data() if self.rudder else {}
+
+    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
+        if self.rudder:
+            self.rudder.set_data(shards, rank, ranks)

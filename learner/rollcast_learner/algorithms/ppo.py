@@ -19,7 +19,7 @@ from torch import Tensor
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.base import Diagnostics, Scalar, scheduled
-from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
+from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
 from rollcast_learner.config.section import Count, NonNegative, Positive, Schedule, constant
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
@@ -28,7 +28,7 @@ from rollcast_learner.ops import losses
 from rollcast_learner.ranks import sharing
 
 
-class PPOConfig(PolicyGradientConfig):
+class PPOConfig(VTraceConfig):
     image_defaults: ClassVar[dict[str, Any]] = {
         "epochs": 4,
         "minibatches": 4,
@@ -63,7 +63,7 @@ class PPOConfig(PolicyGradientConfig):
         return self
 
 
-class PPO(PolicyGradient):
+class PPO(CorrectedPolicyGradient):
     Config = PPOConfig
     static_update = True
     config: PPOConfig
@@ -135,4 +135,5 @@ class PPO(PolicyGradient):
             "explained_variance": losses.explained_variance(old_value, targets, batch_weights),
             "grad_norm": grad_norm,
             "learning_rate": lr,
+            **self.rudder_diagnostics(),
         }

@@ -29,13 +29,14 @@ class GpuUpdates:
         self._contract = contract = algorithm.policy.contract
         self._config = config
         self._device = device
-        self._lane = Lane(device)
+        self.lane = Lane(device)
         self._replay: Callable[[], Diagnostics] | None = None
         blank = Unroll.zeros(contract, config.unroll_length, config.batch_columns)
         like = batch_arrays(blank, contract)
         self._uploader = Uploader(contract, like, device)
-        if capture and algorithm.static_update:
-            with self._lane():
+        # Batches of episodes vary in shape, and neither they nor replay's come through here.
+        if capture and algorithm.static_update and not algorithm.needs:
+            with self.lane():
                 # A graph reads fixed addresses, so all that changes between updates is put here.
                 self._batch = Packed(like, device)
                 self._progress = torch.zeros((), device=device)
@@ -56,10 +57,10 @@ class GpuUpdates:
         """Returns once the GPU is done. The array has the version that made each transition."""
         if not self._fits(unrolls):
             unroll = concatenate(unrolls)
-            with self._lane():
+            with self.lane():
                 batch = make_batch(unroll, self._contract, self._device)
                 return self._algorithm.update(batch, progress), unroll.version[unroll.transitions()]
-        with self._uploader.take(unrolls) as upload, self._lane():
+        with self._uploader.take(unrolls) as upload, self.lane():
             if self._replay:
                 self._batch.copy_from(upload.batch)
                 self._progress.fill_(progress)
@@ -70,7 +71,7 @@ class GpuUpdates:
             return self._algorithm.update(batch, progress), upload.versions
 
     def download(self, tensors: Mapping[str, Tensor]) -> Arrays:
-        with self._lane():
+        with self.lane():
             return download(tensors)
 
     def _fits(self, unrolls: list[Unroll]) -> bool:

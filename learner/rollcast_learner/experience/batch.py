@@ -1,8 +1,8 @@
 """A batch as an algorithm gets it: tensors on the device, aligned in time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ class Rows:
     first: Tensor  # [T or T + 1, B] bool
     reward: Tensor  # [T or T + 1, B], earned on the way to each row
     state: Tensors  # [B, ...], as row 0 found it; empty unless the policy is recurrent
-    mask: Tensor | None  # [T, B, choices]
+    mask: Tensor | None  # [T or T + 1, B, choices]
     action: Tensors  # [T, B, ...]
     extras: Tensors  # [T, B, ...]
 
@@ -52,11 +52,29 @@ class Rows:
             each(self.extras),
         )
 
+    def seen(self, when: slice) -> "Rows":
+        """Some of the observed rows alone, for a policy without memory."""
+        return replace(
+            self,
+            observation={name: rows[when] for name, rows in self.observation.items()},
+            first=self.first[when],
+            reward=self.reward[when],
+            mask=None if self.mask is None else self.mask[when],
+        )
+
     def split(self, parts: int) -> list["Rows"]:
         """By columns, into as many equal parts as there can be, up to `parts`."""
         columns = self.first.shape[1]
         width = -(-columns // parts)
         return [self.select(_pick_range(at, at + width)) for at in range(0, columns, width)]
+
+
+class Span(NamedTuple):
+    """An episode's place in a batch: `reward[start:stop, column]` is all that it earned."""
+
+    column: int
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -68,9 +86,12 @@ class Batch:
     terminated: Tensor  # [T, B] bool
     valid: Tensor  # [T, B] bool: whether this is a transition at all
     fresh: Tensor  # [T + 1, B] bool: rows that are no padding and will not open the next unroll
+    steps: Tensor | None = None  # [T, B], from replay: how many steps lie between two rows
+    episodes: tuple[Span, ...] = ()  # with `WholeEpisodes`: those that are here from start to end
 
     def discounts(self, gamma: float) -> Tensor:
-        return gamma * ~self.terminated
+        """[T, B]: what the value of row t + 1 counts for at row t."""
+        return (gamma if self.steps is None else gamma**self.steps) * ~self.terminated
 
     def minibatches(self, count: int) -> Iterator[Pick]:
         """Split the rows that were acted on at random; by whole columns, if there is state."""
@@ -81,6 +102,8 @@ class Batch:
         order = torch.randperm(
             columns * (1 if self.rows.state else length), device=self.valid.device
         )
+        if len(order) < count:  # A few long episodes. Every rank must still take every step.
+            order = order.repeat(count)[:count]
         for index in order.tensor_split(count):
             yield _pick_columns(index, length) if self.rows.state else _pick_rows(index)
 
@@ -111,7 +134,7 @@ def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
     arrays |= {"reward": unroll.reward, "first": first, "fresh": fresh}
     arrays |= {"terminated": unroll.kind[1:] == TERMINATED, "valid": unroll.transitions()}
     if unroll.mask is not None:
-        arrays["mask"] = unroll.mask[:-1]
+        arrays["mask"] = unroll.mask
     for leaf in contract.spaces.observation:
         if leaf.stack:
             arrays[f"index/{leaf.name}"] = stack_index(first, leaf.stack)

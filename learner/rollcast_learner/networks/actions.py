@@ -27,6 +27,11 @@ def torch_dtype(spec: Spec) -> torch.dtype:
     return torch.from_numpy(np.zeros(0, spec.dtype)).dtype
 
 
+def is_bounded(leaf: Leaf) -> bool:
+    """Whether ±1 maps to the bounds of every element."""
+    return bool((np.subtract(leaf.high, leaf.low) < _UNBOUNDED).all())
+
+
 @dataclass(frozen=True)
 class Taken:
     """An action as the distribution sees it."""
@@ -129,18 +134,20 @@ class ActionHead(nn.Module):
             logits, mean = outputs[..., : self._logits], outputs[..., self._logits :]
         if mask is not None:
             logits = torch.where(mask, logits, _FORBIDDEN)
-        ragged = self.uniform_noise > self._logits
-        if ragged:
-            logits = logits.index_select(-1, self.padded)
-        leading = (-1,) if logits.ndim == 2 else logits.shape[:-1]
-        logits = logits.reshape(*leading, len(self._counts), max(self._counts))
-        if ragged:
-            logits = logits.masked_fill(self.padding, 2 * _FORBIDDEN)
+        logits = self.by_choice(logits, 2 * _FORBIDDEN)
         return Distribution(logits.log_softmax(-1), mean, self.log_std)
 
-    def answer(self, policy: Distribution, taken: Taken) -> dict[str, Tensor]:
-        """The env's action, in its own dtypes and bounds, and the extras."""
-        outputs = {LOG_PROB: policy.log_prob(taken)}
+    def by_choice(self, side_by_side: Tensor, padding: float) -> Tensor:
+        """[..., every choice] to [..., K, the most choices of any]."""
+        ragged = self.uniform_noise > self._logits
+        values = side_by_side.index_select(-1, self.padded) if ragged else side_by_side
+        leading = (-1,) if values.ndim == 2 else values.shape[:-1]
+        values = values.reshape(*leading, len(self._counts), max(self._counts))
+        return values.masked_fill(self.padding, padding) if ragged else values
+
+    def answer(self, taken: Taken) -> dict[str, Tensor]:
+        """The env's action, in its own dtypes and bounds, and the sample if there is one."""
+        outputs = {}
         if taken.choices is not None:
             choices = taken.choices + self.first_choice
             parts = split(choices, [leaf.size for leaf in self._discrete])

@@ -14,9 +14,14 @@ from rollcast_common.spaces import Spaces, Spec
 from rollcast_learner.experience.batch import Rows, Tensors
 from rollcast_learner.networks import custom
 from rollcast_learner.networks.acting import ActingModule
-from rollcast_learner.networks.actions import ActionHead, Distribution, Taken
+from rollcast_learner.networks.actions import LOG_PROB, ActionHead, Distribution, Taken
 from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.encoders import Encoder, choose_cnn, orthogonal
+from rollcast_learner.networks.encoders import (
+    build_encoder,
+    describe_encoder,
+    encoder_input,
+    orthogonal,
+)
 from rollcast_learner.networks.features import Features, Inputs, join
 from rollcast_learner.networks.recurrent import Core, scan, state_spec
 
@@ -45,31 +50,46 @@ class ActorCritic(ActingModule):
         self.actions = ActionHead(spaces, config.initial_log_std)
 
     def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
-        outputs, state = self._step(inputs)
+        outputs, state = self.step(inputs)
         policy = self.actions.distribution(outputs, inputs.get("mask"))
         taken = policy.draw(inputs, inputs["exploration"])
+        return {LOG_PROB: policy.log_prob(taken)} | self.answer(taken, state)
+
+    def answer(self, taken: Taken, state: Tensors) -> Tensors:
+        """What `act` returns for this action, after `step` has given this state."""
         if self.config.feed_action_reward:
             state[_LAST_ACTION] = self.actions.as_features(taken)
-        return self.actions.answer(policy, taken) | {
-            next_name(name): s for name, s in state.items()
-        }
+        return self.actions.answer(taken) | {next_name(name): s for name, s in state.items()}
+
+    def encode(self, observation: Mapping[str, Tensor]) -> Tensor:
+        """[N, features] for another network to read: what the encoder makes of any images."""
+        if self.features.images:
+            raise UsageError(
+                "Images are read here through the policy's encoder, which model.custom does not "
+                "expose. Give your network as model.encoder instead."
+            )
+        vector: Tensor = self.features(observation).vector
+        return vector
 
     def predict(self, rows: Rows, parts: int = 1) -> Prediction:
         """With `parts`, only that share of the network's activations is in memory at a time."""
         length, columns = rows.length, rows.first.shape[1]
         taken = self.actions.taken(rows.action, rows.extras)
-        outputs, values = self._unroll(rows, taken) if parts == 1 else self._in_parts(rows, parts)
+        outputs, values = (
+            self.unroll(rows, taken, length) if parts == 1 else self._in_parts(rows, parts)
+        )
         values = values.reshape(-1, columns)
-        policy = self.actions.distribution(outputs.reshape(length, columns, -1), rows.mask)
+        mask = None if rows.mask is None else rows.mask[:length]
+        policy = self.actions.distribution(outputs.reshape(length, columns, -1), mask)
         return Prediction(policy, policy.log_prob(taken), values[:length], values[-1])
 
     @abstractmethod
-    def _step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+    def step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
         """The policy's outputs and the next state, for one row of each slot."""
 
     @abstractmethod
-    def _unroll(self, rows: Rows, taken: Taken) -> tuple[Tensor, Tensor]:
-        """The policy's outputs for the rows that were acted on, and every row's value, flat."""
+    def unroll(self, rows: Rows, taken: Taken, length: int) -> tuple[Tensor, Tensor]:
+        """The policy's outputs for the first `length` rows, and every row's value, flat."""
 
     def _in_parts(self, rows: Rows, parts: int) -> tuple[Tensor, Tensor]:
         """Each part is run again in the backward pass, which adds its gradient to the others'.
@@ -79,7 +99,8 @@ class ActorCritic(ActingModule):
 
         def run(part: Rows, _: Tensor) -> tuple[Tensor, Tensor]:
             """The tensor tells `checkpoint` whose random state to keep."""
-            outputs, values = self._unroll(part, self.actions.taken(part.action, part.extras))
+            taken = self.actions.taken(part.action, part.extras)
+            outputs, values = self.unroll(part, taken, part.length)
             columns = part.first.shape[1]
             return outputs.reshape(part.length, columns, -1), values.reshape(-1, columns)
 
@@ -105,8 +126,8 @@ class _Standard(ActorCritic):
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__(spaces, config)
         shared = bool(self.features.images) if config.shared_trunk is None else config.shared_trunk
-        self.trunk, size = self._encoder(spaces)
-        self.value_trunk = None if shared else self._encoder(spaces)[0]
+        self.trunk, size = build_encoder(self.features, spaces, config)
+        self.value_trunk = None if shared else build_encoder(self.features, spaces, config)[0]
         self.core: Core | None = None
         self.value_core: Core | None = None
         state = []
@@ -126,40 +147,22 @@ class _Standard(ActorCritic):
         self._declare(spaces, state)
 
     def describe(self) -> Iterator[str]:
-        config, features = self.config, self.features
-        if config.encoder:
-            yield f"the encoder is {config.encoder}"
-        else:
-            yield from (
-                f"{image}, by the {choose_cnn(image, config)} CNN" for image in features.images
-            )
-            if features.vector_size:
-                yield f"{features.vector_size} feature(s) go to an MLP of {list(config.hidden)}"
+        config = self.config
+        yield from describe_encoder(self.features, config)
         if config.recurrent:
             yield f"{config.recurrent.upper()} of {config.recurrent_size}"
         yield f"policy and value {'share a' if self.value_trunk is None else 'each have a'} trunk"
 
-    def _encoder(self, spaces: Spaces) -> tuple[nn.Module, int]:
-        if not (reference := self.config.encoder):
-            encoder = Encoder(self.features, self.config)
-            return encoder, encoder.size
-        module = custom.build(
-            reference, custom.gymnasium_space(spaces.observation), **self.config.kwargs
-        )
-        result = custom.try_out(reference, module, self._read(custom.blank_observation(spaces, 2)))
-        if not (isinstance(result, Tensor) and result.ndim == 2 and len(result) == 2):
-            raise UsageError(
-                f"{reference} should return [rows, features], but for 2 rows it returned "
-                f"{custom.shape_of(result)}."
-            )
-        return module, result.shape[1]
+    def encode(self, observation: Mapping[str, Tensor]) -> Tensor:
+        if not (self.features.images or self.config.encoder):
+            return super().encode(observation)
+        encoded: Tensor = self.trunk(self._read(observation))
+        return encoded
 
     def _read(self, observation: Mapping[str, Tensor]) -> Any:
-        return (
-            self.features.nested(observation) if self.config.encoder else self.features(observation)
-        )
+        return encoder_input(self.features, self.config, observation)
 
-    def _step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+    def step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
         state: Tensors = {}
         read = self._read(inputs)
         hidden = self.trunk(read)
@@ -175,10 +178,10 @@ class _Standard(ActorCritic):
                 state |= self.value_core.step(join([self.value_trunk(read), *fed]), inputs)[1]
         return self.policy_head(hidden), state
 
-    def _unroll(self, rows: Rows, taken: Taken) -> tuple[Tensor, Tensor]:
+    def unroll(self, rows: Rows, taken: Taken, length: int) -> tuple[Tensor, Tensor]:
         read, acted, fed = (
             self._read(rows.flat_observation()),
-            rows.length * rows.first.shape[1],
+            length * rows.first.shape[1],
             [],
         )
         if self.config.feed_action_reward:
@@ -239,11 +242,11 @@ class _Custom(ActorCritic):
     def describe(self) -> Iterator[str]:
         yield f"the model is {self.config.custom}"
 
-    def _step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+    def step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
         (outputs, _), state = self._call(inputs, inputs)
         return outputs, state
 
-    def _unroll(self, rows: Rows, taken: Taken) -> tuple[Tensor, Tensor]:
+    def unroll(self, rows: Rows, taken: Taken, length: int) -> tuple[Tensor, Tensor]:
         def step(t: int, state: Tensors) -> tuple[tuple[Tensor, Tensor], Tensors]:
             return self._call({name: leaf[t] for name, leaf in rows.observation.items()}, state)
 
@@ -251,7 +254,7 @@ class _Custom(ActorCritic):
             outputs, values = map(torch.cat, zip(*scan(step, rows.first, rows.state), strict=True))
         else:
             (outputs, values), _ = self._call(rows.flat_observation(), {})
-        return outputs[: rows.length * rows.first.shape[1]], values
+        return outputs[: length * rows.first.shape[1]], values
 
     def _call(
         self, observation: Mapping[str, Tensor], state: Mapping[str, Tensor]
@@ -262,4 +265,5 @@ class _Custom(ActorCritic):
 
 
 def actor_critic(spaces: Spaces, config: ModelConfig) -> ActorCritic:
+    """The model that the config describes, as a policy that samples its actions."""
     return _Custom(spaces, config, config.custom) if config.custom else _Standard(spaces, config)

@@ -1,15 +1,17 @@
 """Networks from an observation's features to one vector."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rollcast_common.errors import UsageError
+from rollcast_common.spaces import Spaces
+from rollcast_learner.networks import custom
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.features import Features, Inputs, join
 from rollcast_learner.networks.images import NATURE_SIDE, Image
@@ -108,6 +110,36 @@ class Encoder(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         parts = [_see(cnn, image) for cnn, image in zip(self.cnns, inputs.images, strict=True)]
         return join(parts if inputs.vector is None else [*parts, self.mlp(inputs.vector)])
+
+
+def build_encoder(features: Features, spaces: Spaces, config: ModelConfig) -> tuple[nn.Module, int]:
+    """The built-in encoder or the user's, and the size of what it returns."""
+    if not (reference := config.encoder):
+        encoder = Encoder(features, config)
+        return encoder, encoder.size
+    module = custom.build(reference, custom.gymnasium_space(spaces.observation), **config.kwargs)
+    result = custom.try_out(reference, module, features.nested(custom.blank_observation(spaces, 2)))
+    if not (isinstance(result, Tensor) and result.ndim == 2 and len(result) == 2):
+        raise UsageError(
+            f"{reference} should return [rows, features], but for 2 rows it returned "
+            f"{custom.shape_of(result)}."
+        )
+    return module, result.shape[1]
+
+
+def encoder_input(
+    features: Features, config: ModelConfig, observation: Mapping[str, Tensor]
+) -> Any:
+    return features.nested(observation) if config.encoder else features(observation)
+
+
+def describe_encoder(features: Features, config: ModelConfig) -> Iterator[str]:
+    if config.encoder:
+        yield f"the encoder is {config.encoder}"
+        return
+    yield from (f"{image}, by the {choose_cnn(image, config)} CNN" for image in features.images)
+    if features.vector_size:
+        yield f"{features.vector_size} feature(s) go to an MLP of {list(config.hidden)}"
 
 
 def _see(cnn: nn.Module, image: Tensor) -> Tensor:

@@ -73,3 +73,22 @@ def vtrace(
     )
     errors[:-1] += traces[:-1] * corrections[1:]
     return VTrace(values + corrections, errors, ratios.clamp(max=clip_advantage_rho) * errors)
+
+
+def n_step_returns(
+    next_values: Tensor, rewards: Tensor, discounts: Tensor, valid: Tensor
+) -> Tensor:
+    """Each row's rewards up to the end of its unroll or episode, and then the value there.
+
+        G[t] = r[t] + γ[t] (G[t+1] if row t + 1 begins a transition, else V[t+1])
+
+    These are the targets of n-step Q-learning (Mnih et al., 2016, algorithm S2).
+
+    Args:
+        next_values: [T, B], V of rows 1 to T.
+        rewards, discounts, valid: [T, B], as for `vtrace`. G is 0 where `valid` is false.
+    """
+    goes_on = torch.zeros_like(valid)
+    goes_on[:-1] = valid[:-1] & valid[1:]
+    terms = torch.where(goes_on, rewards, rewards + discounts * next_values)
+    return reverse_scan(torch.where(valid, terms, 0), discounts * goes_on)

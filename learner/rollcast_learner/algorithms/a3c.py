@@ -1,0 +1,57 @@
+"""n-step advantage actor-critic: the update of A3C (Mnih et al., 2016, algorithm S3).
+
+    A[t] = r[t] + γ r[t+1] + … + γⁿ V(s[t+n]) - V(s[t]),    n reaching to the end of the unroll
+
+The paper's workers send gradients. Here actors send experience, and the learner takes one step on
+each batch. Nothing corrects for the lag in between, as nothing there corrects for stale gradients.
+"""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+
+from rollcast_learner.algorithms.base import Diagnostics, Scalar, scheduled
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
+from rollcast_learner.config.section import Count, Fraction, Schedule
+from rollcast_learner.experience.batch import Batch
+from rollcast_learner.ops import losses
+
+
+class A3CConfig(PolicyGradientConfig):
+    image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=6e-4, end=0)}
+
+    name: Literal["a3c"] = "a3c"
+    unroll_length: Count = 16
+    """Actions of one env in each unroll: the largest n."""
+    batch_size: Count = 256
+    """Rows in each update. A multiple of `unroll_length`."""
+    gae_lambda: Fraction = 1.0
+    """GAE's λ. At 1, the targets are plain n-step returns."""
+
+
+class A3C(PolicyGradient):
+    Config = A3CConfig
+    static_update = True
+
+    def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
+        config = self.config
+        lr, entropy_weight = (scheduled(s, progress) for s in (config.lr, config.entropy))
+        self.observe(batch)
+        predicted = self.predict(batch.rows)
+        targets, advantages, _ = self.trace(batch, predicted, torch.zeros_like(batch.reward))
+
+        weights = losses.mean_weights(batch.valid)
+        policy_loss = -losses.mean(advantages * predicted.log_prob, weights)
+        value_loss = losses.mean((predicted.value - targets).square(), weights)
+        entropy = losses.mean(predicted.policy.entropy(), weights)
+        loss = policy_loss + config.value_weight * value_loss - entropy_weight * entropy
+        grad_norm = self.optimizer.minimize(loss, lr)
+
+        return lambda: {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "explained_variance": losses.explained_variance(predicted.value, targets, weights),
+            "grad_norm": grad_norm,
+            "learning_rate": lr,
+        }

@@ -1,0 +1,74 @@
+"""RUDDER's lessons buffer: the episodes whose returns were predicted worst."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast_common.spaces import Array, Arrays
+
+# In updates. A lesson holds features, which go stale as the encoder learns, and one whose return
+# is mere noise would otherwise stay for good.
+_LIFETIME = 100
+
+
+@dataclass(eq=False)
+class Lesson:
+    features: Tensor  # [length + 1, F]
+    actions: Tensor  # [length, A]
+    earned: float
+    error: float = 0.0
+    """The predictor's squared error at the last step, when it last saw this episode."""
+    age: int = 0
+
+
+class Lessons:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self.kept: list[Lesson] = []
+
+    def add(self, new: list[Lesson]) -> None:
+        """Call it once for each update."""
+        for lesson in self.kept:
+            lesson.age += 1
+        young = [lesson for lesson in self.kept + new if lesson.age < _LIFETIME]
+        self.kept = sorted(young, key=lambda lesson: -lesson.error)[: self._capacity]
+
+    def draw(self, count: int) -> list[Lesson]:
+        """Up to `count` different ones, each with odds in proportion to the rank of its error."""
+        if len(self.kept) <= count:
+            return list(self.kept)
+        ranked = sorted(self.kept, key=lambda lesson: lesson.error)
+        chosen = torch.multinomial(torch.arange(1.0, len(ranked) + 1), count)
+        return [ranked[index] for index in chosen.tolist()]
+
+    def get_data(self) -> Arrays:
+        kept = self.kept
+        if not kept:
+            return {}
+        return {
+            "lessons/features": torch.cat([lesson.features for lesson in kept]).cpu().numpy(),
+            "lessons/actions": torch.cat([lesson.actions for lesson in kept]).cpu().numpy(),
+            "lessons/facts": np.array([(len(k.actions), k.earned, k.error, k.age) for k in kept]),
+        }
+
+    def set_data(self, shards: list[Arrays], rank: int, ranks: int, device: torch.device) -> None:
+        saved: list[tuple[Array, Array, list[float]]] = []
+        for shard in (shard for shard in shards if "lessons/facts" in shard):
+            facts = shard["lessons/facts"]
+            lengths = facts[:, 0].astype(int)
+            features = np.split(shard["lessons/features"], (lengths + 1).cumsum()[:-1])
+            actions = np.split(shard["lessons/actions"], lengths.cumsum()[:-1])
+            saved += zip(features, actions, facts.tolist(), strict=True)
+        ours = [
+            Lesson(
+                torch.tensor(seen).to(device),
+                torch.tensor(done).to(device),
+                earned,
+                error,
+                int(age),
+            )
+            for seen, done, (_, earned, error, age) in saved[rank::ranks]
+        ]
+        self.kept = sorted(ours, key=lambda lesson: -lesson.error)[: self._capacity]

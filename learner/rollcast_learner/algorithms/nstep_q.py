@@ -1,0 +1,37 @@
+"""n-step Q-learning (Mnih et al., 2016, algorithm S2).
+
+    y[t] = r[t] + γ r[t+1] + … + γⁿ max Q⁻(s[t+n], ·)
+
+n reaches to the end of the unroll, or with replay is `replay.n_step`, and stops at an episode's
+end. As in the paper, nothing corrects for the random actions on the way.
+"""
+
+from typing import Literal
+
+from torch import Tensor
+
+from rollcast_learner.algorithms.action_values import QLearning, QLearningConfig
+from rollcast_learner.config.section import Count
+from rollcast_learner.experience.batch import Batch
+from rollcast_learner.experience.needs import ReplayConfig
+from rollcast_learner.ops.returns import n_step_returns
+
+
+class _Replay(ReplayConfig):
+    n_step: Count = 3
+    """Rewards that a target adds up before it bootstraps."""
+
+
+class NStepQConfig(QLearningConfig):
+    name: Literal["nstep-q"] = "nstep-q"
+    unroll_length: Count = 8
+    """Actions of one env in each unroll. Without replay, that is the largest n."""
+    replay: _Replay | None = None
+    """Learn from replay and not from each fresh batch: `true`, or its settings."""
+
+
+class NStepQ(QLearning):
+    Config = NStepQConfig
+
+    def targets(self, batch: Batch, rewards: Tensor, discounts: Tensor) -> Tensor:
+        return n_step_returns(self.best_next_values(batch), rewards, discounts, batch.valid)

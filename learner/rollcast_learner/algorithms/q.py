@@ -1,0 +1,22 @@
+"""One-step Q-learning (Mnih et al., 2016, algorithm 1). With replay, it is DQN.
+
+y[t] = r[t] + γ max Q⁻(s[t+1], ·)
+"""
+
+from typing import Literal
+
+from torch import Tensor
+
+from rollcast_learner.algorithms.action_values import QLearning, QLearningConfig
+from rollcast_learner.experience.batch import Batch
+
+
+class QConfig(QLearningConfig):
+    name: Literal["q"] = "q"
+
+
+class Q(QLearning):
+    Config = QConfig
+
+    def targets(self, batch: Batch, rewards: Tensor, discounts: Tensor) -> Tensor:
+        return rewards + discounts * self.best_next_values(batch)

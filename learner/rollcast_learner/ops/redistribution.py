@@ -1,0 +1,51 @@
+"""RUDDER's arithmetic (Arjona-Medina et al., 2019). A column is an episode, padded at its end."""
+
+import torch
+from torch import Tensor
+
+
+def last(values: Tensor, lengths: Tensor) -> Tensor:
+    """[E]: each episode's final entry of `values` [T, E]."""
+    return values.gather(0, lengths[None] - 1)[0]
+
+
+def within(lengths: Tensor, rows: int) -> Tensor:
+    """[rows, E] bool: where there is no padding."""
+    return torch.arange(rows, device=lengths.device)[:, None] < lengths
+
+
+def redistribute(predictions: Tensor, returns: Tensor, lengths: Tensor) -> Tensor:
+    """Pay each step what it changed in the prediction, and spread what is left over evenly.
+
+        r[t] = g[t] - g[t-1] + (G - g[last]) / length,    g[-1] = 0
+
+    An episode's new rewards so add up to its return, however poor the predictions are.
+
+    Args:
+        predictions: [T, E], g: the whole episode's return as predicted after step t.
+        returns: [E], G.
+        lengths: [E] int64.
+    """
+    changes = predictions.diff(dim=0, prepend=torch.zeros_like(predictions[:1]))
+    left_over = (returns - last(predictions, lengths)) / lengths
+    return torch.where(within(lengths, len(predictions)), changes + left_over, 0)
+
+
+def prediction_losses(
+    predictions: Tensor, returns: Tensor, lengths: Tensor, early_weight: float
+) -> Tensor:
+    """[E]: the squared error at the last step, and `early_weight` times its mean over all steps.
+
+    The second term makes the predictor say what it knows as soon as it knows it.
+    """
+    squares = torch.where(within(lengths, len(predictions)), predictions - returns, 0).square()
+    return last(squares, lengths) + early_weight * squares.sum(0) / lengths
+
+
+def relative_errors(predicted: Tensor, returns: Tensor, mean_return: Tensor) -> Tensor:
+    """(G - g)² / (G² + √|mean G|), which is finite even if no return has been other than 0."""
+    return (returns - predicted).square() / (returns.square() + mean_return.abs().sqrt() + 1e-12)
+
+
+def quality(errors: Tensor, threshold: float) -> Tensor:
+    return torch.where(errors < threshold, 1 - errors, 0)
