@@ -130,7 +130,7 @@ def test_all_mistakes_come_at_once_with_their_lines():
         ("algo:\n\tlr: 1", "run.yaml:2: YAML does not allow a tab here. Indent with spaces."),
         ("seed: 1\nlr: 1e-3", "run.yaml:2: there is no setting lr. Did you mean algo.lr?"),
         ("algo: {name: impala, clip: 0.1}", "It belongs to ppo, and this run uses impala."),
-        ("algo: pop", "there is no algorithm 'pop'; there are ppo, impala. Did you mean 'ppo'?"),
+        ("algo: pop", "sarsa, ddpg, or your own module:Class. Did you mean 'ppo'?"),
         ("algo: {batch_size: 500}", "a multiple of unroll_length (64), such as 512"),
         ("algo: {lr: fast}", "algo.lr should be a number from 0 up, or a schedule"),
         ("algo: {lr: {start: 1}}", "algo.lr.end is missing"),

@@ -12,8 +12,17 @@ if TYPE_CHECKING:
     from rollcast.training import train
     from rollcast_common.callbacks import Callback, Episode, RunState
     from rollcast_common.errors import RollcastError, UsageError
+    from rollcast_learner.algorithms.a3c import A3CConfig
+    from rollcast_learner.algorithms.base import Algorithm
+    from rollcast_learner.algorithms.config import AlgoConfig
+    from rollcast_learner.algorithms.ddpg import DDPGConfig
     from rollcast_learner.algorithms.impala import ImpalaConfig
+    from rollcast_learner.algorithms.nstep_q import NStepQConfig
+    from rollcast_learner.algorithms.optimizer import Optimizer
     from rollcast_learner.algorithms.ppo import PPOConfig
+    from rollcast_learner.algorithms.q import QConfig
+    from rollcast_learner.algorithms.rudder import RudderConfig
+    from rollcast_learner.algorithms.sarsa import SarsaConfig
     from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
     from rollcast_learner.config.run import (
         CheckpointConfig,
@@ -27,17 +36,25 @@ if TYPE_CHECKING:
     )
     from rollcast_learner.config.section import Schedule
     from rollcast_learner.cuda.config import CudaConfig
+    from rollcast_learner.experience.batch import Batch
     from rollcast_learner.experience.flow import FlowConfig
+    from rollcast_learner.experience.needs import ReplayConfig, WholeEpisodes
+    from rollcast_learner.networks.actor_critic import actor_critic
     from rollcast_learner.networks.config import ModelConfig
     from rollcast_learner.networks.custom import Model
     from rollcast_learner.reporting.summary import Summary
 
 __all__ = [
+    "A3CConfig",
+    "AlgoConfig",
+    "Algorithm",
+    "Batch",
     "Callback",
     "CheckpointConfig",
     "Config",
     "CudaConfig",
     "CurriculumConfig",
+    "DDPGConfig",
     "EnvConfig",
     "Episode",
     "EvalConfig",
@@ -46,18 +63,26 @@ __all__ = [
     "ImpalaConfig",
     "Model",
     "ModelConfig",
+    "NStepQConfig",
+    "Optimizer",
     "PPOConfig",
     "Policy",
     "PolicyConfig",
+    "QConfig",
+    "ReplayConfig",
     "RollcastError",
+    "RudderConfig",
     "RunState",
+    "SarsaConfig",
     "Schedule",
     "StorageConfig",
     "Summary",
     "SupervisionConfig",
     "TlsConfig",
     "UsageError",
+    "WholeEpisodes",
     "WireConfig",
+    "actor_critic",
     "evaluate",
     "load_policy",
     "train",
@@ -70,8 +95,17 @@ _HOMES = {
     "rollcast.training": ["train"],
     "rollcast_common.callbacks": ["Callback", "Episode", "RunState"],
     "rollcast_common.errors": ["RollcastError", "UsageError"],
+    "rollcast_learner.algorithms.a3c": ["A3CConfig"],
+    "rollcast_learner.algorithms.base": ["Algorithm"],
+    "rollcast_learner.algorithms.config": ["AlgoConfig"],
+    "rollcast_learner.algorithms.ddpg": ["DDPGConfig"],
     "rollcast_learner.algorithms.impala": ["ImpalaConfig"],
+    "rollcast_learner.algorithms.nstep_q": ["NStepQConfig"],
+    "rollcast_learner.algorithms.optimizer": ["Optimizer"],
     "rollcast_learner.algorithms.ppo": ["PPOConfig"],
+    "rollcast_learner.algorithms.q": ["QConfig"],
+    "rollcast_learner.algorithms.rudder": ["RudderConfig"],
+    "rollcast_learner.algorithms.sarsa": ["SarsaConfig"],
     "rollcast_learner.config.policies": ["CurriculumConfig", "PolicyConfig"],
     "rollcast_learner.config.run": [
         "CheckpointConfig",
@@ -85,7 +119,10 @@ _HOMES = {
     ],
     "rollcast_learner.config.section": ["Schedule"],
     "rollcast_learner.cuda.config": ["CudaConfig"],
+    "rollcast_learner.experience.batch": ["Batch"],
     "rollcast_learner.experience.flow": ["FlowConfig"],
+    "rollcast_learner.experience.needs": ["ReplayConfig", "WholeEpisodes"],
+    "rollcast_learner.networks.actor_critic": ["actor_critic"],
     "rollcast_learner.networks.config": ["ModelConfig"],
     "rollcast_learner.networks.custom": ["Model"],
     "rollcast_learner.reporting.summary": ["Summary"],

@@ -59,7 +59,14 @@ def training_command(
             str | None,
             _option("What", "ENV", "A Gymnasium id, module:factory or file.py:factory.", "--env"),
         ] = None,
-        algo: Annotated[str | None, _option("What", "NAME", "ppo (the default) or impala.")] = None,
+        algo: Annotated[
+            str | None,
+            _option(
+                "What",
+                "NAME",
+                "ppo (the default), impala, a3c, q, nstep-q, sarsa, ddpg or module:Class.",
+            ),
+        ] = None,
         seed: Annotated[str | None, _option("What", "N", "Default: drawn and recorded.")] = None,
         settings: Annotated[
             list[str] | None,

@@ -32,8 +32,9 @@ def load_trained(
     `model` replaces the user's class.
     """
     checkpoint = find_checkpoint(path, best)
-    config = Config.model_validate(checkpoint.config)
     home = Path(checkpoint.run["working_directory"])
+    references.also_look_in(home)  # The user's own algorithm defines a part of the config.
+    config = Config.model_validate(checkpoint.config)
     references.also_look_in(home, *([home / config.ship] if config.ship else []))
     configs = {name: config.for_policy(name) for name in checkpoint.policies}
     if model and not any(own.model.encoder or own.model.custom for own in configs.values()):

@@ -2,12 +2,14 @@
 
 import difflib
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from types import UnionType
+from typing import Any, get_args
 
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from rollcast_common.errors import suggest
+from rollcast_common.errors import UsageError, suggest
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
 from rollcast_learner.config.run import DEFAULT_ALGORITHM, Config, algorithm_name
@@ -24,6 +26,8 @@ _OTHER_NAMES = {
     "clip_range": "algo.clip",
     "net_arch": "model.hidden",
     "algorithm": "algo",
+    "buffer_size": "algo.replay.capacity",
+    "learning_starts": "algo.replay.warmup",
     "target_kl": "algo.max_kl",
     "total_timesteps": "steps",
     "num_envs": "envs",
@@ -69,7 +73,9 @@ def _suggest_key(key: str, values: dict[str, Any]) -> str:
             return suggest(inner, kind.model_fields)
     algo = values.get("algo")
     name = algorithm_name(algo) if isinstance(algo, dict) else DEFAULT_ALGORITHM
-    known = list(_keys(Config, "", name if name in BUILT_IN else DEFAULT_ALGORITHM))
+    known = list(_keys(Config, "", DEFAULT_ALGORITHM))
+    with suppress(UsageError):
+        known = list(_keys(Config, "", name))
     section, _, word = key.rpartition(".")
     for other in BUILT_IN:
         if section == "algo" and word in find_algorithm(other).Config.model_fields:
@@ -85,5 +91,6 @@ def _keys(section: type[BaseModel], prefix: str, algorithm: str) -> Iterator[str
     for name, field in section.model_fields.items():
         yield prefix + name
         inner = find_algorithm(algorithm).Config if prefix + name == "algo" else field.annotation
-        if isinstance(inner, type) and issubclass(inner, BaseModel):
-            yield from _keys(inner, f"{prefix}{name}.", algorithm)
+        for kind in get_args(inner) if isinstance(inner, UnionType) else [inner]:
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from _keys(kind, f"{prefix}{name}.", algorithm)

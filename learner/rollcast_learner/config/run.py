@@ -23,7 +23,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.references import names_code
 from rollcast_common.wrappers import parse_wrappers
-from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.config.policies import CurriculumConfig, Name, PolicyConfig
 from rollcast_learner.config.section import (
@@ -312,12 +312,11 @@ class Config(Section):
         if not isinstance(value, dict):
             return value
         name = algorithm_name(value)
-        if name not in BUILT_IN:
-            raise ValueError(
-                f"there is no algorithm {name!r}; there are {', '.join(BUILT_IN)}."
-                + suggest(name, BUILT_IN)
-            )
-        return find_algorithm(name).Config.model_validate({**value, "name": name})
+        try:
+            kind = find_algorithm(name)
+        except UsageError as error:
+            raise ValueError(error) from None
+        return kind.Config.model_validate({**value, "name": name})
 
     @field_validator("policies", "curricula", mode="before")
     @classmethod
@@ -390,4 +389,5 @@ def _overlay(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict
 
 
 def algorithm_name(section: dict[str, Any]) -> str:
-    return str(section.get("name", DEFAULT_ALGORITHM)).strip().lower()
+    name = str(section.get("name", DEFAULT_ALGORITHM)).strip()
+    return name if names_code(name) else name.lower()
