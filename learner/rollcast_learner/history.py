@@ -36,7 +36,7 @@ def restore(
     with suppress(DamagedSeriesError):  # It has been warned of, and need not stop the run.
         best = load_newest(folder, BEST)
     stats.best_eval_return = best.run["stats"]["eval_return"] if best else None
-    checkpoint = load_newest(folder) or best
+    checkpoint = load_newest(folder, with_data=True) or best
     if checkpoint is None:
         log.info("%s has no checkpoint to resume, so the run starts from the beginning.", path)
         return None

@@ -73,7 +73,10 @@ class Policies:
             log.warning("No agent has had the policy %s yet. Check `agents`.", " or ".join(unused))
 
     def states(self) -> dict[str, PolicyState]:
-        return {name: trainer.get_state() for name, trainer in self.trainers.items()}
+        return {
+            name: dataclasses.replace(trainer.get_state(), data=[trainer.get_data()])
+            for name, trainer in self.trainers.items()
+        }
 
     def weights_sha256(self) -> str | None:
         """Of all policies together."""
@@ -173,6 +176,7 @@ class Policies:
                 log.warning("%s has no policy %s, so that starts afresh.", config.init_from, name)
             if state:
                 trainer.set_state(state)
+                trainer.set_data(state.data, self._ranks.rank, self._ranks.size)
         self._ranks.copy_from_leader(trainer.algorithm)
         self._configs[name], self.trainers[name] = config, trainer
         algo = config.algo if self.settled else self._given.algo

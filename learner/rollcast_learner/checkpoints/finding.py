@@ -10,10 +10,12 @@ from rollcast_learner.checkpoints.format import MANIFEST, Checkpoint, DamagedErr
 from rollcast_learner.checkpoints.keeper import BEST, LATEST, load_newest
 
 
-def find_checkpoint(place: str | os.PathLike[str], best: bool = False) -> Checkpoint:
+def find_checkpoint(
+    place: str | os.PathLike[str], best: bool = False, with_data: bool = False
+) -> Checkpoint:
     path = locate(place)
     with explaining(f"Cannot read {path}"):
-        return _find(path, best)
+        return _find(path, best, with_data)
 
 
 def pick_policy(names: Collection[str], name: str | None, place: str, like: str = "") -> str:
@@ -30,13 +32,13 @@ def pick_policy(names: Collection[str], name: str | None, place: str, like: str 
     return name
 
 
-def _find(path: Location, best: bool) -> Checkpoint:
+def _find(path: Location, best: bool, with_data: bool) -> Checkpoint:
     if (path / MANIFEST).is_file():
         try:
-            return read_checkpoint(path)
+            return read_checkpoint(path, with_data)
         except DamagedError as error:
             raise RollcastError(f"The checkpoint {path} is damaged: {error}.") from None
-    if checkpoint := load_newest(path / CHECKPOINTS, BEST if best else LATEST):
+    if checkpoint := load_newest(path / CHECKPOINTS, BEST if best else LATEST, with_data):
         return checkpoint
     if best and (path / CHECKPOINTS).is_dir():
         raise UsageError(

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ class PolicyState:
     updates: int
     tensors: Arrays
     """The algorithm's `state_dict`."""
+    data: list[Arrays] = field(default_factory=list)
+    """Each rank's saved experience, such as its replay. It is read only for a resume."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,16 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     policies = {}
     for index, (name, policy) in enumerate(checkpoint.policies.items()):
-        content = safetensors.numpy.save(policy.tensors)
-        file = f"policy-{index}.safetensors"
-        write_atomically(folder / file, content)
         policies[name] = {
-            "file": file,
-            "sha256": hashlib.sha256(content).hexdigest(),
+            **_write_arrays(folder, f"policy-{index}", policy.tensors),
             "updates": policy.updates,
             "spaces": policy.spaces.to_json(),
         }
+        if any(policy.data):
+            policies[name]["data"] = [
+                _write_arrays(folder, f"data-{index}-rank-{rank}", shard)
+                for rank, shard in enumerate(policy.data)
+            ]
     body = {"config": checkpoint.config, "run": checkpoint.run, "policies": policies}
     write_json(
         folder / MANIFEST, {"format_version": FORMAT_VERSION, "sha256": _digest(body), **body}
@@ -58,7 +61,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     sync_folder(folder.parent)
 
 
-def read_checkpoint(folder: Location) -> Checkpoint:
+def read_checkpoint(folder: Location, with_data: bool = False) -> Checkpoint:
     try:
         body = json.loads((folder / MANIFEST).read_bytes())
         if (version := body.pop("format_version")) > FORMAT_VERSION:
@@ -70,11 +73,9 @@ def read_checkpoint(folder: Location) -> Checkpoint:
             raise DamagedError(f"{MANIFEST} does not match its checksum")
         policies = {}
         for name, entry in body["policies"].items():
-            content = (folder / Path(entry["file"]).name).read_bytes()
-            if hashlib.sha256(content).hexdigest() != entry["sha256"]:
-                raise DamagedError(f"{entry['file']} does not match its checksum")
-            spaces = Spaces.from_json(entry["spaces"])
-            policies[name] = PolicyState(spaces, entry["updates"], safetensors.numpy.load(content))
+            spaces, tensors = Spaces.from_json(entry["spaces"]), _read_arrays(folder, entry)
+            data = [_read_arrays(folder, shard) for shard in entry.get("data", ()) if with_data]
+            policies[name] = PolicyState(spaces, entry["updates"], tensors, data)
         return Checkpoint(body["config"], body["run"], policies)
     except FileNotFoundError as error:
         raise DamagedError(f"{Path(error.filename).name} is missing") from None
@@ -88,6 +89,19 @@ def weights_sha256(weights: Arrays) -> str:
     for name in sorted(weights):
         digest.update(name.encode() + b"\0" + weights[name].tobytes())
     return digest.hexdigest()
+
+
+def _write_arrays(folder: Path, stem: str, arrays: Arrays) -> dict[str, Any]:
+    file, content = f"{stem}.safetensors", safetensors.numpy.save(arrays)
+    write_atomically(folder / file, content)
+    return {"file": file, "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def _read_arrays(folder: Location, entry: dict[str, Any]) -> Arrays:
+    content = (folder / Path(entry["file"]).name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+        raise DamagedError(f"{entry['file']} does not match its checksum")
+    return safetensors.numpy.load(content)
 
 
 def _digest(body: dict[str, Any]) -> str:

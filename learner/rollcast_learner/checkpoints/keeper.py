@@ -119,13 +119,15 @@ class Keeper:
             shutil.rmtree(old, ignore_errors=True)
 
 
-def load_newest(folder: Location, series: str = LATEST) -> Checkpoint | None:
+def load_newest(
+    folder: Location, series: str = LATEST, with_data: bool = False
+) -> Checkpoint | None:
     """The newest checkpoint that is whole, or None if none was ever completed."""
     damaged = False
     for path in reversed(oldest_first(folder, series)):
         try:
             if (path / MANIFEST).is_file():
-                return read_checkpoint(path)
+                return read_checkpoint(path, with_data)
         except DamagedError as error:
             damaged = True
             log.warning("Skipping the damaged checkpoint %s: %s.", path, error)
