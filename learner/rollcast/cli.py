@@ -176,7 +176,10 @@ def _plot(
     out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("curves.png"),
     x: Annotated[str, typer.Option("--x", help="steps or seconds.")] = "steps",
     y: Annotated[
-        str, typer.Option("--y", help="return, length, eval, or any key of metrics.jsonl.")
+        str,
+        typer.Option(
+            "--y", help="return, length, eval, any key of metrics.jsonl, or RUDDER's rewards."
+        ),
     ] = "return",
 ) -> None:
     """Draw curves. Runs that differ only in their seeds share a line and a band."""

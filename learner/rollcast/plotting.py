@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rollcast.curves import read_bands
 from rollcast_common.errors import UsageError, missing_extra
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TITLES = {"return": "training return", "length": "episode length", "eval": "evaluation return"}
 
@@ -12,7 +16,6 @@ _TITLES = {"return": "training return", "length": "episode length", "eval": "eva
 def plot(runs: Sequence[str], out: Path, x: str, y: str) -> None:
     try:
         from matplotlib.figure import Figure
-        from matplotlib.ticker import EngFormatter
     except ImportError:
         raise missing_extra("rollcast plot", "matplotlib", "plot") from None
     if x not in ("steps", "seconds"):
@@ -20,6 +23,20 @@ def plot(runs: Sequence[str], out: Path, x: str, y: str) -> None:
     figure = Figure((7, 3.6), layout="constrained")
     if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise UsageError(f"--out should end in .png, .svg or .pdf, unlike {out}.")
+    if y == "rewards":
+        _draw_rewards(figure, runs)
+    else:
+        _draw_curves(figure, runs, x, y)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(out, dpi=120)
+    except OSError as error:
+        raise UsageError(f"Cannot write {out}: {error.strerror}.") from None
+
+
+def _draw_curves(figure: "Figure", runs: Sequence[str], x: str, y: str) -> None:
+    from matplotlib.ticker import EngFormatter
+
     axes = figure.add_subplot(xlabel=x, ylabel=_as_text(_TITLES.get(y, y)))
     for band in read_bands(runs, x, y):
         marker = "o" if len(set(band.x)) < 10 else None
@@ -32,11 +49,30 @@ def plot(runs: Sequence[str], out: Path, x: str, y: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(out, dpi=120)
-    except OSError as error:
-        raise UsageError(f"Cannot write {out}: {error.strerror}.") from None
+
+
+def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
+    """Along the last episode that RUDDER saw before the run's newest checkpoint."""
+    from rollcast_learner.algorithms.rudder import REAL, REDISTRIBUTED
+    from rollcast_learner.checkpoints.finding import find_checkpoint
+
+    if len(runs) > 1:
+        raise UsageError("--y rewards draws one episode, so give one run.")
+    policies = find_checkpoint(runs[0], with_data=True).policies.values()
+    episode = next((shard for policy in policies for shard in policy.data if REAL in shard), None)
+    if episode is None:
+        raise UsageError(
+            f"{runs[0]} has no redistributed episode. That takes --set algo.rudder=true, and an "
+            "episode that has ended."
+        )
+    above, below = figure.subplots(2, sharex=True)
+    for axes, key, label in ((above, REAL, "real"), (below, REDISTRIBUTED, "redistributed")):
+        axes.bar(range(len(episode[key])), episode[key], width=1)
+        axes.set_ylabel(label)
+        axes.axhline(0, color="grey", linewidth=0.5)
+        axes.spines[["top", "right"]].set_visible(False)
+    above.set_title(f"Rewards of one episode, whose return is {episode[REAL].sum():.3g}", size=10)
+    below.set_xlabel("step")
 
 
 def _as_text(label: str) -> str:

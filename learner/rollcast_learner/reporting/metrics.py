@@ -1,6 +1,7 @@
 """Each metric, defined once for Prometheus, TensorBoard and `metrics.jsonl`."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -122,6 +123,15 @@ DIAGNOSTICS = {
     "explained_variance": "The share of the value targets' variance that the values explain.",
     "grad_norm": "The gradient's norm before clipping.",
     "learning_rate": "The learning rate.",
+    "action_value": "The mean value of the actions that were trained on, in the rewards' units.",
+    "epsilon": "The mean share of random actions in the steps that were trained on.",
+    "replay_steps": "Transitions in the replay.",
+    "replay_ratio": "Gradient steps for each step collected since the warm-up.",
+    "whole_share": "The share of the trained steps that were in whole episodes.",
+    "episode_lag": "Mean updates from collecting a step to training on its episode.",
+    "rudder_loss": "The loss of RUDDER's return predictor.",
+    "rudder_error": "Its median relative error, on episodes that it had not seen.",
+    "rudder_quality": "Its mean quality on them: 0 where the real rewards were used, and up to 1.",
 }
 
 
@@ -138,6 +148,8 @@ def read_metrics(stats: Stats) -> Iterator[tuple[Metric, Any]]:
     by_policy = {policy: score.diagnostics for policy, score in stats.policies.items()}
     for name in dict.fromkeys(name for values in by_policy.values() for name in values):
         text, values = DIAGNOSTICS.get(name, name), {p: v.get(name) for p, v in by_policy.items()}
+        if name not in DIAGNOSTICS:  # The user's own algorithm may use any, even one that is taken.
+            name = "algo_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
         if stats.named_policies:
             yield Metric(name, "gauge", text, label="policy"), _all_finite(values)
         else:
