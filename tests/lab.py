@@ -1,15 +1,22 @@
 """An algorithm and its envs in one process, with the actor's own builder and ONNX runner."""
 
+from collections import deque
+
 import numpy as np
 import torch
 
 from rollcast_actor.envs.plain import PlainEnvs
+from rollcast_actor.episodes import acting_with
 from rollcast_common.builder import UnrollBuilder
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_learner.algorithms import find_algorithm
+from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.run import Config
 from rollcast_learner.experience.batch import make_batch
+from rollcast_learner.experience.serials import Serials
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.export import export_graph
+from rollcast_learner.trainer import Trainer
 
 CPU = torch.device("cpu")
 
@@ -54,3 +61,53 @@ class Lab:
     def value(self):
         value, returns = self.module.predict(self.collect().rows).bootstrap, self.algorithm.returns
         return (value / returns.scale + returns.shift).mean().item()
+
+
+def make_trainer(spaces, algo, model=None, seed=0, device=CPU):
+    torch.manual_seed(seed)
+    return Trainer(Config(algo=algo, model=model or {}), spaces, device, Starts(seed), False)
+
+
+class Rig:
+    """The same around a whole `Trainer`, so with exploration, replay and whole episodes."""
+
+    def __init__(self, envs, algo, model=None, seed=0, lag=0):
+        """`envs` is a group, or makes one env. Each update gets one unroll of every env."""
+        config = Config(algo=algo).algo
+        if callable(envs):
+            envs = PlainEnvs([envs() for _ in range(config.batch_columns)])
+        self.envs, first = envs, envs.reset(1000 * seed)
+        self.trainer = make_trainer(envs.spaces, algo, model, seed)
+        self.algorithm, self.contract = (
+            self.trainer.algorithm,
+            self.trainer.algorithm.policy.contract,
+        )
+        self.policy = self.trainer.plan.make_policy()
+        self.builder = UnrollBuilder(self.contract, config.unroll_length, envs.slots, [seed])
+        self.builder.observe(first)
+        self.serials, self.snapshots = Serials(envs.slots), deque(maxlen=lag + 1)
+
+    def unroll(self, progress=0.0):
+        self.snapshots.append(self.trainer.snapshot())
+        self.policy.load(self.snapshots[0].weights)
+        exploration, unroll = self.algorithm.exploration(range(self.envs.slots), progress), None
+        while unroll is None:
+            outputs = self.policy.act(self.builder.inputs(exploration))
+            self.builder.record(outputs, self.snapshots[0].version)
+            unroll = self.builder.observe(self.envs.step(outputs))
+        return self.serials.stamp(unroll)
+
+    def train(self, updates):
+        for update in range(updates):
+            self.trainer.train([self.unroll(update / updates)], update / updates)
+        return self.trainer.diagnostics()
+
+    def greedy_return(self):
+        """It resets the envs, so training cannot go on."""
+        self.policy.load(self.trainer.snapshot().weights)
+        act = acting_with(self.policy, self.contract, self.envs.slots, [0], exploration=0)
+        step = self.envs.reset(0)
+        self.envs.tally.take()
+        while len(self.envs.tally.ended.returns) < 32:
+            step = self.envs.step(act(step))
+        return np.mean(self.envs.tally.take().returns)

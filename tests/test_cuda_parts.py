@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import toy_envs
-from lab import CPU, Lab
+from lab import CPU, Lab, Rig, make_trainer
 from rollcast_common.errors import RollcastError
 from rollcast_learner.algorithms import optimizer
 from rollcast_learner.algorithms.ppo import PPO, PPOConfig
@@ -149,6 +149,7 @@ def test_a_graph_follows_the_data_the_schedules_and_the_seed(task, device):
     "options",
     [
         {"name": "impala"},
+        {"name": "a3c"},
         {"epochs": 2, "microbatches": 2},
         {"epochs": 2, "model": {"encoder": "toy_models:Dropping"}},
         {"epochs": 2, "columns": 11},
@@ -211,7 +212,7 @@ def test_out_of_memory_names_the_settings():
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 
 
-@pytest.mark.parametrize("name", ["ppo", "impala"])
+@pytest.mark.parametrize("name", ["ppo", "impala", "a3c"])
 @pytest.mark.parametrize("task", TASKS)
 def test_neither_an_update_nor_acting_reads_a_value_on_the_host(name, task, monkeypatch):
     """Tensors on the meta device have no values, so any attempt raises."""
@@ -224,3 +225,26 @@ def test_neither_an_update_nor_acting_reads_a_value_on_the_host(name, task, monk
     assert algorithm.update(batch, progress)()["grad_norm"].is_meta
     inputs = {key: torch.tensor(a, device=meta) for key, a in example_inputs(contract, 3).items()}
     assert all(output.is_meta for output in algorithm.policy.act(inputs).values())
+
+
+@pytest.mark.parametrize(
+    ("env", "algo"),
+    [
+        (toy_envs.Masked, {"name": "sarsa"}),
+        (toy_envs.Masked, {"name": "nstep-q", "replay": {"warmup": 0, "ratio": 0.01}}),
+        (toy_envs.MatchQuantity, {"name": "ddpg", "replay": {"warmup": 0, "ratio": 0.02}}),
+        (toy_envs.Match, {"name": "impala", "rudder": {"steps": 1, "episodes": 999, "lessons": 0}}),
+    ],
+)
+def test_the_other_algorithms_learn_the_same_on_the_gpus_path(env, algo, device):
+    rig = Rig(env, algo)
+    trainer = make_trainer(rig.envs.spaces, algo, device=device)
+    trainer.gpu = trainer.gpu or GpuUpdates(trainer.algorithm, trainer.algorithm.config, CPU, True)
+    assert not trainer.gpu.captured
+    for unrolls in [[rig.unroll()] for _ in range(3)]:
+        for each in (rig.trainer, trainer):
+            torch.manual_seed(0)
+            each.prefetch(unrolls)
+            each.train(unrolls, 0.0)
+    assert not trainer.gpu._uploader._started
+    assert trainer.diagnostics() == pytest.approx(rig.trainer.diagnostics(), rel=0.02, abs=1e-3)
