@@ -10,6 +10,7 @@ import argparse
 import csv
 import json
 import math
+import os
 import re
 import tempfile
 import time
@@ -22,7 +23,8 @@ from commands import command, output_of, train
 from rollcast_learner.config.launch import PRESETS
 
 RESULTS = Path(__file__).with_name("learning.json")
-PAGE = Path(__file__).parent.parent / "docs/learning.md"
+ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs/learning.md"
 EPISODES = 50
 CURVE_POINTS = 30
 
@@ -36,11 +38,17 @@ class Row:
     settings: dict[str, Any] = field(default_factory=dict)
     seeds: int = 3
     against_random: bool = False
+    until_right: bool = False
+    """The score is the steps, in thousands, until 95 of 100 training episodes decide rightly."""
+
+    @property
+    def file(self) -> Path | None:
+        """`preset` may also be a file of the repository."""
+        name = self.preset or ""
+        return (ROOT / name if "/" in name else PRESETS / f"{name}.yaml") if name else None
 
     def definition(self) -> str:
-        return json.dumps(
-            [self.preset and (PRESETS / f"{self.preset}.yaml").read_text(), self.settings]
-        )
+        return json.dumps([self.file and self.file.read_text(), self.settings])
 
 
 def cartpole(algo: str, inference: str) -> Row:
@@ -48,6 +56,14 @@ def cartpole(algo: str, inference: str) -> Row:
     return Row(f"CartPole-v1, {algo}, {inference}, defaults", None, "475", "500", settings)
 
 
+def defaults(
+    env: str, algo: str, target: str, steps: float, published: str = "", note: str = "", **keys: Any
+) -> Row:
+    settings = {"env": env, "algo": {"name": algo, **keys}, "steps": steps}
+    return Row(f"{env}, {algo}{note}", None, target, published, settings)
+
+
+TD3 = {"twin_critics": True, "policy_delay": 2, "target_noise": 0.2, "noise": "gaussian"}
 NO_MEMORY = {"model.recurrent": None, "model.feed_action_reward": False, "model.hidden": [64, 64]}
 ROWS = {
     **{
@@ -66,6 +82,21 @@ ROWS = {
     "minatar-impala": Row("MinAtar Breakout, IMPALA", "minatar-impala", "10"),
     "minatar-ppo": Row("MinAtar Breakout, PPO", "minatar-ppo", "10", "28 @10M"),
     "airstriker": Row("Airstriker", "airstriker", "random + 3 SE", seeds=1, against_random=True),
+    "a3c-cartpole": defaults("CartPole-v1", "a3c", "475 in 500k", 3e5, "A2C 500 @500k"),
+    "a3c-pendulum": defaults("InvertedPendulum-v5", "a3c", "900 in 500k", 3e5),
+    "q-replay": defaults(
+        "CartPole-v1",
+        "q",
+        "475 in 150k",
+        1e5,
+        "DQN 500 @50k",
+        " with replay and double-Q",
+        replay=True,
+        double=True,
+    ),
+    **{a: defaults("CartPole-v1", a, "400 in 1M", 5e5) for a in ("q", "nstep-q", "sarsa")},
+    "ddpg": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, "DDPG -152 @20k"),
+    "td3": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, note=" as TD3", **TD3),
 }
 
 
@@ -101,23 +132,48 @@ def curve(run_dir: Path, steps: int) -> list[list[float]]:
     ]
 
 
+class Solved:
+    """Stops a run of the delayed-reward task once its score is settled."""
+
+    def on_update(self, run: Any) -> None:
+        metrics = run.metrics
+        if metrics["episodes"] >= 100 and metrics.get("custom/right", 0) >= 0.95:
+            run.stop()
+
+
+def steps_until_right(run_dir: Path) -> float | None:
+    """In thousands, and counting every episode that had ended by then."""
+    with (run_dir / "episode_metrics.csv").open() as file:
+        right = [float(row["value"]) for row in csv.DictReader(file) if row["name"] == "right"]
+    with (run_dir / "episodes.csv").open() as file:
+        lengths = [int(episode["length"]) for episode in csv.DictReader(file)]
+    enough = (end for end in range(100, len(right) + 1) if sum(right[end - 100 : end]) >= 95)
+    return next((sum(lengths[:end]) / 1000 for end in enough), None)
+
+
 def run(row: Row, seed: int) -> dict[str, Any]:
     definition = row.definition()  # The preset may be edited before the run ends.
     with tempfile.TemporaryDirectory() as scratch:
         run_dir, start = Path(scratch), time.perf_counter()
-        summary = train(row.settings | {"seed": seed, "actors": 2}, run_dir, row.preset)
-        seconds = time.perf_counter() - start
+        stopping = {"callbacks": [f"{__file__}:Solved"]} if row.until_right else {}
+        summary = train(row.settings | stopping | {"seed": seed, "actors": 2}, run_dir, row.preset)
+        result = {
+            "definition": definition,
+            "training_return": summary["mean_return"],
+            "steps": summary["steps"],
+            "seconds": time.perf_counter() - start,
+            "curve": curve(run_dir, summary["steps"]),
+        }
+        if row.until_right:
+            return result | {"score": [steps_until_right(run_dir)]}
+        last = json.loads((run_dir / "metrics.jsonl").read_text().splitlines()[-1])
+        result |= {key: last[key] for key in ("rudder_error", "rudder_quality") if key in last}
         # An emulator has no randomness of its own, so a deterministic policy has one episode.
         flags = ["--json", "--episodes", EPISODES, *["--stochastic"] * row.against_random]
         played = json.loads(output_of(command("rollcast"), "eval", run_dir, *flags))
-        return {
-            "definition": definition,
+        return result | {
             "score": mean_and_error(played["returns"]),
             "random": mean_and_error(random_returns(run_dir)) if row.against_random else None,
-            "training_return": summary["mean_return"],
-            "steps": summary["steps"],
-            "seconds": seconds,
-            "curve": curve(run_dir, summary["steps"]),
         }
 
 
@@ -137,6 +193,10 @@ def number(value: float) -> str:
     )
 
 
+def thousands(value: float) -> str:
+    return f"{value:,.0f}k" if math.isfinite(value) else "not reached"
+
+
 def table(results: dict[str, Any]) -> str:
     lines = [
         "| Row | Target | Median | Each seed | Steps | Seconds | Published |",
@@ -144,7 +204,9 @@ def table(results: dict[str, Any]) -> str:
     ]
     for name, row in ROWS.items():
         runs = current(results, name)
-        scores = [number(runs[s]["score"][0]) if s in runs else "not run" for s in range(row.seeds)]
+        values = {s: math.inf if r["score"][0] is None else r["score"][0] for s, r in runs.items()}
+        show = thousands if row.until_right else number
+        scores = [show(values[s]) if s in runs else "not run" for s in range(row.seeds)]
         if row.against_random and runs:
             scores = [
                 "{:.0f} ± {:.0f}; random {:.0f} ± {:.0f}".format(
@@ -154,7 +216,7 @@ def table(results: dict[str, Any]) -> str:
         cells = [
             row.title + (f" (`{row.preset}`)" if row.preset else ""),
             row.target,
-            number(median(r["score"][0] for r in runs.values())) if len(runs) == row.seeds else "",
+            show(median(values.values())) if len(runs) == row.seeds else "",
             " / ".join(scores) if runs else "not run",
             " / ".join(f"{r['steps'] / 1000:,.0f}k" for r in runs.values()),
             " / ".join(f"{r['seconds']:.0f}" for r in runs.values()),
@@ -188,6 +250,7 @@ def main() -> None:
     parser.add_argument("--report", action="store_true", help="only write the table and curves")
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}")
     arguments = parser.parse_args()
+    os.chdir(ROOT)  # The examples name their files from there.
     if unknown := set(arguments.rows) - ROWS.keys():
         parser.error(f"there is no row {unknown.pop()!r}")
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
