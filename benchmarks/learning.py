@@ -64,6 +64,14 @@ def defaults(
 
 
 TD3 = {"twin_critics": True, "policy_delay": 2, "target_noise": 0.2, "noise": "gaussian"}
+PIXELS = {
+    "env": "ALE/Breakout-v5",
+    "algo.rudder": True,
+    "algo.epochs": 1,
+    "envs": 4,
+    "steps": 1e4,
+    "eval.max_episode_steps": 100,
+}
 NO_MEMORY = {"model.recurrent": None, "model.feed_action_reward": False, "model.hidden": [64, 64]}
 ROWS = {
     **{
@@ -97,6 +105,14 @@ ROWS = {
     **{a: defaults("CartPole-v1", a, "400 in 1M", 5e5) for a in ("q", "nstep-q", "sarsa")},
     "ddpg": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, "DDPG -152 @20k"),
     "td3": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, note=" as TD3", **TD3),
+    "cartpole-rudder": Row(
+        "CartPole-v1, ppo with RUDDER",
+        None,
+        "475",
+        "",
+        {"env": "CartPole-v1", "algo.rudder": True, "stop_at": 475},
+    ),
+    "breakout-rudder": Row("Atari Breakout, ppo with RUDDER", "atari", "runs", "", PIXELS, seeds=1),
 }
 
 

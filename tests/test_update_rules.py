@@ -73,11 +73,11 @@ def learner(name, spaces=TABLE, **settings):
 @pytest.mark.parametrize(
     ("name", "settings", "ending", "targets"),
     [
-        ("q", {}, TRUNCATED, [1 + 40 / 2, 2 + 60 / 2, 3 + 40 / 2]),
-        ("q", {}, TERMINATED, [1 + 40 / 2, 2, 3 + 40 / 2]),
+        ("q", {"double": False}, TRUNCATED, [1 + 40 / 2, 2 + 60 / 2, 3 + 40 / 2]),
+        ("q", {"double": False}, TERMINATED, [1 + 40 / 2, 2, 3 + 40 / 2]),
         ("q", {"double": True}, TRUNCATED, [1 + 30 / 2, 2 + 50 / 2, 3 + 30 / 2]),
-        ("nstep-q", {}, TRUNCATED, [1 + 2 / 2 + 60 / 4, 2 + 60 / 2, 3 + 40 / 2]),
-        ("nstep-q", {}, TERMINATED, [1 + 2 / 2, 2, 3 + 40 / 2]),
+        ("nstep-q", {"double": False}, TRUNCATED, [1 + 2 / 2 + 60 / 4, 2 + 60 / 2, 3 + 40 / 2]),
+        ("nstep-q", {"double": False}, TERMINATED, [1 + 2 / 2, 2, 3 + 40 / 2]),
         ("nstep-q", {"double": True}, TRUNCATED, [1 + 2 / 2 + 50 / 4, 2 + 50 / 2, 3 + 30 / 2]),
         # The last action is not taken yet: it will be the greedy one, 0, or with ε = 0.2 any.
         ("sarsa", {}, TRUNCATED, [1 + 30 / 2, 2 + 50 / 2, 3 + (0.9 * 30 + 0.1 * 40) / 2]),

@@ -54,7 +54,7 @@ class ActionValueConfig(BootstrappingConfig):
 
 
 class QLearningConfig(ActionValueConfig):
-    double: bool = False
+    double: bool = True
     """Double Q-learning: the network picks the next action, and the target network values it."""
     replay: ReplayConfig | None = None
     """Learn from replay and not from each fresh batch: `true`, or its settings."""
