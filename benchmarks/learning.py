@@ -27,6 +27,8 @@ ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/learning.md"
 EPISODES = 50
 CURVE_POINTS = 30
+HELD = 400
+"""Episodes for which the share of right decisions has to last."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Row:
     seeds: int = 3
     against_random: bool = False
     until_right: bool = False
-    """The score is the steps, in thousands, until 95 of 100 training episodes decide rightly."""
+    """The score is `steps_until_right`, and the row goes into a table of its own."""
 
     @property
     def file(self) -> Path | None:
@@ -63,6 +65,16 @@ def defaults(
     return Row(f"{env}, {algo}{note}", None, target, published, settings)
 
 
+def delayed(title: str, **algo: Any) -> Row:
+    """With `algo`, it is PPO alone, and each actor collects half a batch."""
+    settings = {f"algo.{key}": value for key, value in algo.items()}
+    if algo:
+        settings |= {"algo.rudder": False, "envs": algo["batch_size"] // 202, "steps": 1e6}
+    return Row(title, "examples/delayed.yaml", "", "", settings, seeds=5, until_right=True)
+
+
+STEADY = {"batch_size": 12928, "epochs": 4, "minibatches": 4, "lr": 1e-2, "entropy": 0.01}
+HASTY = {"batch_size": 3232, "epochs": 4, "minibatches": 4, "lr": 5e-3, "entropy": 0.03}
 TD3 = {"twin_critics": True, "policy_delay": 2, "target_noise": 0.2, "noise": "gaussian"}
 PIXELS = {
     "env": "ALE/Breakout-v5",
@@ -96,11 +108,10 @@ ROWS = {
         "CartPole-v1",
         "q",
         "475 in 150k",
-        1e5,
+        1.4e5,
         "DQN 500 @50k",
-        " with replay and double-Q",
-        replay=True,
-        double=True,
+        " with replay",
+        replay={"capacity": 20_000},
     ),
     **{a: defaults("CartPole-v1", a, "400 in 1M", 5e5) for a in ("q", "nstep-q", "sarsa")},
     "ddpg": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, "DDPG -152 @20k"),
@@ -113,6 +124,10 @@ ROWS = {
         {"env": "CartPole-v1", "algo.rudder": True, "stop_at": 475},
     ),
     "breakout-rudder": Row("Atari Breakout, ppo with RUDDER", "atari", "runs", "", PIXELS, seeds=1),
+    "delayed-rudder": delayed("PPO with RUDDER"),
+    "delayed-ppo": delayed("PPO, λ = 0.95", gae_lambda=0.95, **STEADY),
+    "delayed-ppo-1": delayed("PPO, λ = 1", gae_lambda=1, **STEADY),
+    "delayed-ppo-hasty": delayed("PPO, λ = 0.95, tuned to touch", gae_lambda=0.95, **HASTY),
 }
 
 
@@ -151,20 +166,28 @@ def curve(run_dir: Path, steps: int) -> list[list[float]]:
 class Solved:
     """Stops a run of the delayed-reward task once its score is settled."""
 
+    def __init__(self) -> None:
+        self._since: int | None = None
+
     def on_update(self, run: Any) -> None:
-        metrics = run.metrics
-        if metrics["episodes"] >= 100 and metrics.get("custom/right", 0) >= 0.95:
+        episodes, right = (run.metrics.get(key) or 0 for key in ("episodes", "custom/right"))
+        self._since = (self._since or episodes) if right >= 0.95 else None
+        if self._since and episodes > self._since + 2 * HELD:
             run.stop()
 
 
-def steps_until_right(run_dir: Path) -> float | None:
-    """In thousands, and counting every episode that had ended by then."""
+def steps_until_right(run_dir: Path) -> list[float | None]:
+    """Thousands of steps until 95 of the last 100 episodes were right: for good, and at all.
+
+    A policy that merely swings from one guess to another gets there too, but does not stay.
+    """
     with (run_dir / "episode_metrics.csv").open() as file:
         right = [float(row["value"]) for row in csv.DictReader(file) if row["name"] == "right"]
     with (run_dir / "episodes.csv").open() as file:
         lengths = [int(episode["length"]) for episode in csv.DictReader(file)]
-    enough = (end for end in range(100, len(right) + 1) if sum(right[end - 100 : end]) >= 95)
-    return next((sum(lengths[:end]) / 1000 for end in enough), None)
+    touched = [end for end in range(100, len(right) + 1) if sum(right[end - 100 : end]) >= 95]
+    held = [end for end in touched if sum(right[end : end + HELD]) >= 0.95 * HELD]
+    return [sum(lengths[: ends[0]]) / 1000 if ends else None for ends in (held, touched)]
 
 
 def run(row: Row, seed: int) -> dict[str, Any]:
@@ -181,7 +204,7 @@ def run(row: Row, seed: int) -> dict[str, Any]:
             "curve": curve(run_dir, summary["steps"]),
         }
         if row.until_right:
-            return result | {"score": [steps_until_right(run_dir)]}
+            return result | {"score": steps_until_right(run_dir)}
         last = json.loads((run_dir / "metrics.jsonl").read_text().splitlines()[-1])
         result |= {key: last[key] for key in ("rudder_error", "rudder_quality") if key in last}
         # An emulator has no randomness of its own, so a deterministic policy has one episode.
@@ -209,20 +232,16 @@ def number(value: float) -> str:
     )
 
 
-def thousands(value: float) -> str:
-    return f"{value:,.0f}k" if math.isfinite(value) else "not reached"
-
-
 def table(results: dict[str, Any]) -> str:
     lines = [
         "| Row | Target | Median | Each seed | Steps | Seconds | Published |",
         "|---" * 7 + "|",
     ]
     for name, row in ROWS.items():
+        if row.until_right:
+            continue
         runs = current(results, name)
-        values = {s: math.inf if r["score"][0] is None else r["score"][0] for s, r in runs.items()}
-        show = thousands if row.until_right else number
-        scores = [show(values[s]) if s in runs else "not run" for s in range(row.seeds)]
+        scores = [number(runs[s]["score"][0]) if s in runs else "not run" for s in range(row.seeds)]
         if row.against_random and runs:
             scores = [
                 "{:.0f} ± {:.0f}; random {:.0f} ± {:.0f}".format(
@@ -232,13 +251,31 @@ def table(results: dict[str, Any]) -> str:
         cells = [
             row.title + (f" (`{row.preset}`)" if row.preset else ""),
             row.target,
-            show(median(values.values())) if len(runs) == row.seeds else "",
+            number(median(r["score"][0] for r in runs.values())) if len(runs) == row.seeds else "",
             " / ".join(scores) if runs else "not run",
             " / ".join(f"{r['steps'] / 1000:,.0f}k" for r in runs.values()),
             " / ".join(f"{r['seconds']:.0f}" for r in runs.values()),
             row.published,
         ]
         lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def delayed_table(results: dict[str, Any]) -> str:
+    def thousands(value: float) -> str:
+        return f"{value:,.0f}k" if math.isfinite(value) else "never"
+
+    lines = [
+        "| Learner | Holds 95% from | Each seed | First touches it at | Each seed |",
+        "|---" * 5 + "|",
+    ]
+    for name, row in ROWS.items():
+        if row.until_right and len(runs := current(results, name)) == row.seeds:
+            cells = [row.title]
+            for measure in range(2):
+                steps = [result["score"][measure] or math.inf for result in runs.values()]
+                cells += [thousands(median(steps)), " / ".join(map(thousands, steps))]
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
@@ -283,7 +320,8 @@ def main() -> None:
                     seed,
                     {key: result[key] for key in ("score", "training_return", "steps", "seconds")},
                 )
-    PAGE.write_text(re.sub(r"(?m)^\| Row .*(\n\|.*)*", lambda _: table(results), PAGE.read_text()))
+    page = re.sub(r"(?m)^\| Row .*(\n\|.*)*", lambda _: table(results), PAGE.read_text())
+    PAGE.write_text(re.sub(r"(?m)^\| Learner .*(\n\|.*)*", lambda _: delayed_table(results), page))
     plot(results)
 
 
