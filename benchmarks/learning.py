@@ -113,7 +113,8 @@ ROWS = {
         " with replay",
         replay={"capacity": 20_000},
     ),
-    **{a: defaults("CartPole-v1", a, "400 in 1M", 5e5) for a in ("q", "nstep-q", "sarsa")},
+    "q": Row("CartPole-v1, q", "cartpole-q", "400 in 1M"),
+    **{a: defaults("CartPole-v1", a, "400 in 1M", 5e5) for a in ("nstep-q", "sarsa")},
     "ddpg": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, "DDPG -152 @20k"),
     "td3": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, note=" as TD3", **TD3),
     "cartpole-rudder": Row(
