@@ -86,6 +86,18 @@ def test_rudder_reports_the_envs_own_returns_and_is_plotted():
         plot([str(stored)], Path("rewards.svg"), "steps", "rewards")
 
 
+def test_replay_and_rudder_side_by_side_for_agents_that_come_and_go():
+    dogs = {"agents": "dog_*", "algo": FAST | {"name": "impala", "rudder": {"steps": 1}}}
+    algo = FAST | {"name": "nstep-q", "replay": REPLAY}
+    rollcast.train(env="toy_agents:Crowd", algo=algo, policies={"dogs": dogs}, steps=5000, **SMALL)
+    metrics = metrics_of("run")[-1]
+    assert metrics["replay_steps/default"] == metrics["policy_steps/default"]
+    assert metrics["replay_ratio/default"] == pytest.approx(1 / 32, rel=0.05)
+    assert metrics["whole_share/dogs"] > 0 and metrics["rudder_error/dogs"] >= 0
+    saved = find_checkpoint("run", with_data=True).policies
+    assert "replay/kind" in saved["default"].data[0] and "lessons/facts" in saved["dogs"].data[0]
+
+
 def test_an_algorithm_of_ones_own(tmp_path, monkeypatch):
     shutil.copy(EXAMPLES / "reinforce.py", "Mine.py")
     _, after = train_and_resume("toy_envs:Match", {"name": "Mine.py:Reinforce", "return_scale": 1})
