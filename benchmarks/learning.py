@@ -76,6 +76,7 @@ def delayed(title: str, **algo: Any) -> Row:
 STEADY = {"batch_size": 12928, "epochs": 4, "minibatches": 4, "lr": 1e-2, "entropy": 0.01}
 HASTY = {"batch_size": 3232, "epochs": 4, "minibatches": 4, "lr": 5e-3, "entropy": 0.03}
 TD3 = {"twin_critics": True, "policy_delay": 2, "target_noise": 0.2, "noise": "gaussian"}
+FEW_ENVS = {"env": "CartPole-v1", "envs": 4, "stop_at": 475}
 PIXELS = {
     "env": "ALE/Breakout-v5",
     "algo.rudder": True,
@@ -118,11 +119,15 @@ ROWS = {
     "ddpg": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, "DDPG -152 @20k"),
     "td3": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, note=" as TD3", **TD3),
     "cartpole-rudder": Row(
-        "CartPole-v1, ppo with RUDDER",
+        "CartPole-v1, ppo with RUDDER, defaults",
         None,
         "475",
         "",
         {"env": "CartPole-v1", "algo.rudder": True, "stop_at": 475},
+    ),
+    "cartpole-few": Row("CartPole-v1, ppo, 8 envs", None, "475", "", FEW_ENVS),
+    "cartpole-few-rudder": Row(
+        "The same with RUDDER", None, "475", "", FEW_ENVS | {"algo.rudder": True}
     ),
     "breakout-rudder": Row("Atari Breakout, ppo with RUDDER", "atari", "runs", "", PIXELS, seeds=1),
     "delayed-rudder": delayed("PPO with RUDDER"),
