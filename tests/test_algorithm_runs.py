@@ -73,7 +73,7 @@ def test_replay_holds_its_ratio_and_goes_on_after_a_resume(env, algo):
 def test_rudder_reports_the_envs_own_returns_and_is_plotted():
     algo = {"name": "impala", "rudder": {"steps": 1}}
     for metrics in train_and_resume("toy_envs:Match", algo, {"rudder": {"weight": 0.4}}):
-        assert 0 < metrics["rudder_quality"] <= 1
+        assert 0 <= metrics["rudder_quality"] <= 1
         assert metrics["rudder_error"] >= 0 and metrics["rudder_loss"] >= 0
     returns = np.loadtxt("run/episodes.csv", delimiter=",", skiprows=1, usecols=3)
     assert set(returns) <= set(range(11))

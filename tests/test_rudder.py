@@ -32,6 +32,8 @@ def test_the_arithmetic():
     errors = redistribution.relative_errors(torch.tensor([3.0, 3]), returns, torch.tensor(-16.0))
     assert errors.tolist() == pytest.approx([9 / 40, 1 / 8])
     assert redistribution.quality(errors, 0.2).tolist() == [0, 7 / 8]
+    paid = ([3.0, 3, 3, 3], [0.0, 0, 0, 8], [1.0, -1], [0.0, 0])
+    assert [redistribution.unevenness(torch.tensor(r)) for r in paid] == [0, 0.75, 1, 1]
     assert redistribution.relative_errors(*torch.zeros(3)) == 0
 
 
@@ -59,17 +61,24 @@ def test_advantages_are_mixed_by_weight_and_quality(name, monkeypatch):
 
     def advantages():
         estimate = algorithm.estimate(batch, algorithm.predict(batch.rows))
-        assert estimate.targets[:, 0].tolist() == [1] * 5  # The values learn the real rewards.
+        assert estimate.targets[:, 0].tolist() == batch.reward[:, 0].tolist()
         torch.testing.assert_close(estimate.weighted_advantages, estimate.advantages)
         return estimate.advantages[:, 0].tolist()
 
-    assert advantages() == [1] * 5  # An untrained predictor counts for nothing, even if right.
     rudder.optimizer.steps += 1
+    assert advantages() == [1] * 5  # Rewards that come evenly stay where they are.
+    late = [0, 0, 0, 0, 5]
+    batch.reward[:] = torch.tensor(late)[:, None]
     traced = np.array([2.3875, 2.375, 2.35, 0.3, 0.2])  # Of the rewards 1.2, 1.2, 2.2, 0.2, 0.2.
-    assert advantages() == pytest.approx((1 - 0.25 * 0.96) * 1 + 0.25 * 0.96 * traced)
-    assert rudder.diagnostics == pytest.approx({"rudder_error": 0.04, "rudder_quality": 0.96})
+    quality = (1 - 1 / 25) * (1 - 1 / 5)
+    share = 0.25 * quality
+    assert advantages() == pytest.approx((1 - share) * np.array(late) + share * traced)
+    assert rudder.diagnostics == pytest.approx({"rudder_error": 0.04, "rudder_quality": quality})
+    rudder.optimizer.steps -= 1
+    assert advantages() == late  # An untrained predictor counts for nothing, even if right.
+    rudder.optimizer.steps += 1
     predictions = predictions / 2  # Now the error is 9/25, which is past the threshold.
-    assert advantages() == [1] * 5
+    assert advantages() == late
     assert rudder.diagnostics["rudder_quality"] == 0
 
 
@@ -92,7 +101,7 @@ def test_the_prize_moves_to_the_decision_and_the_state_survives_a_resume():
     algo = SHAPE | {"lr": 0, "epochs": 1, "rudder": True}
     rig = Rig(partial(Delayed, length=10, noise=0), algo, {"hidden": [8]})
     diagnostics = rig.train(40)
-    assert diagnostics["rudder_quality"] > 0.8
+    assert diagnostics["rudder_quality"] > 0.7
     assert diagnostics["rudder_error"] < 0.05
     data = rig.trainer.get_data()
     assert not data[REAL][:-1].any()

@@ -5,7 +5,7 @@ that prediction. RR, the new rewards under a short trace, is then mixed into the
 
     (1 - w q) A + w q RR
 
-where q is the quality of the prediction for that episode, and 0 while the predictor is poor.
+where q, the episode's quality, is 0 if its return was predicted poorly or was paid evenly anyway.
 """
 
 from typing import Annotated
@@ -85,7 +85,7 @@ class Rudder(nn.Module):
         episodes = self._read(batch, policy)
         earned = torch.tensor([episode.earned for episode in episodes], device=self._device)
         advantages, shares = torch.zeros_like(batch.reward), torch.zeros_like(batch.reward)
-        trained, errors = bool(self.optimizer.steps), []
+        trained, errors, qualities = bool(self.optimizer.steps), [], []
         # Those of like length together, so that little is padding.
         order = sorted(range(len(episodes)), key=lambda index: len(episodes[index].actions))
         for chunk in (order[at : at + _AT_ONCE] for at in range(0, len(order), _AT_ONCE)):
@@ -99,17 +99,15 @@ class Rudder(nn.Module):
             quality = redistribution.quality(errors[-1], config.quality_threshold) * trained
             for place, index in enumerate(chunk):
                 column, start, stop = batch.episodes[index]
+                quality[place] *= redistribution.unevenness(batch.reward[start:stop, column])
                 advantages[start:stop, column] = traced[: stop - start, place]
                 shares[start:stop, column] = config.weight * quality[place]
+            qualities.append(quality)
             self._keep_example(batch.reward[start:stop, column], rewards[: stop - start, -1])
         if errors:
-            each = torch.cat(errors)
             self.diagnostics = {
-                "rudder_error": float(each.median()),
-                "rudder_quality": float(
-                    redistribution.quality(each, config.quality_threshold).mean()
-                )
-                * trained,
+                "rudder_error": float(torch.cat(errors).median()),
+                "rudder_quality": float(torch.cat(qualities).mean()),
             }
         returns.update(earned, torch.ones_like(earned, dtype=torch.bool))
         self.predictor.observe([(episode.features, episode.actions) for episode in episodes])

@@ -49,3 +49,13 @@ def relative_errors(predicted: Tensor, returns: Tensor, mean_return: Tensor) -> 
 
 def quality(errors: Tensor, threshold: float) -> Tensor:
     return torch.where(errors < threshold, 1 - errors, 0)
+
+
+def unevenness(rewards: Tensor) -> Tensor:
+    """1 - (mean r)² / mean r² of one episode's real rewards [T]; 1 if there were none.
+
+    It is 0 for the same reward at every step, which leaves nothing to move. Such a return is easy
+    to predict at the end however wrong the guesses on the way, so the error would not show them.
+    """
+    square = rewards.square().mean()
+    return torch.where(square > 0, 1 - rewards.mean().square() / square, 1).clamp(min=0)
