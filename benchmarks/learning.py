@@ -118,13 +118,6 @@ ROWS = {
     **{a: defaults("CartPole-v1", a, "400 in 1M", 5e5) for a in ("nstep-q", "sarsa")},
     "ddpg": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, "DDPG -152 @20k"),
     "td3": defaults("Pendulum-v1", "ddpg", "-200 in 30k", 2.9e4, note=" as TD3", **TD3),
-    "cartpole-rudder": Row(
-        "CartPole-v1, ppo with RUDDER, defaults",
-        None,
-        "475",
-        "",
-        {"env": "CartPole-v1", "algo.rudder": True, "stop_at": 475},
-    ),
     "cartpole-few": Row("CartPole-v1, ppo, 8 envs", None, "475", "", FEW_ENVS),
     "cartpole-few-rudder": Row(
         "The same with RUDDER", None, "475", "", FEW_ENVS | {"algo.rudder": True}
