@@ -127,6 +127,7 @@ ROWS = {
     "delayed-ppo": delayed("PPO, λ = 0.95", gae_lambda=0.95, **STEADY),
     "delayed-ppo-1": delayed("PPO, λ = 1", gae_lambda=1, **STEADY),
     "delayed-ppo-hasty": delayed("PPO, λ = 0.95, tuned to touch", gae_lambda=0.95, **HASTY),
+    "delayed-ppo-1-hasty": delayed("PPO, λ = 1, tuned to touch", gae_lambda=1, **HASTY),
 }
 
 
