@@ -32,6 +32,7 @@ def train_and_resume(env, algo, then=None):
     policy.export("policy.onnx")
     session = onnxruntime.InferenceSession("policy.onnx")
     inputs = {i.name: np.zeros((2, *i.shape[1:]), "f4") for i in session.get_inputs()}
+    assert "state/noise" not in inputs
     inputs["observation"] = np.float32([[-0.5], [0.5]])
     (actions,) = session.run(["action"], inputs)
     np.testing.assert_allclose(actions, [policy(row) for row in inputs["observation"]], rtol=1e-5)

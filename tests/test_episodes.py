@@ -52,11 +52,12 @@ def test_every_step_comes_once_and_only_whole_episodes_are_listed(
     assert all(life in listed for life in whole if len(life) - 1 <= bound)
 
 
-def test_the_episode_of_a_slot_that_has_left_is_let_go():
+def test_the_episode_of_a_slot_that_has_left_is_trained_on_as_a_part():
     rig = Rig(toy_envs.Endless, {"name": "a3c", "whole_episodes": True})
     feed = rig.trainer._feed
     assert not list(feed.batches([rig.unroll()], 0)) and len(feed._open) == 16
-    assert not list(feed.batches([], 1000)) and not feed._open
+    (batch,) = feed.batches([], 1000)
+    assert batch.valid.any() and not batch.episodes and not feed._open
 
 
 def test_an_endless_episode_is_trained_on_in_parts_with_one_warning(caplog):
@@ -64,7 +65,7 @@ def test_an_endless_episode_is_trained_on_in_parts_with_one_warning(caplog):
     assert rig.train(4)["whole_share"] == 0
     assert rig.algorithm.optimizer.steps == 4
     assert rig.algorithm.policy.features.normalizer.count == 4 * 256
-    assert caplog.text.count("longer than algo.max_episode_length (32)") == 1
+    assert caplog.text.count("longer than 32 steps") == 1
 
 
 @pytest.mark.parametrize("bound", [4, 100])

@@ -131,3 +131,24 @@ def test_no_two_ranks_hand_out_the_same_seed():
     assert all(seed + count <= later for (seed, count), (later, _) in itertools.pairwise(taken))
     ranks[0].cover(max(starts.used for starts in ranks))
     assert ranks[0].seeds_reserved > max(starts.used for starts in ranks)
+
+
+def test_every_ranks_replay_is_saved_and_comes_back(start):
+    replay = sets(algo="{name: q, replay: {save: true, warmup: 100, ratio: 0.01}}", envs=4)
+    ranks = start_ranks(start, 2, UNHURRIED, *replay, "--steps=1e9")
+    start("actor", "--learner", ranks[0].address, "--processes=2")
+    wait_until(lambda: spread(ranks[0]) == [1, 1], "both actors")
+    ranks[0].train_on(4)
+    ranks[1].signal(signal.SIGTERM)
+    assert ALIKE in ranks[0].exits() and not ranks[1].exits()
+
+    def saved_rows():
+        (state,) = find_checkpoint("run", with_data=True).policies.values()
+        return [len(shard["replay/kind"]) for shard in state.data]
+
+    assert len(rows := saved_rows()) == 2 and min(rows) > 256
+    ranks = start_ranks(start, 2, f"--updates={summary_of('run')['updates'] + 1}")
+    start("actor", "--learner", ranks[0].address)
+    assert "Rank 1: The replay goes on with" in ranks[0].exits()
+    assert all(now >= then for now, then in zip(saved_rows(), rows, strict=True))
+    assert sum(saved_rows()) > sum(rows)

@@ -170,8 +170,8 @@ def test_a_replay_that_does_not_fit_is_refused_with_the_figure(monkeypatch):
         make_trainer(spaces, {"name": "q", "replay": {"capacity": 10**12}})
 
     monkeypatch.setattr(memory, "available_bytes", lambda: 2 * 10**9)
-    expected = "takes 709 MB, and 2.1 GB while it is saved, and 2.0 GB of memory is available"
-    with pytest.raises(UsageError, match=re.escape(expected) + ".* under 94,042"):
+    expected = "takes 709 MB, and 2.8 GB while it is saved, and 2.0 GB of memory is available"
+    with pytest.raises(UsageError, match=re.escape(expected) + ".* under 70,531"):
         make_trainer(spaces, {"name": "q", "replay": {"save": True}})
 
 

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import logging
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,8 +54,7 @@ def count_learner_threads(config: Config, module: ActingModule, local_actors: bo
     if next(module.parameters()).is_cuda or _is_small(module):
         return config.threads or 1
     taken = count_local_actors(config) * count_actor_threads(config) if local_actors else 0
-    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE") or 1) if sharing.is_on() else 1
-    return config.threads or max(1, usable_cores() // ranks_here - taken)
+    return config.threads or max(1, usable_cores() // sharing.count_local_ranks() - taken)
 
 
 @dataclass(frozen=True)

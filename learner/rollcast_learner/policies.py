@@ -13,7 +13,7 @@ from rollcast_common import references
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec
-from rollcast_common.spaces import Array, LeafKind, Spaces
+from rollcast_common.spaces import Array, Arrays, LeafKind, Spaces
 from rollcast_common.unrolls import Unroll
 from rollcast_learner import hardware, limits
 from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
@@ -21,6 +21,7 @@ from rollcast_learner.checkpoints.format import Checkpoint, PolicyState, weights
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config, EnvConfig
 from rollcast_learner.networks.images import find_images
+from rollcast_learner.ranks.checkpoints import hand_up
 from rollcast_learner.ranks.ranks import ALONE, Ranks
 from rollcast_learner.ranks.sharing import LostRankError
 from rollcast_learner.reporting.stats import Stats
@@ -45,6 +46,7 @@ class Policies:
         self._given = config
         self._configs: dict[str, Config] = {}
         self._sources: dict[str, PolicyState] = {}
+        self._others_data: dict[str, list[Arrays]] = {}
         self._warned = False
         self._stats = stats
         self._starts = starts
@@ -73,8 +75,11 @@ class Policies:
             log.warning("No agent has had the policy %s yet. Check `agents`.", " or ".join(unused))
 
     def states(self) -> dict[str, PolicyState]:
+        """With the other ranks' experience as of the last `confer`."""
         return {
-            name: dataclasses.replace(trainer.get_state(), data=[trainer.get_data()])
+            name: dataclasses.replace(
+                trainer.get_state(), data=[trainer.get_data(), *self._others_data.get(name, ())]
+            )
             for name, trainer in self.trainers.items()
         }
 
@@ -87,8 +92,10 @@ class Policies:
         }
         return weights_sha256(weights) if weights else None
 
-    def check_alike(self) -> None:
-        """Among several learners, all of which call it: that none has drifted from the leader."""
+    def confer(self) -> None:
+        """Before a checkpoint, on every rank: the leader gets their experience, and checks them."""
+        for name, trainer in self.trainers.items():
+            self._others_data[name] = hand_up(self._ranks, trainer.get_data)
         if self._ranks.size == 1 or len(set(self._ranks.exchange(self.weights_sha256()))) == 1:
             return
         if self._ranks.leads:
@@ -169,7 +176,11 @@ class Policies:
         if config.sync:
             torch.set_num_threads(1)  # The initial weights' rounding depends on it.
         with self._ranks.failing_together():
-            trainer = Trainer(config, spaces, self._device, self._starts, self._local_actors)
+            loaded = sum(
+                a.nbytes for shard in (state.data if state else ()) for a in shard.values()
+            )
+            parts = spaces, self._device, self._starts, self._local_actors
+            trainer = Trainer(config, *parts, frozen=config.is_frozen(name), loaded_bytes=loaded)
             if name in self._sources:
                 state = _inherit(trainer.get_state(), self._sources[name])
             elif config.init_from and not (state or self._stats.updates):

@@ -164,7 +164,7 @@ class Run:
                 next_report = now + self._config.report_seconds
                 self._report(self._history)
         self._training = False
-        self._policies.check_alike()
+        self._policies.confer()
         if self._ranks.size > 1 and self._ranks.leads and self._trainers:
             log.info("All %d ranks hold the same weights.", self._ranks.size)
         evaluations, history = self._evaluations, self._history
@@ -261,7 +261,7 @@ class Run:
         )
 
     def _save(self) -> None:
-        self._policies.check_alike()
+        self._policies.confer()
         if self._history:
             self._history.save(self._policies.states())
 

@@ -45,7 +45,10 @@ class Trainer:
         device: torch.device,
         starts: Starts,
         local_actors: bool,
+        frozen: bool = False,
+        loaded_bytes: int = 0,
     ) -> None:
+        """`loaded_bytes` of saved experience are in memory until `set_data` has taken them."""
         self.spaces = spaces
         self.updates = 0
         self._device = device
@@ -64,7 +67,7 @@ class Trainer:
                 f"One batch takes {batch_bytes:,} bytes, and flow.max_queue_bytes is "
                 f"{config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
             )
-        self._feed = self._make_feed()
+        self._feed = None if frozen else self._make_feed(loaded_bytes)
         self.threads = count_learner_threads(config, policy, local_actors)
         with explaining_memory(config.algo):
             self.gpu = self._set_up_gpu(config) if device.type == "cuda" else None
@@ -109,7 +112,10 @@ class Trainer:
     @torch.no_grad()
     def diagnostics(self) -> dict[str, float]:
         """Of the latest update."""
-        values = self._diagnostics() | (self._feed.diagnostics() if self._feed else {})
+        latest = self._diagnostics
+        values = (latest() if callable(latest) else latest) | (
+            self._feed.diagnostics() if self._feed else {}
+        )
         return {name: float(value) for name, value in values.items()}
 
     def get_state(self) -> PolicyState:
@@ -129,11 +135,11 @@ class Trainer:
         if self._feed:
             self._feed.set_data(shards, rank, ranks)
 
-    def _make_feed(self) -> Feed | None:
+    def _make_feed(self, loaded_bytes: int) -> Feed | None:
         algorithm, algo, device = self.algorithm, self._algo, self._device
         needs, contract = algorithm.needs, algorithm.policy.contract
         if isinstance(needs, ReplayConfig):
-            return ReplayFeed(needs, algo, contract, device, algorithm.observe)
+            return ReplayFeed(needs, algo, contract, device, algorithm.observe, loaded_bytes)
         return EpisodeFeed(needs, algo.batch_size, contract, device) if needs else None
 
     def _train_through(self, feed: Feed, unrolls: list[Unroll], progress: float) -> Array:

@@ -43,6 +43,9 @@ def find_algorithm(name: str) -> "type[Algorithm]":
 def build_algorithm(
     config: "AlgoConfig", model: "ModelConfig", spaces: Spaces, device: "torch.device"
 ) -> "Algorithm":
+    from rollcast_learner.experience.needs import ReplayConfig
+    from rollcast_learner.networks.acting import NOISE_STATE
+
     kind = find_algorithm(config.name)
     if not kind.fits(spaces):
         fitting = [name for name in BUILT_IN if find_algorithm(name).fits(spaces)]
@@ -54,6 +57,12 @@ def build_algorithm(
     if not hasattr(getattr(algorithm, "policy", None), "contract"):
         raise UsageError(
             f"{config.name} should set self.policy to a policy, such as rollcast.actor_critic's."
+        )
+    remembers = any(spec.name != NOISE_STATE for spec in algorithm.policy.contract.state)
+    if remembers and isinstance(algorithm.needs, ReplayConfig):
+        raise UsageError(
+            "Replay draws single transitions, so it cannot train a recurrent model. Leave out "
+            "algo.replay, or give the model its memory with the frame_stack wrapper."
         )
     return algorithm
 

@@ -8,7 +8,6 @@ import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 
-from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar, scheduled
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
@@ -127,11 +126,6 @@ class QLearning(ActionValues):
     ) -> None:
         super().__init__(config, model, spaces, device)
         self.needs = config.replay
-        if config.replay and self.policy.contract.state:
-            raise UsageError(
-                "Replay draws single transitions, so it cannot train a recurrent model. Leave out "
-                "algo.replay, or give the model its memory with the frame_stack wrapper."
-            )
 
     def best_next_values(self, batch: Batch) -> Tensor:
         """[T, B]: max Q of rows 1 to T, or its double estimate (van Hasselt et al., 2016)."""

@@ -19,8 +19,8 @@ from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.features import Features
 
 Scalar: TypeAlias = Tensor | float
-Diagnostics: TypeAlias = Callable[[], dict[str, Scalar]]
-"""Computes an update's statistics. It is only called for the few updates that are reported."""
+Diagnostics: TypeAlias = Callable[[], dict[str, Scalar]] | dict[str, Scalar]
+"""An update's statistics. A function is only called for the few updates that are reported."""
 
 
 class Algorithm(nn.Module, ABC):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from rollcast_common.errors import UsageError
@@ -68,6 +68,12 @@ class DDPGConfig(BootstrappingConfig):
     """TD3 (0.2): the σ of noise on the action that a target bootstraps from."""
     target_noise_clip: Positive = 0.5
     """The most of that noise."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _replay_is_on(cls, values: Any) -> Any:
+        on = isinstance(values, dict) and values.get("replay") is True
+        return values | {"replay": {}} if on else values
 
 
 class DDPG(Algorithm):

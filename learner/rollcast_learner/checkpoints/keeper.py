@@ -63,6 +63,8 @@ class Keeper:
     def save(self, checkpoint: Checkpoint) -> None:
         if self._error:
             raise self._error
+        if any(any(policy.data) for policy in checkpoint.policies.values()):
+            self._waiting.clear()  # Each would hold a copy of the replay.
         self._waiting.append(checkpoint)
         self._wake.set()
 
@@ -85,10 +87,15 @@ class Keeper:
                 closing = self._closing
                 if self._unsaved and not self._waiting:
                     self._write(self._unsaved)
-                while self._waiting:
-                    self._write(self._waiting.popleft())
+                while waiting := self._next():
+                    self._write(waiting)
         except Exception as error:
             self._error = error
+
+    def _next(self) -> Checkpoint | None:
+        with suppress(IndexError):  # `save` may empty the queue at any moment.
+            return self._waiting.popleft()
+        return None
 
     def _write(self, checkpoint: Checkpoint) -> None:
         steps, start = checkpoint.run["stats"]["steps"], checkpoint.run["starts"]["incarnation"]

@@ -25,7 +25,7 @@ from rollcast_learner.ranks import sharing
 
 log = logging.getLogger("rollcast")
 
-# A slot that has sent nothing for this many updates has left, and its episode is dropped.
+# A slot that has sent nothing for this many updates has left or is slow. Its episode is cut.
 _PATIENCE = 500
 
 
@@ -66,7 +66,8 @@ class EpisodeFeed:
         for unroll in unrolls:
             for column, (slot, count) in enumerate(origins(unroll)):
                 self._take(unroll, column, slot, count, version)
-        self._open = {slot: e for slot, e in self._open.items() if version - e.heard < _PATIENCE}
+        silent = [slot for slot, e in self._open.items() if version - e.heard >= _PATIENCE]
+        self._ready += map(self._open.pop, silent)
 
         count = sharing.weigh(sum(episode.steps for episode in self._ready)) // self._batch_size
         if not count:
@@ -112,8 +113,9 @@ class EpisodeFeed:
         if not self._warned:
             self._warned = True
             log.warning(
-                "An episode is longer than algo.max_episode_length (%d). Such episodes are trained "
-                "on in parts, and not as whole ones. Raise it, or set env.max_episode_steps.",
+                "An episode is longer than %d steps. Such episodes are trained on in parts, and "
+                "not as whole ones. Set env.max_episode_steps, or raise the bound, which for the "
+                "built-in algorithms is algo.max_episode_length.",
                 self._max_length,
             )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Protocol, Self
+from typing import Annotated, Any, Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -27,6 +27,12 @@ class ReplayConfig(Section):
     """Rewards that a target adds up before it bootstraps."""
     save: bool = False
     """Keep it in each checkpoint. Otherwise a resumed run warms up again."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_other(cls, value: Any) -> Any:
+        """An algorithm may have a subclass with its own defaults."""
+        return value.model_dump(exclude_unset=True) if isinstance(value, ReplayConfig) else value
 
     @model_validator(mode="after")
     def _check_warmup(self) -> Self:

@@ -23,8 +23,8 @@ from rollcast_learner.ranks import sharing
 log = logging.getLogger("rollcast")
 
 _PREFIX = "replay/"
-# The store, the checkpoint's copy of it, and that copy as a file's bytes.
-_COPIES_WHILE_SAVING = 3
+# The store, the checkpoint's copy of it, and that copy as a file's bytes, which are made twice.
+_COPIES_WHILE_SAVING = 4
 
 
 class ReplayFeed:
@@ -35,6 +35,7 @@ class ReplayFeed:
         contract: Contract,
         device: torch.device,
         observe: Callable[[Batch], None],
+        loaded_bytes: int = 0,
     ) -> None:
         """`observe` gets each fresh batch."""
         ranks = sharing.count_ranks()
@@ -50,7 +51,7 @@ class ReplayFeed:
             raise UsageError(
                 f"algo.replay.capacity should be at least {least * ranks:,}, to hold two batches."
             )
-        _check_memory(config, contract, ranks)
+        _check_memory(config, contract, ranks, loaded_bytes)
         self._ring = Ring(contract, self._capacity)
         self._random = np.random.default_rng(torch.initial_seed())
         self._stored = self._steps = 0
@@ -120,10 +121,12 @@ class ReplayFeed:
         )
 
 
-def _check_memory(config: ReplayConfig, contract: Contract, ranks: int) -> None:
+def _check_memory(config: ReplayConfig, contract: Contract, ranks: int, loaded: int) -> None:
     row = sum(spec.nbytes for spec in row_specs(contract))
     size, copies = row * (config.capacity // ranks), _COPIES_WHILE_SAVING if config.save else 1
     available = memory.available_bytes()
+    if available is not None:
+        available = available // sharing.count_local_ranks() + loaded
     if available is not None and size * copies > available:
         saving = f", and {_in_units(size * copies)} while it is saved" * config.save
         raise UsageError(

@@ -11,6 +11,9 @@ from rollcast_common.acting import Contract
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Arrays
 
+NOISE_STATE = "state/noise"
+"""State that only exploration uses, and that neither training nor a greedy policy needs."""
+
 
 class ActingModule(nn.Module, ABC):
     """A policy that can be exported: a pure function of its inputs and its weights."""

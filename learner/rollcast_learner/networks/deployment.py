@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rollcast_common.acting import NORMAL, UNIFORM, Contract
-from rollcast_learner.networks.acting import ActingModule
+from rollcast_learner.networks.acting import NOISE_STATE, ActingModule
 from rollcast_learner.networks.export import export_graph
 
 
@@ -21,7 +21,8 @@ class _Deployed(ActingModule):
         self.policy = policy
         inner = policy.contract
         noise = (inner.uniform_noise, inner.normal_noise) if stochastic else (0, 0)
-        self.contract = Contract(inner.spaces, inner.state, (), *noise)
+        state = tuple(spec for spec in inner.state if stochastic or spec.name != NOISE_STATE)
+        self.contract = Contract(inner.spaces, state, (), *noise)
         self._exploration = policy.sampling * stochastic
 
     def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -30,6 +31,7 @@ class _Deployed(ActingModule):
         fixed = {
             UNIFORM: torch.full((rows, inner.uniform_noise), 0.5),
             NORMAL: torch.zeros((rows, inner.normal_noise)),
+            NOISE_STATE: torch.zeros((rows, inner.normal_noise)),
         }
         exploration = torch.full((rows,), self._exploration)
         outputs = self.policy.act({**fixed, **inputs, "exploration": exploration})

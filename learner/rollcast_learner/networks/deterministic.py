@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rollcast_common.acting import NORMAL, Contract, next_name
 from rollcast_common.spaces import Spaces
 from rollcast_learner.experience.batch import Tensors
-from rollcast_learner.networks.acting import ActingModule
+from rollcast_learner.networks.acting import NOISE_STATE, ActingModule
 from rollcast_learner.networks.actions import SAMPLE, ActionHead, Taken
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.encoders import (
@@ -21,8 +21,6 @@ from rollcast_learner.networks.encoders import (
 )
 from rollcast_learner.networks.features import Features
 from rollcast_learner.networks.recurrent import state_spec
-
-_NOISE = "state/noise"
 
 
 class Critics(nn.Module):
@@ -93,6 +91,6 @@ class Deterministic(ActingModule):
     def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
         noise, state = inputs[NORMAL], {}
         if self._theta is not None:
-            noise = state[next_name(_NOISE)] = (1 - self._theta) * inputs[_NOISE] + noise
+            noise = state[next_name(NOISE_STATE)] = (1 - self._theta) * inputs[NOISE_STATE] + noise
         action = self.actor(self.read(inputs)).tanh() + inputs["exploration"][:, None] * noise
         return self.actions.answer(Taken(None, action.clamp(-1, 1))) | state

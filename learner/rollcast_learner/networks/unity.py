@@ -110,7 +110,7 @@ class _ForUnity(nn.Module):
 
 def unity_onnx(policy: ActingModule) -> bytes:
     """Raises `ExportError`, or `UsageError` for a policy that Unity cannot feed."""
-    if isinstance(policy, ActorCritic) and policy.config.feed_action_reward:
+    if any(isinstance(m, ActorCritic) and m.config.feed_action_reward for m in policy.modules()):
         raise UsageError(
             "Unity gives a model no rewards, and this one takes them. Train without "
             "model.feed_action_reward."

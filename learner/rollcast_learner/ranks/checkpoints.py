@@ -1,5 +1,7 @@
 """Checkpoints among several learners, of which only the leader sees the run directory."""
 
+from collections.abc import Callable
+
 from rollcast_common.spaces import Arrays, Spaces
 from rollcast_learner.checkpoints.format import Checkpoint, PolicyState
 from rollcast_learner.ranks.ranks import Ranks
@@ -15,16 +17,27 @@ def hand_down(ranks: Ranks, checkpoint: Checkpoint | None) -> Checkpoint | None:
         and {
             "config": checkpoint.config,
             "run": checkpoint.run,
-            "policies": {name: (s.spaces.to_json(), s.updates) for name, s in theirs.items()},
+            "policies": {
+                name: (s.spaces.to_json(), s.updates, len(s.data)) for name, s in theirs.items()
+            },
         }
     )
     if outline is None:
         return None
     policies = {}
-    for name, (spaces, updates) in outline["policies"].items():
-        tensors = _spread(ranks, theirs[name].tensors if ranks.leads else {})
-        policies[name] = PolicyState(Spaces.from_json(spaces), updates, tensors)
+    for name, (spaces, updates, shards) in outline["policies"].items():
+        parts = [theirs[name].tensors, *theirs[name].data] if ranks.leads else [{}] * (1 + shards)
+        tensors, *data = [_spread(ranks, arrays) for arrays in parts]
+        policies[name] = PolicyState(Spaces.from_json(spaces), updates, tensors, data)
     return checkpoint or Checkpoint(outline["config"], outline["run"], policies)
+
+
+def hand_up(ranks: Ranks, own: Callable[[], Arrays]) -> list[Arrays]:
+    """On the leader, what each of the other ranks has."""
+    if not ranks.leads:
+        ranks.pass_arrays(own(), ranks.rank, 0)
+        return []
+    return [ranks.pass_arrays({}, source, 0) for source in range(1, ranks.size)]
 
 
 def _spread(ranks: Ranks, arrays: Arrays) -> Arrays:

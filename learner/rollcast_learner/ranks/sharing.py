@@ -5,6 +5,7 @@ and keeps must pass through here, and all ranks must make the same calls in the 
 `Optimizer` and `Normalizer` see to that for gradients and statistics.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -53,6 +54,11 @@ def is_on() -> bool:
 
 def count_ranks() -> int:
     return 1 if _share is None else dist.get_world_size()
+
+
+def count_local_ranks() -> int:
+    """Those that share this machine."""
+    return 1 if _share is None else int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
 
 
 def weigh(rows: int) -> int:
