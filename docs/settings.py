@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from rollcast.sweeps.config import SweepConfig
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
 from rollcast_learner.config.run import Config
@@ -60,6 +61,7 @@ def page() -> Iterator[str]:
             yield from table(f"`{key}`", section, set())
     yield from table("`policies.NAME`", PolicyConfig(), set())
     yield from table("`curricula.NAME`", CurriculumConfig.model_construct(parameters={}), set())
+    yield from table("`sweep`", SweepConfig.model_construct(parameters={}), set())
     for name in BUILT_IN:
         yield from table(f"`algo`, with `name: {name}`", find_algorithm(name).Config(), set())
 

@@ -58,6 +58,13 @@ def free_port():
     raise AssertionError("no port is free")
 
 
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def summary_of(run_dir):
     return json.loads(Path(run_dir, "summary.json").read_text())
 

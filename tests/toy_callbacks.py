@@ -1,5 +1,7 @@
 """Callbacks as users write them."""
 
+import time
+
 import gymnasium as gym
 
 import rollcast
@@ -63,3 +65,10 @@ class Raises(rollcast.Callback):
 class Prolific(rollcast.Callback):
     def on_update(self, run):
         return {f"{run.metrics['updates']}-{i}": i for i in range(60)}
+
+
+class StallLate:
+    """All but stops a run that is half done, so that only somebody else can end it."""
+
+    def on_update(self, run):
+        time.sleep(2 if run.metrics["progress"] > 0.5 else 0.02)

@@ -329,3 +329,20 @@ class Blinking(gym.Env):
         picture = np.zeros(self.observation_space.shape, np.uint8)
         picture.flat[bright := self.np_random.integers(picture.size)] = 255
         return picture, float(action), bright < 50, False, {}
+
+
+class Wages(gym.Env):
+    """Pays `wage` on each of `days`, whatever is done."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def __init__(self, wage=1, days=2):
+        self.wage, self.days = wage, days
+
+    def reset(self, *, seed=None, options=None):
+        self.day = 0
+        return 0, {}
+
+    def step(self, action):
+        self.day += 1
+        return 0, self.wage, self.day == self.days, False, {}

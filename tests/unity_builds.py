@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-import psutil
+from processes import is_alive
 
 PLAYER = Path(__file__).with_name("unity_player.py")
 
@@ -31,10 +31,4 @@ def notes(key=None):
 
 
 def running():
-    def is_alive(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
     return [pid for pid in notes() if is_alive(pid)]

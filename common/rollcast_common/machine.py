@@ -8,9 +8,14 @@ import platform
 import sys
 from pathlib import Path
 
+CORES_VARIABLE = "_ROLLCAST_CORES"
+"""Set for each of several runs on one machine, to its share."""
+
 
 def usable_cores() -> int:
     """The cores of this process, within its affinity and its container's CPU quota."""
+    if share := os.environ.get(CORES_VARIABLE):
+        return int(share)
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     try:

@@ -1,5 +1,6 @@
 """The `rollcast` command. Each subcommand imports what it needs when it runs."""
 
+import importlib.util
 import json
 import os
 import sys
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 import rollcast
-from rollcast_common.errors import UsageError, exit_on_error
+from rollcast_common.errors import UsageError, exit_on_error, missing_extra
 from rollcast_common.variables import variable_for
 from rollcast_learner.cli import new_app, training_command
 
@@ -42,6 +43,12 @@ def _train(launch: "Launch") -> None:
     train_locally(launch)
 
 
+def _repeat(launch: "Launch", runs: int, parallel: int | None) -> None:
+    from rollcast.sweeps.repeats import repeat
+
+    repeat(launch, runs, parallel)
+
+
 def _find_env(name: str) -> object:
     from rollcast_actor.envs.registry import find_env
 
@@ -52,17 +59,48 @@ app.command(
     "train",
     help="Train on this machine: a learner, and actors for it.\n\n"
     "A flag beats ROLLCAST_<FLAG> in the environment, which beats the file.",
-)(training_command(_train, _find_env, local_actors=True))
+)(training_command(_train, _find_env, _repeat))
 
 
-def _like_actor(flag: str, text: str) -> Any:
-    return typer.Option(f"--{flag}", help=text, envvar=variable_for(flag), show_envvar=False)
+def _flag(flag: str, text: str, **more: Any) -> Any:
+    return typer.Option(
+        f"--{flag}", help=text, envvar=variable_for(flag), show_envvar=False, **more
+    )
 
 
 Run = Annotated[str, typer.Argument(help="A run directory, or one checkpoint's folder in it.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any config key.")
+]
 Best = Annotated[
     bool, typer.Option("--best", help="Take the best evaluated checkpoint, not the newest.")
 ]
+
+
+@app.command("sweep")
+def _sweep(
+    config: Annotated[Path, typer.Argument(help="A config file with a `sweep` section.")],
+    settings: Settings = None,
+    sweep_dir: Annotated[
+        Path | None, _flag("sweep-dir", "Default: sweeps/<the file's name>.")
+    ] = None,
+    storage: Annotated[
+        str | None, _flag("storage", "A database URL, for machines that share the sweep.")
+    ] = None,
+    parallel: Annotated[
+        int | None, _flag("parallel", "Trials at a time. Default: as cores and GPUs allow.", min=1)
+    ] = None,
+) -> None:
+    """Try a grid of settings, or search for good ones. Run it again to go on, or to join in."""
+    with exit_on_error():
+        for package in ("optuna", "matplotlib"):
+            if not importlib.util.find_spec(package):
+                raise missing_extra("rollcast sweep", package, "sweep")
+        from rollcast.sweeps.plan import read_plan
+        from rollcast.sweeps.sweep import run_sweep
+
+        plan = read_plan(config, settings or [])
+        run_sweep(plan, sweep_dir or Path("sweeps", config.stem), storage, parallel)
 
 
 @app.command("eval")
@@ -125,9 +163,7 @@ def _export(
 @app.command("check-env")
 def _check_env(
     env: Annotated[str, typer.Argument(help="An env as for --env, a config file or a preset.")],
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any config key.")
-    ] = None,
+    settings: Settings = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to step it.")] = 3,
 ) -> None:
     """Show an env's spaces, its model and its speed, and find its problems."""
@@ -141,14 +177,12 @@ def _check_env(
 def _status(
     learner: Annotated[str, typer.Argument(help="host:port, or the run directory.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    token: Annotated[
-        str | None, _like_actor("token", "The learner's token, if it has one.")
-    ] = None,
-    tls: Annotated[bool, _like_actor("tls", "Use TLS, with the public authorities.")] = False,
-    tls_ca: Annotated[Path | None, _like_actor("tls-ca", "Or with this one.")] = None,
-    tls_name: Annotated[str | None, _like_actor("tls-name", "The certificate's name.")] = None,
-    tls_cert: Annotated[Path | None, _like_actor("tls-cert", "For mutual TLS.")] = None,
-    tls_key: Annotated[Path | None, _like_actor("tls-key", "Its private key.")] = None,
+    token: Annotated[str | None, _flag("token", "The learner's token, if it has one.")] = None,
+    tls: Annotated[bool, _flag("tls", "Use TLS, with the public authorities.")] = False,
+    tls_ca: Annotated[Path | None, _flag("tls-ca", "Or with this one.")] = None,
+    tls_name: Annotated[str | None, _flag("tls-name", "The certificate's name.")] = None,
+    tls_cert: Annotated[Path | None, _flag("tls-cert", "For mutual TLS.")] = None,
+    tls_key: Annotated[Path | None, _flag("tls-key", "Its private key.")] = None,
 ) -> None:
     """Show how a running learner is doing, what limits it, and its actors."""
     with exit_on_error():

@@ -37,10 +37,10 @@ def plot(runs: Sequence[str], out: Path, x: str, y: str) -> None:
 def _draw_curves(figure: "Figure", runs: Sequence[str], x: str, y: str) -> None:
     from matplotlib.ticker import EngFormatter
 
-    axes = figure.add_subplot(xlabel=x, ylabel=_as_text(_TITLES.get(y, y)))
+    axes = figure.add_subplot(xlabel=x, ylabel=as_text(_TITLES.get(y, y)))
     for band in read_bands(runs, x, y):
         marker = "o" if len(set(band.x)) < 10 else None
-        (line,) = axes.plot(band.x, band.runs.mean(0), label=_as_text(band.label), marker=marker)
+        (line,) = axes.plot(band.x, band.runs.mean(0), label=as_text(band.label), marker=marker)
         low, high = band.runs.min(0), band.runs.max(0)
         axes.fill_between(band.x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     if x == "steps":
@@ -75,6 +75,6 @@ def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
     below.set_xlabel("step")
 
 
-def _as_text(label: str) -> str:
+def as_text(label: str) -> str:
     """matplotlib reads what lies between dollar signs as mathematics, and hides `_labels`."""
     return label.replace("$", r"\$").lstrip("_")

@@ -44,12 +44,16 @@ def _switch(name: str, text: str) -> Any:
 def training_command(
     run: Callable[["Launch"], object],
     find_env: "EnvLookup | None" = None,
-    local_actors: bool = False,
+    repeat: Callable[["Launch", int, int | None], object] | None = None,
 ) -> Callable[..., None]:
     """A command that settles a config from its flags and hands it to `run`.
 
+    One that can `repeat` a run is one that starts its own actors.
+
     Values are taken as text, so that they get the same reading and the same errors as a file's.
     """
+    local_actors = repeat is not None
+    many: dict[str, Any] = {"min": 1, "hidden": not local_actors, "show_envvar": False}
 
     def command(
         config: Annotated[
@@ -157,6 +161,20 @@ def training_command(
             bool, _switch("resume", "Continue the run in --run-dir, or start it.")
         ] = False,
         force: Annotated[bool, _switch("force", "Replace the run in --run-dir.")] = False,
+        runs: Annotated[
+            int | None,
+            _option("Run", "N", "Repeat it over N seeds.", envvar="ROLLCAST_RUNS", **many),
+        ] = None,
+        parallel: Annotated[
+            int | None,
+            _option(
+                "Run",
+                "N",
+                "Of those at a time. Default: as fit.",
+                envvar="ROLLCAST_PARALLEL",
+                **many,
+            ),
+        ] = None,
         debug: Annotated[
             bool, typer.Option("--debug", help="Log every episode.", rich_help_panel="Run")
         ] = False,
@@ -183,7 +201,9 @@ def training_command(
                         "`learner` starts no actors, and takes --actors only with --sync. Run "
                         "`actor`, or use `rollcast train`."
                     )
-                run(launch)
+                if (runs or parallel) and not (repeat and runs):
+                    raise UsageError("--runs is for `rollcast train`, and --parallel needs it.")
+                repeat(launch, runs, parallel) if repeat and runs else run(launch)
             except KeyboardInterrupt:
                 raise RollcastError("Stopped at once, without a last checkpoint.") from None
 

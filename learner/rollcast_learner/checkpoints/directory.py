@@ -64,6 +64,22 @@ def own_files(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in paths]
 
 
+def new_run_folder(env: str) -> Path:
+    """A new directory under `runs/`, named for the env and the time."""
+    name = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", env)[-1][:80]).strip(".-")
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in itertools.count(1):
+        path = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise UsageError(f"Cannot create {path}: {error.strerror}. Give --run-dir.") from None
+        break
+    return path
+
+
 class RunDirectory:
     """Holds the directory's lock from creation until `close`. Changes nothing until asked."""
 
@@ -86,21 +102,7 @@ class RunDirectory:
 
     @classmethod
     def for_env(cls, env: str, stats: Stats) -> "RunDirectory":
-        """A new directory under `runs/`, named for the env and the time."""
-        name = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", env)[-1][:80]).strip(".-")
-        stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-        for attempt in itertools.count(1):
-            path = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
-            try:
-                path.mkdir(parents=True)
-            except FileExistsError:
-                continue
-            except OSError as error:
-                raise UsageError(
-                    f"Cannot create {path}: {error.strerror}. Give --run-dir."
-                ) from None
-            break
-        return cls(path, stats)
+        return cls(new_run_folder(env), stats)
 
     def check(self, resume: bool, force: bool) -> None:
         files = self._own_files()

@@ -2,8 +2,9 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rollcast_common.channel import check_token
 from rollcast_common.errors import UsageError, suggest
@@ -23,6 +24,8 @@ class Launch:
     resume: bool = False
     force: bool = False
     token: str | None = None
+    given: dict[str, Any] = field(default_factory=dict)
+    """The settings of the file and the flags, without what was inherited or settled."""
 
 
 def prepare(
@@ -39,7 +42,7 @@ def prepare(
         raise UsageError("--resume continues a run and --force replaces it. Give only one.")
     check_token(token)
     layers = [*([Layer.from_file(find_config(file))] if file else []), *overrides]
-    started = False
+    started, given = False, merge(layers).values
     if resume:
         run_dir = _run_to_resume(merge(layers), file)
         saved = locate(run_dir) / CONFIG_FILE
@@ -64,7 +67,7 @@ def prepare(
         settled["seed"] = secrets.randbelow(1 << 31)
     if not (config.steps or config.updates or config.max_seconds):
         settled["steps"] = DEFAULT_STEPS
-    return Launch(config.model_copy(update=settled), resume, force, token)
+    return Launch(config.model_copy(update=settled), resume, force, token, given)
 
 
 def find_config(file: Path) -> Path:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from rollcast_common.errors import UsageError
 from rollcast_common.store import Location
@@ -14,6 +14,7 @@ from rollcast_learner.config.run import Config
 from rollcast_learner.config.section import Section
 from rollcast_learner.config.yaml_text import KeyPath
 
+Model = TypeVar("Model", bound=BaseModel)
 EnvLookup: TypeAlias = Callable[[str], object]
 """Raises `UsageError` for the name of an env that does not exist."""
 
@@ -67,12 +68,7 @@ def merge(layers: Sequence[Layer]) -> Layer:
 
 def validate(layer: Layer, find_env: EnvLookup | None = None) -> Config:
     """Raises one `UsageError` that lists every problem."""
-    problems, config = list(layer.problems), None
-    try:
-        config = Config.model_validate(layer.values)
-    except ValidationError as invalid:
-        for error in invalid.errors():
-            problems.append(f"{_origin(layer, error['loc'])}: {describe(error, layer.values)}")
+    problems = []
     env = layer.values.get("env")
     # Shipped code is found from its own folder, when the env is built.
     if (
@@ -85,11 +81,24 @@ def validate(layer: Layer, find_env: EnvLookup | None = None) -> Config:
             find_env(env["id"].strip())
         except UsageError as error:
             problems.append(f"{_origin(layer, ('env', 'id'))}: {error}")
+    return validate_as(Config, layer, problems)
+
+
+def validate_as(kind: type[Model], layer: Layer, also: Sequence[str] = ()) -> Model:
+    problems, model = list(layer.problems), None
+    try:
+        model = kind.model_validate(layer.values)
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            problems.append(
+                f"{_origin(layer, error['loc'])}: {describe(error, layer.values, kind)}"
+            )
+    problems += also
     if len(problems) > 1:
         raise UsageError("\n  ".join([f"The config has {len(problems)} problems:", *problems]))
-    if problems or config is None:
+    if problems or model is None:
         raise UsageError(problems[0])
-    return config
+    return model
 
 
 def _overlay(below: Any, above: Any) -> Any:

@@ -45,10 +45,11 @@ _PLAINER = {
 }
 
 
-def describe(error: ErrorDetails, values: dict[str, Any]) -> str:
+def describe(error: ErrorDetails, values: dict[str, Any], kind: type[BaseModel]) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        return f"there is no setting {key}.{_suggest_key(key, values)}"
+        hint = _suggest_key(key, values) if kind is Config else suggest(key, _keys(kind, "", ""))
+        return f"there is no setting {key}.{hint}"
     if error["type"] == "missing":
         return f"{key} is missing."
     message = _PLAINER.get(error["type"], error["msg"])
@@ -60,6 +61,8 @@ def describe(error: ErrorDetails, values: dict[str, Any]) -> str:
 
 
 def _suggest_key(key: str, values: dict[str, Any]) -> str:
+    if key == "sweep":
+        return " It is for `rollcast sweep`."
     if key in _NOT_KEYS:
         return f" Give --{key} or ROLLCAST_{key.upper()} instead."
     for heading, kind in (("policies", PolicyConfig), ("curricula", CurriculumConfig)):

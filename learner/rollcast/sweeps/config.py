@@ -1,0 +1,118 @@
+"""The `sweep` section of a config file, and the trials that it stands for."""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from rollcast_common.errors import suggest
+from rollcast_learner.config.section import Count, Fraction, Section, Text, as_plain_data
+
+Point = dict[str, Any]
+"""A value for each swept key."""
+
+_MOST_POINTS = 100_000
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_SET_BY_THE_SWEEP = ("seed", "run_dir", "port", "metrics_port")
+
+
+class Range(Section):
+    """Whole numbers if both ends are written so, as `1` and not as `1.0` or `1e0`."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise ValueError("low should be at most high, and above 0 with log")
+        return self
+
+
+class SweepConfig(Section):
+    """What `rollcast sweep` varies. The rest of the file is an ordinary config."""
+
+    parameters: dict[Text, list[Any] | Range]
+    """By dotted key: a list of values, or for a search also `{low: A, high: B, log: true}`."""
+    search: Literal["grid", "random", "tpe"] = "grid"
+    """Every combination, random ones, or those that look best after the results so far."""
+    samples: Count = 20
+    """How many combinations a search tries."""
+    seeds: Count = 1
+    """Trials of each combination, with the seeds from `seed`, or 0, up."""
+    metric: Text | None = None
+    """A key of `metrics.jsonl`. Default: `eval_return` if evaluation is on, else `mean_return`."""
+    goal: Literal["max", "min"] = "max"
+    """Whether the metric's last value should be high or low."""
+    early_stopping: bool = True
+    """In a search: from 30% of its length on, stop a trial that is below the median of others."""
+    cores: Count = 2
+    """For each trial. With the next, it decides how many run at once."""
+    gpus: Fraction | None = None
+    """The share of a GPU, and of its memory, for each trial. Default: one, if there is any."""
+    name: Text | None = None
+    """For the folders, such as `lr{algo.lr}`. Default: each key's last part and its value."""
+
+    def grid(self) -> Iterator[Point]:
+        """For a search, the corners of its space."""
+        values = (v if isinstance(v, list) else [v.low, v.high] for v in self.parameters.values())
+        return (
+            dict(zip(self.parameters, each, strict=True)) for each in itertools.product(*values)
+        )
+
+    def folder_name(self, point: Point) -> str:
+        ends = [key.rpartition(".")[2] for key in point]
+        keys = ends if len(set(ends)) == len(ends) else point
+        name = ",".join(
+            f"{key}={shown(value)}" for key, value in zip(keys, point.values(), strict=True)
+        )
+        if self.name:
+            name = _PLACEHOLDER.sub(lambda found: shown(point[found[1]]), self.name)
+        return re.sub(r"[^\w.,=+-]+", "_", name)[:120].strip("._") or "_"
+
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _check_parameters(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not given:
+            raise ValueError(
+                "should map config keys to their values, as in {algo.lr: [1e-3, 3e-4]}"
+            )
+        for key, values in given.items():
+            if key in _SET_BY_THE_SWEEP:
+                raise ValueError(f"{key} is set by the sweep itself; see sweep.seeds")
+            if isinstance(values, dict) and values.keys() <= Range.model_fields.keys():
+                Range.model_validate(values)
+            elif not isinstance(values, list) or not values:
+                raise ValueError(f"{key} needs a list of values, or {{low: A, high: B}}")
+            elif len({json.dumps(value) for value in as_plain_data(values)}) < len(values):
+                raise ValueError(f"{key} has a value twice")
+        return given
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        for key in _PLACEHOLDER.findall(self.name or ""):
+            if key not in self.parameters:
+                raise ValueError(
+                    f"name uses {key!r}, which is not swept.{suggest(key, self.parameters)}"
+                )
+        if self.search != "grid":
+            return self
+        lists = [values for values in self.parameters.values() if isinstance(values, list)]
+        if len(lists) < len(self.parameters):
+            raise ValueError("a grid needs lists of values; for ranges, set search: random or tpe")
+        if (size := math.prod(map(len, lists))) > _MOST_POINTS:
+            raise ValueError(f"the grid has {size:,} points; set search: random or tpe")
+        if len({self.folder_name(point).lower() for point in self.grid()}) < size:
+            raise ValueError("two points would share a folder; give a name that tells them apart")
+        return self
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -1,0 +1,133 @@
+"""Shares a machine's cores and GPUs among runs, each of which is a process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rollcast_common.errors import UsageError
+from rollcast_common.machine import CORES_VARIABLE, usable_cores
+from rollcast_common.store import locate
+from rollcast_common.unity import EDITOR
+from rollcast_learner.checkpoints.directory import METRICS_FILE, SUMMARY_FILE
+from rollcast_learner.config.run import Config
+from rollcast_learner.hardware import choose_device
+
+CORES = 2
+"""For each run, by default: a learner and an actor."""
+TICK_SECONDS = 0.2
+_ERROR_LINES = 12
+
+
+@dataclass(frozen=True)
+class Place:
+    number: int
+    cores: int
+    gpu: str | None
+    """As `CUDA_VISIBLE_DEVICES` names it."""
+    gpu_share: float
+
+
+def find_places(
+    config: Config, cores: int, gpu_share: float | None, most: int | None
+) -> list[Place]:
+    """As many as fit, or else `most`. A run takes a whole GPU by default, if there is one."""
+    if config.env.id == EDITOR:
+        raise UsageError("There is one Unity Editor, so it cannot serve many runs. Make a build.")
+    count = torch.cuda.device_count() if config.device != "cpu" and gpu_share != 0 else 0
+    if gpu_share and not count:
+        raise UsageError("sweep.gpus asks for a share of a GPU, and there is none to use.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
+    if ":" in config.device:
+        gpus = [gpus[choose_device(config.device).index]] if gpus else []
+    fitting = max(1, usable_cores() // cores)
+    if gpus:
+        fitting = min(fitting, len(gpus) * int(1 / (gpu_share or 1) + 1e-9))
+    return [
+        Place(number, cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
+        for number in range(most or fitting)
+    ]
+
+
+class Child:
+    """It never outlives this process: a closed pipe makes it save and stop."""
+
+    def __init__(self, values: dict[str, Any], run_dir: str, place: Place, **start: Any) -> None:
+        """`start` is `resume`, `force` and `token`."""
+        self.place = place
+        self.run_dir = run_dir
+        self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rollcast.sweeps.child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=self._output,
+            env=os.environ
+            | {CORES_VARIABLE: str(place.cores), "CUDA_VISIBLE_DEVICES": place.gpu or ""},
+            start_new_session=True,
+            text=True,
+        )
+        values = values | {"run_dir": run_dir, "port": 0, "metrics_port": 0}
+        if str(values.get("device")).startswith("cuda"):
+            values["device"] = "cuda"
+        order = {"values": values, "gpu_share": place.gpu_share, "start": start}
+        assert self._process.stdin
+        with suppress(OSError):  # If it has died already, `failure` says so.
+            print(json.dumps(order), file=self._process.stdin, flush=True)
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def failure(self) -> str | None:
+        """Once it has ended: the last that it said, if it failed."""
+        self.stop()
+        with self._output as output:
+            output.seek(0)
+            said = "".join(output.readlines()[-_ERROR_LINES:]).strip()
+        if status := self._process.wait():
+            return said.removeprefix("error: ") or f"It exited with status {status}."
+        return None
+
+    def summary(self) -> dict[str, Any]:
+        return dict(json.loads((locate(self.run_dir) / SUMMARY_FILE).read_bytes()))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The whole lines of its `metrics.jsonl` so far."""
+        with suppress(OSError, ValueError):
+            lines = (locate(self.run_dir) / METRICS_FILE).read_bytes().split(b"\n")
+            return [json.loads(line) for line in lines[:-1]]
+        return []
+
+
+@contextmanager
+def catching_signals() -> Iterator[threading.Event]:
+    """The first Ctrl-C or SIGTERM sets the event. After a second, the runs stop by themselves."""
+    interrupted = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    before = {n: signal.signal(n, on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield interrupted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,80 @@
+"""A sweep's file, read and checked."""
+
+import hashlib
+import itertools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from rollcast.sweeps.config import Point, SweepConfig
+from rollcast_actor.envs.registry import find_env
+from rollcast_common.errors import UsageError
+from rollcast_learner.cli import setting_layers
+from rollcast_learner.config.launch import prepare
+from rollcast_learner.config.layers import Layer, merge, validate_as
+from rollcast_learner.config.run import Config
+
+_POINTS_TRIED = 32
+# These may change when a sweep is resumed, and differ between its machines.
+_INCIDENTAL = {"samples", "seeds", "cores", "gpus", "early_stopping"}
+_OF_THE_MACHINE = ("device", "threads", "actor_threads")
+
+
+class _File(BaseModel):
+    sweep: SweepConfig
+
+
+@dataclass(frozen=True)
+class Plan:
+    sweep: SweepConfig
+    base: Layer
+    """All settings but the `sweep` section."""
+    example: Config
+    """That of one trial."""
+
+    @property
+    def metric(self) -> str:
+        return self.sweep.metric or ("eval_return" if self.example.eval.enabled else "mean_return")
+
+    @property
+    def seeds(self) -> range:
+        first = (self.example.seed or 0) if self.base.values.get("seed") is not None else 0
+        return range(first, first + self.sweep.seeds)
+
+    def values(self, point: Point) -> dict[str, Any]:
+        return merge(_layers(self.base, point)).values
+
+    def fingerprint(self) -> str:
+        """Of all that makes trials comparable."""
+        base = {key: v for key, v in self.base.values.items() if key not in _OF_THE_MACHINE}
+        parts = base, self.sweep.model_dump(mode="json", exclude=_INCIDENTAL | {"metric"})
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def read_plan(file: Path, settings: list[str]) -> Plan:
+    """An invalid combination fails as a trial. If the first few are all invalid, it is a typo."""
+    whole = merge([Layer.from_file(file), *setting_layers({}, settings)])
+    if "sweep" not in whole.values:
+        raise UsageError(
+            f"{file} has no sweep section, such as sweep: {{parameters: {{algo.lr: [1e-3, 3e-4]}}}}"
+        )
+    own = Layer({"sweep": whole.values.pop("sweep")}, whole.origins, whole.problems)
+    sweep, errors = validate_as(_File, own).sweep, []
+    for point in itertools.islice(sweep.grid(), _POINTS_TRIED):
+        try:
+            example = prepare(None, _layers(whole, point), find_env=find_env).config
+        except UsageError as error:
+            errors.append(error)
+        else:
+            if "eval_" in (sweep.metric or "") and not example.eval.enabled:
+                raise UsageError(f"sweep.metric {sweep.metric} needs eval.every_steps.")
+            return Plan(sweep, whole, example)
+    raise errors[0]
+
+
+def _layers(base: Layer, point: Point) -> list[Layer]:
+    origins = {key: base.origins.get(("sweep", "parameters", key), "sweep") for key in point}
+    return [base, *(Layer.from_setting(key, value, origins[key]) for key, value in point.items())]

@@ -1,0 +1,122 @@
+"""What a sweep leaves: a ranked table, two CSV files, a plot and the best config."""
+
+import csv
+import io
+import statistics
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from rollcast.plotting import as_text
+from rollcast.sweeps.config import Point, shown
+from rollcast.sweeps.ledger import Attempt
+from rollcast.sweeps.plan import Plan
+from rollcast_learner.checkpoints.files import write_atomically
+from rollcast_learner.config import yaml_text
+
+_ROWS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class _Result:
+    """One combination, over its seeds."""
+
+    name: str
+    point: Point
+    values: list[float]
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.values)
+
+    @property
+    def deviation(self) -> float | None:
+        return statistics.stdev(self.values) if len(self.values) > 1 else None
+
+
+def trial_folder(plan: Plan, attempt: Attempt) -> str:
+    number = f"{attempt.key.sample:03d}-" * (plan.sweep.search != "grid")
+    return f"{number}{plan.sweep.folder_name(attempt.point)}/seed-{attempt.key.seed}"
+
+
+def write_results(plan: Plan, folder: Path, attempts: list[Attempt]) -> bool:
+    """Returns whether any trial has finished."""
+    trials = sorted((a for a in attempts if a.state != "void"), key=lambda attempt: attempt.key)
+    rows = (
+        [trial_folder(plan, t), *t.point.values(), t.key.seed, t.state, t.value, t.error]
+        for t in trials
+    )
+    keys = list(plan.sweep.parameters)
+    _write_csv(
+        folder / "trials.csv", ["folder", *keys, "seed", "state", plan.metric, "error"], rows
+    )
+    states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).items())
+    print(f"\nTrials: {states}.")
+    if not (results := _rank(plan, trials)):
+        return False
+    rows = (
+        [rank, *r.point.values(), r.mean, r.deviation, min(r.values), max(r.values), len(r.values)]
+        for rank, r in enumerate(results, 1)
+    )
+    titles = ["rank", *keys, "mean", "deviation", "min", "max", "seeds"]
+    _write_csv(folder / "results.csv", titles, table := list(rows))
+    _show(titles, table[:_ROWS_SHOWN])
+    _plot(results[:_ROWS_SHOWN], plan.metric, folder / "results.png")
+    best = {k: v for k, v in plan.values(results[0].point).items() if k not in ("seed", "run_dir")}
+    write_atomically(folder / "best.yaml", yaml_text.write(best).encode())
+    print(f"\nTo train the best again: rollcast train {folder / 'best.yaml'}")
+    return True
+
+
+def _rank(plan: Plan, trials: list[Attempt]) -> list[_Result]:
+    """One that has failed on some seed comes after all that have not."""
+    results: dict[int, _Result] = {}
+    for trial in trials:
+        if trial.state == "finished" and trial.value is not None:
+            name = trial_folder(plan, trial).partition("/")[0]
+            results.setdefault(trial.key.sample, _Result(name, trial.point, [])).values.append(
+                trial.value
+            )
+    sign = -1 if plan.sweep.goal == "max" else 1
+    return sorted(results.values(), key=lambda r: (-len(r.values), sign * r.mean))
+
+
+def _write_csv(path: Path, titles: list[str], rows: Iterable[list[Any]]) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):  # A spreadsheet would take it for a formula.
+            return "'" * value.startswith(("=", "+", "-", "@")) + value
+        return shown(value) if isinstance(value, list | dict | bool) else value
+
+    csv.writer(text := io.StringIO()).writerows([titles, *([*map(cell, row)] for row in rows)])
+    write_atomically(path, text.getvalue().encode())
+
+
+def _show(titles: list[str], rows: list[list[Any]]) -> None:
+    columns = (Column(Text(title), justify="right") for title in titles)
+    table = Table(*columns, box=None, header_style="dim", pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text("" if value is None else shown(value)) for value in row))
+    console = Console(highlight=False)
+    console.width = max(console.width, 160)
+    console.print(table)
+
+
+def _plot(results: list[_Result], metric: str, path: Path) -> None:
+    figure = Figure((8, 1.2 + 0.3 * len(results)), layout="constrained")
+    axes = figure.add_subplot(xlabel=f"{as_text(metric)}: each seed, and their mean")
+    for row, result in enumerate(results):
+        axes.plot(result.values, [row] * len(result.values), "o-", color="C0", alpha=0.4)
+        axes.plot(result.mean, row, "|", color="C3", markersize=14, markeredgewidth=2)
+    axes.set_yticks(range(len(results)), [as_text(result.name[:60]) for result in results])
+    axes.set_ylim(len(results) - 0.5, -0.5)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="x", alpha=0.25)
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+    write_atomically(path, picture.getvalue())

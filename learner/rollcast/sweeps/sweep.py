@@ -1,0 +1,148 @@
+"""`rollcast sweep`: one worker, which runs trials until none is left anywhere."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from rollcast.sweeps.config import Point
+from rollcast.sweeps.ledger import LEASE_SECONDS, STAGES, Attempt, Key, Ledger
+from rollcast.sweeps.places import TICK_SECONDS, Child, Place, catching_signals, find_places
+from rollcast.sweeps.plan import Plan
+from rollcast.sweeps.results import trial_folder, write_results
+from rollcast_common.errors import RollcastError, UsageError, suggest
+
+_LOOK_SECONDS = 1.0
+_BEAT_SECONDS = LEASE_SECONDS / 12
+
+
+@dataclass
+class _Trial:
+    attempt: Attempt
+    child: Child
+    next_beat: float = 0.0
+    poor: bool = False
+
+
+def run_sweep(plan: Plan, folder: Path, storage: str | None, parallel: int | None) -> None:
+    places = find_places(plan.example, plan.sweep.cores, plan.sweep.gpus, parallel)
+    with closing(Ledger(plan, folder, storage)) as ledger, catching_signals() as interrupted:
+        print(
+            f"The sweep is in {folder}. It runs {len(places)} trial(s) at a time here.", flush=True
+        )
+        worker = _Worker(plan, folder, ledger, places)
+        while worker.tend(stopping=interrupted.is_set()):
+            time.sleep(TICK_SECONDS)
+        if interrupted.is_set():
+            print("Stopped. The same command goes on from here.")
+            return
+        with FileLock(folder / ".results"):  # Other workers end at the same moment.
+            if not write_results(plan, folder, ledger.attempts()):
+                raise RollcastError("No trial has finished.")
+
+
+class _Worker:
+    def __init__(self, plan: Plan, folder: Path, ledger: Ledger, places: list[Place]) -> None:
+        self._plan = plan
+        self._folder = folder
+        self._ledger = ledger
+        self._free = places
+        self._trials: list[_Trial] = []
+        self._grid = list(plan.sweep.grid()) if plan.sweep.search == "grid" else None
+        self._next_look = 0.0
+        self._more = True
+
+    def tend(self, stopping: bool) -> bool:
+        """Returns whether there is more to do, or to wait for."""
+        for trial in list(self._trials):
+            if not trial.child.running:
+                self._conclude(trial, stopping)
+            elif stopping or not self._is_wanted(trial):
+                trial.child.stop()
+        if self._free and not stopping and time.monotonic() >= self._next_look:
+            self._start_next()
+        return bool(self._trials) or (self._more and not stopping)
+
+    def _start_next(self) -> None:
+        attempts = self._ledger.attempts()
+        if self._ledger.release_lost(attempts):
+            return
+        wanted = next(self._open_trials(attempts), None)
+        self._more = bool(wanted) or any(attempt.state == "running" for attempt in attempts)
+        if not (attempt := wanted and self._ledger.claim(*wanted)):
+            # At random, so that two workers who both withdrew do not meet again.
+            self._next_look = time.monotonic() + random.uniform(0, _LOOK_SECONDS)
+            return
+        values = self._plan.values(attempt.point) | {"seed": attempt.key.seed}
+        run_dir = str(self._folder / trial_folder(self._plan, attempt))
+        self._trials.append(_Trial(attempt, Child(values, run_dir, self._free.pop(), resume=True)))
+        print(f"Started {run_dir}.", flush=True)
+
+    def _open_trials(self, attempts: list[Attempt]) -> Iterator[tuple[Key, Point | None]]:
+        """A search spends further seeds only on a sample whose first has run to its end."""
+        taken = {a.key: a for a in attempts if a.state != "void"}
+        first, *others = seeds = self._plan.seeds
+        if self._grid is not None:
+            keys = (Key(sample, seed) for seed in seeds for sample in range(len(self._grid)))
+            yield from ((key, self._grid[key.sample]) for key in keys if key not in taken)
+            return
+        # A trial that was interrupted keeps its point, and so its folder and its checkpoint.
+        points = {a.key.sample: a.point for a in sorted(attempts, key=lambda a: a.beats > 0)}
+        for sample in range(self._plan.sweep.samples):
+            if (leading := taken.get(Key(sample, first))) is None:
+                yield Key(sample, first), points.get(sample)
+            elif leading.state == "finished":
+                keys = (Key(sample, seed) for seed in others)
+                yield from ((key, leading.point) for key in keys if key not in taken)
+
+    def _is_wanted(self, trial: _Trial) -> bool:
+        if (now := time.monotonic()) < trial.next_beat:
+            return True
+        trial.next_beat = now + _BEAT_SECONDS
+        trial.poor = trial.poor or self._is_poor(trial)
+        return self._ledger.beat(trial.attempt.number) and not trial.poor
+
+    def _is_poor(self, trial: _Trial) -> bool:
+        plan = self._plan
+        if self._grid or not plan.sweep.early_stopping or trial.attempt.key.seed != plan.seeds[0]:
+            return False
+        stages: dict[int, float] = {}
+        for line in trial.child.metrics():
+            if line.get(plan.metric) is not None:
+                for stage in range(1, int(line["progress"] * STAGES) + 1):
+                    stages.setdefault(stage, line[plan.metric])
+        return self._ledger.is_poor(trial.attempt.number, stages)
+
+    def _any_value(self) -> bool:
+        return any(attempt.state == "finished" for attempt in self._ledger.attempts())
+
+    def _conclude(self, trial: _Trial, stopping: bool) -> None:
+        child, number, metric = trial.child, trial.attempt.number, self._plan.metric
+        self._trials.remove(trial)
+        self._free.append(child.place)
+        self._more, self._next_look = True, 0.0
+        failure, last = child.failure(), (child.metrics() or [{}])[-1]
+        cut_short = failure or child.summary()["stop_reason"] == "interrupted"
+        if cut_short and trial.poor:
+            self._ledger.end(number, "stopped")
+            news = "was stopped early"
+        elif cut_short and (stopping or not failure):
+            self._ledger.end(number, "void")
+            news = "was interrupted"
+        elif failure or last.get(metric) is None:
+            if not failure and metric not in last and not self._any_value():
+                # The name is wrong, so every other trial would be in vain too.
+                self._ledger.end(number, "void")
+                raise UsageError(f"{child.run_dir} has no metric {metric}.{suggest(metric, last)}")
+            failure = failure or f"It ended without a value of {metric}."
+            self._ledger.end(number, "failed", error=failure)
+            news = f"failed: {failure}"
+        else:
+            self._is_poor(trial)  # Its whole curve is what later trials are held against.
+            self._ledger.end(number, "finished", last[metric])
+            news = f"finished with {metric} {last[metric]:.5g}"
+        print(f"{child.run_dir} {news.rstrip('.')}.", flush=True)

@@ -1,0 +1,169 @@
+"""Repeated runs and sweeps, with real trials."""
+
+import csv
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import rollcast
+from processes import is_alive, summary_of, wait_until
+from rollcast.sweeps import ledger as ledgers
+from rollcast.sweeps import places
+from rollcast.sweeps.ledger import Key, Ledger
+from rollcast.sweeps.plan import read_plan
+from rollcast_learner.config import yaml_text
+from rollcast_learner.config.launch import prepare
+
+TINY = {
+    "env": {"id": "toy_envs:Wages"},
+    "envs": 2,
+    "algo": {"unroll_length": 4, "batch_size": 8, "epochs": 1},
+    "inference": "central",
+    "updates": 3,
+}
+GRID = {"parameters": {"env.kwargs.wage": [1, 2], "env.kwargs.days": [2, 3]}, "seeds": 2}
+
+
+def write(sweep, **settings):
+    Path("tiny.yaml").write_text(json.dumps(TINY | settings | {"sweep": sweep}, indent=1))
+    return Path("tiny.yaml")
+
+
+def rows(name):
+    with Path("sweeps/tiny", name).open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_grid_that_is_killed_halfway_is_finished_by_two_workers_with_each_trial_once(start):
+    command = ("rollcast", "sweep", write(GRID | {"name": "{env.kwargs.wage}/{env.kwargs.days}"}))
+    first = start(*command, "--parallel=2")
+    wait_until(lambda: first.output.count("finished with") >= 3, "three trials")
+    orphans = wait_until(first.children)
+    first.kill()
+    outputs = [worker.exits() for worker in [start(*command, "--parallel=1") for _ in range(2)]]
+    wait_until(lambda: not any(is_alive(orphan.pid) for orphan in orphans), "its trials to end")
+
+    finished = [
+        line.split()[0]
+        for output in (first.output, *outputs)
+        for line in output.splitlines()
+        if "finished with" in line
+    ]
+    folders = [f"{wage}_{days}/seed-{s}" for wage in (1, 2) for days in (2, 3) for s in (0, 1)]
+    assert len(finished) == len(set(finished)) >= 7  # The kill may swallow one line.
+    assert [(row["folder"], row["state"]) for row in rows("trials.csv")] == [
+        (folder, "finished") for folder in folders
+    ]
+    assert {summary_of(f"sweeps/tiny/{folder}")["updates"] for folder in folders} == {3}
+    assert all("Started" in output and "Trials: 8 finished." in output for output in outputs)
+    ranked = [(float(row["mean"]), row["seeds"]) for row in rows("results.csv")]
+    assert ranked == [(6, "2"), (4, "2"), (3, "2"), (2, "2")]
+    assert prepare(Path("sweeps/tiny/best.yaml"), []).config.env.kwargs == {"wage": 2, "days": 3}
+    assert Path("sweeps/tiny/results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_search_stops_a_poor_trial_and_outlives_a_failed_one(start):
+    sweep = {"search": "tpe", "samples": 6, "parameters": {"env.kwargs.wage": [9, 1, "none"]}}
+    slow = {"updates": None, "max_seconds": 1e6, "steps": 300, "report_seconds": 0.01}
+    plan = read_plan(write(sweep, **slow, callbacks=["toy_callbacks:StallLate"]), [])
+    ledger = Ledger(plan, Path("sweeps/tiny"), None)
+    for sample in range(4):
+        number = ledger.claim(Key(sample, 0), {"env.kwargs.wage": 9}).number
+        ledger.is_poor(number, dict.fromkeys(range(1, 11), 18.0))
+        ledger.end(number, "finished", 18.0)
+    # As if these had been interrupted, so that they keep their points.
+    for sample, wage in ((4, 1), (5, "none")):
+        ledger.end(ledger.claim(Key(sample, 0), {"env.kwargs.wage": wage}).number, "void")
+
+    output = start("rollcast", "sweep", "tiny.yaml", "--parallel=2").exits()
+    assert "Trials: 4 finished, 1 stopped, 1 failed." in output
+    assert "a reward should be one number" in rows("trials.csv")[-1]["error"]
+    assert summary_of("sweeps/tiny/004-wage=1/seed-0")["steps"] < 300
+
+
+def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
+    plan = read_plan(write(GRID), [])
+    workers, point = [Ledger(plan, Path("shared"), None) for _ in range(4)], next(plan.sweep.grid())
+    with ThreadPoolExecutor(len(workers)) as pool:
+        for seed in range(4):
+            won = []
+            while not won:
+                won = list(filter(None, pool.map(lambda w: w.claim(Key(0, seed), point), workers)))  # noqa: B023
+                won = won or [workers[0].claim(Key(0, seed), point)]
+            assert len(won) == 1 and won[0]
+
+
+def test_a_silent_workers_trial_is_taken_over_and_it_learns_of_that(monkeypatch):
+    plan = read_plan(write(GRID), [])
+    here, there = (Ledger(plan, Path(m, "tiny"), "sqlite:///common.db") for m in ("a", "b"))
+    point = next(plan.sweep.grid())
+    number = there.claim(Key(0, 0), point).number
+    assert not here.release_lost(here.attempts()) and not here.claim(Key(0, 0), point)
+    monkeypatch.setattr(ledgers, "LEASE_SECONDS", 0)
+    assert there.beat(number) and not here.release_lost(here.attempts())
+    assert here.release_lost(here.attempts()) and here.claim(Key(0, 0), point)
+    assert not there.beat(number)
+    there.end(number, "finished", 1.0)
+    assert [a.state for a in here.attempts()] == ["void", "void", "running"]
+
+
+def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
+    ranges = {"algo.lr": {"low": 1e-4, "high": 1.0, "log": True}, "envs": {"low": 1, "high": 3}}
+    file = write({"search": "random", "parameters": ranges})
+    ledger = Ledger(read_plan(file, []), Path("s"), None)
+    points = [ledger.claim(Key(sample, 0), None).point for sample in range(8)]
+    assert all(1e-4 <= point["algo.lr"] <= 1 and point["envs"] in (1, 2, 3) for point in points)
+    assert len({point["algo.lr"] for point in points}) == 8
+    Ledger(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
+    with pytest.raises(rollcast.UsageError, match="other settings"):
+        Ledger(read_plan(file, ["algo.gamma=0.5"]), Path("s"), None)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "words"),
+    [
+        ({"parameters": {"algo.learning_rate": [1, 2]}}, r"tiny.yaml:\d+.*Did you mean algo.lr"),
+        ({"parameters": {"algo.lr": {"low": 1, "high": 2}}}, "a grid needs lists"),
+        ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
+        ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
+        (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),
+        (GRID | {"sedes": 2}, "Did you mean 'sweep.seeds'"),
+    ],
+)
+def test_a_bad_sweep_is_refused_at_the_start(sweep, words):
+    with pytest.raises(rollcast.UsageError, match=words):
+        read_plan(write(sweep), [])
+
+
+@pytest.mark.parametrize(
+    ("cores", "share", "gpus"),
+    [(2, None, "01"), (2, 0.25, "01010101"), (5, 0.1, "010"), (8, 0, "--")],
+)
+def test_cores_and_gpu_shares_decide_how_many_run(monkeypatch, cores, share, gpus):
+    monkeypatch.setenv("_ROLLCAST_CORES", "16")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 2)
+    found = places.find_places(rollcast.Config(), cores, share, None)
+    assert "".join(place.gpu or "-" for place in found) == gpus
+    with pytest.raises(rollcast.UsageError, match="one Unity Editor"):
+        places.find_places(rollcast.Config(env="unity:"), cores, share, None)
+
+
+def test_repeated_runs_have_their_own_seeds_and_stop_and_resume_together(start):
+    Path("tiny.yaml").write_text(json.dumps(TINY))
+    command = ("rollcast", "train", "tiny.yaml", "--runs=2", "--parallel=2", "--run-dir=r")
+    first = start(*command, "--seed=5", "--updates=1e9", "--set=checkpoint.every_updates=20")
+    wait_until(lambda: all(any(Path(f"r/run-{k}").glob("checkpoints/*")) for k in (0, 1)))
+    first.signal(signal.SIGINT)
+    assert "--resume --run-dir r" in first.exits()
+    updates = max(summary_of(f"r/run-{k}")["updates"] for k in (0, 1)) + 1
+
+    output = start(*command, "--resume", f"--updates={updates}").exits()
+    assert "Mean return 2, deviation 0, over 2 runs." in output
+    assert [yaml_text.read_file(Path(f"r/run-{k}/config.yaml"))[0]["seed"] for k in (0, 1)] == [
+        5,
+        6,
+    ]
