@@ -23,10 +23,8 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.q import QConfig
     from rollcast_learner.algorithms.rudder import RudderConfig
     from rollcast_learner.algorithms.sarsa import SarsaConfig
-    from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
-    from rollcast_learner.config.run import (
+    from rollcast_learner.config.parts import (
         CheckpointConfig,
-        Config,
         EnvConfig,
         EvalConfig,
         StorageConfig,
@@ -34,6 +32,8 @@ if TYPE_CHECKING:
         TlsConfig,
         WireConfig,
     )
+    from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
+    from rollcast_learner.config.run import Config
     from rollcast_learner.config.section import Schedule
     from rollcast_learner.cuda.config import CudaConfig
     from rollcast_learner.experience.batch import Batch
@@ -107,9 +107,9 @@ _HOMES = {
     "rollcast_learner.algorithms.rudder": ["RudderConfig"],
     "rollcast_learner.algorithms.sarsa": ["SarsaConfig"],
     "rollcast_learner.config.policies": ["CurriculumConfig", "PolicyConfig"],
-    "rollcast_learner.config.run": [
+    "rollcast_learner.config.run": ["Config"],
+    "rollcast_learner.config.parts": [
         "CheckpointConfig",
-        "Config",
         "EnvConfig",
         "EvalConfig",
         "StorageConfig",

@@ -24,7 +24,8 @@ from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.config.launch import Launch, prepare
 from rollcast_learner.config.layers import Layer
-from rollcast_learner.config.run import Config, EnvConfig
+from rollcast_learner.config.parts import EnvConfig
+from rollcast_learner.config.run import Config
 from rollcast_learner.config.unity import for_one_editor
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.shipping import as_shipped

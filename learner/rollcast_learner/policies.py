@@ -19,7 +19,8 @@ from rollcast_learner import hardware, limits
 from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
 from rollcast_learner.checkpoints.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import Config, EnvConfig
+from rollcast_learner.config.parts import EnvConfig
+from rollcast_learner.config.run import Config
 from rollcast_learner.networks.images import find_images
 from rollcast_learner.ranks.checkpoints import hand_up
 from rollcast_learner.ranks.ranks import ALONE, Ranks

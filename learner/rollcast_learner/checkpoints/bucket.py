@@ -21,7 +21,7 @@ from rollcast_learner.checkpoints.directory import (
 from rollcast_learner.checkpoints.format import MANIFEST
 from rollcast_learner.checkpoints.lease import FencedError, Lease
 from rollcast_learner.checkpoints.mirror import Mirror
-from rollcast_learner.config.run import StorageConfig
+from rollcast_learner.config.parts import StorageConfig
 from rollcast_learner.reporting.stats import Stats
 
 log = logging.getLogger("rollcast")

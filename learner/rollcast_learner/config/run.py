@@ -1,11 +1,9 @@
 """The whole config of a run."""
 
 import dataclasses
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     SerializeAsAny,
     TypeAdapter,
@@ -14,7 +12,6 @@ from pydantic import (
     model_validator,
 )
 
-from rollcast_common import patience
 from rollcast_common.bounds import MAX_POLICIES, MAX_SLOTS
 from rollcast_common.callbacks import ACTOR_HOOKS, hooks_of, parse_callback
 from rollcast_common.casting import DEFAULT_POLICY, policy_of_type
@@ -22,13 +19,21 @@ from rollcast_common.errors import UsageError, suggest
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.references import names_code
-from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
+from rollcast_learner.config.parts import (
+    CheckpointConfig,
+    EnvConfig,
+    EvalConfig,
+    StorageConfig,
+    SupervisionConfig,
+    TlsConfig,
+    WireConfig,
+)
 from rollcast_learner.config.policies import CurriculumConfig, Name, PolicyConfig
 from rollcast_learner.config.section import (
     Count,
-    NonNegative,
+    LocalPath,
     Place,
     Positive,
     Section,
@@ -43,135 +48,6 @@ DEFAULT_ALGORITHM = "ppo"
 DEFAULT_STEPS = 1_000_000
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
-
-
-class EnvConfig(Section):
-    """What the actors step. `env: NAME` is short for `env: {id: NAME}`."""
-
-    id: Text | None = None
-    """A Gymnasium id, `package.module:factory` or `path/to/file.py:factory`."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Arguments for the env or its factory."""
-    wrappers: list[Any] = Field(default_factory=list)
-    """Innermost first, such as `[grey, {resize: [84, 84]}, {frame_stack: 4}]`."""
-    max_episode_steps: Count | None = None
-    """Truncate episodes at this length. Default: the env's own limit."""
-    vectorize: Literal["auto", "sync", "subprocess"] = "auto"
-    """`auto` takes the env's native vector form if it has one; `subprocess`, a process each."""
-    metrics: dict[Text, Literal["last", "sum", "mean", "min", "max"]] = Field(default_factory=dict)
-    """Numeric `info` keys to record: `[key]` takes the last step's, `{key: sum}` all steps'."""
-
-    def spec(self) -> EnvSpec | None:
-        return EnvSpec(**self.model_dump(mode="json")) if self.id else None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"id": value} if isinstance(value, str) else value
-
-    @field_validator("metrics", mode="before")
-    @classmethod
-    def _from_keys(cls, value: Any) -> Any:
-        keys = [value] if isinstance(value, str) else value
-        plain = isinstance(keys, list) and all(isinstance(key, str) for key in keys)
-        return dict.fromkeys(keys, "last") if plain else value
-
-    @field_validator("wrappers")
-    @classmethod
-    def _check_wrappers(cls, wrappers: list[Any]) -> list[Any]:
-        try:
-            parse_wrappers(wrappers)
-        except UsageError as error:
-            raise ValueError(error) from None
-        return wrappers
-
-    @field_validator("kwargs", "wrappers", mode="before")
-    @classmethod
-    def _check_plain(cls, value: Any) -> Any:
-        return as_plain_data(value)
-
-
-class CheckpointConfig(Section):
-    """When to save, besides at the end. Each interval that is set applies."""
-
-    every_steps: Count | None = None
-    """Steps between checkpoints."""
-    every_updates: Count | None = None
-    """Updates between checkpoints."""
-    every_seconds: Positive | None = 300
-    """Seconds between checkpoints."""
-    keep: Count = 5
-    """How many of the newest checkpoints to keep."""
-
-
-class EvalConfig(Section):
-    """Evaluation during training, on an actor of its own. It is on if an interval is set."""
-
-    every_steps: Count | None = None
-    """Steps between evaluations."""
-    every_seconds: Positive | None = None
-    """Seconds between evaluations."""
-    episodes: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16
-    """Episodes in each."""
-    max_episode_steps: Count = 100_000
-    """Cut off an episode that is still going after this many steps."""
-    video_every_steps: Count | None = None
-    """Film an episode of the first evaluation after each multiple of this many steps."""
-
-    @model_validator(mode="after")
-    def _check_video(self) -> Self:
-        if self.video_every_steps and not self.enabled:
-            raise ValueError("video_every_steps needs every_steps or every_seconds")
-        return self
-
-    @property
-    def enabled(self) -> bool:
-        return bool(self.every_steps or self.every_seconds)
-
-
-class WireConfig(Section):
-    """What actors are told about their messages."""
-
-    envs_per_message: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = None
-    """Default: all of an actor's; half under central inference, until the fleet is large."""
-    compress: bool | None = None
-    """Whether images travel under LZ4. Default: for actors on other machines."""
-
-
-class StorageConfig(Section):
-    """For a run directory in a bucket."""
-
-    lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 20
-    """How long a learner that has died keeps the next one out."""
-    retry_seconds: NonNegative = 600
-    """How long a learner that is stopping tries to save, while the store is out."""
-
-
-class SupervisionConfig(Section):
-    """For the actors that `rollcast train` starts. `actor` has flags of the same names."""
-
-    hang_seconds: Positive | None = patience.HANG_SECONDS
-    """How long one call of an env may take before its actor is restarted; null for no limit."""
-    restarts: Annotated[int, Field(ge=0)] = patience.RESTARTS
-    """How many times in a row an env is rebuilt, and a process restarted."""
-
-
-class TlsConfig(Section):
-    """PEM files. Only their paths are kept with the run."""
-
-    cert: LocalPath | None = None
-    """The learner's certificate, with its chain."""
-    key: LocalPath | None = None
-    """Its private key."""
-    ca: LocalPath | None = None
-    """For mutual TLS: only actors with a certificate from this authority get in."""
-
-    @model_validator(mode="after")
-    def _check_pair(self) -> Self:
-        if (self.cert or self.key or self.ca) and not (self.cert and self.key):
-            raise ValueError("needs both cert and key (--tls-cert and --tls-key)")
-        return self
 
 
 class Config(Section):
