@@ -135,7 +135,7 @@ def solve_with(actors: int, seed: int, inference: str) -> tuple[int, float, floa
     return summary["steps"], min(supplied) * actors / sum(supplied), dropped / summary["steps"]
 
 
-def fleet(seeds: int = 3) -> Iterator[str]:
+def fleet(seeds: int = 9) -> Iterator[str]:
     yield (
         "| Actors | Steps to 475, each seed | Median | Least share | Dropped |\n" + "|---" * 5 + "|"
     )
