@@ -10,7 +10,7 @@ from rollcast_common.channel import parse_address
 from rollcast_common.errors import UsageError
 from rollcast_learner.cli import new_app, training_command
 from rollcast_learner.config import yaml_text
-from rollcast_learner.config.launch import PRESETS
+from rollcast_learner.config.launch import PRESETS, prepare
 
 CLEAN = """\
 env:
@@ -30,7 +30,7 @@ def invoke(*words, file=None, name="run.yaml"):
         Path(name).write_bytes(file.encode() if isinstance(file, str) else file)
         words = (name, *words)
     launches, app = [], new_app()
-    app.command()(training_command(launches.append, find_env, local_actors=True))
+    app.command()(training_command(launches.append, find_env, repeat=pytest.fail))
     result = CliRunner().invoke(app, words, catch_exceptions=False)
     return result, launches[0].config if launches else None
 
@@ -182,7 +182,10 @@ def test_bad_flags_name_the_cause(words, message):
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.iterdir()))
 def test_every_preset_is_valid(preset):
-    assert config(preset, "--set", "envs=3").env.id
+    if preset == "flatland":  # Its env is looked up in an environment of its own.
+        assert prepare(Path(preset), []).config.env.id == "flatland"
+    else:
+        assert config(preset, "--set", "envs=3").env.id
 
 
 def test_a_written_config_reads_back_equal():
