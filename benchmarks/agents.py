@@ -13,11 +13,12 @@ import tempfile
 from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 import rollcast
 from commands import train
+from learning import mean_and_error
 from rollcast_learner.config.launch import find_config
 
 ROOT = Path(__file__).parent.parent
@@ -25,10 +26,6 @@ RESULTS = Path(__file__).with_name("agents.json")
 SEEDS = 3
 EPISODES = 100
 GAMES = 1000
-
-
-def mean_and_error(returns: list[float]) -> tuple[float, float]:
-    return fmean(returns), stdev(returns) / math.sqrt(len(returns))
 
 
 def against_random(run: Path) -> str:

@@ -64,12 +64,11 @@ class Policies:
         return list(self.trainers) == [DEFAULT_POLICY] and not self._given.policies
 
     def warn_of_unused(self) -> None:
-        given = self._given
-        named = [*given.policies, *(name for c in given.curricula.values() for name in c.policy)]
-        unused = [name for name in dict.fromkeys(named) if name and name not in self.trainers]
         if self._warned or not any(score.episodes for score in self._stats.policies.values()):
             return
-        self._warned = True
+        self._warned, given = True, self._given
+        named = [*given.policies, *(name for c in given.curricula.values() for name in c.policy)]
+        unused = [name for name in dict.fromkeys(named) if name and name not in self.trainers]
         if all(map(given.is_frozen, self.trainers)):
             log.warning("Every agent so far has a frozen policy, so nothing is being trained.")
         if unused:

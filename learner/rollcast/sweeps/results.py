@@ -20,6 +20,7 @@ from rollcast.sweeps.ledger import Attempt
 from rollcast.sweeps.plan import Plan
 from rollcast_learner.checkpoints.files import write_atomically
 from rollcast_learner.config import yaml_text
+from rollcast_learner.reporting.records import not_a_formula
 
 _ROWS_SHOWN = 20
 
@@ -90,8 +91,8 @@ def _rank(plan: Plan, trials: list[Attempt]) -> list[_Result]:
 
 def _write_csv(path: Path, titles: list[str], rows: Iterable[list[Any]]) -> None:
     def cell(value: Any) -> Any:
-        if isinstance(value, str):  # A spreadsheet would take it for a formula.
-            return "'" * value.startswith(("=", "+", "-", "@")) + value
+        if isinstance(value, str):
+            return not_a_formula(value)
         return shown(value) if isinstance(value, list | dict | bool) else value
 
     csv.writer(text := io.StringIO()).writerows([titles, *([*map(cell, row)] for row in rows)])

@@ -100,7 +100,12 @@ class Records:
             file.close()
 
 
+def not_a_formula(text: str) -> str:
+    """A spreadsheet would take a cell that begins with a sign for one."""
+    return "'" * text.startswith(("=", "+", "-", "@")) + text
+
+
 def _as_text(name: str) -> str:
-    """A CSV cell. A spreadsheet would take a name that begins with a sign for a formula."""
-    text = "'" * name.startswith(("=", "+", "-", "@")) + name.replace('"', '""')
+    """A CSV cell."""
+    text = not_a_formula(name).replace('"', '""')
     return text if name.isidentifier() else f'"{text}"'
