@@ -69,14 +69,14 @@ class CountUpdates:
     def __init__(self, out: str, seconds: float) -> None:
         from rich.live import Live
 
+        from rollcast_learner.bookkeeper import Bookkeeper
         from rollcast_learner.limits import Pace
         from rollcast_learner.reporting.histogram import Histogram
-        from rollcast_learner.run import Run
         from rollcast_learner.serving.fleet import Fleet
 
         for owner, name in ((Live, "refresh"), (Pace, "refresh"), (Histogram, "add")):
             switch(owner, name)
-        switch(Run, "_report")
+        switch(Bookkeeper, "report")
         switch(Fleet, "_judge", lambda fleet, _: fleet.stats.verdict)
         self._out, self._phases, self._counts = Path(out), seconds / PHASE_SECONDS, Counter[int]()
 

@@ -138,7 +138,8 @@ class Target:
     def _make_offer(self, name, spaces, env):
         future = Future()
         if spaces == SPACES:
-            future.set_result(self._offer)
+            self._fleet.serve(self._offer)
+            future.set_result(None)
         else:
             future.set_exception(UsageError("These are not the spaces of the test."))
         return future

@@ -8,9 +8,8 @@ import torch
 
 import toy_envs
 from lab import CPU, Lab
-from rollcast_learner.algorithms.base import scheduled
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.section import Schedule
+from rollcast_learner.config.schedule import Schedule
 from rollcast_learner.networks.acting import TorchPolicy
 from rollcast_learner.networks.export import example_inputs
 
@@ -162,7 +161,7 @@ def test_the_optimizer_is_adam_with_clipping():
 def test_schedules(settings, values):
     schedule = Schedule(start=8, end=2, **settings)
     assert [schedule.at(progress) for progress in (0, 0.25, 0.5, 1)] == pytest.approx(values)
-    on_device = scheduled(schedule, torch.tensor([0, 0.25, 0.5, 1]))
+    on_device = schedule.at(torch.tensor([0, 0.25, 0.5, 1]))
     assert on_device.tolist() == pytest.approx(values)
 
 

@@ -155,6 +155,12 @@ def test_all_mistakes_come_at_once_with_their_lines():
             "env: !!python/object/apply:os.getcwd []",
             "run.yaml:1: could not determine a constructor",
         ),
+        (
+            "env: CartPole-v1\u00a0# from a page",
+            "run.yaml:1: 'CartPole-v1\\xa0# from a page' holds",
+        ),
+        ("algo:\n\u00a0\u00a0lr: 1e-3", "run.yaml:2: '\\xa0\\xa0lr' holds a no-break space"),
+        ("```yaml\nseed: 1\n```", "run.yaml:1: YAML does not allow a backtick"),
         (b"seed: \xe9\xff", "is not YAML in UTF-8 or UTF-16"),
     ],
 )
@@ -200,6 +206,10 @@ def test_a_written_config_reads_back_equal():
         config(file=yaml_text.write(first.model_dump(mode="json"))).model_dump()
         == first.model_dump()
     )
+
+
+def test_a_key_without_a_value_has_its_default():
+    assert config(file="algo:\n  name:\n  epochs: 2\nmodel:").algo.name == "ppo"
 
 
 def test_image_defaults_yield_to_the_users_settings():

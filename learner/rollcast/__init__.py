@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     )
     from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
     from rollcast_learner.config.run import Config
-    from rollcast_learner.config.section import Schedule
+    from rollcast_learner.config.schedule import Schedule
     from rollcast_learner.cuda.config import CudaConfig
     from rollcast_learner.experience.batch import Batch
     from rollcast_learner.experience.flow import FlowConfig
@@ -117,7 +117,7 @@ _HOMES = {
         "TlsConfig",
         "WireConfig",
     ],
-    "rollcast_learner.config.section": ["Schedule"],
+    "rollcast_learner.config.schedule": ["Schedule"],
     "rollcast_learner.cuda.config": ["CudaConfig"],
     "rollcast_learner.experience.batch": ["Batch"],
     "rollcast_learner.experience.flow": ["FlowConfig"],

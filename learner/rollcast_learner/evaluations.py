@@ -12,14 +12,13 @@ from rollcast_common.handshake import EvaluationTask
 from rollcast_common.steps import Episodes
 from rollcast_learner.checkpoints.format import Checkpoint
 from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import Config
 from rollcast_learner.experience.screening import is_sound
 from rollcast_learner.history import History
 from rollcast_learner.limits import Interval
+from rollcast_learner.policies import Policies
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.scoring import score
 from rollcast_learner.serving.evaluator import Order
-from rollcast_learner.trainer import Trainer
 
 log = logging.getLogger("rollcast")
 
@@ -35,8 +34,7 @@ class Evaluations:
 
     def __init__(
         self,
-        config: Config,
-        trainers: dict[str, Trainer],
+        policies: Policies,
         stats: Stats,
         starts: Starts,
         send: Callable[[Order], None],
@@ -44,8 +42,8 @@ class Evaluations:
         on_result: Callable[[], None],
     ) -> None:
         """`send` hands an order to the serving thread, and `post` a job to the training thread."""
-        self._config = config
-        self._trainers = trainers
+        self._config = config = policies.config
+        self._trainers = policies.trainers
         self._stats = stats
         self._starts = starts
         self._send = send
@@ -64,8 +62,14 @@ class Evaluations:
 
     @property
     def behind(self) -> bool:
-        """Whether the present weights have not been evaluated."""
-        return self._evaluated_updates != self._stats.updates
+        """Whether the present weights are yet to be evaluated."""
+        return self._config.eval.enabled and self._evaluated_updates != self._stats.updates
+
+    def start_counting(self) -> None:
+        """From where the run stands, which after a resume is not at zero."""
+        self._interval.restart()
+        self._video_interval.restart()
+        self._evaluated_updates = self._stats.updates
 
     def catch_up(
         self,
@@ -92,7 +96,7 @@ class Evaluations:
             work()
 
     def start_if_due(self, history: History) -> None:
-        if self._running or not (self._losses or self._interval.due()):
+        if self._running or not self._trainers or not (self._losses or self._interval.due()):
             return
         if self._stats.evaluators:
             self._start(history)

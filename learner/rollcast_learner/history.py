@@ -1,6 +1,7 @@
 """All that a run leaves behind, and how it is picked up again."""
 
 import logging
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -134,11 +135,12 @@ class History:
         else:
             log.info("Recorded %s.", self._run_dir.location / name)
 
-    def save(self, policies: dict[str, PolicyState]) -> None:
+    def save(self, policies: Callable[[], dict[str, PolicyState]]) -> None:
+        """`policies` copies their states, and is not called if the newest checkpoint has them."""
         self.interval.restart()
         if self._saved != (now := (self._stats.updates, self._stats.eval_return)):
             self._saved = now
-            self._latest.save(self.checkpoint(policies))
+            self._latest.save(self.checkpoint(policies()))
 
     def checkpoint(self, policies: dict[str, PolicyState]) -> Checkpoint:
         run = {

@@ -13,7 +13,6 @@ from rollcast_common.unrolls import Unroll
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.policies import UnfitSpacesError
 from rollcast_learner.serving.fleet import Fleet
-from rollcast_learner.serving.policy import Offer
 
 # The longest that the thread sleeps before it looks at its limits and signals again.
 _WAKE_SECONDS = 0.1
@@ -36,8 +35,8 @@ class Work(Protocol):
     fleet: Fleet
     starts: Starts
 
-    def offer(self, name: str, spaces: Spaces, env: EnvSpec) -> Offer:
-        """Raises `UnfitSpacesError` if the actor that asked is to be refused."""
+    def offer(self, name: str, spaces: Spaces, env: EnvSpec) -> None:
+        """Have the fleet serve it. Raises `UnfitSpacesError` if its actor is to be refused."""
 
     def update(self, name: str, unrolls: list[Unroll], progress: float | None = None) -> None: ...
 
@@ -56,8 +55,8 @@ class Jobs:
     def add_batch(self, name: str, unrolls: list[Unroll]) -> None:
         self.post(partial(self._work.update, name, unrolls))
 
-    def ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[Offer]:
-        future: Future[Offer] = Future()
+    def ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[None]:
+        future: Future[None] = Future()
         self.post(partial(self._offer, future, name, spaces, env))
         return future
 
@@ -78,8 +77,10 @@ class Jobs:
     def close(self) -> None:
         pass
 
-    def _offer(self, future: Future[Offer], name: str, spaces: Spaces, env: EnvSpec) -> None:
+    def _offer(self, future: Future[None], name: str, spaces: Spaces, env: EnvSpec) -> None:
         try:
-            future.set_result(self._work.offer(name, spaces, env))
+            self._work.offer(name, spaces, env)
         except UnfitSpacesError as refusal:
             future.set_exception(refusal)
+        else:
+            future.set_result(None)

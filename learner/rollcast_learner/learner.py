@@ -97,7 +97,7 @@ def _run_rank(
             metrics.ready = True
         run.meet_ranks(public)
         server.start(run.fleet)
-        run.announce(public)
+        run.books.announce(public)
         if metrics:
             address = channel.join_address(config.host, server.port)
             log.info("Listening on %s. Metrics are at %s", address, metrics.url)
@@ -120,7 +120,7 @@ def _run_rank(
         reason, summary = _train(run, config, stats, actors, interrupted)
         why, attended = limits.explain(reason, config), stats.actors > 0
         finished = reason != "interrupted"
-        run.announce(None, why if finished else None)
+        run.books.announce(None, why if finished else None)
         server.close(finished, why)
         if actors and finished:
             # They have been told, and need no signal in the middle of a step.

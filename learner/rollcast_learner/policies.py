@@ -63,6 +63,10 @@ class Policies:
         """Whether `config.algo` has the defaults of the run's only policy."""
         return list(self.trainers) == [DEFAULT_POLICY] and not self._given.policies
 
+    def refresh_diagnostics(self) -> None:
+        for name, trainer in self.trainers.items():
+            self._stats.of(name).diagnostics = trainer.diagnostics()
+
     def warn_of_unused(self) -> None:
         if self._warned or not any(score.episodes for score in self._stats.policies.values()):
             return

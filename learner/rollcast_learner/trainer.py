@@ -54,6 +54,8 @@ class Trainer:
         self._device = device
         self._starts = starts
         self._diagnostics: Diagnostics = dict
+        self._sat_out = False
+        """Whether the latest update was made on other learners' batches alone."""
         self._algo = config.algo
         with explaining_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
@@ -87,6 +89,7 @@ class Trainer:
 
     def train(self, unrolls: list[Unroll], progress: float) -> Intake:
         """A rank that has no batch for this update gets no unrolls, and still takes part."""
+        self._sat_out = not unrolls
         if sharing.is_on():
             sharing.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
             shape = self._algo.unroll_length, self._algo.batch_columns
@@ -112,6 +115,8 @@ class Trainer:
     @torch.no_grad()
     def diagnostics(self) -> dict[str, float]:
         """Of the latest update."""
+        if self._sat_out:
+            return {}
         latest = self._diagnostics
         values = (latest() if callable(latest) else latest) | (
             self._feed.diagnostics() if self._feed else {}

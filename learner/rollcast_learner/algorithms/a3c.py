@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Literal
 
 import torch
 
-from rollcast_learner.algorithms.base import Diagnostics, Scalar, scheduled
+from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
-from rollcast_learner.config.section import Count, Fraction, Schedule
+from rollcast_learner.config.schedule import Schedule
+from rollcast_learner.config.section import Count, Fraction
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.ops import losses
 
@@ -35,7 +36,7 @@ class A3C(PolicyGradient):
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         config = self.config
-        lr, entropy_weight = (scheduled(s, progress) for s in (config.lr, config.entropy))
+        lr, entropy_weight = (s.at(progress) for s in (config.lr, config.entropy))
         self.observe(batch)
         predicted = self.predict(batch.rows)
         targets, advantages, _ = self.trace(batch, predicted, torch.zeros_like(batch.reward))

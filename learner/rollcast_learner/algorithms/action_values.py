@@ -9,10 +9,11 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from rollcast_common.spaces import Array, LeafKind, Spaces
-from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar, scheduled
+from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.section import Count, Fraction, Schedule
+from rollcast_learner.config.schedule import Schedule
+from rollcast_learner.config.section import Count, Fraction
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.experience.needs import ReplayConfig
 from rollcast_learner.networks.config import ModelConfig
@@ -102,7 +103,7 @@ class ActionValues(Algorithm):
             targets = self.targets(batch, batch.reward * scale, batch.discounts(config.gamma))
 
         values = self.policy.values(rows, ACTED).of(self.policy.choices(rows))
-        lr, weights = scheduled(config.lr, progress), losses.mean_weights(batch.valid)
+        lr, weights = config.lr.at(progress), losses.mean_weights(batch.valid)
         value_loss = losses.mean((values - targets).square(), weights)
         grad_norm = self.optimizer.minimize(value_loss, lr)
 

@@ -1,6 +1,5 @@
 """What the learner needs of an algorithm."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.config.section import Schedule
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.experience.needs import ReplayConfig, WholeEpisodes
 from rollcast_learner.networks.acting import ActingModule
@@ -45,7 +43,7 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
-        """Learn from a batch. `progress` runs from 0 to 1 over the run; see `scheduled`."""
+        """Learn from a batch. `progress` runs from 0 to 1 over the run, for `Schedule.at`."""
 
     @classmethod
     def fits(cls, spaces: Spaces) -> bool:
@@ -74,18 +72,3 @@ class Algorithm(nn.Module, ABC):
         It is called from the serving thread, possibly during an update.
         """
         return np.ones(len(slots), np.float32)
-
-
-def scheduled(schedule: Schedule, progress: Scalar) -> Scalar:
-    """`schedule.at(progress)`, also for a tensor, whose value is not to be waited for."""
-    if not isinstance(progress, Tensor):
-        return schedule.at(progress)
-    start, end = schedule.start, schedule.end
-    if start == end:
-        return start
-    done = (progress / schedule.over).clamp(max=1)
-    if schedule.shape == "exponential":
-        return start * (math.log(end / start) * done).exp()
-    if schedule.shape == "cosine":
-        done = (1 - (math.pi * done).cos()) / 2
-    return start + (end - start) * done

@@ -48,9 +48,10 @@ class Target(nn.Module, Generic[Network]):
     def follow(self, share: float = 1.0) -> None:
         """Move this share of the way to the source."""
         for ours, theirs in self._pairs:
-            ours.lerp_(theirs, share) if share < 1 and ours.is_floating_point() else ours.copy_(
-                theirs
-            )
+            if share < 1 and ours.is_floating_point():
+                ours.lerp_(theirs, share)
+            else:
+                ours.copy_(theirs)
 
 
 class RewardScale(Normalizer):

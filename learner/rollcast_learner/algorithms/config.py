@@ -4,7 +4,8 @@ from typing import Any, ClassVar, Self, get_args
 
 from pydantic import model_validator
 
-from rollcast_learner.config.section import Count, Fraction, Schedule, Section
+from rollcast_learner.config.schedule import Schedule
+from rollcast_learner.config.section import Count, Fraction, Section
 
 
 class AlgoConfig(Section):

@@ -15,10 +15,11 @@ from torch import Tensor
 
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Array, LeafKind, Spaces
-from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar, scheduled
+from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.section import Count, NonNegative, Positive, Schedule, constant
+from rollcast_learner.config.schedule import Schedule, constant
+from rollcast_learner.config.section import Count, NonNegative, Positive
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.experience.needs import ReplayConfig
 from rollcast_learner.networks.actions import SAMPLE, is_bounded
@@ -124,7 +125,7 @@ class DDPG(Algorithm):
         return batch.reward[0] * self.returns.scale + batch.discounts(config.gamma)[0] * values
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
-        config, policy, lr = self.config, self.policy, scheduled(self.config.lr, progress)
+        config, policy, lr = self.config, self.policy, self.config.lr.at(progress)
         if (step := self.target.count_step()) == 0:
             self.target.follow()  # The weights may have come from another run since it was made.
         targets, weights = self.targets(batch), losses.mean_weights(batch.valid[0])

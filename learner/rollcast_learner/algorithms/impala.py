@@ -2,9 +2,10 @@
 
 from typing import Any, ClassVar, Literal
 
-from rollcast_learner.algorithms.base import Diagnostics, Scalar, scheduled
+from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
-from rollcast_learner.config.section import Count, Positive, Schedule
+from rollcast_learner.config.schedule import Schedule
+from rollcast_learner.config.section import Count, Positive
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.ops import losses
@@ -33,7 +34,7 @@ class Impala(CorrectedPolicyGradient):
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         config = self.config
-        lr, entropy_weight = (scheduled(s, progress) for s in (config.lr, config.entropy))
+        lr, entropy_weight = (s.at(progress) for s in (config.lr, config.entropy))
         self.observe(batch)
         predicted = self.predict(batch.rows)
         estimate = self.estimate(batch, predicted, config.clip_advantage_rho)

@@ -10,14 +10,8 @@ from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.algorithms.rudder import Rudder, RudderConfig
-from rollcast_learner.config.section import (
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    Schedule,
-    constant,
-)
+from rollcast_learner.config.schedule import Schedule, constant
+from rollcast_learner.config.section import Count, Fraction, NonNegative, Positive
 from rollcast_learner.experience.batch import Batch, Rows
 from rollcast_learner.experience.needs import WholeEpisodes
 from rollcast_learner.networks.actions import LOG_PROB

@@ -18,9 +18,10 @@ from torch import Tensor
 
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
-from rollcast_learner.algorithms.base import Diagnostics, Scalar, scheduled
+from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
-from rollcast_learner.config.section import Count, NonNegative, Positive, Schedule, constant
+from rollcast_learner.config.schedule import Schedule, constant
+from rollcast_learner.config.section import Count, NonNegative, Positive
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.networks.config import ModelConfig
@@ -83,7 +84,7 @@ class PPO(CorrectedPolicyGradient):
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         config = self.config
         scheduled_lr, clip, entropy_weight = (
-            scheduled(s, progress) for s in (config.lr, config.clip, config.entropy)
+            s.at(progress) for s in (config.lr, config.clip, config.entropy)
         )
         braking = config.max_kl is not None and config.epochs * config.minibatches > 1
         lr = scheduled_lr * self.lr_share if braking else scheduled_lr

@@ -265,5 +265,5 @@ def _overlay(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict
 
 
 def algorithm_name(section: dict[str, Any]) -> str:
-    name = str(section.get("name", DEFAULT_ALGORITHM)).strip()
+    name = str(section.get("name") or DEFAULT_ALGORITHM).strip()
     return name if names_code(name) else name.lower()

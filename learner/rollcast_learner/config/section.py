@@ -1,10 +1,8 @@
-"""The base of every section of the config, and schedules."""
+"""The base of every section of the config, and the kinds of value that many have."""
 
-import contextlib
 import json
-import math
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -15,8 +13,6 @@ from pydantic import (
     StringConstraints,
     ValidationInfo,
     field_validator,
-    model_serializer,
-    model_validator,
 )
 
 Count = Annotated[int, Field(ge=1)]
@@ -52,70 +48,15 @@ class Section(BaseModel):
         return value
 
 
-class Schedule(Section):
-    """A number that changes over the run. A plain number in a config is a constant."""
-
-    start: NonNegative
-    end: NonNegative
-    shape: Literal["linear", "cosine", "exponential"] = "linear"
-    over: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of the run after which `end` is reached."""
-
-    def at(self, progress: float) -> float:
-        """The value when this share of the run is done."""
-        done = min(1.0, progress / self.over)
-        if self.shape == "exponential":
-            return self.start * math.pow(self.end / self.start, done)
-        if self.shape == "cosine":
-            done = (1 - math.cos(math.pi * done)) / 2
-        return self.start + (self.end - self.start) * done
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_number(cls, value: Any) -> Any:
-        if isinstance(value, dict | Schedule):
-            return value
-        with contextlib.suppress(ValueError):
-            value = float(value) if isinstance(value, str) else value
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | float)
-            or not 0 <= value < math.inf
-        ):
-            raise ValueError(
-                "should be a number from 0 up, or a schedule like {start: 3e-4, end: 0}"
-            )
-        return {"start": value, "end": value}
-
-    @model_validator(mode="after")
-    def _check_exponential(self) -> "Schedule":
-        if self.shape == "exponential" and not (self.start and self.end):
-            raise ValueError("an exponential schedule cannot start or end at 0")
-        return self
-
-    @model_serializer(mode="wrap")
-    def _to_number(self, as_mapping: Any) -> Any:
-        return self.start if self.start == self.end else as_mapping(self)
-
-
-def constant(value: float) -> Schedule:
-    return Schedule(start=value, end=value)
-
-
 def as_plain_data(value: Any) -> Any:
     """The value as it comes back from JSON, in which it is sent and stored, if that is the same."""
 
     def check_keys(part: Any) -> None:
         if isinstance(part, dict) and not all(isinstance(key, str) for key in part):
             raise TypeError("a mapping's keys should be text")
-        for child in (
-            part.values()
-            if isinstance(part, dict)
-            else part
-            if isinstance(part, list | tuple)
-            else ()
-        ):
-            check_keys(child)
+        if isinstance(part, dict | list | tuple):
+            for child in part.values() if isinstance(part, dict) else part:
+                check_keys(child)
 
     try:
         check_keys(value)

@@ -8,11 +8,19 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.tokens import ScalarToken
 
 from rollcast_common.errors import UsageError
 from rollcast_common.store import Location
 
 KeyPath: TypeAlias = tuple[str | int, ...]
+
+# By what the parser's own words hold.
+_PLAINER = {
+    "'\\t'": "YAML does not allow a tab here. Indent with spaces",
+    "'`'": "YAML does not allow a backtick here. If this is from Markdown, remove its fences",
+}
+_NO_BREAK_SPACE = "\u00a0"
 
 
 class _Constructor(SafeConstructor):
@@ -34,13 +42,13 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
     """A config file's values, the `file:line` of each key, and its duplicate keys as problems."""
     try:
         content = path.read_bytes()
+        _refuse_no_break_spaces(content, path)
         values, root = _yaml().load(content), _yaml().compose(content)
     except OSError as error:
         raise UsageError(f"Cannot read the config {path}: {error.strerror}.") from None
     except MarkedYAMLError as error:
         problem = f"{error.problem} {error.context or ''}".strip()
-        if "'\\t'" in problem:
-            problem = "YAML does not allow a tab here. Indent with spaces"
+        problem = next((text for sign, text in _PLAINER.items() if sign in problem), problem)
         raise UsageError(f"{path}:{error.problem_mark.line + 1}: {problem}.") from None
     except (YAMLError, ValueError) as error:
         reason = str(error).splitlines()[0]
@@ -56,6 +64,16 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
             problems.append(f"{path}:{line}: {name} is also set at {origins[keys]}. Remove one.")
         origins.setdefault(keys, f"{path}:{line}")
     return values or {}, origins, problems
+
+
+def _refuse_no_break_spaces(content: bytes, path: Location) -> None:
+    """Text that is copied from a web page has them, and YAML takes them for part of a word."""
+    for token in _yaml().scan(content):
+        if isinstance(token, ScalarToken) and token.plain and _NO_BREAK_SPACE in token.value:
+            raise UsageError(
+                f"{path}:{token.start_mark.line + 1}: {token.value!r:.60} holds a no-break space. "
+                "Type a plain one in its place, or put the text in quotes."
+            )
 
 
 def _key_lines(

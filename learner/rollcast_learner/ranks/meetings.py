@@ -20,7 +20,7 @@ from rollcast_common.unrolls import Unroll
 from rollcast_learner.jobs import Jobs, Orders, Work
 from rollcast_learner.ranks.ranks import Ranks
 from rollcast_learner.reporting.metrics import additive_metrics
-from rollcast_learner.serving.policy import Ended, Offer
+from rollcast_learner.serving.policy import Ended
 from rollcast_learner.serving.server import Server
 from rollcast_learner.serving.spreading import Load
 
@@ -64,8 +64,8 @@ class Meetings(Jobs):
         self._server = server
         self._ranks = ranks
         self._batches: defaultdict[str, deque[list[Unroll]]] = defaultdict(deque)
-        self._wanted: deque[tuple[Future[Offer], str, Spaces, EnvSpec]] = deque()
-        self._offers: dict[str, Offer] = {}
+        self._wanted: deque[tuple[Future[None], str, Spaces, EnvSpec]] = deque()
+        self._offered: set[str] = set()
         self._standings: list[_Standing] = []
         self._loads: list[tuple[str, int]] = []
         self._relay = Relay()
@@ -76,8 +76,8 @@ class Meetings(Jobs):
         self._batches[name].append(unrolls)
         self.post(lambda: None)
 
-    def ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[Offer]:
-        future: Future[Offer] = Future()
+    def ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[None]:
+        future: Future[None] = Future()
         self.post(partial(self._wanted.append, (future, name, spaces, env)))
         return future
 
@@ -114,15 +114,16 @@ class Meetings(Jobs):
     def close(self) -> None:
         log.removeHandler(self._relay)
 
-    def _offer_once(self, future: Future[Offer], name: str, spaces: Spaces, env: EnvSpec) -> None:
+    def _offer_once(self, future: Future[None], name: str, spaces: Spaces, env: EnvSpec) -> None:
         try:
-            if name not in self._offers:
+            if name not in self._offered:
                 self._batches[name].clear()  # Its place is made before another thread can use it.
-                self._offers[name] = self._work.offer(name, spaces, env)
+                self._work.offer(name, spaces, env)
+                self._offered.add(name)
         except UsageError as refusal:
             future.set_exception(refusal)
         else:
-            future.set_result(self._offers[name])
+            future.set_result(None)
 
     def _ready(self) -> list[str]:
         return [name for name, batches in self._batches.items() if batches]

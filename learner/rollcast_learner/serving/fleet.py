@@ -41,8 +41,9 @@ DEFAULT_ENV = "CartPole-v1"
 _SPARES_SECONDS = 2
 _VERDICT_SECONDS = 1
 
-MakeOffer: TypeAlias = Callable[[str, Spaces, EnvSpec], Future[Offer]]
-"""Asks the training side for the policy of this name, for these spaces of this env."""
+MakeOffer: TypeAlias = Callable[[str, Spaces, EnvSpec], Future[None]]
+"""Asks the training side for the policy of this name, for these spaces of this env. The future is
+done once the policy has been given to `Fleet.serve`."""
 
 
 class Fleet:
@@ -86,18 +87,18 @@ class Fleet:
         env = dataclasses.replace(env, callbacks=[] if member.evaluates else self._callbacks)
         env = self.config.with_policies(env)
         welcome = Welcome(
-            member.number,
-            self._starts.incarnation,
-            self.parcel.relocate(env) if self.parcel and not applicant.own_env else env,
-            member.envs,
-            member.first_seed,
-            self._likely_inference(),
-            member.evaluates,
-            self._starts.run_id,
-            self.parcel.shipment if self.parcel else None,
-            member.evaluates and bool(self.config.eval.video_every_steps),
-            wire.envs_per_message or member.envs * self._crowded(),
-            applicant.remote if wire.compress is None else wire.compress,
+            actor_id=member.number,
+            incarnation=self._starts.incarnation,
+            env=self.parcel.relocate(env) if self.parcel and not applicant.own_env else env,
+            envs=member.envs,
+            first_seed=member.first_seed,
+            likely_inference=self._likely_inference(),
+            evaluates=member.evaluates,
+            run_id=self._starts.run_id,
+            shipment=self.parcel.shipment if self.parcel else None,
+            renders=member.evaluates and bool(self.config.eval.video_every_steps),
+            group_size=wire.envs_per_message or member.envs * self._crowded(),
+            compress=applicant.remote if wire.compress is None else wire.compress,
         )
         role = ", to evaluate" * member.evaluates
         log.info("%s joined with %d envs%s.%s", member, member.envs, role, self.roster.shortage())
@@ -204,7 +205,7 @@ class Fleet:
                 )
                 env = self._env or EnvSpec(own)
             try:
-                self.serve(await asyncio.wrap_future(self._make_offer(name, spaces, env)))
+                await asyncio.wrap_future(self._make_offer(name, spaces, env))
             except UsageError as refusal:
                 return refusal
             return None
