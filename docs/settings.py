@@ -12,7 +12,8 @@ from rollcast.sweeps.config import SweepConfig
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.config.policies import CurriculumConfig, PolicyConfig
 from rollcast_learner.config.run import Config
-from rollcast_learner.config.section import Schedule, Section
+from rollcast_learner.config.schedule import Schedule
+from rollcast_learner.config.section import Section
 
 HEAD = """\
 # Settings

@@ -1,6 +1,7 @@
 """Real processes, and waiting on conditions."""
 
 import http.client
+import io
 import json
 import os
 import re
@@ -10,11 +11,15 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from rollcast.cli import main
 
 ANY_PORTS = ("--port", 0, "--metrics-port", 0)
 UNHURRIED = f"--set=callbacks={json.dumps([str(Path(__file__).with_name('unhurried.py:Pause'))])}"
@@ -71,6 +76,17 @@ def summary_of(run_dir):
 
 def metrics_of(run_dir):
     return [json.loads(line) for line in Path(run_dir, "metrics.jsonl").read_text().splitlines()]
+
+
+def in_process(*words, encoding="utf-8"):
+    """Run the `rollcast` command here, which spares a process its imports."""
+    output, status = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True), 0
+    with redirect_stdout(output), redirect_stderr(output):
+        try:
+            main([*map(str, words)])
+        except SystemExit as exit:
+            status = exit.code
+    return SimpleNamespace(exit_code=status, output=output.buffer.getvalue().decode(encoding))
 
 
 class Command:

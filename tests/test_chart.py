@@ -175,7 +175,7 @@ def test_bad_usage_of_the_ranks_in_a_pod_is_not_tried_again(cluster):
     cluster.helm("install", "pair", CHART, IMAGES, values)
     [pod] = wait_until(lambda: cluster.waiting_pods("pair-learner"), "a pod")
     output = cluster.run_pod(pod, Localizer([], [50051, 9464])).exits(2)
-    assert "No such option" in output and "local_rank: 1" in output
+    assert "no option --typo" in output and "local_rank: 1" in output
     cluster.end_pod(pod, 2)
     assert wait_until(lambda: cluster.outcome("pair-learner"), "its outcome") == "Failed"
 

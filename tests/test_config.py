@@ -1,14 +1,13 @@
 """Settings, from files, flags and the environment."""
 
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from typer.testing import CliRunner
 
-from rollcast_actor.envs.registry import find_env
+from processes import in_process
 from rollcast_common.channel import parse_address
 from rollcast_common.errors import UsageError
-from rollcast_learner.cli import new_app, training_command
 from rollcast_learner.config import yaml_text
 from rollcast_learner.config.launch import PRESETS, prepare
 
@@ -29,9 +28,9 @@ def invoke(*words, file=None, name="run.yaml"):
     if file is not None:
         Path(name).write_bytes(file.encode() if isinstance(file, str) else file)
         words = (name, *words)
-    launches, app = [], new_app()
-    app.command()(training_command(launches.append, find_env, repeat=pytest.fail))
-    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    launches = []
+    with mock.patch("rollcast.training.train_locally", launches.append):
+        result = in_process("train", *words)
     return result, launches[0].config if launches else None
 
 
@@ -178,6 +177,11 @@ def test_a_bad_file_names_the_cause(file, message):
             "--inference: inference should be 'auto', 'central' or 'local'",
         ),
         (["lunarlandr"], "Did you mean 'lunarlander'?"),
+        (["--stpes", "5"], "There is no option --stpes. Did you mean '--steps'?"),
+        (["--steps", "--force"], "--steps: expected one argument. See `rollcast train --help`."),
+        (["--runs", "0"], "--runs should be a whole number from 1 up, but is '0'."),
+        (["--parallel", "2"], "--parallel needs --runs"),
+        (["acrobot", "hopper"], "unrecognized arguments: hopper"),
         (["--resume"], "--resume needs --run-dir"),
         (["--resume", "--force"], "Give only one"),
     ],
@@ -206,6 +210,16 @@ def test_a_written_config_reads_back_equal():
         config(file=yaml_text.write(first.model_dump(mode="json"))).model_dump()
         == first.model_dump()
     )
+
+
+def test_a_value_may_begin_with_a_dash_and_the_file_may_come_last():
+    given = config("--stop-at", "-1e2", "--run-dir", "-x", "--set", "seed=3", "acrobot")
+    assert (given.stop_at, given.run_dir, given.seed, given.env.id) == (-100, "-x", 3, "Acrobot-v1")
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("ROLLCAST_RESUME", "maybe")
+    assert "ROLLCAST_RESUME should be true or false, but is 'maybe'." in refusal()
 
 
 def test_a_key_without_a_value_has_its_default():

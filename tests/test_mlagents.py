@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, ScalarNode
-from typer.testing import CliRunner
 
-from rollcast.cli import app
+from processes import in_process
 from rollcast.mlagents.conversion import convert
 from rollcast.mlagents.writing import report
 from rollcast_common.errors import UsageError
@@ -32,7 +31,7 @@ def invoke(*words, text=None):
     if text is not None:
         Path("in.yaml").write_bytes(text.encode() if isinstance(text, str) else text)
         words = ("in.yaml", *words)
-    return CliRunner().invoke(app, ["import-mlagents", *words], catch_exceptions=False)
+    return in_process("import-mlagents", *words)
 
 
 def imported(*words, text=None):
@@ -243,7 +242,7 @@ def test_messy_files(encoding):
 
 def test_a_terminal_without_accents():
     Path("in.yaml").write_text(PLAIN + "größe: 1", encoding="utf-8")
-    result = CliRunner(charset="ascii").invoke(app, ["import-mlagents", "in.yaml"])
+    result = in_process("import-mlagents", "in.yaml", encoding="ascii")
     assert (result.exit_code, "gr\\xf6\\xdfe (line 4)" in result.output) == (0, True)
     assert "größe (line 4)" in Path("run.yaml").read_text(encoding="utf-8")
 

@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from typer.testing import CliRunner
 
 import rollcast
-from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, wait_until
-from rollcast.cli import app
+from processes import ANY_PORTS, ENDLESS, free_port, in_process, metrics_of, sets, wait_until
 from unity_builds import PLAYER, build, notes, running
 
 # At best a Gunner earns 5 and a Spotter 3. With the last lesson's answers, they earn 4 and 0.
@@ -69,7 +67,7 @@ def test_both_behaviours_are_learned_through_a_change_of_lesson(inference):
     wait_until(lambda: not running(), "the players to go")
 
     words = ["export", "run", "--unity", "--policy", "Spotter", "--out", "Spotter.onnx"]
-    assert "obs_0: [batch, 3, 6, 8]" in CliRunner().invoke(app, words).output
+    assert "obs_0: [batch, 3, 6, 8]" in in_process(*words).output
     colours = np.float32(0.1 + 0.8 * np.eye(3))[:, :, None, None] * np.ones((6, 8), np.float32)
     feed = {"obs_0": colours, "action_masks": np.ones((3, 3), np.float32)}
     session = onnxruntime.InferenceSession("Spotter.onnx")

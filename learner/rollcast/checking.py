@@ -18,9 +18,9 @@ from rollcast_common.spaces import Array, Arrays, LeafKind
 from rollcast_common.steps import Episodes, Step
 from rollcast_common.unity import is_unity
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.cli import setting_layers
 from rollcast_learner.config.launch import PRESETS, prepare
 from rollcast_learner.config.layers import Layer
+from rollcast_learner.config.overrides import setting_layers
 from rollcast_learner.config.run import Config
 from rollcast_learner.experience.screening import LARGEST
 from rollcast_learner.networks.acting import ActingModule, TorchPolicy

@@ -1,256 +1,180 @@
-"""The `rollcast` command. Each subcommand imports what it needs when it runs."""
+"""The `rollcast` command. Each subcommand imports what it needs once its flags are read."""
 
 import importlib.util
 import json
 import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
-
-import typer
+from typing import NamedTuple, TextIO
 
 import rollcast
-from rollcast_common.errors import UsageError, exit_on_error, missing_extra
-from rollcast_common.variables import variable_for
-from rollcast_learner.cli import new_app, training_command
+from rollcast_actor.cli import add_tls_flags
+from rollcast_common.errors import UsageError, exit_on_error, missing_extra, suggest
+from rollcast_common.flags import Flags, seconds, whole
+from rollcast_learner.cli import PRECEDENCE, add_training_flags, explaining_interrupt, settle
 
-if TYPE_CHECKING:
-    from rollcast_learner.config.launch import Launch
-
-app = new_app()
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(rollcast.__version__)
-        raise typer.Exit
+_RUN = "a run directory, or one checkpoint's folder in it"
+_BEST = "take the checkpoint that did best in evaluation, not the newest"
+_SET = "set", "KEY=VALUE", "any config key, such as algo.lr=1e-4"
 
 
-@app.callback(no_args_is_help=True)
-def _rollcast(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
-    ] = False,
-) -> None:
-    """Reinforcement learning with one learner and many light actors."""
-
-
-def _train(launch: "Launch") -> None:
-    from rollcast.training import train_locally
-
+def _train(flags: Flags, words: Sequence[str]) -> None:
+    add_training_flags(flags, local_actors=True)
+    flags.option("runs", "N", "repeat it over this many seeds", whole(1), variable=True)
+    flags.option("parallel", "N", "of those at a time (default: as fit)", whole(1), variable=True)
+    given = flags.parse(words)
+    runs, parallel = given.pop("runs"), given.pop("parallel")
+    if parallel and not runs:
+        raise UsageError("--parallel needs --runs. For more actors, give --actors.")
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1":
         raise UsageError("Under torchrun, start `learner`, and `actor --processes K` beside it.")
-    train_locally(launch)
+    with explaining_interrupt():
+        from rollcast_actor.envs.registry import find_env
+
+        launch = settle(given, find_env)
+        if runs:
+            from rollcast.sweeps.repeats import repeat
+
+            repeat(launch, runs, parallel)
+        else:
+            from rollcast.training import train_locally
+
+            train_locally(launch)
 
 
-def _repeat(launch: "Launch", runs: int, parallel: int | None) -> None:
-    from rollcast.sweeps.repeats import repeat
-
-    repeat(launch, runs, parallel)
-
-
-def _find_env(name: str) -> object:
-    from rollcast_actor.envs.registry import find_env
-
-    return find_env(name)
-
-
-app.command(
-    "train",
-    help="Train on this machine: a learner, and actors for it.\n\n"
-    "A flag beats ROLLCAST_<FLAG> in the environment, which beats the file.",
-)(training_command(_train, _find_env, _repeat))
-
-
-def _flag(flag: str, text: str, **more: Any) -> Any:
-    return typer.Option(
-        f"--{flag}", help=text, envvar=variable_for(flag), show_envvar=False, **more
-    )
+def _eval(flags: Flags, words: Sequence[str]) -> None:
+    flags.argument("run", _RUN)
+    flags.option("episodes", "N", "how many to play", whole(1), 10)
+    flags.switch("best", _BEST)
+    flags.switch("stochastic", "sample actions, as in training")
+    flags.option("seed", "N", "of the envs, and of any sampling", whole(0, 1 << 30), 0)
+    flags.option("lesson", "N", "of the run's curricula (default: the last)", whole(0))
+    flags.option("env", "ENV", "another env with the same spaces")
+    flags.switch("json", "print one JSON object")
+    flags.option("video", "FILE", "record to this .mp4 or .gif file", Path)
+    flags.switch("render", "play in a window, at real speed")
+    given = flags.parse(words)
+    as_json = given.pop("json")
+    out = _reserve_stdout() if as_json else sys.stdout
+    result = rollcast.evaluate(**given)
+    print(result.to_json() if as_json else result, file=out, flush=True)
 
 
-Run = Annotated[str, typer.Argument(help="A run directory, or one checkpoint's folder in it.")]
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any config key.")
-]
-Best = Annotated[
-    bool, typer.Option("--best", help="Take the best evaluated checkpoint, not the newest.")
-]
+def _export(flags: Flags, words: Sequence[str]) -> None:
+    flags.argument("run", _RUN)
+    flags.option("out", "FILE", "the ONNX file to write", Path, required=True)
+    flags.option("policy", "NAME", "which one, if the run has several")
+    flags.switch("best", _BEST)
+    flags.switch("stochastic", "sample actions, from noise that you supply")
+    flags.switch("unity", "with the inputs and outputs that Unity's ML-Agents expects")
+    given = flags.parse(words)
+    out, unity = given.pop("out"), given.pop("unity")
+    print(rollcast.load_policy(**given).export(out, unity=unity))
 
 
-@app.command("sweep")
-def _sweep(
-    config: Annotated[Path, typer.Argument(help="A config file with a `sweep` section.")],
-    settings: Settings = None,
-    sweep_dir: Annotated[
-        Path | None, _flag("sweep-dir", "Default: sweeps/<the file's name>.")
-    ] = None,
-    storage: Annotated[
-        str | None, _flag("storage", "A database URL, for machines that share the sweep.")
-    ] = None,
-    parallel: Annotated[
-        int | None, _flag("parallel", "Trials at a time. Default: as cores and GPUs allow.", min=1)
-    ] = None,
-) -> None:
-    """Try a grid of settings, or search for good ones. Run it again to go on, or to join in."""
-    with exit_on_error():
-        for package in ("optuna", "matplotlib"):
-            if not importlib.util.find_spec(package):
-                raise missing_extra("rollcast sweep", package, "sweep")
-        from rollcast.sweeps.plan import read_plan
-        from rollcast.sweeps.sweep import run_sweep
+def _status(flags: Flags, words: Sequence[str]) -> None:
+    flags.argument("learner", "its host:port, or its run directory")
+    flags.switch("json", "print one JSON object")
+    flags.heading("security")
+    flags.option("token", "TEXT", "the learner's token, if it has one", variable=True)
+    add_tls_flags(flags)
+    given = flags.parse(words)
+    as_json = given.pop("json")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from rollcast.status import ask, show
+    from rollcast_actor.options import ActorOptions
 
-        plan = read_plan(config, settings or [])
-        run_sweep(plan, sweep_dir or Path("sweeps", config.stem), storage, parallel)
+    status = ask(ActorOptions(**given))
+    print(json.dumps(status)) if as_json else show(status)
 
 
-@app.command("eval")
-def _eval(
-    run: Run,
-    episodes: Annotated[int, typer.Option(min=1, help="How many to play.")] = 10,
-    best: Best = False,
-    stochastic: Annotated[
-        bool, typer.Option("--stochastic", help="Sample actions, as in training.")
-    ] = False,
-    seed: Annotated[
-        int, typer.Option(min=0, max=1 << 30, help="Of the envs, and of any sampling.")
-    ] = 0,
-    lesson: Annotated[
-        int | None, typer.Option(min=0, help="Of the run's curricula. Default: the last.")
-    ] = None,
-    env: Annotated[str | None, typer.Option(help="Another env with the same spaces.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    video: Annotated[Path | None, typer.Option(help="Record to this .mp4 or .gif file.")] = None,
-    render: Annotated[
-        bool, typer.Option("--render", help="Play in a window, at real speed.")
-    ] = False,
-) -> None:
-    """Play episodes with a trained policy."""
-    with exit_on_error():
-        out = _reserve_stdout() if as_json else sys.stdout
-        result = rollcast.evaluate(
-            run,
-            episodes,
-            best=best,
-            stochastic=stochastic,
-            seed=seed,
-            lesson=lesson,
-            env=env,
-            video=video,
-            render=render,
-        )
-        print(result.to_json() if as_json else result, file=out, flush=True)
+def _check_env(flags: Flags, words: Sequence[str]) -> None:
+    flags.argument("env", "an env as for --env, a config file or a preset")
+    flags.repeated(*_SET)
+    flags.option("seconds", "SECONDS", "how long to step it", _seconds_or_none, 3)
+    given = flags.parse(words)
+    from rollcast.checking import check, config_for
+
+    raise SystemExit(check(config_for(given["env"], given["set"]), given["seconds"]))
 
 
-@app.command("export")
-def _export(
-    run: Run,
-    out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
-    policy: Annotated[str | None, typer.Option(help="Which one, if the run has several.")] = None,
-    best: Best = False,
-    stochastic: Annotated[
-        bool, typer.Option("--stochastic", help="Sample, from noise that you supply.")
-    ] = False,
-    unity: Annotated[
-        bool, typer.Option("--unity", help="For Unity's ML-Agents, with both kinds of action.")
-    ] = False,
-) -> None:
-    """Write a trained policy as one ONNX file."""
-    with exit_on_error():
-        loaded = rollcast.load_policy(run, policy=policy, best=best, stochastic=stochastic)
-        print(loaded.export(out, unity=unity))
+def _plot(flags: Flags, words: Sequence[str]) -> None:
+    flags.argument("run", "run directories; those that differ only in seed share a line", str, "+")
+    flags.option("out", "FILE", "a .png, .svg or .pdf file", Path, Path("curves.png"))
+    flags.option("x", "AXIS", "steps or seconds", default="steps")
+    choices = "return, length, eval, any key of metrics.jsonl, or RUDDER's rewards"
+    flags.option("y", "AXIS", choices, default="return")
+    given = flags.parse(words)
+    from rollcast.plotting import plot
+
+    plot(given["run"], given["out"], given["x"], given["y"])
+    print(f"Wrote {given['out']}.")
 
 
-@app.command("check-env")
-def _check_env(
-    env: Annotated[str, typer.Argument(help="An env as for --env, a config file or a preset.")],
-    settings: Settings = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to step it.")] = 3,
-) -> None:
-    """Show an env's spaces, its model and its speed, and find its problems."""
-    with exit_on_error():
-        from rollcast.checking import check, config_for
+def _sweep(flags: Flags, words: Sequence[str]) -> None:
+    flags.argument("config", "a config file with a `sweep` section", Path)
+    flags.repeated(*_SET)
+    folder = "where the trials go; give it again to go on (default: sweeps/<the file's name>)"
+    flags.option("sweep-dir", "PATH", folder, Path, variable=True)
+    flags.option("storage", "URL", "a database, for machines that share the sweep", variable=True)
+    flags.option("parallel", "N", "trials at a time (default: as fit)", whole(1), variable=True)
+    given = flags.parse(words)
+    for package in ("optuna", "matplotlib"):
+        if not importlib.util.find_spec(package):
+            raise missing_extra("rollcast sweep", package, "sweep")
+    from rollcast.sweeps.plan import read_plan
+    from rollcast.sweeps.sweep import run_sweep
 
-        raise typer.Exit(check(config_for(env, settings or []), seconds))
-
-
-@app.command("status")
-def _status(
-    learner: Annotated[str, typer.Argument(help="host:port, or the run directory.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    token: Annotated[str | None, _flag("token", "The learner's token, if it has one.")] = None,
-    tls: Annotated[bool, _flag("tls", "Use TLS, with the public authorities.")] = False,
-    tls_ca: Annotated[Path | None, _flag("tls-ca", "Or with this one.")] = None,
-    tls_name: Annotated[str | None, _flag("tls-name", "The certificate's name.")] = None,
-    tls_cert: Annotated[Path | None, _flag("tls-cert", "For mutual TLS.")] = None,
-    tls_key: Annotated[Path | None, _flag("tls-key", "Its private key.")] = None,
-) -> None:
-    """Show how a running learner is doing, what limits it, and its actors."""
-    with exit_on_error():
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        from rollcast.status import ask, show
-        from rollcast_actor.options import ActorOptions
-
-        status = ask(
-            ActorOptions(
-                learner,
-                token=token,
-                tls=tls,
-                tls_ca=tls_ca,
-                tls_name=tls_name,
-                tls_cert=tls_cert,
-                tls_key=tls_key,
-            )
-        )
-        print(json.dumps(status)) if as_json else show(status)
+    plan = read_plan(given["config"], given["set"])
+    sweep_dir = given["sweep_dir"] or Path("sweeps", given["config"].stem)
+    run_sweep(plan, sweep_dir, given["storage"], given["parallel"])
 
 
-@app.command("plot")
-def _plot(
-    runs: Annotated[list[str], typer.Argument(help="Run directories.")],
-    out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("curves.png"),
-    x: Annotated[str, typer.Option("--x", help="steps or seconds.")] = "steps",
-    y: Annotated[
-        str,
-        typer.Option(
-            "--y", help="return, length, eval, any key of metrics.jsonl, or RUDDER's rewards."
-        ),
-    ] = "return",
-) -> None:
-    """Draw curves. Runs that differ only in their seeds share a line and a band."""
-    with exit_on_error():
-        from rollcast.plotting import plot
+def _import_mlagents(flags: Flags, words: Sequence[str]) -> None:
+    flags.argument("trainer", "an ML-Agents trainer config, of any age", Path)
+    flags.option("out", "FILE", "the config to write", Path, Path("run.yaml"))
+    flags.option("curriculum", "PATH", "an old curriculum: a folder of JSON files, or one", Path)
+    flags.option("sampler", "FILE", "an old sampler file", Path)
+    flags.repeated("behavior", "NAME", "import only this one; it may be repeated", "behaviour")
+    flags.option("env", "PATH", "the Unity build (default: env_path, or else the Editor)")
+    flags.switch("force", "replace --out if it exists")
+    given = flags.parse(words)
+    from rollcast.mlagents.conversion import convert
+    from rollcast.mlagents.writing import report, write
 
-        plot(runs, out, x, y)
-        print(f"Wrote {out}.")
+    sources = (given[name] for name in ("trainer", "curriculum", "sampler", "behavior", "env"))
+    write(conversion := convert(*sources), given["out"], given["force"])
+    text = f"{report(conversion)}\n\nWrote {given['out']}, with these notes as comments.".lstrip()
+    # It quotes the user's names, which a pipe on Windows may have no bytes for.
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
-@app.command("import-mlagents")
-def _import_mlagents(
-    trainer: Annotated[Path, typer.Argument(help="An ML-Agents trainer config, of any age.")],
-    out: Annotated[Path, typer.Option(help="The config to write.")] = Path("run.yaml"),
-    curriculum: Annotated[
-        Path | None, typer.Option(help="An old curriculum: a folder of JSON files, or one file.")
-    ] = None,
-    sampler: Annotated[Path | None, typer.Option(help="An old sampler file.")] = None,
-    behaviours: Annotated[
-        list[str] | None,
-        typer.Option("--behavior", "--behaviour", help="Import only this one. It may be repeated."),
-    ] = None,
-    env: Annotated[
-        str | None, typer.Option(help="The build's path. Default: env_path, or else the Editor.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace --out if it exists.")] = False,
-) -> None:
-    """Turn Unity ML-Agents' config files into a config, and list what differs."""
-    with exit_on_error():
-        from rollcast.mlagents.conversion import convert
-        from rollcast.mlagents.writing import report, write
+class _Command(NamedTuple):
+    run: Callable[[Flags, Sequence[str]], None]
+    arguments: str
+    about: str
+    epilog: str | None = None
 
-        conversion = convert(trainer, curriculum, sampler, behaviours or (), env)
-        write(conversion, out, force)
-        text = f"{report(conversion)}\n\nWrote {out}, with these notes as comments.".lstrip()
-        # It quotes the user's names, which a pipe on Windows may have no bytes for.
-        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+COMMANDS = {
+    "train": _Command(
+        _train, "[CONFIG]", "Train on this machine: a learner, and actors for it.", PRECEDENCE
+    ),
+    "check-env": _Command(_check_env, "ENV", "Show an env's spaces, model, speed and problems."),
+    "status": _Command(_status, "LEARNER", "Show how a running learner and its actors are doing."),
+    "eval": _Command(_eval, "RUN", "Play episodes with a trained policy."),
+    "export": _Command(_export, "RUN --out FILE", "Write a trained policy as one ONNX file."),
+    "plot": _Command(_plot, "RUN...", "Draw the curves of runs."),
+    "sweep": _Command(_sweep, "CONFIG", "Try a grid of settings, or search for good ones."),
+    "import-mlagents": _Command(
+        _import_mlagents, "TRAINER", "Turn Unity ML-Agents' config files into a config."
+    ),
+}
+
+
+def _seconds_or_none(text: str) -> float:
+    return 0 if text == "0" else seconds(text)
 
 
 def _reserve_stdout() -> TextIO:
@@ -260,5 +184,29 @@ def _reserve_stdout() -> TextIO:
     return reserved
 
 
-def main() -> None:
-    app(prog_name="rollcast")
+def _without_command(words: Sequence[str]) -> None:
+    if words and not words[0].startswith("-"):
+        hint = suggest(words[0], COMMANDS) or f" There are {', '.join(COMMANDS)}."
+        raise UsageError(f"There is no command {words[0]!r}.{hint}")
+    lines = [
+        "Reinforcement learning with one learner and many light actors.",
+        "\ncommands, each with its own --help:",
+        *(f"  {name:17}{command.about}" for name, command in COMMANDS.items()),
+    ]
+    elsewhere = "To train across machines, use the commands `learner` and `actor`."
+    flags = Flags("rollcast", "COMMAND [options]", "\n".join(lines), elsewhere)
+    flags.switch("version", "show the version and exit")
+    if flags.parse(words or ["--help"])["version"]:
+        print(rollcast.__version__)
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    words = sys.argv[1:] if words is None else words
+    with exit_on_error():
+        if command := words and COMMANDS.get(words[0]):
+            usage = f"{command.arguments} [options]"
+            command.run(
+                Flags(f"rollcast {words[0]}", usage, command.about, command.epilog), words[1:]
+            )
+        else:
+            _without_command(words)

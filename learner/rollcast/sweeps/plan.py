@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from rollcast.sweeps.config import Point, SweepConfig
 from rollcast_actor.envs.registry import find_env
 from rollcast_common.errors import UsageError
-from rollcast_learner.cli import setting_layers
 from rollcast_learner.config.launch import prepare
 from rollcast_learner.config.layers import Layer, merge, validate_as
+from rollcast_learner.config.overrides import setting_layers
 from rollcast_learner.config.run import Config
 
 _POINTS_TRIED = 32

@@ -24,7 +24,7 @@ class EnvConfig(Section):
     """What the actors step. `env: NAME` is short for `env: {id: NAME}`."""
 
     id: Text | None = None
-    """A Gymnasium id, `package.module:factory` or `path/to/file.py:factory`."""
+    """A Gymnasium or PettingZoo id, `package.module:factory`, `file.py:factory` or `unity:PATH`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments for the env or its factory."""
     wrappers: list[Any] = Field(default_factory=list)
