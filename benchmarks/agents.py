@@ -1,4 +1,4 @@
-"""Do teams learn, and does a curriculum help? Prints the tables of docs/agents.md and curricula.md.
+"""Do teams learn, and does a curriculum help? Prints their tables of docs/benchmarks.md.
 
     python benchmarks/agents.py [--rerun] [ROW ...]
 

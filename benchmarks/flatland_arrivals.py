@@ -1,4 +1,4 @@
-"""How many trains arrive? Trains the `flatland` preset, and prints the table of docs/flatland.md.
+"""How many trains arrive? Trains the `flatland` preset, and prints a table of docs/benchmarks.md.
 
     python benchmarks/flatland_arrivals.py [--keep FOLDER] [--train-only] [VIEW/SEED ...]
 

@@ -1,4 +1,4 @@
-"""Does it learn? Trains each row on each seed, and writes the table and curves of docs/learning.md.
+"""Does it learn? Trains each row on each seed, and writes tables and curves for docs/benchmarks.md.
 
     python benchmarks/learning.py [--rerun] [--report] [ROW ...]
 
@@ -24,7 +24,7 @@ from rollcast_learner.config.launch import PRESETS
 
 RESULTS = Path(__file__).with_name("learning.json")
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs/learning.md"
+PAGE = ROOT / "docs/benchmarks.md"
 EPISODES = 50
 CURVE_POINTS = 30
 HELD = 400

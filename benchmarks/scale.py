@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py [load] [fleet] [delay] [ranks]
 
-It prints the tables of docs/scale.md. Run it on an idle machine.
+It prints its tables of docs/benchmarks.md. Run it on an idle machine.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The stand-in Unity player, learned through a change of lesson: a row for docs/unity.md.
+"""The stand-in Unity player, learned through a change of lesson: a row for docs/benchmarks.md.
 
 python benchmarks/unity.py local|central SEED
 """
