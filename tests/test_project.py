@@ -26,6 +26,6 @@ def test_the_settings_page_is_current():
 
 
 def test_every_metric_is_documented():
-    page = (ROOT / "docs/monitoring.md").read_text()
+    page = (ROOT / "docs/metrics.md").read_text()
     names = [metric.name for metric in RUN_METRICS] + list(DIAGNOSTICS)
     assert [name for name in names if f"`{name}`" not in page] == []
