@@ -1,5 +1,7 @@
 """Files that repeat what the code says, and must not fall behind it."""
 
+import os
+import re
 import runpy
 import tomllib
 from pathlib import Path
@@ -7,6 +9,17 @@ from pathlib import Path
 from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS
 
 ROOT = Path(__file__).parent.parent
+SOURCES = (
+    "actor",
+    "benchmarks",
+    "common",
+    "deploy",
+    "docs",
+    "examples",
+    "learner",
+    "proto",
+    "tests",
+)
 
 
 def project(path):
@@ -29,3 +42,44 @@ def test_every_metric_is_documented():
     page = (ROOT / "docs/metrics.md").read_text()
     names = [metric.name for metric in RUN_METRICS] + list(DIAGNOSTICS)
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def text_files():
+    """The project's own, found without git, which a source archive lacks."""
+    files = [path for path in ROOT.iterdir() if path.is_file() and not path.name.startswith(".")]
+    for source in SOURCES:
+        for folder, inner, names in os.walk(ROOT / source):
+            inner[:] = [name for name in inner if not re.match(r"\.|__|node_modules", name)]
+            files += [Path(folder, name) for name in names]
+    return {
+        path: data.decode(errors="replace")
+        for path in files
+        if b"\0" not in (data := path.read_bytes())
+    }
+
+
+def prose(markdown):
+    return re.sub(r"(?ms)^```.*?^```", "", markdown)
+
+
+def anchors(markdown):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(markdown))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_and_references_to_the_docs_lead_somewhere():
+    files, broken = text_files(), []
+    for path, text in files.items():
+        links = [
+            (ROOT, name) for name in re.findall(r"(?<![\w/])docs/[\w-]+\.\w+(?:#[\w-]+)?", text)
+        ]
+        if path.suffix == ".md":
+            links += [(path.parent, name) for name in re.findall(r"\]\(([^):]+)\)", prose(text))]
+        for base, link in links:
+            name, _, anchor = link.partition("#")
+            target = Path(os.path.normpath(base / name)) if name else path
+            if not target.exists() or (anchor and anchor not in anchors(files.get(target, ""))):
+                broken.append(f"{path.relative_to(ROOT)}: {link}")
+    assert ROOT / "README.md" in files
+    assert broken == []
