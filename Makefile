@@ -12,7 +12,7 @@ JAVASCRIPT := examples/javascript
 GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
-.PHONY: demo test tools lint format proto proto-check proto-baseline settings dashboards
+.PHONY: demo test tools lint format proto proto-check proto-baseline settings surface dashboards
 .PHONY: benchmark gpu learning scale agents soak fuzz installs clean
 
 demo: .venv/.installed
@@ -56,6 +56,10 @@ proto-baseline: .venv/.dev
 
 settings: .venv/.installed
 	$(BIN)/python docs/settings.py > docs/settings.md
+
+# Adds to the record of what is public. It takes nothing out, so a break still fails the tests.
+surface: .venv/.dev
+	$(BIN)/python tests/surface.py | LC_ALL=C sort --unique --output tests/surface.txt - tests/surface.txt
 
 dashboards:
 	$(PYTHON) deploy/grafana/generate.py

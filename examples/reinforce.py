@@ -18,7 +18,6 @@ class Reinforce(rollcast.Algorithm):
 
     def __init__(self, config, model, spaces, device):
         super().__init__(config, model, spaces, device)
-        self.config = config
         self.needs = rollcast.WholeEpisodes(max_length=1000)
         # Modules and buffers that are attributes are saved in each checkpoint.
         self.policy = rollcast.actor_critic(spaces, model).to(device)

@@ -17,6 +17,7 @@ if slim/bin/python -c 'import torch' 2>/dev/null; then
   echo "The slim actor came with torch." >&2
   exit 1
 fi
+slim/bin/python -c 'import rollcast; rollcast.Callback'
 
 slim/bin/pip wheel --quiet --no-deps --wheel-dir dist "$repo"
 install wheel "$(echo dist/rollcast-*.whl)"

@@ -19,7 +19,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rollcast.cli import main
+from rollcast import cli
 
 ANY_PORTS = ("--port", 0, "--metrics-port", 0)
 UNHURRIED = f"--set=callbacks={json.dumps([str(Path(__file__).with_name('unhurried.py:Pause'))])}"
@@ -80,6 +80,10 @@ def metrics_of(run_dir):
 
 def in_process(*words, encoding="utf-8"):
     """Run the `rollcast` command here, which spares a process its imports."""
+    return printed_by(cli.main, *words, encoding=encoding)
+
+
+def printed_by(main, *words, encoding="utf-8"):
     output, status = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True), 0
     with redirect_stdout(output), redirect_stderr(output):
         try:

@@ -166,6 +166,19 @@ def test_a_policy_gives_nested_actions_and_can_sample():
     assert "input  noise/normal: float32[rows, 2]" in policy.export("policy.onnx")
 
 
+def test_an_export_takes_the_parts_that_its_model_does_not_read():
+    env = {"id": "toy_envs:Cue", "kwargs": {"observation": "nested"}}
+    model = {"encoder": toy_models.OnePart, "kwargs": {"key": "c"}}
+    run = rollcast.train(env=env, model=model, algo=QUICK, updates=1, actors=1).run_dir
+    rollcast.load_policy(run).export("policy.onnx")
+    rows = {
+        "observation/a%2Fb/[0]": np.zeros(3, np.int64),
+        "observation/a%2Fb/[1]": np.zeros((3, 2), np.float32),
+        "observation/c": np.ones((3, 2), np.int8),
+    }
+    assert len(ort.InferenceSession("policy.onnx").run(["action"], rows)[0]) == 3
+
+
 def test_a_model_that_does_not_export_runs_centrally():
     settings = {"env": toy_envs.Match, "model": {"encoder": toy_models.Branching}, "actors": 1}
     summary = rollcast.train(**settings, stop_at=9, seed=0, steps=100_000)

@@ -11,6 +11,7 @@ import pytest
 import rollcast
 from processes import ANY_PORTS, metrics_of, summary_of
 from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.launch import prepare
 from rollcast_learner.config.layers import Layer
 
@@ -100,7 +101,7 @@ def test_a_policys_settings_lie_over_the_common_ones():
         "  a: {algo: {epochs: 2}}\n  b: {algo: IMPALA, model: {activation: relu}}\n  c:\n"
     )
     config = prepare(Path("run.yaml"), []).config
-    a, b, c = map(config.for_policy, "abc")
+    a, b, c = (for_policy(config, name) for name in "abc")
     assert (a.algo.lr.start, a.algo.epochs, c.algo.epochs) == (0.5, 2, 3)
     assert b.algo == rollcast.ImpalaConfig()
     assert (b.model.hidden, b.model.activation) == ((7,), "relu")

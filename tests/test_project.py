@@ -6,7 +6,9 @@ import runpy
 import tomllib
 from pathlib import Path
 
+import rollcast
 from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS
+from surface import METHODS, surface
 
 ROOT = Path(__file__).parent.parent
 SOURCES = (
@@ -31,6 +33,29 @@ def test_the_slim_actor_is_a_subset_of_the_whole():
     assert slim["version"] == whole["version"]
     assert set(slim["dependencies"]) < set(whole["dependencies"])
     assert slim["optional-dependencies"].items() <= whole["optional-dependencies"].items()
+
+
+def test_the_slim_actor_can_import_a_callbacks_base_and_explains_the_rest(start):
+    wheel = tomllib.loads((ROOT / "actor/pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    for source, target in wheel["targets"]["wheel"]["force-include"].items():
+        Path(target).parent.mkdir(exist_ok=True)
+        Path(target).symlink_to(ROOT / "actor" / source)
+    code = "import rollcast; print(rollcast.Callback.__name__); rollcast.train"
+    output = start("python", "-S", "-c", code).exits(1)  # Without any installed package.
+    assert "Callback\n" in output and "rollcast.train is not part of the slim actor" in output
+
+
+def test_the_surface_only_grows():
+    recorded, now = set((ROOT / "tests/surface.txt").read_text().splitlines()), set(surface())
+    assert recorded - now == set(), "users' programs rely on these"
+    assert now - recorded == set(), "`make surface` records these, and they can then never go"
+
+
+def test_the_api_page_has_every_public_name():
+    page = (ROOT / "docs/api.md").read_text()
+    members = [name for names in METHODS.values() for name in names.split() if name[0] != "_"]
+    names = [*rollcast.__all__, *members]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 
 def test_the_settings_page_is_current():

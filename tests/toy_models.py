@@ -24,6 +24,17 @@ class Branching(Encoder):
         return super().forward(observation.new_tensor(observation.tolist()))
 
 
+class OnePart(nn.Linear):
+    """It reads only one part of a nested observation."""
+
+    def __init__(self, observation_space, key):
+        super().__init__(flatdim(observation_space[key]), 8)
+        self.key = key
+
+    def forward(self, observation):
+        return super().forward(observation[self.key].flatten(1))
+
+
 class Elman(rollcast.Model):
     def __init__(self, observation_space, action_space, outputs):
         super().__init__()

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import signal
+from collections.abc import Sequence
 from functools import partial
 
 from rollcast_actor.options import ActorOptions
@@ -83,9 +84,9 @@ def _supervise(options: ActorOptions, processes: int) -> int:
     return 0
 
 
-def main() -> None:
+def main(words: Sequence[str] | None = None) -> None:
     with exit_on_error():
-        given = _flags().parse()
+        given = _flags().parse(words)
         processes = given.pop("processes")
         given["threads"] = given["threads"] or max(1, usable_cores() // (processes or 1))
         options = ActorOptions(**given)

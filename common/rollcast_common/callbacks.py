@@ -41,10 +41,7 @@ class RunState(Protocol):
 
 
 class Callback:
-    """Override any of these. Numbers that a method returns by name become metrics.
-
-    A class needs no base to be a callback, so one for the slim actor need not import this.
-    """
+    """Override any of these. Numbers that a method returns by name become metrics."""
 
     def on_episode_start(self, episode: Episode) -> Measures:
         """On the actor, after a reset."""
@@ -86,6 +83,11 @@ def hooks_of(entry: Any) -> set[str]:
         hint = "".join(suggest(own, known) for own in vars(kind) if own.startswith("on_"))
         raise UsageError(f"The callback {name} has none of the methods {', '.join(known)}.{hint}")
     return hooks
+
+
+def for_actors(entries: list[Any]) -> list[Any]:
+    """It imports them all, to see which have work to do on an actor."""
+    return [entry for entry in entries if hooks_of(entry) & set(ACTOR_HOOKS)]
 
 
 class Hooks:

@@ -8,6 +8,7 @@ COPY constraints.txt ./
 COPY proto proto
 COPY common common
 COPY actor actor
+COPY learner learner
 # Env families, such as "atari,mujoco".
 ARG EXTRAS=""
 RUN pip install --constraint constraints.txt "./actor[s3${EXTRAS:+,$EXTRAS}]"

@@ -18,8 +18,10 @@ from rollcast_common.spaces import Array, Arrays, LeafKind
 from rollcast_common.steps import Episodes, Step
 from rollcast_common.unity import is_unity
 from rollcast_learner.algorithms import find_algorithm
+from rollcast_learner.config.casting import for_policy, policy_name
 from rollcast_learner.config.launch import PRESETS, prepare
 from rollcast_learner.config.layers import Layer
+from rollcast_learner.config.lessons import fixed_syllabus
 from rollcast_learner.config.overrides import setting_layers
 from rollcast_learner.config.run import Config
 from rollcast_learner.experience.screening import LARGEST
@@ -69,7 +71,7 @@ def check(config: Config, seconds: float) -> int:
 def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     findings = _Findings()
     with closing(
-        EnvPool(spec, 1, spawn=False, syllabus=config.syllabus(config.lesson or 0))
+        EnvPool(spec, 1, spawn=False, syllabus=fixed_syllabus(config, config.lesson or 0))
     ) as pool:
         (envs,) = pool.groups(1)
         with blamed_on(f"{spec.id} could not be reset"):
@@ -79,7 +81,7 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
         modules: dict[str, ActingModule] = {}
 
         def act_for(_: int, squad: Squad) -> Act:
-            if (name := config.policy_name(squad.agent_type)) not in modules:
+            if (name := policy_name(config, squad.agent_type)) not in modules:
                 modules[name] = _show_policy(config, name, squad, findings)
             runner = TorchPolicy(modules[name], torch.device("cpu"))
             return acting_with(runner, modules[name].contract, squad.slots, [0], exploration=1)
@@ -99,7 +101,7 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
 
 
 def _show_policy(config: Config, name: str, squad: Squad, findings: _Findings) -> ActingModule:
-    spaces, own = squad.spaces, config.for_policy(name)
+    spaces, own = squad.spaces, for_policy(config, name)
     whose = f" of the policy {name}" * bool(squad.agent_type or config.policies)
     print(f"\nSpaces{whose}", *spaces.observation, *spaces.action, sep="\n  ")
     if mask := spaces.mask:

@@ -59,6 +59,8 @@ def _eval(flags: Flags, words: Sequence[str]) -> None:
     out = _reserve_stdout() if as_json else sys.stdout
     result = rollcast.evaluate(**given)
     print(result.to_json() if as_json else result, file=out, flush=True)
+    if given["video"] and not as_json:
+        print(f"Wrote {given['video']}.")
 
 
 def _export(flags: Flags, words: Sequence[str]) -> None:

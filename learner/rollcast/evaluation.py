@@ -24,6 +24,8 @@ from rollcast_common.spaces import Arrays, check_same
 from rollcast_common.unity import REAL_SPEED, is_unity, with_env
 from rollcast_learner.checkpoints.finding import pick_policy
 from rollcast_learner.checkpoints.trained import Trained, load_trained
+from rollcast_learner.config.casting import env_spec, is_frozen, policy_name
+from rollcast_learner.config.lessons import fixed_syllabus
 from rollcast_learner.networks.acting import TorchPolicy
 from rollcast_learner.scoring import score
 from rollcast_learner.shipping import as_shipped
@@ -93,7 +95,7 @@ def evaluate(
         if lesson is not None and not config.curricula:
             raise UsageError(f"{run} has no curriculum, and so no lessons.")
         video = video and Path(video).absolute()
-        spec = config.env_spec() if env else stack.enter_context(as_shipped(config, trained.home))
+        spec = env_spec(config) if env else stack.enter_context(as_shipped(config, trained.home))
         assert spec
         if env:
             spec = with_env(spec, provide(env) if callable(env) else env)
@@ -106,7 +108,7 @@ def evaluate(
             spawn=False,
             render=watched,
             first_seed=seed,
-            syllabus=config.syllabus(lesson),
+            syllabus=fixed_syllabus(config, lesson),
         )
         (envs,) = stack.enter_context(closing(pool)).groups(1)
         screens: list[Screen] = []
@@ -144,9 +146,13 @@ def _act_for(
 ) -> Act:
     """A frozen policy is part of the task, and acts as it did in training."""
     config = next(iter(policies.values())).config
-    name = pick_policy(policies, config.policy_name(squad.agent_type), "The run")
+    name = pick_policy(policies, policy_name(config, squad.agent_type), "The run")
     module = policies[name].module
-    check_same(module.contract.spaces, squad.spaces)
-    exploration = module.sampling * (stochastic or config.is_frozen(name))
+    try:
+        check_same(module.contract.spaces, squad.spaces)
+    except UsageError as error:
+        hint = "If the run's actors had an --env of their own, give that here too."
+        raise UsageError(f"{error}\n{hint}") from None
+    exploration = module.sampling * (stochastic or is_frozen(config, name))
     runner = TorchPolicy(module, torch.device("cpu"))
     return acting_with(runner, module.contract, squad.slots, [seed + (index << 32)], exploration)

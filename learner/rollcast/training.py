@@ -17,13 +17,14 @@ from rollcast_actor.options import ActorOptions
 from rollcast_actor.supervisor import Supervisor, pack
 from rollcast_actor.worker import CHILD_VARIABLE
 from rollcast_common import references
-from rollcast_common.callbacks import ACTOR_HOOKS, LEARNER_HOOKS, parse_callback
+from rollcast_common.callbacks import ACTOR_HOOKS, LEARNER_HOOKS, for_actors, parse_callback
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.config.launch import Launch, prepare
 from rollcast_learner.config.layers import Layer
+from rollcast_learner.config.lessons import fixed_syllabus
 from rollcast_learner.config.parts import EnvConfig
 from rollcast_learner.config.run import Config
 from rollcast_learner.config.unity import for_one_editor
@@ -89,7 +90,7 @@ def train_locally(launch: Launch) -> Summary:
         launch = dataclasses.replace(launch, config=for_one_editor(launch.config))
     config = launch.config
     with as_shipped(config, Path.cwd()) as spec:
-        syllabus = config.syllabus(config.lesson or 0)
+        syllabus = fixed_syllabus(config, config.lesson or 0)
         restarts = config.supervision.restarts
         spaces = check_env(spec, restarts, syllabus) if spec and not editor else None
         provided = pack(_needed_by_actors(spec or EnvSpec(""), config))
@@ -126,7 +127,7 @@ def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
         config.policy_of or "",
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
     ]
-    names += [parse_callback(entry)[0] for entry in config.actor_callbacks()]
+    names += [parse_callback(entry)[0] for entry in for_actors(config.callbacks)]
     needed = {name: references.provided[name] for name in names if name in references.provided}
     if spec.id in gym.registry and not is_known_family(spec.id):
         # The caller may have registered it by hand.

@@ -9,6 +9,8 @@ from typing import Any
 from rollcast_common.lessons import Lesson
 from rollcast_common.steps import Episodes
 from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.casting import is_frozen
+from rollcast_learner.config.lessons import lessons_at, parameters_of
 from rollcast_learner.config.policies import CurriculumConfig, of_lesson
 from rollcast_learner.config.run import Config
 from rollcast_learner.experience.screening import is_sound
@@ -100,7 +102,7 @@ class Curricula:
         self._stats = stats
         self._starts = starts
         self._on_lesson = on_lesson
-        first = config.lessons(config.lesson or 0)
+        first = lessons_at(config, config.lesson or 0)
         self._courses = {
             name: _Course(c, stats, first[name]) for name, c in config.curricula.items()
         }
@@ -116,7 +118,7 @@ class Curricula:
     def add_episodes(self, episodes: Episodes, policy: str) -> None:
         """One from before this start, or from an actor that knows no lessons, does not count."""
         base = self._starts.incarnation * _REVISIONS_PER_INCARNATION
-        frozen, courses = self._config.is_frozen(policy), self._courses.values()
+        frozen, courses = is_frozen(self._config, policy), self._courses.values()
         stats = self._stats
         ended = zip(episodes.returns, episodes.lengths, episodes.lessons, strict=False)
         for earned, length, revision in ended:
@@ -176,7 +178,7 @@ class Curricula:
         self._stats.lessons = {name: course.lesson for name, course in self._courses.items()}
         if self._courses:
             revision = self._starts.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
-            self._on_lesson(Lesson(revision, self._config.parameters(self._stats.lessons)))
+            self._on_lesson(Lesson(revision, parameters_of(self._config, self._stats.lessons)))
 
 
 def _all_envs(stats: Stats) -> int:
@@ -186,4 +188,4 @@ def _all_envs(stats: Stats) -> int:
 
 def _describe(course: _Course) -> str:
     values = ", ".join(f"{k}: {v}" for k, v in course.config.values(course.lesson).items())
-    return f"lesson {course.lesson} of {course.config.last_lesson} ({values})"
+    return f"lesson {course.lesson} of 0 to {course.config.last_lesson} ({values})"

@@ -21,6 +21,7 @@ from rollcast_learner.checkpoints.keeper import (
     load_newest,
 )
 from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.run import Config
 from rollcast_learner.curricula import Curricula
 from rollcast_learner.reporting.records import Records
@@ -44,7 +45,7 @@ def restore(
     before = Config.model_validate(checkpoint.config)
     for name in checkpoint.policies:
         whose = f"policies.{name}." * (name in before.policies)
-        _check_fits(before.for_policy(name), config.for_policy(name), f"{path} are for {whose}")
+        _check_fits(for_policy(before, name), for_policy(config, name), f"{path} are for {whose}")
     stats.set_state(checkpoint.run["stats"])
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")

@@ -182,7 +182,7 @@ def _how_to_go_on(summary: Summary, token: bool) -> str:
     if summary.run_dir is None or summary.weights_sha256 is None:
         return ""
     limited = summary.stop_reason not in ("interrupted", "callback")
-    flag = f" and a higher {summary.stop_reason}" * limited
+    flag = f" and a higher --{summary.stop_reason.replace('_', '-')}" * limited
     same_token = " Actors that are waiting need the same --token." * token
     return f" To go on, give --resume --run-dir {summary.run_dir}{flag}.{same_token}"
 

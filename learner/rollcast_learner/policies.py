@@ -19,6 +19,7 @@ from rollcast_learner import hardware, limits
 from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
 from rollcast_learner.checkpoints.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.casting import for_policy, is_frozen
 from rollcast_learner.config.parts import EnvConfig
 from rollcast_learner.config.run import Config
 from rollcast_learner.networks.images import find_images
@@ -54,7 +55,7 @@ class Policies:
         self._local_actors = local_actors
         self._device = hardware.choose_device(config.device)
         # A mistyped name should fail now, and not be held against each actor that comes.
-        for own in (config, *map(config.for_policy, config.policies)):
+        for own in (config, *(for_policy(config, name) for name in config.policies)):
             for reference in filter(None, (own.model.encoder, own.model.custom)):
                 references.resolve(reference)
 
@@ -73,7 +74,7 @@ class Policies:
         self._warned, given = True, self._given
         named = [*given.policies, *(name for c in given.curricula.values() for name in c.policy)]
         unused = [name for name in dict.fromkeys(named) if name and name not in self.trainers]
-        if all(map(given.is_frozen, self.trainers)):
+        if all(is_frozen(given, name) for name in self.trainers):
             log.warning("Every agent so far has a frozen policy, so nothing is being trained.")
         if unused:
             log.warning("No agent has had the policy %s yet. Check `agents`.", " or ".join(unused))
@@ -146,7 +147,7 @@ class Policies:
         if trainer.spaces == spaces and not self.config.env.id:
             named = EnvConfig(**{key: getattr(env, key) for key in EnvConfig.model_fields})
             self.config = self.config.model_copy(update={"env": named})
-        config, algo, frozen = self.config, self._configs[name].algo, self.config.is_frozen(name)
+        config, algo, frozen = self.config, self._configs[name].algo, is_frozen(self.config, name)
         sampling = trainer.algorithm.policy.sampling
         self._stats.info |= {"env": config.env.id or ""}
         return Offer(
@@ -169,7 +170,7 @@ class Policies:
         )
 
     def _add(self, name: str, spaces: Spaces, state: PolicyState | None) -> Trainer:
-        config = self._given.for_policy(name)
+        config = for_policy(self._given, name)
         _check_size(spaces, config)
         if any(image.large for image in find_images(spaces, config.model)):
             config = config.model_copy(update={"algo": config.algo.for_images()})
@@ -184,7 +185,7 @@ class Policies:
                 a.nbytes for shard in (state.data if state else ()) for a in shard.values()
             )
             parts = spaces, self._device, self._starts, self._local_actors
-            trainer = Trainer(config, *parts, frozen=config.is_frozen(name), loaded_bytes=loaded)
+            trainer = Trainer(config, *parts, frozen=is_frozen(config, name), loaded_bytes=loaded)
             if name in self._sources:
                 state = _inherit(trainer.get_state(), self._sources[name])
             elif config.init_from and not (state or self._stats.updates):
@@ -206,7 +207,7 @@ class Policies:
         torch.set_num_threads(trainer.threads)
         log.info(
             "%s %s%s on %s with %d thread(s), %s parameters and seed %d.",
-            "Running the frozen" if config.is_frozen(name) else "Training",
+            "Running the frozen" if is_frozen(config, name) else "Training",
             config.algo.name,
             f" policy {name}" * (not self.settled),
             self._device,

@@ -12,6 +12,7 @@ from rollcast_common.unrolls import Unroll
 from rollcast_learner import limits
 from rollcast_learner.bookkeeper import Bookkeeper
 from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.casting import is_frozen, policy_name
 from rollcast_learner.config.run import Config
 from rollcast_learner.curricula import Curricula
 from rollcast_learner.evaluations import Evaluations
@@ -107,7 +108,7 @@ class Run:
         if resumed:
             self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
         for agent_type, own in spaces.items():
-            check_same(self._policies.trainer_for(config.policy_name(agent_type), own).spaces, own)
+            check_same(self._policies.trainer_for(policy_name(config, agent_type), own).spaces, own)
         self.books.begin(resumed, replace=force)
         leader = ranks.hand_down(self.starts.to_json() | {"used": self.starts.used})
         if not ranks.leads:
@@ -236,7 +237,7 @@ class Run:
             episodes, actor, policy, due = waiting[0]
             if due > self._policies.trainers[policy].version:
                 return
-            if not self._config.is_frozen(policy):
+            if not is_frozen(self._config, policy):
                 history.add_episodes(episodes, actor, policy)
             self._stats.of(policy).add_episodes(episodes)
             self._curricula.add_episodes(episodes, policy)

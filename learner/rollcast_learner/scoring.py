@@ -4,6 +4,7 @@ import math
 from statistics import fmean
 
 from rollcast_common.steps import Episodes
+from rollcast_learner.config.casting import is_frozen, policy_name
 from rollcast_learner.config.run import Config
 
 
@@ -15,9 +16,9 @@ def score(played: Episodes, config: Config) -> tuple[list[float], dict[str, floa
     """
     by_policy: dict[str, list[list[float]]] = {}
     for agent_type, returns in played.agent_types.items():
-        by_policy.setdefault(config.policy_name(agent_type), []).append(returns)
+        by_policy.setdefault(policy_name(config, agent_type), []).append(returns)
     columns = {name: list(map(_mean, zip(*rows, strict=True))) for name, rows in by_policy.items()}
-    trained = [returns for name, returns in columns.items() if not config.is_frozen(name)]
+    trained = [returns for name, returns in columns.items() if not is_frozen(config, name)]
     if len(columns) < 2 or not trained:
         overall = played.returns
     else:

@@ -16,6 +16,7 @@ from rollcast_common.bounds import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec, Shipment
 from rollcast_learner.checkpoints.directory import STARTS_FILE
+from rollcast_learner.config.casting import env_spec
 from rollcast_learner.config.run import Config
 
 log = logging.getLogger("rollcast")
@@ -67,7 +68,7 @@ class Parcel:
 @contextmanager
 def as_shipped(config: Config, home: Path) -> Iterator[EnvSpec | None]:
     """The run's env, while this process stands where an actor would. `home` is the learner's."""
-    spec = config.env_spec()
+    spec = env_spec(config)
     homes = [h for h in (Path.cwd(), home) if config.ship and (h / config.ship).is_dir()]
     if not (spec and homes and config.ship):
         yield spec

@@ -62,13 +62,13 @@ class QLearningConfig(ActionValueConfig):
 
 class ActionValues(Algorithm):
     takes = "discrete actions"
+    config: ActionValueConfig
     policy: EpsilonGreedy
 
     def __init__(
         self, config: ActionValueConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
-        self.config = config
         self.policy = EpsilonGreedy(spaces, model, sampling=config.final_epsilon[0]).to(device)
         self.returns = RewardScale(config).to(device)
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)

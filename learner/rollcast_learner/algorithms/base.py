@@ -31,6 +31,8 @@ class Algorithm(nn.Module, ABC):
     may get its `progress` as a tensor."""
     takes: ClassVar[str] = "any action"
     """What `fits` asks for, in words."""
+    config: Any
+    """The `algo` section, as a `Config`."""
     policy: ActingModule
     needs: ReplayConfig | WholeEpisodes | None = None
     """What `update` is to get, if not each batch of fresh unrolls as it comes."""
@@ -40,6 +42,7 @@ class Algorithm(nn.Module, ABC):
         self, config: Any, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__()
+        self.config = config
 
     @abstractmethod
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:

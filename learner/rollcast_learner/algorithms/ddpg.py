@@ -80,6 +80,7 @@ class DDPGConfig(BootstrappingConfig):
 class DDPG(Algorithm):
     Config = DDPGConfig
     takes = "continuous actions with finite bounds"
+    config: DDPGConfig
     policy: Deterministic
 
     def __init__(
@@ -91,7 +92,7 @@ class DDPG(Algorithm):
                 "ddpg takes neither model.recurrent nor model.custom. For memory, use the "
                 "frame_stack wrapper; for a network of your own, model.encoder."
             )
-        self.config, self.needs = config, config.replay
+        self.needs = config.replay
         theta = config.noise_theta if config.noise == "ou" else None
         critics, sampling = 1 + config.twin_critics, config.noise_scale.end
         self.policy = Deterministic(spaces, model, critics, theta, sampling).to(device)

@@ -61,13 +61,13 @@ class VTraceConfig(PolicyGradientConfig):
 
 
 class PolicyGradient(Algorithm):
+    config: PolicyGradientConfig
     policy: ActorCritic
 
     def __init__(
         self, config: PolicyGradientConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
-        self.config = config
         self.policy = actor_critic(spaces, model).to(device)
         self.returns = Normalizer().to(device)
         """The units of the value head. The identity unless rewards are normalised."""

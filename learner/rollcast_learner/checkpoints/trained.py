@@ -11,6 +11,7 @@ from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.checkpoints.finding import find_checkpoint
 from rollcast_learner.checkpoints.format import PolicyState
+from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.run import Config
 from rollcast_learner.networks.acting import ActingModule, load_arrays
 
@@ -36,7 +37,7 @@ def load_trained(
     references.also_look_in(home)  # The user's own algorithm defines a part of the config.
     config = Config.model_validate(checkpoint.config)
     references.also_look_in(home, *([home / config.ship] if config.ship else []))
-    configs = {name: config.for_policy(name) for name in checkpoint.policies}
+    configs = {name: for_policy(config, name) for name in checkpoint.policies}
     if model and not any(own.model.encoder or own.model.custom for own in configs.values()):
         raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
     steps = checkpoint.run["stats"]["steps"]

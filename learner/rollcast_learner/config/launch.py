@@ -1,5 +1,6 @@
 """One start of a learner: its config, and what is not kept with the run."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,11 +12,13 @@ from rollcast_common.errors import UsageError, suggest
 from rollcast_common.store import explaining, locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
 from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
+from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
 from rollcast_learner.config.run import DEFAULT_STEPS, Config, algorithm_name
 from rollcast_learner.config.unity import settle_unity
 
 PRESETS = Path(__file__).with_name("presets")
+_ENV_NAME = re.compile(r"(-v\d+|\w\w:\w+)$")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ def prepare(
     if not started:
         layers[:0] = _inherited_by_policies(merge(layers))
     config = settle_unity(validate(merge(layers), find_env))
+    # `learner` may leave the env to its actors. With local ones, this is a slip in the path.
+    if resume and not started and find_env and not config.env.id:
+        raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
 
     settled: dict[str, object] = {}
     if config.seed is None:
@@ -73,6 +79,8 @@ def prepare(
 def find_config(file: Path) -> Path:
     """The file itself, or else the preset of that name."""
     presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    if not file.exists() and _ENV_NAME.search(str(file)):
+        raise UsageError(f"There is no config file {file}. If that is an env, give --env {file}")
     if file.is_file() or file.suffix or len(file.parts) > 1:
         return file
     if (name := file.name.lower()) not in presets:
@@ -106,7 +114,7 @@ def _inherited_by_policies(given: Layer) -> list[Layer]:
             their_name = pick_policy(
                 checkpoint.policies, own.get("init_policy"), str(source), like=name
             )
-            theirs = Config.model_validate(checkpoint.config).for_policy(their_name)
+            theirs = for_policy(Config.model_validate(checkpoint.config), their_name)
             values = theirs.model_dump(mode="json", include={"model", "algo"})
             if not own.get("frozen"):
                 del values["algo"]
@@ -124,6 +132,10 @@ def _run_to_resume(given: Layer, file: Path | None) -> str:
         return str(run_dir)
     if file and file.name == CONFIG_FILE and (file.parent / "checkpoints").is_dir():
         return str(file.parent)
+    raise UsageError(f"--resume needs --run-dir, to know which run to continue.{_newest_run()}")
+
+
+def _newest_run() -> str:
+    """A sentence, with a leading space; empty if there is none."""
     newest = max(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: path.stat().st_mtime, default=None)
-    hint = f" The newest here is --run-dir {newest.parent}" if newest else ""
-    raise UsageError(f"--resume needs --run-dir, to know which run to continue.{hint}")
+    return f" The newest here is --run-dir {newest.parent}" if newest else ""

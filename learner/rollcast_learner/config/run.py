@@ -1,7 +1,6 @@
 """The whole config of a run."""
 
-import dataclasses
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     Field,
@@ -9,15 +8,12 @@ from pydantic import (
     TypeAdapter,
     ValidationInfo,
     field_validator,
-    model_validator,
 )
 
 from rollcast_common.bounds import MAX_POLICIES, MAX_SLOTS
-from rollcast_common.callbacks import ACTOR_HOOKS, hooks_of, parse_callback
-from rollcast_common.casting import DEFAULT_POLICY, policy_of_type
+from rollcast_common.callbacks import parse_callback
+from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import UsageError, suggest
-from rollcast_common.handshake import EnvSpec
-from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.references import names_code
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
@@ -124,53 +120,6 @@ class Config(Section):
     callbacks: list[Any] = Field(default_factory=list)
     """Your own `rollcast.Callback`s: `module:Class`, or a mapping from that to its arguments."""
 
-    def env_spec(self) -> EnvSpec | None:
-        """With the agents' policies."""
-        spec = self.env.spec()
-        return spec and self.with_policies(spec)
-
-    def with_policies(self, spec: EnvSpec) -> EnvSpec:
-        patterns = self._patterns()
-        if any(DEFAULT_POLICY in curriculum.policy for curriculum in self.curricula.values()):
-            patterns.setdefault(DEFAULT_POLICY, [])  # So that it is checked to have agents too.
-        return dataclasses.replace(spec, policies=patterns, policy_of=self.policy_of)
-
-    def policy_name(self, agent_type: str) -> str:
-        return policy_of_type(self._patterns(), agent_type)
-
-    def is_frozen(self, name: str) -> bool:
-        return name in self.policies and self.policies[name].frozen
-
-    def for_policy(self, name: str) -> "Config":
-        """The same, with that policy's `algo` and `model`."""
-        if name not in self.policies:
-            return self
-        own = Config.model_validate(_overlay(self.algo, self.model, self.policies[name]))
-        return self.model_copy(update={"algo": own.algo, "model": own.model})
-
-    def lessons(self, lesson: int | None) -> dict[str, int]:
-        """This lesson of each curriculum, or its last."""
-        last = {name: curriculum.last_lesson for name, curriculum in self.curricula.items()}
-        return last if lesson is None else {name: min(lesson, n) for name, n in last.items()}
-
-    def parameters(self, lessons: dict[str, int]) -> dict[str, Any]:
-        values = (self.curricula[name].values(lesson) for name, lesson in lessons.items())
-        return {name: value for each in values for name, value in each.items()}
-
-    def fixed_lesson(self, lesson: int | None = None) -> Lesson | None:
-        """For playing outside training; by default the last, which is the task itself."""
-        return Lesson(0, self.parameters(self.lessons(lesson))) if self.curricula else None
-
-    def syllabus(self, lesson: int | None) -> Syllabus | None:
-        return Syllabus(self.fixed_lesson(lesson)) if self.curricula else None
-
-    def _patterns(self) -> dict[str, list[str]]:
-        return {name: policy.agents or [name] for name, policy in self.policies.items()}
-
-    def actor_callbacks(self) -> list[Any]:
-        """It imports them all, to see which have work to do on an actor."""
-        return [entry for entry in self.callbacks if hooks_of(entry) & set(ACTOR_HOOKS)]
-
     @field_validator("callbacks")
     @classmethod
     def _check_callbacks(cls, entries: list[Any]) -> Any:
@@ -204,7 +153,7 @@ class Config(Section):
     def _check_policies(cls, policies: dict[str, PolicyConfig], info: ValidationInfo) -> Any:
         if policies and {"algo", "model"} <= info.data.keys():
             common = info.data["algo"], info.data["model"]
-            whole = {name: _overlay(*common, policy) for name, policy in policies.items()}
+            whole = {name: own_sections(*common, policy) for name, policy in policies.items()}
             TypeAdapter(dict[str, Config]).validate_python(whole)
         return policies
 
@@ -237,13 +186,14 @@ class Config(Section):
             raise ValueError("needs a curriculum, and there is none under curricula")
         return lesson
 
-    @model_validator(mode="after")
-    def _check_sync(self) -> Self:
-        if self.sync and self.policies:
-            raise ValueError("sync is for single-agent envs, so it cannot go with policies")
-        if self.sync and not self.actors:
-            raise ValueError("sync needs actors (--actors N), to know whom a round waits for")
-        return self
+    @field_validator("sync")
+    @classmethod
+    def _check_sync(cls, sync: bool, info: ValidationInfo) -> bool:
+        if sync and info.data.get("policies"):
+            raise ValueError("it is for single-agent envs, so it cannot go with policies")
+        if sync and info.data.get("actors", 1) is None:
+            raise ValueError("it needs actors (--actors N), to know whom a round waits for")
+        return sync
 
     @field_validator("device")
     @classmethod
@@ -254,7 +204,7 @@ class Config(Section):
         return device.lower()
 
 
-def _overlay(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:
+def own_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:
     """A policy's own keys, over those that the user gave for the whole run."""
     common = algo.model_dump(exclude_unset=True) | {"name": algo.name}
     same = algorithm_name(common | policy.algo) == algo.name

@@ -240,7 +240,7 @@ class _Custom(ActorCritic):
                 )
 
     def describe(self) -> Iterator[str]:
-        yield f"the model is {self.config.custom}"
+        yield f"your {self.config.custom}"
 
     def step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
         (outputs, _), state = self._call(inputs, inputs)

@@ -51,6 +51,18 @@ def standalone_onnx(policy: ActingModule, stochastic: bool, about: Mapping[str, 
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(weights[n], n) for n in sorted(names)
     )
+    _add_unread_inputs(model.graph, deployed.contract)
     model.producer_name = "rollcast"
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     return bytes(model.SerializeToString())
+
+
+def _add_unread_inputs(graph: onnx.GraphProto, contract: Contract) -> None:
+    """The exporter drops what a model does not read, but a caller should not have to know that."""
+    read = {entry.name for entry in graph.input}
+    promised = {spec.name for spec in (*contract.spaces.observation, *contract.state)}
+    for spec in contract.inputs:
+        if spec.name in promised - read:
+            kind = onnx.helper.np_dtype_to_tensor_dtype(spec.dtype)
+            shape: list[str | int] = ["rows", *spec.shape]
+            graph.input.append(onnx.helper.make_tensor_value_info(spec.name, kind, shape))

@@ -12,12 +12,15 @@ from typing import TypeAlias
 
 from rollcast_common.acting import Inference
 from rollcast_common.bounds import MAX_METRIC_NAME, MAX_POLICIES
+from rollcast_common.callbacks import for_actors
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import UsageError, printable
 from rollcast_common.handshake import EnvSpec, Snapshot, Welcome
 from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Spaces, check_same
 from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.casting import policy_name, with_policies
+from rollcast_learner.config.lessons import fixed_lesson
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.verdict import Verdict, judge
@@ -72,7 +75,7 @@ class Fleet:
         self._evaluator: Evaluator | None = None
         self._lesson: Lesson | None = None
         self._turned_away = -math.inf
-        self._callbacks = config.actor_callbacks()
+        self._callbacks = for_actors(config.callbacks)
         self._meter = LoadMeter(config, stats)
         self._next_verdict = 0.0
         self._building = asyncio.Lock()
@@ -85,7 +88,7 @@ class Fleet:
         wire, env = self.config.wire, self._env or self._provisional_env(applicant.own_env)
         member = self.roster.add(applicant, env, outbox)
         env = dataclasses.replace(env, callbacks=[] if member.evaluates else self._callbacks)
-        env = self.config.with_policies(env)
+        env = with_policies(self.config, env)
         welcome = Welcome(
             actor_id=member.number,
             incarnation=self._starts.incarnation,
@@ -103,7 +106,7 @@ class Fleet:
         role = ", to evaluate" * member.evaluates
         log.info("%s joined with %d envs%s.%s", member, member.envs, role, self.roster.shortage())
         outbox.welcome(welcome)
-        if lesson := self.config.fixed_lesson() if member.evaluates else self._lesson:
+        if lesson := fixed_lesson(self.config) if member.evaluates else self._lesson:
             outbox.lesson(lesson)
         if self._goodbye:
             outbox.goodbye(*self._goodbye)
@@ -137,7 +140,7 @@ class Fleet:
 
     async def policy_for(self, member: Member, agent_type: str, spaces: Spaces) -> ServedPolicy:
         """The policy for agents of this type. The first to ask for it decides its spaces."""
-        name = self.config.policy_name(agent_type)
+        name = policy_name(self.config, agent_type)
         # The policy is still wanted if this actor leaves while it is being built.
         missing = name not in self.policies
         if missing and (refusal := await asyncio.shield(self._build(name, member, spaces))):
@@ -201,7 +204,11 @@ class Fleet:
             env, own = member.env, member.applicant.own_env
             if own not in ("", env.id):
                 log.warning(
-                    "%s runs %s, not %s, and is the first to declare spaces.", member, own, env.id
+                    "%s has its own --env %s in place of %s. As the first to come, it decides the "
+                    "run's spaces. If that is a mistake, start the run again without it.",
+                    member,
+                    own,
+                    env.id,
                 )
                 env = self._env or EnvSpec(own)
             try:
