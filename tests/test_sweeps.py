@@ -3,15 +3,18 @@
 import csv
 import json
 import signal
+import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import rollcast
 from processes import is_alive, summary_of, wait_until
+from rollcast.sweeps import database, places
 from rollcast.sweeps import ledger as ledgers
-from rollcast.sweeps import places
 from rollcast.sweeps.ledger import Key, Ledger
 from rollcast.sweeps.plan import read_plan
 from rollcast_learner.config import yaml_text
@@ -120,6 +123,38 @@ def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
     Ledger(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
     with pytest.raises(rollcast.UsageError, match="other settings"):
         Ledger(read_plan(file, ["algo.gamma=0.5"]), Path("s"), None)
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgresql+psycopg://me:sesame@127.0.0.1/x", r"pip install 'psycopg\[binary\]'"),
+        ("postgresql+psycopg://me:{sesame}@127.0.0.1/x", "the database's driver"),
+        ("postgresql+psycopg://me:open@sesame@127.0.0.1/x", "write it as %40"),
+        ("postgresql+psycopg://me:sesame/x", "should be like"),
+        ("me:sesame@127.0.0.1/x", "should be like"),
+        ("sqlite:///no/such/folder.db", "unable to open database file"),
+    ],
+)
+def test_a_database_that_cannot_be_opened_is_explained_without_its_password(
+    monkeypatch, url, words
+):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    monkeypatch.setattr(database, "_RETRIES", 0)
+    with pytest.raises(rollcast.UsageError, match=words) as raised:
+        database.open_database(url)
+    assert "sesame" not in str(raised.value)
+
+
+def test_a_database_or_a_folder_that_fails_is_explained():
+    plan = read_plan(write(GRID), [])
+    ledger = Ledger(plan, Path("{s}"), None)
+    with closing(sqlite3.connect("{s}/study.db")) as connection:
+        connection.execute("DROP TABLE trials")
+    with pytest.raises(rollcast.RollcastError, match="same command"), database.explaining_outage():
+        ledger.attempts()
+    with pytest.raises(rollcast.UsageError, match="as --sweep-dir"):
+        Ledger(plan, Path("tiny.yaml"), None)
 
 
 @pytest.mark.parametrize(

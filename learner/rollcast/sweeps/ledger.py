@@ -27,6 +27,7 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import TrialState
 
 from rollcast.sweeps.config import Point, Range
+from rollcast.sweeps.database import open_database
 from rollcast.sweeps.plan import Plan
 from rollcast_common.errors import UsageError
 
@@ -34,7 +35,6 @@ LEASE_SECONDS = 60.0
 """An attempt that has shown no sign of life for this long is given to another worker."""
 STAGES = 10
 _WORKERS = ".workers"
-_OPEN_TRIES = 3
 
 State = Literal["running", "finished", "stopped", "failed", "void"]
 """`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted or lost."""
@@ -70,11 +70,14 @@ class Ledger:
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         self._sweep = sweep = plan.sweep
         self._workers = folder / _WORKERS
-        self._workers.mkdir(parents=True, exist_ok=True)
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         # Held for the life of the process, so that one on the same machine can tell if it lives.
         self._alive = FileLock(self._workers / self._worker)
-        self._alive.acquire()
+        try:
+            self._workers.mkdir(parents=True, exist_ok=True)
+            self._alive.acquire()
+        except OSError as error:
+            raise UsageError(f"Cannot use {folder} as --sweep-dir: {error.strerror}.") from None
         self._distributions = {key: _distribution(v) for key, v in sweep.parameters.items()}
         self._sampler = (
             optuna.samplers.TPESampler(constant_liar=True)
@@ -85,7 +88,15 @@ class Ledger:
         self._heard: dict[int, tuple[int, float]] = {}
         self._beats = 0
         with FileLock(self._workers / "opening"):
-            self._study = self._open(storage or f"sqlite:///{folder / 'study.db'}", folder)
+            self._study = optuna.create_study(
+                storage=open_database(storage or f"sqlite:///{folder / 'study.db'}"),
+                study_name=folder.resolve().name,
+                direction="maximize" if sweep.goal == "max" else "minimize",
+                pruner=optuna.pruners.MedianPruner(
+                    n_startup_trials=4, n_warmup_steps=3, n_min_trials=4
+                ),
+                load_if_exists=True,
+            )
         # A mistyped metric may be mended for as long as no trial has been scored by it.
         scored = any(attempt.state in ("finished", "stopped") for attempt in self.attempts())
         for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
@@ -188,29 +199,6 @@ class Ledger:
         with suppress(Timeout), FileLock(self._workers / worker, blocking=False):
             return True
         return False
-
-    def _open(self, url: str, folder: Path) -> optuna.Study:
-        """Two machines that create the tables at once get in each other's way."""
-        waits: Any = (
-            {"connect_args": {"timeout": LEASE_SECONDS}} if url.startswith("sqlite") else {}
-        )
-        for tries_left in reversed(range(_OPEN_TRIES)):
-            try:
-                return optuna.create_study(
-                    storage=optuna.storages.RDBStorage(url, engine_kwargs=waits),
-                    study_name=folder.resolve().name,
-                    direction="maximize" if self._sweep.goal == "max" else "minimize",
-                    pruner=optuna.pruners.MedianPruner(
-                        n_startup_trials=4, n_warmup_steps=3, n_min_trials=4
-                    ),
-                    load_if_exists=True,
-                )
-            except Exception as error:
-                if not tries_left:
-                    cause = str(error.__cause__ or error).partition("\n")[0]
-                    raise UsageError(f"Cannot open the sweep's storage: {cause}") from None
-                time.sleep(1)
-        raise AssertionError
 
 
 def _distribution(values: list[Any] | Range) -> BaseDistribution:

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from rollcast.sweeps.config import Point
+from rollcast.sweeps.database import explaining_outage
 from rollcast.sweeps.ledger import LEASE_SECONDS, STAGES, Attempt, Key, Ledger
 from rollcast.sweeps.places import TICK_SECONDS, Child, Place, catching_signals, find_places
 from rollcast.sweeps.plan import Plan
@@ -30,7 +31,11 @@ class _Trial:
 
 def run_sweep(plan: Plan, folder: Path, storage: str | None, parallel: int | None) -> None:
     places = find_places(plan.example, plan.sweep.cores, plan.sweep.gpus, parallel)
-    with closing(Ledger(plan, folder, storage)) as ledger, catching_signals() as interrupted:
+    with (
+        explaining_outage(),
+        closing(Ledger(plan, folder, storage)) as ledger,
+        catching_signals() as interrupted,
+    ):
         print(
             f"The sweep is in {folder}. It runs {len(places)} trial(s) at a time here.", flush=True
         )
