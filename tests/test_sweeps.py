@@ -15,6 +15,7 @@ import rollcast
 from processes import is_alive, summary_of, wait_until
 from rollcast.sweeps import database, places
 from rollcast.sweeps import ledger as ledgers
+from rollcast.sweeps import sweep as sweeping
 from rollcast.sweeps.ledger import Key, Ledger
 from rollcast.sweeps.plan import read_plan
 from rollcast_learner.config import yaml_text
@@ -85,6 +86,28 @@ def test_a_search_stops_a_poor_trial_and_outlives_a_failed_one(start):
     assert "Trials: 4 finished, 1 stopped, 1 failed." in output
     assert "a reward should be one number" in rows("trials.csv")[-1]["error"]
     assert summary_of("sweeps/tiny/004-wage=1/seed-0")["steps"] < 300
+
+
+def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
+    # In place of Python: it is killed four times, and then leaves what a run would.
+    Path("trial").write_text("""#!/bin/sh
+        echo >> tries; [ $(wc -l < tries) -le 4 ] && kill -9 $$
+        mkdir -p sweeps/tiny/envs=1/seed-0; cd sweeps/tiny/envs=1/seed-0
+        echo '{"stop_reason": "steps"}' > summary.json; echo '{"mean_return": 7}' > metrics.jsonl
+    """)
+    Path("trial").chmod(0o700)
+    monkeypatch.setattr(sys, "executable", "./trial")
+    monkeypatch.setattr(sweeping, "TICK_SECONDS", 0.01)
+    plan = read_plan(write({"parameters": {"envs": [1]}}), [])
+    with pytest.raises(rollcast.RollcastError, match="No trial has finished"):
+        sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    (row,) = rows("trials.csv")
+    assert (row["state"], Path("tries").stat().st_size) == ("killed", 3)
+    assert "lower --parallel" in row["error"]
+
+    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    (row,) = rows("trials.csv")
+    assert (row["state"], row["mean_return"], row["error"]) == ("finished", "7.0", "")
 
 
 def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():

@@ -36,8 +36,9 @@ LEASE_SECONDS = 60.0
 STAGES = 10
 _WORKERS = ".workers"
 
-State = Literal["running", "finished", "stopped", "failed", "void"]
-"""`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted or lost."""
+State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
+"""`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted or lost. After
+that, or one whose process was `killed` from outside, the trial may be attempted again."""
 _STATES: dict[TrialState, State] = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "finished",
@@ -62,6 +63,10 @@ class Attempt:
     worker: str
     beats: int
     error: str | None
+
+    @property
+    def holds_trial(self) -> bool:
+        return self.state not in ("killed", "void")
 
 
 class Ledger:
@@ -113,10 +118,9 @@ class Ledger:
         found = []
         for trial in self._study.get_trials(deepcopy=False):
             if claim := (notes := trial.user_attrs).get("claim"):
-                error = notes.get("error")
-                state = _STATES.get(trial.state, "failed" if error else "void")
+                state = _STATES.get(trial.state) or notes.get("ending", "void")
                 key, point, worker = Key(*claim["key"]), claim["point"], claim["worker"]
-                beats = notes.get("beats", 0)
+                beats, error = notes.get("beats", 0), notes.get("error")
                 found.append(
                     Attempt(trial.number, key, point, state, trial.value, worker, beats, error)
                 )
@@ -134,7 +138,7 @@ class Ledger:
         point = {name: point[name] for name in self._sweep.parameters}
         trial.set_user_attr("claim", {"key": key, "point": point, "worker": self._worker})
         self._held[trial.number] = trial
-        rivals = [a for a in self.attempts() if a.key == key and a.state != "void"]
+        rivals = [a for a in self.attempts() if a.key == key and a.holds_trial]
         if [a.number for a in rivals] == [trial.number]:
             return rivals[0]
         self.end(trial.number, "void")
@@ -164,10 +168,9 @@ class Ledger:
         with suppress(UpdateFinishedTrialError):
             if trial and error:
                 trial.set_user_attr("error", error)
-            ending = next(
-                (code for code, name in _STATES.items() if name == state), TrialState.FAIL
-            )
-            self._study.tell(number, value, ending, skip_if_finished=True)
+                trial.set_user_attr("ending", state)
+            code = next((code for code, name in _STATES.items() if name == state), TrialState.FAIL)
+            self._study.tell(number, value, code, skip_if_finished=True)
 
     def release_lost(self, attempts: list[Attempt]) -> bool:
         """Void those of workers that have died. Returns whether there were any."""

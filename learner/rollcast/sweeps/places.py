@@ -26,6 +26,7 @@ CORES = 2
 """For each run, by default: a learner and an actor."""
 TICK_SECONDS = 0.2
 _ERROR_LINES = 12
+_KILLED = (-9, -15)  # SIGKILL, and SIGTERM before it can be caught. A crash ends in another.
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,11 @@ class Child:
     def running(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def was_killed(self) -> bool:
+        """From outside, and so perhaps through no fault of its own."""
+        return self._process.poll() in _KILLED
+
     def stop(self) -> None:
         assert self._process.stdin
         with suppress(OSError):
@@ -100,7 +106,10 @@ class Child:
         with self._output as output:
             output.seek(0)
             said = "".join(output.readlines()[-_ERROR_LINES:]).strip()
-        if status := self._process.wait():
+        status = self._process.wait()
+        if self.was_killed:
+            return "It was killed. If memory ran out, lower --parallel."
+        if status:
             return said.removeprefix("error: ") or f"It exited with status {status}."
         return None
 

@@ -49,7 +49,10 @@ def trial_folder(plan: Plan, attempt: Attempt) -> str:
 
 def write_results(plan: Plan, folder: Path, attempts: list[Attempt]) -> bool:
     """Returns whether any trial has finished."""
-    trials = sorted((a for a in attempts if a.state != "void"), key=lambda attempt: attempt.key)
+    killed = {a.key: a for a in attempts if a.state == "killed"}
+    # Of two that hold a trial, the later is a rival's claim that is about to be withdrawn.
+    held = {a.key: a for a in reversed(attempts) if a.holds_trial}
+    trials = sorted((killed | held).values(), key=lambda attempt: attempt.key)
     rows = (
         [trial_folder(plan, t), *t.point.values(), t.key.seed, t.state, t.value, t.error]
         for t in trials

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from rollcast_common.errors import RollcastError, UsageError, suggest
 
 _LOOK_SECONDS = 1.0
 _BEAT_SECONDS = LEASE_SECONDS / 12
+_MOST_KILLS = 3
 
 
 @dataclass
@@ -60,6 +62,8 @@ class _Worker:
         self._grid = list(plan.sweep.grid()) if plan.sweep.search == "grid" else None
         self._next_look = 0.0
         self._more = True
+        # A new start tries them afresh, since the user may have made room.
+        self._earlier_kills = _kills(ledger.attempts())
 
     def tend(self, stopping: bool) -> bool:
         """Returns whether there is more to do, or to wait for."""
@@ -89,7 +93,9 @@ class _Worker:
 
     def _open_trials(self, attempts: list[Attempt]) -> Iterator[tuple[Key, Point | None]]:
         """A search spends further seeds only on a sample whose first has run to its end."""
-        taken = {a.key: a for a in attempts if a.state != "void"}
+        kills = _kills(attempts) - self._earlier_kills
+        taken = {a.key: a for a in attempts if kills[a.key] >= _MOST_KILLS}
+        taken |= {a.key: a for a in attempts if a.holds_trial}
         first, *others = seeds = self._plan.seeds
         if self._grid is not None:
             keys = (Key(sample, seed) for seed in seeds for sample in range(len(self._grid)))
@@ -138,6 +144,9 @@ class _Worker:
         elif cut_short and (stopping or not failure):
             self._ledger.end(number, "void")
             news = "was interrupted"
+        elif child.was_killed:
+            self._ledger.end(number, "killed", error=failure)
+            news = f"ended early: {failure} It gets {_MOST_KILLS} tries, each from its checkpoint"
         elif failure or last.get(metric) is None:
             if not failure and metric not in last and not self._any_value():
                 # The name is wrong, so every other trial would be in vain too.
@@ -151,3 +160,7 @@ class _Worker:
             self._ledger.end(number, "finished", last[metric])
             news = f"finished with {metric} {last[metric]:.5g}"
         print(f"{child.run_dir} {news.rstrip('.')}.", flush=True)
+
+
+def _kills(attempts: list[Attempt]) -> Counter[Key]:
+    return Counter(attempt.key for attempt in attempts if attempt.state == "killed")
