@@ -146,6 +146,9 @@ def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
     Ledger(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
     with pytest.raises(rollcast.UsageError, match="other settings"):
         Ledger(read_plan(file, ["algo.gamma=0.5"]), Path("s"), None)
+    reordered = write({"search": "random", "parameters": dict(reversed(ranges.items()))})
+    with pytest.raises(rollcast.UsageError, match="other settings"):
+        Ledger(read_plan(reordered, []), Path("s"), None)
 
 
 @pytest.mark.parametrize(

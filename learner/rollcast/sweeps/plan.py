@@ -50,7 +50,9 @@ class Plan:
     def fingerprint(self) -> str:
         """Of all that makes trials comparable."""
         base = {key: v for key, v in self.base.values.items() if key not in _OF_THE_MACHINE}
-        parts = base, self.sweep.model_dump(mode="json", exclude=_INCIDENTAL | {"metric"})
+        own = self.sweep.model_dump(mode="json", exclude=_INCIDENTAL | {"metric"})
+        # The order of the parameters numbers a grid's points.
+        parts = base, own, list(self.sweep.parameters)
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
