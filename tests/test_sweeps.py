@@ -41,6 +41,13 @@ def rows(name):
         return list(csv.DictReader(file))
 
 
+def stand_in(monkeypatch, script):
+    """A shell script in place of each run's Python."""
+    Path("trial").write_text(f"#!/bin/sh\n{script}")
+    Path("trial").chmod(0o700)
+    monkeypatch.setattr(sys, "executable", "./trial")
+
+
 def test_a_grid_that_is_killed_halfway_is_finished_by_two_workers_with_each_trial_once(start):
     command = ("rollcast", "sweep", write(GRID | {"name": "{env.kwargs.wage}/{env.kwargs.days}"}))
     first = start(*command, "--parallel=2")
@@ -89,14 +96,12 @@ def test_a_search_stops_a_poor_trial_and_outlives_a_failed_one(start):
 
 
 def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
-    # In place of Python: it is killed four times, and then leaves what a run would.
-    Path("trial").write_text("""#!/bin/sh
+    script = """
         echo >> tries; [ $(wc -l < tries) -le 4 ] && kill -9 $$
         mkdir -p sweeps/tiny/envs=1/seed-0; cd sweeps/tiny/envs=1/seed-0
         echo '{"stop_reason": "steps"}' > summary.json; echo '{"mean_return": 7}' > metrics.jsonl
-    """)
-    Path("trial").chmod(0o700)
-    monkeypatch.setattr(sys, "executable", "./trial")
+    """
+    stand_in(monkeypatch, script)
     monkeypatch.setattr(sweeping, "TICK_SECONDS", 0.01)
     plan = read_plan(write({"parameters": {"envs": [1]}}), [])
     with pytest.raises(rollcast.RollcastError, match="No trial has finished"):
@@ -200,17 +205,55 @@ def test_a_bad_sweep_is_refused_at_the_start(sweep, words):
 
 
 @pytest.mark.parametrize(
-    ("cores", "share", "gpus"),
-    [(2, None, "01"), (2, 0.25, "01010101"), (5, 0.1, "010"), (8, 0, "--")],
+    ("cores", "share", "device", "most", "visible", "gpus"),
+    [
+        (2, None, "auto", None, "", "01"),
+        (2, 0.25, "auto", None, "", "01010101"),
+        (1, 1 / 3, "cuda", None, "", "010101"),
+        (1, 0.6, "auto", None, "", "01"),
+        (5, 0.1, "auto", None, "", "010"),
+        (8, 0, "auto", None, "", "--"),
+        (32, None, "cpu", None, "", "-"),
+        (2, 0.5, "auto", None, "7,4", "7474"),
+        (2, 0.5, "cuda:1", None, "7,4", "44"),
+        (2, None, "auto", 3, "", "010"),
+    ],
 )
-def test_cores_and_gpu_shares_decide_how_many_run(monkeypatch, cores, share, gpus):
+def test_cores_and_gpu_shares_decide_how_many_run(
+    monkeypatch, cores, share, device, most, visible, gpus
+):
     monkeypatch.setenv("_ROLLCAST_CORES", "16")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 2)
-    found = places.find_places(rollcast.Config(), cores, share, None)
+    found = places.find_places(rollcast.Config(device=device), cores, share, most)
     assert "".join(place.gpu or "-" for place in found) == gpus
-    with pytest.raises(rollcast.UsageError, match="one Unity Editor"):
-        places.find_places(rollcast.Config(env="unity:"), cores, share, None)
+    assert {(place.cores, place.gpu_share) for place in found} == {(cores, share or 1)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "share", "count", "words"),
+    [
+        ({"env": "unity:"}, None, 0, "one Unity Editor"),
+        ({}, 0.5, 0, "there is none to use"),
+        ({"device": "cuda"}, None, 0, "no GPU that this torch can use"),
+        ({"device": "cuda"}, 0, 1, "sweep.gpus is 0"),
+    ],
+)
+def test_what_no_run_could_use_is_refused_before_any_starts(
+    monkeypatch, settings, share, count, words
+):
+    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: count)
+    with pytest.raises(rollcast.UsageError, match=words):
+        places.find_places(rollcast.Config(**settings), 2, share, None)
+
+
+def test_a_run_sees_only_its_own_gpu_and_is_told_its_share(monkeypatch):
+    stand_in(monkeypatch, 'head -n 1 > order; echo "$CUDA_VISIBLE_DEVICES $_ROLLCAST_CORES" > seen')
+    child = places.Child({"device": "cuda:1"}, "run", places.Place(3, "4", 0.25))
+    assert child.failure() is None
+    order = json.loads(Path("order").read_text())
+    assert (order["values"]["device"], order["gpu_share"]) == ("cuda", 0.25)
+    assert Path("seen").read_text() == "4 3\n"
 
 
 def test_repeated_runs_have_their_own_seeds_and_stop_and_resume_together(start):

@@ -31,7 +31,6 @@ _KILLED = (-9, -15)  # SIGKILL, and SIGTERM before it can be caught. A crash end
 
 @dataclass(frozen=True)
 class Place:
-    number: int
     cores: int
     gpu: str | None
     """As `CUDA_VISIBLE_DEVICES` names it."""
@@ -44,20 +43,28 @@ def find_places(
     """As many as fit, or else `most`. A run takes a whole GPU by default, if there is one."""
     if config.env.id == EDITOR:
         raise UsageError("There is one Unity Editor, so it cannot serve many runs. Make a build.")
-    count = torch.cuda.device_count() if config.device != "cpu" and gpu_share != 0 else 0
-    if gpu_share and not count:
-        raise UsageError("sweep.gpus asks for a share of a GPU, and there is none to use.")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
-    if ":" in config.device:
-        gpus = [gpus[choose_device(config.device).index]] if gpus else []
+    gpus = _find_gpus(config.device, gpu_share)
     fitting = max(1, usable_cores() // cores)
     if gpus:
         fitting = min(fitting, len(gpus) * int(1 / (gpu_share or 1) + 1e-9))
     return [
-        Place(number, cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
+        Place(cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
         for number in range(most or fitting)
     ]
+
+
+def _find_gpus(device: str, share: float | None) -> list[str]:
+    # Checked here, or else every trial would fail for it, and never be repeated.
+    chosen = choose_device(device)
+    if share == 0 and device.startswith("cuda"):
+        raise UsageError(f"sweep.gpus is 0, so device cannot be {device}.")
+    if share and chosen.type == "cpu":
+        raise UsageError("sweep.gpus asks for a share of a GPU, and there is none to use.")
+    if share == 0 or chosen.type == "cpu":
+        return []
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
+    return [gpus[chosen.index]] if ":" in device else gpus
 
 
 class Child:
