@@ -193,6 +193,7 @@ def test_a_database_or_a_folder_that_fails_is_explained():
     [
         ({"parameters": {"algo.learning_rate": [1, 2]}}, r"tiny.yaml:\d+.*Did you mean algo.lr"),
         ({"parameters": {"algo.lr": {"low": 1, "high": 2}}}, "a grid needs lists"),
+        ({"search": "tpe", "parameters": {"envs": {"low": 1e1, "high": 1e2}}}, "a whole number"),
         ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
         ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
         (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),

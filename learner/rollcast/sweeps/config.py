@@ -27,6 +27,13 @@ class Range(Section):
     high: int | float
     log: bool = False
 
+    @property
+    def examples(self) -> list[float]:
+        """Not the ends of a range of fractions, since `1e3` would pass for a whole number."""
+        if isinstance(self.low, int) and isinstance(self.high, int):
+            return [self.low, self.high]
+        return [self.low + (self.high - self.low) * k / math.pi for k in (1, 3)]
+
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
         if self.low > self.high or (self.log and self.low <= 0):
@@ -59,8 +66,8 @@ class SweepConfig(Section):
     """For the folders, such as `lr{algo.lr}`. Default: each key's last part and its value."""
 
     def grid(self) -> Iterator[Point]:
-        """For a search, the corners of its space."""
-        values = (v if isinstance(v, list) else [v.low, v.high] for v in self.parameters.values())
+        """For a search, examples from its space."""
+        values = (v if isinstance(v, list) else v.examples for v in self.parameters.values())
         return (
             dict(zip(self.parameters, each, strict=True)) for each in itertools.product(*values)
         )
