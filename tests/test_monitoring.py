@@ -4,7 +4,7 @@ import csv
 import json
 import shutil
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import av
@@ -29,6 +29,7 @@ from rollcast_actor.running import Running
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.timing import Timing
+from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.histogram import Histogram
 from rollcast_learner.reporting.verdict import Load, Shares, judge
 from rollcast_learner.serving.usage import Usage
@@ -242,6 +243,14 @@ def test_the_log_has_the_envs_words_and_the_error_but_not_the_token(start):
     assert output.splitlines()[-1] == "KeyError: 'no such score'"
     assert output.splitlines()[-1] in log.splitlines()
     assert Path("run/checkpoints").is_dir()
+
+
+@pytest.mark.parametrize(("size", "kept"), [(4, "one\n"), (99, "one\ntwo\n"), (0, "")])
+def test_a_resumed_record_goes_on_after_a_whole_line(size, kept):
+    Path("record").write_text("one\ntwo\nthr")
+    with closing(Appender(Path("record"), size)) as record:
+        record.write(b"next\n")
+    assert Path("record").read_text() == f"{kept}next\n"
 
 
 def test_the_number_of_the_users_metrics_is_bounded(capsys):

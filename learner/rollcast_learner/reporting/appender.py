@@ -10,12 +10,15 @@ class Appender:
     """What cannot be written waits in memory. Past a limit, whole entries are dropped."""
 
     def __init__(self, path: Path, size: int | None = None) -> None:
-        """With `size`, the file is first cut back to that."""
+        """With `size`, the file is first cut back to that, or if it has less, to a whole line."""
         self.path = path
         self.error: OSError | None = None
         """Why the last flush failed, if it did."""
-        self._file = path.open("ab", buffering=0)
+        self._file = path.open("a+b", buffering=0)
         self._written = self._file.tell()
+        if size is not None and size > self._written:  # A full disk or a power cut took the rest.
+            start = max(0, self._written - _BUFFER_BYTES)
+            size = start + self._read(start, _BUFFER_BYTES).rfind(b"\n") + 1
         if size is not None and size < self._written:
             self._written = self._file.truncate(size)
         self._pending = bytearray()
@@ -33,7 +36,7 @@ class Appender:
     def flush(self) -> None:
         try:
             while self._pending:
-                written = self._file.write(bytes(self._pending))
+                written = self._file.write(self._pending[:_BUFFER_BYTES])
                 self._written += written
                 del self._pending[:written]
             self.error = None
@@ -43,3 +46,7 @@ class Appender:
     def close(self) -> None:
         self.flush()
         self._file.close()
+
+    def _read(self, start: int, count: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(count)
