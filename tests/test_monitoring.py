@@ -29,6 +29,7 @@ from rollcast_actor.running import Running
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.timing import Timing
+from rollcast_learner.reporting import transcript
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.histogram import Histogram
 from rollcast_learner.reporting.verdict import Load, Shares, judge
@@ -243,6 +244,19 @@ def test_the_log_has_the_envs_words_and_the_error_but_not_the_token(start):
     assert output.splitlines()[-1] == "KeyError: 'no such score'"
     assert output.splitlines()[-1] in log.splitlines()
     assert Path("run/checkpoints").is_dir()
+
+
+def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):
+    monkeypatch.setattr(transcript, "_MOST_BYTES", 1000)
+    lines, log = [f"{'é' * (number % 7)} {number}\n" for number in range(2000)], Path("log.txt")
+    with closing(transcript.Transcript([])) as kept:
+        kept.keep_in(log)
+        for line in lines:
+            kept.add(line)
+            assert log.stat().st_size <= 1000
+    start, end = log.read_text("utf-8").split(transcript._GAP.decode())
+    assert "".join(lines).startswith(start) and "".join(lines).endswith(end)
+    assert min(len(start.encode()), len(end.encode())) >= 249
 
 
 @pytest.mark.parametrize(("size", "kept"), [(4, "one\n"), (99, "one\ntwo\n"), (0, "")])

@@ -1,5 +1,6 @@
-"""A file that is only added to, and outlasts a full disk."""
+"""A file that is added to, and outlasts a full disk."""
 
+from contextlib import suppress
 from pathlib import Path
 
 _BUFFER_BYTES = 1 << 16
@@ -42,6 +43,18 @@ class Appender:
             self.error = None
         except OSError as error:
             self.error = error
+
+    def drop_middle(self, keep: int, note: bytes) -> None:
+        """Of a text, leave `keep` bytes at each end. It is done in place, and so needs no room."""
+        if self._written <= 2 * keep + len(note):
+            return
+        with suppress(OSError):
+            head, tail = (
+                self._read(start, keep).decode(errors="ignore").encode()  # Whole characters.
+                for start in (0, self._written - keep)
+            )
+            self._written = self._file.truncate(len(head))
+            self._pending[:0] = note + tail
 
     def close(self) -> None:
         self.flush()

@@ -9,6 +9,9 @@ from typing import Any, TextIO
 
 from rollcast_learner.reporting.appender import Appender
 
+_MOST_BYTES = 16 << 20
+_GAP = b"\n[The log grew too long, and its middle was dropped here.]\n"
+
 
 class Transcript:
     """From its creation until `close`, it also copies what the user's code prints from Python."""
@@ -34,6 +37,8 @@ class Transcript:
         with self._lock:
             if self._file:
                 self._file.write(text.encode(errors="replace"))
+                if self._file.size > _MOST_BYTES:
+                    self._file.drop_middle(_MOST_BYTES // 4, _GAP)
                 self._file.flush()
             else:
                 self._unfiled.append(text)
