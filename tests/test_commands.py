@@ -20,7 +20,7 @@ def test_both_algorithms_learn_cartpole_in_both_modes(start, algo, inference):
     summary = summary_of("run")
     assert (summary["stop_reason"], summary["inference"]) == ("stop_at", inference)
     assert summary["mean_return"] >= 150
-    assert metrics_of("run")[-1]["max_lag"] <= 4
+    assert metrics_of("run")[-1]["peak_lag"] <= 4
     assert "Traceback" not in output
     assert "\x1b" not in output
     assert Path("run/log.txt").read_text() == output
@@ -84,7 +84,7 @@ def test_actors_come_and_go(start, inference):
     wait_until(lambda: learner.metrics()["rollcast_actors"] == 2)
     learner.train_on()
     metrics = learner.metrics()
-    assert metrics["rollcast_max_lag"] <= 4
+    assert metrics["rollcast_peak_lag"] <= 4
     assert 0 < metrics["rollcast_steps_total"] <= 1024 * (metrics["rollcast_updates_total"] + 1)
 
 

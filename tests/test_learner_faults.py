@@ -54,7 +54,7 @@ def test_actors_carry_on_after_their_learner_is_killed(start, inference, recurre
     assert len(set(notes("reset"))) == len(notes("reset"))
     # Nothing that was made under the lost weights arrived: it would have been refused, or late.
     assert learner.metric("actor_refusals_total") == 0
-    assert 0 <= learner.metric("max_lag") <= 4
+    assert 0 <= learner.metric("peak_lag") <= 4
 
     Path("finish").touch()
     wait_until(lambda: learner.metric("episodes_total") >= 16)
@@ -88,7 +88,7 @@ def test_a_slow_learner_holds_its_actors_back(start):
     start("rollcast", "train", *ANY_PORTS, *TROUBLED, *flags, *settings).exits(0)
     lines = metrics_of("run")
     assert (lines[-1]["stale_steps"], lines[-1]["updates"]) == (0, 15)
-    assert lines[-1]["max_lag"] <= 4
+    assert lines[-1]["peak_lag"] <= 4
     # Every step that was collected has been trained on, but for what the pool holds.
     assert 10 * lines[-1]["episodes"] <= lines[-1]["steps"] + 6 * 1024
 

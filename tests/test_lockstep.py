@@ -38,7 +38,7 @@ def test_two_runs_end_with_the_same_weights(inference, overlap):
     for key in ("weights_sha256", "steps", "episodes", "mean_return"):
         assert getattr(first, key) == getattr(second, key)
     last = metrics_of(first.run_dir)[-1]
-    assert (last["max_lag"], last["stale_steps"]) == (overlap, 0)
+    assert (last["peak_lag"], last["stale_steps"]) == (overlap, 0)
 
 
 def test_a_learner_and_its_actors_match_rollcast_train(start):
@@ -78,7 +78,7 @@ def test_a_spare_actor_takes_the_place_of_one_that_dies(start, inference):
     actors[0].kill()
     spare.expect("Stepping")
     learner.train_on()
-    assert learner.metric("max_lag") == 0
+    assert learner.metric("peak_lag") == 0
 
 
 def test_a_spare_actor_hears_that_the_run_is_over(start):

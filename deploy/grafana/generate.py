@@ -242,7 +242,7 @@ SYSTEM = [
             "Policy lag",
             "suffix: updates",
             "Between collecting a step and training on it. flow.max_lag bounds it.",
-            {"mean": gauge("lag"), "most so far": gauge("max_lag")},
+            {"mean": gauge("lag"), "most so far": gauge("peak_lag")},
             min=0,
         ),
         curves(

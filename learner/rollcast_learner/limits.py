@@ -81,7 +81,7 @@ class Pace:
             score.updates += 1
             score.steps += sum(intake.steps for intake in intakes)
         for intake in intakes:
-            stats.max_lag = max(stats.max_lag, intake.max_lag)
+            stats.peak_lag = max(stats.peak_lag, intake.max_lag)
             self._total_lag += intake.total_lag
         self._last = stats.seconds, stats.steps
         self._first = self._first or self._last

@@ -56,7 +56,7 @@ RUN_METRICS = (
     Metric("actors", "gauge", "Connected actors."),
     Metric("envs", "gauge", "Envs of the connected actors."),
     Metric("lag", "gauge", "Mean updates between collecting a step and training on it, lately."),
-    Metric("max_lag", "gauge", "The greatest lag of any step since the learner started."),
+    Metric("peak_lag", "gauge", "The greatest lag of any step since the learner started."),
     Metric("queued_bytes", "gauge", "Experience that waits to be trained on."),
     Metric("queue_fill", "gauge", "The share of the most experience that may wait."),
     Metric("abandoned_steps", "counter", "Steps dropped because their actor left in mid-unroll."),

@@ -82,7 +82,7 @@ class Stats(Score):
     seconds_left: float | None = None
     steps_per_second: float = 0.0
     lag: float | None = None
-    max_lag: int = 0
+    peak_lag: int = 0
     custom: CustomMetrics = field(default_factory=CustomMetrics)
     info: dict[str, str] = field(default_factory=lambda: dict.fromkeys(_INFO, ""))
     stop_requested: bool = False
