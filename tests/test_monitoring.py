@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import signal
 from contextlib import ExitStack, closing
@@ -71,7 +72,7 @@ def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     wait_until(lambda: train.metric("bottleneck/training") and train.metric("wanted_actors") == 1)
     wait_until(lambda: train.metric("time_share/waiting") > 0.5)
     table = start("rollcast", "status", train.address, env={"ROLLCAST_TOKEN": "sesame"}).exits(0)
-    assert "Training is the limit" in table
+    assert "Training is the limit" in table and re.search(r"training \d+%", table)
     assert all(actor["name"] in table for actor in status["actors"])
     metrics = train.metrics()
     batches = metrics["rollcast_inference_batch_rows_count"]
@@ -99,6 +100,7 @@ def test_each_verdict(shares, load, limit, words, wanted):
     verdict = judge(Load(actors=4, shares=shares and Shares(*shares), **usual | load), 0)
     assert (verdict.limit, verdict.wanted_actors) == (limit, wanted)
     assert words in verdict.sentence
+    assert sum(verdict.time_share.values()) == pytest.approx(1 if shares else 0)
 
 
 def test_a_wait_for_actions_is_split_like_its_round_trips():

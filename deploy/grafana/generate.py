@@ -225,7 +225,7 @@ SYSTEM = [
             "Where time goes",
             "percentunit",
             "Training is a share of the learner's time. The others are shares of the actors'.",
-            {"{{part}}": gauge("time_share", "part")},
+            {"{{part}}": gauge("time_share", "part"), "training": gauge("training_share")},
             min=0,
             max=1,
         ),

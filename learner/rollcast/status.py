@@ -21,7 +21,7 @@ _FIGURES = {
     "return": ("mean_return", ",.5g"),
     "eval": ("eval_return", ",.5g"),
     "lag": ("lag", ".1f"),
-    "training": ("time_share/training", ".0%"),
+    "training": ("training_share", ".0%"),
 }
 _SHARES = ("env", "inference", "network", "waiting")
 

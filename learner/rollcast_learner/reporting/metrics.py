@@ -87,9 +87,15 @@ RUN_METRICS = (
     Metric(
         "time_share",
         "gauge",
-        "Where the actors' time goes; for training, the share of the learner's.",
+        "Where the actors' time goes. The parts add up to 1.",
         lambda stats: stats.verdict.time_share,
         "part",
+    ),
+    Metric(
+        "training_share",
+        "gauge",
+        "The share of the learner's time that goes to updates.",
+        lambda stats: stats.verdict.training_share,
     ),
     Metric(
         "bottleneck",

@@ -66,7 +66,7 @@ class Terminal(logging.Handler):
         line = "  ".join(f"{name} {value}" for name, value in self._figures().items())
         verdict, hidden = self._stats.verdict, {"file_only": bool(self._live)}
         log.info("%3.0f%%  %s", 100 * self._stats.progress, line, extra=hidden)
-        if verdict.time_share and verdict.limit != self._logged_limit:
+        if verdict.training_share is not None and verdict.limit != self._logged_limit:
             self._logged_limit = verdict.limit
             log.info("%s", verdict.sentence, extra=hidden)
 

@@ -52,16 +52,19 @@ class Verdict:
     sentence: str = "Nothing has been measured yet."
     wanted_actors: int | None = None
     time_share: dict[str, float] = field(default_factory=dict)
+    """Of the actors' time, if they report it."""
+    training_share: float | None = None
+    """Of the learner's. None until something has been measured."""
     serving_is_full: bool = False
 
 
 def judge(load: Load, evaluators: int) -> Verdict:
     shares = load.shares
     parts = ("env", "inference", "network", "waiting") if shares else ()
-    time_share = {part: getattr(shares, part) for part in parts} | {"training": load.training}
+    time_share = {part: getattr(shares, part) for part in parts}
     limit, sentence, wanted = _diagnose(load)
     wanted = (load.actors if load.sync else wanted) + evaluators
-    return Verdict(limit, sentence, wanted, time_share, load.serving >= _FULL)
+    return Verdict(limit, sentence, wanted, time_share, load.training, load.serving >= _FULL)
 
 
 def _diagnose(load: Load) -> tuple[Limit, str, int]:
