@@ -13,24 +13,17 @@ from pathlib import Path
 from filelock import FileLock
 
 from rollcast_common.store import BucketPath
-from rollcast_learner.checkpoints import directory
 from rollcast_learner.checkpoints.directory import (
     CHECKPOINTS,
     LOCK_FILE,
+    RECORDS,
     STARTS_FILE,
     own_files,
 )
 from rollcast_learner.checkpoints.format import MANIFEST
+from rollcast_learner.checkpoints.keeper import most_steps
 
 log = logging.getLogger("rollcast")
-
-_RECORDS = (
-    directory.LOG_FILE,
-    directory.METRICS_FILE,
-    directory.EPISODES_FILE,
-    directory.EPISODE_METRICS_FILE,
-    directory.EVALUATIONS_FILE,
-)
 
 
 def new_copy(remote: BucketPath) -> Path:
@@ -46,7 +39,7 @@ def salvage(remote: BucketPath, fetched: Path) -> bool:
         # A checkpoint's manifest goes last, as ever.
         for name in sorted(own_files(copy), key=lambda name: name.endswith(MANIFEST)):
             source, target = copy / name, fetched / name
-            if not target.exists() or (name in _RECORDS and _size(source) > _size(target)):
+            if not target.exists() or (name in RECORDS and _size(source) > _size(target)):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 partial = shutil.copyfile(source, target.with_name(f".{target.name}.partial"))
                 partial.replace(target)
@@ -56,7 +49,7 @@ def salvage(remote: BucketPath, fetched: Path) -> bool:
 def remove_abandoned(remote: BucketPath, current: Path) -> None:
     """Call it once `current` is in the bucket. A copy that has come further is left alone."""
     for copy in _abandoned(remote):
-        if _steps(copy) > _steps(current):
+        if most_steps(copy / CHECKPOINTS) > most_steps(current / CHECKPOINTS):
             log.warning("%s has a checkpoint with more steps than this run, and is kept.", copy)
         else:
             shutil.rmtree(copy, ignore_errors=True)
@@ -64,11 +57,6 @@ def remove_abandoned(remote: BucketPath, current: Path) -> None:
 
 def _size(path: Path) -> int:
     return path.stat().st_size
-
-
-def _steps(folder: Path) -> int:
-    manifests = folder.glob(f"{CHECKPOINTS}/step-[0-9]*-start-*/{MANIFEST}")
-    return max((int(path.parent.name.split("-")[1]) for path in manifests), default=0)
 
 
 def _prefix(remote: BucketPath) -> str:

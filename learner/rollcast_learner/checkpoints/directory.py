@@ -34,23 +34,19 @@ VIDEOS = "videos"
 CHECKPOINTS = "checkpoints"
 LOCK_FILE = ".lock"
 
+RECORDS = (LOG_FILE, METRICS_FILE, EPISODES_FILE, EPISODE_METRICS_FILE, EVALUATIONS_FILE)
+"""The files that are added to, where the others are replaced."""
+
 _CONFIG_HEADER = "# Written by Rollcast. To run it again: rollcast train config.yaml\n"
-_FILES = (
+_CHECKPOINT_FOLDERS = (f"{CHECKPOINTS}/best-step-[0-9]*", f"{CHECKPOINTS}/step-[0-9]*")
+_PATTERNS = (
     STARTS_FILE,
     CONFIG_FILE,
-    LOG_FILE,
-    METRICS_FILE,
-    EPISODES_FILE,
-    EPISODE_METRICS_FILE,
-    EVALUATIONS_FILE,
+    *RECORDS,
     SUMMARY_FILE,
-)
-_PATTERNS = (
-    *_FILES,
     f"{TENSORBOARD}/events.out.tfevents.*",
     f"{VIDEOS}/step-[0-9]*.mp4",
-    f"{CHECKPOINTS}/best-step-[0-9]*/*",
-    f"{CHECKPOINTS}/step-[0-9]*/*",
+    *(f"{folder}/*" for folder in _CHECKPOINT_FOLDERS),
 )
 
 
@@ -121,8 +117,8 @@ class RunDirectory:
 
     def clear(self) -> None:
         """Remove the run, and nothing else. The file that marks it as Rollcast's goes last."""
-        for pattern in _PATTERNS[-2:]:
-            for folder in self.path.glob(pattern.removesuffix("/*")):
+        for pattern in _CHECKPOINT_FOLDERS:
+            for folder in self.path.glob(pattern):
                 shutil.rmtree(folder) if folder.is_dir() else folder.unlink()
         for name in sorted(self._own_files(), key=STARTS_FILE.__eq__):
             (self.path / name).unlink()

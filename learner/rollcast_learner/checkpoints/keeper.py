@@ -155,6 +155,16 @@ def oldest_first(among: _Folder | Iterable[_Folder], series: str) -> list[_Folde
     """
     if isinstance(among, Path | BucketPath):
         among = among.iterdir() if among.is_dir() else ()
-    name = re.compile(rf"{series}-(\d+)-start-(\d+)")
-    ranks = {path: (int(m[2]), int(m[1])) for path in among if (m := name.fullmatch(path.name))}
+    ranks = {path: rank for path in among if (rank := _start_and_steps(path.name, series))}
     return sorted(ranks, key=ranks.__getitem__)
+
+
+def most_steps(folder: Path) -> int:
+    """Of the whole checkpoints of the `LATEST` series in a folder; 0 if there is none."""
+    ranks = (_start_and_steps(path.parent.name, LATEST) for path in folder.glob(f"*/{MANIFEST}"))
+    return max((steps for _, steps in filter(None, ranks)), default=0)
+
+
+def _start_and_steps(name: str, series: str) -> tuple[int, int] | None:
+    found = re.fullmatch(rf"{series}-(\d+)-start-(\d+)", name)
+    return (int(found[2]), int(found[1])) if found else None
