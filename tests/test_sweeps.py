@@ -115,6 +115,15 @@ def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
     assert (row["state"], row["mean_return"], row["error"]) == ("finished", "7.0", "")
 
 
+def test_a_trial_that_finished_unseen_is_scored_as_it_is():
+    (run := Path("sweeps/tiny/envs=1/seed-0")).mkdir(parents=True)
+    (run / "summary.json").write_text('{"stop_reason": "updates"}')
+    (run / "metrics.jsonl").write_text('{"custom/goals": 7}\n')
+    plan = read_plan(write({"parameters": {"envs": [1]}, "metric": "custom/goals"}), [])
+    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    assert [row["custom/goals"] for row in rows("trials.csv")] == ["7.0"]
+
+
 def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
     plan = read_plan(write(GRID), [])
     workers, point = [Ledger(plan, Path("shared"), None) for _ in range(4)], next(plan.sweep.grid())

@@ -70,8 +70,10 @@ def _find_gpus(device: str, share: float | None) -> list[str]:
 class Child:
     """It never outlives this process: a closed pipe makes it save and stop."""
 
-    def __init__(self, values: dict[str, Any], run_dir: str, place: Place, **start: Any) -> None:
-        """`start` is `resume`, `force` and `token`."""
+    def __init__(
+        self, values: dict[str, Any], run_dir: str, place: Place, once: bool = False, **start: Any
+    ) -> None:
+        """With `once`, a finished run is left alone. `start` is `resume`, `force` and `token`."""
         self.place = place
         self.run_dir = run_dir
         self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
@@ -88,7 +90,7 @@ class Child:
         values = values | {"run_dir": run_dir, "port": 0, "metrics_port": 0}
         if str(values.get("device")).startswith("cuda"):
             values["device"] = "cuda"
-        order = {"values": values, "gpu_share": place.gpu_share, "start": start}
+        order = {"values": values, "gpu_share": place.gpu_share, "once": once, "start": start}
         assert self._process.stdin
         with suppress(OSError):  # If it has died already, `failure` says so.
             print(json.dumps(order), file=self._process.stdin, flush=True)

@@ -88,7 +88,8 @@ class _Worker:
             return
         values = self._plan.values(attempt.point) | {"seed": attempt.key.seed}
         run_dir = str(self._folder / trial_folder(self._plan, attempt))
-        self._trials.append(_Trial(attempt, Child(values, run_dir, self._free.pop(), resume=True)))
+        child = Child(values, run_dir, self._free.pop(), once=True, resume=True)
+        self._trials.append(_Trial(attempt, child))
         print(f"Started {run_dir}.", flush=True)
 
     def _open_trials(self, attempts: list[Attempt]) -> Iterator[tuple[Key, Point | None]]:
