@@ -23,7 +23,7 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
     free = find_places(config, cores or CORES, None, parallel)[:runs]
     parent = (config.run_dir or str(new_run_folder(config.env.id or "runs"))).rstrip("/")
     print(f"Making {runs} run(s) in {parent}, {len(free)} at a time.", flush=True)
-    start = {"resume": launch.resume, "force": launch.force, "token": launch.token}
+    start: dict[str, Any] = {"resume": launch.resume, "force": launch.force, "token": launch.token}
     waiting, children = deque(range(runs)), list[Child]()
     summaries: list[dict[str, Any]] = []
     with catching_signals() as interrupted:
