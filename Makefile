@@ -6,20 +6,28 @@ PROTO := proto/rollcast_proto/v1/rollcast.proto proto/rollcast_proto/unity/playe
 # What actors in the field rely on. It is a file, so that a shallow clone has it too.
 BASELINE := proto/baseline.binpb
 JAVASCRIPT := examples/javascript
+PYTEST = pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 # Generated code refuses a protobuf runtime older than its generator, so this is the oldest that
 # pyproject.toml allows. It has its own environment, because it needs that old runtime.
 GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
-.PHONY: demo test tools lint format proto proto-check proto-baseline settings surface dashboards
+.PHONY: demo test test-oldest test-newest tools lint format proto proto-check proto-baseline settings surface dashboards
 .PHONY: benchmark gpu learning scale agents soak fuzz installs clean
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/$(PYTEST)
+
+# The same with the lowest versions that are supported, and with the newest that PYTHON can have.
+test-oldest: CONSTRAINTS := --constraint tests/oldest.txt
+test-oldest test-newest: test-%:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --upgrade --upgrade-strategy eager $(CONSTRAINTS) --editable '.[dev]'
+	.venv-$*/bin/$(PYTEST)
 
 # The real programs that some tests start. Those tests are skipped without them.
 tools: .tools/.installed .tools/.prometheus $(JAVASCRIPT)/node_modules/.installed
@@ -83,7 +91,7 @@ installs:
 	PYTHON=$(PYTHON) tests/installs.sh
 
 clean:
-	rm -rf .venv .venv-proto .venv-mlagents .venv-flatland .tools $(JAVASCRIPT)/node_modules
+	rm -rf .venv .venv-* .tools $(JAVASCRIPT)/node_modules
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollcast needs Python 3.11+. Name one with PYTHON=.")'

@@ -151,7 +151,7 @@ def mutate(message, chance):
     field = chance.choice(
         present if present and chance.random() < 0.8 else message.DESCRIPTOR.fields
     )
-    value, repeated = getattr(message, field.name), field.is_repeated
+    repeated = hasattr(value := getattr(message, field.name), "extend")
     if chance.random() < 0.08:
         message.ClearField(field.name)
     elif field.type == Field.TYPE_MESSAGE:

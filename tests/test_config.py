@@ -156,10 +156,10 @@ def test_all_mistakes_come_at_once_with_their_lines():
         ),
         (
             "env: CartPole-v1\u00a0# from a page",
-            "run.yaml:1: 'CartPole-v1\\xa0# from a page' holds",
+            "run.yaml:1: this line has a no-break",
         ),
-        ("algo:\n\u00a0\u00a0lr: 1e-3", "run.yaml:2: '\\xa0\\xa0lr' holds a no-break space"),
-        ("```yaml\nseed: 1\n```", "run.yaml:1: YAML does not allow a backtick"),
+        ("algo:\n\u00a0\u00a0lr: 1e-3", "run.yaml:2: this line has a no-break space"),
+        ("```yaml\nseed: 1\n```", "run.yaml:1: this line is a Markdown fence"),
         (b"seed: \xe9\xff", "is not YAML in UTF-8 or UTF-16"),
     ],
 )

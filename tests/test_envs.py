@@ -170,7 +170,7 @@ def test_an_env_that_allows_one_instance_gets_a_process_for_each():
         "MiniGrid-DoorKey-5x5-v0",
         "MinAtar/Breakout-v1",
         "popgym-RepeatFirstEasy-v0",
-        "Taxi-v4",
+        max(name for name in gym.registry if name.startswith("Taxi-v")),
     ],
 )
 def test_known_families_work_as_they_are(env):

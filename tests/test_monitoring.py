@@ -288,6 +288,10 @@ def test_plot_puts_seeds_in_one_band(start):
     assert (both.label, alone.label) == ("algo.gamma=0.99 (2 seeds)", "algo.gamma=0.5")
     assert both.runs == pytest.approx(np.array([both.x / 100, 3 * both.x / 100]))
     assert read_bands(["c"], "seconds", "eval")[0].runs[0, -1] == 500
+    assert [band.label for band in read_bands(["."], "steps", "return")] == [
+        both.label,
+        alone.label,
+    ]
     start("rollcast", "plot", "a", "b", "c", "--x", "seconds", "--out", "out/c.svg").exits(0)
     assert "algo.gamma=0.5" in Path("out/c.svg").read_text()
     assert "Did you mean 'entropy'" in start("rollcast", "plot", "a", "--y", "entropi").exits(2)

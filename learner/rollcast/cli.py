@@ -12,7 +12,13 @@ import rollcast
 from rollcast_actor.cli import add_tls_flags
 from rollcast_common.errors import UsageError, exit_on_error, missing_extra, suggest
 from rollcast_common.flags import Flags, seconds, whole
-from rollcast_learner.cli import PRECEDENCE, add_training_flags, explaining_interrupt, settle
+from rollcast_learner.cli import (
+    PRECEDENCE,
+    add_training_flags,
+    explaining_interrupt,
+    settle,
+)
+from rollcast_learner.interpreter import import_torch
 
 _RUN = "a run directory, or one checkpoint's folder in it"
 _BEST = "take the checkpoint that did best in evaluation, not the newest"
@@ -57,6 +63,7 @@ def _eval(flags: Flags, words: Sequence[str]) -> None:
     given = flags.parse(words)
     as_json = given.pop("json")
     out = _reserve_stdout() if as_json else sys.stdout
+    import_torch()
     result = rollcast.evaluate(**given)
     print(result.to_json() if as_json else result, file=out, flush=True)
     if given["video"] and not as_json:
@@ -72,6 +79,7 @@ def _export(flags: Flags, words: Sequence[str]) -> None:
     flags.switch("unity", "with the inputs and outputs that Unity's ML-Agents expects")
     given = flags.parse(words)
     out, unity = given.pop("out"), given.pop("unity")
+    import_torch()
     print(rollcast.load_policy(**given).export(out, unity=unity))
 
 
@@ -96,13 +104,14 @@ def _check_env(flags: Flags, words: Sequence[str]) -> None:
     flags.repeated(*_SET)
     flags.option("seconds", "SECONDS", "how long to step it", _seconds_or_none, 3)
     given = flags.parse(words)
+    import_torch()
     from rollcast.checking import check, config_for
 
     raise SystemExit(check(config_for(given["env"], given["set"]), given["seconds"]))
 
 
 def _plot(flags: Flags, words: Sequence[str]) -> None:
-    flags.argument("run", "run directories; those that differ only in seed share a line", str, "+")
+    flags.argument("run", "runs or folders of runs; seeds of one setting share a line", str, "+")
     flags.option("out", "FILE", "a .png, .svg or .pdf file", Path, Path("curves.png"))
     flags.option("x", "AXIS", "steps or seconds", default="steps")
     choices = "return, length, eval, any key of metrics.jsonl, or RUDDER's rewards"
@@ -125,6 +134,7 @@ def _sweep(flags: Flags, words: Sequence[str]) -> None:
     for package in ("optuna", "matplotlib"):
         if not importlib.util.find_spec(package):
             raise missing_extra("rollcast sweep", package, "sweep")
+    import_torch()
     from rollcast.sweeps.plan import read_plan
     from rollcast.sweeps.sweep import run_sweep
 

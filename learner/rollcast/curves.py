@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class Band:
 def read_bands(runs: Sequence[str], x: str, y: str) -> list[Band]:
     groups: dict[str, list[Array]] = {}
     empty = []
-    for run in map(locate, runs):
+    for run in (run for given in runs for run in _runs_in(locate(given))):
         with explaining(f"Cannot read {run}"):
             if not (run / directory.CONFIG_FILE).is_file():
                 raise UsageError(f"{run} is not a run directory.")
@@ -63,6 +64,13 @@ def read_bands(runs: Sequence[str], x: str, y: str) -> list[Band]:
         _band(_label(settings, all_settings), curves)
         for settings, curves in zip(all_settings, groups.values(), strict=True)
     ]
+
+
+def _runs_in(place: Location) -> list[Location]:
+    """A local folder of runs, such as `--runs` makes, stands for them all."""
+    if not isinstance(place, Path) or (place / directory.CONFIG_FILE).is_file():
+        return [place]
+    return [file.parent for file in sorted(place.glob(f"*/{directory.CONFIG_FILE}"))] or [place]
 
 
 def _curve(run: Location, x: str, y: str) -> Array:
@@ -85,7 +93,8 @@ def _curve(run: Location, x: str, y: str) -> Array:
     points = np.array(pairs).reshape(-1, 2)
     xs, ys = points[(np.abs(points) <= LARGEST).all(axis=1)].T
     if not len(xs):
-        raise UsageError(f"{run} has no values of {y!r}.{'' if y in known else suggest(y, known)}")
+        meant = f"custom/{y}" if f"custom/{y}" in known else y
+        raise UsageError(f"{run} has no values of {y!r}.{suggest(meant, known) * (y not in known)}")
     slices = np.unique(np.ceil(xs * _POINTS / (xs.max() or 1)), return_inverse=True)[1]
     return np.array([np.bincount(slices, values) for values in (xs, ys)]) / np.bincount(slices)
 

@@ -31,7 +31,7 @@ def ask(options: ActorOptions) -> dict[str, Any]:
     try:
         return Endpoint(Finder(options.learner).find(), options).status()
     except NotFoundError as error:
-        raise RollcastError(f"There is no learner at {options.learner}: {error}.") from None
+        raise RollcastError(f"Cannot reach {options.learner}: {error}.") from None
     except Finished as reason:
         raise RollcastError(f"The run in {options.learner} is finished: {reason}.") from None
 

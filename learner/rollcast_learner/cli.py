@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollcast_common.errors import RollcastError, UsageError, exit_on_error
 from rollcast_common.flags import Flags
+from rollcast_learner.interpreter import import_torch
 
 if TYPE_CHECKING:
     from rollcast_learner.config.launch import Launch
@@ -69,6 +70,7 @@ def add_training_flags(flags: Flags, local_actors: bool) -> None:
 
 def settle(given: dict[str, Any], find_env: "EnvLookup | None" = None) -> "Launch":
     """From the values of those flags, and of no others."""
+    import_torch()
     from rollcast_learner.config.launch import prepare
     from rollcast_learner.config.overrides import setting_layers
 

@@ -1,7 +1,6 @@
 """A learner from start to end: ports, signals, local actors, and an orderly exit."""
 
 import _thread
-import gc
 import logging
 import signal
 import socket
@@ -22,6 +21,7 @@ from rollcast_common.spaces import Spaces
 from rollcast_learner import limits
 from rollcast_learner.config.launch import Launch
 from rollcast_learner.config.run import Config
+from rollcast_learner.interpreter import tuned_for_training
 from rollcast_learner.ranks.ranks import ALONE, Ranks, joining
 from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.stats import Stats
@@ -34,9 +34,6 @@ from rollcast_learner.serving.server import Server
 log = logging.getLogger("rollcast")
 
 _EXIT_SECONDS = 3
-# The trainer gives up the GIL in each of torch's operations, and waits this long to get it back
-# from a busy serving thread. Python's own 5 ms would make an update several times as slow.
-_SWITCH_SECONDS = 1e-4
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
@@ -75,7 +72,7 @@ def _run_rank(
         references.also_look_in(config.ship.resolve())
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        stack.enter_context(_tuned_interpreter())
+        stack.enter_context(tuned_for_training())
         interrupted = stack.enter_context(_signals())
         terminal = stack.enter_context(
             closing(Terminal(stats, config.debug, [access.token], silent=not ranks.leads))
@@ -185,19 +182,6 @@ def _how_to_go_on(summary: Summary, token: bool) -> str:
     flag = f" and a higher --{summary.stop_reason.replace('_', '-')}" * limited
     same_token = " Actors that are waiting need the same --token." * token
     return f" To go on, give --resume --run-dir {summary.run_dir}{flag}.{same_token}"
-
-
-@contextmanager
-def _tuned_interpreter() -> Iterator[None]:
-    """A full collection would stop both threads, to look at all that importing torch has made."""
-    switch_seconds = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-        sys.setswitchinterval(switch_seconds)
 
 
 @contextmanager

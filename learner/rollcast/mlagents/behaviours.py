@@ -127,7 +127,9 @@ def _batches(own: Section, tuning: Section, memory: Section) -> dict[str, int]:
 
     columns = round(buffer / unroll)
     if buffer % unroll:
-        reason = "algo.batch_size is the nearest multiple of algo.unroll_length."
+        reason = (
+            f"algo.batch_size is {columns * unroll}, the nearest multiple of the unroll's {unroll}."
+        )
         tuning.note(Verdict.CHANGED, reason, "buffer_size")
     rows, minibatch = columns * unroll, tuning.whole("batch_size", 1024)
     minibatches = max(1, min(rows // minibatch, columns if memory else rows))

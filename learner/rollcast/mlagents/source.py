@@ -1,7 +1,5 @@
 """A YAML or JSON file as a tree of entries, each with its line."""
 
-import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,12 +8,6 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from rollcast_common.errors import UsageError
 from rollcast_learner.config import yaml_text
-
-_PASTED = {
-    rb"[^#]*\xc2\xa0": "this line has a no-break space, as web pages do. Type a plain one",
-    rb"\s*```": "this line is a Markdown fence. Delete it",
-    rb"\s*//": "neither JSON nor YAML has // comments. Delete it",
-}
 
 
 @dataclass(eq=False)
@@ -46,24 +38,11 @@ class Entry:
 
 def read(path: Path) -> Entry:
     # For its errors. Its values will not do: of a repeated key, they have the first.
-    try:
-        yaml_text.read_file(path)
-    except UsageError:
-        _refuse_pasted(path)
-        raise
+    yaml_text.read_file(path)
     root = YAML(typ="safe", pure=True).compose(path.read_bytes())
     if not isinstance(root, MappingNode) or not root.value:
         raise UsageError(f"{path}:1: the file has no settings. Give one that ML-Agents reads.")
     return _entry(path, path.name, root, root)
-
-
-def _refuse_pasted(path: Path) -> None:
-    """The parser's own error for these is obscure, and often for a later line."""
-    with suppress(OSError):
-        for number, line in enumerate(path.read_bytes().splitlines(), 1):
-            for pattern, problem in _PASTED.items():
-                if re.match(pattern, line):
-                    raise UsageError(f"{path}:{number}: {problem}.") from None
 
 
 def _entry(path: Path, key: str, start: Node, node: Node) -> Entry:

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from rollcast_common.errors import exit_on_error
 from rollcast_learner.checkpoints.directory import LOCK_FILE, SUMMARY_FILE
+from rollcast_learner.interpreter import import_torch
 
 
 def _stop_with_parent(pipe: int) -> None:
@@ -28,6 +29,7 @@ def _has_finished(run_dir: Path) -> bool:
 
 
 def _train(order: dict[str, Any]) -> None:
+    import_torch()
     import torch
 
     from rollcast.training import train_locally

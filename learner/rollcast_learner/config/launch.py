@@ -3,12 +3,13 @@
 import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rollcast_common.channel import check_token
-from rollcast_common.errors import UsageError, suggest
+from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.store import explaining, locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
 from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
@@ -63,7 +64,10 @@ def prepare(
         layers.insert(0, _inherited(str(source), merge(layers)))
     if not started:
         layers[:0] = _inherited_by_policies(merge(layers))
-    config = settle_unity(validate(merge(layers), find_env))
+    try:
+        config = settle_unity(validate(merge(layers), find_env))
+    except UsageError as error:
+        raise UsageError(f"{error}{_where_it_began(run_dir) if started else ''}") from None
     # `learner` may leave the env to its actors. With local ones, this is a slip in the path.
     if resume and not started and find_env and not config.env.id:
         raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
@@ -133,6 +137,14 @@ def _run_to_resume(given: Layer, file: Path | None) -> str:
     if file and file.name == CONFIG_FILE and (file.parent / "checkpoints").is_dir():
         return str(file.parent)
     raise UsageError(f"--resume needs --run-dir, to know which run to continue.{_newest_run()}")
+
+
+def _where_it_began(run_dir: str) -> str:
+    """A line on where the paths in its config start from, if that is not here."""
+    with suppress(RollcastError):
+        if (home := Path(find_checkpoint(run_dir).run["working_directory"])) != Path.cwd():
+            return f"\nThe run was begun in {home}. If its code is there, resume it from there."
+    return ""
 
 
 def _newest_run() -> str:

@@ -1,6 +1,7 @@
 """YAML 1.2, with the line of every key."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -15,12 +16,13 @@ from rollcast_common.store import Location
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 
-# By what the parser's own words hold.
-_PLAINER = {
-    "'\\t'": "YAML does not allow a tab here. Indent with spaces",
-    "'`'": "YAML does not allow a backtick here. If this is from Markdown, remove its fences",
+_NO_BREAK_SPACE = "this line has a no-break space, as web pages do. Type a plain one"
+# What pasted text brings with it. The parser's own error is obscure, and often for a later line.
+_PASTED = {
+    rb"[^#]*\xc2\xa0": _NO_BREAK_SPACE,
+    rb"\s*```": "this line is a Markdown fence. Delete it",
+    rb"\s*//": "neither JSON nor YAML has // comments. Delete it",
 }
-_NO_BREAK_SPACE = "\u00a0"
 
 
 class _Constructor(SafeConstructor):
@@ -47,13 +49,16 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
     except OSError as error:
         raise UsageError(f"Cannot read the config {path}: {error.strerror}.") from None
     except MarkedYAMLError as error:
+        _refuse_pasted(content, path)
         problem = f"{error.problem} {error.context or ''}".strip()
-        problem = next((text for sign, text in _PLAINER.items() if sign in problem), problem)
+        if "'\\t'" in problem:
+            problem = "YAML does not allow a tab here. Indent with spaces"
         raise UsageError(f"{path}:{error.problem_mark.line + 1}: {problem}.") from None
     except (YAMLError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"{path} is not YAML in UTF-8 or UTF-16: {reason}.") from None
     if not isinstance(values, dict | None):
+        _refuse_pasted(content, path)
         raise UsageError(f"{path}:1: a config is made of `key: value` lines, such as `steps: 1e6`.")
 
     origins: dict[KeyPath, str] = {}
@@ -66,14 +71,18 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
     return values or {}, origins, problems
 
 
+def _refuse_pasted(content: bytes, path: Location) -> None:
+    for number, line in enumerate(content.splitlines(), 1):
+        for pattern, problem in _PASTED.items():
+            if re.match(pattern, line):
+                raise UsageError(f"{path}:{number}: {problem}.") from None
+
+
 def _refuse_no_break_spaces(content: bytes, path: Location) -> None:
-    """Text that is copied from a web page has them, and YAML takes them for part of a word."""
+    """Outside quotes, where YAML would silently take one for a part of a key or a value."""
     for token in _yaml().scan(content):
-        if isinstance(token, ScalarToken) and token.plain and _NO_BREAK_SPACE in token.value:
-            raise UsageError(
-                f"{path}:{token.start_mark.line + 1}: {token.value!r:.60} holds a no-break space. "
-                "Type a plain one in its place, or put the text in quotes."
-            )
+        if isinstance(token, ScalarToken) and token.plain and "\u00a0" in token.value:
+            raise UsageError(f"{path}:{token.start_mark.line + 1}: {_NO_BREAK_SPACE}.")
 
 
 def _key_lines(
