@@ -11,13 +11,13 @@ from collections.abc import Callable
 
 from rollcast_actor import worker
 from rollcast_actor.options import ActorOptions
+from rollcast_actor.process_groups import OWN_GROUP, kill_group
 from rollcast_actor.vitals import VitalsReader, process_name
 from rollcast_actor.watchdog import GRACE_SECONDS, HUNG_STATUS
 
 # Until its watchdog runs, a worker is only importing, which a busy machine can make slow.
 _START_SECONDS = 60
 _LONGEST_LINE = 1 << 16
-_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 
 
 class Child:
@@ -36,20 +36,16 @@ class Child:
         self.vitals = self._reader.read()
         self._silent = 0.0
         self._frozen = False
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", worker.__name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE if on_output else None,
-            stderr=subprocess.STDOUT if on_output else None,
-            env={**worker.ONE_THREAD, **os.environ, worker.CHILD_VARIABLE: "1", **_UNBUFFERED},
-            # A Ctrl-C reaches the parent alone, which then ends the run in order.
-            start_new_session=True,
-        )
+        try:
+            self._process = _start_worker(piped=on_output is not None)
+        except OSError:
+            self._reader.close()
+            raise
         self.name = process_name(self._process.pid)
         self._relay = threading.Thread(target=self._pass_on, args=(on_output,), daemon=True)
         self._relay.start()
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # `check` will tell.
+        with contextlib.suppress(OSError):  # It has died, as `check` will tell.
             self._process.stdin.write(
                 pickle.dumps((options, sys.path, provided, self._reader.path))
             )
@@ -82,7 +78,7 @@ class Child:
 
     def ask_to_exit(self) -> None:
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             self._process.stdin.close()
 
     def close(self, seconds: float = 0) -> None:
@@ -91,9 +87,7 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         self._process.kill()
-        if sys.platform != "win32":
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        kill_group(self._process.pid)
         self._process.wait()
         self._relay.join(1)
         self._reader.close()
@@ -103,3 +97,19 @@ class Child:
             with pipe:
                 while line := pipe.readline(_LONGEST_LINE):
                     on_output(line.decode(errors="replace").rstrip("\r\n"))
+
+
+def _start_worker(piped: bool) -> "subprocess.Popen[bytes]":
+    variables = {**worker.ONE_THREAD, **os.environ, worker.CHILD_VARIABLE: "1"}
+    variables["PYTHONUNBUFFERED"] = "1"
+    if piped:
+        variables["PYTHONIOENCODING"] = "utf-8:backslashreplace"
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", worker.__name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE if piped else None,
+        stderr=subprocess.STDOUT if piped else None,
+        env=variables,
+        # A Ctrl-C reaches the parent alone, which then ends the run in order.
+        **OWN_GROUP,
+    )

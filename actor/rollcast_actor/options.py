@@ -25,3 +25,8 @@ class ActorOptions:
     hang_seconds: float = patience.HANG_SECONDS
     restarts: int = patience.RESTARTS
     log_level: str = "INFO"
+
+    @property
+    def beside_learner(self) -> bool:
+        """Whether its learner prints to the same screen, and so says there what has failed."""
+        return self.log_level != "INFO"

@@ -1,5 +1,6 @@
 """Keeps a number of actors running, as child processes that never outlive their parent."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -67,20 +68,24 @@ class Supervisor:
         self._places = [_Place() for _ in range(count)]
         self._restarting = True
         self._closing = threading.Event()
+        self._ended = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="supervisor", daemon=True)
         self._thread.start()
 
     def exit_status(self, spare: int = 0) -> int | None:
         """None while more than `spare` places are filled or will be; then the worst status."""
         statuses = [place.status for place in self._places]
-        if statuses.count(None) > spare and self._thread.is_alive():
+        if statuses.count(None) > spare and not self._ended.is_set():
             return None
         return max(status or 0 for status in statuses)
 
     def wait(self, seconds: float | None = None) -> int:
         """Wait for the workers to exit. With a limit, the run is over and none is restarted."""
         self._restarting = seconds is None
-        self._thread.join(seconds)
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        # On Windows, a Ctrl-C is noticed only between waits.
+        while (left := deadline - time.monotonic()) > 0 and not self._ended.is_set():
+            self._ended.wait(min(left, _TICK_SECONDS))
         return self.exit_status() or 0
 
     def close(self) -> None:
@@ -95,11 +100,14 @@ class Supervisor:
             child.close(max(0, deadline - time.monotonic()))
 
     def _watch(self) -> None:
-        while open_places := [place for place in self._places if place.status is None]:
-            for place in open_places:
-                self._tend(place)
-            if self._closing.wait(_TICK_SECONDS):
-                return
+        try:
+            while open_places := [place for place in self._places if place.status is None]:
+                for place in open_places:
+                    self._tend(place)
+                if self._closing.wait(_TICK_SECONDS):
+                    return
+        finally:
+            self._ended.set()
 
     def _tend(self, place: _Place) -> None:
         if child := place.child:

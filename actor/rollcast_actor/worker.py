@@ -12,6 +12,7 @@ import time
 from typing import BinaryIO, NoReturn
 
 from rollcast_actor.options import ActorOptions
+from rollcast_actor.process_groups import ask_self_to_exit, kill_group
 from rollcast_actor.vitals import VitalsWriter
 from rollcast_actor.watchdog import Watchdog
 from rollcast_common import references
@@ -64,15 +65,14 @@ def _end_with_parent(pipe: BinaryIO, dismissed: threading.Event) -> None:
     """The pipe closes when the parent dies, however it dies."""
     os.read(pipe.fileno(), 1)
     dismissed.set()
-    os.kill(os.getpid(), signal.SIGTERM)
+    ask_self_to_exit()
     time.sleep(5)
     _end_group()
 
 
 def _end_group() -> NoReturn:
     """The process group is this worker's own, with whatever its envs have started."""
-    if sys.platform != "win32":
-        os.killpg(0, signal.SIGKILL)
+    kill_group(0)
     os._exit(1)
 
 
@@ -91,9 +91,8 @@ def _child_main() -> None:
         try:
             work(options, supervisor)
         except RollcastError as error:
-            if options.log_level == "INFO":
+            if not options.beside_learner:
                 raise
-            # The parent is the learner, which has logged the error already.
             sys.exit(error.exit_status)
 
 

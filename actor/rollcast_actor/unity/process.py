@@ -1,8 +1,6 @@
 """A running build."""
 
-import contextlib
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -10,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from rollcast_actor.process_groups import OWN_GROUP, kill_group
 from rollcast_actor.unity import keeper
 from rollcast_common.errors import printable
 from rollcast_common.unity import Settings
@@ -36,7 +35,7 @@ class Player:
             stderr=subprocess.STDOUT,
             env=os.environ | {"no_proxy": direct},
             # A Ctrl-C reaches the actor alone, and a signal to the actor's group spares the keeper.
-            start_new_session=True,
+            **OWN_GROUP,
         )
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._ended = threading.Event()
@@ -52,9 +51,7 @@ class Player:
         self._ended.wait(seconds)
         assert self._keeper.stdin
         self._keeper.stdin.close()
-        if sys.platform != "win32":  # The keeper may have been killed itself.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
+        kill_group(self._keeper.pid)  # The keeper may have been killed itself.
         self._keeper.wait()
 
     def _read(self, on_end: Callable[[str], None]) -> None:

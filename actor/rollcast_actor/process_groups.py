@@ -1,0 +1,34 @@
+"""Starting and ending child processes, which is where Windows differs from the other systems."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from typing import Any
+
+OWN_GROUP: dict[str, Any]
+"""Arguments of `Popen` for a child that neither a Ctrl-C nor a signal to this group reaches."""
+
+if sys.platform == "win32":
+    OWN_GROUP = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    OWN_GROUP = {"start_new_session": True}
+
+
+def kill_group(leader: int) -> None:
+    """End a process that has its `OWN_GROUP`, and all that it started. 0 is this process.
+
+    Windows has no such call, so there the caller's own `kill` ends the leader alone.
+    """
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def ask_self_to_exit() -> None:
+    """From any thread: have the main one run its handler of SIGTERM."""
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGTERM)  # There, `os.kill` runs no handler.
+    else:
+        os.kill(os.getpid(), signal.SIGTERM)
