@@ -1,9 +1,11 @@
 """`--ship`: the learner's env code, on actors that have nothing but Rollcast."""
 
 import hashlib
+import importlib.util
 import io
 import os
 import signal
+import sys
 import zipfile
 from pathlib import Path
 
@@ -118,3 +120,15 @@ def test_a_bad_archive_leaves_nothing_behind(files, digest, words):
     with pytest.raises(ProtocolError, match=words):
         Shipped(Path("a/b/cache")).use(shipment, lambda offset: content[offset:])
     assert [path for path in Path().rglob("*") if path.is_file()] == []
+
+
+def test_shipped_code_is_forgotten_whatever_it_did_to_the_imports(monkeypatch):
+    """Folders without `__init__.py` are packages too, and a `Path` often ends up in `sys.path`."""
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("elsewhere")])
+    content, shipped = archive_of({"sim/parts/wheels/tyre.py": 0}), Shipped(Path("cache"))
+    shipment = Shipment(hashlib.sha256(content).hexdigest(), len(content))
+    shipped.use(shipment, lambda offset: content[offset:])
+    importlib.import_module("parts.wheels.tyre")
+    shipped.use(None, bytes)
+    assert not sys.modules.keys() & {"parts", "parts.wheels", "parts.wheels.tyre"}
+    assert not importlib.util.find_spec("parts")

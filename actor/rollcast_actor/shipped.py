@@ -5,7 +5,6 @@ import importlib
 import logging
 import os
 import re
-import shutil
 import sys
 import tempfile
 import zipfile
@@ -14,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from rollcast_actor.cache import default_cache, make_once
 from rollcast_common.bounds import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
 from rollcast_common.errors import ProtocolError, UsageError
 from rollcast_common.handshake import Shipment
@@ -58,38 +58,31 @@ class Shipped:
         """A restarted learner may ship newer code under the same module names."""
         if self.current is None:
             return
-        for name, module in list(sys.modules.items()):
-            known = getattr(module, "__dict__", {})
-            places = [known.get("__file__"), *map(str, known.get("__path__") or [])]
-            if any(str(place).startswith(self._roots[-1]) for place in places):
-                del sys.modules[name]
-        sys.path[:] = [entry for entry in sys.path if not entry.startswith(self._roots[-1])]
+        root = self._roots[-1]
+        # All are found before any goes, since a namespace package asks its parent where it lies.
+        for name in [name for name, module in sys.modules.copy().items() if _lies_in(module, root)]:
+            del sys.modules[name]
+        sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(root)]
         os.chdir(self._home)
         self.current = None
 
 
-def default_cache() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    return Path(base or Path.home() / ".cache", "rollcast")
+def _lies_in(module: object, folder: str) -> bool:
+    known = getattr(module, "__dict__", {})
+    places = [known.get("__file__"), *(known.get("__path__") or [])]
+    return any(str(place).startswith(folder) for place in places)
 
 
 def _unpacked(shipment: Shipment, cache: Path, fetch: Callable[[int], bytes]) -> Path:
     if not re.fullmatch("[0-9a-f]{64}", shipment.sha256) or shipment.size > _MAX_ARCHIVE_BYTES:
         raise ProtocolError("The learner's files have no valid checksum, or are over the limit.")
-    target = cache / shipment.sha256
-    if not target.is_dir():
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=cache))
-        try:
-            with tempfile.TemporaryFile(dir=cache) as file:
-                _download(shipment, file, fetch)
-                _extract(file, partial)
-            partial.rename(target)
-        except OSError:
-            if not target.is_dir():  # Otherwise another actor of this machine was quicker.
-                raise
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+
+    def unpack(folder: Path) -> None:
+        with tempfile.TemporaryFile(dir=cache) as file:
+            _download(shipment, file, fetch)
+            _extract(file, folder)
+
+    make_once(target := cache / shipment.sha256, unpack)
     return next(p for p in target.iterdir() if p.is_dir() and p.name != "__pycache__")
 
 

@@ -5,11 +5,10 @@ import logging
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from rollcast_actor.shipped import default_cache
+from rollcast_actor.cache import default_cache, make_once
 from rollcast_common import references
 from rollcast_common.errors import UsageError
 
@@ -72,22 +71,16 @@ def _copied(executable: Path, cache: Path) -> Path:
     root, files = _files_of(executable)
     marks = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
     target = cache / hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
-    inner = executable.relative_to(root)
-    if not target.is_dir():
+
+    def copy_into(folder: Path) -> None:
         log.info("%s may not be run where it is, so it is copied to %s.", executable, target)
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=cache) as scratch:
-            partial = Path(scratch, "build")
-            for file in files:
-                (copy := partial / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
-                copy.chmod(stat.S_IRWXU)
-            try:
-                partial.rename(target)
-            except OSError:
-                if not target.is_dir():  # Otherwise another actor was quicker.
-                    raise
-    return target / inner
+        for file in files:
+            (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+            copy.chmod(stat.S_IRWXU)
+
+    make_once(target, copy_into)
+    return target / executable.relative_to(root)
 
 
 def _files_of(executable: Path) -> tuple[Path, list[Path]]:
