@@ -3,6 +3,9 @@
 import csv
 import re
 import signal
+import sys
+import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,9 @@ import torch
 import rollcast
 from faulty import fired
 from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, summary_of, wait_until
+from rollcast_actor.child import Child
+from rollcast_actor.options import ActorOptions
+from rollcast_actor.supervisor import pack
 from rollcast_learner.checkpoints.finding import find_checkpoint
 from rollcast_learner.checkpoints.trained import load_trained
 
@@ -177,3 +183,25 @@ def test_an_actor_gives_up(start, where, flags):
     output = start("actor", "--learner", place, "--give-up-seconds", 1, *flags).exits(1)
     assert "for 1 s, so this actor gives up. --give-up-seconds" in output
     assert "restarted" not in output
+
+
+def test_a_switch_in_the_environment_is_never_taken_for_off_by_mistake(start):
+    flags = ("--learner", f"127.0.0.1:{free_port()}", "--give-up-seconds", 0.1)
+    output = start("actor", *flags, env={"ROLLCAST_TLS": "ture"}).exits(2)
+    assert "ROLLCAST_TLS should be true or false, but is 'ture'" in output
+
+
+def test_a_worker_that_cannot_be_started_leaves_no_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "executable", "no-such-python")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(FileNotFoundError):
+        Child(ActorOptions("./run"), b"", None)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_workers_output_keeps_its_letters_under_any_locale(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    lines = []
+    with closing(Child(ActorOptions("./Höhe γ"), pack({}), lines.append)):
+        wait_until(lambda: lines, "its first line")
+    assert lines[0].endswith("Waiting for a learner at Höhe γ.")

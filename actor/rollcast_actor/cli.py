@@ -6,16 +6,20 @@ import logging
 import os
 import signal
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.worker import log_to_stdout, work
-from rollcast_common import patience
 from rollcast_common.errors import exit_on_error
 from rollcast_common.machine import usable_cores
+from rollcast_common.patience import GIVE_UP_SECONDS, HANG_SECONDS, RESTARTS
 from rollcast_common.variables import variable_for
 
 log = logging.getLogger("rollcast.actor")
+
+# As the `learner` command reads them.
+_YES, _NO = ("1", "true", "t", "yes", "y", "on"), ("0", "false", "f", "no", "n", "off")
 
 
 def _whole(least: int) -> Callable[[str], int]:
@@ -41,56 +45,93 @@ def _path(text: str) -> Path:
     return Path(text).expanduser().absolute()
 
 
+class _Flags:
+    """Adds one section's flags, for each of which a variable may stand in."""
+
+    def __init__(self, parser: argparse.ArgumentParser, title: str) -> None:
+        self._parser = parser
+        self._section = parser.add_argument_group(title)
+
+    def option(
+        self,
+        flag: str,
+        metavar: str,
+        text: str,
+        read: Callable[[str], object] = str,
+        default: float | None = None,
+        required: bool = False,
+    ) -> None:
+        given = os.environ.get(variable_for(flag))
+        self._section.add_argument(
+            f"--{flag}",
+            metavar=metavar,
+            help=text if default is None else f"{text} Default: {default:g}.",
+            type=read,
+            default=given or default,
+            required=required and not given,
+        )
+
+    def switch(self, flag: str, text: str) -> None:
+        variable = variable_for(flag)
+        given = os.environ.get(variable, "").strip().lower()
+        if given and given not in _YES + _NO:
+            self._parser.error(f"{variable} should be true or false, but is {given!r}")
+        self._section.add_argument(
+            f"--{flag}", action="store_true", default=given in _YES, help=text
+        )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "actor",
-        usage="actor --learner HOST:PORT [options]",
-        description="Step environments for a learner. It may start first, and stop at any time.",
-        epilog="ROLLCAST_<FLAG> in the environment stands in for a flag, as in ROLLCAST_TOKEN.",
+        usage="actor --learner HOST[:PORT] [OPTIONS]",
+        description="Step envs for a learner. An actor may start first, and stop at any time.",
+        epilog="A flag beats ROLLCAST_<FLAG> in the environment, such as ROLLCAST_TOKEN.",
+        formatter_class=partial(argparse.HelpFormatter, max_help_position=29),
+        add_help=False,
         allow_abbrev=False,
     )
-    readers = {"N": _whole(1), "TIMES": _whole(0), "SECONDS": _seconds, "PATH": _path}
-    group = parser.add_argument_group("work")
-
-    def variable(flag: str) -> str | None:
-        return os.environ.get(variable_for(flag)) or None
-
-    def option(flag: str, metavar: str, text: str, default: float | None = None) -> None:
-        group.add_argument(
-            f"--{flag}",
-            metavar=metavar,
-            help=text if default is None else f"{text} (default: {default:g})",
-            type=readers.get(metavar, str),
-            default=variable(flag) or default,
-            required=flag == "learner" and not variable(flag),
-        )
-
-    def switch(flag: str, text: str) -> None:
-        on = (variable(flag) or "").lower() in ("1", "true", "yes", "on")
-        group.add_argument(f"--{flag}", action="store_true", default=on, help=text)
-
-    option("learner", "HOST:PORT", "or the run directory, a shared folder or s3://bucket/prefix")
-    option("envs", "N", "envs in each process (default: the learner's choice)")
-    option("processes", "N", "run this many actors, and restart those that die or hang")
-    option(
-        "env", "ENV", "a Gymnasium id, module:factory or file.py:factory (default: the learner's)"
+    parser.add_argument_group("Options").add_argument(
+        "-h", "--help", action="help", help="Show this message and exit."
     )
-    option("threads", "N", "threads for a large model or for Atari (default: cores / processes)")
+    count = _whole(1)
 
-    group = parser.add_argument_group("faults")
-    option("give-up-seconds", "SECONDS", "to wait for a learner", patience.GIVE_UP_SECONDS)
-    option("hang-seconds", "SECONDS", "that one call of an env may take", patience.HANG_SECONDS)
-    option("restarts", "TIMES", "in a row that an env or a process is restarted", patience.RESTARTS)
+    flags = _Flags(parser, "What")
+    flags.option(
+        "learner",
+        "HOST[:PORT]",
+        "The learner's address. Or its run directory: a shared folder or s3://bucket/prefix.",
+        required=True,
+    )
+    flags.option(
+        "env", "ENV", "A Gymnasium id, module:factory or file.py:factory. Default: the learner's."
+    )
+    flags.option("envs", "N", "Envs for each process. Default: the learner's choice.", count)
+    flags.option("processes", "N", "Actors to run, and to restart if they die or hang.", count)
+    flags.option(
+        "threads", "N", "Threads for a large model or for Atari. Default: to fit the cores.", count
+    )
 
-    group = parser.add_argument_group("security")
-    option("token", "TEXT", "the learner's token, if it has one")
-    switch("trust-learner", "run the env code that the learner names or ships")
-    option("cache-dir", "PATH", "for shipped code (default: ~/.cache/rollcast)")
-    switch("tls", "use TLS, with the public authorities; implied by the next four")
-    option("tls-ca", "PATH", "the authority that signed the learner's certificate")
-    option("tls-name", "NAME", "the name in that certificate, if it is not the learner's address")
-    option("tls-cert", "PATH", "this actor's certificate, for mutual TLS")
-    option("tls-key", "PATH", "its private key")
+    flags = _Flags(parser, "Faults")
+    flags.option(
+        "give-up-seconds", "SECONDS", "Time to wait for a learner.", _seconds, GIVE_UP_SECONDS
+    )
+    flags.option(
+        "hang-seconds", "SECONDS", "Time that one call of an env may take.", _seconds, HANG_SECONDS
+    )
+    flags.option("restarts", "N", "Restarts in a row of an env or a process.", _whole(0), RESTARTS)
+
+    flags = _Flags(parser, "Network")
+    flags.option("token", "TEXT", "The learner's token, if it has one.")
+    flags.switch("tls", "Use TLS, with the public authorities. Any of the next four implies it.")
+    flags.option("tls-ca", "PATH", "The authority that signed the learner's certificate.", _path)
+    flags.option("tls-name", "NAME", "The name in that certificate. Default: the learner's host.")
+    flags.option("tls-cert", "PATH", "The actor's certificate, for mutual TLS.", _path)
+    flags.option("tls-key", "PATH", "Its private key.", _path)
+
+    flags = _Flags(parser, "Code")
+    flags.switch("trust-learner", "Run the env code that the learner names or ships.")
+    flags.option("cache-dir", "PATH", "For shipped code. Default: ~/.cache/rollcast.", _path)
     return parser
 
 
