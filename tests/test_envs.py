@@ -12,6 +12,8 @@ import rollcast
 from processes import metrics_of
 from rollcast_actor.envs.build import EnvPool, check_env
 from rollcast_actor.envs.plain import PlainEnvs
+from rollcast_actor.envs.repairs import Repairs
+from rollcast_actor.envs.spaces import find_leaves, row_reader
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_common import references
 from rollcast_common.errors import BadValueError, UsageError
@@ -58,6 +60,27 @@ def test_bad_values_are_named(observation, reward, message):
     envs, _ = started(Scripted(box(0, 1, (2,)), [[0, 0], observation], [reward]))
     with pytest.raises(BadValueError, match=message):
         envs.step(ZERO)
+
+
+def test_a_bad_reward_under_a_wrapper_is_named_and_not_taken_for_a_crash():
+    def make(_=None):
+        return wrap(Scripted(box(0, 1), [[0], [0]], [None]), parse_wrappers([{"frame_skip": 2}]))
+
+    envs = PlainEnvs([make()], repairs=Repairs(5), rebuild=make)
+    envs.reset(0)
+    with pytest.raises(BadValueError, match="a reward should be one number, but is None"):
+        envs.step(ZERO)
+
+
+def test_each_env_gets_an_action_of_its_own_that_it_may_write_to():
+    parts = [spaces.Discrete(3, start=-1), box(0, 1, ()), spaces.MultiBinary((2, 2))]
+    space = spaces.Dict({"a": spaces.Tuple(parts), "b": box(0, 1, (2,))})
+    leaves = {leaf.name: leaf.zeros(2) for leaf, _ in find_leaves(space, "action")}
+    for action in row_reader(space)(leaves):
+        assert space.contains(action)
+        for array in (*action["a"][1:], action["b"]):
+            array[...] = 1
+    assert not any(rows.any() for rows in leaves.values())
 
 
 def test_a_wrong_shape_late_in_a_run_names_actor_and_key():

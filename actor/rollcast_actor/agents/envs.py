@@ -218,8 +218,7 @@ class AgentEnvs(Party):
         if self._repairs:
             self._repairs.clear()
         if table.openers is None or life in table.openers:
-            total, count = table.scores.get(life.squad.agent_type, (0.0, 0))
-            table.scores[life.squad.agent_type] = total + life.earned, count + 1
+            _add_score(table.scores, life)
         if table.openers and life in table.openers:
             table.openers.remove(life)
             if not table.openers:
@@ -235,8 +234,7 @@ class AgentEnvs(Party):
         """With the lives that are still going, as they stand."""
         scores = dict(table.scores)
         for life in table.lives.values() if table.openers is None else table.openers:
-            total, count = scores.get(life.squad.agent_type, (0.0, 0))
-            scores[life.squad.agent_type] = total + life.earned, count + 1
+            _add_score(scores, life)
         return Game(table.index, {t: total / n for t, (total, n) in scores.items()}, table.length)
 
     def _clear(self, table: _Table) -> None:
@@ -256,3 +254,8 @@ class AgentEnvs(Party):
             return self._reset(table, self._chance.getrandbits(31))
 
         return self._repairs.retry((self, table.index), self.name, error, again)
+
+
+def _add_score(scores: dict[str, tuple[float, int]], life: Life) -> None:
+    total, count = scores.get(life.squad.agent_type, (0.0, 0))
+    scores[life.squad.agent_type] = total + life.earned, count + 1

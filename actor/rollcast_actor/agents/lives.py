@@ -10,7 +10,7 @@ import numpy as np
 
 from rollcast_actor.agents.world import METRICS, Agent, Sighting
 from rollcast_actor.envs.group import ACTION_MASK, Squad
-from rollcast_actor.envs.spaces import batch_reader, read_leaf, unbatch
+from rollcast_actor.envs.spaces import read_leaf, row_reader
 from rollcast_common.callbacks import as_number
 from rollcast_common.errors import BadValueError
 from rollcast_common.spaces import Arrays
@@ -53,7 +53,7 @@ class Lives(Squad):
         """A heap: the lowest slots are kept busy, so that unrolls have few idle columns."""
         self.freeing: list[int] = []
         """Slots that are free once this step is reported."""
-        self._read_action = batch_reader(self._action_space)
+        self._read_actions = row_reader(self._action_space)
         self._observation = {leaf.name: leaf.zeros(slots) for leaf, _ in self._leaves}
         self._masks: list[Any] = [None] * slots
         self._lives: dict[int, Life] = {}
@@ -122,8 +122,7 @@ class Lives(Squad):
 
     def deal(self, action: Arrays) -> None:
         """Hand each agent that is alive its row of the action."""
-        actions = unbatch(self._action_space, self._read_action(action))
-        for life, own in zip(self._asked, actions, strict=True):
+        for life, own in zip(self._asked, self._read_actions(action), strict=True):
             if life:
                 life.orders[life.agent] = own
 

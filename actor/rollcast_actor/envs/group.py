@@ -121,6 +121,7 @@ class Squad(ABC):
         if excess := self.spaces.excess():
             raise BadValueError(excess)
         self._choices = [count for leaf in self.spaces.action for count in leaf.choices()]
+        self._first_flags = np.cumsum([0, *self._choices[:-1]])
         self._warned_of_mask = False
 
     @abstractmethod
@@ -142,16 +143,16 @@ class Squad(ABC):
     def _read_masks(self, masks: Sequence[Any], kind: Array) -> Array:
         """One for each row. None allows everything."""
         allowed = np.ones((len(kind), sum(self._choices)), bool)
+        kinds, shape = kind.tolist(), allowed.shape[1:]
         for row, mask in enumerate(masks):
-            if mask is not None and kind[row] <= MID:
+            if mask is not None and kinds[row] <= MID:
                 flat = flatten_mask(mask, self._action_space)
-                if flat.shape != allowed[row].shape:
+                if flat.shape != shape:
                     raise BadValueError(
-                        f"{ACTION_MASK} should have {allowed.shape[1]} flags, but has {flat.size}"
+                        f"{ACTION_MASK} should have {shape[0]} flags, but has {flat.size}"
                     )
                 allowed[row] = flat
-        starts = np.cumsum([0, *self._choices[:-1]])
-        if (stuck := ~np.logical_or.reduceat(allowed, starts, axis=1)).any():
+        if (stuck := ~np.logical_or.reduceat(allowed, self._first_flags, axis=1)).any():
             allowed |= np.repeat(stuck, self._choices, axis=1)
             if not self._warned_of_mask:
                 self._warned_of_mask = True

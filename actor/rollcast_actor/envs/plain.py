@@ -9,7 +9,7 @@ import numpy as np
 
 from rollcast_actor.envs.group import ACTION_MASK, RAW_RETURN, EnvGroup
 from rollcast_actor.envs.repairs import Repairs
-from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_reward, unbatch
+from rollcast_actor.envs.spaces import read_leaf, read_reward, row_reader
 from rollcast_actor.pulse import PULSE
 from rollcast_common.errors import BadValueError
 from rollcast_common.lessons import Syllabus
@@ -36,7 +36,7 @@ class PlainEnvs(EnvGroup):
         self._syllabus = syllabus or Syllabus()
         self._chance = random.Random()
         self.metadata = envs[0].metadata
-        self._read_action = batch_reader(self._action_space)
+        self._read_actions = row_reader(self._action_space)
         self._observation = {leaf.name: leaf.zeros(len(envs)) for leaf, _ in self._leaves}
         self._infos: list[dict[str, Any]] = [{}] * len(envs)
         self._observed_masks: list[Any] = [None] * len(envs)
@@ -63,7 +63,7 @@ class PlainEnvs(EnvGroup):
         return self._report(np.zeros(self.slots), np.full(self.slots, FIRST, np.uint8))
 
     def step(self, action: Arrays) -> Step:
-        actions = unbatch(self._action_space, self._read_action(action))
+        actions = self._read_actions(action)
         rewards: list[Any] = [0.0] * self.slots
         kinds, infos = bytearray([MID]) * self.slots, self._infos
         for index in self._ended:
@@ -121,7 +121,7 @@ class PlainEnvs(EnvGroup):
 
     def _replace(self, index: int, error: Exception) -> Any:
         """Build the env anew until it can be reset, and return what that gave."""
-        if not (self._repairs and (rebuild := self._rebuild)):
+        if isinstance(error, BadValueError) or not (self._repairs and (rebuild := self._rebuild)):
             raise error
 
         def again() -> Any:

@@ -11,15 +11,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registered
 
-from rollcast_common import references
+from rollcast_common import references, unity
 from rollcast_common.errors import UsageError, missing_extra, suggest
-from rollcast_common.unity import EDITOR, is_unity
+from rollcast_common.handshake import EnvSpec
 
 _CONSOLES = (
     "Genesis|Snes|Nes|Atari2600|GameBoy|GbColor|GbAdvance|GameGear|Sms|PCEngine|32x|SCD|"
     "Saturn|N64|Arcade"
 )
-_PETTINGZOO = r"(atari|butterfly|classic|mpe|sisl)/[\w-]+"
 
 
 def _register_minatar(_: str) -> None:
@@ -63,14 +62,9 @@ def is_known_family(name: str) -> bool:
 
 def find_env(name: str) -> Registered | Callable[..., Any]:
     """The registration of a Gymnasium id, or the factory that `module:name` refers to."""
-    if is_unity(name):
-        from rollcast_actor.unity.world import UnityWorld
-
-        return partial(UnityWorld, name.removeprefix(EDITOR))
-    if re.fullmatch(_PETTINGZOO, name):
-        return _find_in_pettingzoo(name)
-    if name == "flatland":
-        return _find_flatland()
+    for pattern, find in _BEYOND_GYMNASIUM.items():
+        if re.fullmatch(pattern, name):
+            return find(name)
     if name in references.provided or not references.names_code(name):
         found = references.provided.get(name) or _find_registered(name)
     elif re.search(r"-v\d+$", name):  # Gymnasium's own `module:Id-v0`
@@ -86,6 +80,21 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
     return found
 
 
+def in_place_of(spec: EnvSpec, name: str) -> EnvSpec:
+    """The env of this name, with as much of `spec` as was meant for it too."""
+    if name == spec.id:
+        return spec
+    if unity.is_unity(name) and unity.is_unity(spec.id):
+        return unity.with_env(spec, name)  # The same scene, where this machine has it.
+    return EnvSpec(name, policies=spec.policies, policy_of=spec.policy_of)
+
+
+def _find_unity(name: str) -> Callable[..., Any]:
+    from rollcast_actor.unity.world import UnityWorld
+
+    return partial(UnityWorld, name.removeprefix(unity.EDITOR))
+
+
 def _find_in_pettingzoo(name: str) -> Callable[..., Any]:
     """The parallel form if there is one, which takes fewer calls of the policy."""
     package = "mpe2" if name.startswith("mpe/") else "pettingzoo"
@@ -98,13 +107,20 @@ def _find_in_pettingzoo(name: str) -> Callable[..., Any]:
     return partial(zoo.make, "parallel" if name in zoo.parallel_registry else "aec", name)
 
 
-def _find_flatland() -> Callable[..., Any]:
+def _find_flatland(_: str) -> Callable[..., Any]:
     # Any folder called flatland, such as a run's, would pass for a namespace package.
     if not getattr(importlib.util.find_spec("flatland"), "origin", None):
         raise missing_extra("Flatland", "flatland-rl", "flatland")
     from rollcast_actor.flatland.env import Flatland
 
     return Flatland
+
+
+_BEYOND_GYMNASIUM: dict[str, Callable[[str], Callable[..., Any]]] = {
+    f"{unity.EDITOR}.*": _find_unity,
+    r"(atari|butterfly|classic|mpe|sisl)/[\w-]+": _find_in_pettingzoo,
+    "flatland": _find_flatland,
+}
 
 
 def _find_registered(name: str) -> Registered:

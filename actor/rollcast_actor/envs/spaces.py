@@ -1,6 +1,7 @@
 """Gymnasium's spaces and values, to flat named arrays and back."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -93,21 +94,30 @@ def batch_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Array
     return lambda leaves: leaves[name].copy()
 
 
-def unbatch(space: gym.Space[Any], batch: Any) -> list[Any]:
-    """One action for each env, from a batched action."""
-    if isinstance(space, gym.Discrete):
-        return list(batch.tolist())
+def row_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Arrays], Sequence[Any]]:
+    """A function from action leaves to one action for each env."""
     if isinstance(space, gym.Dict):
-        columns = [unbatch(child, batch[key]) for key, child in space.spaces.items()]
-        return [dict(zip(space.spaces, row, strict=True)) for row in zip(*columns, strict=True)]
+        keys = list(space.spaces)
+        named = [row_reader(space[key], child_name(name, str(key))) for key in keys]
+        return lambda leaves: [dict(zip(keys, row, strict=True)) for row in _rows(named, leaves)]
     if isinstance(space, gym.Tuple):
-        return list(zip(*map(unbatch, space.spaces, batch), strict=True))
-    # The ellipsis keeps the action of a `Box(shape=())` an array.
-    return [batch[index, ...] for index in range(len(batch))]
+        parts = [row_reader(s, child_name(name, index)) for index, s in enumerate(space.spaces)]
+        return partial(_rows, parts)
+    if isinstance(space, gym.Discrete):
+        return lambda leaves: leaves[name].tolist()
+    if not space.shape:  # Iterating would turn the action of a `Box(shape=())` into a scalar.
+        return lambda leaves: [np.array(action) for action in leaves[name]]
+    return lambda leaves: list(leaves[name].copy())
+
+
+def _rows(readers: Sequence[Callable[[Arrays], Sequence[Any]]], leaves: Arrays) -> list[Any]:
+    return list(zip(*[read(leaves) for read in readers], strict=True))
 
 
 def flatten_mask(mask: Any, action_space: gym.Space[Any]) -> Array:
     """One env's mask as one row of flags. It may be flat already, or nested like the action."""
+    if type(mask) is np.ndarray:  # As most are, and this runs for each env at each step.
+        return mask.astype(bool).ravel()
 
     def parts(mask: Any, space: gym.Space[Any] | None) -> Iterator[Array]:
         if isinstance(mask, Mapping) and isinstance(space, gym.Dict):

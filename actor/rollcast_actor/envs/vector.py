@@ -15,9 +15,6 @@ from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 from rollcast_common.wrappers import Wrapper
 
-WRAPPERS = ("frame_stack", "scale_reward", "clip_reward")
-"""Those that can be applied to a whole vector env."""
-
 
 class VectorEnvs(EnvGroup):
     """Next-step autoreset is Rollcast's own step format.
@@ -40,6 +37,7 @@ class VectorEnvs(EnvGroup):
         self._wrappers = list(wrappers)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._read_action = batch_reader(env.single_action_space)
+        self._all_mid = np.full(self.slots, MID, np.uint8)
         self._ended = np.zeros(0, np.intp)
         self._held_back: Step | None = None
         self._syllabus = syllabus or Syllabus()
@@ -67,7 +65,7 @@ class VectorEnvs(EnvGroup):
         observation, earned, terminated, truncated, info = self._env.step(self._read_action(action))
         self._stepping, self._info, self._reset_infos = False, info, {}
         reward = np.array(earned, np.float64).reshape(self.slots)
-        kind = np.full(self.slots, MID, np.uint8)
+        kind = self._all_mid.copy()
         kind[np.asarray(truncated, bool)] = TRUNCATED
         kind[np.asarray(terminated, bool)] = TERMINATED
         if len(self._ended):

@@ -8,12 +8,17 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.group import RAW_RETURN
+from rollcast_actor.envs.spaces import read_reward
 from rollcast_common import references
 from rollcast_common.errors import UsageError, missing_extra, suggest
-from rollcast_common.wrappers import Wrapper
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.wrappers import Wrapper, parse_wrappers
 
 Env: TypeAlias = gym.Env[Any, Any]
 Stepped: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+FOR_GROUPS = ("frame_stack", "scale_reward", "clip_reward")
+"""Those that a vector env or a multi-agent env can take. Its group applies them by itself."""
 
 
 class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
@@ -25,7 +30,7 @@ class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Stepped:
         observation, earned, terminated, truncated, info = self.env.step(action)
-        reward = float(np.asarray(earned).item())
+        reward = read_reward(earned)
         self.total += reward
         return observation, reward, terminated, truncated, info
 
@@ -167,6 +172,18 @@ _BUILT_IN: dict[str, Callable[[Env, Any], Env]] = {
     "allow_backtracking": lambda env, _: _AllowBacktracking(env),
     "horizon": lambda env, steps: gym.wrappers.TimeLimit(env, int(steps)),
 }
+
+
+def group_wrappers(spec: EnvSpec, why: str) -> list[Wrapper]:
+    """The wrappers of an env that can take only those `FOR_GROUPS`, for the reason given."""
+    wrappers = parse_wrappers(spec.wrappers)
+    for name, _ in wrappers:
+        if name not in FOR_GROUPS:
+            raise UsageError(
+                f"{spec.id} {why}, so it cannot take the wrapper {name}. It can "
+                f"take {', '.join(FOR_GROUPS)}; for the rest, use its own kwargs."
+            )
+    return wrappers
 
 
 def wrap(env: Env, wrappers: Sequence[Wrapper]) -> Env:

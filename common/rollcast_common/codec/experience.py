@@ -26,10 +26,13 @@ DTYPE_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.i
 _IMAGE_BYTES = 256
 
 
-def encode_tensor(message: pb.Tensor, array: Array) -> None:
+def encode_tensor(message: pb.Tensor, array: Array, compress: bool = False) -> None:
     message.dtype = DTYPE_CODES[array.dtype]
     message.shape.extend(array.shape)
-    message.data = array.tobytes()
+    data = array.tobytes()
+    if compress and len(packed := lz4.block.compress(data, store_size=False)) < len(data):
+        data, message.compression = packed, pb.COMPRESSION_LZ4
+    message.data = data
 
 
 def decode_tensor(message: pb.Tensor, spec: Spec, *leading: int) -> Array:
@@ -122,11 +125,8 @@ def _encode_observation(
     messages: Repeated[pb.Tensor], observation: Arrays, rows: int, compress: bool
 ) -> None:
     for array in observation.values():
-        encode_tensor(message := messages.add(), array)
-        if compress and array.itemsize == 1 and array.size >= rows * _IMAGE_BYTES:
-            packed = lz4.block.compress(message.data, store_size=False)
-            if len(packed) < array.size:
-                message.data, message.compression = packed, pb.COMPRESSION_LZ4
+        is_image = array.itemsize == 1 and array.size >= rows * _IMAGE_BYTES
+        encode_tensor(messages.add(), array, compress and is_image)
 
 
 def _decompress(message: pb.Tensor, name: str, size: int) -> bytes:

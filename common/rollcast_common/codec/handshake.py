@@ -59,21 +59,20 @@ def encode_welcome(welcome: Welcome) -> pb.Welcome:
 
 
 def decode_welcome(message: pb.Welcome) -> Welcome:
+    shipped = message.HasField("shipment")
     return Welcome(
-        message.actor_id,
-        message.incarnation,
-        decode_env(message.env),
-        message.envs,
-        message.first_seed,
-        _INFERENCE.get(message.likely_inference),
-        message.role == pb.ROLE_EVALUATE,
-        message.run_id,
-        Shipment(message.shipment.sha256, message.shipment.size)
-        if message.HasField("shipment")
-        else None,
-        message.renders,
-        message.group_size,
-        message.compress,
+        actor_id=message.actor_id,
+        incarnation=message.incarnation,
+        evaluates=message.role == pb.ROLE_EVALUATE,
+        env=decode_env(message.env),
+        envs=message.envs,
+        first_seed=message.first_seed,
+        likely_inference=_INFERENCE.get(message.likely_inference),
+        run_id=message.run_id,
+        renders=message.renders,
+        group_size=message.group_size,
+        compress=message.compress,
+        shipment=Shipment(message.shipment.sha256, message.shipment.size) if shipped else None,
     )
 
 

@@ -1,0 +1,97 @@
+"""Builds envs that are stepped as a vector: by their own package, or in a process each."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec as Registered
+from gymnasium.vector import AutoresetMode
+
+from rollcast_actor.envs.atari import AtariEnvs, is_atari
+from rollcast_actor.envs.group import Party
+from rollcast_actor.envs.making import make_env, make_in_child, takes
+from rollcast_actor.envs.registry import find_env
+from rollcast_actor.envs.vector import VectorEnvs
+from rollcast_actor.envs.wrappers import FOR_GROUPS, group_wrappers
+from rollcast_common import references
+from rollcast_common.errors import UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.lessons import Syllabus
+from rollcast_common.wrappers import parse_wrappers
+
+
+@dataclass(frozen=True)
+class Vectorizer:
+    spec: EnvSpec
+    render: bool
+    threads: int
+    first_seed: int
+    syllabus: Syllabus | None
+
+    def native(self, sizes: Sequence[int]) -> list[Party] | None:
+        """Groups of the env's own vector form, if it has one that suits the spec."""
+        spec, source = self.spec, find_env(self.spec.id)
+        if not isinstance(source, Registered):
+            return self._from_factory(source, sizes)
+        if is_atari(source):
+            self._check_resets(AutoresetMode.NEXT_STEP)
+            wrappers = group_wrappers(spec, "is a vector env")
+            return [AtariEnvs(spec, wrappers, size, self.threads, self.render) for size in sizes]
+        if not self._entry_point_suits(source):
+            return None
+        limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+        kwargs: dict[str, Any] = spec.kwargs | limit
+        vectors = (gym.make_vec(source, size, "vector_entry_point", **kwargs) for size in sizes)
+        return list(map(self.adopt, vectors))
+
+    def in_processes(self, sizes: Sequence[int]) -> list[Party]:
+        make = partial(make_in_child, self.spec, self.render, references.provided)
+        # Forking is unsafe once gRPC has started, and a daemon may not have children.
+        start = partial(gym.vector.AsyncVectorEnv, context="spawn", daemon=False)
+        mode = AutoresetMode.DISABLED if self.syllabus else AutoresetMode.NEXT_STEP
+        vectors = [start([make] * size, autoreset_mode=mode) for size in sizes]
+        return [VectorEnvs(env, self.spec.id, syllabus=self.syllabus) for env in vectors]
+
+    def adopt(self, env: Any) -> Party:
+        """A vector env that somebody else has built, so its wrappers are still to be applied."""
+        spec = self.spec
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise UsageError(f"{spec.id} takes num_envs, so it should return a vector env.")
+        self._check_resets(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        return VectorEnvs(env, spec.id, group_wrappers(spec, "is a vector env"), self.syllabus)
+
+    def _from_factory(
+        self, factory: Callable[..., Any], sizes: Sequence[int]
+    ) -> list[Party] | None:
+        spec = self.spec
+        if not takes(factory, "num_envs") or "num_envs" in spec.kwargs:
+            return None
+        # Some vector envs, such as EnvPool's, take a seed only when they are built.
+        seeded = takes(factory, "seed") and "seed" not in spec.kwargs
+        seeds = itertools.accumulate(sizes[:-1], initial=self.first_seed)
+        groups = []
+        for size, seed in zip(sizes, seeds, strict=True):
+            more = {"num_envs": size} | ({"seed": seed} if seeded else {})
+            groups.append(self.adopt(make_env(spec, self.render, **more)))
+        return groups
+
+    def _entry_point_suits(self, source: Registered) -> bool:
+        spec, entry = self.spec, source.vector_entry_point
+        if not entry or spec.vectorize != "auto" or self.render or self.syllabus:
+            return False
+        if any(name not in FOR_GROUPS for name, _ in parse_wrappers(spec.wrappers)):
+            return False
+        # A vector form need not take all the arguments that the plain one does.
+        creator = entry if callable(entry) else gym.envs.registration.load_env_creator(entry)
+        return all(takes(creator, key, or_any=True) for key in spec.kwargs)
+
+    def _check_resets(self, mode: Any) -> None:
+        if self.syllabus and AutoresetMode(mode) is not AutoresetMode.DISABLED:
+            raise UsageError(
+                f"{self.spec.id} is a vector env that resets its episodes by itself, so a "
+                "curriculum's parameters cannot reach them. Build it with AutoresetMode.DISABLED, "
+                "or as a plain env."
+            )
