@@ -6,12 +6,11 @@ from time import perf_counter
 import grpc
 from google.protobuf.message import DecodeError
 
-from rollcast_actor.endpoint import Endpoint
+from rollcast_actor.endpoint import Endpoint, as_report
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.stream import Stream, StreamEnded
 from rollcast_common import codec
 from rollcast_common.acting import EXPLORATION
-from rollcast_common.bounds import MAX_REPORT
 from rollcast_common.channel import INTERNAL_ERROR, parse_address
 from rollcast_common.errors import ProtocolError, RollcastError, UsageError
 from rollcast_common.handshake import (
@@ -167,11 +166,8 @@ class Client:
         self.flush()
 
     def report_failure(self, message: str, recovered: bool = False) -> None:
-        """The first and the last lines matter most, so a long message loses its middle."""
-        if len(message) > MAX_REPORT:
-            message = f"{message[: MAX_REPORT // 3]}\n[...]\n{message[-MAX_REPORT // 2 :]}"
-        text = message.encode(errors="replace").decode()
-        self._send(pb.ConnectRequest(failure=pb.Failure(message=text, recovered=recovered)))
+        failure = pb.Failure(message=as_report(message), recovered=recovered)
+        self._send(pb.ConnectRequest(failure=failure))
 
     def hang_up(self) -> None:
         """Give all that was sent the time to arrive."""

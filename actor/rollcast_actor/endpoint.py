@@ -25,6 +25,13 @@ def tls_of(options: ActorOptions) -> Tls | None:
     return tls if options.tls or options.tls_name or tls != Tls() else None
 
 
+def as_report(message: str) -> str:
+    """The first and the last lines matter most, so a long message loses its middle."""
+    if len(message) > MAX_REPORT:
+        message = f"{message[: MAX_REPORT // 3]}\n[...]\n{message[-MAX_REPORT // 2 :]}"
+    return message.encode(errors="replace").decode()
+
+
 class Endpoint:
     def __init__(self, address: str, options: ActorOptions) -> None:
         self.address = address
@@ -43,7 +50,7 @@ class Endpoint:
 
     def report(self, name: str, message: str, restarted: bool) -> None:
         """Tell the learner what became of an actor, if it can be reached."""
-        request = pb.ReportRequest(name=name, message=message[:MAX_REPORT], restarted=restarted)
+        request = pb.ReportRequest(name=name, message=as_report(message), restarted=restarted)
         with self.open(grpc) as opened, contextlib.suppress(grpc.RpcError):
             call = opened.unary_unary(f"/{channel.SERVICE}/{channel.REPORT_METHOD}")
             call(request.SerializeToString(), _REPORT_SECONDS, self.metadata)

@@ -52,7 +52,10 @@ class _Collector:
             self._add_posts()
         for index, step in steps.items():
             self._posts[index].report(step)
-        self._client.flush() if steps else self._client.poll()
+        if steps:
+            self._client.flush()
+        else:
+            self._client.poll()
 
     def _add_posts(self) -> None:
         lineup, envs = self._lineup, self._running.envs

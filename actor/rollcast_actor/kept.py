@@ -1,0 +1,133 @@
+"""What an actor keeps from one stream to the next: its envs, and their episodes under way."""
+
+from functools import partial
+
+from rollcast_actor.client import Client
+from rollcast_actor.envs.build import EnvPool
+from rollcast_actor.envs.repairs import EnvError, Repairs
+from rollcast_actor.observer import Observer
+from rollcast_actor.options import ActorOptions
+from rollcast_actor.posts import Lineup
+from rollcast_actor.pulse import PULSE
+from rollcast_actor.running import Running
+from rollcast_actor.shipped import Shipped
+from rollcast_actor.trust import choose_env
+from rollcast_common.acting import Inference
+from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
+from rollcast_common.errors import UsageError, blamed_on
+from rollcast_common.handshake import EnvSpec, Welcome
+from rollcast_common.lessons import Syllabus
+
+# Each takes a group for each of its agent types, and the learner allows `MAX_GROUPS`.
+_MOST_PARTS = 128
+
+
+class KeptEnvs:
+    """For each stream, call `build` and then `take_up_episodes`."""
+
+    def __init__(self, options: ActorOptions, syllabus: Syllabus, repairs: Repairs) -> None:
+        self.count = options.envs
+        """How many envs to ask the learner for."""
+        self._options = options
+        self._syllabus = syllabus
+        self._repairs = repairs
+        self._shipped = Shipped(options.cache_dir)
+        self._pool: EnvPool | None = None
+        self._good: EnvSpec | None = None
+        """An env that this actor has built, so a failure to build it again may pass."""
+        self._can_render = True
+        self._running: list[Running] = []
+        self._run_id = ""
+        self._hooks: Hooks | None = None
+
+    def build(self, client: Client) -> EnvPool | None:
+        """None if the actor should say Hello again, with what it has found out."""
+        pool, welcome = self._pool_for(client), client.welcome
+        try:
+            pool.groups(_parts(welcome, welcome.likely_inference))
+        except UsageError:
+            if not pool.render:
+                raise
+            self._can_render = False  # That should cost the videos, and not the evaluations.
+            return None
+        if pool.count != welcome.envs:
+            # The env has its own size, for which the learner must give seeds and room.
+            self.count = pool.count
+            return None
+        return pool
+
+    def take_up_episodes(self, pool: EnvPool, lineup: Lineup) -> tuple[list[Running], Inference]:
+        """Go on with those of the last stream if that can be done, and else begin new ones."""
+        welcome = lineup.client.welcome
+        groups = pool.groups(_parts(welcome, welcome.likely_inference))
+        midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == groups
+        if not midway:
+            self._reset(pool, welcome, welcome.likely_inference)
+        assigned = [lineup.assignment(squad) for envs in groups for squad in envs.squads]
+        inference: Inference = "local" if all(a.graph for a in assigned) else "central"
+        regrouped = pool.groups(_parts(welcome, inference)) is not groups
+        # Recurrent state was made under weights that may be lost, and must fit the learner's.
+        if regrouped or (midway and any(a.contract.state for a in assigned)):
+            self._reset(pool, welcome, inference)
+        elif midway:
+            for party in self._running:
+                party.rejoin()
+        running = self._running
+        if welcome.evaluates:  # It resets its envs by itself, so there is nothing to go on with.
+            self._running = []
+        return running, inference
+
+    def close(self) -> None:
+        """The next stream gets new envs."""
+        pool, self._pool, self._running = self._pool, None, []
+        if pool:
+            self._good = pool.spec if pool.known_good else None
+            pool.close()
+
+    def _pool_for(self, client: Client) -> EnvPool:
+        options, welcome = self._options, client.welcome
+        spec = choose_env(welcome.env, options)
+        PULSE.name = spec.id
+        shipment = welcome.shipment if options.trust_learner and not options.env else None
+        if shipment != self._shipped.current:
+            self.close()
+            self._hooks = None
+            self._shipped.use(shipment, client.fetch)
+        render = welcome.renders and self._can_render
+        syllabus = self._syllabus if self._syllabus.lesson else None
+        pool, wanted = self._pool, (spec, welcome.envs, render, syllabus)
+        if pool and (pool.spec, pool.count, pool.render, pool.syllabus) != wanted:
+            self.close()
+        self._pool = self._pool or EnvPool(
+            spec,
+            welcome.envs,
+            options.threads,
+            render=render,
+            first_seed=welcome.first_seed,
+            repairs=self._repairs,
+            known_good=spec == self._good,
+            syllabus=syllabus,
+        )
+        return self._pool
+
+    def _reset(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> None:
+        self._running, seed = [], welcome.first_seed
+        spec, observe = pool.spec, None
+        if (spec.metrics or spec.callbacks) and not welcome.evaluates:
+            if self._hooks is None or self._hooks.entries != spec.callbacks:
+                self._hooks = Hooks(spec.callbacks, ACTOR_HOOKS)
+            observe = partial(Observer, keys=spec.metrics, hooks=self._hooks)
+        for envs in pool.groups(_parts(welcome, inference)):
+            with blamed_on(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
+                self._running.append(Running(envs, seed, observe))
+            seed += envs.count
+        self._run_id = welcome.run_id
+
+
+def _parts(welcome: Welcome, inference: Inference | None) -> int:
+    """Unless the learner has a size in mind: under central inference, one steps while one waits."""
+    if welcome.evaluates:
+        return 1
+    if welcome.group_size:
+        return min(-(-welcome.envs // welcome.group_size), _MOST_PARTS)
+    return 2 if inference == "central" else 1

@@ -1,0 +1,27 @@
+"""Which env an actor builds: its own, or the learner's if it may run what that names."""
+
+from rollcast_actor.envs.registry import in_place_of
+from rollcast_actor.options import ActorOptions
+from rollcast_common.callbacks import parse_callback
+from rollcast_common.errors import UsageError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.references import names_code
+from rollcast_common.wrappers import parse_wrappers
+
+
+def choose_env(offered: EnvSpec, options: ActorOptions) -> EnvSpec:
+    spec = in_place_of(offered, options.env) if options.env else offered
+    learners_words = [
+        *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
+        *(parse_callback(entry)[0] for entry in spec.callbacks),
+        spec.policy_of or "",
+        "" if options.env else spec.id,
+    ]
+    code = list(filter(names_code, learners_words))
+    if code and not options.trust_learner:
+        own = f"with --env {spec.id}, or " if code == [spec.id] else ""
+        raise UsageError(
+            f"The learner asks for {code[0]!r}, which means running code that it names. "
+            f"Start the actor {own}with --trust-learner."
+        )
+    return spec
