@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -242,6 +244,17 @@ def test_the_wait_for_play_is_no_hang():
             "Gunner?team=1",
         }
     assert player.wait() == 0
+
+
+def test_an_editor_in_the_middle_of_a_step_is_told_to_stop(start):
+    port = free_port()
+    with world_of("unity:", base_port=port) as world:
+        editor = start("python", PLAYER, "--mlagents-port", port)
+        actions = allowed_actions(world, world.reset(0, None), np.random.default_rng(0))
+        editor.signal(signal.SIGSTOP)
+        world.start_step(actions)
+        threading.Timer(0.3, editor.signal, [signal.SIGCONT]).start()
+    editor.exits(0)
 
 
 def test_a_hung_player_does_not_outlive_a_killed_actor(start):

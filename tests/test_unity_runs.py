@@ -89,6 +89,7 @@ def test_the_editor_needs_one_press_of_play_and_may_be_stopped_and_played_again(
     editor.exits()
     wait_until(lambda: run.metric("updates_total"), "an update from the first play")
     editor = start(*play)
+    wait_until(lambda: notes("reset").get(editor.process.pid), "the second play to begin")
     run.train_on(2)
     run.process.terminate()
     run.exits()

@@ -1,5 +1,6 @@
 """The gRPC server that one player calls. It has no authentication, so it stays on loopback."""
 
+import contextlib
 import queue
 import socket
 import threading
@@ -33,7 +34,7 @@ class Link:
         self._requests: queue.SimpleQueue[bytes | EndedError] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closed = False
-        self.owes_reply = False
+        self._owes_reply = self._expects_request = False
         handler: grpc.RpcMethodHandler[bytes, bytes]
         handler = grpc.unary_unary_rpc_method_handler(self._exchange)
         self._thread = _DaemonExecutor()
@@ -56,15 +57,24 @@ class Link:
                 except queue.Empty:
                     seconds -= _TICK_SECONDS
                     continue
+                self._expects_request = False
                 if isinstance(request, EndedError):
                     raise request
-                self.owes_reply = True
+                self._owes_reply = True
                 return request
+        self._expects_request = False
         raise TimeoutError
 
     def send(self, reply: bytes) -> None:
-        self.owes_reply = False
+        self._owes_reply, self._expects_request = False, True
         self._replies.put(reply)
+
+    def await_turn(self, seconds: float) -> bool:
+        """Let the player finish a step that is under way. Returns whether it now listens."""
+        if self._expects_request:
+            with contextlib.suppress(TimeoutError, EndedError):
+                self.receive(seconds)
+        return self._owes_reply
 
     def cut(self, why: str) -> None:
         """From any thread: no request will come any more."""

@@ -4,7 +4,7 @@ import logging
 import math
 import random
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -117,9 +117,10 @@ class UnityWorld(World):
     def close(self) -> None:
         if self._closed:
             return
-        self._closed, listening = True, self._link.owes_reply
+        self._closed, listening = True, False
         try:
-            self._link.close()
+            with closing(self._link):
+                listening = self._link.await_turn(_QUIT_SECONDS)
         finally:
             if self._player:
                 self._player.close(_QUIT_SECONDS * listening)
