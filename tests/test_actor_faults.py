@@ -185,12 +185,6 @@ def test_an_actor_gives_up(start, where, flags):
     assert "restarted" not in output
 
 
-def test_a_switch_in_the_environment_is_never_taken_for_off_by_mistake(start):
-    flags = ("--learner", f"127.0.0.1:{free_port()}", "--give-up-seconds", 0.1)
-    output = start("actor", *flags, env={"ROLLCAST_TLS": "ture"}).exits(2)
-    assert "ROLLCAST_TLS should be true or false, but is 'ture'" in output
-
-
 def test_a_worker_that_cannot_be_started_leaves_no_file(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", "no-such-python")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

@@ -2,9 +2,10 @@
 
 import csv
 import json
+import re
 import shutil
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import av
@@ -29,6 +30,8 @@ from rollcast_actor.running import Running
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.timing import Timing
+from rollcast_learner.reporting import transcript
+from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.histogram import Histogram
 from rollcast_learner.reporting.verdict import Load, Shares, judge
 from rollcast_learner.serving.usage import Usage
@@ -69,7 +72,7 @@ def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     wait_until(lambda: train.metric("bottleneck/training") and train.metric("wanted_actors") == 1)
     wait_until(lambda: train.metric("time_share/waiting") > 0.5)
     table = start("rollcast", "status", train.address, env={"ROLLCAST_TOKEN": "sesame"}).exits(0)
-    assert "Training is the limit" in table
+    assert "Training is the limit" in table and re.search(r"training \d+%", table)
     assert all(actor["name"] in table for actor in status["actors"])
     metrics = train.metrics()
     batches = metrics["rollcast_inference_batch_rows_count"]
@@ -97,6 +100,7 @@ def test_each_verdict(shares, load, limit, words, wanted):
     verdict = judge(Load(actors=4, shares=shares and Shares(*shares), **usual | load), 0)
     assert (verdict.limit, verdict.wanted_actors) == (limit, wanted)
     assert words in verdict.sentence
+    assert sum(verdict.time_share.values()) == pytest.approx(1 if shares else 0)
 
 
 def test_a_wait_for_actions_is_split_like_its_round_trips():
@@ -242,6 +246,27 @@ def test_the_log_has_the_envs_words_and_the_error_but_not_the_token(start):
     assert output.splitlines()[-1] == "KeyError: 'no such score'"
     assert output.splitlines()[-1] in log.splitlines()
     assert Path("run/checkpoints").is_dir()
+
+
+def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):
+    monkeypatch.setattr(transcript, "_MOST_BYTES", 1000)
+    lines, log = [f"{'é' * (number % 7)} {number}\n" for number in range(2000)], Path("log.txt")
+    with closing(transcript.Transcript([])) as kept:
+        kept.keep_in(log)
+        for line in lines:
+            kept.add(line)
+            assert log.stat().st_size <= 1000
+    start, end = log.read_text("utf-8").split(transcript._GAP.decode())
+    assert "".join(lines).startswith(start) and "".join(lines).endswith(end)
+    assert min(len(start.encode()), len(end.encode())) >= 249
+
+
+@pytest.mark.parametrize(("size", "kept"), [(4, "one\n"), (99, "one\ntwo\n"), (0, "")])
+def test_a_resumed_record_goes_on_after_a_whole_line(size, kept):
+    Path("record").write_text("one\ntwo\nthr")
+    with closing(Appender(Path("record"), size)) as record:
+        record.write(b"next\n")
+    assert Path("record").read_text() == f"{kept}next\n"
 
 
 def test_the_number_of_the_users_metrics_is_bounded(capsys):

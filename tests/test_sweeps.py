@@ -3,15 +3,19 @@
 import csv
 import json
 import signal
+import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import rollcast
 from processes import is_alive, summary_of, wait_until
+from rollcast.sweeps import database, places
 from rollcast.sweeps import ledger as ledgers
-from rollcast.sweeps import places
+from rollcast.sweeps import sweep as sweeping
 from rollcast.sweeps.ledger import Key, Ledger
 from rollcast.sweeps.plan import read_plan
 from rollcast_learner.config import yaml_text
@@ -35,6 +39,13 @@ def write(sweep, **settings):
 def rows(name):
     with Path("sweeps/tiny", name).open() as file:
         return list(csv.DictReader(file))
+
+
+def stand_in(monkeypatch, script):
+    """A shell script in place of each run's Python."""
+    Path("trial").write_text(f"#!/bin/sh\n{script}")
+    Path("trial").chmod(0o700)
+    monkeypatch.setattr(sys, "executable", "./trial")
 
 
 def test_a_grid_that_is_killed_halfway_is_finished_by_two_workers_with_each_trial_once(start):
@@ -84,6 +95,35 @@ def test_a_search_stops_a_poor_trial_and_outlives_a_failed_one(start):
     assert summary_of("sweeps/tiny/004-wage=1/seed-0")["steps"] < 300
 
 
+def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
+    script = """
+        echo >> tries; [ $(wc -l < tries) -le 4 ] && kill -9 $$
+        mkdir -p sweeps/tiny/envs=1/seed-0; cd sweeps/tiny/envs=1/seed-0
+        echo '{"stop_reason": "steps"}' > summary.json; echo '{"mean_return": 7}' > metrics.jsonl
+    """
+    stand_in(monkeypatch, script)
+    monkeypatch.setattr(sweeping, "TICK_SECONDS", 0.01)
+    plan = read_plan(write({"parameters": {"envs": [1]}}), [])
+    with pytest.raises(rollcast.RollcastError, match="No trial has finished"):
+        sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    (row,) = rows("trials.csv")
+    assert (row["state"], Path("tries").stat().st_size) == ("killed", 3)
+    assert "lower --parallel" in row["error"]
+
+    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    (row,) = rows("trials.csv")
+    assert (row["state"], row["mean_return"], row["error"]) == ("finished", "7.0", "")
+
+
+def test_a_trial_that_finished_unseen_is_scored_as_it_is():
+    (run := Path("sweeps/tiny/envs=1/seed-0")).mkdir(parents=True)
+    (run / "summary.json").write_text('{"stop_reason": "updates"}')
+    (run / "metrics.jsonl").write_text('{"custom/goals": 7}\n')
+    plan = read_plan(write({"parameters": {"envs": [1]}, "metric": "custom/goals"}), [])
+    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    assert [row["custom/goals"] for row in rows("trials.csv")] == ["7.0"]
+
+
 def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
     plan = read_plan(write(GRID), [])
     workers, point = [Ledger(plan, Path("shared"), None) for _ in range(4)], next(plan.sweep.grid())
@@ -120,6 +160,41 @@ def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
     Ledger(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
     with pytest.raises(rollcast.UsageError, match="other settings"):
         Ledger(read_plan(file, ["algo.gamma=0.5"]), Path("s"), None)
+    reordered = write({"search": "random", "parameters": dict(reversed(ranges.items()))})
+    with pytest.raises(rollcast.UsageError, match="other settings"):
+        Ledger(read_plan(reordered, []), Path("s"), None)
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgresql+psycopg://me:sesame@127.0.0.1/x", r"pip install 'psycopg\[binary\]'"),
+        ("postgresql+psycopg://me:{sesame}@127.0.0.1/x", "the database's driver"),
+        ("postgresql+psycopg://me:open@sesame@127.0.0.1/x", "write it as %40"),
+        ("postgresql+psycopg://me:sesame/x", "should be like"),
+        ("me:sesame@127.0.0.1/x", "should be like"),
+        ("sqlite:///no/such/folder.db", "unable to open database file"),
+    ],
+)
+def test_a_database_that_cannot_be_opened_is_explained_without_its_password(
+    monkeypatch, url, words
+):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    monkeypatch.setattr(database, "_RETRIES", 0)
+    with pytest.raises(rollcast.UsageError, match=words) as raised:
+        database.open_database(url)
+    assert "sesame" not in str(raised.value)
+
+
+def test_a_database_or_a_folder_that_fails_is_explained():
+    plan = read_plan(write(GRID), [])
+    ledger = Ledger(plan, Path("{s}"), None)
+    with closing(sqlite3.connect("{s}/study.db")) as connection:
+        connection.execute("DROP TABLE trials")
+    with pytest.raises(rollcast.RollcastError, match="same command"), database.explaining_outage():
+        ledger.attempts()
+    with pytest.raises(rollcast.UsageError, match="as --sweep-dir"):
+        Ledger(plan, Path("tiny.yaml"), None)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +202,7 @@ def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
     [
         ({"parameters": {"algo.learning_rate": [1, 2]}}, r"tiny.yaml:\d+.*Did you mean algo.lr"),
         ({"parameters": {"algo.lr": {"low": 1, "high": 2}}}, "a grid needs lists"),
+        ({"search": "tpe", "parameters": {"envs": {"low": 1e1, "high": 1e2}}}, "a whole number"),
         ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
         ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
         (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),
@@ -139,17 +215,55 @@ def test_a_bad_sweep_is_refused_at_the_start(sweep, words):
 
 
 @pytest.mark.parametrize(
-    ("cores", "share", "gpus"),
-    [(2, None, "01"), (2, 0.25, "01010101"), (5, 0.1, "010"), (8, 0, "--")],
+    ("cores", "share", "device", "most", "visible", "gpus"),
+    [
+        (2, None, "auto", None, "", "01"),
+        (2, 0.25, "auto", None, "", "01010101"),
+        (1, 1 / 3, "cuda", None, "", "010101"),
+        (1, 0.6, "auto", None, "", "01"),
+        (5, 0.1, "auto", None, "", "010"),
+        (8, 0, "auto", None, "", "--"),
+        (32, None, "cpu", None, "", "-"),
+        (2, 0.5, "auto", None, "7,4", "7474"),
+        (2, 0.5, "cuda:1", None, "7,4", "44"),
+        (2, None, "auto", 3, "", "010"),
+    ],
 )
-def test_cores_and_gpu_shares_decide_how_many_run(monkeypatch, cores, share, gpus):
+def test_cores_and_gpu_shares_decide_how_many_run(
+    monkeypatch, cores, share, device, most, visible, gpus
+):
     monkeypatch.setenv("_ROLLCAST_CORES", "16")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 2)
-    found = places.find_places(rollcast.Config(), cores, share, None)
+    found = places.find_places(rollcast.Config(device=device), cores, share, most)
     assert "".join(place.gpu or "-" for place in found) == gpus
-    with pytest.raises(rollcast.UsageError, match="one Unity Editor"):
-        places.find_places(rollcast.Config(env="unity:"), cores, share, None)
+    assert {(place.cores, place.gpu_share) for place in found} == {(cores, share or 1)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "share", "count", "words"),
+    [
+        ({"env": "unity:"}, None, 0, "one Unity Editor"),
+        ({}, 0.5, 0, "there is none to use"),
+        ({"device": "cuda"}, None, 0, "no GPU that this torch can use"),
+        ({"device": "cuda"}, 0, 1, "sweep.gpus is 0"),
+    ],
+)
+def test_what_no_run_could_use_is_refused_before_any_starts(
+    monkeypatch, settings, share, count, words
+):
+    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: count)
+    with pytest.raises(rollcast.UsageError, match=words):
+        places.find_places(rollcast.Config(**settings), 2, share, None)
+
+
+def test_a_run_sees_only_its_own_gpu_and_is_told_its_share(monkeypatch):
+    stand_in(monkeypatch, 'head -n 1 > order; echo "$CUDA_VISIBLE_DEVICES $_ROLLCAST_CORES" > seen')
+    child = places.Child({"device": "cuda:1"}, "run", places.Place(3, "4", 0.25))
+    assert child.failure() is None
+    order = json.loads(Path("order").read_text())
+    assert (order["values"]["device"], order["gpu_share"]) == ("cuda", 0.25)
+    assert Path("seen").read_text() == "4 3\n"
 
 
 def test_repeated_runs_have_their_own_seeds_and_stop_and_resume_together(start):

@@ -225,7 +225,7 @@ SYSTEM = [
             "Where time goes",
             "percentunit",
             "Training is a share of the learner's time. The others are shares of the actors'.",
-            {"{{part}}": gauge("time_share", "part")},
+            {"{{part}}": gauge("time_share", "part"), "training": gauge("training_share")},
             min=0,
             max=1,
         ),
@@ -242,7 +242,7 @@ SYSTEM = [
             "Policy lag",
             "suffix: updates",
             "Between collecting a step and training on it. flow.max_lag bounds it.",
-            {"mean": gauge("lag"), "most so far": gauge("max_lag")},
+            {"mean": gauge("lag"), "most so far": gauge("peak_lag")},
             min=0,
         ),
         curves(

@@ -1,6 +1,7 @@
 """All that a run leaves behind, and how it is picked up again."""
 
 import logging
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from rollcast_learner.checkpoints.keeper import (
     load_newest,
 )
 from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.run import Config
 from rollcast_learner.curricula import Curricula
 from rollcast_learner.reporting.records import Records
@@ -43,7 +45,7 @@ def restore(
     before = Config.model_validate(checkpoint.config)
     for name in checkpoint.policies:
         whose = f"policies.{name}." * (name in before.policies)
-        _check_fits(before.for_policy(name), config.for_policy(name), f"{path} are for {whose}")
+        _check_fits(for_policy(before, name), for_policy(config, name), f"{path} are for {whose}")
     stats.set_state(checkpoint.run["stats"])
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")
@@ -134,11 +136,12 @@ class History:
         else:
             log.info("Recorded %s.", self._run_dir.location / name)
 
-    def save(self, policies: dict[str, PolicyState]) -> None:
+    def save(self, policies: Callable[[], dict[str, PolicyState]]) -> None:
+        """`policies` copies their states, and is not called if the newest checkpoint has them."""
         self.interval.restart()
         if self._saved != (now := (self._stats.updates, self._stats.eval_return)):
             self._saved = now
-            self._latest.save(self.checkpoint(policies))
+            self._latest.save(self.checkpoint(policies()))
 
     def checkpoint(self, policies: dict[str, PolicyState]) -> Checkpoint:
         run = {

@@ -97,7 +97,7 @@ def _run_rank(
             metrics.ready = True
         run.meet_ranks(public)
         server.start(run.fleet)
-        run.announce(public)
+        run.books.announce(public)
         if metrics:
             address = channel.join_address(config.host, server.port)
             log.info("Listening on %s. Metrics are at %s", address, metrics.url)
@@ -120,7 +120,7 @@ def _run_rank(
         reason, summary = _train(run, config, stats, actors, interrupted)
         why, attended = limits.explain(reason, config), stats.actors > 0
         finished = reason != "interrupted"
-        run.announce(None, why if finished else None)
+        run.books.announce(None, why if finished else None)
         server.close(finished, why)
         if actors and finished:
             # They have been told, and need no signal in the middle of a step.
@@ -182,7 +182,7 @@ def _how_to_go_on(summary: Summary, token: bool) -> str:
     if summary.run_dir is None or summary.weights_sha256 is None:
         return ""
     limited = summary.stop_reason not in ("interrupted", "callback")
-    flag = f" and a higher {summary.stop_reason}" * limited
+    flag = f" and a higher --{summary.stop_reason.replace('_', '-')}" * limited
     same_token = " Actors that are waiting need the same --token." * token
     return f" To go on, give --resume --run-dir {summary.run_dir}{flag}.{same_token}"
 

@@ -27,6 +27,7 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import TrialState
 
 from rollcast.sweeps.config import Point, Range
+from rollcast.sweeps.database import open_database
 from rollcast.sweeps.plan import Plan
 from rollcast_common.errors import UsageError
 
@@ -34,10 +35,10 @@ LEASE_SECONDS = 60.0
 """An attempt that has shown no sign of life for this long is given to another worker."""
 STAGES = 10
 _WORKERS = ".workers"
-_OPEN_TRIES = 3
 
-State = Literal["running", "finished", "stopped", "failed", "void"]
-"""`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted or lost."""
+State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
+"""`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted or lost. After
+that, or one whose process was `killed` from outside, the trial may be attempted again."""
 _STATES: dict[TrialState, State] = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "finished",
@@ -63,6 +64,10 @@ class Attempt:
     beats: int
     error: str | None
 
+    @property
+    def holds_trial(self) -> bool:
+        return self.state not in ("killed", "void")
+
 
 class Ledger:
     def __init__(self, plan: Plan, folder: Path, storage: str | None) -> None:
@@ -70,11 +75,14 @@ class Ledger:
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         self._sweep = sweep = plan.sweep
         self._workers = folder / _WORKERS
-        self._workers.mkdir(parents=True, exist_ok=True)
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         # Held for the life of the process, so that one on the same machine can tell if it lives.
         self._alive = FileLock(self._workers / self._worker)
-        self._alive.acquire()
+        try:
+            self._workers.mkdir(parents=True, exist_ok=True)
+            self._alive.acquire()
+        except OSError as error:
+            raise UsageError(f"Cannot use {folder} as --sweep-dir: {error.strerror}.") from None
         self._distributions = {key: _distribution(v) for key, v in sweep.parameters.items()}
         self._sampler = (
             optuna.samplers.TPESampler(constant_liar=True)
@@ -85,7 +93,15 @@ class Ledger:
         self._heard: dict[int, tuple[int, float]] = {}
         self._beats = 0
         with FileLock(self._workers / "opening"):
-            self._study = self._open(storage or f"sqlite:///{folder / 'study.db'}", folder)
+            self._study = optuna.create_study(
+                storage=open_database(storage or f"sqlite:///{folder / 'study.db'}"),
+                study_name=folder.resolve().name,
+                direction="maximize" if sweep.goal == "max" else "minimize",
+                pruner=optuna.pruners.MedianPruner(
+                    n_startup_trials=4, n_warmup_steps=3, n_min_trials=4
+                ),
+                load_if_exists=True,
+            )
         # A mistyped metric may be mended for as long as no trial has been scored by it.
         scored = any(attempt.state in ("finished", "stopped") for attempt in self.attempts())
         for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
@@ -102,10 +118,9 @@ class Ledger:
         found = []
         for trial in self._study.get_trials(deepcopy=False):
             if claim := (notes := trial.user_attrs).get("claim"):
-                error = notes.get("error")
-                state = _STATES.get(trial.state, "failed" if error else "void")
+                state = _STATES.get(trial.state) or notes.get("ending", "void")
                 key, point, worker = Key(*claim["key"]), claim["point"], claim["worker"]
-                beats = notes.get("beats", 0)
+                beats, error = notes.get("beats", 0), notes.get("error")
                 found.append(
                     Attempt(trial.number, key, point, state, trial.value, worker, beats, error)
                 )
@@ -123,7 +138,7 @@ class Ledger:
         point = {name: point[name] for name in self._sweep.parameters}
         trial.set_user_attr("claim", {"key": key, "point": point, "worker": self._worker})
         self._held[trial.number] = trial
-        rivals = [a for a in self.attempts() if a.key == key and a.state != "void"]
+        rivals = [a for a in self.attempts() if a.key == key and a.holds_trial]
         if [a.number for a in rivals] == [trial.number]:
             return rivals[0]
         self.end(trial.number, "void")
@@ -153,10 +168,9 @@ class Ledger:
         with suppress(UpdateFinishedTrialError):
             if trial and error:
                 trial.set_user_attr("error", error)
-            ending = next(
-                (code for code, name in _STATES.items() if name == state), TrialState.FAIL
-            )
-            self._study.tell(number, value, ending, skip_if_finished=True)
+                trial.set_user_attr("ending", state)
+            code = next((code for code, name in _STATES.items() if name == state), TrialState.FAIL)
+            self._study.tell(number, value, code, skip_if_finished=True)
 
     def release_lost(self, attempts: list[Attempt]) -> bool:
         """Void those of workers that have died. Returns whether there were any."""
@@ -188,29 +202,6 @@ class Ledger:
         with suppress(Timeout), FileLock(self._workers / worker, blocking=False):
             return True
         return False
-
-    def _open(self, url: str, folder: Path) -> optuna.Study:
-        """Two machines that create the tables at once get in each other's way."""
-        waits: Any = (
-            {"connect_args": {"timeout": LEASE_SECONDS}} if url.startswith("sqlite") else {}
-        )
-        for tries_left in reversed(range(_OPEN_TRIES)):
-            try:
-                return optuna.create_study(
-                    storage=optuna.storages.RDBStorage(url, engine_kwargs=waits),
-                    study_name=folder.resolve().name,
-                    direction="maximize" if self._sweep.goal == "max" else "minimize",
-                    pruner=optuna.pruners.MedianPruner(
-                        n_startup_trials=4, n_warmup_steps=3, n_min_trials=4
-                    ),
-                    load_if_exists=True,
-                )
-            except Exception as error:
-                if not tries_left:
-                    cause = str(error.__cause__ or error).partition("\n")[0]
-                    raise UsageError(f"Cannot open the sweep's storage: {cause}") from None
-                time.sleep(1)
-        raise AssertionError
 
 
 def _distribution(values: list[Any] | Range) -> BaseDistribution:

@@ -26,11 +26,11 @@ CORES = 2
 """For each run, by default: a learner and an actor."""
 TICK_SECONDS = 0.2
 _ERROR_LINES = 12
+_KILLED = (-9, -15)  # SIGKILL, and SIGTERM before it can be caught. A crash ends in another.
 
 
 @dataclass(frozen=True)
 class Place:
-    number: int
     cores: int
     gpu: str | None
     """As `CUDA_VISIBLE_DEVICES` names it."""
@@ -43,27 +43,37 @@ def find_places(
     """As many as fit, or else `most`. A run takes a whole GPU by default, if there is one."""
     if config.env.id == EDITOR:
         raise UsageError("There is one Unity Editor, so it cannot serve many runs. Make a build.")
-    count = torch.cuda.device_count() if config.device != "cpu" and gpu_share != 0 else 0
-    if gpu_share and not count:
-        raise UsageError("sweep.gpus asks for a share of a GPU, and there is none to use.")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
-    if ":" in config.device:
-        gpus = [gpus[choose_device(config.device).index]] if gpus else []
+    gpus = _find_gpus(config.device, gpu_share)
     fitting = max(1, usable_cores() // cores)
     if gpus:
         fitting = min(fitting, len(gpus) * int(1 / (gpu_share or 1) + 1e-9))
     return [
-        Place(number, cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
+        Place(cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
         for number in range(most or fitting)
     ]
+
+
+def _find_gpus(device: str, share: float | None) -> list[str]:
+    # Checked here, or else every trial would fail for it, and never be repeated.
+    chosen = choose_device(device)
+    if share == 0 and device.startswith("cuda"):
+        raise UsageError(f"sweep.gpus is 0, so device cannot be {device}.")
+    if share and chosen.type == "cpu":
+        raise UsageError("sweep.gpus asks for a share of a GPU, and there is none to use.")
+    if share == 0 or chosen.type == "cpu":
+        return []
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
+    return [gpus[chosen.index]] if ":" in device else gpus
 
 
 class Child:
     """It never outlives this process: a closed pipe makes it save and stop."""
 
-    def __init__(self, values: dict[str, Any], run_dir: str, place: Place, **start: Any) -> None:
-        """`start` is `resume`, `force` and `token`."""
+    def __init__(
+        self, values: dict[str, Any], run_dir: str, place: Place, once: bool = False, **start: Any
+    ) -> None:
+        """With `once`, a finished run is left alone. `start` is `resume`, `force` and `token`."""
         self.place = place
         self.run_dir = run_dir
         self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
@@ -80,7 +90,7 @@ class Child:
         values = values | {"run_dir": run_dir, "port": 0, "metrics_port": 0}
         if str(values.get("device")).startswith("cuda"):
             values["device"] = "cuda"
-        order = {"values": values, "gpu_share": place.gpu_share, "start": start}
+        order = {"values": values, "gpu_share": place.gpu_share, "once": once, "start": start}
         assert self._process.stdin
         with suppress(OSError):  # If it has died already, `failure` says so.
             print(json.dumps(order), file=self._process.stdin, flush=True)
@@ -88,6 +98,11 @@ class Child:
     @property
     def running(self) -> bool:
         return self._process.poll() is None
+
+    @property
+    def was_killed(self) -> bool:
+        """From outside, and so perhaps through no fault of its own."""
+        return self._process.poll() in _KILLED
 
     def stop(self) -> None:
         assert self._process.stdin
@@ -100,7 +115,10 @@ class Child:
         with self._output as output:
             output.seek(0)
             said = "".join(output.readlines()[-_ERROR_LINES:]).strip()
-        if status := self._process.wait():
+        status = self._process.wait()
+        if self.was_killed:
+            return "It was killed. If memory ran out, lower --parallel."
+        if status:
             return said.removeprefix("error: ") or f"It exited with status {status}."
         return None
 

@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from rollcast.sweeps.config import Point, SweepConfig
 from rollcast_actor.envs.registry import find_env
 from rollcast_common.errors import UsageError
-from rollcast_learner.cli import setting_layers
 from rollcast_learner.config.launch import prepare
 from rollcast_learner.config.layers import Layer, merge, validate_as
+from rollcast_learner.config.overrides import setting_layers
 from rollcast_learner.config.run import Config
 
 _POINTS_TRIED = 32
@@ -50,7 +50,9 @@ class Plan:
     def fingerprint(self) -> str:
         """Of all that makes trials comparable."""
         base = {key: v for key, v in self.base.values.items() if key not in _OF_THE_MACHINE}
-        parts = base, self.sweep.model_dump(mode="json", exclude=_INCIDENTAL | {"metric"})
+        own = self.sweep.model_dump(mode="json", exclude=_INCIDENTAL | {"metric"})
+        # The order of the parameters numbers a grid's points.
+        parts = base, own, list(self.sweep.parameters)
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

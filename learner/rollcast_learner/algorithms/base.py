@@ -1,6 +1,5 @@
 """What the learner needs of an algorithm."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.config.section import Schedule
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.experience.needs import ReplayConfig, WholeEpisodes
 from rollcast_learner.networks.acting import ActingModule
@@ -33,6 +31,8 @@ class Algorithm(nn.Module, ABC):
     may get its `progress` as a tensor."""
     takes: ClassVar[str] = "any action"
     """What `fits` asks for, in words."""
+    config: Any
+    """The `algo` section, as a `Config`."""
     policy: ActingModule
     needs: ReplayConfig | WholeEpisodes | None = None
     """What `update` is to get, if not each batch of fresh unrolls as it comes."""
@@ -42,10 +42,11 @@ class Algorithm(nn.Module, ABC):
         self, config: Any, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__()
+        self.config = config
 
     @abstractmethod
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
-        """Learn from a batch. `progress` runs from 0 to 1 over the run; see `scheduled`."""
+        """Learn from a batch. `progress` runs from 0 to 1 over the run, for `Schedule.at`."""
 
     @classmethod
     def fits(cls, spaces: Spaces) -> bool:
@@ -74,18 +75,3 @@ class Algorithm(nn.Module, ABC):
         It is called from the serving thread, possibly during an update.
         """
         return np.ones(len(slots), np.float32)
-
-
-def scheduled(schedule: Schedule, progress: Scalar) -> Scalar:
-    """`schedule.at(progress)`, also for a tensor, whose value is not to be waited for."""
-    if not isinstance(progress, Tensor):
-        return schedule.at(progress)
-    start, end = schedule.start, schedule.end
-    if start == end:
-        return start
-    done = (progress / schedule.over).clamp(max=1)
-    if schedule.shape == "exponential":
-        return start * (math.log(end / start) * done).exp()
-    if schedule.shape == "cosine":
-        done = (1 - (math.pi * done).cos()) / 2
-    return start + (end - start) * done

@@ -15,10 +15,11 @@ from torch import Tensor
 
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Array, LeafKind, Spaces
-from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar, scheduled
+from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.section import Count, NonNegative, Positive, Schedule, constant
+from rollcast_learner.config.schedule import Schedule, constant
+from rollcast_learner.config.section import Count, NonNegative, Positive
 from rollcast_learner.experience.batch import Batch
 from rollcast_learner.experience.needs import ReplayConfig
 from rollcast_learner.networks.actions import SAMPLE, is_bounded
@@ -79,6 +80,7 @@ class DDPGConfig(BootstrappingConfig):
 class DDPG(Algorithm):
     Config = DDPGConfig
     takes = "continuous actions with finite bounds"
+    config: DDPGConfig
     policy: Deterministic
 
     def __init__(
@@ -90,7 +92,7 @@ class DDPG(Algorithm):
                 "ddpg takes neither model.recurrent nor model.custom. For memory, use the "
                 "frame_stack wrapper; for a network of your own, model.encoder."
             )
-        self.config, self.needs = config, config.replay
+        self.needs = config.replay
         theta = config.noise_theta if config.noise == "ou" else None
         critics, sampling = 1 + config.twin_critics, config.noise_scale.end
         self.policy = Deterministic(spaces, model, critics, theta, sampling).to(device)
@@ -124,7 +126,7 @@ class DDPG(Algorithm):
         return batch.reward[0] * self.returns.scale + batch.discounts(config.gamma)[0] * values
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
-        config, policy, lr = self.config, self.policy, scheduled(self.config.lr, progress)
+        config, policy, lr = self.config, self.policy, self.config.lr.at(progress)
         if (step := self.target.count_step()) == 0:
             self.target.follow()  # The weights may have come from another run since it was made.
         targets, weights = self.targets(batch), losses.mean_weights(batch.valid[0])

@@ -10,14 +10,8 @@ from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.algorithms.rudder import Rudder, RudderConfig
-from rollcast_learner.config.section import (
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    Schedule,
-    constant,
-)
+from rollcast_learner.config.schedule import Schedule, constant
+from rollcast_learner.config.section import Count, Fraction, NonNegative, Positive
 from rollcast_learner.experience.batch import Batch, Rows
 from rollcast_learner.experience.needs import WholeEpisodes
 from rollcast_learner.networks.actions import LOG_PROB
@@ -67,13 +61,13 @@ class VTraceConfig(PolicyGradientConfig):
 
 
 class PolicyGradient(Algorithm):
+    config: PolicyGradientConfig
     policy: ActorCritic
 
     def __init__(
         self, config: PolicyGradientConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
-        self.config = config
         self.policy = actor_critic(spaces, model).to(device)
         self.returns = Normalizer().to(device)
         """The units of the value head. The identity unless rewards are normalised."""

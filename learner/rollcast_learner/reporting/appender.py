@@ -1,5 +1,6 @@
-"""A file that is only added to, and outlasts a full disk."""
+"""A file that is added to, and outlasts a full disk."""
 
+from contextlib import suppress
 from pathlib import Path
 
 _BUFFER_BYTES = 1 << 16
@@ -10,12 +11,15 @@ class Appender:
     """What cannot be written waits in memory. Past a limit, whole entries are dropped."""
 
     def __init__(self, path: Path, size: int | None = None) -> None:
-        """With `size`, the file is first cut back to that."""
+        """With `size`, the file is first cut back to that, or if it has less, to a whole line."""
         self.path = path
         self.error: OSError | None = None
         """Why the last flush failed, if it did."""
-        self._file = path.open("ab", buffering=0)
+        self._file = path.open("a+b", buffering=0)
         self._written = self._file.tell()
+        if size is not None and size > self._written:  # A full disk or a power cut took the rest.
+            start = max(0, self._written - _BUFFER_BYTES)
+            size = start + self._read(start, _BUFFER_BYTES).rfind(b"\n") + 1
         if size is not None and size < self._written:
             self._written = self._file.truncate(size)
         self._pending = bytearray()
@@ -33,13 +37,29 @@ class Appender:
     def flush(self) -> None:
         try:
             while self._pending:
-                written = self._file.write(bytes(self._pending))
+                written = self._file.write(self._pending[:_BUFFER_BYTES])
                 self._written += written
                 del self._pending[:written]
             self.error = None
         except OSError as error:
             self.error = error
 
+    def drop_middle(self, keep: int, note: bytes) -> None:
+        """Of a text, leave `keep` bytes at each end. It is done in place, and so needs no room."""
+        if self._written <= 2 * keep + len(note):
+            return
+        with suppress(OSError):
+            head, tail = (
+                self._read(start, keep).decode(errors="ignore").encode()  # Whole characters.
+                for start in (0, self._written - keep)
+            )
+            self._written = self._file.truncate(len(head))
+            self._pending[:0] = note + tail
+
     def close(self) -> None:
         self.flush()
         self._file.close()
+
+    def _read(self, start: int, count: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(count)
