@@ -37,6 +37,8 @@ lint: .venv/.dev proto-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 -p rollcast_actor -p rollcast_common
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin -p rollcast_actor -p rollcast_common
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 	$(BIN)/buf format --diff --exit-code proto

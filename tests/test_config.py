@@ -147,6 +147,8 @@ def test_all_mistakes_come_at_once_with_their_lines():
         ("token: hunter2", "Give --token or ROLLCAST_TOKEN instead."),
         ("- steps", "run.yaml:1: a config is made of `key: value` lines"),
         ("steps: [1\nseed: 2", "run.yaml:2: "),
+        ("env: highway-fast-v0", "give its_module:highway-fast-v0."),
+        ("env: depot.py", "as depot.py:MyEnv"),
         ("env: nowhere:make", "There is no module 'nowhere'"),
         ("env: nowhere.py:make", "There is no file"),
         ("env: toy_envs:Mach", "Did you mean 'Match'?"),

@@ -298,3 +298,4 @@ def test_plot_puts_seeds_in_one_band(start):
     assert "not a run directory" in start("rollcast", "plot", "nowhere").exits(2)
     assert "is finished" in start("rollcast", "status", "./a").exits(1)
     assert "No learner answers" in start("rollcast", "status", f"127.0.0.1:{free_port()}").exits(1)
+    assert "as host:port" in start("actor", "--learner", f"http://127.0.0.1:{free_port()}").exits(2)

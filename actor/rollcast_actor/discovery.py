@@ -1,5 +1,6 @@
 """Where the learner is: at a given address, or at the one in its run directory."""
 
+import re
 from pathlib import Path
 
 from rollcast_actor.client import Finished
@@ -17,6 +18,8 @@ class Finder:
     def __init__(self, text: str) -> None:
         self._fixed: str | None = None
         self._file: Location
+        if re.match(r"(https?|grpcs?|tcp)://", text, re.IGNORECASE):
+            raise UsageError(f"Give the learner as host:port, without the scheme of {text!r}.")
         if "/" in text or "\\" in text or Path(text, LEARNER_FILE).is_file():
             run_dir = locate(text)
             self._file = (

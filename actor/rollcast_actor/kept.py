@@ -86,7 +86,7 @@ class KeptEnvs:
 
     def _pool_for(self, client: Client) -> EnvPool:
         options, welcome = self._options, client.welcome
-        spec = choose_env(welcome.env, options)
+        spec = choose_env(welcome.env, options, shipped=bool(welcome.shipment))
         PULSE.name = spec.id
         shipment = welcome.shipment if options.trust_learner and not options.env else None
         if shipment != self._shipped.current:

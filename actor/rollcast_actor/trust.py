@@ -9,7 +9,7 @@ from rollcast_common.references import names_code
 from rollcast_common.wrappers import parse_wrappers
 
 
-def choose_env(offered: EnvSpec, options: ActorOptions) -> EnvSpec:
+def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool = False) -> EnvSpec:
     spec = in_place_of(offered, options.env) if options.env else offered
     learners_words = [
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
@@ -19,7 +19,7 @@ def choose_env(offered: EnvSpec, options: ActorOptions) -> EnvSpec:
     ]
     code = list(filter(names_code, learners_words))
     if code and not options.trust_learner:
-        own = f"with --env {spec.id}, or " if code == [spec.id] else ""
+        own = f"with --env {spec.id}, or " if code == [spec.id] and not shipped else ""
         raise UsageError(
             f"The learner asks for {code[0]!r}, which means running code that it names. "
             f"Start the actor {own}with --trust-learner."

@@ -69,7 +69,9 @@ def load_module(where: str) -> ModuleType:
 
 def _load_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise UsageError(f"There is no file {path}.")
+        raise UsageError(
+            f"There is no file {path}. A relative path starts from the working directory."
+        )
     # The file's own name might shadow a real module, or another user file.
     name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     if name not in sys.modules:

@@ -134,8 +134,14 @@ def _find_registered(name: str) -> Registered:
                 if family.register:
                     family.register(name)
     if name not in gym.registry:
-        hint = suggest(name, gym.registry) or (
-            " Give a Gymnasium id, package.module:factory or path/to/file.py:factory."
-        )
-        raise UsageError(f"There is no env {name!r}.{hint}")
+        raise UsageError(f"There is no env {name!r}.{_hint(name)}")
     return gym.registry[name]
+
+
+def _hint(name: str) -> str:
+    if name.endswith(".py"):
+        return f" Name the class or function in that file too, as {name}:MyEnv."
+    close = suggest(name, gym.registry)
+    if re.search(r"-v\d+$", name):
+        return f"{close} If a package registers it when it is imported, give its_module:{name}."
+    return close or " Give a Gymnasium id, package.module:factory or path/to/file.py:factory."
