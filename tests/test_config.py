@@ -119,7 +119,8 @@ def test_all_mistakes_come_at_once_with_their_lines():
         "  run.yaml:3: there is no setting algo.learing_rate. Did you mean algo.lr?",
         "  run.yaml:7: there is no setting model.hiden. Did you mean model.hidden?",
         "  --envs: envs should be a whole number, but is 'many'.",
-        "  run.yaml:1: There is no env 'CartPol-v1'. Did you mean 'CartPole-v1'?",
+        "  run.yaml:1: There is no env 'CartPol-v1'. Did you mean 'CartPole-v1'? If a package "
+        "registers it when it is imported, give its_module:CartPol-v1.",
     ]
 
 
@@ -186,7 +187,7 @@ def test_a_bad_file_names_the_cause(file, message):
         (["acrobot", "hopper"], "unrecognized arguments: hopper"),
         (["CartPole-v1"], "give --env CartPole-v1"),
         (["sim/depot.py:Depot"], "give --env sim/depot.py:Depot"),
-        (["--env", "CartPole-v1", "--sync"], "error: --sync: sync: it needs actors"),
+        (["--env", "CartPole-v1", "--sync"], "error: --sync: sync needs actors"),
         (["--resume", "--run-dir", "runs/lern"], "There is no run to resume in runs/lern."),
         (["--resume"], "--resume needs --run-dir"),
         (["--resume", "--force"], "Give only one"),

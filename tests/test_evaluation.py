@@ -240,18 +240,6 @@ def test_check_env(env, status, words, capsys):
     assert [word for word in words if word not in output] == []
 
 
-def test_the_example_trains_on_actors_without_torch(start, monkeypatch, tmp_path):
-    monkeypatch.chdir(EXAMPLES.parent)
-    run = tmp_path / "run"
-    output = start(
-        "rollcast", "train", "examples/forage.yaml", "--updates", 3, "--run-dir", run
-    ).exits(0)
-    assert "Inference is local" in output
-    assert "examples/forage_model.py" in output
-    monkeypatch.chdir(tmp_path)
-    assert rollcast.evaluate("run", 2).episodes == 2
-
-
 def test_a_model_from_a_notebook_is_passed_again():
     class Mine(toy_models.Encoder):
         pass

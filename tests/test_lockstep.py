@@ -104,5 +104,5 @@ def test_a_vector_env_of_another_size_is_refused():
 
 
 def test_sync_needs_a_count_of_actors(start):
-    assert "--sync: sync: it needs actors (--actors N)" in start("learner", "--sync").exits(2)
+    assert "--sync: sync needs actors (--actors N)" in start("learner", "--sync").exits(2)
     assert "only with --sync" in start("learner", "--actors", 2).exits(2)

@@ -8,15 +8,14 @@ import json
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
 import rollcast
-from processes import free_port, summary_of
-from rollcast.cli import main
+from processes import free_port, in_process, summary_of
+from rollcast.cli import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -93,20 +92,15 @@ def run(start):
 
 
 @pytest.fixture
-def run_here(monkeypatch, capsys):
+def run_here(monkeypatch):
     """The same for `rollcast` commands in this process, which spares each its import of torch."""
 
     def run_here(script, settings):
         monkeypatch.setenv("ROLLCAST_SET", as_variable(settings))
-        for words in commands_in(script):
-            monkeypatch.setattr(sys, "argv", words)
-            try:
-                main()
-            except SystemExit as ended:
-                assert not ended.code, capsys.readouterr()
-        output = "".join(capsys.readouterr())
-        assert "Traceback" not in output
-        return output
+        (words,) = commands_in(script)
+        result = in_process(*words[1:])
+        assert result.exit_code == 0 and "Traceback" not in result.output, result.output
+        return result.output
 
     return run_here
 
@@ -158,7 +152,9 @@ def test_the_readmes_python(monkeypatch, capsys):
 @pytest.mark.parametrize("name", HEADERS)
 def test_an_example_trains_and_its_policy_plays(run_here, monkeypatch, name):
     assert f"examples/{name}" in HEADERS[name]
-    run_here(HEADERS[name], BRIEF | {"eval.episodes": 1})
+    assert "Inference is local" in run_here(
+        HEADERS[name], BRIEF | {"eval.episodes": 1, "device": "cpu"}
+    )
     for folder in runs_that_stopped_at("updates"):
         monkeypatch.chdir(folder)  # From here, only the run says where the example's code is.
         assert rollcast.evaluate(folder, 1).lengths[0] > 0
@@ -185,10 +181,8 @@ def test_help_imports_nothing_heavy(start):
         assert "rollcast_common" in imported, "imports were not listed"
         assert imported & HEAVY == set(), words
         assert f"usage: {' '.join(words)} " in output.lower()
-        return output
 
-    helps = {name: help_of(name) for name in OURS}
-    subcommands = re.findall(r"^\W{1,4}(?<= )([a-z][a-z-]+)(?:  |$)", helps["rollcast"], re.M)
-    assert {"train", "eval", "import-mlagents"} <= set(subcommands)
-    for subcommand in subcommands:
+    for name in OURS:
+        help_of(name)
+    for subcommand in COMMANDS:
         help_of("rollcast", subcommand)

@@ -55,7 +55,8 @@ def describe(error: ErrorDetails, values: dict[str, Any], kind: type[BaseModel])
     message = _PLAINER.get(error["type"], error["msg"])
     message = message.removeprefix("Value error, ").removeprefix("Input ")
     if not message.startswith("should"):
-        return f"{key}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+        subject = "" if message.startswith(f"{key} ") else f"{key}: "
+        return f"{subject}{message}{'' if message.endswith(('.', '?')) else '.'}"
     given = "" if isinstance(error["input"], dict) else f", but is {error['input']!r:.60}"
     return f"{key} {message}{given}."
 

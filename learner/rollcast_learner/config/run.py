@@ -190,9 +190,9 @@ class Config(Section):
     @classmethod
     def _check_sync(cls, sync: bool, info: ValidationInfo) -> bool:
         if sync and info.data.get("policies"):
-            raise ValueError("it is for single-agent envs, so it cannot go with policies")
+            raise ValueError("sync is for single-agent envs, so it cannot go with policies")
         if sync and info.data.get("actors", 1) is None:
-            raise ValueError("it needs actors (--actors N), to know whom a round waits for")
+            raise ValueError("sync needs actors (--actors N), to know whom a round waits for")
         return sync
 
     @field_validator("device")
