@@ -15,7 +15,6 @@ import toy_envs
 import toy_models
 from rollcast_learner.checkpoints.format import read_checkpoint
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
 MEMORY = {"recurrent": "lstm", "recurrent_size": 16, "feed_action_reward": True}
 QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "epochs": 4, "lr": 5e-3}
 

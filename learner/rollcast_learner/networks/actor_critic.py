@@ -264,6 +264,6 @@ class _Custom(ActorCritic):
         return (outputs, value), {spec.name: new[key] for key, spec in self._state.items()}
 
 
-def actor_critic(spaces: Spaces, config: ModelConfig) -> ActorCritic:
-    """The model that the config describes, as a policy that samples its actions."""
-    return _Custom(spaces, config, config.custom) if config.custom else _Standard(spaces, config)
+def actor_critic(spaces: Spaces, model: ModelConfig) -> ActorCritic:
+    """The network that `model` describes, as a policy that samples its actions."""
+    return _Custom(spaces, model, model.custom) if model.custom else _Standard(spaces, model)
