@@ -46,11 +46,11 @@ def switch(owner: Any, name: str, instead: Any = lambda *_, **__: None) -> None:
 @functools.cache
 def switch_the_actor() -> None:
     from rollcast_actor.client import Client
-    from rollcast_actor.envs.group import Tally
-    from rollcast_proto.v1.rollcast_pb2 import ConnectRequest
+    from rollcast_actor.envs.tally import Tally
 
     switch(Tally, "add")
-    switch(Client, "_request_with", lambda *_: ConnectRequest())
+    switch(Client, "add_episodes")
+    switch(Client, "_add_timing")
 
 
 def plain() -> gym.Env[Any, Any]:

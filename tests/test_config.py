@@ -6,10 +6,12 @@ from unittest import mock
 import pytest
 
 from processes import in_process
+from rollcast_actor.envs.registry import find_env
 from rollcast_common.channel import parse_address
 from rollcast_common.errors import UsageError
 from rollcast_learner.config import yaml_text
 from rollcast_learner.config.launch import PRESETS, prepare
+from rollcast_learner.config.overrides import setting_layers
 
 CLEAN = """\
 env:
@@ -210,7 +212,7 @@ def test_a_written_config_reads_back_equal():
         "--set",
         "algo.lr={start: 1e-3, end: 1e-5, shape: cosine}",
         "--set",
-        "env.kwargs.s='1e3'",
+        "env.kwargs={s: '1e3', t: 'no\u00a0break'}",
         file=CLEAN,
     )
     assert (
@@ -222,6 +224,19 @@ def test_a_written_config_reads_back_equal():
 def test_a_value_may_begin_with_a_dash_and_the_file_may_come_last():
     given = config("--stop-at", "-1e2", "--run-dir", "-x", "--set", "seed=3", "acrobot")
     assert (given.stop_at, given.run_dir, given.seed, given.env.id) == (-100, "-x", 3, "Acrobot-v1")
+
+
+def test_a_token_in_one_word_with_its_flag_is_not_shown():
+    assert (
+        refusal("--token SECRET")
+        == "error: Give --token and its value as two words, or with = between.\n"
+    )
+
+
+def test_repeats_and_trials_may_resume_without_an_env():
+    assert prepare(
+        None, setting_layers({"run_dir": "x"}, []), resume=True, find_env=find_env
+    ).resume
 
 
 def test_a_bad_variable_is_named(monkeypatch):

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import av
@@ -237,6 +238,15 @@ def test_check_env(env, status, words, capsys):
     assert check(config_for(env, []), seconds=0) == status
     output = capsys.readouterr().out
     assert [word for word in words if word not in output] == []
+
+
+def test_ctrl_c_ends_a_check_without_a_traceback(start):
+    check = start(
+        "rollcast", "check-env", "CartPole-v1", "--seconds", 1000, env={"PYTHONUNBUFFERED": "1"}
+    )
+    check.expect("parameters")
+    check.signal(signal.SIGINT)
+    assert "Traceback" not in check.exits(130)
 
 
 def test_a_model_from_a_notebook_is_passed_again():

@@ -155,7 +155,10 @@ class Flags:
             if joined and self._takes_value.get(joined[-1]) and flag not in self._takes_value:
                 joined[-1] += f"={word}"
             elif word.startswith("--") and flag not in self._takes_value:
+                flag = flag.split()[0]  # What follows in the same word may be a token.
                 hint = suggest(flag, self._takes_value) or f" See `{self._parser.prog} --help`."
+                if flag in self._takes_value:
+                    raise UsageError(f"Give {flag} and its value as two words, or with = between.")
                 raise UsageError(f"There is no option {flag}.{hint}")
             else:
                 joined.append(word)

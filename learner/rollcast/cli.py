@@ -3,8 +3,10 @@
 import importlib.util
 import json
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -45,7 +47,9 @@ def _train(flags: Flags, words: Sequence[str]) -> None:
             repeat(launch, runs, parallel)
         else:
             from rollcast.training import train_locally
+            from rollcast_learner.config.launch import refuse_stray_resume
 
+            refuse_stray_resume(launch)
             train_locally(launch)
 
 
@@ -196,6 +200,19 @@ def _reserve_stdout() -> TextIO:
     return reserved
 
 
+@contextmanager
+def _ending_quietly() -> Iterator[None]:
+    """At Ctrl-C, or when `| head` has read enough."""
+    try:
+        yield
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+        raise SystemExit(1) from None
+
+
 def _without_command(words: Sequence[str]) -> None:
     if words and not words[0].startswith("-"):
         hint = suggest(words[0], COMMANDS) or f" There are {', '.join(COMMANDS)}."
@@ -214,7 +231,7 @@ def _without_command(words: Sequence[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> None:
     words = sys.argv[1:] if words is None else words
-    with exit_on_error():
+    with _ending_quietly(), exit_on_error():
         if command := words and COMMANDS.get(words[0]):
             usage = f"{command.arguments} [options]"
             command.run(

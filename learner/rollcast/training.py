@@ -22,7 +22,7 @@ from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
-from rollcast_learner.config.launch import Launch, prepare
+from rollcast_learner.config.launch import Launch, prepare, refuse_stray_resume
 from rollcast_learner.config.layers import Layer
 from rollcast_learner.config.lessons import fixed_syllabus
 from rollcast_learner.config.parts import EnvConfig
@@ -73,6 +73,7 @@ def train(
             for key, value in [*given.items(), ("env", env), *settings.items()]
         ]
         launch = prepare(file, layers, resume=resume, force=force, token=token, find_env=find_env)
+        refuse_stray_resume(launch)
         return train_locally(launch)
 
 

@@ -68,9 +68,6 @@ def prepare(
         config = settle_unity(validate(merge(layers), find_env))
     except UsageError as error:
         raise UsageError(f"{error}{_where_it_began(run_dir) if started else ''}") from None
-    # `learner` may leave the env to its actors. With local ones, this is a slip in the path.
-    if resume and not started and find_env and not config.env.id:
-        raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
 
     settled: dict[str, object] = {}
     if config.seed is None:
@@ -78,6 +75,16 @@ def prepare(
     if not (config.steps or config.updates or config.max_seconds):
         settled["steps"] = DEFAULT_STEPS
     return Launch(config.model_copy(update=settled), resume, force, token, given)
+
+
+def refuse_stray_resume(launch: Launch) -> None:
+    """For one run with local actors. Without a run or an env, the path is probably mistyped."""
+    config = launch.config
+    if launch.resume and config.run_dir and not config.env.id:
+        with explaining(f"Cannot read {config.run_dir}"):
+            started = (locate(config.run_dir) / CONFIG_FILE).is_file()
+        if not started:
+            raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
 
 
 def find_config(file: Path) -> Path:
