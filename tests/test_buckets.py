@@ -236,7 +236,7 @@ def test_a_store_that_cannot_be_used(minio, monkeypatch, place, variables, statu
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}" if value == "closed" else value)
     for attempt in (
         lambda: rollcast.train(run_dir=place, metrics_port=0),
-        lambda: rollcast.train(run_dir=place, metrics_port=0, resume=True),
+        lambda: rollcast.train(env="CartPole-v1", run_dir=place, metrics_port=0, resume=True),
         lambda: rollcast.evaluate(place),
     ):
         with pytest.raises(rollcast.RollcastError, match=words) as raised:

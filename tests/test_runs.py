@@ -199,7 +199,7 @@ def test_a_run_with_nothing_but_nan_fails():
 
 
 def test_one_command_starts_a_run_and_resumes_it(capsys):
-    assert rollcast.train(run_dir="run", resume=True, updates=2).updates == 2
+    assert rollcast.train(env="CartPole-v1", run_dir="run", resume=True, updates=2).updates == 2
     assert "run has no checkpoint to resume, so the run starts" in capsys.readouterr().out
     assert rollcast.train(run_dir="run", resume=True, updates=3).updates == 3
     assert "Resuming run at step" in capsys.readouterr().out
