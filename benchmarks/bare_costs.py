@@ -2,8 +2,8 @@
 
     bare_costs.py WORKLOAD
 
-Nothing here uses Rollcast's env loops, models or losses. Each part is timed in several forms, and
-the fastest counts.
+Nothing here uses Rollcast's env loops, models or losses. Each part is timed in several forms, one
+of which has Rollcast's tanh, and the fastest counts.
 """
 
 import io
@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast_common.machine import keep_freed_memory
+from rollcast_learner.networks.activations import Tanh
 from workloads import WORKLOADS, Workload
 
 
@@ -61,9 +62,9 @@ def env_cost(workload: Workload) -> float:
     return seconds_per_call(four_rounds) / (4 * workload.envs)
 
 
-def mlp(outputs: int) -> nn.Module:
+def mlp(outputs: int, tanh: type[nn.Module] = nn.Tanh) -> nn.Module:
     return nn.Sequential(
-        nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, outputs)
+        nn.Linear(4, 64), tanh(), nn.Linear(64, 64), tanh(), nn.Linear(64, outputs)
     )
 
 
@@ -111,8 +112,14 @@ def forward_cost(workload: Workload) -> float:
 
 
 def training_cost(workload: Workload) -> float:
+    if workload.atari:
+        return update_cost(workload, nn.ModuleList([NatureCNN(7)]))
+    pairs = (nn.ModuleList([mlp(2, tanh), mlp(1, tanh)]) for tanh in (nn.Tanh, Tanh))
+    return min(update_cost(workload, pair) for pair in pairs)
+
+
+def update_cost(workload: Workload, networks: nn.ModuleList) -> float:
     """Forward, backward and fused Adam for policy and value, under the cheapest possible loss."""
-    networks = nn.ModuleList([NatureCNN(7)] if workload.atari else [mlp(2), mlp(1)])
     optimizer = torch.optim.Adam(networks.parameters(), lr=1e-6, fused=True)
 
     def update(batch: Tensor) -> None:

@@ -7,6 +7,7 @@ import toy_envs
 from lab import Lab
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
+from rollcast_learner.networks.activations import Tanh
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.images import find_images
 from strategies import box_leaf
@@ -140,3 +141,19 @@ def test_the_cores_equal_torchs_own(kind):
 def test_a_wrong_network_is_explained(model, message):
     with pytest.raises(UsageError, match=message):
         Lab(toy_envs.Match, model=model)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_the_tanh_of_large_batches_has_torchs_values_and_derivatives():
+    inputs = (3 * torch.randn(1024, 64)).requires_grad_()
+    assert "NumpyTanh" in Tanh()(inputs.clone()).grad_fn.name()
+
+    def results(tanh):
+        values = tanh(inputs.clone())
+        [first] = torch.autograd.grad(values.sum(), inputs, create_graph=True)
+        [second] = torch.autograd.grad(first.sum(), inputs)
+        functional = torch.func.grad(lambda x: tanh(x.clone()).sum())(inputs)
+        traced = torch.jit.trace(lambda x: tanh(x.clone()), torch.zeros(1024, 64))
+        return values, first, second, functional, traced(inputs)
+
+    torch.testing.assert_close(results(Tanh()), results(torch.tanh))

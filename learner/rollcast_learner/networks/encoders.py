@@ -1,7 +1,7 @@
 """Networks from an observation's features to one vector."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -12,25 +12,12 @@ from torch import Tensor, nn
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
 from rollcast_learner.networks import custom
+from rollcast_learner.networks.activations import ACTIVATIONS
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.features import Features, Inputs, join
 from rollcast_learner.networks.images import NATURE_SIDE, Image
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
-
-
-class _Tanh(nn.Module):
-    def forward(self, values: Tensor) -> Tensor:
-        return values.tanh_()
-
-
-# In place where the gradient allows it: a large batch is bound by memory traffic.
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "tanh": _Tanh,
-    "relu": partial(nn.ReLU, inplace=True),
-    "elu": partial(nn.ELU, inplace=True),
-    "silu": nn.SiLU,
-}
 
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -43,7 +30,7 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 def mlp(inputs: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
     layers: list[nn.Module] = []
     for size in hidden:
-        layers += [orthogonal(nn.Linear(inputs, size)), _ACTIVATIONS[activation]()]
+        layers += [orthogonal(nn.Linear(inputs, size)), ACTIVATIONS[activation]()]
         inputs = size
     return nn.Sequential(*layers)
 
