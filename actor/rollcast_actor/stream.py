@@ -94,6 +94,7 @@ class Stream:
         self._run_until(lambda: not asyncio.all_tasks(self._loop), timeout=1)
 
     async def _open(self, endpoint: Endpoint) -> None:
+        channel.keep_grpc_running()
         self._channel: grpc.aio.Channel = endpoint.open(grpc.aio)
         method: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
         method = self._channel.stream_stream(f"/{channel.SERVICE}/{channel.METHOD}")

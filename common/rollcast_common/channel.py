@@ -44,6 +44,16 @@ CLIENT_OPTIONS = [
 ]
 
 
+def keep_grpc_running() -> None:
+    """Call it on the event loop, so that `grpc.aio` does not shut down with its last object.
+
+    Before grpcio 1.75.1, that may wait for ever for a thread which Python's exit has ended.
+    """
+    import grpc  # Not at the top, where `--help` would wait for it.
+
+    grpc.aio.init_grpc_aio()
+
+
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 

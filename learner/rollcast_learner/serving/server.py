@@ -66,6 +66,7 @@ class Server:
             self._wait_for(self._stop(finished, reason))
 
     async def _bind(self, host: str, port: int) -> int:
+        channel.keep_grpc_running()
         self._server = grpc.aio.server(options=[*channel.SERVER_OPTIONS, _connection_limit()])
         handlers: Any = {
             channel.METHOD: grpc.stream_stream_rpc_method_handler(self._connect),
