@@ -74,7 +74,8 @@ def _supervise(options: ActorOptions, processes: int) -> int:
         reporter.submit(tell_learner, death)
 
     log_to_stdout(options.log_level)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with (
         contextlib.suppress(KeyboardInterrupt),
         ThreadPoolExecutor(4) as reporter,
