@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from minio_server import ACCESS_KEY, SECRET_KEY
 from processes import Command, free_port
+from rollcast_common import references
 
 CLOSED_PORT = free_port()
 
@@ -30,6 +32,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that use ONNX Runtime
 def isolated(tmp_path, monkeypatch):
     """An empty working directory, no settings from outside, and `toy_envs` for child processes."""
     monkeypatch.chdir(tmp_path)
+    # Loading a user's code or a run adds folders, which the next test must not find.
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    references.also_look_in()
     for name in [name for name in os.environ if name.startswith(("ROLLCAST_", "AWS_"))]:
         monkeypatch.delenv(name)
     # Without these, a client of S3 would look for credentials, and for the store, on the network.

@@ -123,8 +123,8 @@ def test_a_bad_archive_leaves_nothing_behind(files, digest, words):
 
 
 def test_shipped_code_is_forgotten_whatever_it_did_to_the_imports(monkeypatch):
-    """Folders without `__init__.py` are packages too, and a `Path` often ends up in `sys.path`."""
-    monkeypatch.setattr(sys, "path", [*sys.path, Path("elsewhere")])
+    """Folders without `__init__.py` are packages too, and `sys.path` may hold a `Path` or `.`."""
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("elsewhere"), "."])
     content, shipped = archive_of({"sim/parts/wheels/tyre.py": 0}), Shipped(Path("cache"))
     shipment = Shipment(hashlib.sha256(content).hexdigest(), len(content))
     shipped.use(shipment, lambda offset: content[offset:])

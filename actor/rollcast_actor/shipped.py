@@ -64,6 +64,7 @@ class Shipped:
             del sys.modules[name]
         sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(root)]
         os.chdir(self._home)
+        importlib.invalidate_caches()  # Or a relative entry in `sys.path` still leads there.
         self.current = None
 
 
