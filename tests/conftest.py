@@ -25,6 +25,8 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 # A script's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Idle threads of torch and numpy spin, on the cores that other tests' processes are waiting for.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that use ONNX Runtime by itself.
 
 

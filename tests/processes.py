@@ -42,11 +42,14 @@ def program(name):
 
 
 def wait_until(condition, what="the condition", seconds=120):
+    """A costly condition, such as a scrape, is asked less often: it slows what it waits for."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        before = time.thread_time()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
-    return result
+        time.sleep(min(0.02 + 30 * (time.thread_time() - before), 0.25))
 
 
 _PORTS = iter(range(10_000 + os.getpid() % 200 * 100, 32_000))

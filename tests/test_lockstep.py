@@ -25,8 +25,8 @@ def jittery():
     return Jitter(gym.make("CartPole-v1"))
 
 
-ALGO = {"unroll_length": 16, "batch_size": 384, "epochs": 2, "minibatches": 2}
-SETTINGS = {"env": jittery, "sync": True, "actors": 3, "envs": 4, "algo": ALGO, "seed": 7}
+ALGO = {"unroll_length": 8, "batch_size": 384, "epochs": 2, "minibatches": 2}
+SETTINGS = {"env": jittery, "sync": True, "actors": 3, "envs": 16, "algo": ALGO, "seed": 7}
 
 
 @pytest.mark.parametrize("overlap", [False, True])

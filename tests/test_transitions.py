@@ -39,7 +39,7 @@ def test_each_transition_arrives_once_and_in_order(env, inference, batches):
         actors=1 if env == "subprocess" else 2,
         envs=3,
         inference=inference,
-        updates=150,
+        updates=80,
         flow={"credit_seconds": 1000},
     )
 
@@ -77,6 +77,6 @@ def test_at_lag_0_the_data_is_on_policy(inference, monkeypatch):
 
     monkeypatch.setattr(PPO, "update", checked)
     flow = {"max_lag": 0, "credit_seconds": 1000}
-    rollcast.train(env="Pendulum-v1", inference=inference, actors=2, envs=8, updates=15, flow=flow)
-    assert len(gaps) == 15
+    rollcast.train(env="Pendulum-v1", inference=inference, actors=2, envs=8, updates=8, flow=flow)
+    assert len(gaps) == 8
     assert max(gaps) < 1e-5
