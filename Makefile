@@ -14,7 +14,7 @@ GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
 .PHONY: demo test test-oldest test-newest tools lint format proto proto-check proto-baseline settings surface dashboards
-.PHONY: benchmark gpu learning scale agents soak fuzz installs clean
+.PHONY: benchmark gpu learning scale agents soak fuzz installs clean types-win32 types-darwin
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
@@ -33,16 +33,17 @@ test-oldest test-newest: test-%:
 tools: .tools/.installed .tools/.prometheus $(JAVASCRIPT)/node_modules/.installed
 tools: .venv-mlagents/.installed .venv-flatland/.installed
 
-lint: .venv/.dev proto-check
+lint: .venv/.dev proto-check types-win32 types-darwin
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 -p rollcast_actor -p rollcast_common
-	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin -p rollcast_actor -p rollcast_common
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 	$(BIN)/buf format --diff --exit-code proto
 	$(BIN)/buf breaking proto --against $(BASELINE)
+
+types-win32 types-darwin: types-%: .venv/.dev
+	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$* -p rollcast_actor -p rollcast_common
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix --exit-zero .
