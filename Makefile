@@ -14,7 +14,7 @@ GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
 .PHONY: demo test test-oldest test-newest tools lint format proto proto-check proto-baseline settings surface dashboards
-.PHONY: benchmark gpu learning scale agents soak fuzz installs clean types-win32 types-darwin
+.PHONY: benchmark gpu learning scale agents soak fuzz installs clean types types-win32 types-darwin
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
@@ -33,14 +33,16 @@ test-oldest test-newest: test-%:
 tools: .tools/.installed .tools/.prometheus $(JAVASCRIPT)/node_modules/.installed
 tools: .venv-mlagents/.installed .venv-flatland/.installed
 
-lint: .venv/.dev proto-check types-win32 types-darwin
+lint: .venv/.dev types proto-check types-win32 types-darwin
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 	$(BIN)/buf format --diff --exit-code proto
 	$(BIN)/buf breaking proto --against $(BASELINE)
+
+types: .venv/.dev
+	$(BIN)/mypy
 
 types-win32 types-darwin: types-%: .venv/.dev
 	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$* -p rollcast_actor -p rollcast_common
