@@ -14,6 +14,7 @@ import pytest
 import rollcast
 import toy_envs
 import toy_models
+from processes import sets, summary_of
 from rollcast_learner.checkpoints.format import read_checkpoint
 
 MEMORY = {"recurrent": "lstm", "recurrent_size": 16, "feed_action_reward": True}
@@ -68,6 +69,20 @@ def test_the_final_weights_are_evaluated_and_the_best_outlasts_a_worse_resume():
     assert second.eval_return < 1 < second.best_eval_return == first.eval_return
     assert rollcast.evaluate("run", best=True).steps == first.steps
     assert int(rows_of("run/evaluations.csv")[-1]["steps"]) == second.steps > first.steps
+
+
+def test_a_resume_makes_up_for_a_final_evaluation_that_was_cut_short(start):
+    env = {"id": "toy_envs:Wages", "kwargs": {"days": 500}}
+    endless = sets(env=env, eval={"every_steps": 10**9, "episodes": 60_000}, algo=QUICK)
+    first = start("rollcast", "train", "--updates=1", "--actors=1", "--run-dir=run", *endless)
+    first.expect("Evaluating the final weights")
+    first.signal(signal.SIGINT)
+    first.exits()
+    assert (summary_of("run")["stop_reason"], rows_of("run/evaluations.csv")) == ("interrupted", [])
+    for _ in range(2):
+        summary = rollcast.train(run_dir="run", resume=True, eval={"episodes": 2})
+        assert (summary.stop_reason, summary.updates, summary.eval_return) == ("updates", 1, 500)
+        assert len(rows_of("run/evaluations.csv")) == 1
 
 
 def test_an_endless_evaluation_episode_is_cut_off():

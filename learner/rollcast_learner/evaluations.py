@@ -57,19 +57,16 @@ class Evaluations:
         self._losses = 0
         """Evaluations in a row that were lost with their actors."""
         self._running = False
-        self._evaluated_updates = stats.updates
-        """The count of updates of the policy that was evaluated last."""
 
     @property
     def behind(self) -> bool:
         """Whether the present weights are yet to be evaluated."""
-        return self._config.eval.enabled and self._evaluated_updates != self._stats.updates
+        return self._config.eval.enabled and self._stats.evaluated_updates != self._stats.updates
 
     def start_counting(self) -> None:
         """From where the run stands, which after a resume is not at zero."""
         self._interval.restart()
         self._video_interval.restart()
-        self._evaluated_updates = self._stats.updates
 
     def catch_up(
         self,
@@ -131,7 +128,7 @@ class Evaluations:
             return
         stats.evaluations += 1
         self._patience = max(self._patience, 5 * (time.monotonic() - self._began))
-        self._evaluated_updates = then["updates"]
+        stats.evaluated_updates = then["evaluated_updates"] = then["updates"]
         returns, by_policy = score(played, self._config)
         if played.video:
             history.add_video(played.video, then["steps"])

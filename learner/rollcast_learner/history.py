@@ -102,7 +102,7 @@ class History:
         self.best = Keeper(folder, BEST, 1, stats, saved)
         # Copies of one state must not push older checkpoints out.
         has_latest = any(folder.glob(f"{LATEST}-*/{MANIFEST}"))
-        self._saved = (stats.updates, stats.eval_return) if resumed and has_latest else None
+        self._saved = self._position() if resumed and has_latest else None
 
     def write_config(self, config: Config, settled: bool = True) -> None:
         """Defaults that depend on the spaces are left out, unless there is one known policy."""
@@ -139,7 +139,7 @@ class History:
     def save(self, policies: Callable[[], dict[str, PolicyState]]) -> None:
         """`policies` copies their states, and is not called if the newest checkpoint has them."""
         self.interval.restart()
-        if self._saved != (now := (self._stats.updates, self._stats.eval_return)):
+        if self._saved != (now := self._position()):
             self._saved = now
             self._latest.save(self.checkpoint(policies()))
 
@@ -156,3 +156,6 @@ class History:
     def close(self) -> None:
         with closing(self.records), closing(self.best):
             self._latest.close()
+
+    def _position(self) -> tuple[int, int]:
+        return self._stats.updates, self._stats.evaluated_updates

@@ -101,8 +101,8 @@ def _run_rank(
             _explain_access(access, public, config, terminal)
         else:
             log.info("Taking its share of the actors at %s.", public)
-        actors = None
-        if start_actors and not limits.stop_reason(config, stats):
+        actors, reached = None, limits.stop_reason(config, stats)
+        if start_actors and (not reached or run.owes_evaluation(reached)):
 
             def on_death(name: str, cause: str, restarted: bool) -> None:
                 server.call(partial(run.fleet.incidents.died, name, cause, restarted))
@@ -150,6 +150,8 @@ def _train(
         cause = " ".join(line.strip() for line in lines[:1] + lines[1:][-1:])
         kind = UsageError if actors.exit_status(spare=sys.maxsize) == 2 else RollcastError
         raise kind(f"{'An' if config.sync else 'Every'} actor has ended for good. {cause}")
+    if actors and interrupted.is_set() and run.owes_evaluation(reason):
+        reason = "interrupted"
     return reason, run.finish(reason)
 
 

@@ -143,6 +143,10 @@ class Run:
                 self._curricula.advance()
                 self.books.report_if_due()
 
+    def owes_evaluation(self, reason: str) -> bool:
+        """Whether a run that stops for `reason` is yet to have its final weights evaluated."""
+        return reason not in ("stop_at", "interrupted") and self._evaluations.behind
+
     def finish(self, reason: str) -> Summary:
         """Write the last records, and return once they are safe."""
         if not self._updating:
@@ -216,7 +220,7 @@ class Run:
             return
         if self._ranks.size > 1 and self._policies.trainers:
             log.info("All %d ranks hold the same weights.", self._ranks.size)
-        if reason not in ("stop_at", "interrupted") and self._evaluations.behind:
+        if self.owes_evaluation(reason):
             self.books.save()
             self._evaluations.catch_up(history, self._local_actors, should_stop, do_next_job)
 

@@ -76,6 +76,8 @@ class Stats(Score):
     """The mean of the last 100 episodes, once as many have begun in the last lessons."""
     eval_standard_error: float | None = None
     evaluations: int = 0
+    evaluated_updates: int = 0
+    """The count of updates of the weights that were evaluated last."""
     eval_length: float | None = None
     best_eval_return: float | None = None
     progress: float = 0.0
@@ -160,12 +162,14 @@ class Stats(Score):
         return super().get_state() | {
             "seconds": self.seconds,
             "eval_standard_error": self.eval_standard_error,
+            "evaluated_updates": self.evaluated_updates,
             "policies": {name: score.get_state() for name, score in self.named_policies.items()},
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.eval_standard_error = state["eval_standard_error"]
+        self.evaluated_updates = state.get("evaluated_updates", self.updates)
         self._started = time.monotonic() - state["seconds"]
         for name, own in (state.get("policies") or {DEFAULT_POLICY: state}).items():
             self.of(name).set_state(own)
