@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import signal
 import sqlite3
 import sys
@@ -18,8 +19,10 @@ from rollcast.sweeps import ledger as ledgers
 from rollcast.sweeps import sweep as sweeping
 from rollcast.sweeps.ledger import Key, Ledger
 from rollcast.sweeps.plan import read_plan
+from rollcast.sweeps.repeats import repeat
 from rollcast_learner.config import yaml_text
 from rollcast_learner.config.launch import prepare
+from rollcast_learner.config.layers import Layer
 
 TINY = {
     "env": {"id": "toy_envs:Wages"},
@@ -46,6 +49,42 @@ def stand_in(monkeypatch, script):
     Path("trial").write_text(f"#!/bin/sh\n{script}")
     Path("trial").chmod(0o700)
     monkeypatch.setattr(sys, "executable", "./trial")
+
+
+@pytest.fixture
+def sweep_on_paper(monkeypatch):
+    """Runs a sweep whose trials only write the metrics that a function of their settings gives."""
+    tried = []
+
+    def run(score, *settings, folder="sweeps/tiny", **options):
+        class Child(places.Child):
+            running = was_killed = False
+
+            def __init__(self, values, run_dir, place, **_):
+                self.run_dir, self.place, self._last = run_dir, place, score(values)
+                tried.append(run_dir)
+
+            def failure(self):
+                return None if self._last else "It broke."
+
+            def summary(self):
+                return {"stop_reason": "updates"}
+
+            def metrics(self):
+                return [{"progress": 1} | (self._last or {})]
+
+        monkeypatch.setattr(sweeping, "Child", Child)
+        monkeypatch.setattr(sweeping, "TICK_SECONDS", 0)
+        before = len(tried)
+        plan = read_plan(Path("tiny.yaml"), list(settings))
+        sweeping.run_sweep(plan, Path(folder), None, 1, **options)
+        return [run_dir.removeprefix(f"{folder}/") for run_dir in tried[before:]]
+
+    return run
+
+
+def by_envs(values):
+    return {"mean_return": values["envs"]}
 
 
 def test_a_grid_that_is_killed_halfway_is_finished_by_two_workers_with_each_trial_once(start):
@@ -77,12 +116,12 @@ def test_a_grid_that_is_killed_halfway_is_finished_by_two_workers_with_each_tria
 
 
 def test_a_search_stops_a_poor_trial_and_outlives_a_failed_one(start):
-    sweep = {"search": "tpe", "samples": 6, "parameters": {"env.kwargs.wage": [9, 1, "none"]}}
+    sweep = {"search": "tpe", "parameters": {"env.kwargs.wage": [6, 7, 8, 9, 1, "none"]}}
     slow = {"updates": None, "max_seconds": 1e6, "steps": 300, "report_seconds": 0.01}
     plan = read_plan(write(sweep, **slow, callbacks=["toy_callbacks:StallLate"]), [])
     ledger = Ledger(plan, Path("sweeps/tiny"), None)
     for sample in range(4):
-        number = ledger.claim(Key(sample, 0), {"env.kwargs.wage": 9}).number
+        number = ledger.claim(Key(sample, 0), {"env.kwargs.wage": 6 + sample}).number
         ledger.is_poor(number, dict.fromkeys(range(1, 11), 18.0))
         ledger.end(number, "finished", 18.0)
     # As if these had been interrupted, so that they keep their points.
@@ -122,6 +161,73 @@ def test_a_trial_that_finished_unseen_is_scored_as_it_is():
     plan = read_plan(write({"parameters": {"envs": [1]}, "metric": "custom/goals"}), [])
     sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
     assert [row["custom/goals"] for row in rows("trials.csv")] == ["7.0"]
+
+
+@pytest.mark.parametrize("search", ["random", "tpe"])
+def test_a_search_tries_no_combination_twice_and_ends_when_none_is_left(sweep_on_paper, search):
+    parameters = {"envs": {"low": 1, "high": 3}, "algo.gamma": [0.99995, 0.99999]}
+    write({"search": search, "parameters": parameters, "seeds": 2, "goal": "min"})
+    tried = [name.partition("-")[2] for name in sweep_on_paper(by_envs)]
+    assert sorted(tried) == [
+        f"envs={envs},gamma={gamma}/seed-{seed}"
+        for envs in (1, 2, 3)
+        for gamma in parameters["algo.gamma"]
+        for seed in (0, 1)
+    ]
+    assert [row["envs"] for row in rows("results.csv")] == [*"112233"]
+
+
+def test_failed_trials_are_repeated_only_on_request(sweep_on_paper):
+    write({"parameters": {"envs": [1, 2]}})
+    with pytest.raises(rollcast.RollcastError, match=r"trials.csv says why.*--retry"):
+        sweep_on_paper(lambda _: None)
+    assert len(sweep_on_paper(lambda v: v["envs"] == 1 and by_envs(v), retry=True)) == 2
+    assert sweep_on_paper(by_envs) == []
+    assert sweep_on_paper(by_envs, retry=True) == ["envs=2/seed-0"]
+    assert [row["state"] for row in rows("trials.csv")] == ["finished"] * 2
+
+
+def test_a_missing_metric_stops_the_sweep_once_and_can_be_mended(sweep_on_paper):
+    write({"parameters": {"envs": [1, 2, 3]}, "metric": "mean_retrun"})
+    with pytest.raises(rollcast.UsageError, match="Did you mean 'mean_return'"):
+        sweep_on_paper(by_envs)
+    assert len(sweep_on_paper(by_envs, "sweep.metric=mean_return")) == 3
+
+    def only_the_last(values):
+        return by_envs(values) | ({"rare": 1} if values["envs"] == 3 else {})
+
+    with pytest.raises(rollcast.UsageError, match="the same command goes on"):
+        sweep_on_paper(only_the_last, "sweep.metric=rare", folder="other")
+    assert len(sweep_on_paper(only_the_last, "sweep.metric=rare", folder="other")) == 2
+
+
+def test_seeds_beyond_those_now_asked_for_give_no_higher_rank(sweep_on_paper):
+    write({"parameters": {"envs": [1, 2]}, "seeds": 2})
+    sweep_on_paper(lambda v: (v["envs"], v["seed"]) != (2, 1) and by_envs(v))
+    assert rows("results.csv")[0]["envs"] == "1"
+    sweep_on_paper(by_envs, "sweep.seeds=1")
+    assert rows("results.csv")[0]["envs"] == "2"
+
+
+def test_a_folder_keeps_its_trials_when_renamed_and_its_settings_without_its_study(sweep_on_paper):
+    write({"parameters": {"envs": [1]}})
+    sweep_on_paper(by_envs, folder="before")
+    Path("before").rename("after")
+    assert sweep_on_paper(by_envs, folder="after") == []
+    Path("after/study.db").unlink()
+    with pytest.raises(rollcast.UsageError, match="other settings"):
+        sweep_on_paper(by_envs, "updates=9", folder="after")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "words"),
+    [({"device": ["cpu", "cuda"]}, "no GPU"), ({"env": ["CartPole-v1", "unity:"]}, "one Unity")],
+)
+def test_each_swept_device_and_env_is_checked(monkeypatch, sweep_on_paper, parameters, words):
+    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 0)
+    write({"parameters": parameters})
+    with pytest.raises(rollcast.UsageError, match=words):
+        sweep_on_paper(by_envs)
 
 
 def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
@@ -203,6 +309,7 @@ def test_a_database_or_a_folder_that_fails_is_explained():
         ({"parameters": {"algo.learning_rate": [1, 2]}}, r"tiny.yaml:\d+.*Did you mean algo.lr"),
         ({"parameters": {"algo.lr": {"low": 1, "high": 2}}}, "a grid needs lists"),
         ({"search": "tpe", "parameters": {"envs": {"low": 1e1, "high": 1e2}}}, "a whole number"),
+        ({"search": "tpe", "parameters": {"envs": {"low": 2, "high": 1}}}, "envs needs two"),
         ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
         ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
         (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),
@@ -275,9 +382,14 @@ def test_repeated_runs_have_their_own_seeds_and_stop_and_resume_together(start):
     assert "--resume --run-dir r" in first.exits()
     updates = max(summary_of(f"r/run-{k}")["updates"] for k in (0, 1)) + 1
 
-    output = start(*command, "--resume", f"--updates={updates}").exits()
+    # As if the second had not begun. It follows the first, with the next seed.
+    assert yaml_text.read_file(Path("r/run-1/config.yaml"))[0]["seed"] == 6
+    shutil.rmtree("r/run-1")
+    output = start("rollcast", "train", *command[3:], "--resume", f"--updates={updates}").exits()
     assert "Mean return 2, deviation 0, over 2 runs." in output
     assert [yaml_text.read_file(Path(f"r/run-{k}/config.yaml"))[0]["seed"] for k in (0, 1)] == [
         5,
         6,
     ]
+    with pytest.raises(rollcast.UsageError, match="no run to resume in typo/run-0"):
+        repeat(prepare(None, [Layer({"run_dir": "typo"}, {})], resume=True), 2, None)

@@ -134,6 +134,7 @@ def _sweep(flags: Flags, words: Sequence[str]) -> None:
     flags.option("sweep-dir", "PATH", folder, Path, variable=True)
     flags.option("storage", "URL", "a database, for machines that share the sweep", variable=True)
     flags.option("parallel", "N", "trials at a time (default: as fit)", whole(1), variable=True)
+    flags.switch("retry", "try again the trials that have failed")
     given = flags.parse(words)
     for package in ("optuna", "matplotlib"):
         if not importlib.util.find_spec(package):
@@ -144,7 +145,7 @@ def _sweep(flags: Flags, words: Sequence[str]) -> None:
 
     plan = read_plan(given["config"], given["set"])
     sweep_dir = given["sweep_dir"] or Path("sweeps", given["config"].stem)
-    run_sweep(plan, sweep_dir, given["storage"], given["parallel"])
+    run_sweep(plan, sweep_dir, given["storage"], given["parallel"], given["retry"])
 
 
 def _import_mlagents(flags: Flags, words: Sequence[str]) -> None:

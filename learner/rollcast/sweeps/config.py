@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import ValidationError, field_validator, model_validator
 
 from rollcast_common.errors import suggest
 from rollcast_learner.config.section import Count, Fraction, Section, Text, as_plain_data
@@ -28,16 +28,24 @@ class Range(Section):
     log: bool = False
 
     @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    @property
+    def size(self) -> float:
+        return self.high - self.low + 1 if self.is_whole or self.low == self.high else math.inf
+
+    @property
     def examples(self) -> list[float]:
         """Not the ends of a range of fractions, since `1e3` would pass for a whole number."""
-        if isinstance(self.low, int) and isinstance(self.high, int):
+        if self.is_whole:
             return [self.low, self.high]
         return [self.low + (self.high - self.low) * k / math.pi for k in (1, 3)]
 
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
         if self.low > self.high or (self.log and self.low <= 0):
-            raise ValueError("low should be at most high, and above 0 with log")
+            raise ValueError("the ends do not fit")
         return self
 
 
@@ -49,7 +57,7 @@ class SweepConfig(Section):
     search: Literal["grid", "random", "tpe"] = "grid"
     """Every combination, random ones, or those that look best after the results so far."""
     samples: Count = 20
-    """How many combinations a search tries."""
+    """How many different combinations a search tries."""
     seeds: Count = 1
     """Trials of each combination, with the seeds from `seed`, or 0, up."""
     metric: Text | None = None
@@ -64,6 +72,13 @@ class SweepConfig(Section):
     """The share of a GPU, and of its memory, for each trial. Default: one, if there is any."""
     name: Text | None = None
     """For the folders, such as `lr{algo.lr}`. Default: each key's last part and its value."""
+
+    @property
+    def size(self) -> float:
+        """How many combinations there are."""
+        return math.prod(
+            len(v) if isinstance(v, list) else v.size for v in self.parameters.values()
+        )
 
     def grid(self) -> Iterator[Point]:
         """For a search, examples from its space."""
@@ -93,7 +108,7 @@ class SweepConfig(Section):
             if key in _SET_BY_THE_SWEEP:
                 raise ValueError(f"{key} is set by the sweep itself; see sweep.seeds")
             if isinstance(values, dict) and values.keys() <= Range.model_fields.keys():
-                Range.model_validate(values)
+                _check_range(key, values)
             elif not isinstance(values, list) or not values:
                 raise ValueError(f"{key} needs a list of values, or {{low: A, high: B}}")
             elif len({json.dumps(value) for value in as_plain_data(values)}) < len(values):
@@ -109,17 +124,26 @@ class SweepConfig(Section):
                 )
         if self.search != "grid":
             return self
-        lists = [values for values in self.parameters.values() if isinstance(values, list)]
-        if len(lists) < len(self.parameters):
+        if any(isinstance(values, Range) for values in self.parameters.values()):
             raise ValueError("a grid needs lists of values; for ranges, set search: random or tpe")
-        if (size := math.prod(map(len, lists))) > _MOST_POINTS:
+        if (size := self.size) > _MOST_POINTS:
             raise ValueError(f"the grid has {size:,} points; set search: random or tpe")
         if len({self.folder_name(point).lower() for point in self.grid()}) < size:
             raise ValueError("two points would share a folder; give a name that tells them apart")
         return self
 
 
+def _check_range(key: str, values: dict[str, Any]) -> None:
+    try:
+        Range.model_validate(values)
+    except ValidationError:
+        raise ValueError(
+            f"{key} needs two numbers, with low at most high, and above 0 if log is true"
+        ) from None
+
+
 def shown(value: Any) -> str:
+    """A number that is short enough to have been typed is not rounded."""
     if isinstance(value, float):
-        return f"{value:.4g}"
+        return text if float(text := f"{value:.8g}") == value else f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

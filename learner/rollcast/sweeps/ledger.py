@@ -5,7 +5,6 @@ records its attempt first and looks second, and withdraws if it sees another of 
 two that race, at least one sees the other.
 """
 
-import json
 import secrets
 import socket
 import time
@@ -13,32 +12,29 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import optuna
 from filelock import FileLock, Timeout
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import TrialState
 
-from rollcast.sweeps.config import Point, Range
+from rollcast.sweeps.config import Point
 from rollcast.sweeps.database import open_database
-from rollcast.sweeps.plan import Plan
+from rollcast.sweeps.plan import MAY_CHANGE, Plan
+from rollcast.sweeps.sampling import Sampler
 from rollcast_common.errors import UsageError
+from rollcast_learner.checkpoints.files import write_atomically
 
 LEASE_SECONDS = 60.0
 """An attempt that has shown no sign of life for this long is given to another worker."""
 STAGES = 10
 _WORKERS = ".workers"
+_FINGERPRINT = ".fingerprint"
 
 State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
-"""`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted or lost. After
-that, or one whose process was `killed` from outside, the trial may be attempted again."""
+"""`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted, lost or
+forgiven. After that, or one that was `killed` from outside, the trial may be attempted again."""
 _STATES: dict[TrialState, State] = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "finished",
@@ -73,7 +69,6 @@ class Ledger:
     def __init__(self, plan: Plan, folder: Path, storage: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
-        self._sweep = sweep = plan.sweep
         self._workers = folder / _WORKERS
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         # Held for the life of the process, so that one on the same machine can tell if it lives.
@@ -83,42 +78,33 @@ class Ledger:
             self._alive.acquire()
         except OSError as error:
             raise UsageError(f"Cannot use {folder} as --sweep-dir: {error.strerror}.") from None
-        self._distributions = {key: _distribution(v) for key, v in sweep.parameters.items()}
-        self._sampler = (
-            optuna.samplers.TPESampler(constant_liar=True)
-            if sweep.search == "tpe"
-            else optuna.samplers.RandomSampler()
-        )
         self._held: dict[int, optuna.Trial] = {}
         self._heard: dict[int, tuple[int, float]] = {}
         self._beats = 0
         with FileLock(self._workers / "opening"):
+            # The trials' folders outlive a study that is deleted, or swapped for another.
+            if (mark := folder / _FINGERPRINT).exists() and mark.read_text() != plan.fingerprint():
+                raise _begun_otherwise(folder)
             self._study = optuna.create_study(
                 storage=open_database(storage or f"sqlite:///{folder / 'study.db'}"),
-                study_name=folder.resolve().name,
-                direction="maximize" if sweep.goal == "max" else "minimize",
+                study_name=folder.resolve().name if storage else "sweep",
+                direction="maximize" if plan.sweep.goal == "max" else "minimize",
                 pruner=optuna.pruners.MedianPruner(
                     n_startup_trials=4, n_warmup_steps=3, n_min_trials=4
                 ),
                 load_if_exists=True,
             )
-        # A mistyped metric may be mended for as long as no trial has been scored by it.
-        scored = any(attempt.state in ("finished", "stopped") for attempt in self.attempts())
-        for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
-            if key not in self._study.user_attrs or (key == "metric" and not scored):
-                self._study.set_user_attr(key, value)
-        notes = self._study.user_attrs
-        if (notes["fingerprint"], notes["metric"]) != (plan.fingerprint(), plan.metric):
-            raise UsageError(
-                f"The sweep {folder} was begun with other settings, and only sweep.seeds, samples, "
-                "cores, gpus and early_stopping may change. Give another --sweep-dir."
-            )
+            if not self._agrees_with(plan):
+                raise _begun_otherwise(folder)
+            write_atomically(mark, plan.fingerprint().encode())
+        self._sampler = Sampler(plan.sweep, self._study)
 
     def attempts(self) -> list[Attempt]:
-        found = []
+        found, forgiven = [], set(self._study.user_attrs.get("forgiven", ()))
         for trial in self._study.get_trials(deepcopy=False):
             if claim := (notes := trial.user_attrs).get("claim"):
                 state = _STATES.get(trial.state) or notes.get("ending", "void")
+                state = "void" if trial.number in forgiven else state
                 key, point, worker = Key(*claim["key"]), claim["point"], claim["worker"]
                 beats, error = notes.get("beats", 0), notes.get("error")
                 found.append(
@@ -128,14 +114,11 @@ class Ledger:
 
     def claim(self, key: Key, point: Point | None) -> Attempt | None:
         """Without a point, one is sampled. None if another worker has the trial, or wants it."""
-        lists = {
-            name for name, values in self._sweep.parameters.items() if isinstance(values, list)
-        }
-        fixed = {name: json.dumps(v) if name in lists else v for name, v in (point or {}).items()}
-        self._study.sampler = optuna.samplers.PartialFixedSampler(fixed, self._sampler)
-        trial = self._study.ask(self._distributions)
-        point = {name: json.loads(v) if name in lists else v for name, v in trial.params.items()}
-        point = {name: point[name] for name in self._sweep.parameters}
+        if point:
+            trial, point = self._sampler.begin(point)
+        else:
+            tried = [a.point for a in self.attempts() if a.key.sample != key.sample]
+            trial, point = self._sampler.begin_another(tried)
         trial.set_user_attr("claim", {"key": key, "point": point, "worker": self._worker})
         self._held[trial.number] = trial
         rivals = [a for a in self.attempts() if a.key == key and a.holds_trial]
@@ -143,6 +126,11 @@ class Ledger:
             return rivals[0]
         self.end(trial.number, "void")
         return None
+
+    def forgive(self) -> None:
+        """Let the trials that have failed so far be attempted again."""
+        failed = [attempt.number for attempt in self.attempts() if attempt.state == "failed"]
+        self._study.set_user_attr("forgiven", self._study.user_attrs.get("forgiven", []) + failed)
 
     def beat(self, number: int) -> bool:
         """Show that the attempt lives. False if it has been taken for lost."""
@@ -193,6 +181,21 @@ class Ledger:
     def close(self) -> None:
         self._alive.release()
 
+    def _agrees_with(self, plan: Plan) -> bool:
+        for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
+            if key not in self._study.user_attrs:
+                self._study.set_user_attr(key, value)
+        notes = self._study.user_attrs
+        if notes["fingerprint"] != plan.fingerprint():
+            return False
+        # A mistyped metric may be mended for as long as no trial has been scored by it.
+        if notes["metric"] != plan.metric:
+            if any(attempt.state in ("finished", "stopped") for attempt in self.attempts()):
+                return False
+            self._study.set_user_attr("metric", plan.metric)
+            self.forgive()
+        return True
+
     def _died_here(self, worker: str) -> bool:
         if (
             worker.rpartition("-")[0] != socket.gethostname()
@@ -204,9 +207,8 @@ class Ledger:
         return False
 
 
-def _distribution(values: list[Any] | Range) -> BaseDistribution:
-    if isinstance(values, list):
-        return CategoricalDistribution([json.dumps(value) for value in values])
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return IntDistribution(values.low, values.high, values.log)
-    return FloatDistribution(values.low, values.high, values.log)
+def _begun_otherwise(folder: Path) -> UsageError:
+    return UsageError(
+        f"The sweep {folder} was begun with other settings, so give another --sweep-dir. "
+        f"Only these may change: {', '.join(MAY_CHANGE)}."
+    )

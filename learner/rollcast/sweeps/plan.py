@@ -3,6 +3,8 @@
 import hashlib
 import itertools
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +20,10 @@ from rollcast_learner.config.overrides import setting_layers
 from rollcast_learner.config.run import Config
 
 _POINTS_TRIED = 32
-# These may change when a sweep is resumed, and differ between its machines.
-_INCIDENTAL = {"samples", "seeds", "cores", "gpus", "early_stopping"}
+_INCIDENTAL = ("seeds", "samples", "cores", "gpus", "early_stopping")
 _OF_THE_MACHINE = ("device", "threads", "actor_threads")
+MAY_CHANGE = (*(f"sweep.{key}" for key in _INCIDENTAL), *_OF_THE_MACHINE)
+"""When a sweep is resumed, and between its machines."""
 
 
 class _File(BaseModel):
@@ -32,8 +35,12 @@ class Plan:
     sweep: SweepConfig
     base: Layer
     """All settings but the `sweep` section."""
-    example: Config
-    """That of one trial."""
+    examples: list[Config]
+    """That of one trial, and then the same with each swept device and env."""
+
+    @property
+    def example(self) -> Config:
+        return self.examples[0]
 
     @property
     def metric(self) -> str:
@@ -50,7 +57,7 @@ class Plan:
     def fingerprint(self) -> str:
         """Of all that makes trials comparable."""
         base = {key: v for key, v in self.base.values.items() if key not in _OF_THE_MACHINE}
-        own = self.sweep.model_dump(mode="json", exclude=_INCIDENTAL | {"metric"})
+        own = self.sweep.model_dump(mode="json", exclude={*_INCIDENTAL, "metric"})
         # The order of the parameters numbers a grid's points.
         parts = base, own, list(self.sweep.parameters)
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -67,14 +74,25 @@ def read_plan(file: Path, settings: list[str]) -> Plan:
     sweep, errors = validate_as(_File, own).sweep, []
     for point in itertools.islice(sweep.grid(), _POINTS_TRIED):
         try:
-            example = prepare(None, _layers(whole, point), find_env=find_env).config
+            example = _config(whole, point)
         except UsageError as error:
             errors.append(error)
         else:
             if "eval_" in (sweep.metric or "") and not example.eval.enabled:
                 raise UsageError(f"sweep.metric {sweep.metric} needs eval.every_steps.")
-            return Plan(sweep, whole, example)
+            return Plan(sweep, whole, [example, *_variants(sweep, whole, point)])
     raise errors[0]
+
+
+def _variants(sweep: SweepConfig, base: Layer, point: Point) -> Iterator[Config]:
+    for key in ("device", "env", "env.id"):
+        for value in values if isinstance(values := sweep.parameters.get(key), list) else ():
+            with suppress(UsageError):
+                yield _config(base, point | {key: value})
+
+
+def _config(base: Layer, point: Point) -> Config:
+    return prepare(None, _layers(base, point), find_env=find_env).config
 
 
 def _layers(base: Layer, point: Point) -> list[Layer]:

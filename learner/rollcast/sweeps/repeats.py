@@ -3,25 +3,31 @@
 import statistics
 import time
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from rollcast.sweeps.places import CORES, TICK_SECONDS, Child, catching_signals, find_places
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import usable_cores
-from rollcast_learner.checkpoints.directory import new_run_folder
-from rollcast_learner.config.launch import Launch
+from rollcast_common.store import locate
+from rollcast_learner.checkpoints.directory import CONFIG_FILE, new_run_folder
+from rollcast_learner.config.launch import Launch, has_begun, refuse_stray_resume
+from rollcast_learner.config.layers import Layer, merge
 
 
 def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
     """Run k has the folder `run-k`, and the seed after its predecessor's if one was given."""
-    config, values = launch.config, launch.given
+    config = launch.config
     if runs > 1 and (config.port or config.metrics_port):
         raise UsageError(
             "Each of several runs takes free ports, so give no --port or --metrics-port."
         )
-    cores = max(1, usable_cores() // parallel) if parallel else config.actors and config.actors + 1
-    free = find_places(config, cores or CORES, None, parallel)[:runs]
+    fit = find_places(config, config.actors + 1 if config.actors else CORES, None, parallel)[:runs]
+    free = [replace(place, cores=max(1, usable_cores() // len(fit))) for place in fit]
     parent = (config.run_dir or str(new_run_folder(config.env.id or "runs"))).rstrip("/")
+    first = config.model_copy(update={"run_dir": f"{parent}/run-0"})
+    refuse_stray_resume(replace(launch, config=first))
+    settings = [_settings(launch, parent, number) for number in range(runs)]
     print(f"Making {runs} run(s) in {parent}, {len(free)} at a time.", flush=True)
     start: dict[str, Any] = {"resume": launch.resume, "force": launch.force, "token": launch.token}
     waiting, children = deque(range(runs)), list[Child]()
@@ -30,8 +36,8 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
         while children or (waiting and not interrupted.is_set()):
             while free and waiting and not interrupted.is_set():
                 number = waiting.popleft()
-                seed = {} if values.get("seed") is None else {"seed": (config.seed or 0) + number}
-                children.append(Child(values | seed, f"{parent}/run-{number}", free.pop(), **start))
+                run_dir = f"{parent}/run-{number}"
+                children.append(Child(settings[number], run_dir, free.pop(), **start))
             time.sleep(TICK_SECONDS)
             for child in children if interrupted.is_set() else ():
                 child.stop()
@@ -49,6 +55,19 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
         print(f"To draw them: rollcast plot {parent}/*")
     if len(summaries) < runs:
         raise RollcastError(f"{runs - len(summaries)} of {runs} runs failed.")
+
+
+def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
+    """On a resume, a run that has not begun follows the first."""
+    values, seed = launch.given, launch.config.seed
+    if values.get("seed") is None:
+        seed = None
+    first, own = (f"{parent}/run-{k}" for k in (0, number))
+    if launch.resume and has_begun(first) and not has_begun(own):
+        saved = Layer.from_file(locate(first) / CONFIG_FILE)
+        values = merge([saved, Layer(values, {})]).values
+        seed = saved.values["seed"] if seed is None else seed
+    return values if seed is None else values | {"seed": seed + number}
 
 
 def _conclude(child: Child) -> list[dict[str, Any]]:

@@ -89,7 +89,9 @@ def _rank(plan: Plan, trials: list[Attempt]) -> list[_Result]:
                 trial.value
             )
     sign = -1 if plan.sweep.goal == "max" else 1
-    return sorted(results.values(), key=lambda r: (-len(r.values), sign * r.mean))
+    return sorted(
+        results.values(), key=lambda r: (-min(len(r.values), plan.sweep.seeds), sign * r.mean)
+    )
 
 
 def _write_csv(path: Path, titles: list[str], rows: Iterable[list[Any]]) -> None:

@@ -31,8 +31,11 @@ class _Trial:
     poor: bool = False
 
 
-def run_sweep(plan: Plan, folder: Path, storage: str | None, parallel: int | None) -> None:
-    places = find_places(plan.example, plan.sweep.cores, plan.sweep.gpus, parallel)
+def run_sweep(
+    plan: Plan, folder: Path, storage: str | None, parallel: int | None, retry: bool = False
+) -> None:
+    options = (find_places(c, plan.sweep.cores, plan.sweep.gpus, parallel) for c in plan.examples)
+    places = max(options, key=lambda found: found[0].gpu is not None)
     with (
         explaining_outage(),
         closing(Ledger(plan, folder, storage)) as ledger,
@@ -41,6 +44,8 @@ def run_sweep(plan: Plan, folder: Path, storage: str | None, parallel: int | Non
         print(
             f"The sweep is in {folder}. It runs {len(places)} trial(s) at a time here.", flush=True
         )
+        if retry:
+            ledger.forgive()
         worker = _Worker(plan, folder, ledger, places)
         while worker.tend(stopping=interrupted.is_set()):
             time.sleep(TICK_SECONDS)
@@ -49,7 +54,10 @@ def run_sweep(plan: Plan, folder: Path, storage: str | None, parallel: int | Non
             return
         with FileLock(folder / ".results"):  # Other workers end at the same moment.
             if not write_results(plan, folder, ledger.attempts()):
-                raise RollcastError("No trial has finished.")
+                raise RollcastError(
+                    f"No trial has finished, and {folder / 'trials.csv'} says why. To try again, "
+                    "add --retry, or for other settings give another --sweep-dir."
+                )
 
 
 class _Worker:
@@ -104,7 +112,7 @@ class _Worker:
             return
         # A trial that was interrupted keeps its point, and so its folder and its checkpoint.
         points = {a.key.sample: a.point for a in sorted(attempts, key=lambda a: a.beats > 0)}
-        for sample in range(self._plan.sweep.samples):
+        for sample in range(int(min(self._plan.sweep.samples, self._plan.sweep.size))):
             if (leading := taken.get(Key(sample, first))) is None:
                 yield Key(sample, first), points.get(sample)
             elif leading.state == "finished":
@@ -129,9 +137,6 @@ class _Worker:
                     stages.setdefault(stage, line[plan.metric])
         return self._ledger.is_poor(trial.attempt.number, stages)
 
-    def _any_value(self) -> bool:
-        return any(attempt.state == "finished" for attempt in self._ledger.attempts())
-
     def _conclude(self, trial: _Trial, stopping: bool) -> None:
         child, number, metric = trial.child, trial.attempt.number, self._plan.metric
         self._trials.remove(trial)
@@ -148,11 +153,20 @@ class _Worker:
         elif child.was_killed:
             self._ledger.end(number, "killed", error=failure)
             news = f"ended early: {failure} It gets {_MOST_KILLS} tries, each from its checkpoint"
-        elif failure or last.get(metric) is None:
-            if not failure and metric not in last and not self._any_value():
-                # The name is wrong, so every other trial would be in vain too.
-                self._ledger.end(number, "void")
-                raise UsageError(f"{child.run_dir} has no metric {metric}.{suggest(metric, last)}")
+        elif not failure and metric not in last:
+            lack = f"has no metric {metric}"
+            first = not any(
+                a.state == "finished" or (a.state == "failed" and a.error == f"It {lack}.")
+                for a in self._ledger.attempts()
+            )
+            self._ledger.end(number, "failed", error=f"It {lack}.")
+            if first:  # If the name is wrong, every other trial would be in vain too.
+                raise UsageError(
+                    f"{child.run_dir} {lack}.{suggest(metric, last)}\n"
+                    "Mend sweep.metric. If other trials have it, the same command goes on."
+                )
+            news = lack
+        elif failure or last[metric] is None:
             failure = failure or f"It ended without a value of {metric}."
             self._ledger.end(number, "failed", error=failure)
             news = f"failed: {failure}"

@@ -49,11 +49,8 @@ def prepare(
     started, given = False, merge(layers).values
     if resume:
         run_dir = _run_to_resume(merge(layers), file)
-        saved = locate(run_dir) / CONFIG_FILE
-        with explaining(f"Cannot read {run_dir}"):
-            started = saved.is_file()
-        if started:
-            layers.insert(0, Layer.from_file(saved))
+        if started := has_begun(run_dir):
+            layers.insert(0, Layer.from_file(locate(run_dir) / CONFIG_FILE))
             before, now = (_algorithm(merge(some)) for some in (layers[:1], layers))
             if before != now:
                 raise UsageError(
@@ -80,11 +77,13 @@ def prepare(
 def refuse_stray_resume(launch: Launch) -> None:
     """For one run with local actors. Without a run or an env, the path is probably mistyped."""
     config = launch.config
-    if launch.resume and config.run_dir and not config.env.id:
-        with explaining(f"Cannot read {config.run_dir}"):
-            started = (locate(config.run_dir) / CONFIG_FILE).is_file()
-        if not started:
-            raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
+    if launch.resume and config.run_dir and not config.env.id and not has_begun(config.run_dir):
+        raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
+
+
+def has_begun(run_dir: str) -> bool:
+    with explaining(f"Cannot read {run_dir}"):
+        return (locate(run_dir) / CONFIG_FILE).is_file()
 
 
 def find_config(file: Path) -> Path:
