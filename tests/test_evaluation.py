@@ -14,7 +14,7 @@ import pytest
 import rollcast
 import toy_envs
 import toy_models
-from processes import sets, summary_of
+from processes import metrics_of, sets, summary_of
 from rollcast_learner.checkpoints.format import read_checkpoint
 
 MEMORY = {"recurrent": "lstm", "recurrent_size": 16, "feed_action_reward": True}
@@ -83,6 +83,8 @@ def test_a_resume_makes_up_for_a_final_evaluation_that_was_cut_short(start):
         summary = rollcast.train(run_dir="run", resume=True, eval={"episodes": 2})
         assert (summary.stop_reason, summary.updates, summary.eval_return) == ("updates", 1, 500)
         assert len(rows_of("run/evaluations.csv")) == 1
+    lines = metrics_of("run")
+    assert any("policy_loss" in line for line in lines) and lines[-1]["progress"] == 1
 
 
 def test_an_endless_evaluation_episode_is_cut_off():

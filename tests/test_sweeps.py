@@ -126,7 +126,8 @@ def test_a_search_stops_a_poor_trial_and_outlives_a_failed_one(start):
         ledger.end(number, "finished", 18.0)
     # As if these had been interrupted, so that they keep their points.
     for sample, wage in ((4, 1), (5, "none")):
-        ledger.end(ledger.claim(Key(sample, 0), {"env.kwargs.wage": wage}).number, "void")
+        ledger.beat(number := ledger.claim(Key(sample, 0), {"env.kwargs.wage": wage}).number)
+        ledger.end(number, "void")
 
     output = start("rollcast", "sweep", "tiny.yaml", "--parallel=2").exits()
     assert "Trials: 4 finished, 1 stopped, 1 failed." in output
@@ -157,7 +158,7 @@ def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
 def test_a_trial_that_finished_unseen_is_scored_as_it_is():
     (run := Path("sweeps/tiny/envs=1/seed-0")).mkdir(parents=True)
     (run / "summary.json").write_text('{"stop_reason": "updates"}')
-    (run / "metrics.jsonl").write_text('{"custom/goals": 7}\n')
+    (run / "metrics.jsonl").write_text('{"custom/goals": 7}\n{"eval_return": 1}\n')
     plan = read_plan(write({"parameters": {"envs": [1]}, "metric": "custom/goals"}), [])
     sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
     assert [row["custom/goals"] for row in rows("trials.csv")] == ["7.0"]
@@ -240,6 +241,24 @@ def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
                 won = list(filter(None, pool.map(lambda w: w.claim(Key(0, seed), point), workers)))  # noqa: B023
                 won = won or [workers[0].claim(Key(0, seed), point)]
             assert len(won) == 1 and won[0]
+
+
+def test_a_combination_goes_to_one_of_two_workers_that_draw_it_at_once(monkeypatch):
+    plan = read_plan(write({"search": "random", "parameters": {"envs": [1, 2]}}), [])
+    here, there = (Ledger(plan, Path("shared"), None) for _ in range(2))
+    here.end(here.claim(Key(0, 0), {"envs": 2}).number, "void")  # Withdrawn, so it is still free.
+    draw = here._sampler.begin_another
+
+    def draw_as_the_other_does(tried):
+        trial, point = draw(tried)
+        assert there.claim(Key(0, 0), point)
+        return trial, point
+
+    with monkeypatch.context() as patch:
+        patch.setattr(here._sampler, "begin_another", draw_as_the_other_does)
+        assert here.claim(Key(1, 0), None) is None
+    assert here.claim(Key(1, 0), None)
+    assert sorted(a.point["envs"] for a in here.attempts() if a.holds_trial) == [1, 2]
 
 
 def test_a_silent_workers_trial_is_taken_over_and_it_learns_of_that(monkeypatch):

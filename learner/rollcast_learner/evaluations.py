@@ -57,6 +57,7 @@ class Evaluations:
         self._losses = 0
         """Evaluations in a row that were lost with their actors."""
         self._running = False
+        self._first_updates = 0
 
     @property
     def behind(self) -> bool:
@@ -67,6 +68,7 @@ class Evaluations:
         """From where the run stands, which after a resume is not at zero."""
         self._interval.restart()
         self._video_interval.restart()
+        self._first_updates = self._stats.updates
 
     def catch_up(
         self,
@@ -104,7 +106,9 @@ class Evaluations:
     def _worth_waiting(self, local_actors: bool) -> float:
         if local_actors:
             return _LOCAL_EVALUATOR_SECONDS
-        return _REMOTE_EVALUATOR_SECONDS if self._losses or self._stats.actors > 1 else 0
+        just_resumed = self._stats.updates == self._first_updates
+        expected = just_resumed or self._losses or self._stats.actors > 1
+        return _REMOTE_EVALUATOR_SECONDS if expected else 0
 
     def _start(self, history: History) -> None:
         config, trainers = self._config.eval, self._trainers.items()

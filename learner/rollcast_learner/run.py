@@ -124,9 +124,12 @@ class Run:
     def train(self, should_stop: Callable[[], bool]) -> str:
         """Work until a limit is reached or `should_stop` says so. Returns the stop reason."""
         self._evaluations.start_counting()
+        self._pace.refresh()
         while True:
             orders = self._jobs.agree(self._orders(should_stop))
             self._curricula.follow(orders.lessons)
+            if orders.reason and self.owes_evaluation(orders.reason):
+                self.books.report()  # A resume that only evaluates has no losses to report.
             if orders.save:
                 self._policies.confer()
                 self.books.save()

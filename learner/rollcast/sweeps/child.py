@@ -52,7 +52,6 @@ def main() -> None:
         # A run whose parent was killed or suspended may still be at work, or saving.
         with FileLock(run_dir / LOCK_FILE):
             pass
-    # To resume it would add a last line of metrics that lacks the losses and the user's own.
     if not (order["once"] and _has_finished(run_dir)):
         _train(order)
 

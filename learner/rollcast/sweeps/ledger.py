@@ -65,6 +65,11 @@ class Attempt:
         return self.state not in ("killed", "void")
 
 
+def points_of(attempts: list[Attempt]) -> dict[int, Point]:
+    """By sample. A claim that was withdrawn before it ran leaves none."""
+    return {a.key.sample: a.point for a in reversed(attempts) if a.holds_trial or a.beats}
+
+
 class Ledger:
     def __init__(self, plan: Plan, folder: Path, storage: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -115,13 +120,15 @@ class Ledger:
     def claim(self, key: Key, point: Point | None) -> Attempt | None:
         """Without a point, one is sampled. None if another worker has the trial, or wants it."""
         if point:
-            trial, point = self._sampler.begin(point)
+            (trial, point), is_new = self._sampler.begin(point), False
         else:
-            tried = [a.point for a in self.attempts() if a.key.sample != key.sample]
+            tried = list(points_of(self.attempts()).values())
             trial, point = self._sampler.begin_another(tried)
+            is_new = point not in tried
         trial.set_user_attr("claim", {"key": key, "point": point, "worker": self._worker})
         self._held[trial.number] = trial
-        rivals = [a for a in self.attempts() if a.key == key and a.holds_trial]
+        holders = (attempt for attempt in self.attempts() if attempt.holds_trial)
+        rivals = [a for a in holders if a.key == key or (is_new and a.point == point)]
         if [a.number for a in rivals] == [trial.number]:
             return rivals[0]
         self.end(trial.number, "void")

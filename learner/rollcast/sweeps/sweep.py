@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from rollcast.sweeps.config import Point
 from rollcast.sweeps.database import explaining_outage
-from rollcast.sweeps.ledger import LEASE_SECONDS, STAGES, Attempt, Key, Ledger
+from rollcast.sweeps.ledger import LEASE_SECONDS, STAGES, Attempt, Key, Ledger, points_of
 from rollcast.sweeps.places import TICK_SECONDS, Child, Place, catching_signals, find_places
 from rollcast.sweeps.plan import Plan
 from rollcast.sweeps.results import trial_folder, write_results
@@ -111,7 +111,7 @@ class _Worker:
             yield from ((key, self._grid[key.sample]) for key in keys if key not in taken)
             return
         # A trial that was interrupted keeps its point, and so its folder and its checkpoint.
-        points = {a.key.sample: a.point for a in sorted(attempts, key=lambda a: a.beats > 0)}
+        points = points_of(attempts)
         for sample in range(int(min(self._plan.sweep.samples, self._plan.sweep.size))):
             if (leading := taken.get(Key(sample, first))) is None:
                 yield Key(sample, first), points.get(sample)
@@ -142,7 +142,9 @@ class _Worker:
         self._trials.remove(trial)
         self._free.append(child.place)
         self._more, self._next_look = True, 0.0
-        failure, last = child.failure(), (child.metrics() or [{}])[-1]
+        failure = child.failure()
+        # A start that only evaluates writes a line without the losses and the user's own metrics.
+        last = {key: value for line in child.metrics() for key, value in line.items()}
         cut_short = failure or child.summary()["stop_reason"] == "interrupted"
         if cut_short and trial.poor:
             self._ledger.end(number, "stopped")
