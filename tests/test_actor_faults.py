@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 import tempfile
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from faulty import fired
 from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, summary_of, wait_until
 from rollcast_actor.child import Child
 from rollcast_actor.options import ActorOptions
-from rollcast_actor.supervisor import pack
+from rollcast_actor.supervisor import Supervisor, pack
 from rollcast_learner.checkpoints.finding import find_checkpoint
 from rollcast_learner.checkpoints.trained import load_trained
 
@@ -191,6 +192,15 @@ def test_a_worker_that_cannot_be_started_leaves_no_file(monkeypatch, tmp_path):
     with pytest.raises(FileNotFoundError):
         Child(ActorOptions("./run"), b"", None)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_supervisor_that_crashes_does_not_report_success(monkeypatch):
+    crashes = []
+    monkeypatch.setattr(threading, "excepthook", crashes.append)
+    monkeypatch.setattr(sys, "executable", "no\0python")
+    with closing(Supervisor(ActorOptions("./run"), 2, print)) as supervisor:
+        assert supervisor.wait() == 1
+    assert [crash.exc_type for crash in crashes] == [ValueError]
 
 
 def test_a_workers_output_keeps_its_letters_under_any_locale(monkeypatch):

@@ -106,6 +106,10 @@ class Supervisor:
                     self._tend(place)
                 if self._closing.wait(_TICK_SECONDS):
                     return
+        except Exception:
+            for place in self._places:
+                place.status = place.status or 1
+            raise
         finally:
             self._ended.set()
 
