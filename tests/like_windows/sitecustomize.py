@@ -31,9 +31,12 @@ def replace(module, absent="", **others):
 
         return property(get)
 
+    plain = types.ModuleType
     changes = dict.fromkeys(absent.split(), ABSENT) | others
     members = {name: seen(name, instead) for name, instead in changes.items()}
-    module.__class__ = type("Module", (types.ModuleType,), members)
+    # Without this, Python 3.14 optimises a module's attributes past their properties.
+    members["__getattribute__"] = lambda self, name: plain.__getattribute__(self, name)
+    module.__class__ = type("Module", (plain,), members)
 
 
 def popen(*words, creationflags=0, start_new_session=False, **options):
