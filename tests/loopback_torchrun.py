@@ -12,6 +12,11 @@ def install(folder):
     command.chmod(0o755)
 
 
+def ranks_only(output):
+    """Without torchrun's log, which has a traceback if node 0 leaves the exit barrier first."""
+    return "\n".join(line for line in output.splitlines() if "/elastic/" not in line)
+
+
 def main():
     from torch.distributed import TCPStore, run
     from torch.distributed.elastic.rendezvous import static_tcp_rendezvous

@@ -210,9 +210,7 @@ def test_evicting_one_learner_pod_saves_and_replaces_all_and_the_first_ends_the_
 
     follower.signal(signal.SIGTERM)
     for pod, process in zip(pods, (leader, follower), strict=True):
-        # Not torchrun's own: the first pod's may close the exit barrier before the other hears it.
-        ours = [line for line in process.exits(143).splitlines() if "/elastic/" not in line]
-        assert "Traceback" not in "\n".join(ours)
+        assert "Traceback" not in loopback_torchrun.ranks_only(process.exits(143))
         cluster.end_pod(pod, 143)
     actor.kill()
     assert "All 2 ranks hold the same weights" in leader.output

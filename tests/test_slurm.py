@@ -50,7 +50,8 @@ def test_ranks_on_two_nodes_save_together_when_time_is_out(sbatch):
     job.signal(signal.SIGUSR1)
     output = job.exits()
     assert "--het-group=0 --exclude=a --nodes=1 --ntasks=1" in output
-    assert "All 2 ranks hold the same weights" in output and "Traceback" not in output
+    assert "All 2 ranks hold the same weights" in output
+    assert "Traceback" not in loopback_torchrun.ranks_only(output)
     assert "scontrol requeue 7" in output
     assert summary_of("run")["stop_reason"] == "interrupted"
 
