@@ -98,15 +98,17 @@ installs:
 clean:
 	rm -rf .venv .venv-* .tools $(JAVASCRIPT)/node_modules
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollcast needs Python 3.11+. Name one with PYTHON=.")'
 	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/.dev .venv/.benchmarks: .venv/.%: .venv/.installed
+.venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
-	touch $@
+	touch .venv/.installed $@
 
 .tools/.installed: tests/tools.txt
 	@command -v $(MAMBA) >/dev/null || { echo "This needs micromamba, or MAMBA=conda."; exit 1; }
