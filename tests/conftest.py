@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import warm
 from minio_server import ACCESS_KEY, SECRET_KEY
 from processes import Command, free_port
 from rollcast_common import references
@@ -30,6 +32,16 @@ os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that use ONNX Runtime by itself.
 
 
+def pytest_collection_finish():
+    """Fewer garbage collections, since a full one looks at all that the imports have made."""
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warmed_up():
+    warm.prepare()
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """An empty working directory, no settings from outside, and `toy_envs` for child processes."""
@@ -49,12 +61,12 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def start():
+def start(request):
     """Starts one of Rollcast's commands, and kills it after the test if it still runs."""
-    started = []
+    started, cold = [], bool(request.node.get_closest_marker("cold"))
 
     def start(*words, **options):
-        started.append(Command(*words, **options))
+        started.append(Command(*words, cold=cold, **options))
         return started[-1]
 
     yield start

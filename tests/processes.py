@@ -19,6 +19,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import warm
 from rollcast import cli
 
 ANY_PORTS = ("--port", 0, "--metrics-port", 0)
@@ -97,15 +98,14 @@ def printed_by(main, *words, encoding="utf-8"):
 
 
 class Command:
-    def __init__(self, name, *arguments, env=None):
+    def __init__(self, name, *arguments, env=None, cold=True):
         """`name` is a command beside this Python, or `python` itself."""
-        self.process = subprocess.Popen(
-            [Path(sys.executable).with_name(name), *map(str, arguments)],
-            env=os.environ | (env or {}),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+        words, env = [Path(sys.executable).with_name(name), *map(str, arguments)], env or {}
+        if not cold and warm.suits(name, env):
+            self.process = warm.Forked(words, os.environ | env)
+        else:
+            joined = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            self.process = subprocess.Popen(words, env=os.environ | env, **joined)
         self.output = ""
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

@@ -33,6 +33,7 @@ def alive(process):
         return False
 
 
+@pytest.mark.cold
 def test_the_actor_may_start_first_and_needs_only_the_address(start):
     port = free_port()
     # The proxy is a closed port on this machine.
@@ -89,6 +90,7 @@ def test_actors_come_and_go(start, inference):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.cold
 def test_no_actor_outlives_rollcast_train(start, number):
     train = start("rollcast", "train", *ENDLESS, "--actors", 2, "--env", "faulty:Parent")
     train.train_on()
@@ -113,6 +115,7 @@ def test_an_actor_runs_no_code_that_the_learner_names_unless_told_to(start):
     assert Path("imported").exists()
 
 
+@pytest.mark.cold
 def test_an_actor_that_is_in_a_long_step_when_the_run_ends_still_exits(start):
     env = ("--env", "toy_envs:Gated", "--envs", 2, "--inference", "central")
     learner = start("learner", *ANY_PORTS, *env, "--updates", 3)

@@ -94,6 +94,7 @@ def test_a_slow_learner_holds_its_actors_back(start):
     assert 10 * lines[-1]["episodes"] <= lines[-1]["steps"] + 6 * 1024
 
 
+@pytest.mark.cold
 def test_a_training_thread_that_raises_ends_the_process(start):
     learner = start("learner", *ENDLESS, *TROUBLED)
     actor = start("actor", "--learner", learner.address, "--trust-learner")
@@ -104,6 +105,7 @@ def test_a_training_thread_that_raises_ends_the_process(start):
     actor.expect("Lost the learner.*the learner failed")
 
 
+@pytest.mark.cold
 def test_a_second_ctrl_c_stops_at_once(start):
     train = start("rollcast", "train", *ENDLESS, *TROUBLED, "--actors", 2)
     train.train_on()

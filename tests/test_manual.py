@@ -17,6 +17,8 @@ import rollcast
 from processes import free_port, in_process, summary_of
 from rollcast.cli import COMMANDS
 
+pytestmark = pytest.mark.cold
+
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 SWEEP = EXAMPLES / "sweep.yaml"
