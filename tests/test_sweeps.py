@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from processes import is_alive, summary_of, wait_until
+from processes import UNHURRIED, is_alive, summary_of, wait_until
 from rollcast.sweeps import database, places
 from rollcast.sweeps import ledger as ledgers
 from rollcast.sweeps import sweep as sweeping
@@ -395,7 +395,8 @@ def test_a_run_sees_only_its_own_gpu_and_is_told_its_share(monkeypatch):
 def test_repeated_runs_have_their_own_seeds_and_stop_and_resume_together(start):
     Path("tiny.yaml").write_text(json.dumps(TINY))
     command = ("rollcast", "train", "tiny.yaml", "--runs=2", "--parallel=2", "--run-dir=r")
-    first = start(*command, "--seed=5", "--updates=1e9", "--set=checkpoint.every_updates=20")
+    endless = (UNHURRIED, "--updates=1e9", "--set=checkpoint.every_updates=5")
+    first = start(*command, "--seed=5", *endless)
     wait_until(lambda: all(any(Path(f"r/run-{k}").glob("checkpoints/*")) for k in (0, 1)))
     first.signal(signal.SIGINT)
     assert "--resume --run-dir r" in first.exits()
