@@ -7,6 +7,9 @@ PROTO := proto/rollcast_proto/v1/rollcast.proto proto/rollcast_proto/unity/playe
 BASELINE := proto/baseline.binpb
 JAVASCRIPT := examples/javascript
 PYTEST = pytest --numprocesses 3 --dist loadfile $(ARGS)
+# Installs into the target's own environment. With UV=uv, that is several times faster.
+INSTALL = $(if $(UV),$(UV) pip install --python $(@D)/bin/python,$(@D)/bin/python -m pip install) --quiet
+NEW_VENV = $(PYTHON) -m venv --clear $(if $(UV),--without-pip) $(@D)
 
 # Generated code refuses a protobuf runtime older than its generator, so this is the oldest that
 # pyproject.toml allows. It has its own environment, because it needs that old runtime.
@@ -102,12 +105,17 @@ clean:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollcast needs Python 3.11+. Name one with PYTHON=.")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+# Always with pip, whose settings may name a build of torch without CUDA's gigabytes.
+.venv/.torch: constraints.txt | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet --no-deps --constraint $< torch
 	touch $@
 
-.venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+.venv/.installed: pyproject.toml .venv/.torch
+	$(INSTALL) --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml .venv/.torch
+	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
 	touch .venv/.installed $@
 
 .tools/.installed: tests/tools.txt
@@ -128,18 +136,18 @@ $(JAVASCRIPT)/node_modules/.installed: $(JAVASCRIPT)/package-lock.json | .tools/
 .venv-mlagents/.installed: tests/mlagents.txt | .tools/.installed
 	rm -rf .venv-mlagents
 	$(MAMBA) create --yes --quiet --prefix ./.venv-mlagents --override-channels --channel conda-forge python=3.10.12 pip
-	.venv-mlagents/bin/python -m pip install --quiet --no-deps --no-compile --requirement $<
+	$(INSTALL) --no-deps --no-compile --requirement $<
 	touch $@
 
 # Flatland needs numpy 1, so its tests have the slim actor in an environment of their own.
 .venv-flatland/.installed: tests/flatland.txt actor/pyproject.toml constraints.txt
-	$(PYTHON) -m venv --clear .venv-flatland
+	$(NEW_VENV)
 	grep -v '^numpy=' constraints.txt > .venv-flatland/constraints.txt
-	.venv-flatland/bin/pip install --quiet --no-compile --constraint .venv-flatland/constraints.txt --requirement $< ./actor
-	.venv-flatland/bin/pip install --quiet --no-compile --no-deps flatland-rl==4.3.0
+	$(INSTALL) --no-compile --constraint .venv-flatland/constraints.txt --requirement $< ./actor
+	$(INSTALL) --no-compile --no-deps flatland-rl==4.3.0
 	touch $@
 
 .venv-proto/.installed: Makefile
-	$(PYTHON) -m venv .venv-proto
-	.venv-proto/bin/pip install --quiet $(GENERATOR)
+	$(NEW_VENV)
+	$(INSTALL) $(GENERATOR)
 	touch $@
