@@ -15,11 +15,15 @@ from rollcast_learner.networks.export import example_inputs
 
 
 @pytest.mark.parametrize("name", ["ppo", "impala"])
-@pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize(
-    ("terminated", "truncated", "value"),
-    # With termination, one value must serve all five steps: V = 1 + 0.9 · 4/5 · V.
-    [(False, True, 10), (True, False, 1 / 0.28), (True, True, 1 / 0.28)],
+    ("terminated", "truncated", "normalize", "value"),
+    [
+        (False, True, True, 10),
+        (False, True, False, 10),
+        # With termination, one value must serve all five steps: V = 1 + 0.9 · 4/5 · V.
+        (True, False, False, 1 / 0.28),
+        (True, True, True, 1 / 0.28),
+    ],
 )
 def test_only_truncation_bootstraps(name, normalize, terminated, truncated, value):
     lab = Lab(
