@@ -16,16 +16,19 @@ NEW_VENV = $(PYTHON) -m venv --clear $(if $(UV),--without-pip) $(@D)
 GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
-.PHONY: demo test test-oldest test-newest tools lint format proto proto-check proto-baseline settings surface dashboards
+.PHONY: demo test test-all test-oldest test-newest tools lint format proto proto-check proto-baseline settings surface dashboards
 .PHONY: benchmark gpu learning scale agents soak fuzz installs clean types types-win32 types-darwin
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
 
 test: .venv/.dev
+	$(BIN)/$(PYTEST) --quick
+
+test-all: .venv/.dev
 	$(BIN)/$(PYTEST)
 
-# The same with the lowest versions that are supported, and with the newest that PYTHON can have.
+# All of them with the lowest versions that are supported, and with the newest that PYTHON can have.
 test-oldest: CONSTRAINTS := --constraint tests/oldest.txt
 test-oldest test-newest: test-%:
 	$(PYTHON) -m venv .venv-$*

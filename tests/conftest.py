@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,22 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Idle threads of torch and numpy spin, on the cores that other tests' processes are waiting for.
 os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that use ONNX Runtime by itself.
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out what is marked slow")
+
+
+def is_slow(item):
+    if not (mark := item.get_closest_marker("slow")):
+        return False
+    return not mark.args or any(fnmatchcase(item.callspec.id, case) for case in mark.args)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
 
 
 def pytest_collection_finish():

@@ -29,6 +29,7 @@ def episodes():
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("central")
 def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_learned(inference, capsys):
     algo = {"gamma": 0.9, "unroll_length": 16, "batch_size": 256, "normalize_rewards": False}
     algo |= {"lr": {"start": 0.02, "end": 0}, "max_grad_norm": None}

@@ -25,6 +25,7 @@ from rollcast_learner.networks.export import example_inputs
         (True, True, True, 1 / 0.28),
     ],
 )
+@pytest.mark.slow("False-True-True-*-ppo", "True-False-*-impala", "True-True-*-ppo")
 def test_only_truncation_bootstraps(name, normalize, terminated, truncated, value):
     lab = Lab(
         lambda: toy_envs.Constant(terminated, truncated),
@@ -66,6 +67,7 @@ def test_the_learner_recomputes_the_actors_log_probabilities(env):
         ("impala", toy_envs.MatchQuantity, {"lr": 0.01}, 300),
     ],
 )
+@pytest.mark.slow("impala-MatchQuantity-*")
 def test_it_learns_to_match_a_cue(name, env, settings, updates):
     lab = Lab(env, name, gamma=0.5, **settings)
     diagnostics = lab.train(updates)

@@ -29,6 +29,7 @@ def serialized(messages):
     return [message.SerializeToString() for message in messages]
 
 
+@pytest.mark.slow
 def test_mutated_conversations():
     async def fuzz():
         asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))

@@ -180,6 +180,7 @@ def test_bad_usage_of_the_ranks_in_a_pod_is_not_tried_again(cluster):
     assert wait_until(lambda: cluster.outcome("pair-learner"), "its outcome") == "Failed"
 
 
+@pytest.mark.slow
 def test_evicting_one_learner_pod_saves_and_replaces_all_and_the_first_ends_the_job(
     cluster, folder, tmp_path
 ):

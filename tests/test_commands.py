@@ -14,6 +14,7 @@ from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, summary_of, wai
 
 @pytest.mark.parametrize("inference", ["central", "local"])
 @pytest.mark.parametrize("algo", ["ppo", "impala"])
+@pytest.mark.slow("ppo-local", "impala-central")
 def test_both_algorithms_learn_cartpole_in_both_modes(start, algo, inference):
     flags = f"--env CartPole-v1 --algo {algo} --inference {inference} --stop-at 150 --seed 0"
     output = start("rollcast", "train", *flags.split(), "--run-dir", "run", "--actors", 2).exits(0)
@@ -65,6 +66,7 @@ def test_the_learner_takes_its_first_actors_env_once_it_has_been_built(start):
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("local")
 def test_actors_come_and_go(start, inference):
     learner = start("learner", *ENDLESS, "--inference", inference, "--set", "flow.credit_seconds=1")
     first, second = (start("actor", "--learner", learner.address) for _ in range(2))
@@ -91,6 +93,7 @@ def test_actors_come_and_go(start, inference):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.cold
+@pytest.mark.slow("15")
 def test_no_actor_outlives_rollcast_train(start, number):
     train = start("rollcast", "train", *ENDLESS, "--actors", 2, "--env", "faulty:Parent")
     train.train_on()

@@ -206,6 +206,7 @@ def test_a_retro_game_trains():
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("local")
 def test_pong_sends_each_frame_once(inference):
     algo = {"batch_size": 128, "epochs": 1}
     summary = rollcast.train(

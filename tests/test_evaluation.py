@@ -27,6 +27,7 @@ def rows_of(path):
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("local")
 def test_evaluation_is_frozen_separate_and_stops_the_run(inference):
     summary = rollcast.train(
         env="toy_envs:Recall",

@@ -31,6 +31,7 @@ def notes(word):
 @pytest.mark.parametrize(
     ("inference", "recurrent"), [("local", "null"), ("central", "null"), ("central", "gru")]
 )
+@pytest.mark.slow("central-null")
 def test_actors_carry_on_after_their_learner_is_killed(start, inference, recurrent):
     settings = sets(checkpoint__every_updates=3, model__recurrent=recurrent, algo__epochs=1)
     settings += sets(algo__unroll_length=16, algo__batch_size=256)
@@ -175,6 +176,7 @@ def test_a_full_disk_costs_neither_the_run_nor_a_record(start):
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("central")
 def test_observations_of_5_mib_and_weights_of_50(inference):
     algo = {"unroll_length": 2, "batch_size": 4, "epochs": 1}
     model = {"hidden": [10], "shared_trunk": True, "normalize_observations": False}
@@ -195,6 +197,7 @@ def test_observations_past_the_limit_get_one_clear_error(start):
 
 
 @linux_only
+@pytest.mark.slow
 def test_many_short_lives_and_reconnects_leave_nothing_behind(start):
     settings = sets(algo__unroll_length=2, algo__batch_size=400, algo__epochs=1, callbacks="[]")
     learner = start("learner", *ENDLESS, *settings, *sets(report_seconds=0.1))

@@ -31,6 +31,7 @@ SETTINGS = {"env": jittery, "sync": True, "actors": 3, "envs": 16, "algo": ALGO,
 
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("central-False", "local-True")
 def test_two_runs_end_with_the_same_weights(inference, overlap):
     settings = SETTINGS | {"inference": inference, "flow": {"overlap": overlap}, "stop_at": 35}
     first, second = (rollcast.train(settings) for _ in range(2))
@@ -58,6 +59,7 @@ def test_a_learner_and_its_actors_match_rollcast_train(start):
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("central")
 def test_a_spare_actor_takes_the_place_of_one_that_dies(start, inference):
     learner = start(
         "learner",

@@ -42,6 +42,7 @@ SMALL = sets(algo__unroll_length=4, algo__batch_size=16, algo__epochs=1, report_
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("local")
 def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     flags = ("--env", "toy_envs:Match", "--envs", 4, "--inference", inference, "--token", "sesame")
     settings = sets(env__kwargs__step_seconds=0.02, model__encoder="toy_models:Troubled")

@@ -33,7 +33,8 @@ def spread(leader):
     return [rank["actors"] for rank in ask(ActorOptions(leader.address))["ranks"]]
 
 
-def test_two_ranks_under_torchrun_learn_cartpole_and_one_learner_goes_on(start, tmp_path):
+@pytest.mark.slow
+def test_two_ranks_under_torchrun_solve_cartpole_and_one_learner_goes_on(start, tmp_path):
     # With these, torchrun opens no port of its own, which it would on every interface.
     meeting = ("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1")
     ranks = start(
@@ -41,7 +42,7 @@ def test_two_ranks_under_torchrun_learn_cartpole_and_one_learner_goes_on(start, 
         *(*meeting, f"--rdzv-endpoint={tmp_path / 'meeting'}", "--nproc-per-node=2", "--no-python"),
         Path(sys.executable).with_name("learner"),
         *RUN,
-        "--stop-at=150",
+        "--stop-at=475",
         env={"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
     )
     actors = [start("actor", "--learner", ranks.address, "--envs=8") for _ in range(2)]

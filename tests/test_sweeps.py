@@ -165,6 +165,7 @@ def test_a_trial_that_finished_unseen_is_scored_as_it_is():
 
 
 @pytest.mark.parametrize("search", ["random", "tpe"])
+@pytest.mark.slow("random")
 def test_a_search_tries_no_combination_twice_and_ends_when_none_is_left(sweep_on_paper, search):
     parameters = {"envs": {"low": 1, "high": 3}, "algo.gamma": [0.99995, 0.99999]}
     write({"search": search, "parameters": parameters, "seeds": 2, "goal": "min"})

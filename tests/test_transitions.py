@@ -32,6 +32,7 @@ def batches(monkeypatch):
 
 @pytest.mark.parametrize("inference", ["central", "local"])
 @pytest.mark.parametrize("env", ENVS)
+@pytest.mark.slow("subprocess-central", "same step-central", "disabled-central", "*size-local")
 def test_each_transition_arrives_once_and_in_order(env, inference, batches):
     summary = rollcast.train(
         env=ENVS[env],

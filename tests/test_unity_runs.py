@@ -39,6 +39,7 @@ class Relearned:
 
 
 @pytest.mark.parametrize("inference", ["local", "central"])
+@pytest.mark.slow("central")
 def test_both_behaviours_are_learned_through_a_change_of_lesson(inference):
     env = {"id": build(), "kwargs": {"num_areas": 4}}
     summary = rollcast.train(

@@ -306,6 +306,7 @@ SMALL = {"hidden": [16]}
         ),
     ],
 )
+@pytest.mark.slow("*-algo6-*", "*-algo10-*")
 def test_it_learns_to_match_a_cue(env, algo, model, best):
     rig = Rig(env, FAST | algo, SMALL | model)
     assert all(map(math.isfinite, rig.train(100).values()))
