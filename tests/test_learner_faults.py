@@ -108,7 +108,8 @@ def test_a_training_thread_that_raises_ends_the_process(start):
 
 @pytest.mark.cold
 def test_a_second_ctrl_c_stops_at_once(start):
-    train = start("rollcast", "train", *ENDLESS, *TROUBLED, "--actors", 2)
+    untimed = sets(checkpoint__every_seconds="null")
+    train = start("rollcast", "train", *ENDLESS, *TROUBLED, "--actors", 2, *untimed)
     train.train_on()
     Path("block").touch()
     wait_until(Path("blocked").exists)

@@ -21,6 +21,11 @@ class Presence:
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self), indent=2).encode() + b"\n"
 
+    @staticmethod
+    def recognizes(content: bytes) -> bool:
+        """Whether a learner wrote this, and not somebody who has a file of the same name."""
+        return b'"lease_seconds"' in content and b'"renewals"' in content
+
     @classmethod
     def from_bytes(cls, content: bytes) -> "Presence":
         """A file that cannot be understood says nothing."""

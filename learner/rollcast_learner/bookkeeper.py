@@ -38,17 +38,19 @@ class Bookkeeper:
         self._starts = starts
         self._terminal = terminal
         self._directory: RunDirectory | None = None
+        self._replacing = False
+        """True while the run that --force replaces is still in the directory."""
         self._address: str | None = None
         self._next_report = time.monotonic() + policies.config.report_seconds
 
     @property
     def location(self) -> Path | str | None:
-        place = self._directory and self._directory.location
+        place = self._directory.location if self._directory and not self._replacing else None
         return place if isinstance(place, Path | None) else str(place)
 
     @property
     def save_is_due(self) -> bool:
-        return bool(self._policies.trainers and self.history and self.history.interval.due())
+        return bool(self._policies.trainers and self.history and self.history.save_is_due)
 
     def take(self, resume: bool, force: bool) -> Checkpoint | None:
         """Lock the directory, unless it is to be named for an env that is unknown yet.
@@ -63,16 +65,19 @@ class Bookkeeper:
         if isinstance(place, Path):
             self._directory = RunDirectory(place, stats)
         else:
-            self._directory = BucketDirectory(place, config.storage, stats)
+            self._directory = BucketDirectory(place, config.storage, stats, resume, force)
         self._directory.check(resume, force)
         with explaining(f"Cannot read {place}"):
             return restore(self._directory, config, stats, self._starts) if resume else None
 
     def begin(self, resumed: Checkpoint | None, replace: bool = False) -> None:
+        """Start to write the directory. A run that is to be replaced stays until `has_trained`."""
         if not (directory := self._directory):
             return
-        if replace:
-            directory.clear()
+        if replace and directory.holds_run:
+            self._replacing = True
+            log.info("The run in %s stays until this one's first update.", directory.location)
+            return
         config, stats = self._policies.config, self._stats
         with explaining(f"Cannot write to {directory.location}"):
             self.history = History(directory, config, stats, self._starts, self._curricula, resumed)
@@ -80,6 +85,15 @@ class Bookkeeper:
         directory.begin()
         stats.info |= {"run": directory.location.name or str(directory.location)}
         log.info("The run directory is %s.", directory.location)
+
+    def has_trained(self) -> None:
+        """Call it after each update, before it is counted. The first one replaces the old run."""
+        if self._replacing and self._directory:
+            self._directory.clear()
+            self._replacing = False
+            self.begin(None)
+            self.write_config()
+            self.announce(self._address)
 
     def begin_for(self, env: str) -> None:
         """Begin now, if the directory has waited for the env's name."""
@@ -111,9 +125,9 @@ class Bookkeeper:
             self.history.records.write_metrics()
             self._terminal.report_progress()
 
-    def save(self) -> None:
+    def save(self, scheduled: bool = False) -> None:
         if self.history and self._policies.trainers:
-            self.history.save(self._policies.states)
+            self.history.save(self._policies.states, scheduled)
 
     def raise_if_lost(self) -> None:
         if self._directory:
@@ -126,6 +140,8 @@ class Bookkeeper:
             with explaining(f"Cannot write to {self.location}"):
                 write_summary(summary, self._directory.path)
             self._directory.settle()
+        elif self._replacing and self._directory:
+            log.info("Nothing was trained, so the run in %s stays.", self._directory.location)
 
     def close(self) -> None:
         if self._directory:

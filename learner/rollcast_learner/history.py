@@ -1,6 +1,7 @@
 """All that a run leaves behind, and how it is picked up again."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 from rollcast_common.errors import UsageError
 from rollcast_common.steps import Episodes
 from rollcast_learner import limits
-from rollcast_learner.checkpoints import directory
+from rollcast_learner.checkpoints import directory, rollback
 from rollcast_learner.checkpoints.directory import RunDirectory
 from rollcast_learner.checkpoints.files import write_atomically
 from rollcast_learner.checkpoints.format import MANIFEST, Checkpoint, PolicyState
@@ -29,6 +30,11 @@ from rollcast_learner.reporting.stats import RECENT_EPISODES, Stats
 
 log = logging.getLogger("rollcast")
 
+# Until `checkpoint.every_seconds` is a small share of the run, interim checkpoints come sooner.
+_INTERIM_SHARE = 0.1
+_LEAST_INTERIM_SECONDS = 5.0
+_MOST_TIME_SAVING = 0.05
+
 
 def restore(
     run_dir: RunDirectory, config: Config, stats: Stats, starts: Starts
@@ -40,8 +46,10 @@ def restore(
     stats.best_eval_return = best.run["stats"]["eval_return"] if best else None
     checkpoint = load_newest(folder, with_data=True) or best
     if checkpoint is None:
+        rollback.refuse_if_checkpoints_are_lost(run_dir)
         log.info("%s has no checkpoint to resume, so the run starts from the beginning.", path)
         return None
+    rollback.report_unfinished(run_dir, checkpoint)
     before = Config.model_validate(checkpoint.config)
     for name in checkpoint.policies:
         whose = f"policies.{name}." * (name in before.policies)
@@ -85,6 +93,7 @@ class History:
         self._stats = stats
         self._starts = starts
         starts.keep_in(path / directory.STARTS_FILE, partial(run_dir.changed, False))
+        rollback.set_records_aside(run_dir, resumed, starts.incarnation)
         # A summary marks a learner that has exited.
         (path / directory.SUMMARY_FILE).unlink(missing_ok=True)
         self._config = resumed.config if resumed else {}
@@ -103,6 +112,13 @@ class History:
         # Copies of one state must not push older checkpoints out.
         has_latest = any(folder.glob(f"{LATEST}-*/{MANIFEST}"))
         self._saved = self._position() if resumed and has_latest else None
+        self._timed = every.every_seconds is not None
+        self._saved_seconds, self._saved_updates = stats.seconds, stats.updates
+        self._copy_seconds = 0.0
+
+    @property
+    def save_is_due(self) -> bool:
+        return self.interval.due() or self._interim_is_due()
 
     def write_config(self, config: Config, settled: bool = True) -> None:
         """Defaults that depend on the spaces are left out, unless there is one known policy."""
@@ -136,12 +152,20 @@ class History:
         else:
             log.info("Recorded %s.", self._run_dir.location / name)
 
-    def save(self, policies: Callable[[], dict[str, PolicyState]]) -> None:
-        """`policies` copies their states, and is not called if the newest checkpoint has them."""
-        self.interval.restart()
+    def save(self, policies: Callable[[], dict[str, PolicyState]], scheduled: bool = False) -> None:
+        """`policies` copies their states, and is not called if the newest checkpoint has them.
+
+        A `scheduled` save is one that `save_is_due` asked for, and may be an interim one.
+        """
+        interim = scheduled and not self.interval.due()
+        if not interim:
+            self.interval.restart()
+        self._saved_seconds, self._saved_updates = self._stats.seconds, self._stats.updates
         if self._saved != (now := self._position()):
-            self._saved = now
-            self._latest.save(self.checkpoint(policies()))
+            # An interim checkpoint does not stand in for a regular one of the same state.
+            self._saved, began = None if interim else now, time.monotonic()
+            self._latest.save(self.checkpoint(policies()), interim)
+            self._copy_seconds = time.monotonic() - began
 
     def checkpoint(self, policies: dict[str, PolicyState]) -> Checkpoint:
         run = {
@@ -156,6 +180,12 @@ class History:
     def close(self) -> None:
         with closing(self.records), closing(self.best):
             self._latest.close()
+
+    def _interim_is_due(self) -> bool:
+        stats, cost = self._stats, self._copy_seconds + self._latest.write_seconds
+        gap = max(_LEAST_INTERIM_SECONDS, _INTERIM_SHARE * stats.seconds, cost / _MOST_TIME_SAVING)
+        unsaved = stats.updates != self._saved_updates
+        return self._timed and unsaved and stats.seconds - self._saved_seconds >= gap
 
     def _position(self) -> tuple[int, int]:
         return self._stats.updates, self._stats.evaluated_updates

@@ -132,7 +132,7 @@ class Run:
                 self.books.report()  # A resume that only evaluates has no losses to report.
             if orders.save:
                 self._policies.confer()
-                self.books.save()
+                self.books.save(scheduled=True)
             if orders.reason:
                 self._wind_down(orders.reason, should_stop)
                 return orders.reason
@@ -193,6 +193,7 @@ class Run:
         if progress is None:
             progress = limits.progress(config, stats)
         intake = vars(trainer.train(unrolls, progress))
+        self.books.has_trained()
         self._pace.count(name, [Intake(**each) for each in self._ranks.exchange(intake)])
         snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
         self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))

@@ -12,10 +12,12 @@ from rollcast_common.store import BucketPath, explaining
 from rollcast_common.throttle import Throttle
 from rollcast_learner.checkpoints import copies
 from rollcast_learner.checkpoints.directory import (
+    SET_ASIDE,
     STARTS_FILE,
     TENSORBOARD,
     VIDEOS,
     RunDirectory,
+    check_occupancy,
     is_own,
 )
 from rollcast_learner.checkpoints.format import MANIFEST
@@ -27,14 +29,24 @@ from rollcast_learner.reporting.stats import Stats
 log = logging.getLogger("rollcast")
 
 _PUSH_SECONDS = 30
+_NOT_NEEDED = (TENSORBOARD, VIDEOS, SET_ASIDE)
+"""Folders that a resume does not download."""
+
+
+def _own_names(remote: BucketPath) -> list[str]:
+    return [name for name in remote.walk_files() if is_own(name)]
 
 
 class BucketDirectory(RunDirectory):
-    def __init__(self, remote: BucketPath, config: StorageConfig, stats: Stats) -> None:
+    def __init__(
+        self, remote: BucketPath, config: StorageConfig, stats: Stats, resume: bool, force: bool
+    ) -> None:
         with explaining(f"Cannot use {remote} as the run directory"), ExitStack() as on_failure:
+            # Taking the lease is a write, which a start that is refused should not make.
+            check_occupancy(remote, _own_names(remote), resume, force)
             self._lease = Lease(remote, config.lease_seconds)
             on_failure.callback(self._lease.release)
-            self._names = [name for name in remote.walk_files() if is_own(name)]
+            self._names = _own_names(remote)
             super().__init__(copies.new_copy(remote), stats)
             on_failure.pop_all()
         self.location = self._remote = remote
@@ -46,20 +58,26 @@ class BucketDirectory(RunDirectory):
         self._failures = 0
         self._unsent = self._salvaged = False
 
+    @property
+    def holds_run(self) -> bool:
+        return bool(self._names)
+
     def check(self, resume: bool, force: bool) -> None:
-        super().check(resume, force)
         with explaining(f"Cannot read {self.location}"):
-            needed = (name for name in self._names if not name.startswith((TENSORBOARD, VIDEOS)))
+            check_occupancy(self._remote, self._names, resume, force)
+            needed = (name for name in self._names if not name.startswith(_NOT_NEEDED))
             self._mirror.fetch(needed if resume else ())
             self._salvaged = resume and copies.salvage(self._remote, self.path)
 
     def clear(self) -> None:
         # Checkpoints first: what is left if this is cut off must not pass for a run to resume.
         with explaining(f"Cannot clear {self.location}"):
+            self._lease.confirm()
             self._remote.delete([name for name in self._names if name.endswith(MANIFEST)])
             self._remote.delete([name for name in self._names if name != STARTS_FILE])
 
     def begin(self) -> None:
+        self._begun = True
         with explaining(f"Cannot write to {self.location}"):
             self._lease.renew(finished=None)
             # From here on, the next learner takes this copy for the run's latest.
@@ -74,7 +92,9 @@ class BucketDirectory(RunDirectory):
             self._lease.renew(address=address, finished=finished)
 
     def changed(self, checkpoint: bool) -> None:
-        self._unsent |= checkpoint
+        if checkpoint:
+            self._unsent = True
+            self._mark_saved()
         self._wake.set()
 
     def raise_if_lost(self) -> None:
@@ -102,6 +122,9 @@ class BucketDirectory(RunDirectory):
         if settled:  # Only the log's last lines are left.
             with suppress(OSError, FencedError):
                 self._mirror.push(everything=False)
+        if not self._begun:
+            with suppress(FencedError):
+                self.announce(None, self._lease.finished_before)
         self._lease.release()
         super().close()
         if self._unsent and not self._lease.lost:
@@ -112,9 +135,6 @@ class BucketDirectory(RunDirectory):
             )
         else:
             shutil.rmtree(self.path, ignore_errors=True)
-
-    def _own_files(self) -> list[str]:
-        return self._names
 
     def _keep_pushing(self) -> None:
         with suppress(FencedError):

@@ -2,17 +2,18 @@
 
 import logging
 import re
-import shutil
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rollcast_common.errors import RollcastError
 from rollcast_common.store import BucketPath, Location
 from rollcast_common.throttle import Throttle
+from rollcast_learner.checkpoints.directory import is_checkpoint_file
 from rollcast_learner.checkpoints.format import (
     MANIFEST,
     Checkpoint,
@@ -37,6 +38,11 @@ class DamagedSeriesError(RollcastError):
     """There are checkpoints, and none is whole."""
 
 
+class _Job(NamedTuple):
+    checkpoint: Checkpoint
+    interim: bool
+
+
 class Keeper:
     """Keeps the newest few of one series, `LATEST` or `BEST`, and touches no other.
 
@@ -52,20 +58,26 @@ class Keeper:
         self._stats = stats
         self._on_saved = on_saved
         self._throttle = Throttle(log)
-        self._waiting: deque[Checkpoint] = deque(maxlen=min(keep, _MOST_WAITING))
+        self._waiting: deque[_Job] = deque(maxlen=min(keep, _MOST_WAITING))
         self._wake = threading.Event()
         self._closing = False
-        self._unsaved: Checkpoint | None = None
+        self._unsaved: _Job | None = None
+        self._interim: Path | None = None
+        self.write_seconds = 0.0
+        """How long the last checkpoint took to write."""
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._work, name="checkpoint", daemon=True)
         self._thread.start()
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, checkpoint: Checkpoint, interim: bool = False) -> None:
+        """An `interim` checkpoint is replaced by the next, and pushes no other out."""
         if self._error:
             raise self._error
+        if interim and self._waiting:
+            return
         if any(any(policy.data) for policy in checkpoint.policies.values()):
             self._waiting.clear()  # Each would hold a copy of the replay.
-        self._waiting.append(checkpoint)
+        self._waiting.append(_Job(checkpoint, interim))
         self._wake.set()
 
     def close(self) -> None:
@@ -92,18 +104,19 @@ class Keeper:
         except Exception as error:
             self._error = error
 
-    def _next(self) -> Checkpoint | None:
+    def _next(self) -> _Job | None:
         with suppress(IndexError):  # `save` may empty the queue at any moment.
             return self._waiting.popleft()
         return None
 
-    def _write(self, checkpoint: Checkpoint) -> None:
+    def _write(self, job: _Job) -> None:
+        checkpoint, began = job.checkpoint, time.monotonic()
         steps, start = checkpoint.run["stats"]["steps"], checkpoint.run["starts"]["incarnation"]
         folder = self._folder / f"{self._series}-{steps:012d}-start-{start}"
         try:
             write_checkpoint(folder, checkpoint)
         except OSError as error:
-            self._unsaved = checkpoint
+            self._unsaved = job
             self._stats.save_failures += 1
             self._throttle.warn(
                 error.errno,
@@ -112,7 +125,10 @@ class Keeper:
             )
         else:
             log.log(logging.INFO if self._unsaved else logging.DEBUG, "Saved %s.", folder)
-            self._unsaved = None
+            self._unsaved, self.write_seconds = None, time.monotonic() - began
+            if self._interim and self._interim != folder:
+                _remove(self._interim)
+            self._interim = folder if job.interim else None
         with suppress(OSError):  # The next save tries again.
             self._prune()
         if not self._unsaved:
@@ -120,32 +136,58 @@ class Keeper:
 
     def _prune(self) -> None:
         """Remove the oldest, and what a crash or a full disk left half written."""
-        folders = oldest_first(self._folder, self._series)
+        folders = [
+            folder
+            for folder in oldest_first(self._folder, self._series)
+            if folder != self._interim and not folder.is_symlink()
+        ]
         kept = [folder for folder in folders if (folder / MANIFEST).exists()][-self._keep :]
         for old in set(folders) - set(kept):
-            shutil.rmtree(old, ignore_errors=True)
+            _remove(old)
+
+
+def _remove(folder: Path) -> None:
+    """Remove a checkpoint, its manifest first. Files that the user has put beside it stay."""
+    with suppress(OSError):
+        for path in sorted(folder.iterdir(), key=lambda path: path.name != MANIFEST):
+            if is_checkpoint_file(path.name):
+                path.unlink()
+        folder.rmdir()
 
 
 def load_newest(
     folder: Location, series: str = LATEST, with_data: bool = False
 ) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if none was ever completed."""
-    damaged = False
-    for path in reversed(oldest_first(folder, series)):
-        try:
-            if (path / MANIFEST).is_file():
-                return read_checkpoint(path, with_data)
-        except DamagedError as error:
-            damaged = True
-            log.warning("Skipping the damaged checkpoint %s: %s.", path, error)
-        else:
-            log.warning("Skipping the checkpoint %s, which was never finished.", path)
-    if damaged:
+    """The newest checkpoint that is whole, or None if none was ever completed.
+
+    A live run may prune a checkpoint while it is being read. Then its successor is taken.
+    """
+    listing = _list(folder, series)
+    while True:
+        checkpoint, damaged = None, {}
+        for name in (name for name, finished in reversed(listing) if finished):
+            try:
+                checkpoint = read_checkpoint(folder / name, with_data)
+                break
+            except DamagedError as error:
+                damaged[name] = error
+        if checkpoint and not damaged:
+            return checkpoint
+        before, listing = listing, _list(folder, series)
+        if listing == before:
+            break
+    for name, problem in damaged.items():
+        log.warning("Skipping the damaged checkpoint %s: %s.", folder / name, problem)
+    if damaged and not checkpoint:
         raise DamagedSeriesError(
-            f"Every checkpoint of {folder / series}-* is damaged. Restore one from a copy, or "
-            "delete them to go on without."
+            f"Every checkpoint of {folder / series}-* is damaged. Restore one from a copy."
         )
-    return None
+    return checkpoint
+
+
+def _list(folder: Location, series: str) -> list[tuple[str, bool]]:
+    """Each checkpoint's name, oldest first, and whether it has its manifest."""
+    return [(path.name, (path / MANIFEST).is_file()) for path in oldest_first(folder, series)]
 
 
 def oldest_first(among: _Folder | Iterable[_Folder], series: str) -> list[_Folder]:
@@ -155,16 +197,16 @@ def oldest_first(among: _Folder | Iterable[_Folder], series: str) -> list[_Folde
     """
     if isinstance(among, Path | BucketPath):
         among = among.iterdir() if among.is_dir() else ()
-    ranks = {path: rank for path in among if (rank := _start_and_steps(path.name, series))}
+    ranks = {path: rank for path in among if (rank := start_and_steps(path.name, series))}
     return sorted(ranks, key=ranks.__getitem__)
 
 
 def most_steps(folder: Path) -> int:
     """Of the whole checkpoints of the `LATEST` series in a folder; 0 if there is none."""
-    ranks = (_start_and_steps(path.parent.name, LATEST) for path in folder.glob(f"*/{MANIFEST}"))
+    ranks = (start_and_steps(path.parent.name, LATEST) for path in folder.glob(f"*/{MANIFEST}"))
     return max((steps for _, steps in filter(None, ranks)), default=0)
 
 
-def _start_and_steps(name: str, series: str) -> tuple[int, int] | None:
-    found = re.fullmatch(rf"{series}-(\d+)-start-(\d+)", name)
+def start_and_steps(name: str, series: str) -> tuple[int, int] | None:
+    found = re.fullmatch(rf"{series}-([0-9]{{12,}})-start-([0-9]+)", name)
     return (int(found[2]), int(found[1])) if found else None

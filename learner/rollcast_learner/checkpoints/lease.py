@@ -38,6 +38,8 @@ class Lease:
         self._renewed = (0.0, 0.0)
         self._presence = Presence()
         self._acquire()
+        self.finished_before = self._presence.finished
+        """Why the run was over when the lease was taken, if it was."""
         threading.Thread(target=self._keep, name="lease", daemon=True).start()
 
     def confirm(self) -> None:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from rollcast_common.store import BucketPath
-from rollcast_learner.checkpoints.directory import CHECKPOINTS, SUMMARY_FILE, own_files
+from rollcast_learner.checkpoints.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, own_files
 from rollcast_learner.checkpoints.format import MANIFEST
 from rollcast_learner.checkpoints.keeper import BEST, LATEST, oldest_first
 
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
 _SMALL_BYTES = 16 << 20
+_SENT_LAST = (SAVED_FILE, SUMMARY_FILE)
 
 _Stamp: TypeAlias = tuple[int, int]
 
@@ -35,16 +36,17 @@ class Mirror:
 
     def push(self, everything: bool) -> bool:
         """Send what has changed. Returns whether that included a checkpoint."""
+        # These tell a resume that there is a checkpoint, so they must not arrive before it.
+        last = [name for name in _SENT_LAST if (self._folder / name).exists()]
         checkpoints = self._read_new_checkpoints()
-        names = own_files(self._folder)
-        for name in names:
-            if not name.startswith(CHECKPOINTS) and name != SUMMARY_FILE:
+        for name in own_files(self._folder):
+            if not name.startswith(CHECKPOINTS) and name not in _SENT_LAST:
                 self._send_file(name, whatever_its_size=everything or bool(checkpoints))
         for name, (content, stamp) in checkpoints.items():
             if self._sent.get(name) != stamp:
                 self._send(name, content, stamp)
-        if SUMMARY_FILE in names:
-            self._send_file(SUMMARY_FILE, whatever_its_size=True)
+        for name in last:
+            self._send_file(name, whatever_its_size=True)
         self._delete_what_is_gone()
         return bool(checkpoints)
 
