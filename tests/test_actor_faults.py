@@ -152,7 +152,17 @@ def test_an_evaluator_alone_is_explained_and_a_lost_one_is_replaced(start):
 
 
 def test_one_poisoned_actor_of_four_is_named_and_kept_out(start):
-    learner = start("learner", *ENDLESS, "--env", "toy_envs:Match", "--envs", 8, "--stop-at", 11)
+    learner = start(
+        "learner",
+        *ENDLESS,
+        "--env",
+        "toy_envs:Match",
+        "--envs",
+        8,
+        "--stop-at",
+        11,
+        "--set=mixed_envs=true",
+    )
     for _ in range(3):
         start("actor", "--learner", learner.address, "--trust-learner").expect("Stepping")
     bad = start("actor", "--learner", learner.address, "--env", "faulty:Poisoned")
@@ -170,7 +180,13 @@ def test_one_poisoned_actor_of_four_is_named_and_kept_out(start):
 
 
 def test_a_first_actor_that_sends_only_nan_decides_nothing(start):
-    learner = start("learner", *ENDLESS, "--env", "toy_envs:Match", *sets(algo__unroll_length=2))
+    learner = start(
+        "learner",
+        *ENDLESS,
+        "--env",
+        "toy_envs:Match",
+        *sets(algo__unroll_length=2, mixed_envs="true"),
+    )
     start("actor", "--learner", learner.address, "--env", "toy_envs:PaysNaN")
     wait_until(lambda: learner.metric("invalid_steps_total") > 10_000)
     start("actor", "--learner", learner.address, "--trust-learner").expect("16 x toy_envs:Match")

@@ -121,7 +121,7 @@ def test_an_actor_runs_no_code_that_the_learner_names_unless_told_to(start):
 @pytest.mark.cold
 def test_an_actor_that_is_in_a_long_step_when_the_run_ends_still_exits(start):
     env = ("--env", "toy_envs:Gated", "--envs", 2, "--inference", "central")
-    learner = start("learner", *ANY_PORTS, *env, "--updates", 3)
+    learner = start("learner", *ANY_PORTS, *env, "--updates", 3, "--set=mixed_envs=true")
     slow = start("actor", "--learner", learner.address, "--trust-learner")
     wait_until(Path("waiting").exists)
     start("actor", "--learner", learner.address, "--env", "toy_envs:Match", "--envs", 16)

@@ -93,7 +93,16 @@ def test_a_spare_actor_hears_that_the_run_is_over(start):
 
 
 def test_rounds_go_on_when_columns_are_dropped(start):
-    learner = start("learner", *ENDLESS, "--sync", "--actors", 2, "--env", "toy_envs:Match")
+    learner = start(
+        "learner",
+        *ENDLESS,
+        "--sync",
+        "--actors",
+        2,
+        "--env",
+        "toy_envs:Match",
+        "--set=mixed_envs=true",
+    )
     for env in ("Match", "PaysNaN"):
         start("actor", "--learner", learner.address, "--env", f"toy_envs:{env}")
     wait_until(lambda: learner.metric("mean_return") > 9)

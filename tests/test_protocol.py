@@ -20,7 +20,9 @@ HELLO = pb.Hello(protocol_version=1)
 def learner(tmp_path_factory):
     """One learner for all tests, which also shows that no bad actor brings it down."""
     folder = tmp_path_factory.mktemp("run")
-    command = Command("learner", *ANY_PORTS, "--run-dir", folder, "--token", "sesame")
+    command = Command(
+        "learner", *ANY_PORTS, "--run-dir", folder, "--token", "sesame", "--set=mixed_envs=true"
+    )
     try:
         with WireActor(command.address, "sesame") as actor:
             actor.join()

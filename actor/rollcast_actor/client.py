@@ -9,9 +9,10 @@ from google.protobuf.message import DecodeError
 from rollcast_actor.endpoint import Endpoint, as_report
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.stream import Stream, StreamEnded
-from rollcast_common import codec
+from rollcast_common import codec, secrecy
 from rollcast_common.acting import EXPLORATION
 from rollcast_common.channel import INTERNAL_ERROR, parse_address
+from rollcast_common.env_code import EnvCode
 from rollcast_common.errors import ProtocolError, RollcastError, UsageError
 from rollcast_common.handshake import (
     PROTOCOL_VERSION,
@@ -59,6 +60,8 @@ class Client:
     def __init__(self, endpoint: Endpoint, syllabus: Syllabus) -> None:
         self._syllabus = syllabus
         self.address = endpoint.address
+        self.code = EnvCode()
+        """The files behind the envs, which each declaration reports."""
         self.productive = False
         """Whether this stream has carried a whole unroll's worth of steps, and an episode."""
         self.actions: dict[int, Arrays] = {}
@@ -118,6 +121,7 @@ class Client:
             agent_type=agent_type, can_run_onnx=True, round_trip_seconds=self._round_trip
         )
         codec.encode_spaces(declaration, spaces)
+        codec.encode_code(declaration.code, self.code)
         self._declared[agent_type] = spaces
         self._send(request)
         while agent_type not in self._assignments:
@@ -166,7 +170,7 @@ class Client:
         self.flush()
 
     def report_failure(self, message: str, recovered: bool = False) -> None:
-        failure = pb.Failure(message=as_report(message), recovered=recovered)
+        failure = pb.Failure(message=as_report(secrecy.hide(message)), recovered=recovered)
         self._send(pb.ConnectRequest(failure=failure))
 
     def hang_up(self) -> None:
@@ -226,6 +230,7 @@ class Client:
     def _sort(self, response: pb.ConnectResponse) -> None:
         if response.HasField("welcome"):
             self._welcome = codec.decode_welcome(response.welcome)
+            secrecy.remember(self._welcome.secrets)
             self._syllabus.lesson = None
         if response.HasField("redirect"):
             address = parse_address(response.redirect.address)

@@ -14,6 +14,7 @@ from rollcast_actor.shipped import Shipped
 from rollcast_actor.trust import choose_env
 from rollcast_common.acting import Inference
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
+from rollcast_common.env_code import imported_code
 from rollcast_common.errors import UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec, Welcome
 from rollcast_common.lessons import Syllabus
@@ -63,6 +64,7 @@ class KeptEnvs:
         midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == groups
         if not midway:
             self._reset(pool, welcome, welcome.likely_inference)
+        lineup.client.code = imported_code(pool.spec)
         assigned = [lineup.assignment(squad) for envs in groups for squad in envs.squads]
         inference: Inference = "local" if all(a.graph for a in assigned) else "central"
         regrouped = pool.groups(_parts(welcome, inference)) is not groups

@@ -26,6 +26,8 @@ MAX_ACTION_CHOICES = 1 << 20
 MAX_SHIPPED_BYTES = 256 << 20
 """Before compression."""
 MAX_SHIPPED_FILES = 20_000
+MAX_CODE_FILES = 1024
+"""The most source files whose checksums an actor reports."""
 MAX_REPORT = 20_000
 """Characters of an actor's account of a failure."""
 MAX_METRICS = 100

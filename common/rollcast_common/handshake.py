@@ -52,6 +52,8 @@ class Welcome:
     renders: bool = False
     group_size: int = 0
     compress: bool = False
+    secrets: tuple[str, ...] = ()
+    """Texts in `env` that the actor must not print."""
 
     def noise_seed(self, group: int) -> tuple[int, ...]:
         """The seed of a group's action noise, distinct from every env's."""

@@ -16,11 +16,13 @@ from rollcast_common.codec.experience import (
 )
 from rollcast_common.codec.handshake import (
     decode_assignment,
+    decode_code,
     decode_env,
     decode_lesson,
     decode_spaces,
     decode_welcome,
     encode_assignment,
+    encode_code,
     encode_env,
     encode_lesson,
     encode_spaces,
@@ -35,6 +37,7 @@ from rollcast_common.codec.reports import (
 
 __all__ = [
     "decode_assignment",
+    "decode_code",
     "decode_env",
     "decode_episodes",
     "decode_lesson",
@@ -46,6 +49,7 @@ __all__ = [
     "decode_unroll",
     "decode_welcome",
     "encode_assignment",
+    "encode_code",
     "encode_env",
     "encode_episodes",
     "encode_lesson",

@@ -12,6 +12,7 @@ import numpy as np
 from rollcast_common import bounds
 from rollcast_common.acting import Contract, Inference
 from rollcast_common.codec.experience import DTYPE_CODES, DTYPES
+from rollcast_common.env_code import EnvCode
 from rollcast_common.errors import ProtocolError
 from rollcast_common.handshake import Assignment, EnvSpec, Shipment, Welcome
 from rollcast_common.lessons import Lesson, check_parameter
@@ -54,6 +55,7 @@ def encode_welcome(welcome: Welcome) -> pb.Welcome:
         renders=welcome.renders,
         group_size=welcome.group_size,
         compress=welcome.compress,
+        secrets=welcome.secrets,
         shipment=dataclasses.asdict(welcome.shipment) if welcome.shipment else None,
     )
 
@@ -72,8 +74,25 @@ def decode_welcome(message: pb.Welcome) -> Welcome:
         renders=message.renders,
         group_size=message.group_size,
         compress=message.compress,
+        secrets=tuple(message.secrets),
         shipment=Shipment(message.shipment.sha256, message.shipment.size) if shipped else None,
     )
+
+
+def encode_code(message: pb.EnvCode, code: EnvCode) -> None:
+    message.main = code.main
+    message.files.extend(pb.CodeFile(name=name, checksum=digest) for name, digest in code.files)
+
+
+def decode_code(message: pb.EnvCode) -> EnvCode:
+    files = frozenset((file.name, file.checksum) for file in message.files)
+    longest = max(map(len, itertools.chain([message.main], *files)))
+    if len(files) > bounds.MAX_CODE_FILES or longest > bounds.MAX_NAME:
+        raise ProtocolError(
+            f"an env's code has at most {bounds.MAX_CODE_FILES} files, whose names and checksums "
+            f"have at most {bounds.MAX_NAME} characters"
+        )
+    return EnvCode(message.main, files)
 
 
 def encode_lesson(message: pb.Lesson, lesson: Lesson) -> None:

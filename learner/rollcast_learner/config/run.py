@@ -86,6 +86,8 @@ class Config(Section):
 
     envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16
     """Envs for each actor that does not choose for itself."""
+    mixed_envs: bool = False
+    """Train on actors with another env, or other code for it, too. Their returns are kept apart."""
     actors: Count | None = None
     """Training actors to start, or to wait for with `sync`. Default: as cores and batch allow."""
     inference: Literal["auto", "central", "local"] = "auto"

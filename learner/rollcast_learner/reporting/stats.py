@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollcast_common.casting import DEFAULT_POLICY
+from rollcast_common.env_code import EnvCode
 from rollcast_common.steps import Episodes
 from rollcast_learner.experience.screening import is_sound
 from rollcast_learner.reporting.custom import CustomMetrics
@@ -98,6 +99,8 @@ class Stats(Score):
     actors: int = 0
     evaluators: int = 0
     envs: int = 0
+    env_code: EnvCode = field(default_factory=EnvCode)
+    """The code that this start's actors run, once one of them has said."""
     queues: dict[str, tuple[int, float]] = field(default_factory=dict)
     """Each policy's waiting bytes, and their share of the most that may wait."""
     abandoned_steps: int = 0

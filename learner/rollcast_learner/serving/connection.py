@@ -180,9 +180,8 @@ class Connection:
         if len(declaration.agent_type) > bounds.MAX_NAME:
             raise ProtocolError(f"an agent type's name has at most {bounds.MAX_NAME} characters")
         self._allowance.add_agent_type()
-        policy = await self._fleet.policy_for(
-            self._member, declaration.agent_type, codec.decode_spaces(declaration)
-        )
+        spaces, code = codec.decode_spaces(declaration), codec.decode_code(declaration.code)
+        policy = await self._fleet.policy_for(self._member, declaration.agent_type, spaces, code)
         inference, reason = place_inference(
             policy, self._member.envs, declaration.can_run_onnx, declaration.round_trip_seconds
         )

@@ -10,10 +10,12 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import TypeAlias
 
+from rollcast_common import secrecy
 from rollcast_common.acting import Inference
 from rollcast_common.bounds import MAX_METRIC_NAME, MAX_POLICIES
 from rollcast_common.callbacks import for_actors
 from rollcast_common.casting import DEFAULT_POLICY
+from rollcast_common.env_code import EnvCode, same_name
 from rollcast_common.errors import UsageError, printable
 from rollcast_common.handshake import EnvSpec, Snapshot, Welcome
 from rollcast_common.lessons import Lesson
@@ -22,8 +24,10 @@ from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.casting import policy_name, with_policies
 from rollcast_learner.config.lessons import fixed_lesson
 from rollcast_learner.config.run import Config
+from rollcast_learner.config.variables import with_variables
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.verdict import Verdict, judge
+from rollcast_learner.serving.env_check import EnvCheck
 from rollcast_learner.serving.evaluator import Evaluator, Order
 from rollcast_learner.serving.free_running import FreeRunning
 from rollcast_learner.serving.frozen import Frozen
@@ -72,6 +76,7 @@ class Fleet:
         self._starts = starts
         self._make_offer = make_offer
         self._env = config.env.spec()
+        self._env_check = EnvCheck(config, stats, self.roster)
         self._evaluator: Evaluator | None = None
         self._lesson: Lesson | None = None
         self._turned_away = -math.inf
@@ -82,13 +87,15 @@ class Fleet:
         self._goodbye: tuple[bool, str] | None = None
 
     def admit(self, applicant: Applicant, outbox: Outbox) -> tuple[Member, Welcome]:
+        applicant = self._env_check.screen(applicant, self._env)
         stays = self._goodbye or self.roster.would_evaluate(applicant)
         if not stays and (address := self.spreading.place_for_newcomer(self.roster.trainers)):
             raise SentOnError(address)
         wire, env = self.config.wire, self._env or self._provisional_env(applicant.own_env)
         member = self.roster.add(applicant, env, outbox)
         env = dataclasses.replace(env, callbacks=[] if member.evaluates else self._callbacks)
-        env = with_policies(self.config, env)
+        env = with_variables(with_policies(self.config, env))
+        env = self._env_check.as_named_by(applicant, env)
         welcome = Welcome(
             actor_id=member.number,
             incarnation=self._starts.incarnation,
@@ -102,6 +109,7 @@ class Fleet:
             renders=member.evaluates and bool(self.config.eval.video_every_steps),
             group_size=wire.envs_per_message or member.envs * self._crowded(),
             compress=applicant.remote if wire.compress is None else wire.compress,
+            secrets=tuple(secrecy.known_in(env)),
         )
         role = ", to evaluate" * member.evaluates
         log.info("%s joined with %d envs%s.%s", member, member.envs, role, self.roster.shortage())
@@ -138,21 +146,27 @@ class Fleet:
         else:
             order.on_done(None)
 
-    async def policy_for(self, member: Member, agent_type: str, spaces: Spaces) -> ServedPolicy:
+    async def policy_for(
+        self, member: Member, agent_type: str, spaces: Spaces, code: EnvCode
+    ) -> ServedPolicy:
         """The policy for agents of this type. The first to ask for it decides its spaces."""
         name = policy_name(self.config, agent_type)
+        if named := self._env:
+            self._env_check.check(member, named.id, code)
         # The policy is still wanted if this actor leaves while it is being built.
         missing = name not in self.policies
         if missing and (refusal := await asyncio.shield(self._build(name, member, spaces))):
             raise refusal
         check_same(self.policies[name].offer.contract.spaces, spaces)
+        if not named:  # The run has only now adopted an env, which may be another actor's.
+            self._env_check.check(member, self.policies[name].offer.env.id, code)
         return self.policies[name]
 
     def serve(self, offer: Offer) -> None:
         if offer.name not in self.policies:
             self._env = offer.env
             kind = Lockstep if self.config.sync else FreeRunning
-            parts = self.stats, self.episodes.append
+            parts = self.stats, lambda ended: self.episodes.append(self._env_check.sort(ended))
             policy = Frozen(offer, *parts) if offer.frozen else kind(offer, self.config, *parts)
             self.policies = self.policies | {offer.name: policy}
 
@@ -202,7 +216,7 @@ class Fleet:
             if objection := _objection(name, self.policies, self.config):
                 return UsageError(objection)
             env, own = member.env, member.applicant.own_env
-            if own not in ("", env.id):
+            if own and self.config.mixed_envs and not same_name(own, env.id):
                 log.warning(
                     "%s has its own --env %s in place of %s. As the first to come, it decides the "
                     "run's spaces. If that is a mistake, start the run again without it.",

@@ -193,7 +193,7 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[str] = ..., envs: _Optional[int] = ..., can_evaluate: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders", "group_size", "compress")
+    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders", "group_size", "compress", "secrets")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
@@ -206,6 +206,7 @@ class Welcome(_message.Message):
     RENDERS_FIELD_NUMBER: _ClassVar[int]
     GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
     actor_id: int
     incarnation: int
     role: Role
@@ -218,7 +219,8 @@ class Welcome(_message.Message):
     renders: bool
     group_size: int
     compress: bool
-    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ..., group_size: _Optional[int] = ..., compress: bool = ...) -> None: ...
+    secrets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ..., group_size: _Optional[int] = ..., compress: bool = ..., secrets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Shipment(_message.Message):
     __slots__ = ("sha256", "size")
@@ -247,20 +249,38 @@ class Redirect(_message.Message):
     def __init__(self, address: _Optional[str] = ...) -> None: ...
 
 class Declaration(_message.Message):
-    __slots__ = ("agent_type", "observation", "action", "masked", "can_run_onnx", "round_trip_seconds")
+    __slots__ = ("agent_type", "observation", "action", "masked", "can_run_onnx", "round_trip_seconds", "code")
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     MASKED_FIELD_NUMBER: _ClassVar[int]
     CAN_RUN_ONNX_FIELD_NUMBER: _ClassVar[int]
     ROUND_TRIP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
     agent_type: str
     observation: _containers.RepeatedCompositeFieldContainer[Leaf]
     action: _containers.RepeatedCompositeFieldContainer[Leaf]
     masked: bool
     can_run_onnx: bool
     round_trip_seconds: float
-    def __init__(self, agent_type: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., action: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., masked: bool = ..., can_run_onnx: bool = ..., round_trip_seconds: _Optional[float] = ...) -> None: ...
+    code: EnvCode
+    def __init__(self, agent_type: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., action: _Optional[_Iterable[_Union[Leaf, _Mapping]]] = ..., masked: bool = ..., can_run_onnx: bool = ..., round_trip_seconds: _Optional[float] = ..., code: _Optional[_Union[EnvCode, _Mapping]] = ...) -> None: ...
+
+class EnvCode(_message.Message):
+    __slots__ = ("main", "files")
+    MAIN_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    main: str
+    files: _containers.RepeatedCompositeFieldContainer[CodeFile]
+    def __init__(self, main: _Optional[str] = ..., files: _Optional[_Iterable[_Union[CodeFile, _Mapping]]] = ...) -> None: ...
+
+class CodeFile(_message.Message):
+    __slots__ = ("name", "checksum")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    checksum: str
+    def __init__(self, name: _Optional[str] = ..., checksum: _Optional[str] = ...) -> None: ...
 
 class Graph(_message.Message):
     __slots__ = ("onnx", "weights", "constant_weights")

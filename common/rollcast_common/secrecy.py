@@ -1,0 +1,63 @@
+"""Keeps the secrets among a config's arguments out of messages and logs."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+HIDDEN = "<secret>"
+
+_SECRET_NAME = re.compile(
+    r"(api|access|secret|private|licen[cs]e)[_-]?key$|"
+    r"(token|secret|password|passwd|passphrase|credentials?|auth|authorization)$",
+    re.IGNORECASE,
+)
+_IN_URL = re.compile(
+    r"://(?:[^\s/:@]*:)?([^\s/@]+)@|[?&][\w-]*(?:key|token|secret|password|signature|sig)=([^\s&]+)",
+    re.IGNORECASE,
+)
+# Hiding a shorter value would garble the numbers and words of every message.
+_SHORTEST = 5
+
+_known: frozenset[str] = frozenset()
+
+
+def is_secret(name: object, value: Any) -> bool:
+    """True if an argument's name says that it is a credential, as `api_key` does."""
+    if not isinstance(value, str):
+        return False
+    # `wandb_key: 3f9a...` is a credential, and `reward_key: distance` is not.
+    odd_key = str(name).lower().endswith("key") and not re.fullmatch(r"[a-z_/. ]*", value)
+    return odd_key or bool(_SECRET_NAME.search(str(name)))
+
+
+def find_secrets(value: Any, name: object = "") -> Iterator[str]:
+    """The credentials in nested settings: those that are named so, and those inside URLs."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from find_secrets(inner, key)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from find_secrets(inner, name)
+    elif is_secret(name, value):
+        yield value
+    elif isinstance(value, str):
+        yield from (password or parameter for password, parameter in _IN_URL.findall(value))
+
+
+def remember(secrets: Iterable[str]) -> None:
+    """Have `hide` remove these for as long as this process lives."""
+    global _known
+    _known |= {secret for secret in secrets if len(secret) >= _SHORTEST}
+
+
+def known_in(value: Any) -> list[str]:
+    """The remembered secrets that occur in nested settings."""
+    text = repr(value)
+    return sorted(secret for secret in _known if secret in text or repr(secret)[1:-1] in text)
+
+
+def hide(text: str) -> str:
+    """The text without any remembered secret, whether it was printed plainly or by `repr`."""
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN).replace(repr(secret)[1:-1], HIDDEN)
+    return text
