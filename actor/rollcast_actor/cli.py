@@ -1,5 +1,6 @@
 """The `actor` command."""
 
+import argparse
 import contextlib
 import logging
 import signal
@@ -28,6 +29,15 @@ def add_tls_flags(flags: Flags) -> None:
     option("tls-key", "PATH", "its private key", path)
 
 
+def _count_or_auto(text: str) -> int | str:
+    if text.strip().lower() == "auto":
+        return "auto"
+    try:
+        return int(whole(1)(text))
+    except argparse.ArgumentTypeError as error:
+        raise argparse.ArgumentTypeError(f"{error}, or auto") from None
+
+
 def _flags() -> Flags:
     flags = Flags(
         "actor",
@@ -39,8 +49,9 @@ def _flags() -> Flags:
     flags.heading("work")
     where = "its address, or its run directory: a shared folder or s3://bucket/prefix"
     option("learner", "HOST:PORT", where, required=True)
-    option("envs", "N", "envs in each process (default: the learner's choice)", whole(1))
-    option("processes", "N", "run this many actors, and restart those that die or hang", whole(1))
+    option("envs", "N", "envs in each process (default: by the cost of a step)", whole(1))
+    how_many = "run this many actors (auto: one for each core), and restart any that dies or hangs"
+    option("processes", "N", how_many, _count_or_auto)
     option("env", "ENV", "an id or a factory, as for `learner` (default: the learner's choice)")
     option("threads", "N", "for a large model or for Atari (default: cores / processes)", whole(1))
 
@@ -88,7 +99,8 @@ def _supervise(options: ActorOptions, processes: int) -> int:
 def main(words: Sequence[str] | None = None) -> None:
     with exit_on_error():
         given = _flags().parse(words)
-        processes = given.pop("processes")
+        if (processes := given.pop("processes")) == "auto":
+            processes = max(1, usable_cores() // (given["threads"] or 1))
         given["threads"] = given["threads"] or max(1, usable_cores() // (processes or 1))
         options = ActorOptions(**given)
         if processes:

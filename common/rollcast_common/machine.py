@@ -1,5 +1,6 @@
 """What this process may use of the machine."""
 
+import contextlib
 import ctypes
 import math
 import mmap
@@ -7,6 +8,8 @@ import os
 import platform
 import sys
 from pathlib import Path
+
+from rollcast_common import cgroups
 
 CORES_VARIABLE = "_ROLLCAST_CORES"
 """Set for each of several runs on one machine, to its share."""
@@ -18,11 +21,16 @@ def usable_cores() -> int:
         return int(share)
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_bytes().split()
-        return max(1, min(cores, math.ceil(int(quota) / int(period))))
-    except (OSError, ValueError):
-        return cores
+    return max(1, math.ceil(min(cores, cgroups.cpu_quota())))
+
+
+def free_memory() -> float:
+    """The bytes that the machine and its container have left. Infinity if that is not known."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/meminfo").read_bytes().splitlines():
+            if line.startswith(b"MemAvailable:"):
+                return min(int(line.split()[1]) << 10, cgroups.memory_left())
+    return math.inf
 
 
 def allow_open_files(wanted: int) -> int:
