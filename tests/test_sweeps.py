@@ -362,6 +362,7 @@ def test_cores_and_gpu_shares_decide_how_many_run(
     monkeypatch.setenv("_ROLLCAST_CORES", "16")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(places.torch.cuda, "is_available", lambda: True)
     found = places.find_places(rollcast.Config(device=device), cores, share, most)
     assert "".join(place.gpu or "-" for place in found) == gpus
     assert {(place.cores, place.gpu_share) for place in found} == {(cores, share or 1)}
@@ -380,6 +381,7 @@ def test_what_no_run_could_use_is_refused_before_any_starts(
     monkeypatch, settings, share, count, words
 ):
     monkeypatch.setattr(places.torch.cuda, "device_count", lambda: count)
+    monkeypatch.setattr(places.torch.cuda, "is_available", lambda: count > 0)
     with pytest.raises(rollcast.UsageError, match=words):
         places.find_places(rollcast.Config(**settings), 2, share, None)
 

@@ -18,6 +18,7 @@ from rollcast_actor.watchdog import Watchdog
 from rollcast_common import references
 from rollcast_common.errors import FinalError, RollcastError, exit_on_error
 from rollcast_common.machine import keep_freed_memory
+from rollcast_common.signals import leave_closed_terminal, stop_signals
 
 CHILD_VARIABLE = "_ROLLCAST_ACTOR"
 """Set in child actors, so that a script which one of them imports does not start another run."""
@@ -37,7 +38,8 @@ def work(options: ActorOptions, supervisor: VitalsWriter | None = None) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     keep_freed_memory()
     log_to_stdout(options.log_level)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in stop_signals():
+        signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         from rollcast_actor.actor import Actor
         from rollcast_actor.stream import interrupt
@@ -47,13 +49,14 @@ def work(options: ActorOptions, supervisor: VitalsWriter | None = None) -> None:
         actor = Actor(options)
 
         def on_signal(number: int, _: object) -> None:
+            leave_closed_terminal()
             # An actor that is closing its envs is left to finish, unless the user insists.
             ending, actor.ending = actor.ending, True
             if not ending or number == signal.SIGINT:
                 interrupt()
 
-        signal.signal(signal.SIGINT, on_signal)
-        signal.signal(signal.SIGTERM, on_signal)
+        for number in stop_signals():
+            signal.signal(number, on_signal)
         try:
             actor.run(on_finished=watchdog.advise_against_restart)
         except FinalError:

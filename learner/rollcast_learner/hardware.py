@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import logging
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -29,14 +30,35 @@ _SMALL_MODEL = 100_000
 
 
 def choose_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
     gpus = torch.cuda.device_count()
-    if name == "cpu" or (name == "auto" and not gpus):
+    if gpus and (problem := _why_cuda_fails()):
+        if name != "auto":
+            raise UsageError(f"--device {name} is not available. {problem}")
+        log.warning("Using the CPU, although the machine has a GPU. %s", problem)
+        return torch.device("cpu")
+    if name == "auto" and not gpus:
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)
     if index >= gpus:
         found = f"only cuda:0 to cuda:{gpus - 1}" if gpus else "no GPU that this torch can use"
         raise UsageError(f"--device {name} is not available: the machine has {found}.")
     return torch.device("cuda", index)
+
+
+def _why_cuda_fails() -> str | None:
+    """`device_count` asks the driver alone, and so counts GPUs on which CUDA cannot start."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return None
+    # torch gives its reason only as a warning, and only the first time that it is asked.
+    reason = "".join(f" ({str(each.message).partition('. ')[0]})" for each in caught[:1])
+    return (
+        f"torch cannot start CUDA {torch.version.cuda}{reason}. Update the NVIDIA driver, or "
+        "install a build of torch for the CUDA version that nvidia-smi shows."
+    )
 
 
 def count_local_actors(config: Config) -> int:

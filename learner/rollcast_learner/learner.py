@@ -17,6 +17,7 @@ import torch
 from rollcast_common import channel, references
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import keep_freed_memory
+from rollcast_common.signals import leave_closed_terminal, stop_signals
 from rollcast_common.spaces import Spaces
 from rollcast_learner import limits
 from rollcast_learner.config.launch import Launch
@@ -199,21 +200,21 @@ def _keeping_errors(terminal: Terminal) -> Iterator[None]:
 
 @contextmanager
 def _signals() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM sets the event. A second Ctrl-C ends the learner at once."""
+    """The first stop signal sets the event. A second Ctrl-C ends the learner at once."""
     interrupted = threading.Event()
 
     def on_signal(number: int, _: object) -> None:
+        leave_closed_terminal()
         if interrupted.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         if not interrupted.is_set():
             interrupted.set()
             # From a thread of its own, since the signal may have cut into a line of the log.
-            _thread.start_new_thread(
-                log.info, ("Stopping. Another Ctrl-C would not wait to save.",)
-            )
+            message = "Stopping at %s. Another Ctrl-C would not wait to save."
+            _thread.start_new_thread(log.info, (message, signal.Signals(number).name))
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    numbers = stop_signals() if on_main_thread else []
     before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
         yield interrupted

@@ -5,6 +5,7 @@ records its attempt first and looks second, and withdraws if it sees another of 
 two that race, at least one sees the other.
 """
 
+import os
 import secrets
 import socket
 import time
@@ -31,6 +32,7 @@ LEASE_SECONDS = 60.0
 STAGES = 10
 _WORKERS = ".workers"
 _FINGERPRINT = ".fingerprint"
+_OUTPUTS = ("trials.csv", "results.csv", "results.png", "best.yaml")
 
 State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
 """`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted, lost or
@@ -74,6 +76,7 @@ class Ledger:
     def __init__(self, plan: Plan, folder: Path, storage: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+        _refuse_foreign_files(folder)
         self._workers = folder / _WORKERS
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         # Held for the life of the process, so that one on the same machine can tell if it lives.
@@ -212,6 +215,16 @@ class Ledger:
         with suppress(Timeout), FileLock(self._workers / worker, blocking=False):
             return True
         return False
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    found = [path for name in _OUTPUTS if os.path.lexists(path := folder / name)]
+    # A sweep makes these before any output, so they are looked for last.
+    if found and not any((folder / name).exists() for name in (_WORKERS, _FINGERPRINT)):
+        raise UsageError(
+            f"{found[0]} is not from a sweep in this folder, and the sweep would overwrite it. "
+            "Move it, or choose another --sweep-dir."
+        )
 
 
 def _begun_otherwise(folder: Path) -> UsageError:

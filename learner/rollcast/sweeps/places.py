@@ -16,6 +16,7 @@ import torch
 
 from rollcast_common.errors import UsageError
 from rollcast_common.machine import CORES_VARIABLE, usable_cores
+from rollcast_common.signals import leave_closed_terminal, stop_signals
 from rollcast_common.store import locate
 from rollcast_common.unity import EDITOR
 from rollcast_learner.checkpoints.directory import METRICS_FILE, SUMMARY_FILE
@@ -135,15 +136,16 @@ class Child:
 
 @contextmanager
 def catching_signals() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM sets the event. After a second, the runs stop by themselves."""
+    """The first stop signal sets the event. After a second Ctrl-C, the runs stop by themselves."""
     interrupted = threading.Event()
 
-    def on_signal(*_: object) -> None:
-        if interrupted.is_set():
+    def on_signal(number: int, _: object) -> None:
+        leave_closed_terminal()
+        if interrupted.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         interrupted.set()
 
-    before = {n: signal.signal(n, on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+    before = {n: signal.signal(n, on_signal) for n in stop_signals()}
     try:
         yield interrupted
     finally:

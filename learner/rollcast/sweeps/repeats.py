@@ -1,5 +1,6 @@
 """`rollcast train --runs N`: one config over several seeds."""
 
+import shlex
 import statistics
 import time
 from collections import deque
@@ -11,7 +12,12 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import usable_cores
 from rollcast_common.store import locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, new_run_folder
-from rollcast_learner.config.launch import Launch, has_begun, refuse_stray_resume
+from rollcast_learner.config.launch import (
+    Launch,
+    has_begun,
+    refuse_replacing_source,
+    refuse_stray_resume,
+)
 from rollcast_learner.config.layers import Layer, merge
 
 
@@ -27,6 +33,8 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
     parent = (config.run_dir or str(new_run_folder(config.env.id or "runs"))).rstrip("/")
     first = config.model_copy(update={"run_dir": f"{parent}/run-0"})
     refuse_stray_resume(replace(launch, config=first))
+    for number in range(runs) if launch.force else ():
+        refuse_replacing_source(config, f"{parent}/run-{number}")
     settings = [_settings(launch, parent, number) for number in range(runs)]
     print(f"Making {runs} run(s) in {parent}, {len(free)} at a time.", flush=True)
     start: dict[str, Any] = {"resume": launch.resume, "force": launch.force, "token": launch.token}
@@ -44,15 +52,17 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
             for child in [child for child in children if not child.running]:
                 children.remove(child)
                 free.append(child.place)
-                summaries += _conclude(child)
+                summaries += _conclude(child, interrupted.is_set())
     if interrupted.is_set():
-        print(f"Stopped. To go on, add to the same command: --resume --run-dir {parent}")
+        print(
+            f"Stopped. To go on, add to the same command: --resume --run-dir {shlex.quote(parent)}"
+        )
         return
     scores = [score for summary in summaries if (score := _score(summary)) is not None]
     if len(scores) > 1:
         mean, deviation = statistics.fmean(scores), statistics.stdev(scores)
         print(f"Mean return {mean:.5g}, deviation {deviation:.3g}, over {len(scores)} runs.")
-        print(f"To draw them: rollcast plot {parent}/*")
+        print(f"To draw them: rollcast plot {shlex.quote(parent)}/*")
     if len(summaries) < runs:
         raise RollcastError(f"{runs - len(summaries)} of {runs} runs failed.")
 
@@ -70,9 +80,11 @@ def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
     return values if seed is None else values | {"seed": seed + number}
 
 
-def _conclude(child: Child) -> list[dict[str, Any]]:
+def _conclude(child: Child, stopping: bool) -> list[dict[str, Any]]:
     if failure := child.failure():
         print(f"{child.run_dir} failed: {failure}", flush=True)
+        return []
+    if stopping:  # One that had yet to replace an older run has no summary of its own.
         return []
     summary = child.summary()
     score = "none" if _score(summary) is None else f"{_score(summary):.5g}"

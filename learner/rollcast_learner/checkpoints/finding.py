@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.store import Location, explaining, locate
-from rollcast_learner.checkpoints.directory import CHECKPOINTS
+from rollcast_learner.checkpoints.directory import CHECKPOINTS, STARTS_FILE, is_checkpoint_folder
 from rollcast_learner.checkpoints.format import MANIFEST, Checkpoint, DamagedError, read_checkpoint
 from rollcast_learner.checkpoints.keeper import BEST, LATEST, load_newest
 
@@ -16,6 +17,17 @@ def find_checkpoint(
     path = locate(place)
     with explaining(f"Cannot read {path}"):
         return _find(path, best, with_data)
+
+
+def belongs_to(place: str, run_dir: str) -> bool:
+    """Whether `place` is that run or one of the checkpoints that it wrote, by whatever path."""
+    path, checkpoints = locate(place), locate(run_dir) / CHECKPOINTS
+    if isinstance(path, Path) and isinstance(checkpoints, Path):
+        path = path.resolve()
+        folders = [path / CHECKPOINTS, *[path.parent] * is_checkpoint_folder(path.name)]
+        return checkpoints.exists() and any(f.exists() and f.samefile(checkpoints) for f in folders)
+    is_one = is_checkpoint_folder(path.name) and str(path) == str(checkpoints / path.name)
+    return is_one or str(path / CHECKPOINTS) == str(checkpoints)
 
 
 def pick_policy(names: Collection[str], name: str | None, place: str, like: str = "") -> str:
@@ -43,6 +55,11 @@ def _find(path: Location, best: bool, with_data: bool) -> Checkpoint:
     if best and (path / CHECKPOINTS).is_dir():
         raise UsageError(
             f"{path} has no best checkpoint, which takes eval.every_steps in training."
+        )
+    if (path / STARTS_FILE).is_file():
+        raise UsageError(
+            f"There is no checkpoint in {path / CHECKPOINTS}. The run has not saved one yet, was "
+            "killed before it did, or has lost that folder."
         )
     raise UsageError(
         f"There is no checkpoint in {path}. Give a run directory, such as runs/<env>-<time>."

@@ -12,7 +12,7 @@ from rollcast_common.channel import check_token
 from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.store import explaining, locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
-from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
+from rollcast_learner.checkpoints.finding import belongs_to, find_checkpoint, pick_policy
 from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
 from rollcast_learner.config.run import DEFAULT_STEPS, Config, algorithm_name
@@ -66,6 +66,9 @@ def prepare(
     except UsageError as error:
         raise UsageError(f"{error}{_where_it_began(run_dir) if started else ''}") from None
 
+    if force and config.run_dir:
+        refuse_replacing_source(config, config.run_dir)
+
     settled: dict[str, object] = {}
     if config.seed is None:
         settled["seed"] = secrets.randbelow(1 << 31)
@@ -79,6 +82,17 @@ def refuse_stray_resume(launch: Launch) -> None:
     config = launch.config
     if launch.resume and config.run_dir and not config.env.id and not has_begun(config.run_dir):
         raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
+
+
+def refuse_replacing_source(config: Config, run_dir: str) -> None:
+    """Refuse a --force that would delete the weights that the new run starts from."""
+    sources = [config.init_from, *(policy.init_from for policy in config.policies.values())]
+    for source in filter(None, sources):
+        if belongs_to(source, run_dir):
+            raise UsageError(
+                f"--force would delete {source}, which the new run starts from. Give another "
+                "--run-dir, or --resume to continue that run."
+            )
 
 
 def has_begun(run_dir: str) -> bool:

@@ -99,6 +99,8 @@ class ReplayFeed:
             self._ring.add_rows(rows, min(stop, max(size - kept, stop - each)), stop)
         if saved:
             log.info("The replay goes on with %s steps.", f"{self._ring.steps:,}")
+        else:
+            log.info("The replay starts empty, since none was saved (algo.replay.save).")
 
     def _draw(self) -> Batch:
         contract = self._contract
@@ -135,7 +137,9 @@ def _check_memory(config: ReplayConfig, contract: Contract, ranks: int, loaded: 
             f"available. Lower algo.replay.capacity to well under "
             f"{max(0, available) // (row * copies) * ranks:,}."
         )
-    log.info("The replay holds %s rows in %s.", f"{config.capacity // ranks:,}", _in_units(size))
+    log.info(
+        "The replay has room for %s rows in %s.", f"{config.capacity // ranks:,}", _in_units(size)
+    )
 
 
 def _in_units(size: int) -> str:

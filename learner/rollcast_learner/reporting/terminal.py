@@ -81,7 +81,8 @@ class Terminal(logging.Handler):
             log.setLevel(level)
             self.transcript.close()
         if self._live:
-            self._live.stop()
+            with suppress(OSError):  # The terminal may have closed.
+                self._live.stop()
         super().close()
 
     def _figures(self) -> dict[str, str]:
