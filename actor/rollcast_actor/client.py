@@ -99,6 +99,9 @@ class Client:
         )
         self._send(pb.ConnectRequest(hello=hello))
 
+    def report_stepping(self, envs: int, description: str) -> None:
+        self._send(pb.ConnectRequest(stepping=pb.Stepping(envs=envs, description=description)))
+
     def welcomed(self, timeout: float) -> bool:
         self.receive(timeout)
         return self._welcome is not None

@@ -52,6 +52,10 @@ class Welcome:
     renders: bool = False
     group_size: int = 0
     compress: bool = False
+    most_envs: int = 0
+    """If not 0, the actor may choose up to this many envs in place of `envs`."""
+    free_running: bool = False
+    """Whether timing may decide how envs are stepped, which it may not under `--sync`."""
     secrets: tuple[str, ...] = ()
     """Texts in `env` that the actor must not print."""
 

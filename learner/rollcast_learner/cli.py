@@ -42,7 +42,7 @@ def add_training_flags(flags: Flags, local_actors: bool) -> None:
     flags.heading("where it runs")
     starts = "actors to start (default: as cores and batch allow)"
     option("actors", "N", starts if local_actors else "actors that each round of --sync waits for")
-    option("envs", "N", "envs for each actor (default: 16)")
+    option("envs", "N", "envs for each actor (default: each chooses by the cost of a step)")
     option("inference", "MODE", "auto (the default), central (on the learner) or local (on actors)")
     option("device", "NAME", "auto (the default), cpu, cuda or cuda:N")
     option("threads", "N", "the learner's threads (default: to fit the cores)")

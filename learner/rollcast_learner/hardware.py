@@ -63,7 +63,7 @@ def _why_cuda_fails() -> str | None:
 
 def count_local_actors(config: Config) -> int:
     """A core each, but one for the learner, and no more than can collect at a time."""
-    at_once = max(1, config.flow.max_lag) * config.algo.batch_columns // config.envs
+    at_once = max(1, config.flow.max_lag) * config.algo.batch_columns // config.envs_per_actor
     return config.actors or max(1, min(usable_cores() - 1, at_once))
 
 

@@ -221,7 +221,7 @@ class Policies:
 
 def fit_rounds(config: Config) -> Config:
     """In lockstep, a batch is the same number of unrolls from every env."""
-    algo, envs = config.algo, (config.actors or 1) * config.envs
+    algo, envs = config.algo, (config.actors or 1) * config.envs_per_actor
     if not config.sync or not algo.batch_columns % envs:
         return config
     size = -(-algo.batch_columns // envs) * envs * algo.unroll_length

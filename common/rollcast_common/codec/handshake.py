@@ -55,6 +55,8 @@ def encode_welcome(welcome: Welcome) -> pb.Welcome:
         renders=welcome.renders,
         group_size=welcome.group_size,
         compress=welcome.compress,
+        most_envs=welcome.most_envs,
+        free_running=welcome.free_running,
         secrets=welcome.secrets,
         shipment=dataclasses.asdict(welcome.shipment) if welcome.shipment else None,
     )
@@ -74,6 +76,8 @@ def decode_welcome(message: pb.Welcome) -> Welcome:
         renders=message.renders,
         group_size=message.group_size,
         compress=message.compress,
+        most_envs=message.most_envs,
+        free_running=message.free_running,
         secrets=tuple(message.secrets),
         shipment=Shipment(message.shipment.sha256, message.shipment.size) if shipped else None,
     )

@@ -15,6 +15,7 @@ from rollcast_common.callbacks import parse_callback
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.references import names_code
+from rollcast_common.stepping import DEFAULT_ENVS
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.config.parts import (
@@ -84,8 +85,8 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
     """Default: drawn, and recorded in the run's config."""
 
-    envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16
-    """Envs for each actor that does not choose for itself."""
+    envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = DEFAULT_ENVS
+    """Envs for each actor. Default: each chooses by the cost of a step, or 16 with `sync`."""
     mixed_envs: bool = False
     """Train on actors with another env, or other code for it, too. Their returns are kept apart."""
     actors: Count | None = None
@@ -121,6 +122,11 @@ class Config(Section):
     """Log every episode."""
     callbacks: list[Any] = Field(default_factory=list)
     """Your own `rollcast.Callback`s: `module:Class`, or a mapping from that to its arguments."""
+
+    @property
+    def envs_per_actor(self) -> int:
+        """The number of envs of an actor that does not choose its own."""
+        return self.envs or DEFAULT_ENVS
 
     @field_validator("callbacks")
     @classmethod

@@ -23,7 +23,7 @@ def settle_unity(config: Config) -> Config:
 def for_one_editor(config: Config) -> Config:
     """For a run whose actors are all on this machine, where they would share one Editor."""
     wanted = {
-        "--envs 1": config.envs > 1,
+        "--envs 1": config.envs_per_actor > 1,
         "--actors 1": (config.actors or 1) > 1,
         "no eval.every_steps or eval.every_seconds": config.eval.enabled,
     }

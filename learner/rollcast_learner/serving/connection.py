@@ -40,6 +40,7 @@ class Connection:
         self._outbox = Outbox(fleet.stats)
         self._allowance = Allowance(fleet.config.flow.max_queue_bytes)
         self._assigned: dict[str, tuple[ServedPolicy, Inference]] = {}
+        self._settled = False
         self._paced_parties: set[int] = set()
         self._evaluator: Evaluator | None = None
         self._who: object = f"An actor at {context.peer()}"
@@ -142,9 +143,16 @@ class Connection:
             raise ProtocolError(f"an env's id is up to {bounds.MAX_NAME} printable characters")
         name = printable(hello.name, 80) or self._context.peer()
         remote = not is_loopback(peer_host(self._context.peer()))
-        return Applicant(name, hello.env.strip(), hello.envs, hello.can_evaluate, remote)
+        return Applicant(
+            name, hello.env.strip(), hello.envs, hello.can_evaluate, remote, hello.can_choose_envs
+        )
 
     async def _handle(self, request: pb.ConnectRequest) -> None:
+        if request.HasField("stepping"):
+            if self._assigned or self._settled:
+                raise ProtocolError("a stream has one Stepping, before its first Declaration")
+            self._settled, chosen = True, request.stepping
+            self._fleet.roster.settle(self._member, chosen.envs, chosen.description)
         for declaration in request.declarations:
             await self._declare(declaration)
         for opening in request.groups:

@@ -107,12 +107,15 @@ class Fleet:
             run_id=self._starts.run_id,
             shipment=self.parcel.shipment if self.parcel else None,
             renders=member.evaluates and bool(self.config.eval.video_every_steps),
-            group_size=wire.envs_per_message or member.envs * self._crowded(),
+            group_size=wire.envs_per_message or (member.most_envs or member.envs) * self._crowded(),
+            most_envs=member.most_envs,
+            free_running=not self.config.sync,
             compress=applicant.remote if wire.compress is None else wire.compress,
             secrets=tuple(secrecy.known_in(env)),
         )
         role = ", to evaluate" * member.evaluates
-        log.info("%s joined with %d envs%s.%s", member, member.envs, role, self.roster.shortage())
+        size = "" if member.most_envs else f" with {member.envs} envs"
+        log.info("%s joined%s%s.%s", member, size, role, self.roster.shortage())
         outbox.welcome(welcome)
         if lesson := fixed_lesson(self.config) if member.evaluates else self._lesson:
             outbox.lesson(lesson)

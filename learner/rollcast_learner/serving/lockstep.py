@@ -32,7 +32,7 @@ class Lockstep(ServedPolicy):
     ) -> None:
         super().__init__(offer, stats, on_episodes, apart=True)
         assert config.actors
-        self._unrolls_each = offer.batch_columns // (config.actors * config.envs)
+        self._unrolls_each = offer.batch_columns // (config.actors * config.envs_per_actor)
         self._flow = config.flow
         self._shares: dict[Account, _Share] = {}
         self._columns = 0

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rollcast_common.bounds import MAX_CONNECTIONS, MAX_SLOTS
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.handshake import EnvSpec
+from rollcast_common.stepping import MOST_ENVS
 from rollcast_common.unity import is_unity
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
@@ -42,6 +43,7 @@ class Applicant:
     can_evaluate: bool
     remote: bool
     """Whether it is on another machine."""
+    can_choose_envs: bool = False
 
 
 @dataclass(eq=False)
@@ -57,6 +59,8 @@ class Member:
     evaluates: bool
     index: int | None
     """Its place in lockstep rounds."""
+    most_envs: int = 0
+    """If not 0, it may choose up to this many envs, and has been given that many seeds."""
     groups: dict[int, Group | EvaluatingGroup] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
 
@@ -97,18 +101,30 @@ class Roster:
             raise UsageError(f"An actor can run at most {MAX_SLOTS} envs. Start more actors.")
         evaluates = self.would_evaluate(applicant)
         # A count that was meant for another env would start that many Unity players.
-        usual = 1 if is_unity(applicant.own_env) and not is_unity(config.env.id) else config.envs
+        unity = is_unity(applicant.own_env) and not is_unity(config.env.id)
+        usual = 1 if unity else config.envs_per_actor
         envs = applicant.envs or (min(usual, config.eval.episodes) if evaluates else usual)
+        settled = applicant.envs or config.envs or config.sync or unity
+        most = 0 if settled or not applicant.can_choose_envs else envs if evaluates else MOST_ENVS
         if config.sync and not evaluates:
             index, seed = self._take_index(envs)
         else:
-            index, seed = None, self._starts.take_seeds(envs)
-        member = Member(next(self._numbers), applicant, outbox, env, envs, seed, evaluates, index)
+            index, seed = None, self._starts.take_seeds(most or envs)
+        number = next(self._numbers)
+        member = Member(number, applicant, outbox, env, envs, seed, evaluates, index, most)
         self._members[member] = None
         self._evaluator = member if evaluates else self._evaluator
         self._stats.actors += 1
         self._stats.envs += envs
         return member
+
+    def settle(self, member: Member, envs: int, description: str) -> None:
+        """Records and logs how an actor has chosen to run its envs."""
+        if envs != member.envs and not 0 < envs <= member.most_envs:
+            raise ProtocolError(f"the actor has no leave to run {envs} envs")
+        self._stats.envs += envs - member.envs
+        member.envs = envs
+        log.info("%s runs %s.", member, printable(description, 200))
 
     def would_evaluate(self, applicant: Applicant) -> bool:
         vacant = self.evaluating and self._evaluator is None and applicant.can_evaluate
@@ -163,10 +179,10 @@ class Roster:
     def _take_index(self, envs: int) -> tuple[int, int]:
         """Actors are alike, so it does not matter which of them arrives first."""
         config = self._config
-        if envs != config.envs:
+        if envs != config.envs_per_actor:
             raise UsageError(
-                f"With --sync, every actor runs the learner's {config.envs} envs, and this one has "
-                f"{envs}. Give both the same --envs."
+                f"With --sync, every actor runs the learner's {config.envs_per_actor} envs, and "
+                f"this one has {envs}. Give both the same --envs."
             )
         if not self._free_indices:
             raise NoPlaceError(f"all {config.actors} places of its --sync run are taken")

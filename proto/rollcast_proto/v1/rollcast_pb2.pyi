@@ -85,7 +85,7 @@ KIND_TERMINATED: Kind
 KIND_TRUNCATED: Kind
 
 class ConnectRequest(_message.Message):
-    __slots__ = ("hello", "declarations", "groups", "episodes", "steps", "unrolls", "failure", "fetch", "timing", "ping")
+    __slots__ = ("hello", "declarations", "groups", "episodes", "steps", "unrolls", "failure", "fetch", "timing", "ping", "stepping")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     DECLARATIONS_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +96,7 @@ class ConnectRequest(_message.Message):
     FETCH_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
+    STEPPING_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     declarations: _containers.RepeatedCompositeFieldContainer[Declaration]
     groups: _containers.RepeatedCompositeFieldContainer[Group]
@@ -106,7 +107,8 @@ class ConnectRequest(_message.Message):
     fetch: Fetch
     timing: Timing
     ping: bool
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., ping: bool = ...) -> None: ...
+    stepping: Stepping
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., ping: bool = ..., stepping: _Optional[_Union[Stepping, _Mapping]] = ...) -> None: ...
 
 class ConnectResponse(_message.Message):
     __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye", "chunk", "pong", "lesson")
@@ -179,21 +181,23 @@ class Env(_message.Message):
     def __init__(self, id: _Optional[str] = ..., options_json: _Optional[str] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "name", "env", "envs", "can_evaluate")
+    __slots__ = ("protocol_version", "name", "env", "envs", "can_evaluate", "can_choose_envs")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     CAN_EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    CAN_CHOOSE_ENVS_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     env: str
     envs: int
     can_evaluate: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[str] = ..., envs: _Optional[int] = ..., can_evaluate: bool = ...) -> None: ...
+    can_choose_envs: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[str] = ..., envs: _Optional[int] = ..., can_evaluate: bool = ..., can_choose_envs: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders", "group_size", "compress", "secrets")
+    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders", "group_size", "compress", "most_envs", "free_running", "secrets")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
@@ -206,6 +210,8 @@ class Welcome(_message.Message):
     RENDERS_FIELD_NUMBER: _ClassVar[int]
     GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
+    MOST_ENVS_FIELD_NUMBER: _ClassVar[int]
+    FREE_RUNNING_FIELD_NUMBER: _ClassVar[int]
     SECRETS_FIELD_NUMBER: _ClassVar[int]
     actor_id: int
     incarnation: int
@@ -219,8 +225,18 @@ class Welcome(_message.Message):
     renders: bool
     group_size: int
     compress: bool
+    most_envs: int
+    free_running: bool
     secrets: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ..., group_size: _Optional[int] = ..., compress: bool = ..., secrets: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ..., group_size: _Optional[int] = ..., compress: bool = ..., most_envs: _Optional[int] = ..., free_running: bool = ..., secrets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Stepping(_message.Message):
+    __slots__ = ("envs", "description")
+    ENVS_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    envs: int
+    description: str
+    def __init__(self, envs: _Optional[int] = ..., description: _Optional[str] = ...) -> None: ...
 
 class Shipment(_message.Message):
     __slots__ = ("sha256", "size")
