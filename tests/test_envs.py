@@ -102,14 +102,13 @@ def test_a_space_without_a_shape_says_how_to_drop_it(odd):
     assert started(env, {"drop": ["seen/note"]})[1].observation == {"observation/seen/x": 1}
 
 
-def test_masks_of_hybrid_actions_and_masks_that_forbid_everything(caplog):
+def test_masks_of_hybrid_actions_and_masks_that_forbid_everything():
     action = spaces.Dict(
         {"a": spaces.Discrete(2), "b": box(0, 1), "c": spaces.MultiDiscrete([2, 3])}
     )
     mask = {"c": (np.int8([0, 0]), np.int8([0, 1, 1])), "a": [1, 0]}
     _, step = started(Scripted(box(0, 1), [[0]], infos=[{"action_mask": mask}], action=action))
-    assert step.mask.tolist() == [[1, 0, 1, 1, 0, 1, 1]]
-    assert "The action mask of Scripted-v0 forbids every action" in caplog.text
+    assert step.mask.tolist() == [[1, 0, 0, 0, 0, 1, 1]]
 
 
 @pytest.mark.parametrize(

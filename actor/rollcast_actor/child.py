@@ -1,6 +1,7 @@
 """One worker process, as its supervisor sees it."""
 
 import contextlib
+import logging
 import os
 import pickle
 import signal
@@ -15,6 +16,9 @@ from rollcast_actor.process_groups import OWN_GROUP, kill_group
 from rollcast_actor.vitals import VitalsReader, process_name
 from rollcast_actor.watchdog import GRACE_SECONDS, HUNG_STATUS
 
+log = logging.getLogger("rollcast.actor")
+
+_FROZEN_AT_EXIT_SECONDS = 10
 # Until its watchdog runs, a worker is only importing, which a busy machine can make slow.
 _START_SECONDS = 60
 _LONGEST_LINE = 1 << 16
@@ -34,7 +38,7 @@ class Child:
         self._hang_seconds = options.hang_seconds
         self._reader = VitalsReader()
         self.vitals = self._reader.read()
-        self._silent = 0.0
+        self._silent = self._exiting = 0.0
         self._frozen = False
         try:
             self._process = _start_worker(piped=on_output is not None)
@@ -81,11 +85,24 @@ class Child:
         with contextlib.suppress(OSError):
             self._process.stdin.close()
 
-    def close(self, seconds: float = 0) -> None:
-        """Give it this long to exit, and then end it and any process that its envs left behind."""
+    def is_exiting(self, elapsed: float) -> bool:
+        """After `ask_to_exit`: False once it has exited, or has frozen and never will."""
+        if self.check(elapsed) is not None:
+            return False
+        self._exiting += elapsed
+        if min(self._silent, self._exiting) <= _FROZEN_AT_EXIT_SECONDS:
+            return True
+        if self.vitals.ticks:
+            log.warning(
+                "The actor %s froze before it had closed its envs of %s, and is killed.",
+                self.name,
+                self.vitals.env,
+            )
+        return False
+
+    def close(self) -> None:
+        """End it, and any process that its envs left behind."""
         self.ask_to_exit()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
         self._process.kill()
         kill_group(self._process.pid)
         self._process.wait()
@@ -102,6 +119,8 @@ class Child:
 def _start_worker(piped: bool) -> "subprocess.Popen[bytes]":
     variables = {**worker.ONE_THREAD, **os.environ, worker.CHILD_VARIABLE: "1"}
     variables["PYTHONUNBUFFERED"] = "1"
+    # An env that loops over a set of strings should play the same under the same seed.
+    variables.setdefault("PYTHONHASHSEED", "0")
     if piped:
         variables["PYTHONIOENCODING"] = "utf-8:backslashreplace"
     return subprocess.Popen(

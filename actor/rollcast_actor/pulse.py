@@ -15,6 +15,8 @@ class Pulse:
     env: int | None = None
     """Which of a group's envs is being called, where they are called one by one."""
     waits: int = 0
+    closing: int = 0
+    """Not 0 while envs are being closed, and none is known to hang."""
     setbacks: int = 0
     """Rises with each failure of an env, and each attempt to connect."""
     name: str = "the env"

@@ -15,7 +15,7 @@ from rollcast_common.errors import UsageError
 from rollcast_common.patience import backoff
 
 _TICK_SECONDS = 0.1
-_CLOSE_SECONDS = 5
+_EXIT_TICK_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -89,15 +89,19 @@ class Supervisor:
         return self.exit_status() or 0
 
     def close(self) -> None:
-        """Ask the workers to close their envs and exit, and kill those that do not."""
+        """Ask the workers to close their envs and exit. Each limits its own time for that."""
         self._closing.set()
         self._thread.join()
         children = [place.child for place in self._places if place.child]
         for child in children:
             child.ask_to_exit()
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        for child in children:
-            child.close(max(0, deadline - time.monotonic()))
+        try:
+            exiting = children
+            while exiting := [child for child in exiting if child.is_exiting(_EXIT_TICK_SECONDS)]:
+                time.sleep(_EXIT_TICK_SECONDS)
+        finally:
+            for child in children:
+                child.close()
 
     def _watch(self) -> None:
         try:

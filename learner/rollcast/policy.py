@@ -13,9 +13,9 @@ import torch
 
 from rollcast.providing import provide, providing
 from rollcast_actor.agents.world import World
-from rollcast_actor.envs.group import ACTION_MASK
 from rollcast_actor.envs.making import make_env, only_as_vector
-from rollcast_actor.envs.spaces import flatten_mask, read_leaf
+from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
+from rollcast_actor.envs.spaces import read_leaf
 from rollcast_actor.episodes import acting_with
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.spaces import LeafKind, key_path, nest
@@ -45,7 +45,7 @@ class Policy:
         self._stochastic = stochastic
         contract = trained.module.contract
         self._spaces = contract.spaces
-        self._action_space = gymnasium_space(contract.spaces.action)
+        self._masks = MaskReader(gymnasium_space(contract.spaces.action))
         runner = TorchPolicy(trained.module, torch.device("cpu"))
         self._act = acting_with(runner, contract, 1, [seed], trained.module.sampling * stochastic)
         self._kind = FIRST
@@ -59,7 +59,7 @@ class Policy:
 
         Args:
             reward: What the last action earned, if the model is fed that.
-            mask: The env's `info["action_mask"]`, if it has one there.
+            mask: The env's `info["action_mask"]` or `action_masks()`, if it has either.
         """
         spaces, kind = self._spaces, self._kind
         rows = {
@@ -72,7 +72,7 @@ class Policy:
         if spaces.masked:
             if mask is None and isinstance(observation, Mapping):
                 mask = observation.get(ACTION_MASK)
-            step.mask = flatten_mask(mask, self._action_space)[None]
+            step.mask = self._masks.read(mask)[None]
         outputs, self._kind = self._act(step), MID
 
         action = {leaf.name: outputs[leaf.name][0, ...] for leaf in spaces.action}

@@ -10,6 +10,7 @@ from rollcast_actor.agents.seating import Seating
 from rollcast_actor.agents.world import Agent, Sighting, World
 from rollcast_actor.envs.group import Game, Party, Steps
 from rollcast_actor.envs.repairs import Repairs
+from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_actor.pulse import PULSE
 from rollcast_common.errors import BadValueError, UsageError
@@ -69,10 +70,12 @@ class AgentEnvs(Party):
         self._repairs = repairs
         self._rebuild = rebuild
         self._chance = random.Random()
+        self._global_random = GlobalRandom()
         self._games: dict[int, Game] = {}
 
     def begin(self, first_seed: int) -> Steps:
         self._chance.seed(first_seed)
+        self._global_random.seed(first_seed)
         self._games.clear()
         for table in self._tables:
             self._clear(table)
@@ -82,6 +85,7 @@ class AgentEnvs(Party):
         return self._report() or self.advance({})
 
     def advance(self, actions: dict[int, Arrays]) -> Steps:
+        self._global_random.use()
         for index, action in actions.items():
             self.seating.squads[index].deal(action)
         for _ in range(_MOST_IDLE_STEPS):

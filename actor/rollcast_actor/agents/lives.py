@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.agents.world import METRICS, Agent, Sighting
-from rollcast_actor.envs.group import ACTION_MASK, Squad
+from rollcast_actor.envs.group import Squad
+from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.spaces import read_leaf, row_reader
 from rollcast_common.callbacks import as_number
 from rollcast_common.errors import BadValueError
@@ -76,8 +77,11 @@ class Lives(Squad):
                 self._observation[leaf.name][slot] = read_leaf(seen, leaf, keys)
             except BadValueError as error:
                 raise BadValueError(f"for {life.agent}, {error}") from None
-        if self.spaces.masked and kind <= MID:
-            self._masks[slot] = (seen if self._mask_observed else sighting.info).get(ACTION_MASK)
+        if self.spaces.masked:
+            holder = seen if self._mask_observed else sighting.info
+            self._masks[slot] = None if holder is None else holder.get(ACTION_MASK)
+        elif self._expects_no_mask and kind <= MID and ACTION_MASK in sighting.info:
+            raise self._late_mask()
         self._rows[slot] = kind, reward
         life.length += kind != FIRST
         life.owed, life.info = 0.0, sighting.info

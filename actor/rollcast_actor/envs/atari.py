@@ -1,6 +1,7 @@
 """Atari through ale-py's native vector env, with the standard preprocessing."""
 
 import dataclasses
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,16 +9,37 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.vector import VectorEnvs
+from rollcast_actor.envs.wrappers import FOR_GROUPS
+from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, MID, TERMINATED, Step
-from rollcast_common.wrappers import Wrapper
+from rollcast_common.wrappers import Wrapper, parse_wrappers
 
 _SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 
 def is_atari(registered: gym.envs.registration.EnvSpec) -> bool:
     return str(registered.entry_point).startswith("ale_py")
+
+
+def runs_as_vector(spec: EnvSpec) -> bool:
+    """False if a wrapper needs single envs. Those show the raw screen, and leave it to wrappers."""
+    return all(name in FOR_GROUPS for name, _ in parse_wrappers(spec.wrappers))
+
+
+def refuse_vector_options(spec: EnvSpec) -> None:
+    """Call it before building one plain Atari env, which has none of the vector's preprocessing."""
+    from ale_py.env import AtariEnv
+    from ale_py.vector_env import AtariVectorEnv
+
+    vector, plain = (inspect.signature(kind).parameters for kind in (AtariVectorEnv, AtariEnv))
+    if options := [key for key in spec.kwargs if key in vector and key not in plain]:
+        raise UsageError(
+            f"env.kwargs.{options[0]} is an option of Atari's vector env, but with these wrappers "
+            f"{spec.id} runs as plain envs. Drop the option, or keep only the wrappers "
+            f"{', '.join(FOR_GROUPS)}."
+        )
 
 
 class AtariEnvs(VectorEnvs):
@@ -44,8 +66,11 @@ class AtariEnvs(VectorEnvs):
         if spec.max_episode_steps:
             frames = spec.max_episode_steps * options.get("frameskip", 4)
             options["max_num_frames_per_episode"] = frames
-        # The emulator's own option starts a new game at each lost life.
-        self._lives_are_episodes = options.pop("episodic_life", False)
+        # The emulator's own options would end, or seem to end, the game at each lost life.
+        lives = [options.pop(key, False) for key in ("episodic_life", "life_loss_info")]
+        self._lives_are_episodes = any(lives)
+        # This only changes how the emulator reports the end of a game.
+        options.pop("autoreset_mode", None)
         stack = options.pop("stack_num", 4)
         clip = [Wrapper("clip_reward", [-1, 1])] if options.pop("reward_clipping", True) else []
         options |= {"num_envs": count, "stack_num": 1, "reward_clipping": False}

@@ -1,7 +1,7 @@
 """Builds groups of envs from a spec."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -9,10 +9,12 @@ import gymnasium as gym
 
 from rollcast_actor.agents.envs import AgentEnvs
 from rollcast_actor.agents.world import World
+from rollcast_actor.closing import close_envs
 from rollcast_actor.envs.group import Party
 from rollcast_actor.envs.making import make_env
 from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.repairs import EnvError, Repairs
+from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.envs.vectorizing import Vectorizer
 from rollcast_actor.envs.wrappers import group_wrappers
 from rollcast_common.errors import UsageError, blamed_on
@@ -50,6 +52,8 @@ class EnvPool:
         self.syllabus = syllabus
         """Given only if the run has a curriculum."""
         self._spawn = spawn
+        self._first_seed = first_seed
+        self._restore_random: Callable[[], None] | None = None
         self._repairs = repairs
         self._vectorizer = Vectorizer(spec, render, threads, first_seed, syllabus)
         self._frames = dict(parse_wrappers(spec.wrappers)).get("frame_stack")
@@ -65,6 +69,9 @@ class EnvPool:
         if len(self._groups) != parts:
             if not self._singles:
                 self.close()
+                # A user's own process gets its global generators back when the envs are closed.
+                self._restore_random = None if self._spawn else save_global_random()
+                seed_global_random(self._first_seed, "build")
             sizes = [(self.count + part) // parts for part in range(parts)]
             kind = EnvError if self.known_good else UsageError
             with blamed_on(f"{self.spec.id} could not be built", kind):
@@ -76,9 +83,11 @@ class EnvPool:
         return self._groups
 
     def close(self) -> None:
-        for part in self._singles or self._groups:
-            _close(part)
-        self._singles, self._groups = [], []
+        parts, self._singles, self._groups = self._singles or self._groups, [], []
+        close_envs(parts, self.spec.id)
+        if restore := self._restore_random:
+            self._restore_random = None
+            restore()
 
     def _build(self, sizes: Sequence[int]) -> list[Party]:
         if not self._singles:
@@ -144,7 +153,7 @@ class EnvPool:
         return [[next(envs) for _ in range(size)] for size in sizes]
 
     def _rebuild(self, broken: Any) -> Any:
-        _close(broken)
+        close_envs([broken], self.spec.id)
         fresh = make_env(self.spec, self.render)
         self._singles = [fresh if env is broken else env for env in self._singles]
         return fresh
@@ -169,11 +178,3 @@ def check_env(
                 return {squad.agent_type: squad.spaces for squad in envs.squads}
             except EnvError as error:
                 repairs.count(spec.id, error)
-
-
-def _close(part: gym.Env[Any, Any] | World | Party) -> None:
-    """An env that has failed may fail to close, too."""
-    try:
-        part.close()
-    except Exception as error:
-        log.debug("An env could not be closed: %r", error)

@@ -4,8 +4,8 @@ A party is envs that step together, and a squad is its slots of one agent type, 
 together. Single-agent envs make a party that is its own only squad.
 """
 
+import contextlib
 import dataclasses
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -13,17 +13,15 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.spaces import find_leaves, flatten_mask
+from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
+from rollcast_actor.envs.seeding import GlobalRandom
+from rollcast_actor.envs.spaces import find_leaves
 from rollcast_actor.envs.tally import Tally
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import BadValueError, UsageError
 from rollcast_common.spaces import Array, Arrays, Spaces
-from rollcast_common.steps import MID, Episodes, Step
+from rollcast_common.steps import MID, TRUNCATED, Episodes, Step
 
-log = logging.getLogger("rollcast.actor")
-
-ACTION_MASK = "action_mask"
-"""The key, in a Dict observation or in `info`, under which an env says what is allowed."""
 RAW_RETURN = "rollcast_return"
 """The key in `info` of the episode's return so far, where wrappers have changed the rewards."""
 
@@ -122,7 +120,8 @@ class Squad(ABC):
             raise BadValueError(excess)
         self._choices = [count for leaf in self.spaces.action for count in leaf.choices()]
         self._first_flags = np.cumsum([0, *self._choices[:-1]])
-        self._warned_of_mask = False
+        self._mask_reader = MaskReader(action_space)
+        self._expects_no_mask = False
 
     @abstractmethod
     def info(self, slot: int, last: bool) -> dict[str, Any]:
@@ -136,31 +135,34 @@ class Squad(ABC):
         stacked = (dataclasses.replace(leaf, stack=frames) for leaf in self.spaces.observation)
         self.spaces = dataclasses.replace(self.spaces, observation=tuple(stacked))
 
-    def _look_for_mask(self, first_info: dict[str, Any]) -> None:
-        masked = bool(self._choices) and (self._mask_observed or ACTION_MASK in first_info)
+    def _look_for_mask(self, *first_infos: dict[str, Any]) -> None:
+        in_info = any(ACTION_MASK in info for info in first_infos)
+        masked = bool(self._choices) and (self.spaces.masked or self._mask_observed or in_info)
         self.spaces = dataclasses.replace(self.spaces, masked=masked)
+        self._expects_no_mask = bool(self._choices) and not masked
+
+    def _late_mask(self) -> BadValueError:
+        """The error for a mask that turns up after the spaces were declared without one."""
+        return BadValueError(
+            f"info has an {ACTION_MASK} now, but had none at the first reset, so the policy was "
+            "built without masks. Return one from reset too"
+        )
 
     def _read_masks(self, masks: Sequence[Any], kind: Array) -> Array:
-        """One for each row. None allows everything."""
-        allowed = np.ones((len(kind), sum(self._choices)), bool)
-        kinds, shape = kind.tolist(), allowed.shape[1:]
-        for row, mask in enumerate(masks):
-            if mask is not None and kinds[row] <= MID:
-                flat = flatten_mask(mask, self._action_space)
-                if flat.shape != shape:
-                    raise BadValueError(
-                        f"{ACTION_MASK} should have {shape[0]} flags, but has {flat.size}"
-                    )
-                allowed[row] = flat
-        if (stuck := ~np.logical_or.reduceat(allowed, self._first_flags, axis=1)).any():
-            allowed |= np.repeat(stuck, self._choices, axis=1)
-            if not self._warned_of_mask:
-                self._warned_of_mask = True
-                log.warning(
-                    "The action mask of %s forbids every action, so it is taken to allow them all. "
-                    "End the episode there, or allow one.",
-                    self.name,
-                )
+        """Returns one row of flags for each mask. None allows everything."""
+        allowed, read = np.ones((len(kind), sum(self._choices)), bool), self._mask_reader.read
+        for row, (mask, its_kind) in enumerate(zip(masks, kind.tolist(), strict=True)):
+            if mask is None:
+                continue
+            if its_kind <= MID:
+                allowed[row] = read(mask)
+            elif its_kind == TRUNCATED:
+                # Q-learning bootstraps from the best action that is allowed here. But nobody acts
+                # on a last row, so many envs leave its mask empty or malformed.
+                with contextlib.suppress(BadValueError):
+                    flags = read(mask)
+                    empty = ~np.logical_or.reduceat(flags, self._first_flags)
+                    allowed[row] = flags | np.repeat(empty, self._choices)
         return allowed
 
 
@@ -176,6 +178,7 @@ class EnvGroup(Squad, Party):
         self.count = slots
         self.squads = [self]
         self.tally = Tally(slots)
+        self._global_random = GlobalRandom()
 
     @abstractmethod
     def reset(self, first_seed: int) -> Step: ...
@@ -184,9 +187,11 @@ class EnvGroup(Squad, Party):
     def step(self, action: Arrays) -> Step: ...
 
     def begin(self, first_seed: int) -> Steps:
+        self._global_random.seed(first_seed)
         return {0: self.reset(first_seed)}
 
     def advance(self, actions: dict[int, Arrays]) -> Steps:
+        self._global_random.use()
         return {0: self.step(actions[0])}
 
     def take_games(self, max_steps: int) -> list[Game]:

@@ -8,7 +8,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast_actor.agents.pettingzoo import as_world
-from rollcast_actor.envs.atari import is_atari
+from rollcast_actor.envs.atari import is_atari, refuse_vector_options, runs_as_vector
+from rollcast_actor.envs.masks import with_mask_method
+from rollcast_actor.envs.normalizing import refuse_running_statistics
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_actor.pulse import PULSE
@@ -21,10 +23,19 @@ from rollcast_common.wrappers import parse_wrappers
 def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:
     """One env with its wrappers, the vector env that a factory returns, or a `World`."""
     PULSE.beats += 1
+    env = _make_wrapped(spec, render, more)
+    refuse_running_statistics(env, spec.id)
+    plain = isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv)
+    return with_mask_method(env, spec.id) if plain else env
+
+
+def _make_wrapped(spec: EnvSpec, render: bool, more: dict[str, Any]) -> Any:
     source, kwargs = find_env(spec.id), spec.kwargs | more
     if render and (isinstance(source, Registered) or takes(source, "render_mode", or_any=True)):
         kwargs["render_mode"] = "rgb_array"
     if isinstance(source, Registered):
+        if is_atari(source):
+            refuse_vector_options(spec)
         # Gymnasium's checker only warns; what matters is checked as each value is read.
         env = gym.make(source, spec.max_episode_steps, disable_env_checker=True, **kwargs)
     else:
@@ -55,7 +66,9 @@ def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:
 
 def only_as_vector(spec: EnvSpec) -> bool:
     source = find_env(spec.id)
-    return is_atari(source) if isinstance(source, Registered) else takes(source, "num_envs")
+    if isinstance(source, Registered):
+        return is_atari(source) and runs_as_vector(spec)
+    return takes(source, "num_envs")
 
 
 def make_in_child(spec: EnvSpec, render: bool, provided: dict[str, Any]) -> Any:

@@ -7,9 +7,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.group import ACTION_MASK, RAW_RETURN, EnvGroup
+from rollcast_actor.envs.group import RAW_RETURN, EnvGroup
+from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.repairs import Repairs
-from rollcast_actor.envs.spaces import read_leaf, read_reward, row_reader
+from rollcast_actor.envs.seeding import GlobalRandom, seed_spaces
+from rollcast_actor.envs.spaces import read_leaf, read_rewards, row_reader
 from rollcast_actor.pulse import PULSE
 from rollcast_common.errors import BadValueError
 from rollcast_common.lessons import Syllabus
@@ -35,6 +37,7 @@ class PlainEnvs(EnvGroup):
         self._rebuild = rebuild
         self._syllabus = syllabus or Syllabus()
         self._chance = random.Random()
+        self._global_random = GlobalRandom(envs[0])
         self.metadata = envs[0].metadata
         self._read_actions = row_reader(self._action_space)
         self._observation = {leaf.name: leaf.zeros(len(envs)) for leaf, _ in self._leaves}
@@ -56,7 +59,7 @@ class PlainEnvs(EnvGroup):
             self._infos[index] = result[1]
             self._write(index, result[0])
         PULSE.env = None
-        self._look_for_mask(self._infos[0])
+        self._look_for_mask(*self._infos)
         self._scored = RAW_RETURN in self._infos[0]
         self._ended = []
         self.tally.restart()
@@ -97,7 +100,9 @@ class PlainEnvs(EnvGroup):
                 self._write(index, seen)
 
         pulse.env = None
-        reward = _reward_array(rewards)
+        if self._expects_no_mask and ACTION_MASK in infos[0] and kinds[0] <= MID:
+            raise self._late_mask()
+        reward = read_rewards(rewards, self.slots)
         returns = [info[RAW_RETURN] for info in infos] if self._scored else None
         self.tally.add(reward, np.array(ended, np.intp), 1, returns)
         if replaced:
@@ -131,6 +136,9 @@ class PlainEnvs(EnvGroup):
         return self._repairs.retry((self, index), self.name, error, again)
 
     def _reset_one(self, index: int, seed: int | None) -> Any:
+        if seed is not None:
+            # An env may play an opponent with `self.action_space.sample()`.
+            seed_spaces(self.envs[index], seed)
         if not (lesson := self._syllabus.lesson):
             return self.envs[index].reset(seed=seed)
         self.tally.begin_under(lesson.revision, index)
@@ -150,12 +158,3 @@ class PlainEnvs(EnvGroup):
                 self._observed_masks if self._mask_observed else from_info, kind
             )
         return step
-
-
-def _reward_array(rewards: list[Any]) -> Array:
-    try:
-        return (
-            np.array(rewards).astype(np.float64, casting="safe", copy=False).reshape(len(rewards))
-        )
-    except (TypeError, ValueError):
-        return np.array([read_reward(reward) for reward in rewards])

@@ -1,6 +1,6 @@
 """Gymnasium's spaces and values, to flat named arrays and back."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -64,8 +64,8 @@ def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:
         if value is None:
             raise TypeError
         array = np.asarray(value, leaf.dtype)
-    except (TypeError, ValueError, OverflowError):
-        raise BadValueError(f"{leaf.name} should be {leaf.dtype}, but is {value!r:.80}") from None
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        raise BadValueError(f"{leaf.name} should be {leaf.dtype}, but is {_shown(value)}") from None
     if array.shape == expected:
         return array
     if leaf.size == 1 and array.size == np.prod(expected):
@@ -76,8 +76,27 @@ def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:
 def read_reward(reward: Any) -> float:
     try:
         return reward if type(reward) is float else float(np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise BadValueError(f"a reward should be one number, but is {reward!r:.80}") from None
+    except (TypeError, ValueError, RuntimeError):
+        raise BadValueError(f"a reward should be one number, but is {_shown(reward)}") from None
+
+
+def read_rewards(rewards: Any, count: int) -> Array:
+    """The rewards of `count` envs, as a new array."""
+    try:
+        return np.array(rewards).astype(np.float64, casting="safe", copy=False).reshape(count)
+    except (TypeError, ValueError, RuntimeError):
+        listed = isinstance(rewards, list | tuple) or getattr(rewards, "dtype", None) == np.object_
+        if not (listed and len(rewards) == count):
+            raise BadValueError(
+                f"the rewards should be {count} numbers, but are {_shown(rewards)}"
+            ) from None
+        return np.array([read_reward(reward) for reward in rewards])
+
+
+def _shown(value: Any) -> str:
+    if getattr(value, "requires_grad", False):
+        return "a tensor with a gradient. Detach it, or compute it under torch.no_grad()"
+    return f"{value!r:.80}"
 
 
 def batch_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Arrays], Any]:
@@ -112,24 +131,3 @@ def row_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Arrays]
 
 def _rows(readers: Sequence[Callable[[Arrays], Sequence[Any]]], leaves: Arrays) -> list[Any]:
     return list(zip(*[read(leaves) for read in readers], strict=True))
-
-
-def flatten_mask(mask: Any, action_space: gym.Space[Any]) -> Array:
-    """One env's mask as one row of flags. It may be flat already, or nested like the action."""
-    if type(mask) is np.ndarray:  # As most are, and this runs for each env at each step.
-        return mask.astype(bool).ravel()
-
-    def parts(mask: Any, space: gym.Space[Any] | None) -> Iterator[Array]:
-        if isinstance(mask, Mapping) and isinstance(space, gym.Dict):
-            for key, child in space.spaces.items():
-                yield from parts(mask.get(key), child)
-        elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-            children = space.spaces if isinstance(space, gym.Tuple) else [None] * len(mask)
-            for part, inner in zip(mask, children, strict=True):
-                yield from parts(part, inner)
-        elif mask is not None:
-            yield np.asarray(mask, bool).ravel()
-        elif space is not None:
-            yield np.ones(sum(sum(leaf.choices()) for leaf, _ in find_leaves(space, "")), bool)
-
-    return np.concatenate(list(parts(mask, action_space)))

@@ -1,15 +1,21 @@
 """Gymnasium vector envs, under any of their autoreset modes."""
 
+import copy
 import random
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from rollcast_actor.envs.group import ACTION_MASK, RAW_RETURN, EnvGroup
-from rollcast_actor.envs.spaces import batch_reader, read_leaf
+from rollcast_actor.envs.group import RAW_RETURN, EnvGroup
+from rollcast_actor.envs.layers import any_member_has
+from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, mask_method_owner
+from rollcast_actor.envs.normalizing import reward_normalizer
+from rollcast_actor.envs.seeding import GlobalRandom, is_envpool, reseeded_envpool
+from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
 from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
@@ -45,12 +51,24 @@ class VectorEnvs(EnvGroup):
         self._stepping = False
         self._info: dict[str, Any] = {}
         self._reset_infos: dict[int, dict[str, Any]] = {}
+        self._global_random = GlobalRandom(env)
+        self._ask_for_masks = _mask_method(env)
+        self._raw: _RawRewards | None = None
+        if normalizer := reward_normalizer(env):
+            self._raw = normalizer.env = _RawRewards(normalizer.env)
+        if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            _keep_fractions_in_info(env.unwrapped)
 
     def reset(self, first_seed: int) -> Step:
         self._chance.seed(first_seed)
         options = self._options(slice(None)) or None
-        observation, info = self._env.reset(seed=first_seed, options=options)
-        self._look_for_mask(info)
+        seed: int | None = first_seed
+        if is_envpool(self._env.unwrapped):
+            self._env, seed = reseeded_envpool(self._env, first_seed), None
+        observation, info = self._env.reset(seed=seed, options=options)
+        if self._mask_observed or ACTION_MASK in info:
+            self._ask_for_masks = None
+        self._look_for_mask({ACTION_MASK: None} if self._ask_for_masks else info)
         self._info, self._reset_infos = info, {}
         self._ended, self._held_back = self._ended[:0], None
         self.tally.restart()
@@ -64,14 +82,17 @@ class VectorEnvs(EnvGroup):
         self._stepping = True
         observation, earned, terminated, truncated, info = self._env.step(self._read_action(action))
         self._stepping, self._info, self._reset_infos = False, info, {}
-        reward = np.array(earned, np.float64).reshape(self.slots)
+        reward = read_rewards(earned, self.slots)
         kind = self._all_mid.copy()
         kind[np.asarray(truncated, bool)] = TRUNCATED
         kind[np.asarray(terminated, bool)] = TERMINATED
         if len(self._ended):
             kind[self._ended], reward[self._ended] = FIRST, 0
         (ended,) = (kind > MID).nonzero()
-        self._count(reward, kind, ended, info)
+        if self._expects_no_mask and ACTION_MASK in info and not len(ended):
+            raise self._late_mask()
+        unscaled = np.where(kind == FIRST, 0, self._raw.latest) if self._raw else reward
+        self._count(unscaled, kind, ended, info)
         for name, argument in self._wrappers:
             if name == "scale_reward":
                 reward *= argument
@@ -121,15 +142,20 @@ class VectorEnvs(EnvGroup):
                 leaf.name: np.stack([read_leaf(final[index], leaf, keys) for index in ended])
                 for leaf, keys in self._leaves
             }
+            masks = [
+                final[i].get(ACTION_MASK)
+                if self._mask_observed
+                else _mask_in(info.get("final_info", {}), i)
+                for i in ended
+            ]
         else:
+            masks = copy.deepcopy([self._mask_of(observation, info, i) for i in ended])
             last = {name: rows[ended] for name, rows in self._read(observation).items()}
             observation, reset_info = self._env.reset(
                 options=self._options(ended) | {"reset_mask": kind > MID}
             )
             self._reset_infos = dict.fromkeys(ended.tolist(), reset_info)
-            if ACTION_MASK in info:
-                info[ACTION_MASK][ended] = reset_info[ACTION_MASK][ended]
-        mask = self._read_masks([], kind[ended]) if self.spaces.masked else None
+        mask = self._read_masks(masks, kind[ended]) if self.spaces.masked else None
         last_rows = Step(last, reward[ended].astype(np.float32), kind[ended], mask, ended)
         kind[ended], reward[ended] = FIRST, 0
         self._held_back = self._report(observation, reward, kind, info)
@@ -138,19 +164,68 @@ class VectorEnvs(EnvGroup):
     def _report(self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]) -> Step:
         step = Step(self._read(observation), reward.astype(np.float32), kind)
         if self.spaces.masked:
-            masks = (observation if self._mask_observed else info).get(ACTION_MASK)
-            # Gymnasium marks, under this key, the envs whose info had a mask.
-            given = info.get(f"_{ACTION_MASK}") if not self._mask_observed else None
-            rows = [
-                None if given is not None and not given[i] else _row(masks, i)
-                for i in range(self.slots)
-            ]
-            step.mask = self._read_masks(rows, kind)
+            if self._ask_for_masks:
+                masks = list(self._ask_for_masks())
+            else:
+                infos = (self._reset_infos.get(i, info) for i in range(self.slots))
+                masks = [self._mask_of(observation, own, i) for i, own in enumerate(infos)]
+            step.mask = self._read_masks(masks, kind)
         return step
+
+    def _mask_of(self, observation: Any, info: dict[str, Any], index: int) -> Any:
+        if self._mask_observed:
+            return _row(observation.get(ACTION_MASK), index)
+        return _mask_in(info, index)
 
     def _read(self, observation: Any) -> Arrays:
         slots = self.slots
         return {leaf.name: read_leaf(observation, leaf, keys, slots) for leaf, keys in self._leaves}
+
+
+class _RawRewards(VectorWrapper):
+    """Goes inside a NormalizeReward, and keeps the latest rewards as they were before it."""
+
+    latest: Array
+
+    def step(self, actions: Any) -> Any:
+        result = self.env.step(actions)
+        self.latest = read_rewards(result[1], self.num_envs)
+        return result
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """Returns a function that gives each env's mask, if the envs have `action_masks()`."""
+    if owner := mask_method_owner(env):
+        method: Callable[[], Any] = getattr(owner, MASK_METHOD)
+        return method
+    return partial(env.unwrapped.call, MASK_METHOD) if any_member_has(env, MASK_METHOD) else None
+
+
+def _keep_fractions_in_info(env: Any) -> None:
+    """Gymnasium gives each key of `info` the first env's type, so 0 and 0.75 would become 0 and 0.
+
+    This widens the type when a later env needs it. Gymnasium has no public way to do that.
+    """
+    add = env._add_info
+
+    def add_info(infos: dict[str, Any], own: dict[str, Any], index: int) -> Any:
+        for key in own.keys() & infos.keys():
+            so_far, value = infos[key], own[key]
+            numeric = isinstance(value, int | float | np.number | np.ndarray)
+            if numeric and isinstance(so_far, np.ndarray):
+                wider = np.promote_types(so_far.dtype, np.asarray(value).dtype)
+                infos[key] = so_far.astype(wider, copy=False)
+        return add(infos, own, index)
+
+    env._add_info = add_info
+
+
+def _mask_in(info: Mapping[str, Any], index: int) -> Any:
+    """Returns one env's mask from a vector env's `info`, or None if that env gave none."""
+    if ACTION_MASK not in info:
+        return None
+    wanted = {key: info.get(key) for key in (ACTION_MASK, f"_{ACTION_MASK}")}
+    return _info_row(wanted, index).get(ACTION_MASK)
 
 
 def _info_row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
@@ -162,6 +237,8 @@ def _info_row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
             continue
         if isinstance(values, Mapping):
             row[key] = _info_row(values, index)
+        elif isinstance(values, tuple) and key == ACTION_MASK:
+            row[key] = _row(values, index)
         else:
             row[key] = values[index] if np.ndim(values) else values
     return row

@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registered
 from gymnasium.vector import AutoresetMode
 
-from rollcast_actor.envs.atari import AtariEnvs, is_atari
+from rollcast_actor.envs.atari import AtariEnvs, is_atari, runs_as_vector
 from rollcast_actor.envs.group import Party
 from rollcast_actor.envs.making import make_env, make_in_child, takes
 from rollcast_actor.envs.registry import find_env
@@ -37,6 +37,8 @@ class Vectorizer:
         if not isinstance(source, Registered):
             return self._from_factory(source, sizes)
         if is_atari(source):
+            if not runs_as_vector(spec):
+                return None
             self._check_resets(AutoresetMode.NEXT_STEP)
             wrappers = group_wrappers(spec, "is a vector env")
             return [AtariEnvs(spec, wrappers, size, self.threads, self.render) for size in sizes]

@@ -1,6 +1,7 @@
 """Applies `env.wrappers` to one env, with Gymnasium's own wrappers where it has them."""
 
 import importlib.util
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsFloat, TypeAlias
 
@@ -8,9 +9,10 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.group import RAW_RETURN
+from rollcast_actor.envs.normalizing import reward_normalizer
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_common import references
-from rollcast_common.errors import UsageError, missing_extra, suggest
+from rollcast_common.errors import BadValueError, UsageError, missing_extra, suggest
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.wrappers import Wrapper, parse_wrappers
 
@@ -22,33 +24,46 @@ FOR_GROUPS = ("frame_stack", "scale_reward", "clip_reward")
 
 
 class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
-    """Goes innermost, and adds up the rewards before any wrapper has changed them."""
+    """Adds up the rewards of the env inside it, before the wrappers outside change them."""
+
+    total: float | None = 0.0
+    """None if a reward of this episode was not one number, as with several objectives."""
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self.total = 0.0
         return self.env.reset(**options)
 
     def step(self, action: Any) -> Stepped:
-        observation, earned, terminated, truncated, info = self.env.step(action)
-        reward = read_reward(earned)
-        self.total += reward
-        return observation, reward, terminated, truncated, info
+        result = self.env.step(action)
+        if self.total is not None:
+            try:
+                self.total += read_reward(result[1])
+            except BadValueError:
+                self.total = None
+        return result
 
 
 class _Reporter(gym.Wrapper[Any, Any, Any, Any]):
-    """Goes outermost, and puts that sum into `info`, where no wrapper can drop it."""
+    """Goes outermost, and puts the innermost sum into `info`, where no wrapper can drop it."""
 
-    def __init__(self, env: Env, raw: _RawReturn) -> None:
+    def __init__(self, env: Env, sums: Sequence[_RawReturn]) -> None:
         super().__init__(env)
-        self._raw = raw
+        self._sums = sums
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
-        return observation, {**info, RAW_RETURN: self._raw.total}
+        return observation, {**info, RAW_RETURN: self._total()}
 
     def step(self, action: Any) -> Stepped:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, reward, terminated, truncated, {**info, RAW_RETURN: self._raw.total}
+        info = {**info, RAW_RETURN: self._total()}
+        return observation, read_reward(reward), terminated, truncated, info
+
+    def _total(self) -> float:
+        for each in self._sums:
+            if each.total is not None:
+                return each.total
+        return math.nan
 
 
 class _FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
@@ -62,7 +77,7 @@ class _FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
         total = 0.0
         for _ in range(self._frames):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += read_reward(reward)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
@@ -77,7 +92,7 @@ class _AllowBacktracking(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Stepped:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._total += float(reward)
+        self._total += read_reward(reward)
         gain, self._best = max(0.0, self._total - self._best), max(self._best, self._total)
         return observation, gain, terminated, truncated, info
 
@@ -158,6 +173,10 @@ def _grey(env: Env, _: None) -> Env:
     return gym.wrappers.GrayscaleObservation(env)
 
 
+def _changing_reward(env: Env, change: Callable[[float], float]) -> Env:
+    return gym.wrappers.TransformReward(env, lambda reward: change(read_reward(reward)))
+
+
 _BUILT_IN: dict[str, Callable[[Env, Any], Env]] = {
     "resize": _resize,
     "grey": _grey,
@@ -166,8 +185,8 @@ _BUILT_IN: dict[str, Callable[[Env, Any], Env]] = {
     "frame_skip": _FrameSkip,
     # Only declared in the spaces: frames are stacked where the policy runs.
     "frame_stack": lambda env, _: env,
-    "scale_reward": lambda env, by: gym.wrappers.TransformReward(env, lambda r: float(r) * by),
-    "clip_reward": lambda env, bounds: gym.wrappers.ClipReward(env, *bounds),
+    "scale_reward": lambda env, by: _changing_reward(env, lambda reward: reward * by),
+    "clip_reward": lambda env, to: _changing_reward(env, lambda r: min(max(r, to[0]), to[1])),
     "buttons": _buttons,
     "allow_backtracking": lambda env, _: _AllowBacktracking(env),
     "horizon": lambda env, steps: gym.wrappers.TimeLimit(env, int(steps)),
@@ -187,13 +206,20 @@ def group_wrappers(spec: EnvSpec, why: str) -> list[Wrapper]:
 
 
 def wrap(env: Env, wrappers: Sequence[Wrapper]) -> Env:
-    """The first in the list is the innermost."""
-    if not wrappers:
-        return env
-    env = raw = _RawReturn(env)
+    """The first in the list is the innermost.
+
+    The reported return is the env's own. If its rewards are not numbers, it is that of the first
+    of the user's wrappers that makes numbers of them.
+    """
+    sums = []
+    if normalizer := reward_normalizer(env):
+        normalizer.env = _RawReturn(normalizer.env)
+        sums.append(normalizer.env)
+    elif wrappers:
+        sums.append(env := _RawReturn(env))
     for name, argument in wrappers:
         if name in _BUILT_IN:
             env = _BUILT_IN[name](env, argument)
         else:
-            env = references.resolve(name)(env, **argument)
-    return _Reporter(env, raw)
+            sums.append(env := _RawReturn(references.resolve(name)(env, **argument)))
+    return _Reporter(env, sums) if sums else env

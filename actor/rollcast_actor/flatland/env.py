@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.agents.world import METRICS
-from rollcast_actor.envs.group import ACTION_MASK
+from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.flatland.maps import Map, Plan
 from rollcast_actor.flatland.settings import Settings
 from rollcast_actor.flatland.tracks import STOP

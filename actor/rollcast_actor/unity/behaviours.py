@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.agents.world import Sighting
-from rollcast_actor.envs.group import ACTION_MASK
+from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.unity.messages import ActionSizes, Entry
 from rollcast_common.errors import BadValueError, UsageError
 from rollcast_common.spaces import Array

@@ -1,0 +1,114 @@
+"""Seeds the sources of chance that `reset(seed=...)` does not reach."""
+
+import random
+import sys
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+
+from rollcast_actor.envs.layers import layers
+
+# These envs draw only from generators of their own.
+_SELF_CONTAINED = ("gymnasium.envs.", "ale_py.")
+
+
+class GlobalRandom:
+    """One group's own state of the global generators of `random`, numpy and, if loaded, torch.
+
+    Groups in one process take turns in an order that depends on timing. With a state for each,
+    that order has no effect on what their envs draw.
+    """
+
+    _in_use: ClassVar["GlobalRandom | None"] = None
+
+    def __init__(self, env: Any = None) -> None:
+        """It does nothing for an `env` that is known to leave the global generators alone."""
+        self._needed = not all(map(_is_self_contained, layers(env)))
+        self._numpy = np.random.MT19937(0)
+        self._restore: Callable[[], None] = lambda: None
+
+    def seed(self, seed: int) -> None:
+        self.use()
+        if self._needed:
+            seed_global_random(seed)
+
+    def use(self) -> None:
+        """Call it before each call of the group's envs."""
+        if not self._needed:
+            return
+        # This also drops numpy's spare normal draw, so it must not depend on who came before.
+        np.random.set_bit_generator(self._numpy)
+        if (before := GlobalRandom._in_use) is not self:
+            if before:
+                before._restore = _save_python_and_torch()
+            self._restore()
+            GlobalRandom._in_use = self
+
+
+def seed_global_random(seed: int, purpose: str = "episodes") -> None:
+    # Derived from the seed, so that the draws differ from those of a generator that is given it.
+    random.seed(f"{purpose} {seed}")
+    np.random.seed(random.getrandbits(32))
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(random.getrandbits(63))
+
+
+def save_global_random() -> Callable[[], None]:
+    """Returns a function that puts the global generators back as they are now."""
+    generator, state = np.random.get_bit_generator(), np.random.get_state(legacy=False)
+    others = _save_python_and_torch()
+
+    def restore() -> None:
+        np.random.set_bit_generator(generator)
+        np.random.set_state(state)
+        others()
+        GlobalRandom._in_use = None
+
+    return restore
+
+
+def _save_python_and_torch() -> Callable[[], None]:
+    torch = sys.modules.get("torch")
+    state, torch_state = random.getstate(), torch.get_rng_state() if torch else None
+
+    def restore() -> None:
+        random.setstate(state)
+        if torch:
+            torch.set_rng_state(torch_state)
+
+    return restore
+
+
+def _is_self_contained(layer: Any) -> bool:
+    return type(layer).__module__.startswith((*_SELF_CONTAINED, "gymnasium.wrappers.common"))
+
+
+def seed_spaces(env: gym.Env[Any, Any], seed: int) -> None:
+    """Seeds the generators behind `sample()`, which Gymnasium's `reset` leaves unseeded."""
+    if _is_self_contained(env := env.unwrapped):
+        return
+    seeds = np.random.SeedSequence([seed, 1]).generate_state(2).tolist()
+    for name, own_seed in zip(("action_space", "observation_space"), seeds, strict=True):
+        if isinstance(space := getattr(env, name, None), gym.Space):
+            space.seed(own_seed)
+
+
+def is_envpool(env: Any) -> bool:
+    return any(kind.__module__.startswith("envpool.") for kind in type(env).__mro__)
+
+
+def reseeded_envpool(vector: Any, seed: int) -> Any:
+    """EnvPool takes a seed only when it is built, so this builds it anew inside its wrappers."""
+    *wrappers, old = layers(vector)
+    config = old.spec.config._replace(seed=seed)
+    if getattr(config, "env_seed", None):
+        config = config._replace(env_seed=[])
+    new = type(old)(type(old.spec)(config))
+    vars(new).update({key: value for key, value in vars(old).items() if key.startswith("_render")})
+    old.close()
+    if not wrappers:
+        return new
+    wrappers[-1].env = new
+    return vector
