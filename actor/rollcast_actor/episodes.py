@@ -9,7 +9,7 @@ import numpy as np
 from rollcast_actor.envs.group import Game, Party, Squad, Steps
 from rollcast_common.acting import Contract, Memory, Policy
 from rollcast_common.spaces import Arrays
-from rollcast_common.steps import Episodes, Step
+from rollcast_common.steps import CUT, Episodes, Step
 
 Act: TypeAlias = Callable[[Step], Arrays]
 ActAll: TypeAlias = Callable[[Steps], dict[int, Arrays]]
@@ -43,14 +43,21 @@ def acting_for(envs: Party, act_for: Callable[[int, Squad], Act]) -> ActAll:
 
 
 def play_episodes(
-    envs: Party, act: ActAll, count: int, first_seed: int, max_steps: int
+    envs: Party,
+    act: ActAll,
+    count: int,
+    first_seed: int,
+    max_steps: int,
+    on_step: Callable[[int, int], None] | None = None,
 ) -> Episodes:
     """Episode i is seeded `first_seed + i`, and cut off after `max_steps`.
 
     Each round takes every env's first episode, and waits for the longest. Taking the first to end
-    would favour short ones.
+    would favour short ones. `on_step` gets the number of episodes that are over, and the length of
+    the longest that is not.
     """
     games: list[Game] = []
+    cut: set[int] = set()
     while len(games) < count:
         wanted = range(min(envs.count, count - len(games)))
         results: dict[int, Game] = {}
@@ -58,11 +65,17 @@ def play_episodes(
         while any(env not in results for env in wanted):
             steps = envs.advance(act(steps))
             for game in envs.take_games(max_steps):
-                results.setdefault(game.env, game)
+                if game.env in wanted and game.env not in results:
+                    results[game.env] = game
+                    if envs.game_length(game.env) >= max_steps:
+                        cut.add(len(games) + game.env)
+            if on_step and (going := [env for env in wanted if env not in results]):
+                on_step(len(games) + len(wanted) - len(going), max(map(envs.game_length, going)))
         games += [results[env] for env in wanted]
     types = dict.fromkeys(agent_type for game in games for agent_type in game.returns)
     return Episodes(
         [sum(game.returns.values()) / max(1, len(game.returns)) for game in games],
         [game.length for game in games],
+        metrics={CUT: [float(index in cut) for index in range(count)]},
         agent_types={t: [game.returns.get(t, math.nan) for game in games] for t in types},
     )

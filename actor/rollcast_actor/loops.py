@@ -1,11 +1,12 @@
 """The actor's loops. Each runs until the client raises."""
 
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 from typing import NoReturn
 
 from rollcast_actor.envs.group import Party, Squad, Steps
-from rollcast_actor.episodes import Act, acting_for, acting_with, play_episodes
+from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with, play_episodes
 from rollcast_actor.posts import CentralPost, Lineup, LocalPost, Post
 from rollcast_actor.recorder import Recorder
 from rollcast_actor.running import Running
@@ -70,7 +71,7 @@ def run_evaluations(lineup: Lineup, envs: Party, spec: EnvSpec) -> NoReturn:
     client = lineup.client
     recorder: Recorder | None = None
 
-    def act_for(index: int, squad: Squad) -> Act:
+    def act_for(first_seed: int, index: int, squad: Squad) -> Act:
         lineup.open(envs)
         number, assigned = lineup.number(squad), lineup.assignment(squad)
 
@@ -83,12 +84,11 @@ def run_evaluations(lineup: Lineup, envs: Party, spec: EnvSpec) -> NoReturn:
 
         if assigned.inference == "central":
             return ask
-        runner, seed = lineup.runner(assigned), client.welcome.noise_seed(number)
+        # A policy that samples, as a frozen one does, draws the same noise in every evaluation.
+        runner, seed = lineup.runner(assigned), [first_seed, number]
         return acting_with(runner, assigned.contract, squad.slots, seed, assigned.exploration)
 
-    choose = acting_for(envs, act_for)
-
-    def act(steps: Steps) -> dict[int, Arrays]:
+    def act(choose: ActAll, steps: Steps) -> dict[int, Arrays]:
         if recorder:
             recorder.see()
         return choose(steps)
@@ -99,5 +99,6 @@ def run_evaluations(lineup: Lineup, envs: Party, spec: EnvSpec) -> NoReturn:
             client.receive()
         task = client.evaluations.popleft()
         recorder = Recorder(envs, spec) if task.video else None
-        played = play_episodes(envs, act, task.episodes, task.first_seed, task.max_episode_steps)
+        play = partial(act, acting_for(envs, partial(act_for, task.first_seed)))
+        played = play_episodes(envs, play, task.episodes, task.first_seed, task.max_episode_steps)
         client.send_evaluation(played, recorder.finish() if recorder else None)

@@ -18,6 +18,9 @@ REWARD = Spec("reward", np.dtype(np.float32), ())
 KIND = Spec("kind", np.dtype(np.uint8), ())
 SLOTS = Spec("slots", np.dtype(np.int32), ())
 
+CUT = "cut"
+"""An evaluation's metric: 1 for an episode that was cut off at the limit of steps, or else 0."""
+
 
 @dataclass(slots=True)
 class Step:

@@ -29,6 +29,7 @@ class Unroll:
     state: Arrays  # [B, ...], what row 0 needs from the rows before it
     slots: Array  # [B]
     serials: Array | None = None  # [B], given by the learner; a slot's next column has one more
+    actor: str = ""  # who sent it, given by the learner
 
     @classmethod
     def zeros(cls, contract: Contract, length: int, columns: int) -> "Unroll":
@@ -102,4 +103,5 @@ def _combine(unrolls: Sequence[Unroll], join: Callable[[str, list[Array], int], 
         state=each([unroll.state for unroll in unrolls], 0),
         slots=join("", [unroll.slots for unroll in unrolls], 0),
         serials=join("", serials, 0) if len(serials) == len(unrolls) else None,
+        actor=unrolls[0].actor,
     )

@@ -61,6 +61,7 @@ def _eval(flags: Flags, words: Sequence[str]) -> None:
     flags.option("seed", "N", "of the envs, and of any sampling", whole(0, 1 << 30), 0)
     flags.option("lesson", "N", "of the run's curricula (default: the last)", whole(0))
     flags.option("env", "ENV", "another env with the same spaces")
+    flags.option("max-episode-steps", "N", "cut off longer ones (default: the run's)", whole(1))
     flags.switch("json", "print one JSON object")
     flags.option("video", "FILE", "record to this .mp4 or .gif file", Path)
     flags.switch("render", "play in a window, at real speed")

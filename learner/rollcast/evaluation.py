@@ -2,7 +2,10 @@
 
 import dataclasses
 import json
+import logging
+import math
 import os
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -26,11 +29,15 @@ from rollcast_learner.checkpoints.finding import pick_policy
 from rollcast_learner.checkpoints.trained import Trained, load_trained
 from rollcast_learner.config.casting import env_spec, is_frozen, policy_name
 from rollcast_learner.config.lessons import fixed_syllabus
+from rollcast_learner.experience.screening import is_sound
 from rollcast_learner.networks.acting import TorchPolicy
-from rollcast_learner.scoring import score
+from rollcast_learner.scoring import describe_exceptions, score, were_cut
 from rollcast_learner.shipping import as_shipped
 
+log = logging.getLogger("rollcast")
+
 _MOST_ENVS = 16
+_PROGRESS_SECONDS = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +53,10 @@ class Evaluation:
     """How many steps the policy was trained on."""
     policies: dict[str, float] = dataclasses.field(default_factory=dict)
     """With several: the mean return of each one's agents."""
+    left_out: int = 0
+    """How many of the `returns` are NaN, infinite or huge, and so count towards no mean."""
+    cut: list[bool] = dataclasses.field(default_factory=list)
+    """Whether each episode was cut off at the limit of steps, before it had ended."""
 
     def to_json(self) -> str:
         # JSON has no NaN or infinity, which an env may pay.
@@ -53,10 +64,13 @@ class Evaluation:
         return json.dumps(plain)
 
     def __str__(self) -> str:
+        counted = [*filter(is_sound, self.returns)]
+        low, high = min(counted, default=math.nan), max(counted, default=math.nan)
         return (
             f"Mean return {self.mean_return:.5g} (deviation {self.std_return:.3g}, from "
-            f"{min(self.returns):.5g} to {max(self.returns):.5g}) over {self.episodes} episodes of "
+            f"{low:.5g} to {high:.5g}) over {len(counted)} episodes of "
             f"{np.mean(self.lengths):,.0f} steps, with the policy of step {self.steps:,}."
+            f"{describe_exceptions(self.left_out, sum(self.cut), max(self.lengths))}"
         ) + "".join(f"\n  {name}: {mean:.5g}" for name, mean in self.policies.items())
 
 
@@ -72,6 +86,7 @@ def evaluate(
     model: Callable[..., Any] | None = None,
     video: str | os.PathLike[str] | None = None,
     render: bool = False,
+    max_episode_steps: int | None = None,
 ) -> Evaluation:
     """Play episodes, as `rollcast eval` does. It imports the code that the run's config names.
 
@@ -85,9 +100,12 @@ def evaluate(
         model: Your encoder's or model's class, if the run cannot import it by name.
         video: An `.mp4` or `.gif` file to record to.
         render: Play in a window, at real speed.
+        max_episode_steps: Cut off longer episodes. Default: the run's `eval.max_episode_steps`.
     """
     if episodes < 1:
         raise UsageError("episodes should be at least 1.")
+    if max_episode_steps is not None and max_episode_steps < 1:
+        raise UsageError("max_episode_steps should be at least 1.")
     with providing(), ExitStack() as stack:
         policies = load_trained(run, best, provide(model) if model else None)
         trained = next(iter(policies.values()))
@@ -104,7 +122,7 @@ def evaluate(
             spec, render = dataclasses.replace(spec, kwargs=spec.kwargs | REAL_SPEED), False
         pool = EnvPool(
             spec,
-            1 if watched else min(episodes, _MOST_ENVS, config.envs),
+            1 if watched else min(episodes, _MOST_ENVS, config.envs or _MOST_ENVS),
             spawn=False,
             render=watched,
             first_seed=seed,
@@ -127,18 +145,45 @@ def evaluate(
                     screen.show(picture)
             return choose(steps)
 
+        limit = max_episode_steps or config.eval.max_episode_steps
         with blamed_on(f"{spec.id} failed", RollcastError):
-            played = play_episodes(envs, act, episodes, seed, config.eval.max_episode_steps)
+            played = play_episodes(envs, act, episodes, seed, limit, _Progress(episodes, limit))
     returns, by_policy = score(played, config)
+    counted = [*filter(is_sound, returns)]
     return Evaluation(
-        mean_return=float(np.mean(returns)),
-        std_return=float(np.std(returns)),
+        mean_return=float(np.mean(counted or math.nan)),
+        std_return=float(np.std(counted or math.nan)),
         episodes=episodes,
         returns=returns,
         lengths=played.lengths,
         steps=trained.steps,
         policies={} if list(policies) == [DEFAULT_POLICY] else by_policy,
+        left_out=episodes - len(counted),
+        cut=were_cut(played),
     )
+
+
+class _Progress:
+    """Logs how far a long evaluation has come: soon at first, and then once a minute."""
+
+    def __init__(self, episodes: int, max_steps: int) -> None:
+        self._episodes = episodes
+        self._max_steps = max_steps
+        self._pause = _PROGRESS_SECONDS
+        self._last = time.monotonic()
+
+    def __call__(self, ended: int, longest: int) -> None:
+        if (now := time.monotonic()) - self._last >= self._pause:
+            self._last, self._pause = now, min(2 * self._pause, 60)
+            # As a warning, since Python shows nothing less unless logging has been set up.
+            log.warning(
+                "%d of %d episodes have ended. The longest is at step %s, and is cut off at %s "
+                "(--max-episode-steps).",
+                ended,
+                self._episodes,
+                f"{longest:,}",
+                f"{self._max_steps:,}",
+            )
 
 
 def _act_for(

@@ -130,6 +130,7 @@ class History:
         self._run_dir.changed(checkpoint=False)
 
     def add_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
+        """Record episodes. Call it before the stats count them."""
         self.records.write_episodes(episodes, actor, policy)
         for name, values in episodes.metrics.items():
             if kept := self._stats.custom.add(name, values, RECENT_EPISODES):
@@ -140,7 +141,6 @@ class History:
                 log.debug(
                     "Episode %d: return %g, length %d, actor %d.", number, earned, length, actor
                 )
-        self._stats.add_episodes(episodes)
 
     def add_video(self, content: bytes, steps: int) -> None:
         name = f"{directory.VIDEOS}/step-{steps:012d}.mp4"

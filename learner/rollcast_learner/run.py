@@ -18,6 +18,7 @@ from rollcast_learner.curricula import Curricula
 from rollcast_learner.evaluations import Evaluations
 from rollcast_learner.history import History
 from rollcast_learner.jobs import Jobs, Orders
+from rollcast_learner.outliers import Outliers
 from rollcast_learner.policies import Policies, fit_rounds
 from rollcast_learner.ranks import checkpoints as among_ranks
 from rollcast_learner.ranks.meetings import Meetings
@@ -68,6 +69,7 @@ class Run:
         self._callbacks = Callbacks(
             config.callbacks * ranks.leads, stats, self._policies.refresh_diagnostics
         )
+        self._outliers = Outliers(config, stats)
         self._pace = limits.Pace(config, stats)
         self._jobs = Meetings(self, server, ranks) if ranks.size > 1 else Jobs(self)
         self._training = True
@@ -86,7 +88,7 @@ class Run:
         self._evaluations = Evaluations(
             self._policies,
             stats,
-            self.starts,
+            self._outliers,
             send=lambda order: server.call(partial(self.fleet.evaluate, order)),
             post=self._jobs.post,
             on_result=partial(self._callbacks.call, "on_evaluation"),
@@ -173,10 +175,12 @@ class Run:
 
     def offer(self, name: str, spaces: Spaces, env: EnvSpec) -> None:
         def on_batch(unrolls: list[Unroll]) -> None:
+            self._outliers.clip(name, unrolls)
             self._policies.trainers[name].prefetch(unrolls)
             self._jobs.add_batch(name, unrolls)
 
         offer = self._policies.offer(name, spaces, env, on_batch)
+        self._outliers.add_policy(name, offer.contract.spaces)
         if self._ranks.leads:
             self.books.begin_for(env.id)
         if offer.contract.spaces == spaces:
@@ -204,9 +208,10 @@ class Run:
     def _orders(self, should_stop: Callable[[], bool]) -> Orders:
         config, stats = self._config, self._stats
         reason = limits.stop_reason(config, stats) if self._ranks.leads else None
+        diverging = any(trainer.may_be_diverging for trainer in self._policies.trainers.values())
         return Orders(
             reason or ("interrupted" if should_stop() else None),
-            self.books.save_is_due,
+            self.books.save_is_due and not diverging,
             limits.progress(config, stats),
             stats.lessons,
         )
@@ -245,8 +250,11 @@ class Run:
             episodes, actor, policy, due = waiting[0]
             if due > self._policies.trainers[policy].version:
                 return
+            if (scored := self._outliers.for_scores(episodes, actor, policy)) is None:
+                return
             if not is_frozen(self._config, policy):
                 history.add_episodes(episodes, actor, policy)
-            self._stats.of(policy).add_episodes(episodes)
-            self._curricula.add_episodes(episodes, policy)
+                self._stats.add_episodes(scored)
+            self._stats.of(policy).add_episodes(scored)
+            self._curricula.add_episodes(scored, policy)
             waiting.popleft()

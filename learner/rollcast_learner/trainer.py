@@ -17,12 +17,14 @@ from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.cuda.device import choose_kernels, explaining_memory, use_bfloat16
 from rollcast_learner.cuda.updates import GpuUpdates
+from rollcast_learner.divergence import DivergenceCheck
 from rollcast_learner.experience.batch import make_batch
 from rollcast_learner.experience.episodes import EpisodeFeed
 from rollcast_learner.experience.needs import Feed, ReplayConfig
 from rollcast_learner.experience.replay import ReplayFeed
 from rollcast_learner.hardware import count_learner_threads, plan_inference
 from rollcast_learner.networks.acting import copy_arrays, load_arrays
+from rollcast_learner.networks.normalizer import Normalizer
 from rollcast_learner.ranks import sharing
 
 _UPDATES_PER_INCARNATION = 1 << 40
@@ -60,6 +62,11 @@ class Trainer:
         with explaining_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
         policy = self.algorithm.policy
+        self._divergence: DivergenceCheck | None = None
+        # At a learning rate of 0 the policy must not change, and its statistics are part of it.
+        for part in policy.modules():
+            if isinstance(part, Normalizer):
+                part.frozen = not (config.algo.lr.start or config.algo.lr.end)
 
         batch_bytes = config.algo.batch_columns * column_bytes(
             policy.contract, config.algo.unroll_length
@@ -82,6 +89,11 @@ class Trainer:
     def version(self) -> int:
         return self._starts.incarnation * _UPDATES_PER_INCARNATION + self.updates
 
+    @property
+    def may_be_diverging(self) -> bool:
+        """Whether the latest gradient was not finite. If that lasts, `train` raises."""
+        return bool(self._divergence and self._divergence.skipped)
+
     def prefetch(self, unrolls: list[Unroll]) -> None:
         """Begin to upload a list that `train` will get. It returns at once, on any thread."""
         if self.gpu and not self._feed:
@@ -90,6 +102,8 @@ class Trainer:
     def train(self, unrolls: list[Unroll], progress: float) -> Intake:
         """A rank that has no batch for this update gets no unrolls, and still takes part."""
         self._sat_out = not unrolls
+        self._divergence = self._divergence or DivergenceCheck(self.algorithm)
+        before = self._diagnostics
         if sharing.is_on():
             sharing.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
             shape = self._algo.unroll_length, self._algo.batch_columns
@@ -104,6 +118,8 @@ class Trainer:
             versions = unroll.version[unroll.transitions()]
             batch = make_batch(unroll, self.algorithm.policy.contract, self._device)
             self._diagnostics = self.algorithm.update(batch, progress)
+        if not self._feed or self._diagnostics is not before:  # A feed may have had no batch yet.
+            self._divergence.check(float(self._algo.lr.at(progress)))
         lags = self.version - versions
         self.updates += 1
         return Intake(len(lags), int(lags.sum()), int(lags.max(initial=0)))
@@ -128,7 +144,7 @@ class Trainer:
 
     def set_state(self, state: PolicyState) -> None:
         load_arrays(self.algorithm, state.tensors)
-        self.updates = state.updates
+        self.updates, self._divergence = state.updates, None
 
     def get_data(self) -> Arrays:
         """A copy of the experience that this rank saves with a checkpoint. It may be large."""

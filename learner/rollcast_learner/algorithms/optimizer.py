@@ -33,6 +33,11 @@ class Optimizer(nn.Module):
             self.register_buffer(f"mean/{key}", self._mean[part].view_as(parameter))
             self.register_buffer(f"square/{key}", self._square[part].view_as(parameter))
 
+    @property
+    def flat(self) -> tuple[Tensor, Tensor]:
+        """All weights, and their latest gradient."""
+        return self._weights, self._grad
+
     def minimize(self, loss: Tensor, lr: float | Tensor) -> Tensor:
         """Take one step, unless the gradient is not finite. Returns its norm before clipping."""
         self._grad.zero_()

@@ -19,6 +19,8 @@ class Normalizer(nn.Module):
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
+        self.frozen = False
+        """Whether `update` leaves the statistics as they are."""
         # Double precision, or a batch would stop making a difference after millions of rows.
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
@@ -32,6 +34,8 @@ class Normalizer(nn.Module):
     @torch.no_grad()
     def update(self, rows: Tensor, counted: Tensor) -> None:
         """Merge in those of `rows` [N, *shape] where `counted` [N] is true (Chan et al., 1979)."""
+        if self.frozen:
+            return
         weights = counted.double()
         added = weights.sum()
         weights /= added.clamp(min=1)

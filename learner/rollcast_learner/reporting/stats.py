@@ -108,6 +108,8 @@ class Stats(Score):
     invalid_steps: int = 0
     invalid_streak: int = 0
     """The fewest unrolls in a row that any training actor has had dropped whole."""
+    reward_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Each policy's lowest and highest reward that was no outlier. Replaced whole."""
     received_bytes: int = 0
     sent_bytes: int = 0
     inference_batches: int = 0
@@ -166,6 +168,7 @@ class Stats(Score):
             "seconds": self.seconds,
             "eval_standard_error": self.eval_standard_error,
             "evaluated_updates": self.evaluated_updates,
+            "reward_ranges": self.reward_ranges,
             "policies": {name: score.get_state() for name, score in self.named_policies.items()},
         }
 
@@ -173,6 +176,8 @@ class Stats(Score):
         super().set_state(state)
         self.eval_standard_error = state["eval_standard_error"]
         self.evaluated_updates = state.get("evaluated_updates", self.updates)
+        ranges = state.get("reward_ranges", {})
+        self.reward_ranges = {name: (low, high) for name, (low, high) in ranges.items()}
         self._started = time.monotonic() - state["seconds"]
         for name, own in (state.get("policies") or {DEFAULT_POLICY: state}).items():
             self.of(name).set_state(own)

@@ -44,14 +44,14 @@ class Evaluator:
             group := EvaluatingGroup(self, seat, policy, batcher if central else None)
         )
         if self.order:
-            group.use(self.order.snapshots)
+            group.use(self.order)
         return group
 
     def begin(self, order: Order) -> None:
         self.order = order
         self.outbox.evaluation(order.task)
         for group in self._groups:
-            group.use(order.snapshots)
+            group.use(order)
 
     def finish(self, episodes: Episodes | None) -> None:
         order, self.order = self.order, None
@@ -67,13 +67,16 @@ class EvaluatingGroup:
         self.policy = policy
         self.batcher = batcher
         self._evaluator = evaluator
-        self._memory = Memory(policy.offer.contract, len(seat.slots), seat.noise_seed)
+        self._memory: Memory
         self._exploration = np.full(len(seat.slots), policy.offer.playing, np.float32)
         self._unanswered = False
 
-    def use(self, snapshots: dict[str, Snapshot]) -> None:
+    def use(self, order: Order) -> None:
         """A policy whose first agent appears during the evaluation plays as it is."""
-        snapshot = snapshots.setdefault(self.policy.offer.name, self.policy.snapshot)
+        offer, seat = self.policy.offer, self.seat
+        snapshot = order.snapshots.setdefault(offer.name, self.policy.snapshot)
+        # A policy that samples, as a frozen one does, draws the same noise in every evaluation.
+        self._memory = Memory(offer.contract, len(seat.slots), [order.task.first_seed, seat.number])
         if self.batcher:
             self.batcher.snapshot = snapshot
         else:

@@ -79,6 +79,7 @@ class Group(ABC):
         if oldest < self.policy.offer.snapshot.version or newest > self.policy.snapshot.version:
             raise ProtocolError("an unroll names a version of the weights that was never sent")
         self._episodes_left += self._unroll_rows
+        unroll.actor = self.seat.actor
         sound, lost, culprit = screen(self._serials.stamp(unroll))
         self._stats.invalid_steps += lost
         self.seat.usage.invalid_steps += lost

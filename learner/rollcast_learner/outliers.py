@@ -1,0 +1,122 @@
+"""Keeps outliers out of a run's training, and out of the scores that steer it."""
+
+import dataclasses
+import logging
+import math
+import statistics
+
+from rollcast_common.spaces import Spaces
+from rollcast_common.steps import Episodes
+from rollcast_common.unrolls import Unroll
+from rollcast_learner.config.casting import for_policy, is_frozen
+from rollcast_learner.config.run import Config
+from rollcast_learner.experience.outliers import REWARD_REACH, OutlierClipper, RewardRange
+from rollcast_learner.experience.screening import is_sound
+from rollcast_learner.reporting.stats import Stats
+
+log = logging.getLogger("rollcast")
+
+# A return is in doubt only if it is this many times the size of those that it is compared with.
+_UNUSUAL = 2
+
+
+class Outliers:
+    """`clip` runs on the serving thread, and every other method on the training thread.
+
+    An episode whose return holds an outlier is recorded, but does not count towards the mean
+    return, `stop_at`, a curriculum or the best checkpoint.
+    """
+
+    def __init__(self, config: Config, stats: Stats) -> None:
+        self._config = config
+        self._stats = stats
+        self._clippers: dict[str, OutlierClipper] = {}
+        self._returns: dict[str, _Returns] = {}
+        self._wait_until: int | None = None
+
+    def add_policy(self, name: str, spaces: Spaces) -> None:
+        if name not in self._clippers and not is_frozen(self._config, name):
+            model, known = for_policy(self._config, name).model, self._stats.reward_ranges.get(name)
+            clipper = self._clippers[name] = OutlierClipper(spaces, model, known)
+            self._returns[name] = _Returns(clipper.rewards, [*self._stats.of(name).recent_returns])
+
+    def clip(self, name: str, unrolls: list[Unroll]) -> None:
+        clipper, stats = self._clippers[name], self._stats
+        clipper.clip(unrolls)
+        if known := clipper.rewards.known:
+            stats.reward_ranges = stats.reward_ranges | {name: known}
+
+    def for_scores(self, episodes: Episodes, actor: int, policy: str) -> Episodes | None:
+        """The same training episodes, with NaN for each return that holds an outlier.
+
+        Episodes arrive ahead of their rewards. While a return is in doubt and its rewards may be
+        yet to come, the result is None, and the caller asks again with the same episodes.
+        """
+        if not (returns := self._returns.get(policy)):
+            return episodes
+        ended = list(zip(episodes.returns, episodes.lengths, strict=True))
+        if not self._config.sync and any(returns.in_doubt(*each) for each in ended):
+            self._wait_until = self._wait_until or self._stats.updates + self._updates_to_wait()
+            if self._stats.updates < self._wait_until:
+                return None
+        self._wait_until = None
+        return dataclasses.replace(episodes, returns=[returns.judge(*e, actor) for e in ended])
+
+    def for_evaluation(self, returns: list[float], lengths: list[int]) -> list[int]:
+        """The indices of the returns that are unlike both training's and the others here."""
+        if not self._returns:
+            return []
+        sizes = [abs(earned) for earned in returns if is_sound(earned)]
+        usual = statistics.median_low(sizes) if len(sizes) > 1 else 0
+        return [
+            index
+            for index, (earned, length) in enumerate(zip(returns, lengths, strict=True))
+            if abs(earned) > _UNUSUAL * usual
+            and all(known.in_doubt(earned, length) for known in self._returns.values())
+        ]
+
+    def _updates_to_wait(self) -> int:
+        return (self._config.flow.max_lag + 2) * len(self._clippers)
+
+
+class _Returns:
+    """Judges one policy's returns by its rewards.
+
+    Returns are the env's own, while wrappers may have scaled or clipped the rewards. So a return
+    that the rewards cannot add up to is only in doubt, and not yet an outlier.
+    """
+
+    def __init__(self, rewards: RewardRange, earlier: list[float]) -> None:
+        self._rewards = rewards
+        self._largest = max(map(abs, earlier), default=0.0)
+        self._explained = 0
+        """How many of the clipped rewards have been matched with a return."""
+        self._actors: set[int] = set()
+        """Those that have sent an outlier that no clipped reward explains."""
+
+    def in_doubt(self, earned: float, length: int) -> bool:
+        if not is_sound(earned) or abs(earned) <= _UNUSUAL * self._largest:
+            return False
+        low, high = self._rewards.limits(length)
+        return not low <= earned <= high
+
+    def judge(self, earned: float, length: int, actor: int) -> float:
+        """The return, or NaN if it holds an outlier."""
+        if self.in_doubt(earned, length):
+            if self._explained < self._rewards.clipped:
+                self._explained += 1
+                return math.nan
+            if 0 < REWARD_REACH * self._largest < abs(earned) and actor not in self._actors:
+                if not self._actors:
+                    log.warning(
+                        "Actor %d sent an outlier in an episode's return: %.4g, where none was "
+                        "beyond %.4g before. It is left out of the mean return.",
+                        actor,
+                        earned,
+                        self._largest,
+                    )
+                self._actors.add(actor)
+                return math.nan
+        if is_sound(earned):
+            self._largest = max(self._largest, abs(earned))
+        return earned
