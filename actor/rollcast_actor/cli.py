@@ -13,6 +13,7 @@ from rollcast_common.errors import exit_on_error
 from rollcast_common.flags import Flags, path, seconds, whole
 from rollcast_common.machine import usable_cores
 from rollcast_common.patience import GIVE_UP_SECONDS, HANG_SECONDS, RESTARTS
+from rollcast_common.signals import leave_closed_terminal, stop_signals
 
 log = logging.getLogger("rollcast.actor")
 
@@ -84,9 +85,17 @@ def _supervise(options: ActorOptions, processes: int) -> int:
         log.warning("The actor %s %s. %s", death.name, fate, death.cause)
         reporter.submit(tell_learner, death)
 
+    def on_signal(number: int, _: object) -> None:
+        # A closed terminal may send SIGHUP twice, and only a second Ctrl-C should cut a stop short.
+        leave_closed_terminal()
+        received.append(number)
+        if len(received) == 1 or number == signal.SIGINT:
+            raise KeyboardInterrupt
+
     log_to_stdout(options.log_level)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    received: list[int] = []
+    for number in stop_signals():
+        signal.signal(number, on_signal)
     with (
         contextlib.suppress(KeyboardInterrupt),
         ThreadPoolExecutor(4) as reporter,

@@ -55,7 +55,7 @@ class Dialer:
                         continue
                 except Disconnected as lost:
                     reason, news, redirect = str(lost), "", None
-                    problems = [*problems, p] if (p := endpoint.tls_problem()) else []
+                    problems = [*problems, p] if (p := endpoint.tls_problem(reason)) else []
                     if len(problems) == _SAME_TLS_PROBLEMS:
                         raise UsageError(
                             f"Cannot connect to the learner at {endpoint.address}. {problems[-1]}"

@@ -11,8 +11,8 @@ import grpc
 from rollcast_actor.options import ActorOptions
 from rollcast_common import channel
 from rollcast_common.bounds import MAX_REPORT
-from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.tls import Tls
+from rollcast_common.errors import RollcastError, UsageError, printable
+from rollcast_common.tls import Tls, key_problem
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 _PROBE_SECONDS = 2
@@ -66,13 +66,16 @@ class Endpoint:
                     f"The server at {self.address} is not a Rollcast learner."
                 ) from None
             refused = error.code() is grpc.StatusCode.UNAUTHENTICATED
-            if problem := error.details() if refused else self.tls_problem():
+            if problem := error.details() if refused else self.tls_problem(error.details() or ""):
                 raise UsageError(f"Cannot ask the learner at {self.address}. {problem}") from None
             raise RollcastError(f"No learner answers at {self.address}.") from None
         return dict(json.loads(reply.json))
 
-    def tls_problem(self) -> str | None:
-        """Why a connection failed, if TLS is the reason. To gRPC, that looks like no server."""
+    def tls_problem(self, details: str = "") -> str | None:
+        """Why a connection failed, if TLS is the reason. To gRPC, that looks like no server.
+
+        `details` is what gRPC said of the failure.
+        """
         host, port = channel.split_address(self.address)
         context = (self._tls or Tls()).context()
         context.set_alpn_protocols(["h2"])
@@ -85,7 +88,7 @@ class Endpoint:
                 socket.create_connection((host, port), _PROBE_SECONDS) as plain,
                 context.wrap_socket(plain, server_hostname=self._name or host) as secured,
             ):
-                return self._after_handshake(secured)
+                return self._after_handshake(secured, details)
         except ssl.SSLCertVerificationError as error:
             return (
                 f"Its certificate is not accepted: {error.verify_message.rstrip('.')}. "
@@ -99,13 +102,19 @@ class Endpoint:
         except OSError:
             return None
 
-    def _after_handshake(self, secured: ssl.SSLSocket) -> str | None:
+    def _after_handshake(self, secured: ssl.SSLSocket, details: str) -> str | None:
         if self._tls is None:
             return "It uses TLS. Give --tls-ca, or --tls for a public certificate."
+        if problem := key_problem(secured.getpeercert(binary_form=True) or b""):
+            return f"Its certificate {problem}"
         # A server judges the client's certificate last. Then it either greets or hangs up.
         with contextlib.suppress(ssl.SSLError, ConnectionError):
             if secured.recv(1):
-                return None
+                # gRPC's TLS library accepts fewer kinds of authority than Python's does.
+                _, failed, reason = details.partition("handshake failed")
+                return (
+                    f"gRPC's own TLS handshake failed{printable(reason, 300)}" if failed else None
+                )
         if self._tls.cert is None:
             return "It asks for a client certificate. Give --tls-cert and --tls-key."
         return (

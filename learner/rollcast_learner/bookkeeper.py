@@ -116,13 +116,13 @@ class Bookkeeper:
     def report_if_due(self) -> None:
         if self._policies.trainers and (now := time.monotonic()) >= self._next_report:
             self._next_report = now + self._policies.config.report_seconds
-            self.report()
+            self.report(scheduled=True)
 
-    def report(self) -> None:
+    def report(self, scheduled: bool = False) -> None:
         if self.history and self._policies.trainers:
             self._policies.refresh_diagnostics()
             self._policies.warn_of_unused()
-            self.history.records.write_metrics()
+            self.history.records.write_metrics(scheduled)
             self._terminal.report_progress()
 
     def save(self, scheduled: bool = False) -> None:

@@ -114,8 +114,10 @@ class WireConfig(Section):
 
 
 class StorageConfig(Section):
-    """For a run directory in a bucket."""
+    """How large a run's records grow, and how a run directory in a bucket is kept."""
 
+    thin_records: bool = True
+    """Record ever fewer episodes and reports in a very long run. False keeps every one."""
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 20
     """How long a learner that has died keeps the next one out."""
     retry_seconds: NonNegative = 600

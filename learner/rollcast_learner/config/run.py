@@ -108,6 +108,8 @@ class Config(Section):
     """Start from the weights of this run or checkpoint, and by default from its model and env."""
     ship: LocalPath | None = None
     """A folder of env code and files, for actors that were started with `--trust-learner`."""
+    ship_also: list[Text] = Field(default_factory=list)
+    """Paths or patterns in that folder to send even if they are private, hidden or git-ignored."""
     host: Text = "127.0.0.1"
     """The address to listen on. Off loopback, actors need the token."""
     port: Port | None = None

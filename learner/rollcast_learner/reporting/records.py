@@ -29,11 +29,25 @@ _HEADERS = {
     EVALUATIONS_FILE: b"steps,seconds,mean_return,standard_error,episodes,policy\n",
 }
 
+# With `thin`, what a record gains each time the run doubles in length is constant past these.
+_ROWS_IN_FULL = 1_000_000
+_ROWS_PER_DOUBLING = 100_000
+_REPORT_BYTES_IN_FULL = 32 << 20
+_REPORTS_PER_DOUBLING = 2_000
+_GOLDEN_RATIO_64 = 0x9E3779B97F4A7C15
+
 
 class Records:
     """Opens the files as they were at a checkpoint, so that a resumed run counts nothing twice."""
 
-    def __init__(self, run_dir: Path, stats: Stats, sizes: dict[str, int], start: int) -> None:
+    def __init__(
+        self, run_dir: Path, stats: Stats, sizes: dict[str, int], start: int, thin: bool = True
+    ) -> None:
+        """With `thin`, a very long run records a sample of its episodes and reports."""
+        self._thin = thin
+        self._said_thinning = False
+        self._last_report = -math.inf
+        self._measures: set[str] = set()
         self._stats = stats
         self._throttle = Throttle(log)
         self._files = {name: Appender(run_dir / name, sizes.get(name, 0)) for name in _HEADERS}
@@ -48,14 +62,29 @@ class Records:
         when, who = f"{stats.steps},{stats.seconds:.2f}", f"{actor},{_as_text(policy)}"
         rows = enumerate(zip(episodes.returns, episodes.lengths, strict=True), stats.episodes + 1)
         lines = [
-            f"{number},{when},{earned!r},{length},{who}\n" for number, (earned, length) in rows
+            f"{number},{when},{earned!r},{length},{who}\n"
+            for number, (earned, length) in rows
+            if not self._thin or _is_sampled(number)
         ]
+        if len(lines) < len(episodes.returns) and not self._said_thinning:
+            self._said_thinning = True
+            log.info(
+                "Past %s episodes, %s holds an even sample of them. The metrics count them all.",
+                f"{_ROWS_IN_FULL:,}",
+                EPISODES_FILE,
+            )
         self._files[EPISODES_FILE].write("".join(lines).encode())
 
     def write_measure(self, name: str, values: list[float]) -> None:
         """One of the user's metrics, for the episodes that are about to be added to the stats."""
         text, rows = _as_text(name), enumerate(values, self._stats.episodes + 1)
-        lines = [f"{number},{text},{v!r}\n" for number, v in rows if not math.isnan(v)]
+        self._measures.add(name)
+        lines = [
+            f"{number},{text},{value!r}\n"
+            for number, value in rows
+            if not math.isnan(value)
+            and (not self._thin or _is_sampled(number, len(self._measures)))
+        ]
         self._files[EPISODE_METRICS_FILE].write("".join(lines).encode())
 
     def write_evaluation(self, steps: int, seconds: float, episodes: int) -> None:
@@ -76,7 +105,18 @@ class Records:
         self._files[EVALUATIONS_FILE].write("".join(lines).encode())
         self.flush()
 
-    def write_metrics(self) -> None:
+    def write_metrics(self, scheduled: bool = False) -> None:
+        """A `scheduled` report, unlike a run's last, is left out if the record is being thinned."""
+        seconds = self._stats.seconds
+        if (
+            scheduled
+            and self._thin
+            and self._files[METRICS_FILE].size > _REPORT_BYTES_IN_FULL
+            and seconds < self._last_report * 2 ** (1 / _REPORTS_PER_DOUBLING)
+        ):
+            self.flush()
+            return
+        self._last_report = seconds
         values = flat_metrics(self._stats)
         self._stats.inference_seconds.mark()
         self._stats.inference_batch_rows.mark()
@@ -98,6 +138,19 @@ class Records:
     def close(self) -> None:
         for file in (*self._files.values(), self._tensorboard):
             file.close()
+
+
+def _is_sampled(episode: int, rows_each: int = 1) -> bool:
+    """Whether to record the episode of this number, in a file with `rows_each` rows for each.
+
+    The choice depends on nothing but the number, so it is unbiased, and an episode that is
+    chosen for a file with more rows is also in one with fewer.
+    """
+    if (rows := episode * rows_each) <= _ROWS_IN_FULL:
+        return True
+    share = _ROWS_PER_DOUBLING / (rows * math.log(2))
+    # Multiples of the golden ratio fill the unit interval evenly, and follow no short cycle.
+    return episode * _GOLDEN_RATIO_64 % 2**64 < share * 2**64
 
 
 def not_a_formula(text: str) -> str:

@@ -68,7 +68,7 @@ class Fleet:
         self.roster = Roster(config, starts, stats, rank, ranks)
         self.spreading = Spreading(rank)
         self.incidents = Incidents(stats)
-        self.parcel = Parcel(config.ship, config.tls.key) if config.ship else None
+        self.parcel = Parcel.for_run(config)
         self.policies: dict[str, ServedPolicy] = {}
         """Replaced whole, so that any thread may read it."""
         self.episodes: deque[Ended] = deque()
