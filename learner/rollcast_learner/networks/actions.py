@@ -16,7 +16,7 @@ from rollcast_learner.networks.features import join, split
 LOG_PROB = "extra/log_prob"
 SAMPLE = "extra/sample"
 
-# Finite, so that a mask which forbids everything gives no NaN.
+# Finite, so that the entropy has no 0 × ∞ in it.
 _FORBIDDEN = -1e9
 # Wider bounds are stand-ins for infinity, and no guide to the scale of an action.
 _UNBOUNDED = 1e6
@@ -90,6 +90,7 @@ class ActionHead(nn.Module):
     padding: Tensor
     first_choice: Tensor
     last_index: Tensor
+    forbidden: Tensor
 
     def __init__(self, spaces: Spaces, initial_log_std: float) -> None:
         super().__init__()
@@ -118,6 +119,11 @@ class ActionHead(nn.Module):
             "first_choice", torch.tensor(lows, dtype=torch.int64), persistent=False
         )
         self.register_buffer("last_index", counts - 1, persistent=False)
+        # A part whose mask forbids everything has nothing to choose. It takes its first choice for
+        # certain, so it has no entropy and gives no gradient.
+        forbidden = torch.full((self._logits,), _FORBIDDEN)
+        forbidden[counts.cumsum(0) - counts] = _FORBIDDEN / 2
+        self.register_buffer("forbidden", forbidden, persistent=False)
 
     @property
     def extras(self) -> tuple[Spec, ...]:
@@ -133,7 +139,7 @@ class ActionHead(nn.Module):
         if self.normal_noise:
             logits, mean = outputs[..., : self._logits], outputs[..., self._logits :]
         if mask is not None:
-            logits = torch.where(mask, logits, _FORBIDDEN)
+            logits = torch.where(mask, logits, self.forbidden.to(logits.dtype))
         logits = self.by_choice(logits, 2 * _FORBIDDEN)
         return Distribution(logits.log_softmax(-1), mean, self.log_std)
 

@@ -1,5 +1,6 @@
 """A policy that takes the action of the highest value, or with probability ε any allowed one."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -84,13 +85,17 @@ class EpsilonGreedy(ActingModule):
         outputs, state = self.network.unroll(rows, taken, len(rows.first))
         advantages = actions.by_choice(outputs.reshape(*shape, -1)[when], 0)
         advantages = advantages - advantages.sum(-1, True) / (actions.last_index[:, None] + 1)
-        allowed = self._allowed(None if rows.mask is None else rows.mask[when])
+        mask = None if rows.mask is None else rows.mask[when]
+        if mask is not None:
+            # A part with nothing to choose adds nothing to Q, and so learns nothing.
+            advantages = advantages * actions.by_choice(mask.float(), 0).amax(-1, True)
+        allowed = self._allowed(mask)
         return Values(state.reshape(shape)[when], advantages, allowed.expand_as(advantages))
 
     def _allowed(self, mask: Tensor | None) -> Tensor:
-        """A mask that forbids everything, as that of an episode's last row may, forbids nothing."""
+        """A part whose mask forbids everything is left with its first choice."""
         actions = self.network.actions
         if mask is None:
             return ~actions.padding
-        flags = actions.by_choice(mask.float(), 0)
-        return (flags >= flags.amax(-1, True)) & ~actions.padding
+        ranks = actions.by_choice(torch.where(mask, 0.0, actions.forbidden), -math.inf)
+        return ranks >= ranks.amax(-1, True)

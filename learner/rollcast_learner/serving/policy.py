@@ -1,5 +1,6 @@
 """One policy as its actors see it: its weights, and the way to its trainer."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from rollcast_common.spaces import Array
 from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll, column_bytes
 from rollcast_learner.experience.flow import Account
+from rollcast_learner.experience.masks import part_without_choice
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.inference import Batcher
+
+log = logging.getLogger("rollcast")
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class ServedPolicy(ABC):
         self._progress = offer.progress
         self._stats = stats
         self._on_episodes = on_episodes
+        self._reported_empty_mask = False
 
     def assignment(self, inference: Inference) -> Assignment:
         offer = self.offer
@@ -89,6 +94,19 @@ class ServedPolicy(ABC):
 
     def exploration(self, slots: range) -> Array:
         return self.offer.exploration(slots, self._progress)
+
+    def report_empty_mask(self, unroll: Unroll, actor: str) -> None:
+        """Logs the first mask that leaves a part of the action with nothing to choose."""
+        if unroll.mask is None or self._reported_empty_mask:
+            return
+        if part := part_without_choice(self.offer.contract.spaces, unroll.mask, unroll.kind):
+            self._reported_empty_mask = True
+            log.warning(
+                "%s sent an action mask that forbids every choice of %s. At such steps that part "
+                "takes its first choice, and is not trained. If the episode is over there, end it.",
+                actor,
+                part,
+            )
 
     @abstractmethod
     def open(self, account: Account) -> None: ...
