@@ -122,7 +122,7 @@ def test_an_evaluation_scores_whole_games_by_policy():
     envs = party(Turns(), Turns(), policies={"second": ["b"]})
     played = play_episodes(envs, zeros, 3, 0, max_steps=100)
     assert played.lengths == [5] * 3
-    assert played.agent_types == {"": [23] * 3, "second": [22] * 3}
+    assert played.agent_types == {"": [23] * 3, "second": [32] * 3}
 
 
 @pytest.mark.slow

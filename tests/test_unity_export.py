@@ -1,5 +1,7 @@
 """`export --unity`, against what Unity's loader expects and the policy's own actions."""
 
+from collections import Counter
+
 import gymnasium as gym
 import numpy as np
 import onnx
@@ -77,6 +79,16 @@ def test_the_file_has_unitys_tensors_and_acts_as_the_policy(
     # The network runs once for both kinds of action.
     convolutions = sum(isinstance(layer, torch.nn.Conv2d) for layer in policy.modules())
     assert [node.op_type for node in file.graph.node].count("Conv") == convolutions
+    products = [node for node in file.graph.node if node.op_type in ("Gemm", "MatMul")]
+    assert max(Counter(node.input[1] for node in products).values()) == 1
+    # Unity's importer folds all that follows from constants and shapes, even a random draw.
+    varying = set(inputs)
+    for node in file.graph.node:
+        if node.op_type != "Shape" and varying.intersection(node.input):
+            varying.update(node.output)
+    draws = [node for node in file.graph.node if "Random" in node.op_type]
+    assert len(draws) == bool(continuous) + bool(branches)
+    assert all(node.output[0] in varying for node in draws)
 
     chance, rows, contract = np.random.default_rng(0), 7, policy.contract
     ours = {spec.name: spec.zeros(rows) for spec in contract.inputs}

@@ -308,9 +308,14 @@ class Scene:
     def play(self):
         options = self.options
         self.note(words=sys.argv[1:])
-        versions = field(2, options.api) + field(7, "2.0.1" if options.old else "3.0.0")
+        package = options.package or ("2.0.1" if options.old else "3.0.0")
+        versions = field(2, options.api) + field(7, package)
         able = b"".join(field(number, True) for number in range(1, 8))
         setup = get(self.exchange(field(2, field(1, "Academy") + versions + field(8, able))), 2)
+        # As in Unity's source, where a late 1.0.x takes 0.16.1 to 0.20, and the last up to 0.25.
+        trainer = tuple(map(int, get(setup, 3).decode().split(".")))
+        if package.startswith("1.0.") and not (0, 16, 1) <= trainer < (0, 21):
+            sys.exit("The trainer's version is not supported.")
         seed, areas = get(setup, 1, default=0), get(setup, 5, default=1)
         can = [number for number in (1, 2, 3, 4, 6, 7) if get(setup, 4, number)]
         self.note(seed=seed, areas=areas, api=get(setup, 2).decode(), can=can)
@@ -335,6 +340,7 @@ def main():
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--old", action="store_true", help="channels last, and no action spec")
     parser.add_argument("--api", default="1.5.0")
+    parser.add_argument("--package", help="the version of com.unity.ml-agents")
     parser.add_argument("--notes", help="a folder")
     parser.add_argument("--fail", choices=["crash", "hang", "stop"])
     parser.add_argument("--fail-at", type=int, help="a tick")

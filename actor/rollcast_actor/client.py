@@ -13,7 +13,7 @@ from rollcast_common import codec, secrecy
 from rollcast_common.acting import EXPLORATION
 from rollcast_common.channel import INTERNAL_ERROR, parse_address
 from rollcast_common.env_code import EnvCode
-from rollcast_common.errors import ProtocolError, RollcastError, UsageError
+from rollcast_common.errors import FinalError, ProtocolError, RollcastError, UsageError
 from rollcast_common.handshake import (
     PROTOCOL_VERSION,
     Assignment,
@@ -159,9 +159,11 @@ class Client:
         if (request := self._gathered) is None:
             return
         self._gathered = None
-        if not self.productive and self._any_episode and self._steps_short <= 0:
-            self.productive = True
-            PULSE.on_productive()
+        if not self.productive and self._groups and self._steps_short <= 0:
+            PULSE.delivered = True
+            if self._any_episode:
+                self.productive = True
+                PULSE.on_productive()
         if perf_counter() - self._timed_since > _TIMING_SECONDS:
             self._add_timing(request)
         self._send(request)
@@ -273,7 +275,8 @@ class Client:
         if ended.code in _REFUSALS:
             return UsageError(f"The learner at {self.address} refused this actor. {ended.details}")
         if ended.code in _FAILURES or ended.details.startswith(INTERNAL_ERROR):
-            return RollcastError(
+            # What breaks the protocol or a limit once would do so again after a restart.
+            return (FinalError if ended.code in _FAILURES else RollcastError)(
                 f"The learner at {self.address} rejected a message: {ended.details}"
             )
         if ended.code is grpc.StatusCode.UNIMPLEMENTED:

@@ -27,6 +27,7 @@ def close_envs(envs: Iterable[Any], name: str, broken: bool = False) -> None:
     """
     if not (waiting := deque(enumerate(envs))):
         return
+    PULSE.env = None
     closing = _Closing(waiting, name, logging.DEBUG if broken else logging.WARNING)
     guard = threading.Thread(target=closing.guard, name="closing", daemon=True)
     guard.start()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_actor.envs.group import Squad
+from rollcast_actor.envs.group import NO_SLOT, Squad
 from rollcast_common.callbacks import Episode, Hooks, as_number
 from rollcast_common.steps import FIRST, MID, Episodes, Step
 
@@ -59,7 +59,10 @@ class Observer:
     def _see_endings(self) -> None:
         ended = self._envs.tally.ended
         for index in range(len(self._measured), len(ended.slots)):
-            self._end(ended.slots[index], ended.returns[index], ended.lengths[index])
+            if ended.slots[index] == NO_SLOT:
+                self._measured.append({})
+            else:
+                self._end(ended.slots[index], ended.returns[index], ended.lengths[index])
 
     def _fold(self, slot: int, info: dict[str, Any]) -> None:
         _, values, counts = self._open[slot]

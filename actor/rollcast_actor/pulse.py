@@ -17,6 +17,8 @@ class Pulse:
     waits: int = 0
     closing: int = 0
     """Not 0 while envs are being closed, and none is known to hang."""
+    delivered: bool = False
+    """Whether this process has ever sent a whole unroll's worth of steps."""
     setbacks: int = 0
     """Rises with each failure of an env, and each attempt to connect."""
     name: str = "the env"

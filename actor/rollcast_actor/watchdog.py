@@ -59,7 +59,8 @@ class Watchdog:
                 setbacks, well = PULSE.setbacks, 0
             if PULSE.waits or now != last:
                 stuck, well, last = 0, well + _TICK_SECONDS, now
-                self._proven |= well >= _PROVEN_SECONDS
+                # Time alone proves nothing: an env may wait for minutes, and then always fail.
+                self._proven |= well >= _PROVEN_SECONDS and PULSE.delivered
             else:
                 stuck += _TICK_SECONDS
         self._end()

@@ -13,12 +13,18 @@ from typing import BinaryIO, NoReturn
 
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.process_groups import ask_self_to_exit, kill_group
+from rollcast_actor.pulse import PULSE
 from rollcast_actor.vitals import VitalsWriter
 from rollcast_actor.watchdog import Watchdog
 from rollcast_common import references
 from rollcast_common.errors import FinalError, RollcastError, exit_on_error
 from rollcast_common.machine import keep_freed_memory
 from rollcast_common.signals import leave_closed_terminal, stop_signals
+
+log = logging.getLogger("rollcast.actor")
+
+_EXIT_SECONDS = 5
+_TICK_SECONDS = 0.1
 
 CHILD_VARIABLE = "_ROLLCAST_ACTOR"
 """Set in child actors, so that a script which one of them imports does not start another run."""
@@ -69,7 +75,17 @@ def _end_with_parent(pipe: BinaryIO, dismissed: threading.Event) -> None:
     os.read(pipe.fileno(), 1)
     dismissed.set()
     ask_self_to_exit()
-    time.sleep(5)
+    # Closing has its own limit for each env, and names those that hang.
+    idle = 0.0
+    while idle < _EXIT_SECONDS:
+        time.sleep(_TICK_SECONDS)
+        idle = 0 if PULSE.closing else idle + _TICK_SECONDS
+    if PULSE.env is not None:
+        log.warning(
+            "Env %d of %s did not return from a call, so this actor's envs were not closed.",
+            PULSE.env,
+            PULSE.name,
+        )
     _end_group()
 
 

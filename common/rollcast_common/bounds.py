@@ -11,6 +11,8 @@ MAX_SLOTS = 1 << 16
 MAX_GROUPS = 1024
 MAX_AGENT_TYPES = 256
 MAX_POLICIES = 64
+MAX_UNPLAYED = 1000
+"""For each row of a group: the episodes of agents who never had a turn, and so have no row."""
 
 MAX_LEAVES = 1024
 MAX_NESTING = 16

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -35,7 +36,7 @@ def resolve(reference: str) -> Any:
     if reference in provided:
         return provided[reference]
     where, _, name = reference.rpartition(":")
-    target: Any = load_module(where)
+    target: Any = load_module(where, name)
     for part in name.split("."):
         if where == "__main__" and not hasattr(target, part):
             raise UsageError(
@@ -48,13 +49,16 @@ def resolve(reference: str) -> Any:
     return target
 
 
-def load_module(where: str) -> ModuleType:
-    """Import a module by name, from the usual places or the working directory, or by path."""
+def load_module(where: str, wanted: str = "name") -> ModuleType:
+    """Import a module by name, from the usual places or the working directory, or by path.
+
+    `wanted` is the name that will be looked up in it, for messages.
+    """
     folders = search_folders()
     with blamed_on(f"Importing {where} failed"):
         if where.endswith(".py"):
             paths = [folder / Path(where).expanduser() for folder in folders]
-            return _load_file(next(filter(Path.is_file, paths), paths[0]).resolve())
+            return _load_file(next(filter(Path.is_file, paths), paths[0]).resolve(), wanted)
         for folder in folders:
             _also_search(folder)
         try:
@@ -67,7 +71,7 @@ def load_module(where: str) -> ModuleType:
             ) from None
 
 
-def _load_file(path: Path) -> ModuleType:
+def _load_file(path: Path, wanted: str) -> ModuleType:
     if not path.is_file():
         raise UsageError(
             f"There is no file {path}. A relative path starts from the working directory."
@@ -81,10 +85,34 @@ def _load_file(path: Path) -> ModuleType:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
-        except BaseException:
+        except BaseException as error:
             del sys.modules[name]
+            if isinstance(error, ImportError) and _fails_in(error, path):
+                raise _needs_its_package(path, wanted) from None
             raise
     return sys.modules[name]
+
+
+def _fails_in(error: ImportError, path: Path) -> bool:
+    """True if the error is that of a relative import in this very file."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return "relative import" in str(error) and Path(last.filename) == path
+
+
+def _needs_its_package(path: Path, wanted: str) -> UsageError:
+    root = path.parent.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    if path.parent != Path.cwd() and path.is_relative_to(Path.cwd()):
+        importable = all(part.isidentifier() for part in path.relative_to(Path.cwd()).parent.parts)
+        root = Path.cwd() if importable and root.is_relative_to(Path.cwd()) else root
+    parts = path.with_suffix("").relative_to(root).parts
+    module = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+    where = "" if root == Path.cwd() else f", from the folder {root}"
+    return UsageError(
+        f"{path.name} has a relative import, so it must be imported as a part of its package. "
+        f"Name it as {module}:{wanted}{where}."
+    )
 
 
 def _also_search(folder: Path) -> None:

@@ -1,11 +1,18 @@
 """How far along a run is, how fast it goes, and when it is over."""
 
+import logging
 from collections import deque
 
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.stats import RECENT_EPISODES, Stats
 from rollcast_learner.trainer import Intake
 
+log = logging.getLogger("rollcast")
+
+# Episodes are taken to be endless if none has ended in this many steps of each env, or share of
+# the run.
+_ENDLESS_STEPS = 1500
+_ENDLESS_SHARE = 0.2
 # The current speed is measured over this long, in marks at least this far apart.
 _WINDOW_SECONDS = 10.0
 _MARK_SECONDS = 0.5
@@ -70,6 +77,7 @@ class Pace:
         self._config = config
         self._stats = stats
         self._total_lag = 0
+        self._warned = False
         self._first: tuple[float, int] | None = None
         self._last = (0.0, 0)
         self._marks: deque[tuple[float, int, float, int]] = deque()
@@ -102,6 +110,27 @@ class Pace:
             stats.seconds_left = (1 - stats.progress) / rate if rate else None
         if stats.steps > steps:
             stats.lag = (self._total_lag - total_lag) / (stats.steps - steps)
+
+    def warn_of_endless_episodes(self) -> None:
+        """Logs once if the run waits for returns, and no episode ends."""
+        stats, config = self._stats, self._config
+        if self._warned or stats.episodes or not stats.envs:
+            return
+        waiting = ["--stop-at cannot fire"] * (
+            config.stop_at is not None and not config.eval.enabled
+        )
+        waiting += ["no lesson can end by its reward"] * any(
+            course.thresholds and "reward" in course.measure for course in config.curricula.values()
+        )
+        each = stats.steps // stats.envs
+        if waiting and (each >= _ENDLESS_STEPS or stats.progress >= _ENDLESS_SHARE):
+            self._warned = True
+            log.warning(
+                "No episode has ended after %s steps of each env. Until one does there is no "
+                "return, so %s. If episodes never end, set env.max_episode_steps.",
+                f"{each:,}",
+                " and ".join(waiting),
+            )
 
     def overall_steps_per_second(self) -> float | None:
         """From the end of this start's first update to the end of its last."""

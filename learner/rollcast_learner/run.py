@@ -146,6 +146,7 @@ class Run:
             if history := self.books.history:
                 self._take_episodes(history)
                 self._curricula.advance()
+                self._pace.warn_of_endless_episodes()
                 self.books.report_if_due()
 
     def owes_evaluation(self, reason: str) -> bool:

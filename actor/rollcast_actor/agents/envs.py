@@ -1,6 +1,7 @@
 """Multi-agent envs, stepped one after another in this process."""
 
 import random
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from rollcast_actor.agents.lives import Life
 from rollcast_actor.agents.seating import Seating
 from rollcast_actor.agents.world import Agent, Sighting, World
-from rollcast_actor.envs.group import Game, Party, Steps
+from rollcast_actor.envs.group import NO_SLOT, Game, Party, Steps
 from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_actor.pulse import PULSE
+from rollcast_common.bounds import MAX_UNPLAYED
 from rollcast_common.errors import BadValueError, UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
@@ -22,6 +24,8 @@ from rollcast_common.wrappers import Wrapper
 
 # Steps in which nobody has to act, before the actor gets to look at its stream again.
 _MOST_IDLE_STEPS = 100
+# Ids may be new with every life, in a game that never ends.
+_MOST_FINISHED = 1 << 16
 
 
 @dataclass(eq=False)
@@ -42,6 +46,10 @@ class _Table:
     """By agent type: the sum of the returns of the game's lives that have ended, and how many."""
     openers: set[Life] | None = None
     """In an endless env, the game is the first lives of each agent type."""
+    advances: dict[Agent, float] = field(default_factory=dict)
+    """What each agent that still waits for its first turn has earned."""
+    finished: set[Agent] = field(default_factory=set)
+    """The agents whose lives have just ended. Some envs go on listing them, with stale rewards."""
 
 
 class AgentEnvs(Party):
@@ -72,11 +80,16 @@ class AgentEnvs(Party):
         self._chance = random.Random()
         self._global_random = GlobalRandom()
         self._games: dict[int, Game] = {}
+        self._unplayed: dict[str, deque[tuple[float, int | None]]] = defaultdict(
+            lambda: deque(maxlen=MAX_UNPLAYED)
+        )
+        """By agent type: the return and lesson of each agent whose game ended before its turn."""
 
     def begin(self, first_seed: int) -> Steps:
         self._chance.seed(first_seed)
         self._global_random.seed(first_seed)
         self._games.clear()
+        self._unplayed.clear()
         for table in self._tables:
             self._clear(table)
         self._report()
@@ -114,6 +127,11 @@ class AgentEnvs(Party):
     def check_policies(self, names: Collection[str]) -> None:
         self.seating.check_policies(names)
 
+    def agent_types(self) -> set[str] | None:
+        world = self.worlds[0]
+        types = {self.seating.type_of(world, agent) for agent in world.cast()}
+        return types if world.cast_is_complete else None
+
     def stack_frames(self, frames: int) -> None:
         self.seating.frames = frames
 
@@ -127,8 +145,14 @@ class AgentEnvs(Party):
     def _report(self) -> Steps:
         PULSE.env = None
         PULSE.beats += 1
-        steps = enumerate(squad.report() for squad in self.seating.squads)
-        return {index: step for index, step in steps if step}
+        reports = enumerate(squad.report() for squad in self.seating.squads)
+        steps = {index: step for index, step in reports if step}
+        # An episode can reach the learner only beside a step of its policy.
+        for index in steps if self._unplayed else ():
+            squad = self.seating.squads[index]
+            for earned, lesson in self._unplayed.pop(squad.agent_type, ()):
+                squad.record(earned, 0, NO_SLOT, lesson, {})
+        return steps
 
     def _turn(self, table: _Table, seed: int | None) -> None:
         PULSE.env = table.index
@@ -188,13 +212,17 @@ class AgentEnvs(Party):
         """False if it cannot be taken in this step."""
         agent, seen, ending = sighting.agent, sighting.observation is not None, sighting.ending
         if (life := table.lives.get(agent)) is None:
-            # One that ends at birth has never acted, so there is nothing to learn from it.
             if not seen or ending:
+                self._see_before_first_turn(table, world, sighting)
                 return True
             if (squad := self.seating.squad_for(world, sighting)) is None:
                 return False
             revision = table.revision if sighting.lesson is None else sighting.lesson
             life = table.lives[agent] = squad.seat(agent, world.env, table.orders, revision)
+            table.finished.discard(agent)
+            if agent in table.advances:
+                # No action of its own earned this, so it is in the return, but not trained on.
+                life.earned = table.advances.pop(agent) + read_reward(sighting.reward)
             squad.write(life, sighting, FIRST, 0)
             return True
         if life.squad.has_row(life) and (seen or ending):
@@ -210,6 +238,22 @@ class AgentEnvs(Party):
             self._end_life(table, life)
         return True
 
+    def _see_before_first_turn(self, table: _Table, world: World, sighting: Sighting) -> None:
+        agent = sighting.agent
+        if world.endless or agent in table.finished:
+            return
+        table.advances[agent] = table.advances.get(agent, 0.0) + read_reward(sighting.reward)
+        if sighting.ending:
+            self._end_unplayed(table, agent)
+
+    def _end_unplayed(self, table: _Table, agent: Agent) -> None:
+        """Counts the return of an agent that never had a turn, as when its opponent folds first."""
+        _remember(table.finished, agent)
+        if earned := table.advances.pop(agent, 0.0):
+            agent_type = self.seating.type_of(self.worlds[table.index], agent)
+            _add_score(table.scores, agent_type, earned)
+            self._unplayed[agent_type].append((earned, table.revision))
+
     def _reshaped(self, reward: float) -> float:
         for name, argument in self._reshaping:
             scaled = name == "scale_reward"
@@ -219,10 +263,13 @@ class AgentEnvs(Party):
     def _end_life(self, table: _Table, life: Life) -> None:
         del table.lives[life.agent]
         life.squad.release(life, counts=life.length > 0)
+        _remember(table.finished, life.agent)
+        if life.earned and not life.length:
+            self._unplayed[life.squad.agent_type].append((life.earned, life.lesson))
         if self._repairs:
             self._repairs.clear()
         if table.openers is None or life in table.openers:
-            _add_score(table.scores, life)
+            _add_score(table.scores, life.squad.agent_type, life.earned)
         if table.openers and life in table.openers:
             table.openers.remove(life)
             if not table.openers:
@@ -231,6 +278,8 @@ class AgentEnvs(Party):
     def _end_game(self, table: _Table) -> None:
         for life in list(table.lives.values()):
             self._end_life(table, life)
+        for agent in list(table.advances):
+            self._end_unplayed(table, agent)
         self._games[table.index] = self._game(table)
         self._clear(table)
 
@@ -238,7 +287,7 @@ class AgentEnvs(Party):
         """With the lives that are still going, as they stand."""
         scores = dict(table.scores)
         for life in table.lives.values() if table.openers is None else table.openers:
-            _add_score(scores, life)
+            _add_score(scores, life.squad.agent_type, life.earned)
         return Game(table.index, {t: total / n for t, (total, n) in scores.items()}, table.length)
 
     def _clear(self, table: _Table) -> None:
@@ -246,6 +295,7 @@ class AgentEnvs(Party):
         for life in table.lives.values():
             life.squad.release(life, counts=False)
         table.lives, table.held, table.over = {}, [], True
+        table.advances, table.finished = {}, set()
         table.orders.clear()
 
     def _replace(self, table: _Table, error: Exception) -> list[Sighting]:
@@ -260,6 +310,12 @@ class AgentEnvs(Party):
         return self._repairs.retry((self, table.index), self.name, error, again)
 
 
-def _add_score(scores: dict[str, tuple[float, int]], life: Life) -> None:
-    total, count = scores.get(life.squad.agent_type, (0.0, 0))
-    scores[life.squad.agent_type] = total + life.earned, count + 1
+def _add_score(scores: dict[str, tuple[float, int]], agent_type: str, earned: float) -> None:
+    total, count = scores.get(agent_type, (0.0, 0))
+    scores[agent_type] = total + earned, count + 1
+
+
+def _remember(finished: set[Agent], agent: Agent) -> None:
+    if len(finished) >= _MOST_FINISHED:
+        finished.clear()
+    finished.add(agent)

@@ -97,15 +97,22 @@ class Lives(Squad):
             self._rows.pop(life.slot, None)
         if not counts:
             return
-        self._last[life.slot], ended = life, self.ended
-        measured = {str(k): as_number(k, v) for k, v in life.info.get(METRICS, {}).items()}
+        self._last[life.slot] = life
+        self.record(life.earned, life.length, life.slot, life.lesson, life.info)
+
+    def record(
+        self, earned: float, length: int, slot: int, lesson: int | None, info: dict[str, Any]
+    ) -> None:
+        """Reports one episode. That of an agent who never had a turn has `NO_SLOT`."""
+        ended = self.ended
+        measured = {str(k): as_number(k, v) for k, v in info.get(METRICS, {}).items()}
         for name in ended.metrics.keys() | measured.keys():
             values = ended.metrics.setdefault(name, [math.nan] * len(ended.returns))
             values.append(measured.get(name, math.nan))
-        ended.returns.append(life.earned)
-        ended.lengths.append(life.length)
-        ended.slots.append(life.slot)
-        ended.lessons += [] if life.lesson is None else [life.lesson]
+        ended.returns.append(earned)
+        ended.lengths.append(length)
+        ended.slots.append(slot)
+        ended.lessons += [] if lesson is None else [lesson]
 
     def report(self) -> Step | None:
         rows, self._rows = self._rows, {}

@@ -160,11 +160,15 @@ class EnvPool:
 
 
 def check_env(
-    spec: EnvSpec, retries: int = 0, syllabus: Syllabus | None = None
+    spec: EnvSpec,
+    retries: int = 0,
+    syllabus: Syllabus | None = None,
+    look: Callable[[Party], None] = lambda _: None,
 ) -> dict[str, Spaces]:
     """Raises unless one env can be built, and reset at one of the attempts.
 
-    Returns the spaces of each type of agent that is there from the start.
+    Returns the spaces of each type of agent that is there from the start. `look` may make further
+    checks of that env before it is closed.
     """
     repairs = Repairs(retries)
     repairs.tell = log.debug
@@ -175,6 +179,8 @@ def check_env(
                 with blamed_on(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
                     envs.begin(0)
                     envs.check_policies(spec.policies)
-                return {squad.agent_type: squad.spaces for squad in envs.squads}
+                spaces = {squad.agent_type: squad.spaces for squad in envs.squads}
+                look(envs)
+                return spaces
             except EnvError as error:
                 repairs.count(spec.id, error)

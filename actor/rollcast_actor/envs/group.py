@@ -24,6 +24,8 @@ from rollcast_common.steps import MID, TRUNCATED, Episodes, Step
 
 RAW_RETURN = "rollcast_return"
 """The key in `info` of the episode's return so far, where wrappers have changed the rewards."""
+NO_SLOT = -1
+"""The slot of an episode whose agent earned a reward without ever having a turn."""
 
 
 Steps: TypeAlias = dict[int, Step]
@@ -81,6 +83,10 @@ class Party(ABC):
     @abstractmethod
     def check_policies(self, names: Collection[str]) -> None:
         """After `begin`: raise if one of these policies is sure to get no agent."""
+
+    def agent_types(self) -> set[str] | None:
+        """After `begin`: the types of all agents that there will be, or None if more may come."""
+        return {""}
 
     @abstractmethod
     def stack_frames(self, frames: int) -> None: ...

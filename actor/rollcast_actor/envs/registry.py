@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -69,7 +70,10 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
         found = references.provided.get(name) or _find_registered(name)
     elif re.search(r"-v\d+$", name):  # Gymnasium's own `module:Id-v0`
         module, _, name = name.rpartition(":")
-        references.load_module(module)
+        before = set(gym.registry)
+        references.load_module(module, name)
+        if name not in gym.registry and not is_known_family(name):
+            raise _not_registered(name, module, [key for key in gym.registry if key not in before])
         found = _find_registered(name)
     else:
         found = references.resolve(name)
@@ -136,6 +140,24 @@ def _find_registered(name: str) -> Registered:
     if name not in gym.registry:
         raise UsageError(f"There is no env {name!r}.{_hint(name)}")
     return gym.registry[name]
+
+
+def _not_registered(name: str, module: str, new_ids: list[str]) -> UsageError:
+    others = f" It registered {', '.join(new_ids[:8])}." if new_ids else ""
+    hint = _old_gym_hint(name, module) or suggest(name, new_ids or gym.registry) or others
+    return UsageError(f"Importing {module} did not register {name!r} with Gymnasium.{hint}")
+
+
+def _old_gym_hint(name: str, module: str) -> str:
+    registry = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
+    # Before Gym 0.24, the registry was an object that held the mapping.
+    if name not in getattr(registry, "env_specs", registry):
+        return ""
+    return (
+        " It is registered with the old gym package, whose envs have another interface. Install "
+        f"shimmy, and give --env a function that imports {module} and returns "
+        f'shimmy.GymV21CompatibilityV0("{name}"), or GymV26CompatibilityV0 for Gym 0.26.'
+    )
 
 
 def _hint(name: str) -> str:

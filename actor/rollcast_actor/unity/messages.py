@@ -17,6 +17,8 @@ from rollcast_proto.unity import player_pb2 as pb
 API_VERSION = "1.5.0"
 # The release of ML-Agents' trainer that speaks this API. Players warn of one that they do not know.
 _TRAINER_VERSION = "1.1.0"
+# Late players of com.unity.ml-agents 1.0.x refuse any trainer but those of their own time.
+_TRAINER_VERSION_FOR_1_0 = "0.16.1"
 _GO_ON, _END = 200, 400
 _RESET, _QUIT = 1, 2
 # The version of com.unity.ml-agents from which a sensor with three axes has its channels first.
@@ -70,13 +72,15 @@ class Conversation:
                 "com.unity.ml-agents 1.0 or newer."
             )
         self._channels_last = 0 < _major(theirs.package_version) < _CHANNELS_FIRST_SINCE
+        first_release = theirs.package_version.startswith("1.0.")
+        self._trainer_version = _TRAINER_VERSION_FOR_1_0 if first_release else _TRAINER_VERSION
 
     def setup(self, seed: int, areas: int) -> bytes:
         can = dict.fromkeys(pb.Capabilities.DESCRIPTOR.fields_by_name, True)
         setup = pb.Setup(
             seed=seed % 2**31,
             api_version=API_VERSION,
-            package_version=_TRAINER_VERSION,
+            package_version=self._trainer_version,
             capabilities=pb.Capabilities(**can),
             areas=areas,
         )

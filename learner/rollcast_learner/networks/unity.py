@@ -68,19 +68,32 @@ class _ForUnity(nn.Module):
         rows = tensors[0].shape[0]
         inputs["reward"] = zero = torch.zeros(rows)
         sizes = {UNIFORM: contract.uniform_noise, NORMAL: contract.normal_noise}
-        blank = {name: torch.zeros(rows, size) for name, size in sizes.items() if size}
+        sizes = {name: size for name, size in sizes.items() if size}
+        steady = {name: torch.full((rows, size), 0.5) for name, size in sizes.items()}
+        likeliest = self._act(inputs | steady | {"exploration": zero})
+        # Unity's importer evaluates once whatever depends on constants and shapes alone, random
+        # nodes included. So the noise takes its shape from an output of the network.
+        column = likeliest[next(iter(self._parts.values()))][:, :1].float()
         noise = {
-            name: torch.rand_like(like) if name == UNIFORM else torch.randn_like(like)
-            for name, like in blank.items()
+            name: (torch.rand_like if name == UNIFORM else torch.randn_like)(
+                column + torch.ones(1, size)
+            )
+            for name, size in sizes.items()
         }
-        sampled = self.policy.act(inputs | noise | {"exploration": zero + self.policy.sampling})
-        steady = {name: like + 0.5 for name, like in blank.items()}
-        likeliest = self.policy.act(inputs | steady | {"exploration": zero})
+        sampled = self._act(inputs | noise | {"exploration": zero + self.policy.sampling})
         outputs = [each[name] for each in (sampled, likeliest) for name in self._parts.values()]
         if contract.state:
             state = [likeliest[next_name(spec.name)].flatten(1) for spec in contract.state]
             outputs.append(torch.cat(state, dim=1).unsqueeze(1))
         return tuple(outputs)
+
+    def _act(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Gives the policy copies, so that both passes are traced from the same inputs.
+
+        A call such as `float()` returns its own argument, which the tracer from then on takes for
+        that call's result. The second pass would so differ from the first, and not be merged.
+        """
+        return self.policy.act({name: rows.clone() for name, rows in inputs.items()})
 
     def from_ours(self, inputs: Arrays) -> Arrays:
         """Rollcast's inputs as Unity would give them."""

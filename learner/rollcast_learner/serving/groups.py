@@ -8,6 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
+from rollcast_common.bounds import MAX_UNPLAYED
 from rollcast_common.builder import UnrollBuilder
 from rollcast_common.errors import ProtocolError
 from rollcast_common.spaces import Arrays
@@ -58,10 +59,11 @@ class Group(ABC):
         self._serials = Serials(len(seat.slots))
         # Episodes arrive ahead of their unroll, and cannot outnumber its rows.
         self._unroll_rows = len(seat.slots) * (policy.offer.unroll_length + 1)
-        self._episodes_left = self.credit_depth * self._unroll_rows
+        self._episodes_left: float = self.credit_depth * self._unroll_rows
 
     def on_episodes(self, episodes: Episodes) -> None:
-        self._episodes_left -= len(episodes.returns)
+        unplayed = episodes.lengths.count(0)
+        self._episodes_left -= len(episodes.returns) - unplayed + unplayed / MAX_UNPLAYED
         if self._episodes_left < 0:
             raise ProtocolError(f"group {self.seat.number} reported more episodes than steps")
         ended = Ended(episodes, self.seat.actor_number, self.policy.offer.name)
@@ -79,6 +81,7 @@ class Group(ABC):
         if oldest < self.policy.offer.snapshot.version or newest > self.policy.snapshot.version:
             raise ProtocolError("an unroll names a version of the weights that was never sent")
         self._episodes_left += self._unroll_rows
+        self.policy.report_empty_mask(unroll, self.seat.actor)
         unroll.actor = self.seat.actor
         sound, lost, culprit = screen(self._serials.stamp(unroll))
         self._stats.invalid_steps += lost
