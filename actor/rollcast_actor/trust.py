@@ -1,5 +1,7 @@
 """Which env an actor builds: its own, or the learner's if it may run what that names."""
 
+import shlex
+
 from rollcast_actor.envs.registry import in_place_of
 from rollcast_actor.options import ActorOptions
 from rollcast_common.callbacks import parse_callback
@@ -19,7 +21,7 @@ def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool = False) -
     ]
     code = list(filter(names_code, learners_words))
     if code and not options.trust_learner:
-        own = f"with --env {spec.id}, or " if code == [spec.id] and not shipped else ""
+        own = f"with --env {shlex.quote(spec.id)}, or " if code == [spec.id] and not shipped else ""
         raise UsageError(
             f"The learner asks for {code[0]!r}, which means running code that it names. "
             f"Start the actor {own}with --trust-learner."

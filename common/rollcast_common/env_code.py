@@ -4,6 +4,7 @@ import hashlib
 import re
 import sys
 from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
@@ -72,18 +73,16 @@ def imported_code(spec: EnvSpec) -> EnvCode:
     """
     named = [spec.id, spec.policy_of or "", *(w.name for w in parse_wrappers(spec.wrappers))]
     packages = {re.split("[.:]", name)[0] for name in named if _is_module(name)}
-    files = set()
-    for name, module in sys.modules.copy().items():
-        package, path = name.partition(".")[0], _source_of(module)
-        if path is None or package in _NOT_THE_USERS:
-            continue
-        foreign = _INSTALLED & set(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
-        if (package in packages or not foreign) and (digest := _digest_of(module)):
-            files.add(("/".join(path.parts[-1 - (path.stem == "__init__") :]), digest))
+    files = _listed((path, _digest_of(module)) for module, path in _users_modules(packages))
     where, main = _file_or_module(spec.id), ""
     if where and spec.id not in references.provided:
         main = _digest_of(references.load_module(where))
-    return EnvCode(main, frozenset(sorted(files)[:MAX_CODE_FILES]))
+    return EnvCode(main, files)
+
+
+def files_on_disk() -> frozenset[tuple[str, str]]:
+    """The user's files that this process has imported, as they are now."""
+    return _listed((path, _digest(path)) for _, path in _users_modules(set()))
 
 
 def code_on_disk(env: str) -> EnvCode:
@@ -102,6 +101,23 @@ def code_on_disk(env: str) -> EnvCode:
     path = Path(origin or "")
     ours = path.suffix == ".py" and not _INSTALLED & set(path.parts)
     return EnvCode(_digest(path) if ours else "")
+
+
+def _users_modules(packages: set[str]) -> Iterator[tuple[ModuleType, Path]]:
+    """The imported modules that are not installed, and those of `packages`."""
+    for name, module in sys.modules.copy().items():
+        package, path = name.partition(".")[0], _source_of(module)
+        if path is None or package in _NOT_THE_USERS:
+            continue
+        foreign = _INSTALLED & set(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
+        if package in packages or not foreign:
+            yield module, path
+
+
+def _listed(digests: Iterable[tuple[Path, str]]) -> frozenset[tuple[str, str]]:
+    """Files go by their own names, since their folders differ from one machine to the next."""
+    named = {("/".join(p.parts[-1 - (p.stem == "__init__") :]), d) for p, d in digests if d}
+    return frozenset(sorted(named)[:MAX_CODE_FILES])
 
 
 def _file_or_module(env: str) -> str:

@@ -1,12 +1,15 @@
 """Errors that are shown to the user as a message, without a traceback of ours."""
 
 import difflib
+import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
+
+from rollcast_common import secrecy
 
 _Error = TypeVar("_Error", bound="RollcastError")
 _OUR_PACKAGES = {"rollcast_actor", "rollcast_common", "rollcast_learner"}
@@ -16,6 +19,9 @@ class RollcastError(Exception):
     """A run or an actor failed. The message names the cause and, where there is one, the fix."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return secrecy.hide(super().__str__())
 
 
 class UsageError(RollcastError):
@@ -105,4 +111,5 @@ def user_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.Frame
 def _user_traceback(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = user_frames(report.stack)
-    return "".join(report.format()).rstrip()
+    # Gymnasium adds all of an env's arguments to a TypeError, and one of them may be a secret.
+    return re.sub(r"(?m) with kwargs \(\{.*\}\)$", "", "".join(report.format())).rstrip()

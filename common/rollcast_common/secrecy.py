@@ -15,6 +15,7 @@ _IN_URL = re.compile(
     r"://(?:[^\s/:@]*:)?([^\s/@]+)@|[?&][\w-]*(?:key|token|secret|password|signature|sig)=([^\s&]+)",
     re.IGNORECASE,
 )
+_URL_PASSWORD = re.compile(r"(\w:/+[^\s/:@]{0,256}:)(?!password@)[^\s@]{1,256}@")
 # Hiding a shorter value would garble the numbers and words of every message.
 _SHORTEST = 5
 
@@ -57,7 +58,7 @@ def known_in(value: Any) -> list[str]:
 
 
 def hide(text: str) -> str:
-    """The text without any remembered secret, whether it was printed plainly or by `repr`."""
+    """The text without the passwords of URLs, and without any remembered secret."""
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN).replace(repr(secret)[1:-1], HIDDEN)
-    return text
+    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rollcast_common import secrecy
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.spaces import Array
 from rollcast_common.store import Location, explaining, locate
@@ -114,7 +115,9 @@ def _label(settings: dict[str, Any], among: list[dict[str, Any]]) -> str:
     main = [key for key in ("env.id", "algo.name") if key in differing or len(among) == 1]
     peers = [other for other in among if all(other.get(k) == settings.get(k) for k in main)]
     rest = [key for key in differing if any(peer.get(key) != settings[key] for peer in peers)]
-    return ", ".join([*(str(settings.get(k)) for k in main), *(f"{k}={settings[k]}" for k in rest)])
+    secrecy.remember(secrecy.find_secrets(settings))
+    parts = [*(str(settings.get(k)) for k in main), *(f"{k}={settings[k]}" for k in rest)]
+    return secrecy.hide(", ".join(parts))
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

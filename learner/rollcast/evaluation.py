@@ -16,13 +16,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollcast.providing import provide, providing
+from rollcast.home import env_at_home, with_full_paths
+from rollcast.providing import provide, provide_with_arguments, providing
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.group import Squad, Steps
 from rollcast_actor.episodes import Act, acting_for, acting_with, play_episodes
 from rollcast_actor.screens import Screen, Video, Window, frames_per_second, picture_of
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
+from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Arrays, check_same
 from rollcast_common.unity import REAL_SPEED, is_unity, with_env
 from rollcast_learner.checkpoints.finding import pick_policy
@@ -32,7 +34,6 @@ from rollcast_learner.config.lessons import fixed_syllabus
 from rollcast_learner.experience.screening import is_sound
 from rollcast_learner.networks.acting import TorchPolicy
 from rollcast_learner.scoring import describe_exceptions, score, were_cut
-from rollcast_learner.shipping import as_shipped
 
 log = logging.getLogger("rollcast")
 
@@ -96,7 +97,8 @@ def evaluate(
         stochastic: Sample actions, as in training, instead of taking the likeliest.
         seed: Of the envs, and of any sampling.
         lesson: Of the run's curricula. Default: the last.
-        env: Another env with the same spaces. It gets the run's kwargs and wrappers.
+        env: Another env with the same spaces. It gets the run's wrappers, and those of its
+            kwargs that a `functools.partial` does not set.
         model: Your encoder's or model's class, if the run cannot import it by name.
         video: An `.mp4` or `.gif` file to record to.
         render: Play in a window, at real speed.
@@ -113,10 +115,7 @@ def evaluate(
         if lesson is not None and not config.curricula:
             raise UsageError(f"{run} has no curriculum, and so no lessons.")
         video = video and Path(video).absolute()
-        spec = env_spec(config) if env else stack.enter_context(as_shipped(config, trained.home))
-        assert spec
-        if env:
-            spec = with_env(spec, provide(env) if callable(env) else env)
+        spec = _other_env(trained, env) if env else stack.enter_context(env_at_home(trained))
         watched = bool(video or render)
         if render and is_unity(spec.id):  # The player has a window of its own.
             spec, render = dataclasses.replace(spec, kwargs=spec.kwargs | REAL_SPEED), False
@@ -184,6 +183,15 @@ class _Progress:
                 f"{longest:,}",
                 f"{self._max_steps:,}",
             )
+
+
+def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
+    """The caller's env, with the run's kwargs wherever the caller has bound none."""
+    reference, kwargs = provide_with_arguments(env) if callable(env) else (env, {})
+    spec = env_spec(trained.config)
+    assert spec
+    spec = with_env(with_full_paths(spec, trained.home, Path.cwd()), reference)
+    return dataclasses.replace(spec, kwargs=spec.kwargs | kwargs)
 
 
 def _act_for(

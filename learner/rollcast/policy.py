@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import torch
 
+from rollcast.home import env_at_home, with_full_paths
 from rollcast.providing import provide, providing
 from rollcast_actor.agents.world import World
 from rollcast_actor.envs.making import make_env, only_as_vector
@@ -18,17 +19,18 @@ from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
 from rollcast_actor.envs.spaces import read_leaf
 from rollcast_actor.episodes import acting_with
 from rollcast_common.errors import RollcastError, UsageError
+from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import LeafKind, key_path, nest
 from rollcast_common.steps import FIRST, MID, Step
 from rollcast_learner.checkpoints.files import write_atomically
 from rollcast_learner.checkpoints.finding import pick_policy
 from rollcast_learner.checkpoints.trained import Trained, load_trained
+from rollcast_learner.config.arguments import without_arguments
 from rollcast_learner.networks.acting import TorchPolicy
 from rollcast_learner.networks.custom import gymnasium_space
 from rollcast_learner.networks.deployment import standalone_onnx
 from rollcast_learner.networks.export import ExportError
 from rollcast_learner.networks.unity import describe_for_unity, unity_onnx
-from rollcast_learner.shipping import as_shipped
 
 
 class Policy:
@@ -83,8 +85,11 @@ class Policy:
 
     def make_env(self, **kwargs: Any) -> Any:
         """One env as in training, with its wrappers. `kwargs`, such as `render_mode`, go to it."""
-        with as_shipped(self._trained.config, self._trained.home) as spec:
-            assert spec
+        here = Path.cwd()
+        with env_at_home(self._trained) as spec:
+            # The env goes on in the caller's folder, and may read its files only then.
+            spec = with_full_paths(spec, Path.cwd(), here)
+            kwargs = with_full_paths(EnvSpec(spec.id, kwargs), here, Path.cwd()).kwargs
             spec = dataclasses.replace(spec, kwargs=spec.kwargs | kwargs)
             env = None if only_as_vector(spec) else make_env(spec)
         if isinstance(env, World):
@@ -102,7 +107,7 @@ class Policy:
         trained = self._trained
         about = {
             "spaces": self._spaces.to_json(),
-            "env": trained.config.env.model_dump(mode="json"),
+            "env": without_arguments(trained.config.env.model_dump(mode="json")),
             "steps": trained.steps,
         }
         try:

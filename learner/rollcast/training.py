@@ -4,13 +4,14 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from pydantic import BaseModel
 
-from rollcast.providing import provide, providing
+from rollcast.providing import provide, provide_with_arguments, providing
 from rollcast_actor.envs.build import check_env
 from rollcast_actor.envs.registry import find_env, is_known_family
 from rollcast_actor.options import ActorOptions
@@ -23,7 +24,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.config.launch import Launch, prepare, refuse_stray_resume
-from rollcast_learner.config.layers import Layer
+from rollcast_learner.config.layers import Layer, check_nesting
 from rollcast_learner.config.lessons import fixed_syllabus
 from rollcast_learner.config.parts import EnvConfig
 from rollcast_learner.config.run import Config
@@ -63,14 +64,15 @@ def train(
     """
     file = Path(config) if isinstance(config, str | os.PathLike) else None
     with providing():
+        check_nesting([config, env, settings], "rollcast.train")
         given = {} if file or config is None else _plain(config)
         if isinstance(env, gym.Env | gym.vector.VectorEnv):
             raise UsageError(
                 "Each actor builds its own envs, so give a function or class that does."
             )
         layers = [
-            Layer.from_setting(key, _plain(value), "rollcast.train")
-            for key, value in [*given.items(), ("env", env), *settings.items()]
+            Layer.from_setting(key, value, "rollcast.train")
+            for key, value in [*given.items(), *_plain({"env": env, **settings}).items()]
         ]
         launch = prepare(file, layers, resume=resume, force=force, token=token, find_env=find_env)
         refuse_stray_resume(launch)
@@ -143,12 +145,35 @@ def _plain(value: Any) -> Any:
     """
     if isinstance(value, BaseModel):
         keys = value.model_fields_set | ({"name"} & type(value).model_fields.keys())
-        return {key: _plain(getattr(value, key)) for key in keys}
+        return _plain({key: getattr(value, key) for key in keys})
     if isinstance(value, Mapping):
-        return {
-            _plain(key): inner if key == "kwargs" else _plain(inner) for key, inner in value.items()
-        }
+        return {_plain(key): _plain_setting(key, inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
     is_callback = any(hasattr(value, hook) for hook in ACTOR_HOOKS + LEARNER_HOOKS)
     return provide(value) if callable(value) or is_callback else value
+
+
+def _plain_setting(key: Any, value: Any) -> Any:
+    """Arguments stay as they are, since the user's code would get a reference as mere text."""
+    name = str(key).rpartition(".")[2]
+    if name == "kwargs" or ".kwargs." in str(key):
+        return value
+    if name in ("wrappers", "callbacks") and isinstance(value, list | tuple):
+        return [*map(_plain_entry, value)]
+    section = {"id": value} if key == "env" and isinstance(value, partial) else value
+    if key == "env" and isinstance(section, Mapping) and isinstance(section.get("id"), partial):
+        reference, kwargs = provide_with_arguments(section["id"])
+        kwargs |= section.get("kwargs") or {}
+        return _plain({**section, "id": reference, "kwargs": kwargs})
+    return _plain(value)
+
+
+def _plain_entry(entry: Any) -> Any:
+    """A wrapper or a callback, with its arguments if it has any."""
+    is_pair = isinstance(entry, Mapping) and len(entry) == 1
+    code, given = next(iter(entry.items())) if is_pair else (entry, None)
+    if not isinstance(code, partial):
+        return {_plain(code): given} if is_pair else _plain(entry)
+    reference, kwargs = provide_with_arguments(code, positional=False)
+    return {reference: kwargs | (given or {})}

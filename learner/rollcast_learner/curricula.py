@@ -181,6 +181,13 @@ class Curricula:
             self._on_lesson(Lesson(revision, parameters_of(self._config, self._stats.lessons)))
 
 
+def without_scores(state: dict[str, Any]) -> dict[str, Any]:
+    """What `Curricula.get_state` gave, with the lessons that were reached but no returns."""
+    courses = state.get("courses", {}).items()
+    blank = {name: course | {"returns": [], "reward": None} for name, course in courses}
+    return {"courses": blank, "final_return": None}
+
+
 def _all_envs(stats: Stats) -> int:
     """A resumed run has none at first, and has seen nothing under this start."""
     return max(1, stats.envs + int(stats.elsewhere.get("envs", 0)))

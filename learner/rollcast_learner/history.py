@@ -7,8 +7,10 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from rollcast_common.env_code import EnvCode, code_on_disk
 from rollcast_common.errors import UsageError
 from rollcast_common.steps import Episodes
+from rollcast_common.store import explaining
 from rollcast_learner import limits
 from rollcast_learner.checkpoints import directory, rollback
 from rollcast_learner.checkpoints.directory import RunDirectory
@@ -24,9 +26,10 @@ from rollcast_learner.checkpoints.keeper import (
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.run import Config
-from rollcast_learner.curricula import Curricula
+from rollcast_learner.curricula import Curricula, without_scores
 from rollcast_learner.reporting.records import Records
 from rollcast_learner.reporting.stats import RECENT_EPISODES, Stats
+from rollcast_learner.task import Task, retire_best, start_scores_afresh
 
 log = logging.getLogger("rollcast")
 
@@ -43,7 +46,9 @@ def restore(
     path, folder, best = run_dir.location, run_dir.path / directory.CHECKPOINTS, None
     with suppress(DamagedSeriesError):  # It has been warned of, and need not stop the run.
         best = load_newest(folder, BEST)
-    stats.best_eval_return = best.run["stats"]["eval_return"] if best else None
+    task = Task.as_seen_here(config)
+    if best and not Task.of(best).changes_to(task):
+        stats.best_eval_return = best.run["stats"]["eval_return"]
     checkpoint = load_newest(folder, with_data=True) or best
     if checkpoint is None:
         rollback.refuse_if_checkpoints_are_lost(run_dir)
@@ -57,6 +62,9 @@ def restore(
     stats.set_state(checkpoint.run["stats"])
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")
+    if changes := Task.of(checkpoint).changes_to(task):
+        start_scores_afresh(stats, changes)
+        checkpoint.run["curricula"] = without_scores(checkpoint.run.get("curricula", {}))
     old, new = (c.algo.lr.at(limits.progress(c, stats)) for c in (before, config))
     if f"{old:.3g}" != f"{new:.3g}":
         log.info("The learning rate was %.3g, and under the new settings is %.3g.", old, new)
@@ -97,6 +105,8 @@ class History:
         # A summary marks a learner that has exited.
         (path / directory.SUMMARY_FILE).unlink(missing_ok=True)
         self._config = resumed.config if resumed else {}
+        self._task = Task.of(resumed) if resumed else Task(config, EnvCode())
+        """What the scores were last known to be for."""
         if not resumed:
             # A resumed run keeps its file until an env has shown that the new settings fit.
             self.write_config(config, settled=False)
@@ -127,13 +137,17 @@ class History:
             for key in config.algo.image_defaults.keys() - config.algo.model_fields_set:
                 del self._config["algo"][key]
         self._run_dir.write_config(self._config)
+        self._follow_task(config)
         self._run_dir.changed(checkpoint=False)
 
     def add_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
         """Record episodes. Call it before the stats count them."""
+        if self._stats.env_code and self._stats.env_code is not self._task.code:
+            self._follow_task(self._task.config)
         self.records.write_episodes(episodes, actor, policy)
         for name, values in episodes.metrics.items():
-            if kept := self._stats.custom.add(name, values, RECENT_EPISODES):
+            # The returns of another task come without episodes, and so have no rows.
+            if (kept := self._stats.custom.add(name, values, RECENT_EPISODES)) and episodes.returns:
                 self.records.write_measure(kept, values)
         if log.isEnabledFor(logging.DEBUG):
             ended = zip(episodes.returns, episodes.lengths, strict=True)
@@ -171,6 +185,7 @@ class History:
         run = {
             "stats": self._stats.get_state(),
             "working_directory": str(Path.cwd()),
+            "env_code": self._task.code.to_json(),
             "curricula": self._curricula.get_state(),
             "starts": self._starts.to_json(),
             "record_sizes": self.records.flush(),
@@ -180,6 +195,23 @@ class History:
     def close(self) -> None:
         with closing(self.records), closing(self.best):
             self._latest.close()
+
+    def _follow_task(self, config: Config) -> None:
+        """Once an actor has shown that the settings fit, part with another task's scores."""
+        stats, folder = self._stats, self._run_dir.path / directory.CHECKPOINTS
+        task = Task(config, stats.env_code or code_on_disk(config.env.id or ""))
+        scored = stats.mean_return is not None or stats.eval_return is not None
+        if scored and (changes := self._task.changes_to(task)):
+            start_scores_afresh(stats, changes)
+        self._task = task
+        with suppress(DamagedSeriesError), explaining(f"Cannot write to {folder}"):
+            if not (best := load_newest(folder, BEST)):
+                return
+            if Task.of(best).changes_to(task):
+                retire_best(folder)
+                stats.best_eval_return = None
+            elif stats.best_eval_return is None:
+                stats.best_eval_return = best.run["stats"]["eval_return"]
 
     def _interim_is_due(self) -> bool:
         stats, cost = self._stats, self._copy_seconds + self._latest.write_seconds

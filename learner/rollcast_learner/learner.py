@@ -2,6 +2,7 @@
 
 import _thread
 import logging
+import shlex
 import signal
 import socket
 import sys
@@ -184,7 +185,8 @@ def _how_to_go_on(summary: Summary, token: bool) -> str:
     limited = summary.stop_reason not in ("interrupted", "callback")
     flag = f" and a higher --{summary.stop_reason.replace('_', '-')}" * limited
     same_token = " Actors that are waiting need the same --token." * token
-    return f" To go on, give --resume --run-dir {summary.run_dir}{flag}.{same_token}"
+    folder = shlex.quote(str(summary.run_dir))
+    return f" To go on, give --resume --run-dir {folder}{flag}.{same_token}"
 
 
 @contextmanager

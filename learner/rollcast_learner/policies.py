@@ -259,4 +259,10 @@ def _inherit(fresh: PolicyState, theirs: PolicyState) -> PolicyState:
     for key, tensor in theirs.tensors.items():
         if key.startswith("policy.") or (key.startswith("returns.") and key in tensors):
             tensors[key] = tensor
+    shapes = [{key: t.shape for key, t in each.items()} for each in (tensors, fresh.tensors)]
+    if shapes[0] != shapes[1] and theirs.spaces != fresh.spaces:
+        raise UsageError(
+            "The weights of init_from are for other spaces than the env's. Start without them, or "
+            f"give an env that fits.\n  The weights: {theirs.spaces}\n  The env: {fresh.spaces}"
+        )
     return dataclasses.replace(fresh, tensors=tensors)

@@ -1,5 +1,6 @@
 """Finds each new agent its policy, and a slot among that policy's."""
 
+import shlex
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -99,7 +100,7 @@ class Seating:
                 f"{other} and {agent} share the policy {agent_type or DEFAULT_POLICY}, but their "
                 f"{('observation', 'action')[part]} spaces differ: {theirs[part]} and "
                 f"{spaces[part]}. Give one of them its own, as in "
-                f"--set policies.other.agents={agent}"
+                f"--set {shlex.quote(f'policies.other.agents={agent}')}"
             )
         if len(self._checked) >= _REMEMBERED:
             self._checked.clear()

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from rollcast_common.errors import UsageError
 from rollcast_learner.config import yaml_text
+from rollcast_learner.config.yaml_dialect import new_yaml
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Entry:
 def read(path: Path) -> Entry:
     # For its errors. Its values will not do: of a repeated key, they have the first.
     yaml_text.read_file(path)
-    root = YAML(typ="safe", pure=True).compose(path.read_bytes())
+    root = new_yaml().compose(path.read_bytes())
     if not isinstance(root, MappingNode) or not root.value:
         raise UsageError(f"{path}:1: the file has no settings. Give one that ML-Agents reads.")
     return _entry(path, path.name, root, root)

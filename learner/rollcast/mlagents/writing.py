@@ -15,6 +15,7 @@ from rollcast_common.errors import UsageError, printable
 from rollcast_learner.config import yaml_text
 from rollcast_learner.config.layers import Layer, merge, validate
 from rollcast_learner.config.unity import settle_unity
+from rollcast_learner.config.yaml_dialect import Resolver
 
 _WIDTH = 98
 _AS_THERE = "as in ML-Agents"
@@ -62,7 +63,7 @@ def render(conversion: Conversion) -> str:
         conversion.settings.items(), lambda item: isinstance(item[1], dict) and item[0]
     ):
         yaml, text = YAML(pure=True), io.StringIO()
-        yaml.width = _WIDTH
+        yaml.width, yaml.Resolver = _WIDTH, Resolver
         yaml.indent(mapping=2, sequence=4, offset=2)
         yaml.representer.add_representer(type(None), _represent_null)
         yaml.dump(_laid_out(dict(keys), ()), text)

@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 from rollcast_common.errors import UsageError
 from rollcast_common.presence import LEARNER_FILE, Presence
 from rollcast_common.store import Location, explaining
-from rollcast_learner.checkpoints.files import write_atomically
+from rollcast_learner.checkpoints.files import PRIVATE, make_private, write_atomically
 from rollcast_learner.config import yaml_text
+from rollcast_learner.config.arguments import holds_arguments
 from rollcast_learner.reporting.stats import Stats
 
 log = logging.getLogger("rollcast")
@@ -41,8 +42,8 @@ SAVED_FILE = ".saved"
 RECORDS = (LOG_FILE, METRICS_FILE, EPISODES_FILE, EPISODE_METRICS_FILE, EVALUATIONS_FILE)
 """The files that are added to, where the others are replaced."""
 
-_CONFIG_HEADER = "# Written by Rollcast. To run it again: rollcast train config.yaml\n"
-_CHECKPOINT_FOLDER = r"(best-)?step-[0-9]{12,}-start-[0-9]+"
+_MAY_HOLD_ARGUMENTS = (LOG_FILE, CHECKPOINTS, SET_ASIDE)
+_CHECKPOINT_FOLDER = r"((former-)?best-)?step-[0-9]{12,}-start-[0-9]+"
 _CHECKPOINT_PART = r"(checkpoint\.json|(policy-[0-9]+|data-[0-9]+-rank-[0-9]+)\.safetensors)"
 _CHECKPOINT_FILE = rf"({_CHECKPOINT_PART}|\.{_CHECKPOINT_PART}\.partial)"
 _RECORD = f"({'|'.join(map(re.escape, RECORDS))})"
@@ -103,7 +104,10 @@ def check_occupancy(location: Location, files: Collection[str], resume: bool, fo
 
 def _is_run(location: Location, files: Collection[str]) -> bool:
     """One of two marks is enough, so that a run with a damaged file can still be replaced."""
-    marks = {STARTS_FILE: b'"seeds_reserved"', CONFIG_FILE: _CONFIG_HEADER.strip().encode()}
+    marks = {
+        STARTS_FILE: b'"seeds_reserved"',
+        CONFIG_FILE: yaml_text.STORED_HEADER.strip().encode(),
+    }
     return any(
         name in files and mark in (location / name).read_bytes() for name, mark in marks.items()
     )
@@ -209,9 +213,14 @@ class RunDirectory:
                         (self.path / name).parent.rmdir()
 
     def write_config(self, values: dict[str, Any]) -> None:
-        write_atomically(
-            self.path / CONFIG_FILE, (_CONFIG_HEADER + yaml_text.write(values)).encode()
-        )
+        """If it has arguments, which may be secrets, all files that could hold them are private."""
+        private = holds_arguments(values)
+        write_atomically(self.path / CONFIG_FILE, yaml_text.write_stored(values).encode(), private)
+        if private:
+            (self.path / LOG_FILE).touch(PRIVATE)
+            for name in own_files(self.path):
+                if name.endswith((LOG_FILE, ".json")) and name.startswith(_MAY_HOLD_ARGUMENTS):
+                    make_private(self.path / name)
 
     def begin(self) -> None:
         """What was written so far must be safe before any actor is let in."""

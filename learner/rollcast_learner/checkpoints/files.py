@@ -6,10 +6,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+PRIVATE = 0o600
 
-def write_atomically(path: Path, content: bytes) -> None:
+
+def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
+    """A `private` file can be read by its owner alone, from the moment that it exists."""
     partial = path.with_name(f".{path.name}.partial")
     try:
+        partial.unlink(missing_ok=True)
+        partial.touch(PRIVATE if private else 0o666)
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
@@ -18,6 +23,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Take others' access to a file away, where its owner and its file system allow that."""
+    with contextlib.suppress(OSError):
+        path.chmod(PRIVATE)
 
 
 def sync_folder(folder: Path) -> None:
@@ -30,5 +41,5 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_atomically(path, json.dumps(value, indent=2, allow_nan=False).encode() + b"\n")
+def write_json(path: Path, value: Any, private: bool = False) -> None:
+    write_atomically(path, json.dumps(value, indent=2, allow_nan=False).encode() + b"\n", private)

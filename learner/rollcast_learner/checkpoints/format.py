@@ -12,6 +12,7 @@ from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Arrays, Spaces
 from rollcast_common.store import Location
 from rollcast_learner.checkpoints.files import sync_folder, write_atomically, write_json
+from rollcast_learner.config.arguments import holds_arguments
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
@@ -55,9 +56,8 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
                 for rank, shard in enumerate(policy.data)
             ]
     body = {"config": checkpoint.config, "run": checkpoint.run, "policies": policies}
-    write_json(
-        folder / MANIFEST, {"format_version": FORMAT_VERSION, "sha256": _digest(body), **body}
-    )
+    manifest = {"format_version": FORMAT_VERSION, "sha256": _digest(body), **body}
+    write_json(folder / MANIFEST, manifest, private=holds_arguments(checkpoint.config))
     sync_folder(folder.parent)
 
 

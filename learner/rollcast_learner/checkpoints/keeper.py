@@ -27,6 +27,8 @@ log = logging.getLogger("rollcast")
 
 LATEST = "step"
 BEST = "best-step"
+FORMER_BEST = "former-best-step"
+"""The best of each task that the run has had before its present one. None is ever pruned."""
 
 _MOST_WAITING = 8
 _RETRY_SECONDS = 5

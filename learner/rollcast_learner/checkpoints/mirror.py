@@ -8,7 +8,7 @@ from typing import BinaryIO, TypeAlias
 from rollcast_common.store import BucketPath
 from rollcast_learner.checkpoints.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, own_files
 from rollcast_learner.checkpoints.format import MANIFEST
-from rollcast_learner.checkpoints.keeper import BEST, LATEST, oldest_first
+from rollcast_learner.checkpoints.keeper import BEST, FORMER_BEST, LATEST, oldest_first
 
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
 _SMALL_BYTES = 16 << 20
@@ -53,7 +53,7 @@ class Mirror:
     def _read_new_checkpoints(self) -> dict[str, tuple[bytes, _Stamp]]:
         """They are read at once, since newer ones may push them out during a slow upload."""
         files: dict[str, tuple[bytes, _Stamp]] = {}
-        for series in (LATEST, BEST):
+        for series in (LATEST, FORMER_BEST, BEST):
             for folder in reversed(oldest_first(self._folder / CHECKPOINTS, series)):
                 name = f"{CHECKPOINTS}/{folder.name}"
                 with suppress(FileNotFoundError):
@@ -87,12 +87,20 @@ class Mirror:
             # A checkpoint stays until a successor has arrived.
             older = ours[: ours.index(whole[-1])] if whole else []
             gone |= {name for name in missing if Path(name).parent in older}
+        # A best checkpoint that was renamed goes once it has arrived under its new name.
+        gone |= {name for name in missing if _former_manifest(name) in self._sent}
         manifests = {name for name in gone if name.endswith(MANIFEST)}
         for names in filter(None, (manifests, gone - manifests)):
             self._before_write()
             self._remote.delete(sorted(names))
             for name in names:
                 del self._sent[name]
+
+
+def _former_manifest(name: str) -> str | None:
+    folder = Path(name).parent.name
+    former = f"{CHECKPOINTS}/{FORMER_BEST}{folder.removeprefix(BEST)}/{MANIFEST}"
+    return former if folder.startswith(BEST) else None
 
 
 def _stamp(path: Path) -> _Stamp:

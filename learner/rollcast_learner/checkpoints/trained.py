@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from rollcast_common import references
+from rollcast_common import references, secrecy
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.checkpoints.finding import find_checkpoint
@@ -33,6 +33,7 @@ def load_trained(
     `model` replaces the user's class.
     """
     checkpoint = find_checkpoint(path, best)
+    secrecy.remember(secrecy.find_secrets(checkpoint.config))
     home = Path(checkpoint.run["working_directory"])
     references.also_look_in(home)  # The user's own algorithm defines a part of the config.
     config = Config.model_validate(checkpoint.config)

@@ -5,12 +5,13 @@ import dataclasses
 from rollcast_common.casting import DEFAULT_POLICY, policy_of_type
 from rollcast_common.handshake import EnvSpec
 from rollcast_learner.config.run import Config, own_sections
+from rollcast_learner.config.variables import with_variables
 
 
 def env_spec(config: Config) -> EnvSpec | None:
-    """With the agents' policies."""
+    """The env to build in this process, with the agents' policies and the variables' values."""
     spec = config.env.spec()
-    return spec and with_policies(config, spec)
+    return spec and with_variables(with_policies(config, spec))
 
 
 def with_policies(config: Config, spec: EnvSpec) -> EnvSpec:

@@ -2,21 +2,26 @@
 
 import re
 import secrets
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rollcast_common import references, secrecy
 from rollcast_common.channel import check_token
 from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.store import explaining, locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
 from rollcast_learner.checkpoints.finding import belongs_to, find_checkpoint, pick_policy
+from rollcast_learner.config.bare_words import settle_words
 from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
+from rollcast_learner.config.policy_order import narrowest_first
 from rollcast_learner.config.run import DEFAULT_STEPS, Config, algorithm_name
 from rollcast_learner.config.unity import settle_unity
+from rollcast_learner.config.variables import check_variables
 
 PRESETS = Path(__file__).with_name("presets")
 _ENV_NAME = re.compile(r"(-v\d+|\w\w:\w+)$")
@@ -47,6 +52,7 @@ def prepare(
     check_token(token)
     layers = [*([Layer.from_file(find_config(file))] if file else []), *overrides]
     started, given = False, merge(layers).values
+    secrecy.remember(secrecy.find_secrets(given))
     if resume:
         run_dir = _run_to_resume(merge(layers), file)
         if started := has_begun(run_dir):
@@ -61,8 +67,16 @@ def prepare(
         layers.insert(0, _inherited(str(source), merge(layers)))
     if not started:
         layers[:0] = _inherited_by_policies(merge(layers))
+    whole = merge(layers)
+    secrecy.remember(secrecy.find_secrets(whole.values))
+    if isinstance(ship := whole.values.get("ship"), str):
+        references.also_look_in(Path(ship).expanduser().resolve())
+    whole.values = settle_words(whole.values, whole.values, layers[0].values if started else None)
+    given = _as_in(whole.values, given)
     try:
-        config = settle_unity(validate(merge(layers), find_env))
+        config = validate(whole, find_env)
+        check_variables(config)
+        config = settle_unity(config)
     except UsageError as error:
         raise UsageError(f"{error}{_where_it_began(run_dir) if started else ''}") from None
 
@@ -70,6 +84,8 @@ def prepare(
         refuse_replacing_source(config, config.run_dir)
 
     settled: dict[str, object] = {}
+    if not started and config.policies:
+        settled["policies"] = narrowest_first(config.policies, whole.keys_sorted)
     if config.seed is None:
         settled["seed"] = secrets.randbelow(1 << 31)
     if not (config.steps or config.updates or config.max_seconds):
@@ -104,7 +120,10 @@ def find_config(file: Path) -> Path:
     """The file itself, or else the preset of that name."""
     presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
     if not file.exists() and _ENV_NAME.search(str(file)):
-        raise UsageError(f"There is no config file {file}. If that is an env, give --env {file}")
+        raise UsageError(
+            f"There is no config file {file}. If that is an env, give --env "
+            f"{shlex.quote(str(file))}"
+        )
     if file.is_file() or file.suffix or len(file.parts) > 1:
         return file
     if (name := file.name.lower()) not in presets:
@@ -146,6 +165,13 @@ def _inherited_by_policies(given: Layer) -> list[Layer]:
     return layers
 
 
+def _as_in(whole: Any, part: Any) -> Any:
+    """The keys of `part`, with the values that they have in `whole`."""
+    if not (isinstance(part, dict) and isinstance(whole, dict)):
+        return whole
+    return {str(key): _as_in(whole.get(key), value) for key, value in part.items()}
+
+
 def _algorithm(given: Layer) -> str:
     section = given.values.get("algo")
     return algorithm_name(section if isinstance(section, dict) else {})
@@ -170,4 +196,4 @@ def _where_it_began(run_dir: str) -> str:
 def _newest_run() -> str:
     """A sentence, with a leading space; empty if there is none."""
     newest = max(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: path.stat().st_mtime, default=None)
-    return f" The newest here is --run-dir {newest.parent}" if newest else ""
+    return f" The newest here is --run-dir {shlex.quote(str(newest.parent))}" if newest else ""

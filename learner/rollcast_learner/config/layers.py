@@ -12,6 +12,7 @@ from rollcast_learner.config import yaml_text
 from rollcast_learner.config.problems import describe
 from rollcast_learner.config.run import Config
 from rollcast_learner.config.section import Section
+from rollcast_learner.config.yaml_dialect import MOST_LEVELS
 from rollcast_learner.config.yaml_text import KeyPath
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -33,21 +34,39 @@ class Layer:
     values: dict[str, Any]
     origins: dict[KeyPath, str]
     problems: list[str] = field(default_factory=list)
+    keys_sorted: bool = False
+    """True if a tool has sorted the keys, so that their order is not the user's."""
 
     @classmethod
     def from_file(cls, path: Location) -> "Layer":
         values, origins, problems = yaml_text.read_file(path)
+        keys_sorted = values.get("x-keys-sorted") is True
         # As in Compose files, `x-` keys are a place for anchors.
         values = {key: value for key, value in values.items() if not str(key).startswith("x-")}
-        return cls(values, origins, problems)
+        return cls(values, origins, problems, keys_sorted)
 
     @classmethod
     def from_setting(cls, key: str, value: Any, origin: str) -> "Layer":
         """One setting, whose key may be dotted."""
         keys = tuple(key.split("."))
+        check_nesting(value, origin, len(keys))
         for inner in reversed(keys[1:]):
             value = {inner: value}
         return cls({keys[0]: value}, {keys: origin})
+
+
+def check_nesting(value: Any, origin: str, levels: int = 0) -> None:
+    """For values that no YAML parser has seen. `levels` are those around the value."""
+    level = [value]
+    for _ in range(levels, MOST_LEVELS + 1):
+        inner = (v.values() if isinstance(v, Mapping) else v for v in level if _is_nested(v))
+        if not (level := list({id(v): v for each in inner for v in each}.values())):
+            return
+    raise UsageError(f"{origin:.60}: lists and mappings may be nested at most {MOST_LEVELS} deep.")
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple)
 
 
 def merge(layers: Sequence[Layer]) -> Layer:
@@ -63,6 +82,7 @@ def merge(layers: Sequence[Layer]) -> Layer:
         merged.values = _overlay(merged.values, values)
         merged.origins |= {keys: _origin(layer, keys) for keys in _paths(values, ())}
         merged.problems += layer.problems
+        merged.keys_sorted |= layer.keys_sorted
     return merged
 
 

@@ -1,6 +1,7 @@
 """Settings from flags and from the environment."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from rollcast_common.flags import variable_for
@@ -40,5 +41,7 @@ def _flag(flag: str, text: str, origin: str) -> Layer:
 def _setting(setting: str, origin: str) -> Layer:
     key, equals, text = setting.partition("=")
     if not (equals and key.strip()):
-        return Layer({}, {}, [f"{origin}: write {setting!r} as key=value, like algo.lr=1e-4."])
+        # What follows a colon or a space may be a secret.
+        start = re.sub(r"(?s)([:=\s]).+", r"\1...", setting.strip())
+        return Layer({}, {}, [f"{origin}: write {start!r} as key=value, like algo.lr=1e-4."])
     return Layer.from_setting(key.strip(), read_value(text), f"{origin} {key}")

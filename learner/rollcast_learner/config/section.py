@@ -64,5 +64,6 @@ def as_plain_data(value: Any) -> Any:
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"should hold only finite numbers, text, lists and mappings, since it is kept "
-            f"as JSON ({error}); make anything else in your own code"
+            f"as JSON ({error}); make anything else in your own code, such as a subclass or a "
+            "factory that passes it on"
         ) from None

@@ -5,11 +5,14 @@ The config keeps the reference. The value is read only where it is used, so it i
 
 import dataclasses
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollcast_common import secrecy
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
+
+if TYPE_CHECKING:
+    from rollcast_learner.config.run import Config
 
 FROM_VARIABLE = "from_variable"
 
@@ -32,11 +35,17 @@ def read_variables(value: Any) -> Any:
     return os.environ[name]
 
 
+def check_variables(config: "Config") -> None:
+    """Raises `UsageError` for a variable that is not set, before anything has been started."""
+    models = [config.model.kwargs, *(policy.model for policy in config.policies.values())]
+    read_variables([config.env.kwargs, config.env.wrappers, config.callbacks, *models])
+
+
 def with_variables(spec: EnvSpec) -> EnvSpec:
     """The spec from which an env is built. It must not find its way back into the config."""
     return dataclasses.replace(
         spec,
-        kwargs={key: read_variables(value) for key, value in spec.kwargs.items()},
+        kwargs=read_variables(spec.kwargs),
         wrappers=read_variables(spec.wrappers),
         callbacks=read_variables(spec.callbacks),
     )

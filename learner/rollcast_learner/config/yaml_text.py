@@ -3,19 +3,25 @@
 import io
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TypeAlias
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
-from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.tokens import ScalarToken
 
 from rollcast_common.errors import UsageError
 from rollcast_common.store import Location
+from rollcast_learner.config.yaml_dialect import MOST_BYTES, LimitError, check_limits, new_yaml
 
 KeyPath: TypeAlias = tuple[str | int, ...]
+
+STORED_HEADER = "# Written by Rollcast. To run it again: rollcast train config.yaml\n"
+_QUOTING_NOTE = "# Words such as no, off and None are text only in quotes.\n"
+# A stored config without that note has them unquoted, and they were text in its run.
+_WORDS_ARE_TEXT = re.compile(
+    rf"(?s)\W*{re.escape(STORED_HEADER[2:-1])}(?!.*{re.escape(_QUOTING_NOTE[:-1])})".encode()
+)
 
 _NO_BREAK_SPACE = "this line has a no-break space, as web pages do. Type a plain one"
 # What pasted text brings with it. The parser's own error is obscure, and often for a later line.
@@ -26,38 +32,14 @@ _PASTED = {
 }
 
 
-class _Constructor(SafeConstructor):
-    """Leaves dates as text, which YAML 1.2 does and JSON needs."""
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
-
-
-class _Representer(SafeRepresenter):
-    """Quotes text that `read_file` would otherwise refuse."""
-
-    def represent_text(self, text: str) -> Any:
-        style = '"' if "\u00a0" in text else None
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Representer.add_representer(str, _Representer.represent_text)
-
-
-def _yaml() -> YAML:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    # They are reported by `read_file`, together with every other mistake.
-    yaml.allow_duplicate_keys = True
-    return yaml
-
-
 def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[str]]:
     """A config file's values, the `file:line` of each key, and its duplicate keys as problems."""
     try:
-        content = path.read_bytes()
+        content = _read(path)
+        check_limits(content)
         _refuse_no_break_spaces(content, path)
-        values, root = _yaml().load(content), _yaml().compose(content)
+        values = new_yaml(words_are_text=bool(_WORDS_ARE_TEXT.match(content))).load(content)
+        root = new_yaml().compose(content)
     except OSError as error:
         raise UsageError(f"Cannot read the config {path}: {error.strerror}.") from None
     except MarkedYAMLError as error:
@@ -66,10 +48,12 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
         if "'\\t'" in problem:
             problem = "YAML does not allow a tab here. Indent with spaces"
         raise UsageError(f"{path}:{error.problem_mark.line + 1}: {problem}.") from None
-    except (YAMLError, ValueError) as error:
+    except (YAMLError, ValueError, TypeError) as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"{path} is not YAML in UTF-8 or UTF-16: {reason}.") from None
-    if not isinstance(values, dict | None):
+    if values is None:
+        raise UsageError(f"{path}:1: the file has no settings. Was it saved?")
+    if not isinstance(values, dict):
         _refuse_pasted(content, path)
         raise UsageError(f"{path}:1: a config is made of `key: value` lines, such as `steps: 1e6`.")
 
@@ -80,7 +64,20 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
             name = ".".join(map(str, keys))
             problems.append(f"{path}:{line}: {name} is also set at {origins[keys]}. Remove one.")
         origins.setdefault(keys, f"{path}:{line}")
-    return values or {}, origins, problems
+    return values, origins, problems
+
+
+def _read(path: Location) -> bytes:
+    if not isinstance(path, Path):
+        return path.read_bytes()
+    with path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES and not content.startswith(STORED_HEADER.encode()):
+            raise UsageError(
+                f"{path} is over {MOST_BYTES >> 20} MiB, the limit for a config. Keep data in a "
+                "file of its own, and pass the env its path."
+            )
+        return content + file.read()
 
 
 def _refuse_pasted(content: bytes, path: Location) -> None:
@@ -92,7 +89,7 @@ def _refuse_pasted(content: bytes, path: Location) -> None:
 
 def _refuse_no_break_spaces(content: bytes, path: Location) -> None:
     """Outside quotes, where YAML would silently take one for a part of a key or a value."""
-    for token in _yaml().scan(content):
+    for token in new_yaml().scan(content):
         if isinstance(token, ScalarToken) and token.plain and "\u00a0" in token.value:
             raise UsageError(f"{path}:{token.start_mark.line + 1}: {_NO_BREAK_SPACE}.")
 
@@ -116,15 +113,19 @@ def _key_lines(
 def read_value(text: str) -> Any:
     """A value from the command line, as a file would have it; text if it is not YAML."""
     try:
-        return _yaml().load(text)
-    except (YAMLError, ValueError):
+        check_limits(text)
+        return new_yaml().load(text)
+    except LimitError as error:
+        raise UsageError(f"The value {text[:30]}... is refused: {error.problem}.") from None
+    except (YAMLError, ValueError, TypeError):
         return text
 
 
 def write(values: dict[str, Any]) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer = _Representer
-    yaml.default_flow_style = False
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump(values, text)
+    new_yaml().dump(values, text := io.StringIO())
     return text.getvalue()
+
+
+def write_stored(values: dict[str, Any]) -> str:
+    """The text of a run's own config."""
+    return STORED_HEADER + _QUOTING_NOTE + write(values)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rollcast_common import references
 from rollcast_common.errors import UsageError, blamed_on
 from rollcast_common.spaces import Leaf, LeafKind, Spaces, nest
+from rollcast_learner.config.variables import read_variables
 
 
 class Model(nn.Module):
@@ -75,7 +76,7 @@ def blank_observation(spaces: Spaces, rows: int) -> dict[str, Tensor]:
 
 def build(reference: str, *arguments: Any, **kwargs: Any) -> nn.Module:
     with blamed_on(f"{reference} could not be built"):
-        module = references.resolve(reference)(*arguments, **kwargs)
+        module = references.resolve(reference)(*arguments, **read_variables(kwargs))
     if not isinstance(module, nn.Module):
         raise UsageError(f"{reference} should be a torch.nn.Module, not {type(module).__name__}.")
     return module

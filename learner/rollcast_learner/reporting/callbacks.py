@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollcast_common.callbacks import LEARNER_HOOKS, Hooks
+from rollcast_learner.config.variables import read_variables
 from rollcast_learner.reporting.metrics import flat_metrics
 from rollcast_learner.reporting.stats import Stats
 
@@ -14,7 +15,7 @@ class Callbacks:
     def __init__(self, entries: list[Any], stats: Stats, refresh: Callable[[], None]) -> None:
         """`refresh` brings the diagnostics up to date, which is only worth it if they are read."""
         self._refresh = refresh
-        self._hooks = Hooks(entries, LEARNER_HOOKS)
+        self._hooks = Hooks(read_variables(entries), LEARNER_HOOKS)
         self._stats = stats
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
+from rollcast_common import secrecy
 from rollcast_learner.reporting.appender import Appender
 
 _MOST_BYTES = 16 << 20
@@ -32,6 +33,7 @@ class Transcript:
             self._unfiled.clear()
 
     def add(self, text: str) -> None:
+        text = secrecy.hide(text)
         for secret in self._secrets:
             text = text.replace(secret, "<token>")
         with self._lock:
@@ -57,9 +59,9 @@ class _Tee:
         self._transcript = transcript
 
     def write(self, text: str) -> int:
-        written = self._stream.write(text)
+        self._stream.write(secrecy.hide(text))
         self._transcript.add(text)
-        return written
+        return len(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

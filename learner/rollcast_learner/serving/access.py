@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+import shlex
 from typing import Any
 
 from rollcast_common import channel
@@ -40,4 +41,4 @@ class Access:
     def actor_command(self, address: str) -> str:
         flags = " --tls-ca CA.pem" * bool(self.tls)
         flags += " --tls-cert ACTOR.pem --tls-key ACTOR.key" * bool(self.tls and self.tls.ca)
-        return f"actor --learner {address} --token {self.token}{flags}"
+        return f"actor --learner {shlex.quote(address)} --token {self.token}{flags}"

@@ -9,7 +9,11 @@ metadata:
     {{- include "rollcast.labels" . | nindent 4 }}
 data:
   run.yaml: |
-    {{- toYaml .Values.config | nindent 4 }}
+    {{- /* toYaml sorts keys. The learner refuses policies whose order would matter. */}}
+    {{- toYaml (.Values.config | default dict) | nindent 4 }}
+    {{- if (.Values.config).policies }}
+    x-keys-sorted: true
+    {{- end }}
   job.sh: |
     {{- .Files.Get "files/job.sh" | trim | nindent 4 }}
   learner_pod.py: |

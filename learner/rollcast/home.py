@@ -1,0 +1,68 @@
+"""Finds a trained run's data files from any folder. Its home is where its learner was started."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rollcast_common import references
+from rollcast_common.handshake import EnvSpec
+from rollcast_learner.checkpoints.trained import Trained
+from rollcast_learner.shipping import as_shipped
+
+
+@contextmanager
+def env_at_home(trained: Trained) -> Iterator[EnvSpec]:
+    """The run's env, while this process stands where the env's relative paths start from."""
+    config, home = trained.config, trained.home
+    with ExitStack() as stack:
+        spec = stack.enter_context(as_shipped(config, home))
+        assert spec
+        if not config.ship and os.path.isdir(home) and not _has_moved_here(spec, home):  # noqa: PTH112
+            references.also_look_in(home, Path.cwd())
+            stack.callback(references.also_look_in, home)
+            stack.enter_context(chdir(home))
+        yield spec
+
+
+def with_full_paths(spec: EnvSpec, home: Path, used_in: Path) -> EnvSpec:
+    """For an env that is used in another folder: complete the paths that only `home` has."""
+
+    def complete(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: complete(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [complete(inner) for inner in value]
+        # A plain word may be the name of a mode as well as that of a folder.
+        like_a_path = isinstance(value, str) and any(sign in value for sign in "./\\")
+        only_there = like_a_path and _is_in(home, value) and not _is_in(used_in, value)
+        return str(home / value) if only_there else value
+
+    wrappers = [complete(entry) if isinstance(entry, dict) else entry for entry in spec.wrappers]
+    return dataclasses.replace(spec, kwargs=complete(spec.kwargs), wrappers=wrappers)
+
+
+def _has_moved_here(spec: EnvSpec, home: Path) -> bool:
+    """True if the working directory has a copy of the env's code, or the only one of its data."""
+    here, texts = Path.cwd(), list(_texts([spec.kwargs, spec.wrappers]))
+    if any(_is_in(home, text) and not _is_in(here, text) for text in texts):
+        return False
+    module = spec.id.rpartition(":")[0]
+    code = [module, module.partition(".")[0], f"{module.partition('.')[0]}.py"]
+    has_code = not Path(module).expanduser().is_absolute() and any(_is_in(here, p) for p in code)
+    return has_code or any(_is_in(here, text) and not _is_in(home, text) for text in texts)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
+    elif isinstance(value, str):
+        yield value
+
+
+def _is_in(folder: Path, text: str) -> bool:
+    # Unlike `Path.exists`, this does not raise for a long text or a folder without permission.
+    return bool(text) and os.path.exists(folder / text)  # noqa: PTH110
