@@ -85,7 +85,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
     """Default: drawn, and recorded in the run's config."""
 
-    envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = DEFAULT_ENVS
+    envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = None
     """Envs for each actor. Default: each chooses by the cost of a step, or 16 with `sync`."""
     mixed_envs: bool = False
     """Train on actors with another env, or other code for it, too. Their returns are kept apart."""

@@ -18,7 +18,7 @@ def settle_unity(config: Config) -> Config:
     if config.sync:
         raise UsageError("sync is for single-agent envs, so it cannot go with a Unity env.")
     # A scene holds many agents, and a player is a process of its own.
-    return config if "envs" in config.model_fields_set else config.model_copy(update={"envs": 1})
+    return config if config.envs else config.model_copy(update={"envs": 1})
 
 
 def for_one_editor(config: Config) -> Config:
