@@ -59,14 +59,19 @@ def test_evaluation_is_frozen_separate_and_stops_the_run(inference):
 
 
 def test_the_final_weights_are_evaluated_and_the_best_outlasts_a_worse_resume():
-    settings = {"env": "toy_envs:Match", "actors": 1, "algo": QUICK, "run_dir": "run"}
+    Path("luck").write_text("1")
+    Path("lucky.py").write_text(
+        "import pathlib, toy_envs\n"
+        "def make(): return toy_envs.Match(reward=float(pathlib.Path('luck').read_text()))"
+    )
+    settings = {"env": "lucky.py:make", "actors": 1, "algo": QUICK, "run_dir": "run"}
     first = rollcast.train(**settings, updates=10, eval={"every_steps": 10**9})
     assert [int(row["steps"]) for row in rows_of("run/evaluations.csv")] == [first.steps]
     # As after a kill before the first regular checkpoint.
     for folder in Path("run/checkpoints").glob("step-*"):
         shutil.rmtree(folder)
-    worse = {"kwargs": {"reward": 0.01}}
-    second = rollcast.train(run_dir="run", resume=True, updates=12, env=worse)
+    Path("luck").write_text("0.01")
+    second = rollcast.train(run_dir="run", resume=True, updates=12)
     assert second.eval_return < 1 < second.best_eval_return == first.eval_return
     assert rollcast.evaluate("run", best=True).steps == first.steps
     assert int(rows_of("run/evaluations.csv")[-1]["steps"]) == second.steps > first.steps

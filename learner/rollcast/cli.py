@@ -22,6 +22,7 @@ from rollcast_learner.cli import (
 )
 from rollcast_learner.interpreter import import_torch
 
+_MOST_RUNS = 10_000
 _RUN = "a run directory, or one checkpoint's folder in it"
 _BEST = "take the checkpoint that did best in evaluation, not the newest"
 _SET = "set", "KEY=VALUE", "any config key, such as algo.lr=1e-4"
@@ -29,8 +30,10 @@ _SET = "set", "KEY=VALUE", "any config key, such as algo.lr=1e-4"
 
 def _train(flags: Flags, words: Sequence[str]) -> None:
     add_training_flags(flags, local_actors=True)
-    flags.option("runs", "N", "repeat it over this many seeds", whole(1), variable=True)
-    flags.option("parallel", "N", "of those at a time (default: as fit)", whole(1), variable=True)
+    flags.option("runs", "N", "repeat it over this many seeds", whole(1, _MOST_RUNS), variable=True)
+    flags.option(
+        "parallel", "N", "of those at a time (default: as fit)", whole(1, _MOST_RUNS), variable=True
+    )
     given = flags.parse(words)
     runs, parallel = given.pop("runs"), given.pop("parallel")
     if parallel and not runs:
@@ -134,7 +137,9 @@ def _sweep(flags: Flags, words: Sequence[str]) -> None:
     folder = "where the trials go; give it again to go on (default: sweeps/<the file's name>)"
     flags.option("sweep-dir", "PATH", folder, Path, variable=True)
     flags.option("storage", "URL", "a database, for machines that share the sweep", variable=True)
-    flags.option("parallel", "N", "trials at a time (default: as fit)", whole(1), variable=True)
+    flags.option(
+        "parallel", "N", "trials at a time (default: as fit)", whole(1, _MOST_RUNS), variable=True
+    )
     flags.switch("retry", "try again the trials that have failed")
     given = flags.parse(words)
     for package in ("optuna", "matplotlib"):

@@ -5,10 +5,11 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
+from rollcast_common import secrecy
 from rollcast_common.errors import suggest
 from rollcast_learner.config.section import Count, Fraction, Section, Text, as_plain_data
 
@@ -16,6 +17,8 @@ Point = dict[str, Any]
 """A value for each swept key."""
 
 _MOST_POINTS = 100_000
+_MOST_PARAMETERS = 50
+_MOST_SEEDS = 10_000
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _SET_BY_THE_SWEEP = ("seed", "run_dir", "port", "metrics_port")
 
@@ -58,7 +61,7 @@ class SweepConfig(Section):
     """Every combination, random ones, or those that look best after the results so far."""
     samples: Count = 20
     """How many different combinations a search tries."""
-    seeds: Count = 1
+    seeds: Annotated[int, Field(ge=1, le=_MOST_SEEDS)] = 1
     """Trials of each combination, with the seeds from `seed`, or 0, up."""
     metric: Text | None = None
     """A key of `metrics.jsonl`. Default: `eval_return` if evaluation is on, else `mean_return`."""
@@ -77,7 +80,7 @@ class SweepConfig(Section):
     def size(self) -> float:
         """How many combinations there are."""
         return math.prod(
-            len(v) if isinstance(v, list) else v.size for v in self.parameters.values()
+            float(len(v) if isinstance(v, list) else v.size) for v in self.parameters.values()
         )
 
     def grid(self) -> Iterator[Point]:
@@ -86,6 +89,15 @@ class SweepConfig(Section):
         return (
             dict(zip(self.parameters, each, strict=True)) for each in itertools.product(*values)
         )
+
+    def public(self, point: Point) -> Point:
+        """The point for names and tables. A value that holds a secret goes by its number."""
+        return {
+            key: f"secret-{values.index(value) + 1}"
+            if isinstance(values := self.parameters[key], list) and _holds_secret(key, value)
+            else value
+            for key, value in point.items()
+        }
 
     def folder_name(self, point: Point) -> str:
         ends = [key.rpartition(".")[2] for key in point]
@@ -104,6 +116,8 @@ class SweepConfig(Section):
             raise ValueError(
                 "should map config keys to their values, as in {algo.lr: [1e-3, 3e-4]}"
             )
+        if len(given) > _MOST_PARAMETERS:
+            raise ValueError(f"a sweep varies at most {_MOST_PARAMETERS} keys")
         for key, values in given.items():
             if key in _SET_BY_THE_SWEEP:
                 raise ValueError(f"{key} is set by the sweep itself; see sweep.seeds")
@@ -127,10 +141,22 @@ class SweepConfig(Section):
         if any(isinstance(values, Range) for values in self.parameters.values()):
             raise ValueError("a grid needs lists of values; for ranges, set search: random or tpe")
         if (size := self.size) > _MOST_POINTS:
-            raise ValueError(f"the grid has {size:,} points; set search: random or tpe")
-        if len({self.folder_name(point).lower() for point in self.grid()}) < size:
-            raise ValueError("two points would share a folder; give a name that tells them apart")
+            raise ValueError(
+                f"the grid has {size:,.16g} points, and the limit is {_MOST_POINTS:,}; set search: "
+                "random or tpe"
+            )
+        names = set()
+        for point in self.grid():
+            if (name := self.folder_name(self.public(point)).lower()) in names:
+                raise ValueError(
+                    "two points would share a folder; give a name that tells them apart"
+                )
+            names.add(name)
         return self
+
+
+def _holds_secret(key: str, value: Any) -> bool:
+    return not isinstance(value, int | float) and any(secrecy.find_secrets(value, key))
 
 
 def _check_range(key: str, values: dict[str, Any]) -> None:

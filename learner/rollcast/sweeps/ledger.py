@@ -25,13 +25,14 @@ from rollcast.sweeps.database import open_database
 from rollcast.sweeps.plan import MAY_CHANGE, Plan
 from rollcast.sweeps.sampling import Sampler
 from rollcast_common.errors import UsageError
-from rollcast_learner.checkpoints.files import write_atomically
+from rollcast_learner.checkpoints.files import PRIVATE, make_private, write_atomically
 
 LEASE_SECONDS = 60.0
 """An attempt that has shown no sign of life for this long is given to another worker."""
 STAGES = 10
 _WORKERS = ".workers"
 _FINGERPRINT = ".fingerprint"
+_DATABASE = "study.db"
 _OUTPUTS = ("trials.csv", "results.csv", "results.png", "best.yaml")
 
 State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
@@ -82,7 +83,8 @@ class Ledger:
         # Held for the life of the process, so that one on the same machine can tell if it lives.
         self._alive = FileLock(self._workers / self._worker)
         try:
-            self._workers.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(0o700 if plan.names_are_private else 0o777, parents=True, exist_ok=True)
+            self._workers.mkdir(exist_ok=True)
             self._alive.acquire()
         except OSError as error:
             raise UsageError(f"Cannot use {folder} as --sweep-dir: {error.strerror}.") from None
@@ -93,8 +95,11 @@ class Ledger:
             # The trials' folders outlive a study that is deleted, or swapped for another.
             if (mark := folder / _FINGERPRINT).exists() and mark.read_text() != plan.fingerprint():
                 raise _begun_otherwise(folder)
+            if plan.is_private and not storage:  # SQLite gives its journal the same mode.
+                (folder / _DATABASE).touch(PRIVATE)
+                make_private(folder / _DATABASE)
             self._study = optuna.create_study(
-                storage=open_database(storage or f"sqlite:///{folder / 'study.db'}"),
+                storage=open_database(storage or f"sqlite:///{folder / _DATABASE}"),
                 study_name=folder.resolve().name if storage else "sweep",
                 direction="maximize" if plan.sweep.goal == "max" else "minimize",
                 pruner=optuna.pruners.MedianPruner(
@@ -104,7 +109,7 @@ class Ledger:
             )
             if not self._agrees_with(plan):
                 raise _begun_otherwise(folder)
-            write_atomically(mark, plan.fingerprint().encode())
+            write_atomically(mark, plan.fingerprint().encode(), plan.is_private)
         self._sampler = Sampler(plan.sweep, self._study)
 
     def attempts(self) -> list[Attempt]:
@@ -215,6 +220,14 @@ class Ledger:
         with suppress(Timeout), FileLock(self._workers / worker, blocking=False):
             return True
         return False
+
+
+def as_begun(plan: Plan, folder: Path) -> Plan:
+    """A sweep whose trials got `no`, `off` or `None` as text goes on that way."""
+    with suppress(OSError):
+        if plan.as_text and (folder / _FINGERPRINT).read_text() == plan.as_text.fingerprint():
+            return plan.as_text
+    return plan
 
 
 def _refuse_foreign_files(folder: Path) -> None:

@@ -3,9 +3,11 @@
 import hashlib
 import itertools
 import json
+import operator
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,10 @@ from pydantic import BaseModel
 
 from rollcast.sweeps.config import Point, SweepConfig
 from rollcast_actor.envs.registry import find_env
+from rollcast_common import secrecy
 from rollcast_common.errors import UsageError
+from rollcast_learner.config.arguments import holds_arguments
+from rollcast_learner.config.bare_words import settle_words
 from rollcast_learner.config.launch import prepare
 from rollcast_learner.config.layers import Layer, merge, validate_as
 from rollcast_learner.config.overrides import setting_layers
@@ -37,6 +42,8 @@ class Plan:
     """All settings but the `sweep` section."""
     examples: list[Config]
     """That of one trial, and then the same with each swept device and env."""
+    as_text: "Plan | None" = None
+    """The same with `no`, `off` and `None` as text, which a sweep may have been begun with."""
 
     @property
     def example(self) -> Config:
@@ -50,6 +57,21 @@ class Plan:
     def seeds(self) -> range:
         first = (self.example.seed or 0) if self.base.values.get("seed") is not None else 0
         return range(first, first + self.sweep.seeds)
+
+    @property
+    def is_private(self) -> bool:
+        """True if a trial's settings have arguments for the user's code, which may be secrets."""
+        return holds_arguments(self.base.values) or self.names_are_private
+
+    @property
+    def names_are_private(self) -> bool:
+        """True if text among those arguments is swept, and so appears in the folders' names."""
+        return any(
+            holds_arguments(Layer.from_setting(key, value, "").values)
+            for key, values in self.sweep.parameters.items()
+            for value in (values if isinstance(values, list) else ())
+            if not isinstance(value, int | float | None)
+        )
 
     def values(self, point: Point) -> dict[str, Any]:
         return merge(_layers(self.base, point)).values
@@ -70,8 +92,10 @@ def read_plan(file: Path, settings: list[str]) -> Plan:
         raise UsageError(
             f"{file} has no sweep section, such as sweep: {{parameters: {{algo.lr: [1e-3, 3e-4]}}}}"
         )
+    secrecy.remember(secrecy.find_secrets(whole.values))
     own = Layer({"sweep": whole.values.pop("sweep")}, whole.origins, whole.problems)
-    sweep, errors = validate_as(_File, own).sweep, []
+    written, errors = (validate_as(_File, own).sweep, whole), []
+    sweep, whole = _with_words_settled(*written)
     for point in itertools.islice(sweep.grid(), _POINTS_TRIED):
         try:
             example = _config(whole, point)
@@ -80,8 +104,26 @@ def read_plan(file: Path, settings: list[str]) -> Plan:
         else:
             if "eval_" in (sweep.metric or "") and not example.eval.enabled:
                 raise UsageError(f"sweep.metric {sweep.metric} needs eval.every_steps.")
-            return Plan(sweep, whole, [example, *_variants(sweep, whole, point)])
+            examples = [example, *_variants(sweep, whole, point)]
+            return Plan(sweep, whole, examples, Plan(*written, examples))
     raise errors[0]
+
+
+def _with_words_settled(sweep: SweepConfig, base: Layer) -> tuple[SweepConfig, Layer]:
+    """Trials get their settings as JSON, which cannot say that a word had no quotes."""
+    first = next(sweep.grid())
+
+    def settled(key: str, value: Any) -> Any:
+        whole = merge(_layers(base, first | {key: value})).values
+        found = settle_words(Layer.from_setting(key, value, "").values, whole)
+        return reduce(operator.getitem, key.split("."), found)
+
+    parameters = {
+        key: [settled(key, value) for value in values] if isinstance(values, list) else values
+        for key, values in sweep.parameters.items()
+    }
+    values = settle_words(base.values, merge(_layers(base, first)).values)
+    return sweep.model_copy(update={"parameters": parameters}), replace(base, values=values)
 
 
 def _variants(sweep: SweepConfig, base: Layer, point: Point) -> Iterator[Config]:

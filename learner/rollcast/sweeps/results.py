@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shlex
 import statistics
 from collections import Counter
 from collections.abc import Iterable
@@ -44,7 +45,18 @@ class _Result:
 
 def trial_folder(plan: Plan, attempt: Attempt) -> str:
     number = f"{attempt.key.sample:03d}-" * (plan.sweep.search != "grid")
-    return f"{number}{plan.sweep.folder_name(attempt.point)}/seed-{attempt.key.seed}"
+    name = plan.sweep.folder_name(plan.sweep.public(attempt.point))
+    return f"{number}{name}/seed-{attempt.key.seed}"
+
+
+def hide_secrets_in_folders(plan: Plan, folder: Path, attempts: list[Attempt]) -> None:
+    """Rename the folders of trials that were begun under a name with a secret in it."""
+    for attempt in attempts:
+        name = trial_folder(plan, attempt).partition("/")[0]
+        number = name[: name.index("-") + 1] if plan.sweep.search != "grid" else ""
+        before = folder / f"{number}{plan.sweep.folder_name(attempt.point)}"
+        if before.is_dir() and not (folder / name).exists():
+            before.rename(folder / name)
 
 
 def write_results(plan: Plan, folder: Path, attempts: list[Attempt]) -> bool:
@@ -53,29 +65,41 @@ def write_results(plan: Plan, folder: Path, attempts: list[Attempt]) -> bool:
     # Of two that hold a trial, the later is a rival's claim that is about to be withdrawn.
     held = {a.key: a for a in reversed(attempts) if a.holds_trial}
     trials = sorted((killed | held).values(), key=lambda attempt: attempt.key)
+    public, private = plan.sweep.public, plan.is_private
     rows = (
-        [trial_folder(plan, t), *t.point.values(), t.key.seed, t.state, t.value, t.error]
+        [trial_folder(plan, t), *public(t.point).values(), t.key.seed, t.state, t.value, t.error]
         for t in trials
     )
     keys = list(plan.sweep.parameters)
     _write_csv(
-        folder / "trials.csv", ["folder", *keys, "seed", "state", plan.metric, "error"], rows
+        folder / "trials.csv",
+        ["folder", *keys, "seed", "state", plan.metric, "error"],
+        rows,
+        private,
     )
     states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).items())
     print(f"\nTrials: {states}.")
     if not (results := _rank(plan, trials)):
         return False
     rows = (
-        [rank, *r.point.values(), r.mean, r.deviation, min(r.values), max(r.values), len(r.values)]
+        [
+            rank,
+            *public(r.point).values(),
+            r.mean,
+            r.deviation,
+            min(r.values),
+            max(r.values),
+            len(r.values),
+        ]
         for rank, r in enumerate(results, 1)
     )
     titles = ["rank", *keys, "mean", "deviation", "min", "max", "seeds"]
-    _write_csv(folder / "results.csv", titles, table := list(rows))
+    _write_csv(folder / "results.csv", titles, table := list(rows), private)
     _show(titles, table[:_ROWS_SHOWN])
     _plot(results[:_ROWS_SHOWN], plan.metric, folder / "results.png")
     best = {k: v for k, v in plan.values(results[0].point).items() if k not in ("seed", "run_dir")}
-    write_atomically(folder / "best.yaml", yaml_text.write(best).encode())
-    print(f"\nTo train the best again: rollcast train {folder / 'best.yaml'}")
+    write_atomically(folder / "best.yaml", yaml_text.write(best).encode(), private)
+    print(f"\nTo train the best again: rollcast train {shlex.quote(str(folder / 'best.yaml'))}")
     return True
 
 
@@ -94,14 +118,14 @@ def _rank(plan: Plan, trials: list[Attempt]) -> list[_Result]:
     )
 
 
-def _write_csv(path: Path, titles: list[str], rows: Iterable[list[Any]]) -> None:
+def _write_csv(path: Path, titles: list[str], rows: Iterable[list[Any]], private: bool) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return not_a_formula(value)
         return shown(value) if isinstance(value, list | dict | bool) else value
 
     csv.writer(text := io.StringIO()).writerows([titles, *([*map(cell, row)] for row in rows)])
-    write_atomically(path, text.getvalue().encode())
+    write_atomically(path, text.getvalue().encode(), private)
 
 
 def _show(titles: list[str], rows: list[list[Any]]) -> None:

@@ -12,10 +12,10 @@ from filelock import FileLock
 
 from rollcast.sweeps.config import Point
 from rollcast.sweeps.database import explaining_outage
-from rollcast.sweeps.ledger import LEASE_SECONDS, STAGES, Attempt, Key, Ledger, points_of
+from rollcast.sweeps.ledger import LEASE_SECONDS, STAGES, Attempt, Key, Ledger, as_begun, points_of
 from rollcast.sweeps.places import TICK_SECONDS, Child, Place, catching_signals, find_places
 from rollcast.sweeps.plan import Plan
-from rollcast.sweeps.results import trial_folder, write_results
+from rollcast.sweeps.results import hide_secrets_in_folders, trial_folder, write_results
 from rollcast_common.errors import RollcastError, UsageError, suggest
 
 _LOOK_SECONDS = 1.0
@@ -34,6 +34,7 @@ class _Trial:
 def run_sweep(
     plan: Plan, folder: Path, storage: str | None, parallel: int | None, retry: bool = False
 ) -> None:
+    plan = as_begun(plan, folder)
     options = (find_places(c, plan.sweep.cores, plan.sweep.gpus, parallel) for c in plan.examples)
     places = max(options, key=lambda found: found[0].gpu is not None)
     with (
@@ -44,6 +45,7 @@ def run_sweep(
         print(
             f"The sweep is in {folder}. It runs {len(places)} trial(s) at a time here.", flush=True
         )
+        hide_secrets_in_folders(plan, folder, ledger.attempts())
         if retry:
             ledger.forgive()
         worker = _Worker(plan, folder, ledger, places)
