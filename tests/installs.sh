@@ -19,6 +19,17 @@ if slim/bin/python -c 'import torch' 2>/dev/null; then
 fi
 slim/bin/python -c 'import rollcast; rollcast.Callback'
 
+# Each extra must resolve under the commands of the actor's Dockerfile, but for the install itself.
+extras=$(slim/bin/python -c 'import sys, tomllib
+print(*tomllib.load(sys.stdin.buffer)["project"]["optional-dependencies"])' < "$repo/actor/pyproject.toml")
+commands=$(sed -n '/^ARG EXTRAS/,/^FROM/s/^RUN //p' "$repo/deploy/docker/actor.Dockerfile")
+mkdir image
+cp -r "$repo"/{actor,common,learner,proto} image
+for extra in $extras; do
+  cp "$repo/constraints.txt" image
+  (cd image && EXTRAS=$extra PATH=$scratch/slim/bin:$PATH PIP_DRY_RUN=1 PIP_IGNORE_INSTALLED=1 PIP_QUIET=1 sh -ec "$commands")
+done
+
 slim/bin/pip wheel --quiet --no-deps --wheel-dir dist "$repo"
 install wheel "$(echo dist/rollcast-*.whl)"
 wheel/bin/rollcast train acrobot --updates 20 --run-dir from-wheel

@@ -10,13 +10,28 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from rollcast_common.errors import RollcastError, UsageError, missing_extra
+from rollcast_common.errors import RollcastError, UsageError, missing_extra, printable
 
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_WRONG_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
+_EXPIRED = "the credentials have expired ({}); renew them and AWS_SESSION_TOKEN"
+_REFUSALS = {
+    "NoSuchBucket": "there is no such bucket",
+    "ExpiredToken": _EXPIRED,
+    "TokenRefreshRequired": _EXPIRED,
+    "InvalidToken": "the session token is not valid ({}); check AWS_SESSION_TOKEN",
+    "InvalidTokenId": "the session token is not valid ({}); check AWS_SESSION_TOKEN",
+    "RequestTimeTooSkewed": "this machine's clock is too far from the store's ({})",
+}
+"""By S3's error code, what the user has to mend."""
 
 
 class ConflictError(Exception):
     """A conditional write found that somebody else had written first."""
+
+
+class _UnlistableError(PermissionError):
+    """A listing met a key that is no path, such as `a//b`, and the client gave up on it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +54,9 @@ class BucketPath:
 
     def is_file(self) -> bool:
         try:
+            # The content is left unread. The answer to a HEAD would not say why it failed.
             with self._translating():
-                return bool(self.client.head(self.key))
+                return self.client.get(self.key) is not None
         except FileNotFoundError:
             return False
 
@@ -48,16 +64,16 @@ class BucketPath:
         return any(self.iterdir())
 
     def iterdir(self) -> Iterator["BucketPath"]:
-        with self._translating():
-            found = self.client.list_with_delimiter(self.key)
-        for key in [*found["common_prefixes"], *(entry["path"] for entry in found["objects"])]:
-            yield self / key.rpartition("/")[2]
+        folders, files = self._list_level()
+        return (self / name for name in [*folders, *files])
 
     def walk_files(self) -> list[str]:
-        """All objects under this prefix, relative to it."""
-        with self._translating():
-            keys = [entry["path"] for page in self.client.list(self.key) for entry in page]
-        return [key.removeprefix(self.key).lstrip("/") for key in keys]
+        """All objects under this prefix, relative to it, but for keys that are no paths."""
+        try:
+            return self._list_all()
+        except _UnlistableError:
+            folders, files = self._list_level()
+            return files + [f"{f}/{name}" for f in folders for name in (self / f).walk_files()]
 
     def read_bytes(self) -> bytes:
         return self.read_tagged()[0]
@@ -89,6 +105,25 @@ class BucketPath:
             with self._translating():
                 self.client.delete([(self / name).key for name in names])
 
+    def _list_all(self, after: str | None = None) -> list[str]:
+        with self._translating():
+            pages = self.client.list(self.key, offset=after and (self / after).key)
+            keys = [entry["path"] for page in pages for entry in page]
+        return [key.removeprefix(self.key).lstrip("/") for key in keys]
+
+    def _list_level(self) -> tuple[list[str], list[str]]:
+        """The names of the folders, and of the files, that lie directly under this prefix."""
+        try:
+            with self._translating():
+                found = self.client.list_with_delimiter(self.key)
+        except _UnlistableError:
+            # Such a key goes on with `/` or `.`, which sort before any digit or letter.
+            names = [name.partition("/") for name in self._list_all(after="0")]
+            folders = {first for first, slash, _ in names if slash}
+            return sorted(folders), [first for first, slash, _ in names if not slash]
+        files = [entry["path"].rpartition("/")[2] for entry in found["objects"]]
+        return [key.rpartition("/")[2] for key in found["common_prefixes"]], files
+
     @contextmanager
     def _translating(self) -> Iterator[None]:
         from obstore import exceptions as failures
@@ -99,21 +134,55 @@ class BucketPath:
             raise ConflictError(str(self)) from None
         except (failures.BaseError, FileNotFoundError) as error:
             text = str(error).partition("\n\nDebug source")[0]
-            code = re.search(r"<Code>(\w+)</Code>", text)
-            if code and code[1] == "NoSuchBucket":
-                raise PermissionError(errno.EACCES, "there is no such bucket", str(self)) from None
+            if isinstance(error, failures.InvalidPathError):
+                reason = f"a key has to be renamed ({printable(text, 300)})"
+                raise _UnlistableError(errno.EACCES, reason, str(self)) from None
+            denied = failures.PermissionDeniedError | failures.UnauthenticatedError
+            if refusal := _explain_refusal(text, isinstance(error, denied)):
+                raise PermissionError(errno.EACCES, refusal, str(self)) from None
             if isinstance(error, FileNotFoundError):
                 raise FileNotFoundError(errno.ENOENT, "it does not exist", str(self)) from None
-            if re.search(r"\b40[13] (Forbidden|Unauthorized)", text) or isinstance(
-                error, failures.PermissionDeniedError | failures.UnauthenticatedError
-            ):
-                reason = (
-                    f"access is denied{f' ({code[1]})' if code else ''}; check AWS_ACCESS_KEY_ID, "
-                    "AWS_SECRET_ACCESS_KEY and AWS_REGION"
-                )
-                raise PermissionError(errno.EACCES, reason, str(self)) from None
-            detail = code[1] if code else " ".join(text.rpartition(" - ")[2].split())[:200]
-            raise OSError(errno.EIO, f"the store does not answer ({detail})", str(self)) from None
+            raise OSError(errno.EIO, _explain_outage(text), str(self)) from None
+
+
+def _find(pattern: str, text: str) -> str:
+    found = re.search(pattern, text)
+    return found[1] if found else ""
+
+
+def _status_and_code(text: str) -> tuple[str, str]:
+    """The HTTP status, such as `501 Not Implemented`, and S3's code. Each may be empty."""
+    return _find(r"status code: (\d{3}[\w ]*)", text).strip(), _find(r"<Code>(\w+)</Code>", text)
+
+
+def _explain_refusal(text: str, denied: bool) -> str | None:
+    """What the user has to mend, if the client's error says that trying again will not help."""
+    status, code = _status_and_code(text)
+    if code in _REFUSALS:
+        return _REFUSALS[code].format(code)
+    if code in _WRONG_REGION or "redirect without LOCATION" in text:
+        region = _find(r"<Region>([\w-]+)</Region>", text) or "the bucket's"
+        return f"the bucket is in another region; set AWS_REGION to {region}"
+    if denied or status.startswith(("401", "403")):
+        return (
+            f"access is denied{f' ({code})' if code else ''}; check AWS_ACCESS_KEY_ID, "
+            "AWS_SECRET_ACCESS_KEY and AWS_REGION"
+        )
+    if status.startswith("501"):
+        return (
+            f"the store does not support the request ({status}); a run needs one with "
+            "conditional writes (If-Match and If-None-Match)"
+        )
+    return None
+
+
+def _explain_outage(text: str) -> str:
+    status, code = _status_and_code(text)
+    if status:
+        return f"the store answers {status}{f' ({code})' if code else ''}"
+    return (
+        f"the store does not answer ({code or ' '.join(text.rpartition(' - ')[2].split())[:200]})"
+    )
 
 
 Location: TypeAlias = Path | BucketPath

@@ -11,6 +11,8 @@ COPY actor actor
 COPY learner learner
 # Env families, such as "atari,mujoco".
 ARG EXTRAS=""
+# Flatland needs numpy 1, so with it pip chooses the version.
+RUN case "$EXTRAS" in *flatland*) sed -i '/^numpy==/d' constraints.txt ;; esac
 RUN pip install --constraint constraints.txt "./actor[s3${EXTRAS:+,$EXTRAS}]"
 
 FROM python:3.11-slim

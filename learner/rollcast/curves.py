@@ -1,13 +1,14 @@
 """Reads a curve from each run, and groups the runs that differ only in their seeds."""
 
 import csv
-import io
+import itertools
 import json
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from rollcast_learner.config import yaml_text
 from rollcast_learner.experience.screening import LARGEST
 
 _POINTS = 100
+# A long record is read this many rows at a time, and kept as the sums of this many slices.
+_CHUNK_ROWS = 100_000
+_FINE_SLICES = 20_000
 # The files and columns of the curves that are not in `metrics.jsonl`.
 _TABLES = {
     "return": (directory.EPISODES_FILE, "return"),
@@ -31,6 +35,9 @@ _INCIDENTAL = (
     *("seed", "run_dir", "host", "port", "advertise", "metrics_port", "report_seconds", "debug"),
     *("checkpoint", "storage", "supervision", "tls"),
 )
+
+_Point: TypeAlias = tuple[float, float, float]
+"""An x, a y, and its weight in a mean."""
 
 
 @dataclass(frozen=True)
@@ -77,27 +84,72 @@ def _runs_in(place: Location) -> list[Location]:
 def _curve(run: Location, x: str, y: str) -> Array:
     """[2, points]: the means of equal slices of the run."""
     name, column = _TABLES.get(y, (directory.METRICS_FILE, y))
-    text = (run / name).read_bytes().decode(errors="replace")
-    text = text[: text.rfind("\n") + 1]  # A running learner may be in the middle of a line.
-    rows: Iterator[Mapping[str, Any]] = (
-        csv.DictReader(io.StringIO(text)) if y in _TABLES else map(json.loads, text.splitlines())
-    )
     known = set(_TABLES)
-    pairs: list[tuple[float, float]] = []
-    for row in rows:
-        known.update(() if y in _TABLES else row)
-        # An evaluation of several policies has a row for the run, and one for each policy.
-        if y == "eval" and pairs and pairs[-1][0] == float(row[x]) and row["policy"]:
-            continue
-        if row.get(column) not in (None, ""):
-            pairs.append((float(row[x]), float(row[column])))
-    points = np.array(pairs).reshape(-1, 2)
-    xs, ys = points[(np.abs(points) <= LARGEST).all(axis=1)].T
-    if not len(xs):
+    lines = _whole_lines(run / name)
+    points = _table_points(lines, x, column) if y in _TABLES else _metric_points(lines, x, y, known)
+    sums = np.zeros((3, 0))
+    try:
+        while chunk := list(itertools.islice(points, _CHUNK_ROWS)):
+            rows = np.array(chunk)
+            xs, ys, weights = rows[(np.abs(rows) <= LARGEST).all(axis=1)].T
+            earlier = _sum_slices(sums, _FINE_SLICES)
+            sums = np.hstack([earlier, [xs * weights, ys * weights, weights]])
+    except (ValueError, LookupError, TypeError, csv.Error) as error:
+        raise UsageError(f"{run / name} is not as Rollcast wrote it ({error}).") from None
+    if not sums.size:
         meant = f"custom/{y}" if f"custom/{y}" in known else y
         raise UsageError(f"{run} has no values of {y!r}.{suggest(meant, known) * (y not in known)}")
-    slices = np.unique(np.ceil(xs * _POINTS / (xs.max() or 1)), return_inverse=True)[1]
-    return np.array([np.bincount(slices, values) for values in (xs, ys)]) / np.bincount(slices)
+    sums = _sum_slices(sums, _POINTS)
+    means: Array = sums[:2] / sums[2]
+    return means
+
+
+def _sum_slices(sums: Array, count: int) -> Array:
+    """Add up columns of weighted x, weighted y and weight, within `count` equal slices of x."""
+    if not sums.size:
+        return sums
+    xs = sums[0] / sums[2]
+    slices = np.unique(np.ceil(xs * count / (xs.max() or 1)), return_inverse=True)[1]
+    return np.array([np.bincount(slices, row) for row in sums])
+
+
+def _whole_lines(path: Location) -> Iterator[str]:
+    with path.open("rb") if isinstance(path, Path) else tempfile.TemporaryFile() as file:
+        if not isinstance(path, Path):
+            path.download(file)
+            file.seek(0)
+        for line in file:
+            # A running learner may be in the middle of a line.
+            if line.endswith(b"\n") and not line.isspace():
+                yield line.decode(errors="replace").lstrip("\ufeff")
+
+
+def _table_points(lines: Iterator[str], x: str, column: str) -> Iterator[_Point]:
+    """In a record that has been thinned, an episode stands for those left out before it."""
+    rows = csv.reader(lines)
+    if not (titles := next(rows, None)):
+        return
+    at_x, at_y = titles.index(x), titles.index(column)
+    if "episode" in titles:
+        at_number, last = titles.index("episode"), 0
+        for row in rows:
+            before, last = last, int(row[at_number])
+            yield float(row[at_x]), float(row[at_y]), max(1, last - before)
+        return
+    at_policy, last_x = titles.index("policy"), None
+    for row in rows:
+        # An evaluation of several policies has a row for the run, and one for each policy.
+        if row[at_y] and not (row[at_x] == last_x and row[at_policy]):
+            last_x = row[at_x]
+            yield float(last_x), float(row[at_y]), 1
+
+
+def _metric_points(lines: Iterator[str], x: str, y: str, known: set[str]) -> Iterator[_Point]:
+    """It adds the names of all the metrics that it meets to `known`."""
+    for row in map(json.loads, lines):
+        known.update(row)
+        if row.get(y) is not None:
+            yield float(row[x]), float(row[y]), 1
 
 
 def _band(label: str, curves: list[Array]) -> Band:

@@ -1,15 +1,21 @@
 """`rollcast plot`: a line for the mean of each setting's runs, in a band from worst to best."""
 
+import io
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollcast.curves import read_bands
 from rollcast_common.errors import UsageError, missing_extra
+from rollcast_common.store import explaining
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+DEFAULT_OUT = Path("curves.png")
+_INCHES = (7, 3.6)
+_DOTS_PER_INCH = 120
 _TITLES = {"return": "training return", "length": "episode length", "eval": "evaluation return"}
 
 
@@ -20,18 +26,32 @@ def plot(runs: Sequence[str], out: Path, x: str, y: str) -> None:
         raise missing_extra("rollcast plot", "matplotlib", "plot") from None
     if x not in ("steps", "seconds"):
         raise UsageError(f"--x should be steps or seconds, not {x!r}.")
-    figure = Figure((7, 3.6), layout="constrained")
+    figure = Figure(_INCHES, layout="constrained")
     if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise UsageError(f"--out should end in .png, .svg or .pdf, unlike {out}.")
+    if out == DEFAULT_OUT and out.is_file() and not _is_own_plot(out):
+        raise UsageError(
+            f"{out} is not an earlier plot of Rollcast's. Move it, or give another --out."
+        )
     if y == "rewards":
         _draw_rewards(figure, runs)
     else:
         _draw_curves(figure, runs, x, y)
+    # It is drawn first, so that a failure leaves an earlier picture whole.
+    figure.savefig(picture := io.BytesIO(), format=out.suffix[1:].lower(), dpi=_DOTS_PER_INCH)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(out, dpi=120)
+        out.write_bytes(picture.getvalue())
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror}.") from None
+
+
+def _is_own_plot(path: Path) -> bool:
+    """Whether the PNG file's header has Matplotlib's name, and the size that `plot` draws."""
+    size = struct.pack(">II", *(round(side * _DOTS_PER_INCH) for side in _INCHES))
+    with explaining(f"Cannot read {path}"), path.open("rb") as file:
+        header = file.read(256)
+    return b"IHDR" + size in header and b"Matplotlib" in header
 
 
 def _draw_curves(figure: "Figure", runs: Sequence[str], x: str, y: str) -> None:

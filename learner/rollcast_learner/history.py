@@ -111,7 +111,7 @@ class History:
             # A resumed run keeps its file until an env has shown that the new settings fit.
             self.write_config(config, settled=False)
         sizes = resumed.run["record_sizes"] if resumed else {}
-        self.records = Records(path, stats, sizes, starts.incarnation)
+        self.records = Records(path, stats, sizes, starts.incarnation, config.storage.thin_records)
         every = config.checkpoint
         self.interval = limits.Interval(
             stats, every.every_steps, every.every_updates, every.every_seconds

@@ -12,6 +12,8 @@ from rollcast_common.store import BucketPath, explaining
 from rollcast_common.throttle import Throttle
 from rollcast_learner.checkpoints import copies
 from rollcast_learner.checkpoints.directory import (
+    OWN_FILES,
+    OWN_FOLDERS,
     SET_ASIDE,
     STARTS_FILE,
     TENSORBOARD,
@@ -34,7 +36,9 @@ _NOT_NEEDED = (TENSORBOARD, VIDEOS, SET_ASIDE)
 
 
 def _own_names(remote: BucketPath) -> list[str]:
-    return [name for name in remote.walk_files() if is_own(name)]
+    """The whole prefix is not listed, since it may hold any number of the user's own objects."""
+    inner = [f"{f}/{name}" for f in OWN_FOLDERS for name in (remote / f).walk_files()]
+    return [name for name in OWN_FILES if (remote / name).is_file()] + [*filter(is_own, inner)]
 
 
 class BucketDirectory(RunDirectory):
@@ -45,7 +49,7 @@ class BucketDirectory(RunDirectory):
             # Taking the lease is a write, which a start that is refused should not make.
             check_occupancy(remote, _own_names(remote), resume, force)
             self._lease = Lease(remote, config.lease_seconds)
-            on_failure.callback(self._lease.release)
+            on_failure.callback(self._lease.release, unused=True)
             self._names = _own_names(remote)
             super().__init__(copies.new_copy(remote), stats)
             on_failure.pop_all()
@@ -122,10 +126,7 @@ class BucketDirectory(RunDirectory):
         if settled:  # Only the log's last lines are left.
             with suppress(OSError, FencedError):
                 self._mirror.push(everything=False)
-        if not self._begun:
-            with suppress(FencedError):
-                self.announce(None, self._lease.finished_before)
-        self._lease.release()
+        self._lease.release(unused=not self._begun)
         super().close()
         if self._unsent and not self._lease.lost:
             log.warning(

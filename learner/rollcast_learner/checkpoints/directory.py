@@ -41,6 +41,8 @@ SAVED_FILE = ".saved"
 
 RECORDS = (LOG_FILE, METRICS_FILE, EPISODES_FILE, EPISODE_METRICS_FILE, EVALUATIONS_FILE)
 """The files that are added to, where the others are replaced."""
+OWN_FILES = (STARTS_FILE, CONFIG_FILE, *RECORDS, SUMMARY_FILE, SAVED_FILE)
+OWN_FOLDERS = (TENSORBOARD, VIDEOS, SET_ASIDE, CHECKPOINTS)
 
 _MAY_HOLD_ARGUMENTS = (LOG_FILE, CHECKPOINTS, SET_ASIDE)
 _CHECKPOINT_FOLDER = r"((former-)?best-)?step-[0-9]{12,}-start-[0-9]+"
@@ -49,10 +51,7 @@ _CHECKPOINT_FILE = rf"({_CHECKPOINT_PART}|\.{_CHECKPOINT_PART}\.partial)"
 _RECORD = f"({'|'.join(map(re.escape, RECORDS))})"
 # Each is the whole path of a file, with one pattern for each folder on the way and for its name.
 _OWN_PATHS = (
-    *(
-        (re.escape(name),)
-        for name in (STARTS_FILE, CONFIG_FILE, *RECORDS, SUMMARY_FILE, SAVED_FILE)
-    ),
+    *((re.escape(name),) for name in OWN_FILES),
     (TENSORBOARD, r"events\.out\.tfevents\.[0-9]+\.start-[0-9]{6,}"),
     (VIDEOS, r"step-[0-9]{12,}\.mp4"),
     (SET_ASIDE, "start-[0-9]+", _RECORD),

@@ -18,6 +18,7 @@ from rollcast_common.store import BucketPath, ConflictError
 log = logging.getLogger("rollcast")
 
 _RENEWALS_PER_LEASE = 4
+_NO_SUCH_TAG = f'"{0:032}"'
 
 
 class FencedError(RollcastError):
@@ -37,9 +38,9 @@ class Lease:
         self._tag: str | None = None
         self._renewed = (0.0, 0.0)
         self._presence = Presence()
+        self._before: Presence | None = None
         self._acquire()
-        self.finished_before = self._presence.finished
-        """Why the run was over when the lease was taken, if it was."""
+        self._check_conditions()
         threading.Thread(target=self._keep, name="lease", daemon=True).start()
 
     def confirm(self) -> None:
@@ -67,11 +68,20 @@ class Lease:
                     )
             raise self.lost
 
-    def release(self) -> None:
-        """Let the next learner start at once."""
+    def release(self, unused: bool = False) -> None:
+        """Let the next learner start at once. An `unused` lease leaves no trace."""
         self._released.set()
         with suppress(OSError, FencedError):
-            self.renew(holder=None, address=None)
+            if unused:
+                self._restore()
+            else:
+                self.renew(holder=None, address=None)
+
+    def _restore(self) -> None:
+        self.renew()  # It raises if the file has become another learner's.
+        with self._lock:
+            self.lost = FencedError(f"The lease of {self._run_dir} has been given up.")
+            self._undo()
 
     def _acquire(self) -> None:
         watched, since = None, 0.0
@@ -93,9 +103,33 @@ class Lease:
                     time.sleep(min(left, 0.5))
                     continue
                 log.info("Its lease has run out, so this learner takes over.")
+            self._before = found if self._tag else None
             self._presence = Presence(None, found.finished, self._holder, self._seconds)
             with suppress(ConflictError):
                 return self._write()
+
+    def _check_conditions(self) -> None:
+        """A store that ignores the conditions of a write would give every learner the lease."""
+        for header, tag in (("If-Match", _NO_SUCH_TAG), ("If-None-Match", None)):
+            try:
+                self._file.replace(self._presence.to_bytes(), tag)
+            except ConflictError:
+                continue
+            except OSError:
+                self._undo()
+                raise
+            self._undo()
+            raise UsageError(
+                f"The store of {self._run_dir} ignores {header}, so two learners could write the "
+                "run at once. Use a store with conditional writes, or a folder."
+            )
+
+    def _undo(self) -> None:
+        with suppress(OSError):
+            if self._before is None:
+                self._run_dir.delete([LEARNER_FILE])
+            else:
+                self._file.upload(self._before.to_bytes())
 
     def _keep(self) -> None:
         while not (self._released.wait(self._seconds / _RENEWALS_PER_LEASE) or self.lost):
