@@ -28,6 +28,8 @@ class EnvSpec:
     """Each policy's patterns for the names of its agents."""
     policy_of: str | None = None
     """A function from an agent's name to its policy's, which beats the patterns."""
+    legacy: bool = False
+    """True for a run that 0.1.0 began, whose masks and wrappers must be read as they were then."""
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rollcast_actor.envs.build import EnvPool
+from rollcast_actor.envs.build import EnvPool, check_env
 from rollcast_actor.envs.group import Party, Squad, Steps
 from rollcast_actor.envs.registry import find_env
+from rollcast_actor.envs.seed_check import IGNORES_SEEDS, SeedCheck
 from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec
@@ -24,6 +25,7 @@ from rollcast_learner.config.layers import Layer
 from rollcast_learner.config.lessons import fixed_syllabus
 from rollcast_learner.config.overrides import setting_layers
 from rollcast_learner.config.run import Config
+from rollcast_learner.experience.masks import part_without_choice
 from rollcast_learner.experience.screening import LARGEST
 from rollcast_learner.networks.acting import ActingModule, TorchPolicy
 from rollcast_learner.networks.export import ExportError, export_graph
@@ -70,13 +72,15 @@ def check(config: Config, seconds: float) -> int:
 
 def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     findings = _Findings()
-    with closing(
-        EnvPool(spec, 1, spawn=False, syllabus=fixed_syllabus(config, config.lesson or 0))
-    ) as pool:
+    seeds, syllabus = SeedCheck(), fixed_syllabus(config, config.lesson or 0)
+    with closing(EnvPool(spec, 1, spawn=False, syllabus=syllabus)) as pool:
         (envs,) = pool.groups(1)
         with blamed_on(f"{spec.id} could not be reset"):
-            steps = envs.begin(0)
+            envs.begin(0)
             envs.check_policies(spec.policies)
+        seeds.look(envs)
+        with blamed_on(f"{spec.id} could not be reset"):
+            steps = envs.begin(0)
         print(spec.id)
         modules: dict[str, ActingModule] = {}
 
@@ -96,6 +100,11 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
                     _check_seeding(envs, act, findings)
         except RollcastError as error:
             findings.error("failed", str(error))
+    if seeds.needs_second_copy and not findings.fatal:
+        check_env(spec, 0, syllabus, seeds.look)
+    if seeds.ignores_seeds:
+        findings.pop("seeding", None)
+        findings.warning("seeding", IGNORES_SEEDS.format(name=spec.id))
     print("", *findings.values() or ["No problems found."], sep="\n")
     return int(findings.fatal)
 
@@ -179,6 +188,12 @@ def _check_numbers(envs: Squad, step: Step, number: int, findings: _Findings) ->
                 f"{name} is NaN, infinite or huge at step {number}. Such steps are not trained on; "
                 "clip the value, or end the episode before it blows up.",
             )
+    if step.mask is not None and (part := part_without_choice(envs.spaces, step.mask, step.kind)):
+        findings.warning(
+            "mask",
+            f"The action mask forbids every choice of {part} at step {number}. That part then "
+            "takes its first choice, and is not trained. If the episode is over there, end it.",
+        )
     for leaf in envs.spaces.observation:
         rows = step.observation[leaf.name].reshape(-1, leaf.size)
         if ((rows < leaf.low) | (rows > leaf.high)).any():

@@ -47,7 +47,7 @@ class Policy:
         self._stochastic = stochastic
         contract = trained.module.contract
         self._spaces = contract.spaces
-        self._masks = MaskReader(gymnasium_space(contract.spaces.action))
+        self._masks = MaskReader(gymnasium_space(contract.spaces.action), trained.config.env.legacy)
         runner = TorchPolicy(trained.module, torch.device("cpu"))
         self._act = acting_with(runner, contract, 1, [seed], trained.module.sampling * stochastic)
         self._kind = FIRST

@@ -1,6 +1,7 @@
 """A learner and its actors on one machine."""
 
 import dataclasses
+import logging
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -13,7 +14,9 @@ from pydantic import BaseModel
 
 from rollcast.providing import provide, provide_with_arguments, providing
 from rollcast_actor.envs.build import check_env
+from rollcast_actor.envs.group import Party
 from rollcast_actor.envs.registry import find_env, is_known_family
+from rollcast_actor.envs.seed_check import IGNORES_SEEDS, SeedCheck
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.supervisor import Supervisor, pack
 from rollcast_actor.worker import CHILD_VARIABLE
@@ -21,8 +24,11 @@ from rollcast_common import references
 from rollcast_common.callbacks import ACTOR_HOOKS, LEARNER_HOOKS, for_actors, parse_callback
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
+from rollcast_common.spaces import Spaces
 from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
+from rollcast_learner.config.casting import policy_name
+from rollcast_learner.config.frozen import refuse_if_all_frozen
 from rollcast_learner.config.launch import Launch, prepare, refuse_stray_resume
 from rollcast_learner.config.layers import Layer, check_nesting
 from rollcast_learner.config.lessons import fixed_syllabus
@@ -31,6 +37,8 @@ from rollcast_learner.config.run import Config
 from rollcast_learner.config.unity import for_one_editor
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.shipping import as_shipped
+
+log = logging.getLogger("rollcast")
 
 
 def train(
@@ -93,9 +101,7 @@ def train_locally(launch: Launch) -> Summary:
         launch = dataclasses.replace(launch, config=for_one_editor(launch.config))
     config = launch.config
     with as_shipped(config, Path.cwd()) as spec:
-        syllabus = fixed_syllabus(config, config.lesson or 0)
-        restarts = config.supervision.restarts
-        spaces = check_env(spec, restarts, syllabus) if spec and not editor else None
+        spaces = _check_env(spec, config) if spec and not editor else None
         provided = pack(_needed_by_actors(spec or EnvSpec(""), config))
 
     def start_actors(
@@ -121,6 +127,24 @@ def train_locally(launch: Launch) -> Summary:
         )
 
     return run_learner(launch, start_actors, spaces)
+
+
+def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
+    """Builds the env once, to find mistakes before anything is written. Returns its spaces."""
+    seeds = SeedCheck()
+
+    def look(envs: Party) -> None:
+        if types := envs.agent_types():
+            refuse_if_all_frozen(config, (policy_name(config, each) for each in types))
+        seeds.look(envs)
+
+    syllabus = fixed_syllabus(config, config.lesson or 0)
+    spaces = check_env(spec, config.supervision.restarts, syllabus, look)
+    if seeds.needs_second_copy:
+        check_env(spec, config.supervision.restarts, syllabus, seeds.look)
+    if seeds.ignores_seeds:
+        log.warning(IGNORES_SEEDS.format(name=spec.id))
+    return spaces
 
 
 def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:

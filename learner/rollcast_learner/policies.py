@@ -20,6 +20,7 @@ from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
 from rollcast_learner.checkpoints.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.casting import for_policy, is_frozen
+from rollcast_learner.config.frozen import refuse_frozen_config, refuse_if_all_frozen
 from rollcast_learner.config.parts import EnvConfig
 from rollcast_learner.config.run import Config
 from rollcast_learner.networks.images import find_images
@@ -31,6 +32,10 @@ from rollcast_learner.serving.policy import Offer
 from rollcast_learner.trainer import Trainer
 
 log = logging.getLogger("rollcast")
+
+# In some envs an agent that is trained joins late. It is given up on after either of these.
+_FROZEN_EPISODES = 1000
+_FROZEN_SECONDS = 60
 
 
 class UnfitSpacesError(UsageError):
@@ -50,6 +55,8 @@ class Policies:
         self._sources: dict[str, PolicyState] = {}
         self._others_data: dict[str, list[Arrays]] = {}
         self._warned = False
+        self._frozen_since: float | None = None
+        refuse_frozen_config(config)
         self._stats = stats
         self._starts = starts
         self._local_actors = local_actors
@@ -67,6 +74,18 @@ class Policies:
     def refresh_diagnostics(self) -> None:
         for name, trainer in self.trainers.items():
             self._stats.of(name).diagnostics = trainer.diagnostics()
+
+    def refuse_if_none_is_trained(self) -> None:
+        """Raises if only frozen policies have played for long, and the config names no other."""
+        given, stats = self._given, self._stats
+        names = [*self.trainers, *given.policies]
+        if not (self.trainers and stats.actors and all(is_frozen(given, name) for name in names)):
+            self._frozen_since = None
+            return
+        since = self._frozen_since = self._frozen_since or stats.seconds
+        episodes = sum(score.episodes for score in stats.policies.values())
+        if episodes >= _FROZEN_EPISODES or stats.seconds - since >= _FROZEN_SECONDS:
+            refuse_if_all_frozen(given, self.trainers)
 
     def warn_of_unused(self) -> None:
         if self._warned or not any(score.episodes for score in self._stats.policies.values()):

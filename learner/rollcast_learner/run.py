@@ -147,6 +147,7 @@ class Run:
                 self._take_episodes(history)
                 self._curricula.advance()
                 self._pace.warn_of_endless_episodes()
+                self._policies.refuse_if_none_is_trained()
                 self.books.report_if_due()
 
     def owes_evaluation(self, reason: str) -> bool:

@@ -53,6 +53,8 @@ class Seating:
         if slots + sum(squad.slots for squad in self.squads) > bounds.MAX_SLOTS:
             raise BadValueError(f"an actor has room for {bounds.MAX_SLOTS:,} agents at a time")
         squad = Lives(self._spec.id, agent_type, slots, spaces, first)
+        if self._spec.legacy:
+            squad.read_masks_as_before()
         if self.frames:
             squad.stack_frames(self.frames)
         squads.append(squad)

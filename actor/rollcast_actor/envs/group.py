@@ -127,7 +127,7 @@ class Squad(ABC):
         self._choices = [count for leaf in self.spaces.action for count in leaf.choices()]
         self._first_flags = np.cumsum([0, *self._choices[:-1]])
         self._mask_reader = MaskReader(action_space)
-        self._expects_no_mask = False
+        self._expects_no_mask = self._legacy = False
 
     @abstractmethod
     def info(self, slot: int, last: bool) -> dict[str, Any]:
@@ -141,11 +141,16 @@ class Squad(ABC):
         stacked = (dataclasses.replace(leaf, stack=frames) for leaf in self.spaces.observation)
         self.spaces = dataclasses.replace(self.spaces, observation=tuple(stacked))
 
+    def read_masks_as_before(self) -> None:
+        """For `env.legacy`: a flat mask follows the space's order, and a late one is ignored."""
+        self._mask_reader, self._legacy = MaskReader(self._action_space, trust_order=True), True
+        self._expects_no_mask = False
+
     def _look_for_mask(self, *first_infos: dict[str, Any]) -> None:
         in_info = any(ACTION_MASK in info for info in first_infos)
         masked = bool(self._choices) and (self.spaces.masked or self._mask_observed or in_info)
         self.spaces = dataclasses.replace(self.spaces, masked=masked)
-        self._expects_no_mask = bool(self._choices) and not masked
+        self._expects_no_mask = bool(self._choices) and not (masked or self._legacy)
 
     def _late_mask(self) -> BadValueError:
         """The error for a mask that turns up after the spaces were declared without one."""

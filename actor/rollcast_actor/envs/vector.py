@@ -66,7 +66,7 @@ class VectorEnvs(EnvGroup):
         if is_envpool(self._env.unwrapped):
             self._env, seed = reseeded_envpool(self._env, first_seed), None
         observation, info = self._env.reset(seed=seed, options=options)
-        if self._mask_observed or ACTION_MASK in info:
+        if self._mask_observed or ACTION_MASK in info or self._legacy:
             self._ask_for_masks = None
         self._look_for_mask({ACTION_MASK: None} if self._ask_for_masks else info)
         self._info, self._reset_infos = info, {}
@@ -91,7 +91,8 @@ class VectorEnvs(EnvGroup):
         (ended,) = (kind > MID).nonzero()
         if self._expects_no_mask and ACTION_MASK in info and not len(ended):
             raise self._late_mask()
-        unscaled = np.where(kind == FIRST, 0, self._raw.latest) if self._raw else reward
+        raw = None if self._legacy else self._raw
+        unscaled = np.where(kind == FIRST, 0, raw.latest) if raw else reward
         self._count(unscaled, kind, ended, info)
         for name, argument in self._wrappers:
             if name == "scale_reward":

@@ -205,14 +205,14 @@ def group_wrappers(spec: EnvSpec, why: str) -> list[Wrapper]:
     return wrappers
 
 
-def wrap(env: Env, wrappers: Sequence[Wrapper]) -> Env:
+def wrap(env: Env, wrappers: Sequence[Wrapper], legacy: bool = False) -> Env:
     """The first in the list is the innermost.
 
     The reported return is the env's own. If its rewards are not numbers, it is that of the first
     of the user's wrappers that makes numbers of them.
     """
     sums = []
-    if normalizer := reward_normalizer(env):
+    if not legacy and (normalizer := reward_normalizer(env)):
         normalizer.env = _RawReturn(normalizer.env)
         sums.append(normalizer.env)
     elif wrappers:

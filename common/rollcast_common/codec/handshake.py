@@ -30,12 +30,16 @@ def encode_env(env: EnvSpec) -> pb.Env:
     options = {
         key: value for key, value in dataclasses.asdict(env).items() if value != defaults[key]
     }
-    return pb.Env(id=env.id, options_json=json.dumps(options))
+    # An actor that does not know this field already acts as it asks, and must not refuse it.
+    legacy = options.pop("legacy", False)
+    return pb.Env(id=env.id, options_json=json.dumps(options), legacy=legacy)
 
 
 def decode_env(message: pb.Env) -> EnvSpec:
     try:
-        return EnvSpec(message.id, **json.loads(message.options_json or "{}"))
+        return EnvSpec(
+            message.id, legacy=message.legacy, **json.loads(message.options_json or "{}")
+        )
     except (ValueError, TypeError, RecursionError) as error:
         raise ProtocolError(
             f"the options of env {message.id!r} are not understood: {error}"

@@ -76,11 +76,17 @@ def read_checkpoint(folder: Location, with_data: bool = False) -> Checkpoint:
             spaces, tensors = Spaces.from_json(entry["spaces"]), _read_arrays(folder, entry)
             data = [_read_arrays(folder, shard) for shard in entry.get("data", ()) if with_data]
             policies[name] = PolicyState(spaces, entry["updates"], tensors, data)
-        return Checkpoint(body["config"], body["run"], policies)
+        return Checkpoint(as_trained(body["config"]), body["run"], policies)
     except FileNotFoundError as error:
         raise DamagedError(f"{Path(error.filename).name} is missing") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedError(f"{MANIFEST} cannot be read ({error!r})") from None
+
+
+def as_trained(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored config with the keys that keep its meaning, if it is older than those."""
+    env = config.get("env")
+    return config | {"env": {"legacy": True} | env} if isinstance(env, dict) else config
 
 
 def weights_sha256(weights: Arrays) -> str:

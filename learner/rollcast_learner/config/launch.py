@@ -15,6 +15,7 @@ from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.store import explaining, locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
 from rollcast_learner.checkpoints.finding import belongs_to, find_checkpoint, pick_policy
+from rollcast_learner.checkpoints.format import as_trained
 from rollcast_learner.config.bare_words import settle_words
 from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
@@ -57,6 +58,7 @@ def prepare(
         run_dir = _run_to_resume(merge(layers), file)
         if started := has_begun(run_dir):
             layers.insert(0, Layer.from_file(locate(run_dir) / CONFIG_FILE))
+            layers[0].values = as_trained(layers[0].values)
             before, now = (_algorithm(merge(some)) for some in (layers[:1], layers))
             if before != now:
                 raise UsageError(

@@ -35,6 +35,8 @@ class EnvConfig(Section):
     """`auto` takes the env's native vector form if it has one; `subprocess`, a process each."""
     metrics: dict[Text, Literal["last", "sum", "mean", "min", "max"]] = Field(default_factory=dict)
     """Numeric `info` keys to record: `[key]` takes the last step's, `{key: sum}` all steps'."""
+    legacy: bool = False
+    """Read masks and normalising wrappers as 0.1.0 did. A run that 0.1.0 began has it set."""
 
     def spec(self) -> EnvSpec | None:
         return EnvSpec(**self.model_dump(mode="json")) if self.id else None

@@ -173,12 +173,14 @@ class Leaf(_message.Message):
     def __init__(self, spec: _Optional[_Union[TensorSpec, _Mapping]] = ..., kind: _Optional[_Union[LeafKind, str]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., stack: _Optional[int] = ...) -> None: ...
 
 class Env(_message.Message):
-    __slots__ = ("id", "options_json")
+    __slots__ = ("id", "options_json", "legacy")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_JSON_FIELD_NUMBER: _ClassVar[int]
+    LEGACY_FIELD_NUMBER: _ClassVar[int]
     id: str
     options_json: str
-    def __init__(self, id: _Optional[str] = ..., options_json: _Optional[str] = ...) -> None: ...
+    legacy: bool
+    def __init__(self, id: _Optional[str] = ..., options_json: _Optional[str] = ..., legacy: bool = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol_version", "name", "env", "envs", "can_evaluate", "can_choose_envs")
