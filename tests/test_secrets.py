@@ -185,3 +185,23 @@ def test_a_run_without_arguments_stays_readable_and_a_plot_hides_a_secret():
     assert in_process("plot", "a", "b", "--out", "curves.svg").exit_code == 0
     assert "api_key=" in Path("curves.svg").read_text()
     assert SECRET not in Path("curves.svg").read_text()
+
+
+RELAY = """
+import os, select, socket, sys, encodings.idna
+os.setuid(65534)
+server = socket.create_server(("127.0.0.1", 0))
+print("port", server.getsockname()[1], flush=True)
+ends = [server.accept()[0], socket.create_connection(("127.0.0.1", int(sys.argv[1])))]
+while data := (ready := select.select(ends, [], [])[0][0]).recv(65536):
+    ends[ready is ends[0]].sendall(data)
+"""
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can start a process of another user")
+def test_on_loopback_another_users_actor_is_not_told_it(start):
+    learner = start("learner", write_privately("run.yaml", arguments()), *ENDLESS)
+    relay = start("python", "-c", RELAY, learner.address.rpartition(":")[2])
+    address = "127.0.0.1:" + relay.expect(r"port (\d+)")[1]
+    assert "token is missing" in start("actor", "--learner", address, "--trust-learner").exits(2)
+    start("actor", "--learner", learner.address, "--trust-learner").expect("Stepping")

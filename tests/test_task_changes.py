@@ -16,6 +16,7 @@ from rollcast_common.env_code import EnvCode
 from rollcast_learner.checkpoints.finding import find_checkpoint
 from rollcast_learner.task import Task
 from task_envs import SHOP, write_shop
+from test_buckets import manifests, minio, server, url  # noqa: F401
 
 QUICK = {"actors": 1, "envs": 4, "algo": {"batch_size": 512}, "metrics_port": 0, "run_dir": "run"}
 EVALUATING = {"every_steps": 10**9, "episodes": 2}
@@ -42,6 +43,15 @@ def test_a_resume_with_other_kwargs_starts_its_scores_afresh_and_keeps_the_old_b
     assert find_checkpoint("run", best=True).config["env"]["kwargs"] == {"price": 0.5}
     (former,) = Path("run/checkpoints").glob("former-best-step-*")
     assert rollcast.evaluate(former, 1).mean_return == 100
+
+
+def test_in_a_bucket_the_old_best_is_kept_too_and_is_no_longer_the_best(url):  # noqa: F811
+    write_shop()
+    train_shop(100, updates=1, eval=EVALUATING, run_dir=url)
+    train_shop(1, updates=2, eval={"every_steps": None}, run_dir=url, resume=True)
+    (former,) = (name for name in manifests(url) if "best" in name)
+    assert former.startswith("checkpoints/former-best-step-")
+    assert rollcast.evaluate(f"{url}/{Path(former).parent}", 1).mean_return == 100
 
 
 def test_a_resume_keeps_its_scores_until_the_envs_code_has_changed():

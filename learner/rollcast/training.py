@@ -185,7 +185,7 @@ def _plain_setting(key: Any, value: Any) -> Any:
         return value
     if name in ("wrappers", "callbacks") and isinstance(value, list | tuple):
         return [*map(_plain_entry, value)]
-    section = {"id": value} if key == "env" and isinstance(value, partial) else value
+    section: Any = {"id": value} if key == "env" and isinstance(value, partial) else value
     if key == "env" and isinstance(section, Mapping) and isinstance(section.get("id"), partial):
         reference, kwargs = provide_with_arguments(section["id"])
         kwargs |= section.get("kwargs") or {}

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -90,14 +90,13 @@ def _signatures(reference: str) -> Iterator[dict[str, inspect.Parameter]]:
             yield dict(inspect.signature(each).parameters)
 
 
-def _load(reference: str) -> Callable[..., Any]:
+def _load(reference: str) -> Any:
     module, _, name = reference.rpartition(":")
     registered = not module or re.search(r"-v\d+$", name)
     if module and registered:
         references.load_module(module)
     entry = gym.registry[name].entry_point if registered else reference
-    code: Callable[..., Any] = references.resolve(entry) if isinstance(entry, str) else entry
-    return code
+    return references.resolve(entry) if isinstance(entry, str) else entry
 
 
 def _at(values: Any, keys: KeyPath) -> Any:

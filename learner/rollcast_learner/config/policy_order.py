@@ -35,7 +35,8 @@ def narrowest_first(
         ready = [name for name in waiting if before[name] <= ordered.keys()]
         if not ready and order_is_lost:
             raise _depends_on_order(waiting[0], min(before[waiting[0]] - ordered.keys()))
-        ordered[name] = policies[name := (ready or waiting)[0]]
+        first = (ready or waiting)[0]
+        ordered[first] = policies[first]
     return ordered
 
 

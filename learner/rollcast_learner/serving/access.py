@@ -1,14 +1,18 @@
 """Who may talk to the learner."""
 
 import hmac
+import os
 import secrets
 import shlex
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from rollcast_common import channel
+from rollcast_common import channel, secrecy
 from rollcast_common.errors import UsageError
 from rollcast_common.tls import Tls
 from rollcast_learner.config.launch import Launch
+from rollcast_learner.config.variables import read_variables
 
 
 class Access:
@@ -26,12 +30,14 @@ class Access:
         self.tls = Tls(*files) if any(files) else None
         self.child_token = secrets.token_hex(16) if self.tls else self.token
         """For the learner's own actors. Under TLS they have a plain port on loopback."""
+        told = read_variables([config.env.kwargs, config.env.wrappers, config.callbacks])
+        self._tells_secrets = bool(secrecy.known_in(told))
 
     def allows(self, context: Any) -> bool:
         secured = context.auth_context().get("transport_security_type") == [b"ssl"]
         token = self.token if secured else self.child_token
         if token is None:
-            return True
+            return not (self._tells_secrets and _is_another_user(context.peer()))
         given = next(
             (v for k, v in context.invocation_metadata() or () if k == "authorization"), ""
         )
@@ -42,3 +48,15 @@ class Access:
         flags = " --tls-ca CA.pem" * bool(self.tls)
         flags += " --tls-cert ACTOR.pem --tls-key ACTOR.key" * bool(self.tls and self.tls.ca)
         return f"actor --learner {shlex.quote(address)} --token {self.token}{flags}"
+
+
+def _is_another_user(peer: str) -> bool:
+    """True if Linux shows that a connection on loopback comes from neither this user nor root."""
+    port, sockets = f"{int(peer.rpartition(':')[2]):04X}", []
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError):
+            rows = map(str.split, Path(table).read_text().splitlines()[1:])
+            sockets += [(row[1][-4:], row[2][-4:], int(row[7])) for row in rows]
+    ours = {near for near, far, user in sockets if far == port and user == os.getuid()}
+    owners = {user for near, far, user in sockets if near == port and far in ours}
+    return any(user not in (0, os.getuid()) for user in owners)
