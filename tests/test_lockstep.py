@@ -1,5 +1,6 @@
 """`--sync`: the same seed gives the same weights, whatever the timing."""
 
+import csv
 import os
 import random
 import signal
@@ -16,10 +17,12 @@ from processes import ANY_PORTS, ENDLESS, metrics_of, sets, summary_of, wait_unt
 def jittery():
     """CartPole, at a pace that differs between processes, steps and runs."""
 
+    dice = random.Random()  # Not the global generator, which follows the run's seed.
+
     class Jitter(gym.Wrapper):
         def step(self, action):
-            if random.random() < 0.002:
-                time.sleep(random.uniform(0, 0.01) * (1 + os.getpid() % 3))
+            if dice.random() < 0.002:
+                time.sleep(dice.uniform(0, 0.01) * (1 + os.getpid() % 3))
             return self.env.step(action)
 
     return Jitter(gym.make("CartPole-v1"))
@@ -117,3 +120,34 @@ def test_a_vector_env_of_another_size_is_refused():
 def test_sync_needs_a_count_of_actors(start):
     assert "--sync: sync needs actors (--actors N)" in start("learner", "--sync").exits(2)
     assert "only with --sync" in start("learner", "--actors", 2).exits(2)
+
+
+def paid_by_lesson():
+    """Pays the lesson's wage, so that the step at which a lesson arrives shows in the weights."""
+
+    class Wage(gym.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            self.wage = options["wage"]
+            return self.env.reset(seed=seed)
+
+        def step(self, action):
+            observation, _, *rest = self.env.step(action)
+            return observation, self.wage, *rest
+
+    return Wage(gym.wrappers.TimeLimit(jittery(), 2))
+
+
+@pytest.mark.parametrize(("inference", "overlap"), [("local", False), ("central", True)])
+@pytest.mark.slow("central-True")
+def test_a_lesson_reaches_all_envs_between_the_same_two_rounds(inference, overlap):
+    lessons = {"parameters": {"wage": [1, 2]}, "measure": "progress", "thresholds": [0.2]}
+    settings = SETTINGS | {"env": paid_by_lesson, "inference": inference, "updates": 8}
+    settings |= {"flow": {"overlap": overlap}, "curricula": {"pay": lessons}}
+    first, second = (rollcast.train(settings) for _ in range(2))
+    assert first.weights_sha256 == second.weights_sha256
+    with Path(first.run_dir, "episodes.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    # Episodes are recorded round by round. The lesson ends after update 2, and so changes with
+    # the first round under the weights of update 3.
+    raised = min(int(row["steps"]) for row in rows if float(row["return"]) == 4)
+    assert len({int(row["steps"]) for row in rows if int(row["steps"]) < raised}) == 3 + overlap

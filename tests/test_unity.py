@@ -152,6 +152,11 @@ def test_a_seed_repeats_a_scene_and_an_older_player_shows_the_same_one():
     assert picture.shape == (6, 8, 3) and (picture.min(axis=(0, 1)) >= 200).sum() == 1
 
 
+def test_a_player_of_the_first_release_is_told_a_trainer_version_that_it_accepts():
+    with world_of(args=["--old", "--api", "1.0.0", "--package", "1.0.8"]) as world:
+        assert world.reset(0, None)
+
+
 def test_players_take_the_free_ports_from_the_base_on_loopback_and_their_own_seeds():
     base = free_port()
     spec = EnvSpec(build(), {"base_port": base, "time_scale": 1})

@@ -8,6 +8,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeAlias
 
 from rollcast_common import secrecy
@@ -138,6 +139,12 @@ class Fleet:
 
     def teach(self, lesson: Lesson) -> None:
         """For all training actors, now and when they join. An evaluator plays the last lesson."""
+        if isinstance(rounds := next(iter(self.policies.values()), None), Lockstep):
+            rounds.between_rounds(partial(self._send_lesson, lesson))
+        else:
+            self._send_lesson(lesson)
+
+    def _send_lesson(self, lesson: Lesson) -> None:
         self._lesson = lesson
         for member in self.roster:
             if not member.evaluates:

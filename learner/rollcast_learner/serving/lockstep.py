@@ -5,6 +5,7 @@ collected under the weights of n updates, or of n - 1 with `flow.overlap`.
 """
 
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -40,6 +41,8 @@ class Lockstep(ServedPolicy):
         self._newest = offer.snapshot, offer.progress
         self._last_version = offer.snapshot.version
         """Of the weights that the last batch handed over will lead to."""
+        self._deferred: deque[tuple[int, Callable[[], None]]] = deque()
+        """Each is called before the first round under this version of the weights, or a later."""
 
     @property
     def room(self) -> int:
@@ -75,6 +78,13 @@ class Lockstep(ServedPolicy):
         self._newest = snapshot, progress
         self._advance()
 
+    def between_rounds(self, action: Callable[[], None]) -> None:
+        """Calls `action` while all envs wait, before the first round under the next weights.
+
+        The round under the newest weights may have begun already, depending on timing.
+        """
+        self._deferred.append((self._newest[0].version + 1, action))
+
     def expire(self) -> list[Account]:
         """A round waits for everybody, so nothing is taken back."""
         long_ago = time.monotonic() - self._flow.credit_seconds
@@ -103,6 +113,8 @@ class Lockstep(ServedPolicy):
     def _advance(self) -> None:
         snapshot, progress = self._newest
         if not self._collecting and self._last_version - snapshot.version <= self._flow.overlap:
+            while self._deferred and self._deferred[0][0] <= snapshot.version:
+                self._deferred.popleft()[1]()
             self._serve(snapshot, progress)
             self._collecting = True
             for account in self._shares:
