@@ -93,4 +93,6 @@ class Actor:
         with blamed_on(summary, EnvError, bad_value=FinalError):
             if welcome.evaluates:
                 run_evaluations(lineup, running[0].envs, pool.spec)
-            run_training(lineup, running)
+            run_training(lineup, running, self._envs.watch(welcome))
+        client.hang_up()
+        self._envs.resize()

@@ -95,12 +95,18 @@ class Client:
 
     def hello(self, name: str, env: str | None, envs: int | None) -> None:
         hello = pb.Hello(
-            protocol_version=PROTOCOL_VERSION, name=name, env=env, envs=envs, can_evaluate=True
+            protocol_version=PROTOCOL_VERSION,
+            name=name,
+            env=env,
+            envs=envs,
+            can_evaluate=True,
+            can_choose_envs=True,
         )
         self._send(pb.ConnectRequest(hello=hello))
 
     def report_stepping(self, envs: int, description: str) -> None:
-        self._send(pb.ConnectRequest(stepping=pb.Stepping(envs=envs, description=description)))
+        stepping = pb.Stepping(envs=envs, description=as_report(secrecy.hide(description)))
+        self._send(pb.ConnectRequest(stepping=stepping))
 
     def welcomed(self, timeout: float) -> bool:
         self.receive(timeout)

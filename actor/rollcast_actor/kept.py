@@ -1,10 +1,14 @@
 """What an actor keeps from one stream to the next: its envs, and their episodes under way."""
 
+import logging
 from functools import partial
 
 from rollcast_actor.client import Client
 from rollcast_actor.envs.build import EnvPool
+from rollcast_actor.envs.measuring import CostWatch
+from rollcast_actor.envs.processes import ProcessOptions
 from rollcast_actor.envs.repairs import EnvError, Repairs
+from rollcast_actor.envs.sizing import Sizer
 from rollcast_actor.observer import Observer
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.posts import Lineup
@@ -18,6 +22,9 @@ from rollcast_common.env_code import imported_code
 from rollcast_common.errors import UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec, Welcome
 from rollcast_common.lessons import Syllabus
+from rollcast_common.stepping import Stepping
+
+log = logging.getLogger("rollcast.actor")
 
 # Each takes a group for each of its agent types, and the learner allows `MAX_GROUPS`.
 _MOST_PARTS = 128
@@ -34,6 +41,9 @@ class KeptEnvs:
         self._repairs = repairs
         self._shipped = Shipped(options.cache_dir)
         self._pool: EnvPool | None = None
+        self._sizer: Sizer | None = None
+        self._terms: tuple[int, int, bool] | None = None
+        """What the Welcome for which the pool was made allowed it to be."""
         self._good: EnvSpec | None = None
         """An env that this actor has built, so a failure to build it again may pass."""
         self._can_render = True
@@ -45,29 +55,48 @@ class KeptEnvs:
         """None if the actor should say Hello again, with what it has found out."""
         pool, welcome = self._pool_for(client), client.welcome
         try:
-            pool.groups(_parts(welcome, welcome.likely_inference))
+            if not self._sizer:
+                self._sizer = Sizer(pool, welcome.most_envs, self._options.threads)
+                if welcome.free_running:
+                    self._sizer.measure(welcome.first_seed)
+            self._sizer.build(partial(_parts, pool, welcome, welcome.likely_inference))
         except UsageError:
             if not pool.render:
                 raise
             self._can_render = False  # That should cost the videos, and not the evaluations.
             return None
-        if pool.count != welcome.envs:
+        if pool.count != welcome.envs and pool.count > welcome.most_envs:
             # The env has its own size, for which the learner must give seeds and room.
             self.count = pool.count
             return None
+        stepping = self._sizer.stepping
+        if welcome.most_envs or (stepping and stepping.processes):
+            chosen = stepping or Stepping(pool.count, pool.processes, _why_unmeasured(pool))
+            log.info("This actor runs %s.", chosen)
+            client.report_stepping(pool.count, str(chosen))
         return pool
+
+    def watch(self, welcome: Welcome) -> CostWatch | None:
+        """Returns what times training's steps, if their cost could still move the envs."""
+        return self._sizer.watch() if self._sizer and welcome.free_running else None
+
+    def resize(self) -> None:
+        """The next stream gets the envs that the watch has asked for."""
+        assert self._sizer
+        self._running = []
+        self._sizer.apply()
 
     def take_up_episodes(self, pool: EnvPool, lineup: Lineup) -> tuple[list[Running], Inference]:
         """Go on with those of the last stream if that can be done, and else begin new ones."""
         welcome = lineup.client.welcome
-        groups = pool.groups(_parts(welcome, welcome.likely_inference))
+        groups = pool.groups(_parts(pool, welcome, welcome.likely_inference))
         midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == groups
         if not midway:
             self._reset(pool, welcome, welcome.likely_inference)
         lineup.client.code = imported_code(pool.spec)
         assigned = [lineup.assignment(squad) for envs in groups for squad in envs.squads]
         inference: Inference = "local" if all(a.graph for a in assigned) else "central"
-        regrouped = pool.groups(_parts(welcome, inference)) is not groups
+        regrouped = pool.groups(_parts(pool, welcome, inference)) is not groups
         # Recurrent state was made under weights that may be lost, and must fit the learner's.
         if regrouped or (midway and any(a.contract.state for a in assigned)):
             self._reset(pool, welcome, inference)
@@ -81,7 +110,7 @@ class KeptEnvs:
 
     def close(self) -> None:
         """The next stream gets new envs."""
-        pool, self._pool, self._running = self._pool, None, []
+        pool, self._pool, self._sizer, self._running = self._pool, None, None, []
         if pool:
             self._good = pool.spec if pool.known_good else None
             pool.close()
@@ -97,9 +126,16 @@ class KeptEnvs:
             self._shipped.use(shipment, client.fetch)
         render = welcome.renders and self._can_render
         syllabus = self._syllabus if self._syllabus.lesson else None
-        pool, wanted = self._pool, (spec, welcome.envs, render, syllabus)
-        if pool and (pool.spec, pool.count, pool.render, pool.syllabus) != wanted:
-            self.close()
+        lockstep = _in_lockstep(welcome)
+        terms = welcome.envs, welcome.most_envs, lockstep
+        if pool := self._pool:
+            as_told = pool.count == welcome.envs and not (welcome.most_envs or pool.processes)
+            same = (pool.spec, pool.render, pool.syllabus) == (spec, render, syllabus)
+            if not (same and (terms == self._terms or as_told)):
+                self.close()
+            elif terms != self._terms:
+                self._sizer = Sizer(pool, 0, options.threads)
+        self._terms = terms
         self._pool = self._pool or EnvPool(
             spec,
             welcome.envs,
@@ -109,27 +145,39 @@ class KeptEnvs:
             repairs=self._repairs,
             known_good=spec == self._good,
             syllabus=syllabus,
+            process_options=ProcessOptions(lockstep, options.hang_seconds),
         )
         return self._pool
 
     def _reset(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> None:
         self._running, seed = [], welcome.first_seed
         spec, observe = pool.spec, None
-        if (spec.metrics or spec.callbacks) and not welcome.evaluates:
+        # Envs in processes of their own are observed there.
+        if (spec.metrics or spec.callbacks) and not (welcome.evaluates or pool.processes):
             if self._hooks is None or self._hooks.entries != spec.callbacks:
                 self._hooks = Hooks(spec.callbacks, ACTOR_HOOKS)
             observe = partial(Observer, keys=spec.metrics, hooks=self._hooks)
-        for envs in pool.groups(_parts(welcome, inference)):
+        for envs in pool.groups(_parts(pool, welcome, inference)):
             with blamed_on(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
                 self._running.append(Running(envs, seed, observe))
             seed += envs.count
         self._run_id = welcome.run_id
 
 
-def _parts(welcome: Welcome, inference: Inference | None) -> int:
+def _in_lockstep(welcome: Welcome) -> bool:
+    """True if a step must wait for all of a group's envs."""
+    return welcome.evaluates or not welcome.free_running
+
+
+def _why_unmeasured(pool: EnvPool) -> str:
+    return "the env sets that number itself" if pool.fixed_size else "that is the default"
+
+
+def _parts(pool: EnvPool, welcome: Welcome, inference: Inference | None) -> int:
     """Unless the learner has a size in mind: under central inference, one steps while one waits."""
     if welcome.evaluates:
         return 1
     if welcome.group_size:
-        return min(-(-welcome.envs // welcome.group_size), _MOST_PARTS)
-    return 2 if inference == "central" else 1
+        return min(-(-pool.count // welcome.group_size), _MOST_PARTS)
+    overlapping = pool.processes and not _in_lockstep(welcome)
+    return 2 if inference == "central" and not overlapping else 1

@@ -1,4 +1,4 @@
-"""The actor's loops. Each runs until the client raises."""
+"""The actor's loops. They end when the client raises."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import NoReturn
 
 from rollcast_actor.envs.group import Party, Squad, Steps
+from rollcast_actor.envs.measuring import CostWatch
 from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with, play_episodes
 from rollcast_actor.posts import CentralPost, Lineup, LocalPost, Post
 from rollcast_actor.recorder import Recorder
@@ -15,10 +16,13 @@ from rollcast_common.spaces import Arrays
 from rollcast_common.steps import Step
 
 
-def run_training(lineup: Lineup, parties: Sequence[Running]) -> NoReturn:
-    """Step whichever party has all its actions, while the others wait for theirs."""
-    collectors = [_Collector(lineup, running) for running in parties]
-    while True:
+def run_training(lineup: Lineup, parties: Sequence[Running], watch: CostWatch | None) -> None:
+    """Step whichever party has all its actions, while the others wait for theirs.
+
+    It returns only if the `watch` finds that the envs should be stepped in another way.
+    """
+    collectors = [_Collector(lineup, running, watch) for running in parties]
+    while not (watch and watch.alarmed):
         stepped = False
         for collector in collectors:
             stepped |= collector.try_step()
@@ -27,7 +31,8 @@ def run_training(lineup: Lineup, parties: Sequence[Running]) -> NoReturn:
 
 
 class _Collector:
-    def __init__(self, lineup: Lineup, running: Running) -> None:
+    def __init__(self, lineup: Lineup, running: Running, watch: CostWatch | None) -> None:
+        self._watch = watch
         self._lineup = lineup
         self._client = lineup.client
         self._running = running
@@ -42,9 +47,13 @@ class _Collector:
                 if (answer := self._posts[index].answer()) is None:
                     return False
                 actions[index] = answer
+        if watch := self._watch:
+            watch.start()
         self._actions, began = {}, perf_counter()
         steps = running.step(actions)
-        self._client.timing.env += perf_counter() - began
+        self._client.timing.env += (seconds := perf_counter() - began)
+        if watch:
+            watch.stop(seconds, running.envs.count)
         self._report(steps)
         return True
 

@@ -57,6 +57,7 @@ def choose_stepping(
     envs: int | None = None,
     most_envs: int = MOST_ENVS,
     may_overlap: bool = True,
+    vectorized: bool = False,
     cores: int = 1,
     free_bytes: float = math.inf,
 ) -> Stepping:
@@ -67,6 +68,8 @@ def choose_stepping(
         envs: A count that the user gave, which is kept.
         most_envs: The most to choose otherwise.
         may_overlap: Whether the envs may be moved to processes, where their steps overlap.
+        vectorized: Whether it is a vector env. A call of one may take as long at any size, so
+            its time is no reason to go below the default count.
         cores: Those that the actor has to itself.
         free_bytes: The memory that the actor's envs may take.
     """
@@ -77,7 +80,7 @@ def choose_stepping(
     if idle > busy + 2 * _HANDOVER_SECONDS:
         how = "waiting" if cost.wait >= cost.stall else "in rare long calls"
         reason += f", {idle / (busy + idle):.0%} of it {how}"
-        if may_overlap:
+        if may_overlap and not vectorized:
             # With this many, the actor's core is busy while each env waits.
             wanted = 2 * (busy + idle) / (busy + _HANDOVER_SECONDS)
             processes, limit = _count_processes(cost, envs, wanted, free_bytes)
@@ -86,7 +89,7 @@ def choose_stepping(
     if envs:
         return Stepping(envs, 0, reason)
     count, limit = _lowest(
-        (max(2, _ROUND_SECONDS / max(busy + idle, 1e-9)), ""),
+        (max(DEFAULT_ENVS if vectorized else 2, _ROUND_SECONDS / max(busy + idle, 1e-9)), ""),
         (max(2, _ENV_BYTES_IN_ALL / max(cost.memory_bytes, 1)), _memory(cost.memory_bytes)),
         (free_bytes / max(cost.memory_bytes, 1), _memory(cost.memory_bytes)),
         (

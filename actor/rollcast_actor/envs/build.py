@@ -1,8 +1,9 @@
 """Builds groups of envs from a spec."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import Any
 
 import gymnasium as gym
@@ -13,11 +14,12 @@ from rollcast_actor.closing import close_envs
 from rollcast_actor.envs.group import Party
 from rollcast_actor.envs.making import make_env
 from rollcast_actor.envs.plain import PlainEnvs
+from rollcast_actor.envs.processes import ProcessEnvs, ProcessOptions
 from rollcast_actor.envs.repairs import EnvError, Repairs
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.envs.vectorizing import Vectorizer
 from rollcast_actor.envs.wrappers import group_wrappers
-from rollcast_common.errors import UsageError, blamed_on
+from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Spaces
@@ -41,6 +43,7 @@ class EnvPool:
         known_good: bool = False,
         first_seed: int = 0,
         syllabus: Syllabus | None = None,
+        process_options: ProcessOptions | None = None,
     ) -> None:
         """Without `spawn`, as in a user's own process, an env that needs a process runs alone."""
         self.spec = spec
@@ -51,6 +54,10 @@ class EnvPool:
         """Whether the env has ever been built. If not, a failure to is the user's mistake."""
         self.syllabus = syllabus
         """Given only if the run has a curriculum."""
+        self.fixed_size = False
+        """Whether the env has turned out to decide the count itself."""
+        self._known_before = known_good
+        self._process_options = process_options or ProcessOptions()
         self._spawn = spawn
         self._first_seed = first_seed
         self._restore_random: Callable[[], None] | None = None
@@ -58,14 +65,46 @@ class EnvPool:
         self._vectorizer = Vectorizer(spec, render, threads, first_seed, syllabus)
         self._frames = dict(parse_wrappers(spec.wrappers)).get("frame_stack")
         self._own_processes = spec.vectorize == "subprocess"
-        self._fixed_size = False
+        self._spread_over = 0
+        self._is_vector = False
         self._singles: list[Any] = []
         """The envs that were made one by one in this process. Regrouping keeps only these."""
         self._groups: list[Party] = []
 
+    @property
+    def processes(self) -> int:
+        """How many processes of their own plain envs run in; 0 if they run in this one."""
+        if not self._spawn or self.fixed_size or self._is_vector:
+            return 0
+        return self.count if self._own_processes else self._spread_over
+
+    def has_vector_form(self) -> bool:
+        return self._vectorizer.has_native()
+
+    def resize(self, count: int, processes: int) -> None:
+        """The next groups have this many envs in all, in this many processes of their own."""
+        if (count, processes) == (self.count, self._spread_over):
+            return
+        self.count, self._spread_over, self.known_good = count, processes, self._known_before
+        if self._singles:
+            self._singles, spare, self._groups = self._singles[:count], self._singles[count:], []
+            close_envs(spare, self.spec.id)
+        else:
+            self.close()
+
+    def add_env(self) -> bool:
+        """Builds a second env beside the first. Returns False if a process holds only one."""
+        self.resize(2, 0)
+        with self._building():
+            if isinstance(self._singles[0], World):
+                self._make_the_rest()
+            else:
+                self._own_processes = not self._fit_in_one_process()
+        return not self._own_processes
+
     def groups(self, parts: int) -> list[Party]:
         """The envs in this many groups, or in fewer if they cannot be split so."""
-        parts = 1 if self._fixed_size else min(parts, self.count)
+        parts = 1 if self.fixed_size else min(parts, self.count)
         if len(self._groups) != parts:
             if not self._singles:
                 self.close()
@@ -73,8 +112,7 @@ class EnvPool:
                 self._restore_random = None if self._spawn else save_global_random()
                 seed_global_random(self._first_seed, "build")
             sizes = [(self.count + part) // parts for part in range(parts)]
-            kind = EnvError if self.known_good else UsageError
-            with blamed_on(f"{self.spec.id} could not be built", kind):
+            with self._building():
                 self._groups = self._build(sizes)
             self.known_good = True
             if self._frames:
@@ -89,9 +127,18 @@ class EnvPool:
             self._restore_random = None
             restore()
 
+    def _building(self) -> AbstractContextManager[None]:
+        return blamed_on(f"{self.spec.id} could not be built", self._build_error())
+
+    def _build_error(self) -> type[RollcastError]:
+        return EnvError if self.known_good else UsageError
+
     def _build(self, sizes: Sequence[int]) -> list[Party]:
+        if self._spread_over:
+            return self._plain_envs(sizes)
         if not self._singles:
             if native := self._vectorizer.native(sizes):
+                self._is_vector = True
                 return native
             # Only the first env shows which kind a factory makes.
             first = make_env(self.spec, self.render)
@@ -104,14 +151,34 @@ class EnvPool:
         return self._plain_envs(sizes)
 
     def _plain_envs(self, sizes: Sequence[int]) -> list[Party]:
-        self._own_processes = self._own_processes or not self._fit_in_one_process()
-        if self._own_processes and self._spawn:
+        if not (self._own_processes or self._spread_over):
+            self._own_processes = not self._fit_in_one_process()
+        if self.processes:
             self.close()
-            return self._vectorizer.in_processes(sizes)
+            return self._in_processes(sizes)
         return [
             PlainEnvs(envs, self.spec.id, self._repairs, self._rebuild, self.syllabus)
             for envs in self._shares(self._fix_size(1) if self._own_processes else sizes)
         ]
+
+    def _in_processes(self, sizes: Sequence[int]) -> list[Party]:
+        groups: list[Party] = []
+        with ExitStack() as on_failure:
+            for size in sizes:
+                envs = ProcessEnvs(
+                    self.spec,
+                    size,
+                    max(1, size * self.processes // self.count),
+                    dataclasses.replace(self._process_options, alone=len(sizes) == 1),
+                    first_seed=self._first_seed + sum(group.count for group in groups),
+                    render=self.render,
+                    repairs=self._repairs,
+                    syllabus=self.syllabus,
+                    build_error=self._build_error(),
+                )
+                groups.append(on_failure.enter_context(closing(envs)))
+            on_failure.pop_all()
+        return groups
 
     def _agent_envs(self, sizes: Sequence[int]) -> list[Party]:
         if self._own_processes:
@@ -130,7 +197,7 @@ class EnvPool:
 
     def _fix_size(self, count: int) -> list[int]:
         """There is one group from now on. Returns the sizes."""
-        self._fixed_size, self.count = True, count
+        self.fixed_size, self.count = True, count
         return [count]
 
     def _make_the_rest(self) -> None:

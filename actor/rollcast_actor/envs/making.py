@@ -14,7 +14,6 @@ from rollcast_actor.envs.normalizing import refuse_running_statistics
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_actor.pulse import PULSE
-from rollcast_common import references
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
@@ -69,11 +68,6 @@ def only_as_vector(spec: EnvSpec) -> bool:
     if isinstance(source, Registered):
         return is_atari(source) and runs_as_vector(spec)
     return takes(source, "num_envs")
-
-
-def make_in_child(spec: EnvSpec, render: bool, provided: dict[str, Any]) -> Any:
-    references.provided.update(provided)
-    return make_env(spec, render)
 
 
 def takes(function: Callable[..., Any], name: str, or_any: bool = False) -> bool:

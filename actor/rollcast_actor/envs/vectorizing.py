@@ -1,9 +1,8 @@
-"""Builds envs that are stepped as a vector: by their own package, or in a process each."""
+"""Builds envs that are stepped as a vector by their own package."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,11 +11,10 @@ from gymnasium.vector import AutoresetMode
 
 from rollcast_actor.envs.atari import AtariEnvs, is_atari, runs_as_vector
 from rollcast_actor.envs.group import Party
-from rollcast_actor.envs.making import make_env, make_in_child, takes
+from rollcast_actor.envs.making import make_env, takes
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.envs.wrappers import FOR_GROUPS, group_wrappers
-from rollcast_common import references
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
@@ -33,29 +31,25 @@ class Vectorizer:
 
     def native(self, sizes: Sequence[int]) -> list[Party] | None:
         """Groups of the env's own vector form, if it has one that suits the spec."""
+        if not self.has_native():
+            return None
         spec, source = self.spec, find_env(self.spec.id)
         if not isinstance(source, Registered):
             return self._from_factory(source, sizes)
         if is_atari(source):
-            if not runs_as_vector(spec):
-                return None
             self._check_resets(AutoresetMode.NEXT_STEP)
             wrappers = group_wrappers(spec, "is a vector env")
             return [AtariEnvs(spec, wrappers, size, self.threads, self.render) for size in sizes]
-        if not self._entry_point_suits(source):
-            return None
         limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
         kwargs: dict[str, Any] = spec.kwargs | limit
         vectors = (gym.make_vec(source, size, "vector_entry_point", **kwargs) for size in sizes)
         return list(map(self.adopt, vectors))
 
-    def in_processes(self, sizes: Sequence[int]) -> list[Party]:
-        make = partial(make_in_child, self.spec, self.render, references.provided)
-        # Forking is unsafe once gRPC has started, and a daemon may not have children.
-        start = partial(gym.vector.AsyncVectorEnv, context="spawn", daemon=False)
-        mode = AutoresetMode.DISABLED if self.syllabus else AutoresetMode.NEXT_STEP
-        vectors = [start([make] * size, autoreset_mode=mode) for size in sizes]
-        return [VectorEnvs(env, self.spec.id, syllabus=self.syllabus) for env in vectors]
+    def has_native(self) -> bool:
+        """True if `native` would build the groups."""
+        if not isinstance(source := find_env(self.spec.id), Registered):
+            return takes(source, "num_envs") and "num_envs" not in self.spec.kwargs
+        return runs_as_vector(self.spec) if is_atari(source) else self._entry_point_suits(source)
 
     def adopt(self, env: Any) -> Party:
         """A vector env that somebody else has built, so its wrappers are still to be applied."""
@@ -65,12 +59,8 @@ class Vectorizer:
         self._check_resets(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         return VectorEnvs(env, spec.id, group_wrappers(spec, "is a vector env"), self.syllabus)
 
-    def _from_factory(
-        self, factory: Callable[..., Any], sizes: Sequence[int]
-    ) -> list[Party] | None:
+    def _from_factory(self, factory: Callable[..., Any], sizes: Sequence[int]) -> list[Party]:
         spec = self.spec
-        if not takes(factory, "num_envs") or "num_envs" in spec.kwargs:
-            return None
         # Some vector envs, such as EnvPool's, take a seed only when they are built.
         seeded = takes(factory, "seed") and "seed" not in spec.kwargs
         seeds = itertools.accumulate(sizes[:-1], initial=self.first_seed)

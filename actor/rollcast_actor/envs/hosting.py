@@ -1,0 +1,233 @@
+"""The program of an env process: it builds some plain envs, and steps them when it is told to.
+
+The envs are stepped by `PlainEnvs`, and callbacks run here beside them, so both behave as they do
+in the actor's own process.
+"""
+
+import atexit
+import contextlib
+import faulthandler
+import logging
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from rollcast_actor.closing import CLOSE_SECONDS, close_envs
+from rollcast_actor.envs.making import make_env
+from rollcast_actor.envs.masks import ACTION_MASK
+from rollcast_actor.envs.plain import PlainEnvs
+from rollcast_actor.envs.repairs import EnvError
+from rollcast_actor.envs.seeding import seed_global_random
+from rollcast_actor.observer import Observer
+from rollcast_actor.process_groups import ask_self_to_exit
+from rollcast_common import references
+from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
+from rollcast_common.errors import RollcastError, blame, user_frames
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.signals import stop_signals
+from rollcast_common.spaces import Arrays
+from rollcast_common.steps import Episodes, Step
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What an env process needs to build its envs."""
+
+    spec: EnvSpec
+    render: bool
+    provided: bytes
+    """The actor's `references.provided`, pickled."""
+
+
+class Built(NamedTuple):
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    metadata: dict[str, Any]
+
+
+class Stepped(NamedTuple):
+    step: Step
+    ended: Episodes
+    under_way: dict[int, tuple[float, int]]
+    """The return and length of each env's episode so far."""
+    seconds: float
+
+
+class Failed(NamedTuple):
+    """The last answer of a process, which then closes its envs and exits."""
+
+    kind: type[RollcastError]
+    """`EnvError` if a new env may do better."""
+    text: str
+    """For an `EnvError`, what follows a summary such as "X failed". Otherwise, the message."""
+
+
+class Interrupted(NamedTuple):
+    """The last answer of a process that was told to stop in the middle of a call."""
+
+    stack: str
+
+
+class Exiting(NamedTuple):
+    """No answer, but a message that only carries the warnings of a process that is closing."""
+
+
+class _Envs(PlainEnvs):
+    def expect_masks(self) -> None:
+        """Report masks even if these envs have had none yet, since others of the group have."""
+        if not self.spaces.masked:
+            self._look_for_mask({ACTION_MASK: None})
+
+
+class _Host:
+    """Each public method is a command that the actor may send."""
+
+    def __init__(self, recipe: Recipe, count: int) -> None:
+        self.opened: list[gym.Env[Any, Any]] = []
+        self._recipe = recipe
+        self._count = count
+        self._syllabus = Syllabus()
+        self._hooks: Hooks | None = None
+        self._observer: Observer | None = None
+        self._envs: _Envs
+
+    def build(self, seed: int) -> bytes:
+        """Returns a pickled `Built`, since spaces may be of classes that cannot be imported."""
+        import cloudpickle
+
+        recipe = self._recipe
+        try:
+            references.provided.update(pickle.loads(recipe.provided))
+            seed_global_random(seed, "build")
+            while len(self.opened) < self._count:
+                self.opened.append(make_env(recipe.spec, recipe.render))
+        except RollcastError as error:
+            raise EnvError(str(error)) from None
+        first = self.opened[0]
+        self._envs = _Envs(self.opened, recipe.spec.id, syllabus=self._syllabus)
+        built = Built(first.observation_space, first.action_space, dict(first.metadata))
+        return bytes(cloudpickle.dumps(built))
+
+    def reset(self, seed: int, lesson: Lesson | None, masked: bool) -> Stepped:
+        if not self.opened:
+            self.build(seed)
+        spec, began = self._recipe.spec, self._prepare(lesson, masked)
+        if spec.metrics or spec.callbacks:
+            self._hooks = self._hooks or Hooks(spec.callbacks, ACTOR_HOOKS)
+            self._observer = Observer(self._envs, spec.metrics, self._hooks)
+        return self._report(self._envs.begin(seed)[0], began)
+
+    def step(self, action: Arrays, lesson: Lesson | None, masked: bool) -> Stepped:
+        began = self._prepare(lesson, masked)
+        return self._report(self._envs.advance({0: action})[0], began)
+
+    def info(self, index: int) -> dict[str, Any]:
+        return self._envs.info(index, last=False)
+
+    def render(self) -> Any:
+        """A failure is returned, since it should cost the video and not the env."""
+        try:
+            return self._envs.render()
+        except Exception as error:
+            return RollcastError(str(error) or repr(error))
+
+    def _prepare(self, lesson: Lesson | None, masked: bool) -> float:
+        self._syllabus.lesson = lesson
+        if masked:
+            self._envs.expect_masks()
+        return time.perf_counter()
+
+    def _report(self, step: Step, began: float) -> Stepped:
+        tally = self._envs.tally
+        if self._observer:
+            self._observer.see(step)
+        ended = (self._observer or tally).take()
+        # An env that is about to be reset has a length of -1.
+        return Stepped(step, ended, tally.reached(-1), time.perf_counter() - began)
+
+
+class _Warnings(logging.Handler):
+    """Keeps Rollcast's warnings for the actor, which logs each once for all its processes."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._texts.append(record.getMessage())
+
+    def take(self) -> list[str]:
+        texts, self._texts = self._texts, []
+        return texts
+
+
+def serve(connection: Connection, recipe: Recipe, count: int) -> None:
+    """Answers each command with its result and any warnings, until one is None or fails."""
+    host, warnings, ending = _Host(recipe, count), _Warnings(), threading.Event()
+    logger = logging.getLogger("rollcast")
+    logger.handlers, logger.propagate = [warnings], False
+
+    def stop(*_: object) -> None:
+        if not ending.is_set():
+            ending.set()
+            raise KeyboardInterrupt
+
+    for number in stop_signals():
+        signal.signal(number, stop)
+    # A Ctrl-C reaches the actor too, which then closes its envs in order.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    faulthandler.enable(all_threads=False)
+    threading.Thread(target=_end_with_actor, daemon=True).start()
+    last: Failed | Interrupted | None = None
+    try:
+        with contextlib.suppress(EOFError, OSError):  # The actor is gone.
+            while last is None and (command := connection.recv()):
+                result = _obey(host, *command)
+                if isinstance(result, Failed | Interrupted):
+                    last = result
+                else:
+                    connection.send((result, warnings.take()))
+        ending.set()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        ending.set()
+        with contextlib.suppress(OSError):
+            if last:
+                connection.send((last, []))
+        close_envs(host.opened, recipe.spec.id, broken=last is not None)
+        atexit._run_exitfuncs()  # A forked process would exit without the env's own clean-ups.
+        with contextlib.suppress(OSError):
+            connection.send((Exiting(), warnings.take()))
+
+
+def _obey(host: _Host, command: str, arguments: tuple[Any, ...]) -> Any:
+    try:
+        return getattr(host, command)(*arguments)
+    except KeyboardInterrupt as interrupt:
+        frames = user_frames(traceback.extract_tb(interrupt.__traceback__))
+        return Interrupted("".join(traceback.format_list(frames)).rstrip())
+    except Exception as error:
+        if isinstance(error, RollcastError) and not isinstance(error, EnvError):
+            return Failed(type(error), str(error))
+        return Failed(EnvError, str(blame("", error, EnvError)))
+
+
+def _end_with_actor() -> None:
+    """However the actor ends, and even if an env hangs, this process does not outlive it long."""
+    actor = multiprocessing.parent_process()
+    assert actor
+    actor.join()
+    ask_self_to_exit()
+    time.sleep(CLOSE_SECONDS)
+    os._exit(1)

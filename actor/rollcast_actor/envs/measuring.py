@@ -1,0 +1,201 @@
+"""Measures what an env costs: before training, under random actions, and while it trains."""
+
+import contextlib
+import mmap
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter, process_time
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from rollcast_actor.envs.group import Party, Steps
+from rollcast_actor.pulse import PULSE
+from rollcast_common.spaces import Arrays, LeafKind, Spaces
+from rollcast_common.stepping import EnvCost
+from rollcast_common.steps import FIRST, MID, Step
+
+_ENOUGH_STEPS = 128
+_ENOUGH_SECONDS = 0.1
+_FEWEST_STEPS = 4
+_MOST_SECONDS = 1.0
+_SLOW_RESET_SECONDS = 0.02
+_WINDOW_SECONDS = 0.5
+_STALL_SECONDS = 0.2
+
+Guard: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class Span(NamedTuple):
+    """Some calls of envs."""
+
+    compute: float = 0.0
+    wait: float = 0.0
+    stall: float = 0.0
+    steps: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.compute + self.wait + self.stall
+
+
+class Stopwatch:
+    """Time in which this thread could have run, but had no core, counts as neither part."""
+
+    def __init__(self) -> None:
+        self._queued = _queued_seconds()
+        self._compute, self._wall = process_time(), perf_counter()
+
+    def read(self) -> Span:
+        wall, compute = perf_counter() - self._wall, process_time() - self._compute
+        wall = max(0.0, wall - (_queued_seconds() - self._queued))
+        # A coarse clock charges one call with the processor time of many, so the wait may be
+        # negative. It evens out in a sum.
+        return Span(compute, wall - compute, steps=1)
+
+
+def measure_cost(
+    envs: Party,
+    seed: int,
+    resetting: Guard = contextlib.nullcontext,
+    stepping: Guard = contextlib.nullcontext,
+) -> EnvCost:
+    """Plays random actions for about a tenth of a second. Returns the cost for each env.
+
+    The envs must be begun again before they are used. `build_seconds` is the time of a reset.
+    `resetting` and `stepping` give the contexts in which the envs are called.
+    """
+    watch = Stopwatch()
+    with resetting():
+        steps = envs.begin(seed)
+    reset = watch.read()
+    size = sum(rows.nbytes for step in steps.values() for rows in step.observation.values())
+    with stepping():
+        spans, length = _play(envs, steps, seed, reset.seconds)
+    # The first step may compile or connect, and the slowest may have been disturbed.
+    spans = sorted(spans[1:], key=lambda span: span.seconds)[:-1] or spans[-1:]
+    compute, wait = _mean(spans)[:2]
+    if reset.seconds > max(_SLOW_RESET_SECONDS, 10 * (compute + wait)) and wait <= 10 * compute:
+        watch = Stopwatch()  # Only a second reset shows whether each is slow.
+        with resetting():
+            envs.begin(seed)
+        reset = watch.read()
+        compute, wait = compute + reset.compute / length, wait + max(0, reset.wait) / length
+    return EnvCost(
+        compute / envs.count,
+        wait / envs.count,
+        observation_bytes=size // envs.count,
+        build_seconds=reset.seconds / envs.count,
+    )
+
+
+def _play(envs: Party, steps: Steps, seed: int, reset_seconds: float) -> tuple[list[Span], float]:
+    """Returns the time of each step that was no reset, and the mean length of the episodes."""
+    chance, began = np.random.default_rng(seed), perf_counter()
+    spans: list[Span] = []
+    taken = endings = 0
+    while True:
+        actions = {i: _random_actions(envs.squads[i].spaces, s, chance) for i, s in steps.items()}
+        setbacks, watch = PULSE.setbacks, Stopwatch()
+        steps = envs.advance(actions)
+        span, taken, elapsed = watch.read(), taken + 1, perf_counter() - began
+        PULSE.beats += 1
+        kinds = np.concatenate([[], *(step.kind for step in steps.values())])
+        if setbacks == PULSE.setbacks and not (len(kinds) and (kinds == FIRST).all()):
+            spans.append(span)
+        endings += bool((kinds > MID).any())
+        enough = taken >= _ENOUGH_STEPS or (elapsed > _ENOUGH_SECONDS and taken >= _FEWEST_STEPS)
+        # What a slow reset costs depends on how long an episode lasts.
+        curious = reset_seconds > _SLOW_RESET_SECONDS and not endings and elapsed < reset_seconds
+        # One slow step may be the first one's own doing, unless it is very slow.
+        over = elapsed > _MOST_SECONDS and (taken > 1 or elapsed > 30 * _MOST_SECONDS)
+        if over or (enough and not curious):
+            return spans or [span], taken / max(1, endings)
+
+
+def _mean(spans: list[Span]) -> Span:
+    compute, wait, stall, steps = map(sum, zip(*spans, strict=True))
+    # Several threads may compute at once, and then the step still takes only its own time.
+    compute, steps = max(0.0, compute + min(0.0, wait)), max(1, steps)
+    return Span(compute / steps, max(0.0, wait) / steps, stall / steps, 1)
+
+
+def _random_actions(spaces: Spaces, step: Step, chance: np.random.Generator) -> Arrays:
+    """Returns an action for each row that is within its bounds, and that its mask allows."""
+    rows, actions, flag = len(step.kind), {}, 0
+    for leaf in spaces.action:
+        low, high = leaf.bounds()
+        if leaf.kind is LeafKind.BOX:
+            values = chance.normal(np.clip(0, low, high), size=(rows, leaf.size)).clip(low, high)
+        else:
+            columns = []
+            for count in leaf.choices():
+                scores = chance.random((rows, count))
+                if step.mask is not None:
+                    scores += step.mask[:, flag : flag + count]
+                columns.append(scores.argmax(axis=1))
+                flag += count
+            values = low + np.stack(columns, axis=1)
+        actions[leaf.name] = values.astype(leaf.dtype).reshape(rows, *leaf.shape)
+    return actions
+
+
+class CostWatch:
+    """Times the steps of training, in which waits may show that a short trial has missed."""
+
+    def __init__(self, usual_seconds: float, is_too_costly: Callable[[Span], bool]) -> None:
+        """`usual_seconds` is what a step of one env is expected to take. `is_too_costly` is now
+        and then given the recent cost of one."""
+        self.alarmed = False
+        """Whether the envs should be stepped in another way."""
+        self._is_too_costly = is_too_costly
+        self._usual_seconds = usual_seconds
+        self._windows: deque[Span] = deque(maxlen=8)
+        self._restart()
+
+    def start(self) -> None:
+        self._setbacks, self._compute_before = PULSE.setbacks, process_time()
+
+    def stop(self, seconds: float, steps: int) -> None:
+        """Adds the call since `start`, which took this long and stepped this many envs."""
+        compute = process_time() - self._compute_before
+        if self._setbacks != PULSE.setbacks:  # The pause before a rebuild is not the env's own.
+            return
+        self._seconds += seconds
+        self._steps += steps
+        if compute > _STALL_SECONDS and compute > 20 * self._usual_seconds * steps:
+            self._stall += min(compute, seconds)
+        else:
+            self._compute += min(compute, seconds) if compute > _STALL_SECONDS else compute
+        if self._seconds < _WINDOW_SECONDS:
+            return
+        queued = _queued_seconds() - self._queued
+        wait = max(0.0, self._seconds - self._compute - self._stall - queued)
+        self._windows.append(Span(self._compute, wait, self._stall, self._steps))
+        self._restart()
+        # One bad moment, as when the process was suspended, says nothing of the env.
+        windows = sorted(self._windows, key=lambda span: span.wait + span.stall)[:-1]
+        if len(windows) > 1 and not self.alarmed:
+            self.alarmed = self._is_too_costly(_mean(windows))
+
+    def _restart(self) -> None:
+        self._seconds = self._compute = self._stall = 0.0
+        self._steps, self._queued = 0, _queued_seconds()
+
+
+def memory_in_use(pid: int | str = "self") -> int:
+    """Returns the resident bytes of a process and all that it has started, or 0 off Linux."""
+    total = 0
+    with contextlib.suppress(OSError):
+        total += int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            total += sum(memory_in_use(int(child)) for child in children.read_bytes().split())
+    return total
+
+
+def _queued_seconds() -> float:
+    """Returns how long this thread has waited for a core in all, or 0 off Linux."""
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    return 0.0

@@ -1,0 +1,294 @@
+"""Plain envs in processes of their own, whose steps overlap."""
+
+import dataclasses
+import itertools
+import logging
+import math
+import pickle
+import random
+import statistics
+from collections import deque
+from multiprocessing.connection import wait
+from time import perf_counter
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from rollcast_actor.envs.group import EnvGroup, Steps
+from rollcast_actor.envs.hosting import Failed, Recipe, Stepped
+from rollcast_actor.envs.remote import EnvProcess, close_processes
+from rollcast_actor.envs.repairs import EnvError, Repairs
+from rollcast_actor.envs.tally import Tally
+from rollcast_actor.pulse import PULSE
+from rollcast_common import references
+from rollcast_common.errors import RollcastError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.lessons import Syllabus
+from rollcast_common.machine import allow_open_files
+from rollcast_common.spaces import Arrays
+from rollcast_common.steps import Step
+
+log = logging.getLogger("rollcast.actor")
+
+_CHECK_SECONDS = 0.25
+_TURN_SECONDS = 0.001
+# Once one env is ready, the others get this share of a usual step to join it. Envs of equal speed
+# so stay in one batch, which takes one call of the policy and leaves no padding in an unroll.
+_GRACE = 0.1
+_LEAST_GRACE_SECONDS = 0.002
+_FILES_FOR_EACH_PROCESS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class ProcessOptions:
+    lockstep: bool = True
+    """Whether each step waits for all envs. If not, it has the rows of those that are ready."""
+    hang_seconds: float = math.inf
+    """How long one call of an env may take before its process is replaced."""
+    alone: bool = True
+    """Whether the actor has no other group, which it would have to see to while this one waits."""
+
+
+class _ReportedTally(Tally):
+    """Holds what the tallies in the env processes have counted."""
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots)
+        self._under_way = [(0.0, 0)] * slots
+
+    def update(self, first_slot: int, stepped: Stepped) -> None:
+        for index, so_far in stepped.under_way.items():
+            self._under_way[first_slot + index] = so_far
+        ended, new = self.ended, stepped.ended
+        if not new.returns:
+            return
+        for name in dict.fromkeys([*ended.metrics, *new.metrics]):
+            values = ended.metrics.setdefault(name, [math.nan] * len(ended.returns))
+            values += new.metrics.get(name, [math.nan] * len(new.returns))
+        ended.returns += new.returns
+        ended.lengths += new.lengths
+        ended.lessons += new.lessons
+        ended.slots += [first_slot + index for index in new.slots]
+
+    def length(self, slot: int) -> int:
+        return self._under_way[slot][1]
+
+    def reached(self, length: int) -> dict[int, tuple[float, int]]:
+        return {slot: so_far for slot, so_far in enumerate(self._under_way) if so_far[1] >= length}
+
+
+class ProcessEnvs(EnvGroup):
+    """A process whose env raises, hangs or dies is replaced, while the others go on.
+
+    Its episodes come with the user's metrics, since callbacks run in the env processes.
+    """
+
+    tally: _ReportedTally
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        count: int,
+        processes: int,
+        options: ProcessOptions,
+        *,
+        first_seed: int = 0,
+        render: bool = False,
+        repairs: Repairs | None = None,
+        syllabus: Syllabus | None = None,
+        build_error: type[RollcastError] = EnvError,
+    ) -> None:
+        """Raises `build_error` unless all envs can be built."""
+        self.name = spec.id
+        self._recipe = Recipe(spec, render, cloudpickle.dumps(references.provided))
+        self._options = options
+        self._repairs = repairs
+        self._syllabus = syllabus or Syllabus()
+        self._said: set[str] = set()
+        self._processes: list[EnvProcess] = []
+        self._asked: list[EnvProcess] = []
+        """Those whose rows were in the last step, and so await their actions."""
+        self._chances: list[random.Random] = []
+        self._durations = deque([0.0], maxlen=64)
+        self._checked_at = perf_counter()
+        allow_open_files(1024 + _FILES_FOR_EACH_PROCESS * processes)
+        try:
+            built = self._build(count, processes, first_seed, build_error)
+            super().__init__(spec.id, count, built.observation_space, built.action_space)
+        except BaseException:
+            self.close()
+            raise
+        self.metadata = built.metadata
+        self.tally = _ReportedTally(count)
+
+    def reset(self, first_seed: int) -> Step:
+        while any(process.busy for process in self._processes):  # Their episodes are given up.
+            self._take_steps(self._busy(), _CHECK_SECONDS)
+        self._chances = [random.Random(f"{first_seed} {p.slots}") for p in self._processes]
+        for process in self._processes:
+            process.send("reset", first_seed + process.slots.start, *self._context())
+        answers = self._gather_all()
+        if any(stepped.step.mask is not None for stepped in answers.values()):
+            self.spaces = dataclasses.replace(self.spaces, masked=True)
+        return self._join(answers)
+
+    def step(self, action: Arrays) -> Step:
+        self._send(action)
+        return self._join(self._gather_all())
+
+    def advance(self, actions: dict[int, Arrays]) -> Steps:
+        if self._options.lockstep:
+            return {0: self.step(actions[0])}
+        if self._asked:
+            self._send(actions[0])
+        return {0: self._join(answers)} if (answers := self._gather_ready()) else {}
+
+    def info(self, slot: int, last: bool) -> dict[str, Any]:
+        process = next(process for process in self._processes if slot in process.slots)
+        return dict(self._call(process, "info", slot - process.slots.start))
+
+    def render(self) -> Any:
+        return self._call(self._processes[0], "render")
+
+    def close(self) -> None:
+        close_processes(self._processes, self.name)
+
+    def _build(self, count: int, processes: int, seed: int, kind: type[RollcastError]) -> Any:
+        bounds = [count * index // processes for index in range(processes + 1)]
+        for first, end in itertools.pairwise(bounds):
+            self._processes.append(process := self._start(range(first, end)))
+            process.send("build", seed + first, calls=2)  # The imports count as a call.
+        built = None
+        while busy := self._busy():
+            for answer in self._take(busy, _CHECK_SECONDS).values():
+                if isinstance(answer, Failed) and answer.kind is EnvError:
+                    raise kind(f"{self.name} could not be built{answer.text}")
+                if isinstance(answer, Failed):
+                    raise answer.kind(answer.text)
+                built = built or pickle.loads(answer)
+        return built
+
+    def _start(self, slots: range) -> EnvProcess:
+        return EnvProcess(self._recipe, slots, self._options.hang_seconds, self._warn)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            log.warning("%s", text)
+
+    def _context(self) -> tuple[Any, bool]:
+        return self._syllabus.lesson, self.spaces.masked
+
+    def _busy(self) -> list[EnvProcess]:
+        return [process for process in self._processes if process.busy]
+
+    def _send(self, action: Arrays) -> None:
+        asked, self._asked, row, context = self._asked, [], 0, self._context()
+        names = [leaf.name for leaf in self.spaces.action]
+        for process in asked:
+            rows = slice(row, row := row + len(process.slots))
+            process.send("step", {name: action[name][rows] for name in names}, *context)
+
+    def _call(self, process: EnvProcess, command: str, *arguments: Any) -> Any:
+        """Asks a process that is not in the middle of a step, and waits for its answer."""
+        process.send(command, *arguments)
+        while not (answers := self._take([process], _CHECK_SECONDS, only=True)):
+            pass
+        if isinstance(answer := answers[process], Failed):
+            raise EnvError(f"{self.name} failed{answer.text}")
+        if isinstance(answer, RollcastError):
+            raise answer
+        return answer
+
+    def _gather_all(self) -> dict[EnvProcess, Stepped]:
+        answers = {}
+        while busy := self._busy():
+            answers |= self._take_steps(busy[-1:], _CHECK_SECONDS)
+        return answers
+
+    def _gather_ready(self) -> dict[EnvProcess, Stepped]:
+        patience = _CHECK_SECONDS if self._options.alone else _TURN_SECONDS
+        if not (answers := self._take_steps(self._busy(), patience)):
+            return answers
+        usual = statistics.median(self._durations)
+        grace = max(_LEAST_GRACE_SECONDS, _GRACE * usual)
+        deadline = perf_counter() + grace
+        # An env that is long overdue is not waited for.
+        recent = deadline - 2 * usual - 8 * grace
+        while (left := deadline - perf_counter()) > 0:
+            if not (due := [process for process in self._busy() if process.sent_at > recent]):
+                break
+            answers |= self._take_steps(due[-1:], left)
+        return answers
+
+    def _take(
+        self, awaited: list[EnvProcess], seconds: float, only: bool = False
+    ) -> dict[EnvProcess, Any]:
+        """Waits for one of `awaited`. Returns the answers of all that are ready, unless `only`
+        those of `awaited` are wanted."""
+        with PULSE:
+            wait([process.connection for process in awaited], seconds)
+        busy = {process.connection: process for process in (awaited if only else self._busy())}
+        answers = {}
+        for connection in wait(list(busy), 0):
+            answer = (process := busy[connection]).receive()
+            if not process.busy:
+                answers[process] = answer
+        # Checks are counted, and not the clock's time, so a job that was suspended has not hung.
+        if (now := perf_counter()) - self._checked_at >= _CHECK_SECONDS:
+            self._checked_at = now
+            for process in busy.values():
+                if process.busy and (failure := process.check(_CHECK_SECONDS)):
+                    answers[process] = failure
+        return answers
+
+    def _take_steps(self, awaited: list[EnvProcess], seconds: float) -> dict[EnvProcess, Stepped]:
+        steps = {}
+        for process, answer in self._take(awaited, seconds).items():
+            if isinstance(answer, Failed):
+                self._replace(process, answer)
+            else:
+                steps[process] = answer
+        return steps
+
+    def _replace(self, broken: EnvProcess, failure: Failed) -> None:
+        """The new process answers with a FIRST row, from which no terminal is learned."""
+        if failure.kind is not EnvError:
+            raise failure.kind(failure.text)
+        error = EnvError(f"{self.name} failed{failure.text}")
+        if not self._repairs:
+            raise error
+        index = self._processes.index(broken)
+        self._repairs.count((self, index), error)
+        fresh = self._processes[index] = self._start(broken.slots)
+        fresh.send("reset", self._chances[index].getrandbits(30), *self._context(), calls=3)
+
+    def _join(self, answers: dict[EnvProcess, Stepped]) -> Step:
+        self._asked = sorted(answers, key=lambda process: process.slots.start)
+        steps = []
+        for process in self._asked:
+            stepped = answers[process]
+            steps.append(stepped.step)
+            self.tally.update(process.slots.start, stepped)
+            self._durations.append(stepped.seconds)
+            if stepped.ended.returns and self._repairs:
+                self._repairs.clear()
+        step = Step(
+            {
+                name: np.concatenate([part.observation[name] for part in steps])
+                for name in steps[0].observation
+            },
+            np.concatenate([part.reward for part in steps]),
+            np.concatenate([part.kind for part in steps]),
+        )
+        if self.spaces.masked:
+            step.mask = np.concatenate([self._mask_of(part) for part in steps])
+        if len(step.kind) < self.slots:
+            step.slots = np.array([slot for p in self._asked for slot in p.slots], np.int32)
+        return step
+
+    def _mask_of(self, step: Step) -> Any:
+        return (
+            self._read_masks([None] * len(step.kind), step.kind) if step.mask is None else step.mask
+        )
