@@ -61,6 +61,7 @@ class Stepped(NamedTuple):
     under_way: dict[int, tuple[float, int]]
     """The return and length of each env's episode so far."""
     seconds: float
+    processor_seconds: float
 
 
 class Failed(NamedTuple):
@@ -141,19 +142,20 @@ class _Host:
         except Exception as error:
             return RollcastError(str(error) or repr(error))
 
-    def _prepare(self, lesson: Lesson | None, masked: bool) -> float:
+    def _prepare(self, lesson: Lesson | None, masked: bool) -> tuple[float, float]:
         self._syllabus.lesson = lesson
         if masked:
             self._envs.expect_masks()
-        return time.perf_counter()
+        return time.perf_counter(), time.process_time()
 
-    def _report(self, step: Step, began: float) -> Stepped:
+    def _report(self, step: Step, began: tuple[float, float]) -> Stepped:
         tally = self._envs.tally
         if self._observer:
             self._observer.see(step)
         ended = (self._observer or tally).take()
+        seconds = time.perf_counter() - began[0], time.process_time() - began[1]
         # An env that is about to be reset has a length of -1.
-        return Stepped(step, ended, tally.reached(-1), time.perf_counter() - began)
+        return Stepped(step, ended, tally.reached(-1), *seconds)
 
 
 class _Warnings(logging.Handler):

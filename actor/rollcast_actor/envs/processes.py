@@ -33,9 +33,6 @@ log = logging.getLogger("rollcast.actor")
 
 _CHECK_SECONDS = 0.25
 _TURN_SECONDS = 0.001
-# Once one env is ready, the others get this share of a usual step to join it. Envs of equal speed
-# so stay in one batch, which takes one call of the policy and leaves no padding in an unroll.
-_GRACE = 0.1
 _LEAST_GRACE_SECONDS = 0.002
 _FILES_FOR_EACH_PROCESS = 4
 
@@ -110,7 +107,8 @@ class ProcessEnvs(EnvGroup):
         self._asked: list[EnvProcess] = []
         """Those whose rows were in the last step, and so await their actions."""
         self._chances: list[random.Random] = []
-        self._durations = deque([0.0], maxlen=64)
+        self._durations = deque([(0.0, 0.0)], maxlen=64)
+        """The time and the processor time of some recent steps."""
         self._checked_at = perf_counter()
         allow_open_files(1024 + _FILES_FOR_EACH_PROCESS * processes)
         try:
@@ -211,16 +209,27 @@ class ProcessEnvs(EnvGroup):
         patience = _CHECK_SECONDS if self._options.alone else _TURN_SECONDS
         if not (answers := self._take_steps(self._busy(), patience)):
             return answers
-        usual = statistics.median(self._durations)
-        grace = max(_LEAST_GRACE_SECONDS, _GRACE * usual)
-        deadline = perf_counter() + grace
-        # An env that is long overdue is not waited for.
-        recent = deadline - 2 * usual - 8 * grace
-        while (left := deadline - perf_counter()) > 0:
-            if not (due := [process for process in self._busy() if process.sent_at > recent]):
-                break
-            answers |= self._take_steps(due[-1:], left)
+        deadline = perf_counter() + self._grace()
+        while due := [process for process in self._busy() if not process.late]:
+            if (left := deadline - perf_counter()) > 0:
+                answers |= self._take_steps(due[-1:], left)
+            else:
+                for process in due:
+                    process.late = True
         return answers
+
+    def _grace(self) -> float:
+        """Returns how long the other envs get to join the first that is ready.
+
+        Envs of equal speed so stay in one batch, which takes one call of the policy and leaves no
+        padding in an unroll.
+        """
+        seconds, computing = map(statistics.median, zip(*self._durations, strict=True))
+        # Envs that compute may have to take turns on a core, with each other and the learner.
+        turns = len(self._processes) + 50 * (computing > seconds / 2)
+        return float(
+            max(_LEAST_GRACE_SECONDS, seconds / 10, min(turns * computing, _CHECK_SECONDS))
+        )
 
     def _take(
         self, awaited: list[EnvProcess], seconds: float, only: bool = False
@@ -271,7 +280,7 @@ class ProcessEnvs(EnvGroup):
             stepped = answers[process]
             steps.append(stepped.step)
             self.tally.update(process.slots.start, stepped)
-            self._durations.append(stepped.seconds)
+            self._durations.append((stepped.seconds, stepped.processor_seconds))
             if stepped.ended.returns and self._repairs:
                 self._repairs.clear()
         step = Step(

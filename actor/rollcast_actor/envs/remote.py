@@ -40,7 +40,8 @@ class EnvProcess:
         self.slots = slots
         self.busy = False
         """Whether a command awaits its answer."""
-        self.sent_at = 0.0
+        self.late = False
+        """Whether the group has gone on without that answer."""
         self._hang_seconds = hang_seconds
         self._warn = warn
         self._seconds_left = 0.0
@@ -57,7 +58,7 @@ class EnvProcess:
 
     def send(self, command: str, *arguments: Any, calls: int = 1) -> None:
         """`calls` is how many calls of each env the command may take."""
-        self.busy, self.sent_at = True, time.perf_counter()
+        self.busy, self.late = True, False
         self._seconds_left = self._hang_seconds * calls * len(self.slots)
         with contextlib.suppress(OSError):  # It has died, as `receive` will tell.
             self.connection.send((command, arguments))
