@@ -142,7 +142,7 @@ class SweepConfig(Section):
             raise ValueError("a grid needs lists of values; for ranges, set search: random or tpe")
         if (size := self.size) > _MOST_POINTS:
             raise ValueError(
-                f"the grid has {size:,.16g} points, and the limit is {_MOST_POINTS:,}; set search: "
+                f"the grid has {size:,.12g} points, and the limit is {_MOST_POINTS:,}; set search: "
                 "random or tpe"
             )
         names = set()
