@@ -331,6 +331,14 @@ def test_a_run_in_a_bucket_has_credentials_and_no_volume():
         (EVERYTHING | {"autoscaling": {"enabled": True}}, "autoscaling.prometheusUrl"),
         ({"learner": {"pods": 2}}, "ReadWriteMany"),
         ({"learner": {"gpus": 2, "processes": 3}}, "a GPU of its own"),
+        (
+            {
+                "actors": {"processes": "auto"},
+                "autoscaling": {"enabled": True},
+                "serviceMonitor": {"enabled": True},
+            },
+            "actors.processes as a number",
+        ),
     ],
 )
 def test_values_that_cannot_work_are_refused(values, complaint):

@@ -61,7 +61,7 @@ def test_the_learner_takes_its_first_actors_env_once_it_has_been_built(start):
     start("actor", "--learner", learner.address, "--env", "Acrobot-v1", "--envs", 4).expect(
         "4 x Acrobot"
     )
-    start("actor", "--learner", learner.address).expect("16 x Acrobot-v1")
+    start("actor", "--learner", learner.address).expect(r"Stepping \d+ x Acrobot-v1")
     assert "id: Acrobot-v1" in Path("run/config.yaml").read_text()
 
 

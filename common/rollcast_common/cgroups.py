@@ -41,9 +41,9 @@ def _folders(controller: str, root: Path) -> Iterator[Path]:
     """Yields the folder of this process's group, and those of the visible groups above it."""
     own: dict[str, PurePosixPath] = {}
     for line in _lines(root / "proc/self/cgroup"):
-        _, controllers, path = line.split(":", 2)
+        _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(name)
     for line in _lines(root / "proc/self/mountinfo"):
         mount, _, source = (part.split() for part in line.partition(" - "))
         kind, options = source[0], source[-1].split(",")

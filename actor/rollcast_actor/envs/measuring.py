@@ -117,8 +117,8 @@ def _play(envs: Party, steps: Steps, seed: int, reset_seconds: float) -> tuple[l
 def _mean(spans: list[Span]) -> Span:
     compute, wait, stall, steps = map(sum, zip(*spans, strict=True))
     # Several threads may compute at once, and then the step still takes only its own time.
-    compute, steps = max(0.0, compute + min(0.0, wait)), max(1, steps)
-    return Span(compute / steps, max(0.0, wait) / steps, stall / steps, 1)
+    busy, count = max(0.0, compute + min(0.0, wait)), max(1, steps)
+    return Span(busy / count, max(0.0, wait) / count, stall / count, 1)
 
 
 def _random_actions(spaces: Spaces, step: Step, chance: np.random.Generator) -> Arrays:

@@ -200,7 +200,7 @@ class ProcessEnvs(EnvGroup):
         return answer
 
     def _gather_all(self) -> dict[EnvProcess, Stepped]:
-        answers = {}
+        answers: dict[EnvProcess, Stepped] = {}
         while busy := self._busy():
             answers |= self._take_steps(busy[-1:], _CHECK_SECONDS)
         return answers

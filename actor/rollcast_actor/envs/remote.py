@@ -154,6 +154,6 @@ def _read_until_gone(waiting: dict[Any, EnvProcess], seconds: float) -> None:
         with PULSE:
             ready = wait(list(waiting), left)
         for connection in ready:
-            waiting[connection].receive()
-            if connection.closed:
+            (process := waiting[connection]).receive()
+            if process.connection.closed:
                 del waiting[connection]

@@ -34,6 +34,7 @@ actors:
   # Pods. `helm upgrade` can change this while the run goes on.
   replicas: 4
   # Actors in each pod, and threads in each of those. Ask for their product in cores.
+  # `processes: auto` fills the pod's CPU limit, or the whole node if the pod has none.
   processes: 1
   threads: 1
   # Failures for each pod, on average, after which all actors are given up. Evictions do not count.

@@ -32,7 +32,7 @@ class EnvConfig(Section):
     max_episode_steps: Count | None = None
     """Truncate episodes at this length. Default: the env's own limit."""
     vectorize: Literal["auto", "sync", "subprocess"] = "auto"
-    """`auto` takes the env's native vector form if it has one; `subprocess`, a process each."""
+    """`auto`: the native vector form, or processes if it waits. `subprocess`: a process each."""
     metrics: dict[Text, Literal["last", "sum", "mean", "min", "max"]] = Field(default_factory=dict)
     """Numeric `info` keys to record: `[key]` takes the last step's, `{key: sum}` all steps'."""
     legacy: bool = False

@@ -2,6 +2,9 @@
 {{- if not .Values.serviceMonitor.enabled }}
 {{- fail "Autoscaling reads the learner's metrics, so it needs serviceMonitor.enabled." }}
 {{- end }}
+{{- if eq (toString .Values.actors.processes) "auto" }}
+{{- fail "Autoscaling counts the actors in a pod, so give actors.processes as a number." }}
+{{- end }}
 {{- $name := include "rollcast.name" . }}
 {{- $learner := printf "{namespace=%q, service=\"%s-learner\"}" .Release.Namespace $name }}
 apiVersion: keda.sh/v1alpha1
