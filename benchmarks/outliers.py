@@ -8,6 +8,7 @@ have the size 1e12. With --sizes, it shows instead that 1e4, 1e6 and 1e12 lead t
 
 import argparse
 import contextlib
+import csv
 import io
 import itertools
 import tempfile
@@ -18,7 +19,7 @@ import gymnasium as gym
 import numpy as np
 
 SIZES = (1e4, 1e6, 1e12)
-EPISODES = 32
+EPISODES = 16
 EARLY, LATE = 0.01, 0.7
 SHORT_HORIZON = {"gamma": 0.9, "entropy": 0, "lr": {"start": 5e-3, "end": 0}}
 ROWS: dict[str, tuple[str, int, dict[str, Any]]] = {
@@ -102,14 +103,18 @@ def train(row: str, seed: int, kwargs: dict[str, Any], steps: int, folder: str) 
     return summary
 
 
-def score(row: str, seed: int, case: str) -> float:
-    """The mean return of the final weights' likeliest actions, on the env without outliers."""
+def score(row: str, seed: int, case: str) -> str:
+    """The mean return in the last quarter of training, and of the final weights' greedy play."""
     import rollcast
 
     name, steps, _ = ROWS[row]
     with tempfile.TemporaryDirectory() as folder:
         train(row, seed, disturbance(case, steps, SIZES[-1]), steps, folder)
         policy, returns = rollcast.load_policy(folder), np.zeros(EPISODES)
+        with Path(folder, "episodes.csv").open() as file:
+            last = [
+                float(e["return"]) for e in csv.DictReader(file) if int(e["steps"]) > steps * 0.75
+            ]
     with gym.make(name) as env:
         for episode in range(EPISODES):
             (observation, _), ended = env.reset(seed=episode), False
@@ -118,7 +123,8 @@ def score(row: str, seed: int, case: str) -> float:
                 observation, reward, terminated, truncated, _ = env.step(action)
                 returns[episode] += float(reward)
                 ended = terminated or truncated
-    return float(returns.mean())
+    trained = np.mean([earned for earned in last if abs(earned) < SIZES[-1] / 2])
+    return f"{trained:.0f} ({returns.mean():.0f})"
 
 
 def sizes_agree(row: str, seed: int) -> bool:
@@ -145,7 +151,7 @@ def main() -> None:
             cells = [str(all(sizes_agree(row, seed) for seed in given.seeds))]
         else:
             scores = ([score(row, seed, case) for seed in given.seeds] for case in given.cases)
-            cells = [" / ".join(f"{each:.0f}" for each in case) for case in scores]
+            cells = [" / ".join(case) for case in scores]
         print(f"| {row} | {ROWS[row][1] // 1000}k | {' | '.join(cells)} |", flush=True)
 
 

@@ -14,6 +14,8 @@ from rollcast_common import cgroups
 CORES_VARIABLE = "_ROLLCAST_CORES"
 """Set for each of several runs on one machine, to its share."""
 
+_LARGE_ROW_BYTES = 32 << 10
+
 
 def usable_cores() -> int:
     """The cores of this process, within its affinity and its container's CPU quota."""
@@ -63,8 +65,21 @@ def keep_freed_memory() -> None:
     Every update frees its activations and needs the same again for the next. By default each
     large block is unmapped and then faulted in anew, page by page.
     """
+    _keep_blocks_below(1 << 30)
+
+
+def return_large_blocks(row_bytes: int) -> None:
+    """Undo most of `keep_freed_memory`, if one row of a batch is large.
+
+    Such batches leave gaps in the heap that the next ones do not fit, which doubles the peak.
+    """
+    if row_bytes >= _LARGE_ROW_BYTES:
+        _keep_blocks_below(2 << 20)
+
+
+def _keep_blocks_below(size: int) -> None:
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, size)
         libc.mallopt(trim_threshold, (1 << 31) - 1)

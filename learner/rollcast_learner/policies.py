@@ -13,7 +13,7 @@ from rollcast_common import references
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec
-from rollcast_common.spaces import Array, Arrays, LeafKind, Spaces
+from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.unrolls import Unroll
 from rollcast_learner import hardware, limits
 from rollcast_learner.checkpoints.finding import find_checkpoint, pick_policy
@@ -261,9 +261,6 @@ def _steady(amount: float, slots: range, _: float) -> Array:
 def _check_size(spaces: Spaces, config: Config) -> None:
     """Before a model is built, which for such observations might not fit into memory itself."""
     row = sum(leaf.nbytes for leaf in spaces.observation)
-    if not (config.model.encoder or config.model.custom):
-        discrete = [leaf for leaf in spaces.observation if leaf.kind is LeafKind.DISCRETE]
-        row += 4 * sum(max(1, leaf.stack) * sum(leaf.choices()) for leaf in discrete)
     size = row * config.algo.batch_size
     if size > config.flow.max_queue_bytes:
         raise UnfitSpacesError(

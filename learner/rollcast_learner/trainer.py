@@ -8,6 +8,7 @@ import torch
 
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import Snapshot
+from rollcast_common.machine import return_large_blocks
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.unrolls import Unroll, column_bytes, concatenate
 from rollcast_learner.algorithms import build_algorithm
@@ -22,6 +23,7 @@ from rollcast_learner.experience.batch import make_batch
 from rollcast_learner.experience.episodes import EpisodeFeed
 from rollcast_learner.experience.needs import Feed, ReplayConfig
 from rollcast_learner.experience.replay import ReplayFeed
+from rollcast_learner.footprint import check_footprint, estimate_footprint, report_footprint
 from rollcast_learner.hardware import count_learner_threads, plan_inference
 from rollcast_learner.networks.acting import copy_arrays, load_arrays
 from rollcast_learner.networks.normalizer import Normalizer
@@ -59,9 +61,18 @@ class Trainer:
         self._sat_out = False
         """Whether the latest update was made on other learners' batches alone."""
         self._algo = config.algo
+        self.footprint = estimate_footprint(spaces, config, device)
+        check_footprint(self.footprint, config, local_actors)
+        return_large_blocks(self.footprint.widest_row_bytes)
         with explaining_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
         policy = self.algorithm.policy
+        # The size of the user's own model is known only now.
+        parameters = sum(parameter.numel() for parameter in policy.parameters())
+        self.footprint = estimate_footprint(spaces, config, device, parameters)
+        if config.model.custom or config.model.encoder:
+            check_footprint(self.footprint, config, local_actors)
+        report_footprint(self.footprint, config.algo.batch_size)
         self._divergence: DivergenceCheck | None = None
         # At a learning rate of 0 the policy must not change, and its statistics are part of it.
         for part in policy.modules():

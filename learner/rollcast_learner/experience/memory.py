@@ -29,6 +29,10 @@ def available_bytes() -> int | None:
     return min(limits, default=None)
 
 
+def in_units(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+
+
 def _entry(file: str, name: str) -> int:
     if match := re.search(rf"(?m)^{name}\s+(\d+)", Path(file).read_text()):
         return int(match[1])

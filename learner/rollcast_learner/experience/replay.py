@@ -16,6 +16,7 @@ from rollcast_common.unrolls import Unroll, concatenate
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.experience import memory
 from rollcast_learner.experience.batch import Batch, Rows, make_batch
+from rollcast_learner.experience.memory import in_units
 from rollcast_learner.experience.needs import ReplayConfig
 from rollcast_learner.experience.ring import Ring, older_frames, row_specs
 from rollcast_learner.ranks import sharing
@@ -130,17 +131,13 @@ def _check_memory(config: ReplayConfig, contract: Contract, ranks: int, loaded: 
     if available is not None:
         available = available // sharing.count_local_ranks() + loaded
     if available is not None and size * copies > available:
-        saving = f", and {_in_units(size * copies)} while it is saved" * config.save
+        saving = f", and {in_units(size * copies)} while it is saved" * config.save
         raise UsageError(
-            f"A replay of {config.capacity:,} rows takes {_in_units(size)}"
-            f"{' on each learner' * (ranks > 1)}{saving}, and {_in_units(available)} of memory is "
+            f"A replay of {config.capacity:,} rows takes {in_units(size)}"
+            f"{' on each learner' * (ranks > 1)}{saving}, and {in_units(available)} of memory is "
             f"available. Lower algo.replay.capacity to well under "
             f"{max(0, available) // (row * copies) * ranks:,}."
         )
     log.info(
-        "The replay has room for %s rows in %s.", f"{config.capacity // ranks:,}", _in_units(size)
+        "The replay has room for %s rows in %s.", f"{config.capacity // ranks:,}", in_units(size)
     )
-
-
-def _in_units(size: int) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"

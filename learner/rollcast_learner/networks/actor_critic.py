@@ -1,7 +1,8 @@
 """A policy and a value function over one observation."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,18 @@ from rollcast_learner.networks.features import Features, Inputs, join
 from rollcast_learner.networks.recurrent import Core, scan, state_spec
 
 _LAST_ACTION = "state/action"
+MOST_LOGITS = 1 << 22
+"""A batch with more logits than this is run in parts, so that only one part's are in memory."""
+
+
+@dataclass(frozen=True)
+class _Entropies(Distribution):
+    """What is kept of a distribution over so many choices that its probabilities are not."""
+
+    entropies: Tensor
+
+    def entropy(self) -> Tensor:
+        return self.entropies
 
 
 class Prediction(NamedTuple):
@@ -68,15 +81,31 @@ class ActorCritic(ActingModule):
                 "Images are read here through the policy's encoder, which model.custom does not "
                 "expose. Give your network as model.encoder instead."
             )
-        vector: Tensor = self.features(observation).vector
+        vector: Tensor = self.features(observation, one_hot=True).vector
         return vector
 
     def predict(self, rows: Rows, parts: int = 1) -> Prediction:
         """With `parts`, only that share of the network's activations is in memory at a time."""
+        logits = rows.length * rows.first.shape[1] * self.actions.uniform_noise
+        if logits <= 2 * MOST_LOGITS:
+            return self._predict(rows, parts)
+
+        def summarize(part: Rows) -> tuple[Tensor, ...]:
+            policy, log_prob, value, bootstrap = self._predict(part, 1)
+            return policy.entropy(), log_prob, value, bootstrap[None]
+
+        parts = max(parts, -(-logits // MOST_LOGITS))
+        entropy, log_prob, value, bootstrap = _in_parts(summarize, rows, parts)
+        policy = _Entropies(None, None, self.actions.log_std, entropy)
+        return Prediction(policy, log_prob, value, bootstrap[0])
+
+    def _predict(self, rows: Rows, parts: int) -> Prediction:
         length, columns = rows.length, rows.first.shape[1]
         taken = self.actions.taken(rows.action, rows.extras)
         outputs, values = (
-            self.unroll(rows, taken, length) if parts == 1 else self._in_parts(rows, parts)
+            self.unroll(rows, taken, length)
+            if parts == 1
+            else _in_parts(self._unroll_part, rows, parts)
         )
         values = values.reshape(-1, columns)
         mask = None if rows.mask is None else rows.mask[:length]
@@ -91,33 +120,38 @@ class ActorCritic(ActingModule):
     def unroll(self, rows: Rows, taken: Taken, length: int) -> tuple[Tensor, Tensor]:
         """The policy's outputs for the first `length` rows, and every row's value, flat."""
 
-    def _in_parts(self, rows: Rows, parts: int) -> tuple[Tensor, Tensor]:
-        """Each part is run again in the backward pass, which adds its gradient to the others'.
-
-        The loss so still sees the whole batch, as its normalisation must.
-        """
-
-        def run(part: Rows, _: Tensor) -> tuple[Tensor, Tensor]:
-            """The tensor tells `checkpoint` whose random state to keep."""
-            taken = self.actions.taken(part.action, part.extras)
-            outputs, values = self.unroll(part, taken, part.length)
-            columns = part.first.shape[1]
-            return outputs.reshape(part.length, columns, -1), values.reshape(-1, columns)
-
-        # The random state, which dropout needs, cannot be read while a graph is being captured.
-        recording = rows.first.is_cuda and torch.cuda.is_current_stream_capturing()
-        results = [
-            checkpoint(run, part, part.first, use_reentrant=False, preserve_rng_state=not recording)
-            for part in rows.split(parts)
-        ]
-        outputs, values = (torch.cat(each, dim=1) for each in zip(*results, strict=True))
-        return outputs, values
+    def _unroll_part(self, part: Rows) -> tuple[Tensor, ...]:
+        taken = self.actions.taken(part.action, part.extras)
+        outputs, values = self.unroll(part, taken, part.length)
+        columns = part.first.shape[1]
+        return outputs.reshape(part.length, columns, -1), values.reshape(-1, columns)
 
     def _declare(self, spaces: Spaces, state: list[Spec]) -> None:
         actions = self.actions
         self.contract = Contract(
             spaces, tuple(state), actions.extras, actions.uniform_noise, actions.normal_noise
         )
+
+
+def _in_parts(run: Callable[[Rows], tuple[Tensor, ...]], rows: Rows, parts: int) -> list[Tensor]:
+    """Join what `run` returns for each part of the columns, without keeping its activations.
+
+    Each part is run again in the backward pass, which adds its gradient to the others'. The loss so
+    still sees the whole batch, as its normalisation must.
+    """
+    # The random state, which dropout needs, cannot be read while a graph is being captured.
+    recording = rows.first.is_cuda and torch.cuda.is_current_stream_capturing()
+    results = [
+        checkpoint(
+            lambda part, _: run(part),
+            part,
+            part.first,  # A tensor tells `checkpoint` whose random state to keep.
+            use_reentrant=False,
+            preserve_rng_state=not recording,
+        )
+        for part in rows.split(parts)
+    ]
+    return [torch.cat(each, dim=1) for each in zip(*results, strict=True)]
 
 
 class _Standard(ActorCritic):

@@ -89,6 +89,7 @@ class Encoder(nn.Module):
         super().__init__()
         images = features.images
         self.cnns = nn.ModuleList(_CNNS[choose_cnn(image, config)](image.shape) for image in images)
+        self._one_hot_size = features.one_hot_size
         self.size = sum(map(_output_size, self.cnns, [image.shape for image in images]))
         if features.vector_size:
             self.mlp = mlp(features.vector_size, config.hidden, config.activation)
@@ -96,7 +97,29 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         parts = [_see(cnn, image) for cnn, image in zip(self.cnns, inputs.images, strict=True)]
-        return join(parts if inputs.vector is None else [*parts, self.mlp(inputs.vector)])
+        if inputs.hot is not None:
+            parts.append(self._embed(inputs.vector, inputs.hot))
+        elif inputs.vector is not None:
+            parts.append(self.mlp(inputs.vector))
+        return join(parts)
+
+    def _embed(self, vector: Tensor | None, hot: Tensor) -> Tensor:
+        """The MLP of the whole vector, where a one-hot input picks a column of the first layer."""
+        if not self.mlp:  # The encoder of a critic passes the vector on as it is.
+            one_hot = torch.zeros(len(hot), self._one_hot_size, device=hot.device)
+            one_hot.scatter_add_(1, hot.clamp(min=0), (hot >= 0).float())
+            return one_hot if vector is None else join([vector, one_hot])
+        first, *others = self.mlp
+        assert isinstance(first, nn.Linear)
+        start = first.in_features - self._one_hot_size
+        columns = first.weight.index_select(1, hot.clamp(min=0).flatten() + start)
+        columns = columns.reshape(first.out_features, -1, int(hot.shape[1]))
+        hidden: Tensor = (columns * (hot >= 0).float()).sum(2).t() + first.bias
+        if vector is not None:
+            hidden = hidden + nn.functional.linear(vector, first.weight[:, :start])
+        for layer in others:
+            hidden = layer(hidden)
+        return hidden
 
 
 def build_encoder(features: Features, spaces: Spaces, config: ModelConfig) -> tuple[nn.Module, int]:

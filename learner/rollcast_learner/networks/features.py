@@ -12,14 +12,20 @@ from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.images import Image, find_images
 from rollcast_learner.networks.normalizer import Normalizer
 
+# Discrete observations are embedded from this many choices in all, and for each element on average.
+_MANY_CHOICES, _MANY_CHOICES_EACH = 1024, 128
+
 
 class Inputs(NamedTuple):
     vector: Tensor | None
     images: list[Tensor]
+    hot: Tensor | None = None
+    """[N, elements], if the one-hot part is left out of `vector`: where in that part each element's
+    1 would be, or -1 for a value outside its space."""
 
     def head(self, rows: int) -> "Inputs":
-        vector = None if self.vector is None else self.vector[:rows]
-        return Inputs(vector, [image[:rows] for image in self.images])
+        vector, hot = (None if part is None else part[:rows] for part in (self.vector, self.hot))
+        return Inputs(vector, [image[:rows] for image in self.images], hot)
 
 
 class Features(nn.Module):
@@ -48,17 +54,23 @@ class Features(nn.Module):
         quantities = sum(map(_seen_size, self._quantities))
         normalize = config.normalize_observations and quantities
         self.normalizer = Normalizer(quantities) if normalize else None
-        one_hot = sum(max(1, leaf.stack) * sum(leaf.choices()) for leaf in discrete)
-        self.vector_size = quantities + sum(map(_seen_size, self._flags)) + one_hot
+        self.one_hot_size = one_hot_size(spaces)
+        self._embeds = embeds_choices(spaces, config)
+        self.vector_size = quantities + sum(map(_seen_size, self._flags)) + self.one_hot_size
 
-    def forward(self, observation: Mapping[str, Tensor]) -> Inputs:
-        """One vector, and images of [N, channels, height, width]."""
+    def forward(self, observation: Mapping[str, Tensor], one_hot: bool = False) -> Inputs:
+        """One vector, and images of [N, channels, height, width].
+
+        Large discrete observations come as indices, unless `one_hot` asks for the whole vector.
+        """
         parts = [self._normalized(observation)] if self._quantities else []
         if self._flags:
             parts.append(_flatten(observation, self._flags))
-        parts += [one_hot(observation) for one_hot in self.choices]
+        hot = self._hot(observation) if self._embeds and not one_hot else None
+        if hot is None:
+            parts += [choices(observation) for choices in self.choices]
         images = [read(observation, self.low_precision) for read in self.readers]
-        return Inputs(join(parts) if parts else None, images)
+        return Inputs(join(parts) if parts else None, images, hot)
 
     def nested(self, observation: Mapping[str, Tensor]) -> Any:
         """For the user's networks: scaled alike, but in the structure and shapes of the space."""
@@ -87,6 +99,14 @@ class Features(nn.Module):
         for reader in self.readers:
             assert isinstance(reader, _ImageReader)
             reader.observe(observation, counted)
+
+    def _hot(self, observation: Mapping[str, Tensor]) -> Tensor:
+        parts, start = [], 0
+        for choices in self.choices:
+            assert isinstance(choices, _OneHot)
+            parts.append(choices.indices(observation, start))
+            start += choices.size
+        return join(parts)
 
     def _normalized(self, observation: Mapping[str, Tensor]) -> Tensor:
         quantities = _flatten(observation, self._quantities)
@@ -132,6 +152,9 @@ class _ImageReader(nn.Module):
 class _OneHot(nn.Module):
     element: Tensor
     value: Tensor
+    low: Tensor
+    counts: Tensor
+    starts: Tensor
 
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
@@ -142,10 +165,33 @@ class _OneHot(nn.Module):
         value = torch.arange(len(element)) + (low + counts - counts.cumsum(0))[element]
         self.register_buffer("element", element, persistent=False)
         self.register_buffer("value", value, persistent=False)
+        self.register_buffer("low", low, persistent=False)
+        self.register_buffer("counts", counts, persistent=False)
+        self.register_buffer("starts", counts.cumsum(0) - counts, persistent=False)
+        self.size = len(element)
 
     def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
         rows = observation[self._leaf.name].reshape(-1, _seen_size(self._leaf)).long()
         return (rows.index_select(1, self.element) == self.value).float()
+
+    def indices(self, observation: Mapping[str, Tensor], start: int) -> Tensor:
+        """Where `forward` has its ones, counted from `start`. See `Inputs.hot`."""
+        rows = observation[self._leaf.name].reshape(-1, _seen_size(self._leaf)).long() - self.low
+        return torch.where((rows >= 0) & (rows < self.counts), rows + self.starts + start, -1)
+
+
+def one_hot_size(spaces: Spaces) -> int:
+    discrete = [leaf for leaf in spaces.observation if leaf.kind is LeafKind.DISCRETE]
+    return sum(max(1, leaf.stack) * sum(leaf.choices()) for leaf in discrete)
+
+
+def embeds_choices(spaces: Spaces, config: ModelConfig) -> bool:
+    """Whether the first layer looks its weights up, and no one-hot vector is made."""
+    discrete = [leaf for leaf in spaces.observation if leaf.kind is LeafKind.DISCRETE]
+    elements = sum(map(_seen_size, discrete))
+    return bool(config.hidden) and one_hot_size(spaces) >= max(
+        _MANY_CHOICES, _MANY_CHOICES_EACH * elements
+    )
 
 
 def join(parts: list[Tensor]) -> Tensor:

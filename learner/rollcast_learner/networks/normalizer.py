@@ -1,11 +1,15 @@
 """Running statistics that are saved and published with the weights."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 
 from rollcast_learner.ranks import sharing
 
 _CLIP = 10.0
+# On a CPU, so many numbers are taken to double precision at a time.
+_AT_ONCE = 1 << 20
 
 
 class Normalizer(nn.Module):
@@ -29,7 +33,7 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
 
     def forward(self, features: Tensor) -> Tensor:
-        return ((features - self.shift) * self.scale).clamp(-_CLIP, _CLIP)
+        return (features - self.shift).mul_(self.scale).clamp_(-_CLIP, _CLIP)
 
     @torch.no_grad()
     def update(self, rows: Tensor, counted: Tensor) -> None:
@@ -39,9 +43,12 @@ class Normalizer(nn.Module):
         weights = counted.double()
         added = weights.sum()
         weights /= added.clamp(min=1)
-        rows = rows.double()
-        mean = weights @ rows
-        variance = weights @ (rows - mean).square_()
+        size = max(1, len(rows) if rows.is_cuda else _AT_ONCE // self.mean.numel())
+        parts = [*zip(weights.split(size), rows.split(size), strict=True)]
+        mean = reduce(torch.add, (share @ part.double() for share, part in parts))
+        variance = reduce(
+            torch.add, (share @ (part.double() - mean).square_() for share, part in parts)
+        )
         gap = mean - self.mean
         if sharing.is_on():
             added, gap, variance = _pooled(added, gap, variance)
