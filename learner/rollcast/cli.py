@@ -120,15 +120,15 @@ def _check_env(flags: Flags, words: Sequence[str]) -> None:
 
 def _plot(flags: Flags, words: Sequence[str]) -> None:
     flags.argument("run", "runs or folders of runs; seeds of one setting share a line", str, "+")
-    flags.option("out", "FILE", "a .png, .svg or .pdf file", Path, Path("curves.png"))
+    flags.option("out", "FILE", "a .png, .svg or .pdf file (default: curves.png)", Path)
     flags.option("x", "AXIS", "steps or seconds", default="steps")
     choices = "return, length, eval, any key of metrics.jsonl, or RUDDER's rewards"
     flags.option("y", "AXIS", choices, default="return")
     given = flags.parse(words)
     from rollcast.plotting import plot
 
-    plot(given["run"], given["out"], given["x"], given["y"])
-    print(f"Wrote {given['out']}.")
+    written = plot(given["run"], given["out"], given["x"], given["y"])
+    print(f"Wrote {written}.")
 
 
 def _sweep(flags: Flags, words: Sequence[str]) -> None:

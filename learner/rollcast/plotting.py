@@ -13,26 +13,27 @@ from rollcast_common.store import explaining
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DEFAULT_OUT = Path("curves.png")
+_DEFAULT_OUT = Path("curves.png")
 _INCHES = (7, 3.6)
 _DOTS_PER_INCH = 120
 _TITLES = {"return": "training return", "length": "episode length", "eval": "evaluation return"}
 
 
-def plot(runs: Sequence[str], out: Path, x: str, y: str) -> None:
+def plot(runs: Sequence[str], out: Path | None, x: str, y: str) -> Path:
+    """Returns the file that it wrote. Without `out`, it overwrites only an earlier plot."""
     try:
         from matplotlib.figure import Figure
     except ImportError:
         raise missing_extra("rollcast plot", "matplotlib", "plot") from None
     if x not in ("steps", "seconds"):
         raise UsageError(f"--x should be steps or seconds, not {x!r}.")
+    if out is None:
+        out = _DEFAULT_OUT
+        if out.is_file() and not _is_own_plot(out):
+            raise UsageError(f"{out} is not an earlier plot of Rollcast's. Give --out.")
     figure = Figure(_INCHES, layout="constrained")
     if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise UsageError(f"--out should end in .png, .svg or .pdf, unlike {out}.")
-    if out == DEFAULT_OUT and out.is_file() and not _is_own_plot(out):
-        raise UsageError(
-            f"{out} is not an earlier plot of Rollcast's. Move it, or give another --out."
-        )
     if y == "rewards":
         _draw_rewards(figure, runs)
     else:
@@ -44,6 +45,7 @@ def plot(runs: Sequence[str], out: Path, x: str, y: str) -> None:
         out.write_bytes(picture.getvalue())
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror}.") from None
+    return out
 
 
 def _is_own_plot(path: Path) -> bool:
