@@ -94,3 +94,18 @@ class Endless(gym.Env):
     def step(self, action):
         self.left -= 1
         return self.observation_space.low, 1.0, self.left == 0, False, {}
+
+
+class Wide(gym.Env):
+    """Shows 400 KB, all of one number: its seed's remainder by 1,000, and 10 for each step."""
+
+    observation_space = spaces.Box(0, np.inf, (100_000,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = (seed or 0) % 1000
+        return np.full(100_000, self.shown, np.float32), {}
+
+    def step(self, action):
+        self.shown += 10
+        return np.full(100_000, self.shown, np.float32), 0.0, False, False, {}

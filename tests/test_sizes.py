@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+import rollcast
 from lab import CPU, make_trainer
-from rollcast_common.errors import UsageError
+from rollcast_common.acting import Contract
+from rollcast_common.errors import ProtocolError, UsageError
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_common.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.unrolls import Unroll
 from rollcast_learner.config.run import Config
 from rollcast_learner.cuda.rehearsal import example_unroll
 from rollcast_learner.experience import memory
@@ -21,6 +24,7 @@ from rollcast_learner.networks.actor_critic import actor_critic
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.export import example_inputs, export_graph
 from rollcast_learner.networks.sizes import network_size
+from rollcast_learner.serving.unroll_parts import UnrollParts
 
 
 def box(*shape, name="observation", dtype=np.float32, high=1):
@@ -146,3 +150,27 @@ def test_the_most_rows_are_those_that_fit():
     rows, without = footprint.most_rows(10**9), footprint.bytes_for(0) - footprint.weight_bytes
     assert footprint.bytes_for(rows) <= without + 10**9 < footprint.bytes_for(rows + 1)
     assert footprint.row_bytes > 2 * 100_000
+
+
+def test_a_large_unroll_arrives_whole_though_it_is_sent_in_parts(monkeypatch):
+    arrived, add = [], UnrollParts.add
+
+    def note(self, group, part, continues):
+        arrived.append((part.columns, whole := add(self, group, part, continues)))
+        return whole
+
+    monkeypatch.setattr(UnrollParts, "add", note)
+    algo, model = {"unroll_length": 4, "batch_size": 20, "epochs": 1}, {"hidden": [2]}
+    run = {"actors": 1, "envs": 5, "updates": 1, "inference": "local", "sync": True, "seed": 0}
+    assert rollcast.train(run, env="outlier_envs:Wide", algo=algo, model=model).steps == 20
+    assert [(columns, bool(whole)) for columns, whole in arrived[:2]] == [(3, False), (2, True)]
+    seen = arrived[1][1].observation["observation"]
+    assert seen.shape == (5, 5, 100_000)
+    assert (seen - seen[0, 0, 0] == np.arange(5)[:, None, None] * 10 + np.arange(5)[:, None]).all()
+
+
+def test_a_slot_cannot_come_in_two_parts():
+    part, parts = Unroll.zeros(Contract(Spaces((box(1),), (choice(2),))), 4, 2), UnrollParts()
+    assert parts.add(0, part, continues=True) is None
+    with pytest.raises(ProtocolError, match="different slots"):
+        parts.add(0, part, continues=True)

@@ -11,6 +11,7 @@ from rollcast_actor.pulse import PULSE
 from rollcast_actor.stream import Stream, StreamEnded
 from rollcast_common import codec, secrecy
 from rollcast_common.acting import EXPLORATION
+from rollcast_common.bounds import MAX_UNROLL_PARTS
 from rollcast_common.channel import INTERNAL_ERROR, parse_address
 from rollcast_common.env_code import EnvCode
 from rollcast_common.errors import FinalError, ProtocolError, RollcastError, UsageError
@@ -28,6 +29,8 @@ from rollcast_common.timing import Timing
 from rollcast_common.unrolls import Unroll
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
+# On its way, a message is copied several times on each side. So a larger unroll goes in parts.
+_PART_BYTES = 8 << 20
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
 _FAILURES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _HANG_UP_SECONDS = 2
@@ -159,7 +162,15 @@ class Client:
 
     def add_unroll(self, group: int, unroll: Unroll) -> None:
         self._steps_short = 0
-        codec.encode_unroll(self._request().unrolls.add(group=group), unroll, self.welcome.compress)
+        size = sum(rows.nbytes for rows in unroll.row_arrays())
+        width = -(-unroll.columns // min(1 + size // _PART_BYTES, MAX_UNROLL_PARTS))
+        for start in range(0, unroll.columns, width):
+            if start:
+                self.flush()
+            message = self._request().unrolls.add(group=group)
+            message.continues = start + width < unroll.columns
+            part = unroll.select(slice(start, start + width)) if width < unroll.columns else unroll
+            codec.encode_unroll(message, part, self.welcome.compress)
 
     def flush(self) -> None:
         if (request := self._gathered) is None:

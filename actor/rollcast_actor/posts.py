@@ -8,6 +8,7 @@ from rollcast_actor.envs.group import Party, Squad
 from rollcast_actor.running import Running
 from rollcast_common.builder import UnrollBuilder
 from rollcast_common.handshake import Assignment
+from rollcast_common.machine import return_large_blocks
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.steps import Step
@@ -109,6 +110,7 @@ class LocalPost(Post):
         squad = running.envs.squads[index]
         assignment, seed = lineup.assignment(squad), self._client.welcome.noise_seed(self._number)
         self._runner = lineup.runner(assignment)
+        return_large_blocks(max(spec.nbytes for spec in assignment.contract.inputs))
         self._builder = UnrollBuilder(
             assignment.contract, assignment.unroll_length, squad.slots, seed
         )

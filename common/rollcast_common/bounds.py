@@ -9,6 +9,7 @@ HELLO_SECONDS = 30
 MAX_SLOTS = 1 << 16
 """The most envs of one actor, and the most slots of all its groups together."""
 MAX_GROUPS = 1024
+MAX_UNROLL_PARTS = 256
 MAX_AGENT_TYPES = 256
 MAX_POLICIES = 64
 MAX_UNPLAYED = 1000

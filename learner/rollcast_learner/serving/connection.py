@@ -22,6 +22,7 @@ from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.placement import place_inference
 from rollcast_learner.serving.policy import ServedPolicy
 from rollcast_learner.serving.roster import Applicant, Member, NoPlaceError, SentOnError
+from rollcast_learner.serving.unroll_parts import UnrollParts
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 log = logging.getLogger("rollcast")
@@ -41,6 +42,7 @@ class Connection:
         self._allowance = Allowance(fleet.config.flow.max_queue_bytes)
         self._assigned: dict[str, tuple[ServedPolicy, Inference]] = {}
         self._settled = False
+        self._parts = UnrollParts()
         self._paced_parties: set[int] = set()
         self._evaluator: Evaluator | None = None
         self._who: object = f"An actor at {context.peer()}"
@@ -170,7 +172,9 @@ class Connection:
             if not isinstance(group, LocalGroup):
                 raise ProtocolError(f"group {unroll.group} should not send unrolls")
             offer, slots = group.policy.offer, len(group.seat.slots)
-            group.on_unroll(codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots))
+            part = codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots)
+            if whole := self._parts.add(unroll.group, part, unroll.continues):
+                group.on_unroll(whole)
         if request.HasField("timing"):
             self._member.usage.add(codec.decode_timing(request.timing))
         if request.ping:

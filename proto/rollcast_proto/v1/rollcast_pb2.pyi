@@ -389,7 +389,7 @@ class Credit(_message.Message):
     def __init__(self, group: _Optional[int] = ..., exploration: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class Unroll(_message.Message):
-    __slots__ = ("group", "slots", "observation", "reward", "kind", "mask", "action", "extras", "version", "state")
+    __slots__ = ("group", "slots", "observation", "reward", "kind", "mask", "action", "extras", "version", "state", "continues")
     GROUP_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
@@ -400,6 +400,7 @@ class Unroll(_message.Message):
     EXTRAS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    CONTINUES_FIELD_NUMBER: _ClassVar[int]
     group: int
     slots: Tensor
     observation: _containers.RepeatedCompositeFieldContainer[Tensor]
@@ -410,7 +411,8 @@ class Unroll(_message.Message):
     extras: _containers.RepeatedCompositeFieldContainer[Tensor]
     version: Tensor
     state: _containers.RepeatedCompositeFieldContainer[Tensor]
-    def __init__(self, group: _Optional[int] = ..., slots: _Optional[_Union[Tensor, _Mapping]] = ..., observation: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., reward: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., action: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., version: _Optional[_Union[Tensor, _Mapping]] = ..., state: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+    continues: bool
+    def __init__(self, group: _Optional[int] = ..., slots: _Optional[_Union[Tensor, _Mapping]] = ..., observation: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., reward: _Optional[_Union[Tensor, _Mapping]] = ..., kind: _Optional[_Union[Tensor, _Mapping]] = ..., mask: _Optional[_Union[Tensor, _Mapping]] = ..., action: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., version: _Optional[_Union[Tensor, _Mapping]] = ..., state: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., continues: bool = ...) -> None: ...
 
 class Lesson(_message.Message):
     __slots__ = ("revision", "parameters_json")
