@@ -189,7 +189,9 @@ def test_a_first_actor_that_sends_only_nan_decides_nothing(start):
     )
     start("actor", "--learner", learner.address, "--env", "toy_envs:PaysNaN")
     wait_until(lambda: learner.metric("invalid_steps_total") > 10_000)
-    start("actor", "--learner", learner.address, "--trust-learner").expect(r"Stepping \d+ x toy_envs:Match")
+    start("actor", "--learner", learner.address, "--trust-learner").expect(
+        r"Stepping \d+ x toy_envs:Match"
+    )
     learner.train_on()
     assert "id: toy_envs:Match" in Path("run/config.yaml").read_text()
 
