@@ -14,7 +14,7 @@ import rollcast
 from processes import free_port, printed_by
 from rollcast_actor import cli
 from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.measuring import measure_cost
+from rollcast_actor.envs.measuring import CostWatch, measure_cost
 from rollcast_actor.envs.sizing import Sizer
 from rollcast_common import cgroups
 from rollcast_common.handshake import EnvSpec
@@ -40,6 +40,8 @@ WAITS = EnvCost(compute=1e-4, wait=0.02)
         (EnvCost(1e-5, observation_bytes=100_000), {}, 4, 0, "shows 100 KB"),
         (EnvCost(1e-5, build_seconds=2), {}, 4, 0, "2.0 s to build"),
         (WAITS, {}, 32, 32, "20.1 ms, 100% of it waiting"),
+        (EnvCost(0, 0.02, import_bytes=200 * MB), {}, 8, 8, "218 MB"),
+        (EnvCost(0, 0.02, start_seconds=3), {}, 8, 8, "3.0 s to start"),
         (WAITS, {"envs": 5}, 5, 5, ""),
         (WAITS, {"envs": 1}, 1, 0, ""),
         (WAITS, {"envs": 1000}, 1000, 64, ""),
@@ -90,6 +92,15 @@ def test_a_choice_that_cannot_be_built_gives_way():
     with ExitStack() as stack:  # Every env has been closed.
         for port in ports:
             stack.enter_context(socket.create_server(("127.0.0.1", port)))
+
+
+@pytest.mark.parametrize(("waits", "alarmed"), [([100], False), ([1] * 8, True), ([30] * 2, True)])
+def test_in_training_repeated_waits_count_and_a_single_pause_does_not(waits, alarmed):
+    watch = CostWatch(1e-5, lambda step: step.wait > 1e-3)
+    for seconds, steps in [(0.6, 60_000)] * 9 + [(wait, 64) for wait in waits]:
+        watch.start()
+        watch.stop(seconds, steps)
+    assert watch.alarmed == alarmed
 
 
 def test_the_trial_takes_only_actions_that_are_allowed():

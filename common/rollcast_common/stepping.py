@@ -15,6 +15,8 @@ _HANDOVER_SECONDS = 150e-6
 _MOST_PROCESSES = 32
 # What a forked process takes besides its env and the env's imports.
 _PROCESS_BYTES = 8 << 20
+_PROCESS_BYTES_IN_ALL = 2 << 30
+_START_SECONDS_IN_ALL = 30.0
 _ENV_BYTES_IN_ALL = 512 << 20
 _OBSERVATION_BYTES_IN_ALL = 512 << 10
 _BUILD_SECONDS_IN_ALL = 10.0
@@ -35,6 +37,8 @@ class EnvCost:
     build_seconds: float = 0.0
     import_bytes: int = 0
     """The memory of the env's code, which is needed once in each process."""
+    start_seconds: float = 0.0
+    """The processor time that a new process takes to import and build the env."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ def choose_stepping(
         if may_overlap and not vectorized:
             # With this many, the actor's core is busy while each env waits.
             wanted = 2 * (busy + idle) / (busy + _HANDOVER_SECONDS)
-            processes, limit = _count_processes(cost, envs, wanted, free_bytes)
+            processes, limit = _count_processes(cost, envs, wanted, cores, free_bytes)
             if (processes := min(processes, envs or most_envs)) > 1:
                 return Stepping(envs or processes, processes, reason + limit)
     if envs:
@@ -102,7 +106,7 @@ def choose_stepping(
 
 
 def _count_processes(
-    cost: EnvCost, envs: int | None, wanted: float, free_bytes: float
+    cost: EnvCost, envs: int | None, wanted: float, cores: int, free_bytes: float
 ) -> tuple[int, str]:
     overhead = _PROCESS_BYTES + cost.import_bytes
     if envs:
@@ -111,7 +115,11 @@ def _count_processes(
     each = overhead + cost.memory_bytes
     return _lowest(
         (min(wanted, _MOST_PROCESSES), ""),
-        (free_bytes / each, _memory(each)),
+        (min(free_bytes, max(4 * each, _PROCESS_BYTES_IN_ALL)) / each, _memory(each)),
+        (
+            max(4, cores * _START_SECONDS_IN_ALL / max(cost.start_seconds, 1e-9)),
+            f", and a process takes {_duration(cost.start_seconds)} to start",
+        ),
         _observation_limit(cost),
     )
 

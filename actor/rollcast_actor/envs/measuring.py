@@ -14,7 +14,7 @@ from rollcast_actor.envs.group import Party, Steps
 from rollcast_actor.pulse import PULSE
 from rollcast_common.spaces import Arrays, LeafKind, Spaces
 from rollcast_common.stepping import EnvCost
-from rollcast_common.steps import FIRST, MID, Step
+from rollcast_common.steps import FIRST, Step
 
 _ENOUGH_STEPS = 128
 _ENOUGH_SECONDS = 0.1
@@ -22,6 +22,7 @@ _FEWEST_STEPS = 4
 _MOST_SECONDS = 1.0
 _SLOW_RESET_SECONDS = 0.02
 _WINDOW_SECONDS = 0.5
+_HISTORY_SECONDS = 3.0
 _STALL_SECONDS = 0.2
 
 Guard: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
@@ -72,16 +73,19 @@ def measure_cost(
     reset = watch.read()
     size = sum(rows.nbytes for step in steps.values() for rows in step.observation.values())
     with stepping():
-        spans, length = _play(envs, steps, seed, reset.seconds)
+        spans, resets = _play(envs, steps, seed, reset.seconds)
+    length = len(spans) / max(1, len(resets))
     # The first step may compile or connect, and the slowest may have been disturbed.
-    spans = sorted(spans[1:], key=lambda span: span.seconds)[:-1] or spans[-1:]
-    compute, wait = _mean(spans)[:2]
-    if reset.seconds > max(_SLOW_RESET_SECONDS, 10 * (compute + wait)) and wait <= 10 * compute:
-        watch = Stopwatch()  # Only a second reset shows whether each is slow.
+    compute, wait = _mean(sorted(spans[1:], key=lambda span: span.seconds)[:-1] or spans[-1:])[:2]
+    # The first reset may load what later ones reuse, so only those count.
+    slow = reset.seconds > max(_SLOW_RESET_SECONDS, 10 * (compute + wait))
+    if slow and not resets and wait < _SLOW_RESET_SECONDS / 10:
+        watch = Stopwatch()
         with resetting():
             envs.begin(seed)
-        reset = watch.read()
-        compute, wait = compute + reset.compute / length, wait + max(0, reset.wait) / length
+        resets = [watch.read()]
+    if resets and (reset := _mean(resets)).seconds > _SLOW_RESET_SECONDS:
+        compute, wait = compute + reset.compute / length, wait + reset.wait / length
     return EnvCost(
         compute / envs.count,
         wait / envs.count,
@@ -90,28 +94,34 @@ def measure_cost(
     )
 
 
-def _play(envs: Party, steps: Steps, seed: int, reset_seconds: float) -> tuple[list[Span], float]:
-    """Returns the time of each step that was no reset, and the mean length of the episodes."""
+def _play(
+    envs: Party, steps: Steps, seed: int, reset_seconds: float
+) -> tuple[list[Span], list[Span]]:
+    """Returns the times of the steps, and of the resets between them."""
     chance, began = np.random.default_rng(seed), perf_counter()
     spans: list[Span] = []
-    taken = endings = 0
+    resets: list[Span] = []
+    taken = 0
     while True:
         actions = {i: _random_actions(envs.squads[i].spaces, s, chance) for i, s in steps.items()}
         setbacks, watch = PULSE.setbacks, Stopwatch()
         steps = envs.advance(actions)
         span, taken, elapsed = watch.read(), taken + 1, perf_counter() - began
         PULSE.beats += 1
-        kinds = np.concatenate([[], *(step.kind for step in steps.values())])
-        if setbacks == PULSE.setbacks and not (len(kinds) and (kinds == FIRST).all()):
-            spans.append(span)
-        endings += bool((kinds > MID).any())
+        if setbacks == PULSE.setbacks:  # Otherwise, the env failed and was rebuilt.
+            was_reset = steps and all((step.kind == FIRST).all() for step in steps.values())
+            (resets if was_reset else spans).append(span)
         enough = taken >= _ENOUGH_STEPS or (elapsed > _ENOUGH_SECONDS and taken >= _FEWEST_STEPS)
         # What a slow reset costs depends on how long an episode lasts.
-        curious = reset_seconds > _SLOW_RESET_SECONDS and not endings and elapsed < reset_seconds
-        # One slow step may be the first one's own doing, unless it is very slow.
+        curious = reset_seconds > _SLOW_RESET_SECONDS and not resets and elapsed < reset_seconds
+        # A slow first step says little about the rest, unless it is very slow.
         over = elapsed > _MOST_SECONDS and (taken > 1 or elapsed > 30 * _MOST_SECONDS)
         if over or (enough and not curious):
-            return spans or [span], taken / max(1, endings)
+            return spans or [Span(steps=1)], resets
+
+
+def _seconds(spans: list[Span]) -> float:
+    return sum(span.seconds for span in spans)
 
 
 def _mean(spans: list[Span]) -> Span:
@@ -151,7 +161,7 @@ class CostWatch:
         """Whether the envs should be stepped in another way."""
         self._is_too_costly = is_too_costly
         self._usual_seconds = usual_seconds
-        self._windows: deque[Span] = deque(maxlen=8)
+        self._windows: deque[Span] = deque()
         self._restart()
 
     def start(self) -> None:
@@ -174,9 +184,11 @@ class CostWatch:
         wait = max(0.0, self._seconds - self._compute - self._stall - queued)
         self._windows.append(Span(self._compute, wait, self._stall, self._steps))
         self._restart()
+        while len(self._windows) > 2 and _seconds([*self._windows][1:]) > _HISTORY_SECONDS:
+            self._windows.popleft()
         # One bad moment, as when the process was suspended, says nothing of the env.
         windows = sorted(self._windows, key=lambda span: span.wait + span.stall)[:-1]
-        if len(windows) > 1 and not self.alarmed:
+        if _seconds(windows) > 2 * _WINDOW_SECONDS and not self.alarmed:
             self.alarmed = self._is_too_costly(_mean(windows))
 
     def _restart(self) -> None:
@@ -185,10 +197,14 @@ class CostWatch:
 
 
 def memory_in_use(pid: int | str = "self") -> int:
-    """Returns the resident bytes of a process and all that it has started, or 0 off Linux."""
+    """Returns the bytes that a process and all that it has started hold, or 0 off Linux.
+
+    Files are left out, since processes share the libraries that they load.
+    """
     total = 0
     with contextlib.suppress(OSError):
-        total += int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        resident, files = Path(f"/proc/{pid}/statm").read_bytes().split()[1:3]
+        total += (int(resident) - int(files)) * mmap.PAGESIZE
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             total += sum(memory_in_use(int(child)) for child in children.read_bytes().split())
     return total

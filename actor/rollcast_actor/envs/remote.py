@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import multiprocessing
+import pickle
 import signal
 import sys
 import time
@@ -67,7 +68,7 @@ class EnvProcess:
         """Reads one message. Unless it is still `busy` then, returns the answer or a `Failed`."""
         try:
             answer, warnings = self.connection.recv()
-        except (EOFError, OSError):
+        except (EOFError, OSError, pickle.UnpicklingError):  # A signal may cut a message short.
             return self._end()
         for text in warnings:
             self._warn(text)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, process_time
 
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.measuring import CostWatch, Span, measure_cost, memory_in_use
@@ -13,7 +13,7 @@ from rollcast_common.machine import free_memory, usable_cores
 from rollcast_common.stepping import DEFAULT_ENVS, EnvCost, Stepping, choose_stepping
 from rollcast_common.unity import is_unity
 
-_SLIM_ACTOR_BYTES = 100 << 20
+_SLIM_ACTOR_BYTES = 64 << 20
 
 
 class Sizer:
@@ -39,13 +39,13 @@ class Sizer:
         if is_unity(pool.spec.id) or pool.spec.vectorize == "subprocess":
             self._may_overlap = False
             return
-        before = memory_in_use()
+        before, began = memory_in_use(), process_time()
         if pool.has_vector_form():
             self._may_overlap = False
             if not self._given:
                 self._measure_vector(seed, before)
         elif self._may_overlap or not self._given:
-            self._measure_single(seed, before)
+            self._measure_single(seed, before, began)
 
     def build(self, parts: Callable[[], int]) -> None:
         """Builds the envs in `parts()` groups. A choice that cannot be built gives way to the
@@ -92,7 +92,7 @@ class Sizer:
         self.stepping = self._choose(cost, vectorized=True)
         self.apply()
 
-    def _measure_single(self, seed: int, memory_before: int) -> None:
+    def _measure_single(self, seed: int, memory_before: int, processor_before: float) -> None:
         pool = self._pool
         pool.resize(1, 0)
         if pool.groups(1)[0].coupled:
@@ -104,8 +104,9 @@ class Sizer:
         if self._given and not self._may_overlap:
             pool.resize(self._given, 0)
             return
-        built = memory_in_use()
-        cost, played = self._try(seed), memory_in_use()
+        built, start = memory_in_use(), process_time() - processor_before
+        cost = dataclasses.replace(self._try(seed), start_seconds=start)
+        played = memory_in_use()
         first = max(0, played - memory_before)
         if pool.spec.id in references.provided:  # Its imports came before any measurement.
             first = max(first, played - _SLIM_ACTOR_BYTES)
