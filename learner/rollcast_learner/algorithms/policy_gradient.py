@@ -17,6 +17,7 @@ from rollcast_learner.experience.needs import WholeEpisodes
 from rollcast_learner.networks.actions import LOG_PROB
 from rollcast_learner.networks.actor_critic import ActorCritic, Prediction, actor_critic
 from rollcast_learner.networks.config import ModelConfig
+from rollcast_learner.networks.custom import train_as_it_acts
 from rollcast_learner.networks.normalizer import Normalizer
 from rollcast_learner.ops.returns import VTrace, vtrace
 
@@ -69,6 +70,8 @@ class PolicyGradient(Algorithm):
     ) -> None:
         super().__init__(config, model, spaces, device)
         self.policy = actor_critic(spaces, model).to(device)
+        # The ratio of its probabilities to an actor's must differ from 1 only by lag.
+        train_as_it_acts(self.policy)
         self.returns = Normalizer().to(device)
         """The units of the value head. The identity unless rewards are normalised."""
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)

@@ -93,5 +93,13 @@ def try_out(reference: str, module: nn.Module, *inputs: Any) -> Any:
     return result
 
 
+def train_as_it_acts(module: nn.Module) -> None:
+    """Turn dropout off and hold batch normalisation's statistics, as they are when it acts."""
+    module.eval()
+    for part in module.modules():
+        if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass for one in evaluation mode.
+            part.train().dropout = 0.0
+
+
 def shape_of(value: Any) -> str:
     return str(list(value.shape)) if isinstance(value, Tensor) else f"a {type(value).__name__}"
