@@ -1,12 +1,14 @@
 """Every actor of a run plays the run's env, however it names it, unless the run allows others."""
 
 import signal
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 from processes import ENDLESS, sets, summary_of, wait_until
-from rollcast_common.env_code import same_name
+from rollcast_common.env_code import files_on_disk, same_name
 from task_envs import SHOP, write_shop
 
 SHOP_AT_100 = ("--env", "shop.py:Shop", *sets(env__kwargs__price=100))
@@ -43,6 +45,20 @@ def returns_of(learner):
 )
 def test_names_of_one_env(one, other, same):
     assert same_name(one, other) == same_name(other, one) == same
+
+
+def test_only_real_modules_are_looked_at_and_lazy_ones_stay_unloaded(monkeypatch):
+    class Impostor:
+        __slots__ = ()
+        __class__ = ModuleType
+
+    class Lazy(ModuleType):
+        def __getattribute__(self, name):
+            raise ImportError(name)
+
+    for name, module in {"impostor": Impostor(), "lazy": Lazy("lazy"), "blocked": None}.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    assert "task_envs.py" in dict(files_on_disk())
 
 
 def test_the_same_code_gets_the_runs_kwargs_however_it_is_spelt(start):

@@ -136,9 +136,10 @@ def _split(env: str) -> tuple[str, str]:
 
 
 def _source_of(module: object) -> Path | None:
+    if not issubclass(type(module), ModuleType):  # cffi's libraries only claim to be modules.
+        return None
     # Asking a lazy module for an attribute would import it.
-    known = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
-    file = known.get("__file__")
+    file = object.__getattribute__(module, "__dict__").get("__file__")
     return Path(file) if isinstance(file, str) and file.endswith(".py") else None
 
 
