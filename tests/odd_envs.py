@@ -225,3 +225,23 @@ class Folding(AECEnv):
             won = -1 if action == 0 else self.chance.choice([-2, 2])
             self.rewards = {mover: won, other: -won}
             self.terminations = dict.fromkeys("ab", True)
+
+
+def seeding_vector(num_envs, way):
+    return gym.vector.SyncVectorEnv([lambda: Seeding(way)] * num_envs)
+
+
+def dated_cartpole():
+    """Has all that 0.1.0 took or ignored: running statistics, a mask method and a late mask."""
+
+    class Masking(gym.Wrapper):
+        def action_masks(self):
+            return [True, False]
+
+        def step(self, action):
+            return *self.env.step(action)[:4], {"action_mask": [True, False]}
+
+    env = gym.make("CartPole-v1")
+    normalized = Masking(gym.wrappers.NormalizeObservation(env))
+    normalized.observation_space = env.observation_space
+    return normalized

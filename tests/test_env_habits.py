@@ -1,6 +1,7 @@
 """What users' envs do besides stepping: normalising, seeding, closing, and never ending."""
 
 import random
+import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -13,11 +14,12 @@ import torch
 import rollcast
 from processes import ANY_PORTS, in_process, sets, summary_of
 from rollcast_actor.envs.build import EnvPool, check_env
+from rollcast_actor.envs.making import make_env
 from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.seed_check import SeedCheck
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.episodes import play_episodes
-from rollcast_common import references
+from rollcast_common import codec, references
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.steps import FIRST, TERMINATED
@@ -83,8 +85,13 @@ def test_normalised_rewards_inside_a_vector_env_are_refused():
         ("fixed when built", True),
     ],
 )
-def test_an_env_that_ignores_its_seed_is_told_from_one_that_does_not(way, ignored):
-    spec, check = EnvSpec("odd_envs:Seeding", {"way": way}), SeedCheck()
+@pytest.mark.parametrize("name", ["Seeding", "seeding_vector"])
+def test_an_env_that_ignores_its_seed_is_told_from_one_that_does_not(way, ignored, name):
+    if (name, way) == ("seeding_vector", "own in reset"):
+        ignored = (
+            False  # A vector env hides that generator, so it looks like an env without chance.
+        )
+    spec, check = EnvSpec(f"odd_envs:{name}", {"way": way}), SeedCheck()
     check_env(spec, look=check.look)
     if check.needs_second_copy:
         check_env(spec, look=check.look)
@@ -283,6 +290,29 @@ def test_a_run_ends_if_the_agents_that_come_are_all_frozen():
     env = {"id": "toy_agents:Crowd", "kwargs": {"kinds": ["cat"], "life": 1}}
     with pytest.raises(UsageError, match=r"Every agent has a frozen policy \(cats\)"):
         rollcast.train(env=env, policies={"cats": {"agents": "cat_*", "frozen": True}}, actors=1)
+
+
+def test_flatland_is_told_to_use_its_own_time_limit():
+    with pytest.raises(UsageError, match=r"Set env\.kwargs\.horizon instead"):
+        make_env(EnvSpec("flatland", max_episode_steps=100))
+
+
+@pytest.mark.parametrize("vectorize", ["auto", "subprocess"])
+@pytest.mark.slow("subprocess")
+def test_a_run_of_the_first_release_keeps_reading_its_env_as_it_was_trained(vectorize):
+    """The stored run is CartPole's, and goes on with a CartPole that a new run would refuse."""
+    stored = min(Path(__file__).with_name("stored_runs").rglob("config.yaml")).parent
+    shutil.copytree(stored, "run")
+    env = {"id": "odd_envs:dated_cartpole", "vectorize": vectorize}
+    with pytest.raises(UsageError, match="NormalizeObservation"):
+        rollcast.train(env=env, run_dir="new")
+    updates = summary_of("run")["updates"] + 1
+    settings = {"updates": updates, "steps": None, "stop_at": None, "actors": 1, "envs": 2}
+    assert rollcast.train(env=env, run_dir="run", resume=True, **settings).updates == updates
+    assert rollcast.evaluate("run", 1).episodes == 1
+    # An actor of that release refuses an option that it does not know.
+    message = codec.handshake.encode_env(EnvSpec("it", legacy=True))
+    assert message.options_json == "{}" and codec.handshake.decode_env(message).legacy
 
 
 def test_an_id_that_old_gym_has_is_told_how_to_convert_it(monkeypatch):

@@ -115,6 +115,9 @@ class EnvPool:
             with self._building():
                 self._groups = self._build(sizes)
             self.known_good = True
+            for group in self._groups if self.spec.legacy else ():
+                for squad in group.squads:
+                    squad.read_masks_as_before()
             if self._frames:
                 for group in self._groups:
                     group.stack_frames(int(self._frames))
@@ -220,7 +223,7 @@ class EnvPool:
         return [[next(envs) for _ in range(size)] for size in sizes]
 
     def _rebuild(self, broken: Any) -> Any:
-        close_envs([broken], self.spec.id)
+        close_envs([broken], self.spec.id, broken=True)
         fresh = make_env(self.spec, self.render)
         self._singles = [fresh if env is broken else env for env in self._singles]
         return fresh

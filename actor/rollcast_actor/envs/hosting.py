@@ -116,6 +116,8 @@ class _Host:
             raise EnvError(str(error)) from None
         first = self.opened[0]
         self._envs = _Envs(self.opened, recipe.spec.id, syllabus=self._syllabus)
+        if recipe.spec.legacy:
+            self._envs.read_masks_as_before()
         built = Built(first.observation_space, first.action_space, dict(first.metadata))
         return bytes(cloudpickle.dumps(built))
 

@@ -2,15 +2,17 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast_actor.agents.pettingzoo import as_world
+from rollcast_actor.closing import close_envs
 from rollcast_actor.envs.atari import is_atari, refuse_vector_options, runs_as_vector
 from rollcast_actor.envs.masks import with_mask_method
-from rollcast_actor.envs.normalizing import refuse_running_statistics
+from rollcast_actor.envs.normalizing import check_running_statistics
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_actor.pulse import PULSE
@@ -22,10 +24,19 @@ from rollcast_common.wrappers import parse_wrappers
 def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:
     """One env with its wrappers, the vector env that a factory returns, or a `World`."""
     PULSE.beats += 1
+    if spec.id == "flatland" and spec.max_episode_steps and not spec.legacy:
+        raise UsageError(
+            "env.max_episode_steps would cut Flatland's episodes after a number of decisions, and "
+            "lose their metrics. Set env.kwargs.horizon instead, which counts ticks."
+        )
     env = _make_wrapped(spec, render, more)
-    refuse_running_statistics(env, spec.id)
-    plain = isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv)
-    return with_mask_method(env, spec.id) if plain else env
+    with ExitStack() as on_refusal:
+        on_refusal.callback(close_envs, [env], spec.id)
+        check_running_statistics(env, spec)
+        plain = isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv)
+        ready = with_mask_method(env, spec.id) if plain and not spec.legacy else env
+        on_refusal.pop_all()
+    return ready
 
 
 def _make_wrapped(spec: EnvSpec, render: bool, more: dict[str, Any]) -> Any:
@@ -55,7 +66,7 @@ def _make_wrapped(spec: EnvSpec, render: bool, more: dict[str, Any]) -> Any:
             )
         if spec.max_episode_steps:
             env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
-    env = wrap(env, parse_wrappers(spec.wrappers))
+    env = wrap(env, parse_wrappers(spec.wrappers), spec.legacy)
     # MiniGrid's mission is text.
     space = env.observation_space
     if isinstance(space, gym.spaces.Dict) and type(space.get("mission")).__name__ == "MissionSpace":

@@ -8,11 +8,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.agents.envs import AgentEnvs
 from rollcast_actor.envs.group import Party, Steps
 from rollcast_actor.envs.layers import layers
+from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_common.spaces import Arrays, LeafKind, Spaces
 from rollcast_common.steps import Step
 
@@ -30,7 +32,7 @@ _SECONDS = 2.0
 class SeedCheck:
     """Call `look` with one copy of the env, and with a second if `needs_second_copy`.
 
-    Most envs are cleared by three resets. An env without any chance in it is cleared too, since
+    Most envs are cleared by one more reset. An env without any chance in it is cleared too, since
     it has no seed to ignore.
     """
 
@@ -61,8 +63,12 @@ def _is_unity(envs: Party) -> bool:
 
 def _has_unseeded_chance(envs: Party, seed: int) -> bool:
     """True if the same seed gave two starts, or two seeds left a generator in the same state."""
-    starts, states = [], []
-    for own_seed in (seed, seed + 100, seed):
+    earlier = dict(_generator_states(envs))
+    starts, states = [_fingerprint(envs.begin(seed))], [dict(_generator_states(envs))]
+    reseeded = all(state != earlier.get(key) for key, state in states[0].items())
+    if reseeded and _draws_only_from_np_random(_first_env(envs), seed):
+        return False
+    for own_seed in (seed + 100, seed):
         starts.append(_fingerprint(envs.begin(own_seed)))
         states.append(dict(_generator_states(envs)))
     first, other, again = states
@@ -73,10 +79,28 @@ def _has_unseeded_chance(envs: Party, seed: int) -> bool:
 def _generator_states(envs: Party) -> Iterator[tuple[object, bytes]]:
     yield "random", pickle.dumps(random.getstate())
     yield "numpy", pickle.dumps(np.random.get_state(legacy=False))
-    for depth, layer in enumerate(layers(_first_env(envs))):
-        for name, value in getattr(layer, "__dict__", {}).items():
-            if isinstance(value, _GENERATORS):
-                yield (depth, name), _state_of(value)
+    for key, generator in _generators(_first_env(envs)).items():
+        yield key, _state_of(generator)
+    for index, seed in enumerate(envs.member_seeds() if isinstance(envs, VectorEnvs) else ()):
+        if 0 <= seed < 1 << 32:  # A larger one is the system's, for an env that took none.
+            yield index, str(seed).encode()
+
+
+def _generators(env: Any) -> dict[tuple[int, str], Any]:
+    """Returns the generators that an env and its wrappers hold, by layer and attribute."""
+    return {
+        (depth, name): value
+        for depth, layer in enumerate(layers(env))
+        for name, value in getattr(layer, "__dict__", {}).items()
+        if isinstance(value, _GENERATORS)
+    }
+
+
+def _draws_only_from_np_random(env: Any, seed: int) -> bool:
+    held = list(_generators(env).values())
+    if not (isinstance(env, gym.Env) and len(held) == 1):
+        return False
+    return held[0] is env.np_random and env.np_random_seed == seed
 
 
 def _state_of(generator: Any) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rollcast_actor.envs.layers import layers
 
@@ -39,7 +40,7 @@ class GlobalRandom:
         if not self._needed:
             return
         # This also drops numpy's spare normal draw, so it must not depend on who came before.
-        np.random.set_bit_generator(self._numpy)
+        set_bit_generator(self._numpy)
         if (before := GlobalRandom._in_use) is not self:
             if before:
                 before._restore = _save_python_and_torch()
@@ -57,11 +58,11 @@ def seed_global_random(seed: int, purpose: str = "episodes") -> None:
 
 def save_global_random() -> Callable[[], None]:
     """Returns a function that puts the global generators back as they are now."""
-    generator, state = np.random.get_bit_generator(), np.random.get_state(legacy=False)
+    generator, state = get_bit_generator(), np.random.get_state(legacy=False)
     others = _save_python_and_torch()
 
     def restore() -> None:
-        np.random.set_bit_generator(generator)
+        set_bit_generator(generator)
         np.random.set_state(state)
         others()
         GlobalRandom._in_use = None

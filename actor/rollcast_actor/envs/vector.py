@@ -111,6 +111,11 @@ class VectorEnvs(EnvGroup):
             return _info_row(self._info.get("final_info", self._info), slot)
         return _info_row(self._reset_infos.get(slot, self._info), slot)
 
+    def member_seeds(self) -> tuple[int, ...]:
+        """The seed behind each env's `np_random`, if this is one of Gymnasium's own vectors."""
+        inner = self._env.unwrapped
+        return inner.np_random_seed if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else ()
+
     def render(self) -> Any:
         pictures = self._env.render()
         return None if pictures is None else pictures[0]
@@ -147,10 +152,10 @@ class VectorEnvs(EnvGroup):
                 final[i].get(ACTION_MASK)
                 if self._mask_observed
                 else _mask_in(info.get("final_info", {}), i)
-                for i in ended
+                for i in ended.tolist()
             ]
         else:
-            masks = copy.deepcopy([self._mask_of(observation, info, i) for i in ended])
+            masks = copy.deepcopy([self._mask_of(observation, info, i) for i in ended.tolist()])
             last = {name: rows[ended] for name, rows in self._read(observation).items()}
             observation, reset_info = self._env.reset(
                 options=self._options(ended) | {"reset_mask": kind > MID}

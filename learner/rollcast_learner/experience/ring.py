@@ -10,7 +10,6 @@ from rollcast_common.acting import Contract, history_name
 from rollcast_common.spaces import Array, Arrays, Spec
 from rollcast_common.steps import FIRST, KIND, PADDING, REWARD, TERMINATED
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.experience.masks import open_at_endings
 from rollcast_learner.experience.serials import origins
 
 _NONE = -1
@@ -76,7 +75,7 @@ class Ring:
         places, own = numbers % capacity, new[history:]
         observed = {**unroll.observation, REWARD.name: unroll.reward, KIND.name: unroll.kind}
         if unroll.mask is not None:
-            observed["mask"] = open_at_endings(unroll.mask, unroll.kind)
+            observed["mask"] = unroll.mask
         for name, rows in observed.items():
             self._arrays[name][places[history:][own]] = rows[own]
         for leaf in self._contract.spaces.observation:

@@ -15,6 +15,7 @@ from rollcast_common.spaces import Arrays
 from rollcast_common.steps import FIRST, Episodes, Step
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.experience.flow import Account
+from rollcast_learner.experience.masks import open_at_endings
 from rollcast_learner.experience.screening import screen
 from rollcast_learner.experience.serials import Serials
 from rollcast_learner.reporting.stats import Stats
@@ -81,7 +82,10 @@ class Group(ABC):
         if oldest < self.policy.offer.snapshot.version or newest > self.policy.snapshot.version:
             raise ProtocolError("an unroll names a version of the weights that was never sent")
         self._episodes_left += self._unroll_rows
-        self.policy.report_empty_mask(unroll, self.seat.actor)
+        if unroll.mask is not None:
+            self.policy.report_empty_mask(unroll, self.seat.actor)
+            # A replay keeps masks as they are given, and no longer knows which rows were last.
+            unroll.mask = open_at_endings(unroll.mask, unroll.kind)
         unroll.actor = self.seat.actor
         sound, lost, culprit = screen(self._serials.stamp(unroll))
         self._stats.invalid_steps += lost
