@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rollcast_common.errors import RollcastError, UsageError
@@ -112,17 +113,25 @@ class Lease:
         """A store that ignores the conditions of a write would give every learner the lease."""
         for header, tag in (("If-Match", _NO_SUCH_TAG), ("If-None-Match", None)):
             try:
-                self._file.replace(self._presence.to_bytes(), tag)
-            except ConflictError:
-                continue
-            except OSError:
+                if self._is_written_despite(tag):
+                    raise UsageError(
+                        f"The store of {self._run_dir} ignores {header}, so two learners could "
+                        "write the run at once. Use a store with conditional writes, or a folder."
+                    )
+            except (OSError, UsageError):
                 self._undo()
                 raise
-            self._undo()
-            raise UsageError(
-                f"The store of {self._run_dir} ignores {header}, so two learners could write the "
-                "run at once. Use a store with conditional writes, or a folder."
-            )
+
+    def _is_written_despite(self, wrong_tag: str | None) -> bool:
+        write = partial(self._file.replace, self._presence.to_bytes(), wrong_tag)
+        try:
+            # A store may close the connection on which it has refused a write, as MinIO does,
+            # and the client does not repeat a conditional write by itself.
+            with suppress(OSError):
+                return bool(write())
+            return bool(write())
+        except ConflictError:
+            return False
 
     def _undo(self) -> None:
         with suppress(OSError):

@@ -73,6 +73,8 @@ class Mirror:
 
     def _send(self, name: str, content: bytes | BinaryIO, stamp: _Stamp) -> None:
         self._before_write()
+        # An upload that seems to fail may have arrived, and must then be deleted in its turn.
+        self._sent.setdefault(name, None)
         (self._remote / name).upload(content)
         self._sent[name] = stamp
 
@@ -80,15 +82,16 @@ class Mirror:
         """Only what a run removes by itself. A local file may also be lost to a cleaner of /tmp."""
         missing = {name for name in self._sent if not (self._folder / name).exists()}
         gone = missing & {SUMMARY_FILE}
+        arrived = {name for name, stamp in self._sent.items() if stamp}
         folders = {Path(name).parent for name in self._sent}
         for series in (LATEST, BEST):
             ours = oldest_first(folders, series)
-            whole = [f for f in ours if (f / MANIFEST).as_posix() in self._sent.keys() - missing]
+            whole = [f for f in ours if (f / MANIFEST).as_posix() in arrived - missing]
             # A checkpoint stays until a successor has arrived.
             older = ours[: ours.index(whole[-1])] if whole else []
             gone |= {name for name in missing if Path(name).parent in older}
         # A best checkpoint that was renamed goes once it has arrived under its new name.
-        gone |= {name for name in missing if _former_manifest(name) in self._sent}
+        gone |= {name for name in missing if _former_manifest(name) in arrived}
         manifests = {name for name in gone if name.endswith(MANIFEST)}
         for names in filter(None, (manifests, gone - manifests)):
             self._before_write()

@@ -43,7 +43,9 @@ def refuse_if_checkpoints_are_lost(run_dir: RunDirectory) -> None:
 
 def report_unfinished(run_dir: RunDirectory, resumed: Checkpoint) -> None:
     for folder in _newer_folders(run_dir.path, resumed):
-        begun = any(is_checkpoint_file(path.name) for path in folder.glob("*"))
+        names = [path.name for path in folder.glob("*")]
+        # A folder with only the user's own files is what pruning or --force left of a checkpoint.
+        begun = not names or any(map(is_checkpoint_file, names))
         if begun and not (folder / MANIFEST).is_file():
             where = run_dir.location / CHECKPOINTS / folder.name
             log.warning("Skipping the checkpoint %s, which was never finished.", where)
