@@ -151,6 +151,16 @@ class CountsFromOne(Match):
         return {"room": self.cue + 1}
 
 
+class DiesEarly(Match):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 40:
+            os._exit(7)
+        return super().step(action)
+
+
 class Objectives(Match):
     """Pays for two objectives at once."""
 

@@ -188,6 +188,14 @@ def test_an_observation_outside_its_space_ends_the_run(inference):
     assert caught.value.exit_status == 1
 
 
+def test_actors_that_always_die_before_a_round_is_full_are_not_restarted_for_ever():
+    """Each delivers an unroll and episodes first, which its supervisor takes for a recovery."""
+    algo = {"unroll_length": 8, "batch_size": 256}
+    settings = {"sync": True, "actors": 1, "envs": 1, "supervision": {"restarts": 1}}
+    with pytest.raises(RollcastError, match=r"nothing was trained on in between.*status 7"):
+        rollcast.train(env="odd_envs:DiesEarly", algo=algo, **settings)
+
+
 def test_a_run_that_waits_for_returns_says_that_no_episode_ends(start):
     words = "--env", "toy_envs:Endless", "--stop-at", 1, "--updates", 6, "--actors", 1
     output = start("rollcast", "train", *words, *ANY_PORTS).exits()

@@ -20,7 +20,7 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import keep_freed_memory
 from rollcast_common.signals import leave_closed_terminal, stop_signals
 from rollcast_common.spaces import Spaces
-from rollcast_learner import limits
+from rollcast_learner import hardware, limits
 from rollcast_learner.config.launch import Launch
 from rollcast_learner.config.run import Config
 from rollcast_learner.interpreter import tuned_for_training
@@ -29,6 +29,7 @@ from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
+from rollcast_learner.restarts import FruitlessRestarts
 from rollcast_learner.run import Run
 from rollcast_learner.serving.access import Access
 from rollcast_learner.serving.server import Server
@@ -104,10 +105,14 @@ def _run_rank(
         else:
             log.info("Taking its share of the actors at %s.", public)
         actors, reached = None, limits.stop_reason(config, stats)
+        places = hardware.count_local_actors(config) + config.eval.enabled
+        restarts = FruitlessRestarts(stats, places * config.supervision.restarts)
         if start_actors and (not reached or run.owes_evaluation(reached)):
 
             def on_death(name: str, cause: str, restarted: bool) -> None:
                 server.call(partial(run.fleet.incidents.died, name, cause, restarted))
+                if restarted:
+                    restarts.add()
 
             started = start_actors(
                 server.child_address, access.child_token, on_death, terminal.show
@@ -116,7 +121,7 @@ def _run_rank(
         elif not start_actors and ranks.leads:
             log.info("Waiting for actors.")
 
-        reason, summary = _train(run, config, stats, actors, interrupted)
+        reason, summary = _train(run, config, stats, actors, restarts, interrupted)
         why, attended = limits.explain(reason, config), stats.actors > 0
         finished = reason != "interrupted"
         run.books.announce(None, why if finished else None)
@@ -129,7 +134,12 @@ def _run_rank(
 
 
 def _train(
-    run: Run, config: Config, stats: Stats, actors: LocalActors | None, interrupted: threading.Event
+    run: Run,
+    config: Config,
+    stats: Stats,
+    actors: LocalActors | None,
+    restarts: FruitlessRestarts,
+    interrupted: threading.Event,
 ) -> tuple[str, Summary]:
     def too_few_actors() -> bool:
         """An evaluator alone can do nothing, and a round cannot do without anybody."""
@@ -141,7 +151,7 @@ def _train(
         )
 
     try:
-        reason = run.train(lambda: interrupted.is_set() or too_few_actors())
+        reason = run.train(lambda: interrupted.is_set() or too_few_actors() or restarts.too_many)
     except Exception:
         with suppress(OSError, RollcastError):
             run.finish("failed")
@@ -150,6 +160,11 @@ def _train(
         run.finish("failed")
         lines = run.fleet.incidents.last_failure.splitlines()
         cause = " ".join(line.strip() for line in lines[:1] + lines[1:][-1:])
+        if restarts.too_many:
+            raise RollcastError(
+                f"Actors were restarted {restarts.count} times, and nothing was trained on in "
+                f"between. {cause}"
+            )
         kind = UsageError if actors.exit_status(spare=sys.maxsize) == 2 else RollcastError
         raise kind(f"{'An' if config.sync else 'Every'} actor has ended for good. {cause}")
     if actors and interrupted.is_set() and run.owes_evaluation(reason):

@@ -1,0 +1,24 @@
+"""Notices local actors that are restarted again and again while the run gains nothing."""
+
+from rollcast_learner.reporting.stats import Stats
+
+
+class FruitlessRestarts:
+    """A supervisor forgives an actor that has sent an unroll. But the learner may have had no use
+    for it, as when a `--sync` round drops the share of an actor that dies."""
+
+    def __init__(self, stats: Stats, limit: int) -> None:
+        self._stats = stats
+        self._limit = limit
+        self._best = stats.steps, 0
+        self.count = 0
+        """The restarts since the run last trained on more steps, or had more of them waiting."""
+
+    @property
+    def too_many(self) -> bool:
+        return self.count > self._limit
+
+    def add(self) -> None:
+        if (progress := (self._stats.steps, self._stats.queued_bytes)) > self._best:
+            self._best, self.count = progress, 0
+        self.count += 1
