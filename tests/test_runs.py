@@ -219,7 +219,7 @@ def test_a_new_run_starts_from_anothers_weights_model_and_env():
     ).all()
     assert new.tensors["optimizer.steps"] == 1
 
-    with pytest.raises(rollcast.UsageError, match="does not fit the model"):
+    with pytest.raises(rollcast.UsageError, match="are for other spaces than the env"):
         rollcast.train(init_from="first", env="Acrobot-v1")
     with pytest.raises(rollcast.UsageError, match="no checkpoint in nowhere"):
         rollcast.train(init_from="nowhere")
