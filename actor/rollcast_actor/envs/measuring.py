@@ -82,7 +82,7 @@ def measure_cost(
     if slow and not resets and wait < _SLOW_RESET_SECONDS / 10:
         watch = Stopwatch()
         with resetting():
-            envs.begin(seed)
+            envs.begin(seed + envs.count)
         resets = [watch.read()]
     if resets and (reset := _mean(resets)).seconds > _SLOW_RESET_SECONDS:
         compute, wait = compute + reset.compute / length, wait + reset.wait / length

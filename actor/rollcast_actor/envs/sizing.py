@@ -14,6 +14,8 @@ from rollcast_common.stepping import DEFAULT_ENVS, EnvCost, Stepping, choose_ste
 from rollcast_common.unity import is_unity
 
 _SLIM_ACTOR_BYTES = 64 << 20
+# A run counts its seeds up from one place, so with this bit flipped the trial repeats none of them.
+_TRIAL_SEED_BIT = 1 << 30
 
 
 class Sizer:
@@ -136,7 +138,7 @@ class Sizer:
         (envs,), name = self._pool.groups(1), self._pool.spec.id
         return measure_cost(
             envs,
-            seed,
+            seed ^ _TRIAL_SEED_BIT,
             resetting=lambda: blamed_on(f"{name} could not be reset", EnvError, UsageError),
             stepping=lambda: blamed_on(f"{name} failed", EnvError, FinalError),
         )
