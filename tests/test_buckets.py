@@ -191,6 +191,29 @@ def test_of_learners_that_start_together_one_gets_the_lease(url):
         winner.confirm()
 
 
+def test_the_check_of_conditional_writes_passes_every_time(url):
+    for _ in range(20):
+        Lease(locate(url), seconds=8).release(unused=True)
+    assert locate(url).walk_files() == []
+
+
+def test_an_upload_that_arrived_although_it_failed_is_deleted_in_its_turn(url, monkeypatch):
+    def lose_the_answer(path, content):
+        upload(path, content)
+        if path.name == "checkpoint.json":
+            raise ConnectionResetError
+
+    settings = {"env": "toy_envs:Match", "actors": 1, "checkpoint": {"keep": 1}}
+    rollcast.train(settings, updates=1, run_dir="run")
+    mirror, upload = Mirror(Path("run"), locate(url), lambda: None), BucketPath.upload
+    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError):
+        patch.setattr(BucketPath, "upload", lose_the_answer)
+        mirror.push(everything=True)
+    rollcast.train(run_dir="run", resume=True, updates=2)
+    mirror.push(everything=True)
+    assert [name[-23:] for name in manifests(url)] == ["start-2/checkpoint.json"]
+
+
 def test_an_upload_that_is_cut_off_anywhere_leaves_a_checkpoint(url):
     settings = {"env": "toy_envs:Match", "actors": 1, "checkpoint": {"keep": 1}}
     rollcast.train(settings, updates=1, run_dir="run")
