@@ -148,7 +148,7 @@ def test_a_resume_that_cannot_see_its_checkpoints_is_refused(run, loss, left):
     report = {"steps": 9000, "seconds": 400.0, "checkpoint_age_seconds": 100.0}
     (run / "metrics.jsonl").write_text(json.dumps(report) + "\n")
     for name in {".saved", "summary.json", "metrics.jsonl"} - {left}:
-        (run / name).unlink()
+        (run / name).unlink(missing_ok=True)
     shutil.rmtree(run / "checkpoints")
     if loss == "empty":
         (run / "checkpoints").mkdir()

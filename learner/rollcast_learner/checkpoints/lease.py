@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from rollcast_common.errors import RollcastError, UsageError
@@ -123,15 +122,14 @@ class Lease:
                 raise
 
     def _is_written_despite(self, wrong_tag: str | None) -> bool:
-        write = partial(self._file.replace, self._presence.to_bytes(), wrong_tag)
         try:
-            # A store may close the connection on which it has refused a write, as MinIO does,
-            # and the client does not repeat a conditional write by itself.
-            with suppress(OSError):
-                return bool(write())
-            return bool(write())
+            self._file.replace(self._presence.to_bytes(), wrong_tag)
         except ConflictError:
+            # MinIO closes the connection on which it has refused a write. The client would not
+            # repeat the next write on a new one, but it does repeat a read.
+            self._read()
             return False
+        return True
 
     def _undo(self) -> None:
         with suppress(OSError):
