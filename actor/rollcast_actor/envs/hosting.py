@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from rollcast_actor.closing import CLOSE_SECONDS, close_envs
 from rollcast_actor.envs.making import make_env
@@ -35,7 +36,6 @@ from rollcast_common.errors import RollcastError, blame, user_frames
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.signals import stop_signals
-from rollcast_common.spaces import Arrays
 from rollcast_common.steps import Episodes, Step
 
 
@@ -45,6 +45,7 @@ class Recipe:
 
     spec: EnvSpec
     render: bool
+    lockstep: bool
     provided: bytes
     """The actor's `references.provided`, pickled."""
 
@@ -56,10 +57,16 @@ class Built(NamedTuple):
 
 
 class Stepped(NamedTuple):
-    step: Step
-    ended: Episodes
+    """A step's rows. They travel as a plain tuple of bytes, which pickles many times faster than
+    arrays and classes do."""
+
+    observation: list[bytes]
+    reward: bytes
+    kind: bytes
+    mask: bytes | None
+    ended: Episodes | None
     under_way: dict[int, tuple[float, int]]
-    """The return and length of each env's episode so far."""
+    """In lockstep, for evaluations: the return and length of each env's episode so far."""
     seconds: float
     processor_seconds: float
 
@@ -121,7 +128,7 @@ class _Host:
         built = Built(first.observation_space, first.action_space, dict(first.metadata))
         return bytes(cloudpickle.dumps(built))
 
-    def reset(self, seed: int, lesson: Lesson | None, masked: bool) -> Stepped:
+    def reset(self, seed: int, lesson: Lesson | None, masked: bool) -> tuple[Any, ...]:
         if not self.opened:
             self.build(seed)
         spec, began = self._recipe.spec, self._prepare(lesson, masked)
@@ -130,8 +137,12 @@ class _Host:
             self._observer = Observer(self._envs, spec.metrics, self._hooks)
         return self._report(self._envs.begin(seed)[0], began)
 
-    def step(self, action: Arrays, lesson: Lesson | None, masked: bool) -> Stepped:
+    def step(self, leaves: list[bytes], lesson: Lesson | None, masked: bool) -> tuple[Any, ...]:
         began = self._prepare(lesson, masked)
+        action = {
+            leaf.name: np.frombuffer(rows, leaf.dtype).reshape(self._count, *leaf.shape)
+            for leaf, rows in zip(self._envs.spaces.action, leaves, strict=True)
+        }
         return self._report(self._envs.advance({0: action})[0], began)
 
     def info(self, index: int) -> dict[str, Any]:
@@ -150,14 +161,23 @@ class _Host:
             self._envs.expect_masks()
         return time.perf_counter(), time.process_time()
 
-    def _report(self, step: Step, began: tuple[float, float]) -> Stepped:
+    def _report(self, step: Step, began: tuple[float, float]) -> tuple[Any, ...]:
         tally = self._envs.tally
         if self._observer:
             self._observer.see(step)
         ended = (self._observer or tally).take()
-        seconds = time.perf_counter() - began[0], time.process_time() - began[1]
-        # An env that is about to be reset has a length of -1.
-        return Stepped(step, ended, tally.reached(-1), *seconds)
+        stepped = Stepped(
+            [rows.tobytes() for rows in step.observation.values()],
+            step.reward.tobytes(),
+            step.kind.tobytes(),
+            None if step.mask is None else step.mask.tobytes(),
+            ended if ended.returns else None,
+            # An env that is about to be reset has a length of -1.
+            tally.reached(-1) if self._recipe.lockstep else {},
+            time.perf_counter() - began[0],
+            time.process_time() - began[1],
+        )
+        return tuple(stepped)
 
 
 class _Warnings(logging.Handler):
@@ -200,7 +220,7 @@ def serve(connection: Connection, recipe: Recipe, count: int) -> None:
                 if isinstance(result, Failed | Interrupted):
                     last = result
                 else:
-                    connection.send((result, warnings.take()))
+                    connection.send_bytes(pickle.dumps((result, warnings.take())))
         ending.set()
     except KeyboardInterrupt:
         pass

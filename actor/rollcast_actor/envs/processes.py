@@ -8,6 +8,7 @@ import pickle
 import random
 import statistics
 from collections import deque
+from collections.abc import Iterable
 from multiprocessing.connection import wait
 from time import perf_counter
 from typing import Any
@@ -26,8 +27,8 @@ from rollcast_common.errors import RollcastError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
 from rollcast_common.machine import allow_open_files
-from rollcast_common.spaces import Arrays
-from rollcast_common.steps import Step
+from rollcast_common.spaces import Array, Arrays, Spec
+from rollcast_common.steps import KIND, REWARD, Step
 
 log = logging.getLogger("rollcast.actor")
 
@@ -58,7 +59,7 @@ class _ReportedTally(Tally):
         for index, so_far in stepped.under_way.items():
             self._under_way[first_slot + index] = so_far
         ended, new = self.ended, stepped.ended
-        if not new.returns:
+        if new is None:
             return
         for name in dict.fromkeys([*ended.metrics, *new.metrics]):
             values = ended.metrics.setdefault(name, [math.nan] * len(ended.returns))
@@ -98,7 +99,9 @@ class ProcessEnvs(EnvGroup):
     ) -> None:
         """Raises `build_error` unless all envs can be built."""
         self.name = spec.id
-        self._recipe = Recipe(spec, render, cloudpickle.dumps(references.provided))
+        self._recipe = Recipe(
+            spec, render, options.lockstep, cloudpickle.dumps(references.provided)
+        )
         self._options = options
         self._repairs = repairs
         self._syllabus = syllabus or Syllabus()
@@ -127,7 +130,7 @@ class ProcessEnvs(EnvGroup):
         for process in self._processes:
             process.send("reset", first_seed + process.slots.start, *self._context())
         answers = self._gather_all()
-        if any(stepped.step.mask is not None for stepped in answers.values()):
+        if any(stepped.mask is not None for stepped in answers.values()):
             self.spaces = dataclasses.replace(self.spaces, masked=True)
         return self._join(answers)
 
@@ -183,10 +186,10 @@ class ProcessEnvs(EnvGroup):
 
     def _send(self, action: Arrays) -> None:
         asked, self._asked, row, context = self._asked, [], 0, self._context()
-        names = [leaf.name for leaf in self.spaces.action]
+        leaves = [np.asarray(action[leaf.name], leaf.dtype) for leaf in self.spaces.action]
         for process in asked:
             rows = slice(row, row := row + len(process.slots))
-            process.send("step", {name: action[name][rows] for name in names}, *context)
+            process.send("step", [leaf[rows].tobytes() for leaf in leaves], *context)
 
     def _call(self, process: EnvProcess, command: str, *arguments: Any) -> Any:
         """Asks a process that is not in the middle of a step, and waits for its answer."""
@@ -258,7 +261,7 @@ class ProcessEnvs(EnvGroup):
             if isinstance(answer, Failed):
                 self._replace(process, answer)
             else:
-                steps[process] = answer
+                steps[process] = Stepped(*answer)
         return steps
 
     def _replace(self, broken: EnvProcess, failure: Failed) -> None:
@@ -275,29 +278,27 @@ class ProcessEnvs(EnvGroup):
 
     def _join(self, answers: dict[EnvProcess, Stepped]) -> Step:
         self._asked = sorted(answers, key=lambda process: process.slots.start)
-        steps = []
-        for process in self._asked:
-            stepped = answers[process]
-            steps.append(stepped.step)
-            self.tally.update(process.slots.start, stepped)
-            self._durations.append((stepped.seconds, stepped.processor_seconds))
-            if stepped.ended.returns and self._repairs:
+        parts = [answers[process] for process in self._asked]
+        for process, part in zip(self._asked, parts, strict=True):
+            self.tally.update(process.slots.start, part)
+            self._durations.append((part.seconds, part.processor_seconds))
+            if part.ended and self._repairs:
                 self._repairs.clear()
         step = Step(
             {
-                name: np.concatenate([part.observation[name] for part in steps])
-                for name in steps[0].observation
+                leaf.name: _rows(leaf, (part.observation[index] for part in parts))
+                for index, leaf in enumerate(self.spaces.observation)
             },
-            np.concatenate([part.reward for part in steps]),
-            np.concatenate([part.kind for part in steps]),
+            _rows(REWARD, (part.reward for part in parts)),
+            _rows(KIND, (part.kind for part in parts)),
         )
-        if self.spaces.masked:
-            step.mask = np.concatenate([self._mask_of(part) for part in steps])
+        if mask := self.spaces.mask:
+            everything = b"\1" * mask.size
+            step.mask = _rows(mask, (part.mask or everything * len(part.kind) for part in parts))
         if len(step.kind) < self.slots:
             step.slots = np.array([slot for p in self._asked for slot in p.slots], np.int32)
         return step
 
-    def _mask_of(self, step: Step) -> Any:
-        return (
-            self._read_masks([None] * len(step.kind), step.kind) if step.mask is None else step.mask
-        )
+
+def _rows(spec: Spec, pieces: Iterable[bytes]) -> Array:
+    return np.frombuffer(bytearray().join(pieces), spec.dtype).reshape(-1, *spec.shape)

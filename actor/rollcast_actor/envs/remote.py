@@ -62,7 +62,7 @@ class EnvProcess:
         self.busy, self.late = True, False
         self._seconds_left = self._hang_seconds * calls * len(self.slots)
         with contextlib.suppress(OSError):  # It has died, as `receive` will tell.
-            self.connection.send((command, arguments))
+            self.connection.send_bytes(pickle.dumps((command, arguments)))
 
     def receive(self) -> Any:
         """Reads one message. Unless it is still `busy` then, returns the answer or a `Failed`."""
