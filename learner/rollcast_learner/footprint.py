@@ -26,15 +26,15 @@ _FLOAT = 4
 # Python, torch and gRPC, before any model.
 _PROCESS_BYTES = 350_000_000
 # The weights, their gradient, Adam's moments, and copies for actors and for a checkpoint.
-_WEIGHT_COPIES, _HOST_WEIGHT_COPIES = 13, 9
+_WEIGHT_COPIES, _HOST_WEIGHT_COPIES = 15, 10
 # The batch in training as it arrived and as it was joined, the next one, and messages on their way.
 _BATCH_COPIES = 4.5
 # A layer's output, and what the backward pass makes of it.
-_ACTIVATION_COPIES = 2
-_LOGIT_COPIES = 10
+_ACTIVATION_COPIES = 1.5
+_LOGIT_COPIES, _ACTION_VALUE_COPIES = 10, 4
 _RUDDER_COPIES = 8
-# An actor holds an unroll, the next, and the message in several forms.
-_ACTOR_BATCH_COPIES, _ACTOR_WEIGHT_COPIES = 4, 3
+# An actor holds an unroll and the next, and its weights also as a message.
+_ACTOR_BATCH_COPIES, _ACTOR_WEIGHT_COPIES = 2, 4
 _WORTH_LOGGING = 1e9
 
 
@@ -84,10 +84,10 @@ def estimate_footprint(
         return Footprint(size.parameters, weights, math.ceil(row), 0, seen, 0)
 
     stacked = sum(leaf.nbytes * leaf.stack for leaf in spaces.observation)
-    computed = _FLOAT * (size.inputs * 1.5 + size.activations * _ACTIVATION_COPIES)
+    computed = _FLOAT * (size.inputs + size.activations * _ACTIVATION_COPIES)
     computed /= getattr(algo, "microbatches", 1)
-    logits, other = _FLOAT * _LOGIT_COPIES * size.outputs, 0.0
-    bootstraps = isinstance(algo, BootstrappingConfig)
+    bootstraps, other = isinstance(algo, BootstrappingConfig), 0.0
+    logits = _FLOAT * (_ACTION_VALUE_COPIES if bootstraps else _LOGIT_COPIES) * size.outputs
     if not bootstraps and size.outputs * algo.batch_size > 2 * MOST_LOGITS:
         logits, other = 0, max(logits * algo.unroll_length, _FLOAT * _LOGIT_COPIES * MOST_LOGITS)
     if getattr(algo, "rudder", None):

@@ -225,7 +225,8 @@ class _ObservationRange:
         if len(self._envs) > _REMEMBERED:
             self._envs.clear()
         for unroll in suspects:
-            far = self._far(unroll)[1:].any(axis=3)  # Row 0 was the last of the unroll before.
+            # Row 0 was the last of the unroll before.
+            far = np.asarray(self._far(unroll)[1:].any(axis=3))
             envs = np.array([env for env, _ in origins(unroll)])
             yield far[:, [env in self._envs for env in envs.tolist()]].sum(axis=(0, 1))
             self._envs.update(envs[far.any(axis=(0, 2))].tolist())
