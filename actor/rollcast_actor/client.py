@@ -71,6 +71,8 @@ class Client:
         """Central inference: each group's actions, until they are taken."""
         self.credits: dict[int, deque[Array]] = {}
         """Local inference: each group's credits, as the exploration to collect each with."""
+        self.unroll_lengths: dict[int, int] = {}
+        """Local inference: each group's new unroll length, until it is taken."""
         self.snapshots: dict[str, Snapshot] = {}
         """Local inference: each policy's newest weights, until they are taken."""
         self.evaluations: deque[EvaluationTask] = deque()
@@ -145,7 +147,9 @@ class Client:
         self.credits[group] = deque()
         self._restart_timing()
         self._steps_short += self._assignments[agent_type].unroll_length + 1
-        opening = pb.Group(id=group, agent_type=agent_type, slots=slots, party=party)
+        opening = pb.Group(
+            id=group, agent_type=agent_type, slots=slots, party=party, any_length=True
+        )
         self._send(pb.ConnectRequest(groups=[opening]))
 
     def add_episodes(self, group: int, episodes: Episodes) -> None:
@@ -269,6 +273,8 @@ class Client:
             _, slots = self._groups[credit.group]
             exploration = codec.decode_tensor(credit.exploration, EXPLORATION, slots)
             self.credits[credit.group].append(exploration)
+        for resized in response.unroll_lengths:
+            self.unroll_lengths[resized.group] = resized.length
         for actions in response.actions:
             spaces, _ = self._groups[actions.group]
             rows = self._rows_asked[actions.group]

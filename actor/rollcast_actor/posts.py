@@ -118,6 +118,8 @@ class LocalPost(Post):
         self._exploration: Array | None = None
 
     def report(self, step: Step) -> None:
+        if length := self._client.unroll_lengths.pop(self._number, None):
+            self._builder.length = length
         if unroll := self._builder.observe(step):
             self._exploration = None
             self._client.add_episodes(self._number, self._running.take_episodes(self._index))

@@ -20,7 +20,8 @@ class UnrollBuilder:
 
     def __init__(self, contract: Contract, length: int, slots: int, seed: Sequence[int]) -> None:
         self._contract = contract
-        self._length = length
+        self.length = length
+        """T. A lower one ends the unroll under way sooner, and a higher holds from the next."""
         self._memory = Memory(contract, slots, seed)
         self._unroll = Unroll.zeros(contract, length, slots)
         # Each slot's latest row: one number for as long as all slots move together, so that
@@ -48,7 +49,9 @@ class UnrollBuilder:
         unroll.kind[where] = step.kind
         if unroll.mask is not None:
             unroll.mask[where] = step.mask
-        return self._cut(step) if furthest == self._length else None
+        if furthest < min(self.length, unroll.length):
+            return None
+        return self._cut(step).with_length(furthest)
 
     def inputs(self, exploration: Array) -> Arrays:
         """The policy's inputs for the rows that were just observed."""
@@ -69,7 +72,7 @@ class UnrollBuilder:
 
     def _cut(self, step: Step) -> Unroll:
         done, latest = self._unroll, self._latest
-        fresh = self._unroll = Unroll.zeros(self._contract, self._length, done.columns)
+        fresh = self._unroll = Unroll.zeros(self._contract, self.length, done.columns)
         fresh.state = self._memory.carried()
         if isinstance(latest, int):
             for source, target in zip(done.row_arrays(), fresh.row_arrays(), strict=True):

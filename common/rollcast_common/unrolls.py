@@ -50,6 +50,27 @@ class Unroll:
     def columns(self) -> int:
         return len(self.slots)
 
+    @property
+    def length(self) -> int:
+        """T."""
+        return len(self.version)
+
+    def with_length(self, length: int) -> "Unroll":
+        """Returns the first `length` actions of each column, padded if it has fewer."""
+        if length == self.length:
+            return self
+
+        def fit(_: str, arrays: list[Array], axis: int) -> Array:
+            array = arrays[0]
+            if not axis:
+                return array
+            if length < self.length:
+                return array[: length - self.length]
+            padding = np.zeros((length - self.length, *array.shape[1:]), array.dtype)
+            return np.concatenate([array, padding])
+
+        return _combine([self], fit)
+
     def transitions(self) -> Array:
         """bool [T, B]: whether the move from row t to row t + 1 is a step of one episode."""
         before, after = self.kind[:-1], self.kind[1:]
@@ -72,8 +93,12 @@ class Unroll:
 
 
 def concatenate(unrolls: Sequence[Unroll], into: Arrays | None = None) -> Unroll:
-    """Lay unrolls side by side: in new arrays, but for the leaves that `into` has by name."""
-    out = into or {}
+    """Lay unrolls side by side: in new arrays, but for the leaves that `into` has by name.
+
+    Shorter ones are padded to the length of the longest.
+    """
+    out, length = into or {}, max(unroll.length for unroll in unrolls)
+    unrolls = [unroll.with_length(length) for unroll in unrolls]
     return _combine(unrolls, lambda name, arrays, axis: np.concatenate(arrays, axis, out.get(name)))
 
 

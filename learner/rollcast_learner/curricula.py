@@ -14,27 +14,20 @@ from rollcast_learner.config.lessons import lessons_at, parameters_of
 from rollcast_learner.config.policies import CurriculumConfig, of_lesson
 from rollcast_learner.config.run import Config
 from rollcast_learner.experience.screening import is_sound
+from rollcast_learner.reporting.coverage import Coverage
 from rollcast_learner.reporting.stats import RECENT_EPISODES, Score, Stats
 
 log = logging.getLogger("rollcast")
 
 _REVISIONS_PER_INCARNATION = 1 << 32
-# Of the steps since a lesson began, this share must be in episodes that have ended. Since some may
-# never end, this many for each env will do as well.
-_ENDED_SHARE = 0.75
-_SURE_EPISODES = 20
 
 
-class _Window:
-    """The latest returns since some moment, and whether they are a fair sample yet.
-
-    The first episodes to end are the shortest, and in a large fleet they can fill the window.
-    """
+class _Window(Coverage):
+    """The latest returns since some moment, and whether they are a fair sample yet."""
 
     def __init__(self, size: int, steps: int) -> None:
         self.returns: deque[float] = deque(maxlen=size)
-        self._steps_before = steps
-        self._episodes = self._steps = 0
+        super().__init__(steps)
 
     @property
     def mean(self) -> float:
@@ -42,12 +35,7 @@ class _Window:
 
     def add(self, earned: float, length: int) -> None:
         self.returns.append(earned)
-        self._episodes += 1
-        self._steps += length
-
-    def is_fair(self, steps: int, envs: int) -> bool:
-        mostly_ended = self._steps >= _ENDED_SHARE * (steps - self._steps_before)
-        return self._episodes >= envs * (1 if mostly_ended else _SURE_EPISODES)
+        self.count(1, length)
 
 
 class _Course:
@@ -190,7 +178,7 @@ def without_scores(state: dict[str, Any]) -> dict[str, Any]:
 
 def _all_envs(stats: Stats) -> int:
     """A resumed run has none at first, and has seen nothing under this start."""
-    return max(1, stats.envs + int(stats.elsewhere.get("envs", 0)))
+    return max(1, stats.all_envs)
 
 
 def _describe(course: _Course) -> str:

@@ -20,6 +20,7 @@ from rollcast_learner.cuda.inference import Engine, GpuPolicy
 from rollcast_learner.networks.acting import ActingModule, TorchPolicy
 from rollcast_learner.networks.export import ExportError, example_inputs, export_graph
 from rollcast_learner.ranks import sharing
+from rollcast_learner.sizing.sizes import LEAST_LAG
 
 log = logging.getLogger("rollcast")
 
@@ -63,8 +64,11 @@ def _why_cuda_fails() -> str | None:
 
 def count_local_actors(config: Config) -> int:
     """A core each, but one for the learner, and no more than can collect at a time."""
-    at_once = max(1, config.flow.max_lag) * config.algo.batch_columns // config.envs_per_actor
-    return config.actors or max(1, min(usable_cores() - 1, at_once))
+    lag, cores = config.flow.max_lag, usable_cores() - 1
+    if not (config.auto_size and "batch_size" in config.algo.open_keys):
+        batches = max(1, LEAST_LAG if lag is None else lag)
+        cores = min(cores, batches * config.algo.batch_columns // config.envs_per_actor)
+    return config.actors or max(1, cores)
 
 
 def count_actor_threads(config: Config) -> int:

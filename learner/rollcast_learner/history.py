@@ -136,6 +136,8 @@ class History:
         if not settled:
             for key in config.algo.image_defaults.keys() - config.algo.model_fields_set:
                 del self._config["algo"][key]
+        if config.auto_size and not config.sync:
+            self._config["algo"] |= dict.fromkeys(sorted(config.algo.open_keys), "auto")
         self._run_dir.write_config(self._config)
         self._follow_task(config)
         self._run_dir.changed(checkpoint=False)

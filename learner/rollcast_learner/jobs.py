@@ -11,8 +11,10 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.checkpoints.starts import Starts
+from rollcast_learner.experience.supply import Supply
 from rollcast_learner.policies import UnfitSpacesError
 from rollcast_learner.serving.fleet import Fleet
+from rollcast_learner.sizing.policy_sizes import Plan
 
 # The longest that the thread sleeps before it looks at its limits and signals again.
 _WAKE_SECONDS = 0.1
@@ -27,6 +29,7 @@ class Orders:
     save: bool
     progress: float
     lessons: dict[str, int]
+    sizes: Plan
 
 
 class Work(Protocol):
@@ -59,6 +62,10 @@ class Jobs:
         future: Future[None] = Future()
         self.post(partial(self._offer, future, name, spaces, env))
         return future
+
+    def supplies(self) -> dict[str, Supply]:
+        """What each policy's actors could collect, on an average rank."""
+        return self._work.fleet.supplies()
 
     def agree(self, orders: Orders) -> Orders:
         return orders

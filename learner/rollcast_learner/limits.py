@@ -13,8 +13,10 @@ log = logging.getLogger("rollcast")
 # the run.
 _ENDLESS_STEPS = 1500
 _ENDLESS_SHARE = 0.2
-# The current speed is measured over this long, in marks at least this far apart.
-_WINDOW_SECONDS = 10.0
+# The current speed is measured between updates, in marks at least this far apart and over at least
+# this long. After this many of their usual gaps without one, it begins to fall.
+_OVERDUE = 2
+_WINDOW_SECONDS = 5.0
 _MARK_SECONDS = 0.5
 
 
@@ -25,7 +27,9 @@ def progress(config: Config, stats: Stats) -> float:
 
 def stop_reason(config: Config, stats: Stats) -> str | None:
     """The config key of a limit that has been reached."""
-    training_score = stats.mean_return if len(stats.recent_returns) == RECENT_EPISODES else None
+    fair = stats.coverage.is_fair(stats.steps, stats.all_envs)
+    enough = fair and len(stats.recent_returns) >= RECENT_EPISODES
+    training_score = stats.mean_return if enough else None
     if config.curricula:
         training_score = stats.final_lesson_return
     score = stats.eval_return if config.eval.enabled else training_score
@@ -78,6 +82,7 @@ class Pace:
         self._stats = stats
         self._total_lag = 0
         self._warned = False
+        self._updated = False
         self._first: tuple[float, int] | None = None
         self._last = (0.0, 0)
         self._marks: deque[tuple[float, int, float, int]] = deque()
@@ -93,21 +98,28 @@ class Pace:
             self._total_lag += intake.total_lag
         self._last = stats.seconds, stats.steps
         self._first = self._first or self._last
+        self._updated = True
 
     def refresh(self) -> None:
         stats, marks = self._stats, self._marks
         now, stats.progress = stats.seconds, progress(self._config, stats)
         if self._first is None:
             return
-        if not marks or now - marks[-1][0] >= _MARK_SECONDS:
+        if self._updated and (not marks or now - marks[-1][0] >= _MARK_SECONDS):
             marks.append((now, stats.steps, stats.progress, self._total_lag))
-        while len(marks) > 2 and now - marks[1][0] > _WINDOW_SECONDS:
+        self._updated = False
+        while len(marks) > 3 and marks[-1][0] - marks[1][0] > _WINDOW_SECONDS:
             marks.popleft()
         then, steps, share, total_lag = marks[0]
-        if now > then:
-            stats.steps_per_second = (stats.steps - steps) / (now - then)
-            rate = (stats.progress - share) / (now - then)
-            stats.seconds_left = (1 - stats.progress) / rate if rate else None
+        end = marks[-1] if len(marks) > 1 else (self._last[0], stats.steps, stats.progress)
+        if end[1] > steps and (span := end[0] - then) > 0:
+            gap = max(_MARK_SECONDS, span / max(1, len(marks) - 1))
+            overdue = max(0.0, now - self._last[0] - _OVERDUE * gap)
+            stats.steps_per_second = (
+                (end[1] - steps) / span * max(0.0, 1 - overdue / max(span, gap))
+            )
+            rate = (stats.progress - share) / (now - then) if overdue else (end[2] - share) / span
+            stats.seconds_left = (1 - stats.progress) / rate if rate > 0 else None
         if stats.steps > steps:
             stats.lag = (self._total_lag - total_lag) / (stats.steps - steps)
 

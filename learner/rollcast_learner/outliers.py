@@ -76,7 +76,8 @@ class Outliers:
         ]
 
     def _updates_to_wait(self) -> int:
-        return (self._config.flow.max_lag + 2) * len(self._clippers)
+        lags = (self._stats.of(name).sizes.get("max_lag", 0) for name in self._clippers)
+        return sum(int(lag) + 2 for lag in lags)
 
 
 class _Returns:

@@ -29,6 +29,7 @@ from rollcast_learner.ranks.ranks import ALONE, Ranks
 from rollcast_learner.ranks.sharing import LostRankError
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.policy import Offer
+from rollcast_learner.sizing.rounds import fit_rounds
 from rollcast_learner.trainer import Trainer
 
 log = logging.getLogger("rollcast")
@@ -174,7 +175,8 @@ class Policies:
             env=config.env.spec() or env,
             contract=trainer.algorithm.policy.contract,
             unroll_length=algo.unroll_length,
-            batch_columns=algo.batch_columns,
+            shortest_unroll=trainer.size_rule.shortest_unroll,
+            sizes=trainer.sizes,
             inference=trainer.plan.inference,
             graph=trainer.plan.graph,
             make_policy=trainer.plan.make_policy,
@@ -193,6 +195,7 @@ class Policies:
         _check_size(spaces, config)
         if any(image.large for image in find_images(spaces, config.model)):
             config = config.model_copy(update={"algo": config.algo.for_images()})
+        config = fit_rounds(config)
         assert config.seed is not None
         # Policies must not start out alike, whichever is built first.
         own_seed = zlib.crc32(name.encode()) * (name != DEFAULT_POLICY)
@@ -236,22 +239,6 @@ class Policies:
         )
         log.info("The model: %s.", "; ".join(policy.describe()))
         return trainer
-
-
-def fit_rounds(config: Config) -> Config:
-    """In lockstep, a batch is the same number of unrolls from every env."""
-    algo, envs = config.algo, (config.actors or 1) * config.envs_per_actor
-    if not config.sync or not algo.batch_columns % envs:
-        return config
-    size = -(-algo.batch_columns // envs) * envs * algo.unroll_length
-    log.log(
-        logging.WARNING if "batch_size" in algo.model_fields_set else logging.INFO,
-        "algo.batch_size is raised from %d to %d, so that each round has whole unrolls of %d envs.",
-        algo.batch_size,
-        size,
-        envs,
-    )
-    return config.model_copy(update={"algo": algo.model_copy(update={"batch_size": size})})
 
 
 def _steady(amount: float, slots: range, _: float) -> Array:

@@ -1,5 +1,6 @@
 """The training thread: takes batches from the serving side, and gives it weights back."""
 
+import dataclasses
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +20,7 @@ from rollcast_learner.evaluations import Evaluations
 from rollcast_learner.history import History
 from rollcast_learner.jobs import Jobs, Orders
 from rollcast_learner.outliers import Outliers
-from rollcast_learner.policies import Policies, fit_rounds
+from rollcast_learner.policies import Policies
 from rollcast_learner.ranks import checkpoints as among_ranks
 from rollcast_learner.ranks.meetings import Meetings
 from rollcast_learner.ranks.ranks import Ranks
@@ -30,6 +31,7 @@ from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.fleet import Fleet
 from rollcast_learner.serving.server import Server
 from rollcast_learner.serving.spreading import Load
+from rollcast_learner.sizing.policy_sizes import PolicySizes
 from rollcast_learner.trainer import Intake
 
 log = logging.getLogger("rollcast")
@@ -59,7 +61,7 @@ class Run:
         assert config.seed is not None
         self._ranks = ranks
         self.starts = Starts(config.seed, ranks.rank, ranks.size)
-        self._config = config = fit_rounds(config)
+        self._config = config
         self._stats = stats
         stats.info |= {"env": config.env.id or "", "algo": config.algo.name, "version": _version()}
         stats.lists_policies = bool(config.policies)
@@ -77,6 +79,9 @@ class Run:
         """Stays true if an update fails halfway, when the weights are not to be saved."""
         self.fleet = Fleet(
             config, self.starts, stats, self._jobs.ask_for_policy, ranks.rank, ranks.size
+        )
+        self._sizes = PolicySizes(
+            config, stats, ranks, lambda *new: server.call(partial(self.fleet.resize, *new))
         )
         self._curricula = Curricula(
             config,
@@ -130,6 +135,7 @@ class Run:
         while True:
             orders = self._jobs.agree(self._orders(should_stop))
             self._curricula.follow(orders.lessons)
+            self._sizes.apply(orders.sizes)
             if orders.reason and self.owes_evaluation(orders.reason):
                 self.books.report()  # A resume that only evaluates has no losses to report.
             if orders.save:
@@ -187,6 +193,9 @@ class Run:
             self.books.begin_for(env.id)
         if offer.contract.spaces == spaces:
             self.books.write_config()
+        if not offer.frozen:
+            sizes = self._sizes.add(name, self._policies.trainers[name], self._stats.envs)
+            offer = dataclasses.replace(offer, sizes=sizes)
         self._server.call(partial(self.fleet.serve, offer))
 
     def update(self, name: str, unrolls: list[Unroll], progress: float | None = None) -> None:
@@ -200,6 +209,8 @@ class Run:
             progress = limits.progress(config, stats)
         intake = vars(trainer.train(unrolls, progress))
         self.books.has_trained()
+        rows = sum(unroll.columns * unroll.length for unroll in unrolls)
+        self._sizes.record_update(name, rows, trainer.update_seconds)
         self._pace.count(name, [Intake(**each) for each in self._ranks.exchange(intake)])
         snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
         self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))
@@ -216,6 +227,7 @@ class Run:
             self.books.save_is_due and not diverging,
             limits.progress(config, stats),
             stats.lessons,
+            self._sizes.choose(self._jobs.supplies),
         )
 
     def _wind_down(self, reason: str, should_stop: Callable[[], bool]) -> None:
@@ -247,7 +259,7 @@ class Run:
             )
 
     def _take_episodes(self, history: History) -> None:
-        waiting = self.fleet.episodes
+        waiting, envs = self.fleet.episodes, self._stats.all_envs
         while waiting:
             episodes, actor, policy, due = waiting[0]
             if due > self._policies.trainers[policy].version:
@@ -256,7 +268,7 @@ class Run:
                 return
             if not is_frozen(self._config, policy):
                 history.add_episodes(episodes, actor, policy)
-                self._stats.add_episodes(scored)
-            self._stats.of(policy).add_episodes(scored)
+                self._stats.add_episodes(scored, envs)
+            self._stats.of(policy).add_episodes(scored, envs)
             self._curricula.add_episodes(scored, policy)
             waiting.popleft()

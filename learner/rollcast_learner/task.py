@@ -14,6 +14,7 @@ from rollcast_learner.checkpoints.format import Checkpoint
 from rollcast_learner.checkpoints.keeper import BEST, FORMER_BEST, oldest_first
 from rollcast_learner.config.lessons import lessons_at, parameters_of
 from rollcast_learner.config.run import Config
+from rollcast_learner.reporting.coverage import Coverage
 from rollcast_learner.reporting.stats import Stats
 
 log = logging.getLogger("rollcast")
@@ -63,6 +64,7 @@ def start_scores_afresh(stats: Stats, changes: list[str]) -> None:
     for score in (stats, *stats.policies.values()):
         score.recent_returns.clear()
         score.recent_lengths.clear()
+        score.coverage = Coverage(score.steps)
         score.mean_return = score.mean_length = score.eval_return = None
     stats.eval_standard_error = stats.eval_length = stats.final_lesson_return = None
     stats.evaluated_updates = 0

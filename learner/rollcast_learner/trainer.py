@@ -1,5 +1,7 @@
 """One policy's training: unrolls in, snapshots out."""
 
+import math
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -13,12 +15,14 @@ from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.unrolls import Unroll, column_bytes, concatenate
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.checkpoints.format import PolicyState
 from rollcast_learner.checkpoints.starts import Starts
 from rollcast_learner.config.run import Config
 from rollcast_learner.cuda.device import choose_kernels, explaining_memory, use_bfloat16
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.divergence import DivergenceCheck
+from rollcast_learner.experience import memory
 from rollcast_learner.experience.batch import make_batch
 from rollcast_learner.experience.episodes import EpisodeFeed
 from rollcast_learner.experience.needs import Feed, ReplayConfig
@@ -28,8 +32,13 @@ from rollcast_learner.hardware import count_learner_threads, plan_inference
 from rollcast_learner.networks.acting import copy_arrays, load_arrays
 from rollcast_learner.networks.normalizer import Normalizer
 from rollcast_learner.ranks import sharing
+from rollcast_learner.sizing.noise_scale import NoiseScale
+from rollcast_learner.sizing.sizes import SizeRule, Sizes
 
 _UPDATES_PER_INCARNATION = 1 << 40
+_NOISE_PARTS = 8
+# A batch that grows by itself takes at most this share of what is free, of memory or of the queue.
+_SHARE_OF_MEMORY = 0.25
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,18 @@ class Trainer:
                 f"One batch takes {batch_bytes:,} bytes, and flow.max_queue_bytes is "
                 f"{config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
             )
+        self.row_bytes = batch_bytes / config.algo.batch_size
+        self.size_rule = SizeRule.for_config(
+            config,
+            recurrent=bool(policy.contract.state),
+            most_rows=self._most_rows(config, parameters),
+            ranks=sharing.count_ranks(),
+        )
+        self.sizes = self.size_rule.choices(envs=1)[-1]
+        self.update_seconds = 0.0
+        """What the latest update took."""
+        self.noise_scale = NoiseScale()
+        self._measures_noise = "batch_size" in self.size_rule.open_keys
         self._feed = None if frozen else self._make_feed(loaded_bytes)
         self.threads = count_learner_threads(config, policy, local_actors)
         with explaining_memory(config.algo):
@@ -105,6 +126,11 @@ class Trainer:
         """Whether the latest gradient was not finite. If that lasts, `train` raises."""
         return bool(self._divergence and self._divergence.skipped)
 
+    def resize(self, sizes: Sizes) -> None:
+        """Train with these from the next update on. Batches of other shapes may still come."""
+        self.sizes = sizes
+        self._algo = self.algorithm.config = sizes.applied_to(self.size_rule.algo)
+
     def prefetch(self, unrolls: list[Unroll]) -> None:
         """Begin to upload a list that `train` will get. It returns at once, on any thread."""
         if self.gpu and not self._feed:
@@ -115,6 +141,12 @@ class Trainer:
         self._sat_out = not unrolls
         self._divergence = self._divergence or DivergenceCheck(self.algorithm)
         before = self._diagnostics
+        if self.gpu:
+            with explaining_memory(self._algo):
+                self.gpu.resize(self._algo)
+        if self._measures_noise and unrolls and self.noise_scale.due:
+            self._measure_noise(unrolls)
+        began = time.perf_counter()
         if sharing.is_on():
             sharing.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
             shape = self._algo.unroll_length, self._algo.batch_columns
@@ -131,6 +163,7 @@ class Trainer:
             self._diagnostics = self.algorithm.update(batch, progress)
         if not self._feed or self._diagnostics is not before:  # A feed may have had no batch yet.
             self._divergence.check(float(self._algo.lr.at(progress)))
+        self.update_seconds = time.perf_counter() - began
         lags = self.version - versions
         self.updates += 1
         return Intake(len(lags), int(lags.sum()), int(lags.max(initial=0)))
@@ -166,6 +199,30 @@ class Trainer:
         self.algorithm.set_data(shards, rank, ranks)
         if self._feed:
             self._feed.set_data(shards, rank, ranks)
+
+    def _most_rows(self, config: Config, parameters: int) -> float:
+        """The largest batch that the run may choose."""
+        free = _SHARE_OF_MEMORY * (memory.available_bytes() or math.inf)
+        rows = [free / sharing.count_local_ranks() / self.footprint.row_bytes]
+        rows.append(_SHARE_OF_MEMORY * config.flow.max_queue_bytes / self.row_bytes)
+        if self._device.type == "cuda":
+            # The estimate for a CPU counts the activations, which here are on the GPU.
+            row = estimate_footprint(self.spaces, config, torch.device("cpu"), parameters).row_bytes
+            rows.append(_SHARE_OF_MEMORY * torch.cuda.mem_get_info(self._device)[0] / row)
+        return min(rows)
+
+    def _measure_noise(self, unrolls: list[Unroll]) -> None:
+        """Before the update, which would fit the policy to this very batch."""
+        algorithm, began, unroll = self.algorithm, time.perf_counter(), concatenate(unrolls)
+        parts = min(_NOISE_PARTS, unroll.columns)
+        if not isinstance(algorithm, PolicyGradient):
+            return
+        unroll = unroll.select(slice(unroll.columns // parts * parts))
+        with explaining_memory(self._algo), self.gpu.lane() if self.gpu else nullcontext():
+            batch = make_batch(unroll, algorithm.policy.contract, self._device)
+            gradients = algorithm.policy_gradients(batch, parts).cpu()
+        rows = unroll.transitions().sum() / parts
+        self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
 
     def _make_feed(self, loaded_bytes: int) -> Feed | None:
         algorithm, algo, device = self.algorithm, self._algo, self._device

@@ -102,8 +102,12 @@ def encode_unroll(message: pb.Unroll, unroll: Unroll, compress: bool = False) ->
     encode_tensors(message.state, unroll.state.values())
 
 
-def decode_unroll(message: pb.Unroll, contract: Contract, length: int, group_slots: int) -> Unroll:
+def decode_unroll(
+    message: pb.Unroll, contract: Contract, length: int, group_slots: int, or_shorter: bool = False
+) -> Unroll:
     spaces = contract.spaces
+    if or_shorter and message.version.shape and 0 < message.version.shape[0] < length:
+        length = message.version.shape[0]
     slots = _decode_slots(message.slots, group_slots)
     rows, actions = (length + 1, len(slots)), (length, len(slots))
     unroll = Unroll(

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self, get_args
 from pydantic import model_validator
 
 from rollcast_learner.config.schedule import Schedule
-from rollcast_learner.config.section import Count, Fraction, Section
+from rollcast_learner.config.section import Count, Fraction, Section, is_auto
 
 
 class AlgoConfig(Section):
@@ -15,6 +15,8 @@ class AlgoConfig(Section):
     """Defaults that replace the others when the observation has an image."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
+    sized: ClassVar[tuple[str, ...]] = ()
+    """Keys that follow the fleet, unless the user gives them a value other than `auto`."""
 
     name: str
     unroll_length: Count = 64
@@ -30,15 +32,24 @@ class AlgoConfig(Section):
     def batch_columns(self) -> int:
         return self.batch_size // self.unroll_length
 
+    @property
+    def open_keys(self) -> frozenset[str]:
+        """Those of `sized` that the user has left to the run."""
+        return frozenset(self.sized) - self.model_fields_set
+
     def for_images(self) -> Self:
         """The same settings, with `image_defaults` wherever the user gave none."""
         given = {key: getattr(self, key) for key in self.model_fields_set}
-        return self.model_validate(self.image_defaults | given)
+        values = dict(self.model_validate(self.image_defaults | given))
+        return self.model_construct(set(given), **values)
 
     @model_validator(mode="before")
     @classmethod
     def _read_switches(cls, values: Any) -> Any:
-        """For a section that may be absent, `true` is its defaults and `false` is none."""
+        """For a section that may be absent, `true` is its defaults and `false` is none.
+
+        A size that is `auto` counts as not given.
+        """
         if not isinstance(values, dict):
             return values
         switched: dict[str, Any] = {
@@ -49,12 +60,22 @@ class AlgoConfig(Section):
                 isinstance(k, type) and issubclass(k, Section) for k in get_args(field.annotation)
             )
         }
-        return values | switched
+        left_open = {key for key in cls.sized if is_auto(values.get(key))}
+        return {key: value for key, value in (values | switched).items() if key not in left_open}
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
         if self.batch_size % self.unroll_length:
             fitting = max(1, round(self.batch_size / self.unroll_length)) * self.unroll_length
+            # Past `__setattr__`, which is frozen and would count the value as the user's.
+            if "batch_size" in self.open_keys:
+                self.__dict__["batch_size"] = fitting
+                return self
+            shorter = range(self.unroll_length, self.unroll_length // 8 - 1, -1)
+            length = next((n for n in shorter if n and not self.batch_size % n), None)
+            if length and "unroll_length" in self.open_keys:
+                self.__dict__["unroll_length"] = length
+                return self
             raise ValueError(
                 f"batch_size ({self.batch_size}) should be a multiple of unroll_length "
                 f"({self.unroll_length}), such as {fitting}"

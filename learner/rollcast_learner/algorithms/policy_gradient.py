@@ -19,11 +19,13 @@ from rollcast_learner.networks.actor_critic import ActorCritic, Prediction, acto
 from rollcast_learner.networks.config import ModelConfig
 from rollcast_learner.networks.custom import train_as_it_acts
 from rollcast_learner.networks.normalizer import Normalizer
+from rollcast_learner.ops import losses
 from rollcast_learner.ops.returns import VTrace, vtrace
 
 
 class PolicyGradientConfig(AlgoConfig):
     fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
+    sized: ClassVar[tuple[str, ...]] = ("unroll_length", "batch_size", "lr")
 
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
@@ -41,6 +43,12 @@ class PolicyGradientConfig(AlgoConfig):
     """Train on episodes once they have ended, so that no target stops at the end of an unroll."""
     max_episode_length: Count = 1000
     """With whole episodes: one that is still going after this many steps is trained on in parts."""
+
+    @property
+    def open_keys(self) -> frozenset[str]:
+        """Batches of whole episodes have no unrolls to shorten, and keep the defaults."""
+        whole = self.whole_episodes or getattr(self, "rudder", None)
+        return frozenset() if whole else super().open_keys
 
 
 class VTraceConfig(PolicyGradientConfig):
@@ -85,16 +93,47 @@ class PolicyGradient(Algorithm):
     def predict(self, rows: Rows) -> Prediction:
         return self.policy.predict(rows, self.config.microbatches)
 
+    def policy_gradients(self, batch: Batch, parts: int) -> Tensor:
+        """[parts, weights]: the policy gradient of each part of the columns. It trains nothing.
+
+        `parts` must divide the columns.
+        """
+        with torch.no_grad():
+            estimate = self._vtrace(batch, self.predict(batch.rows), torch.zeros_like(batch.reward))
+            weights = losses.mean_weights(batch.valid)
+            gains = losses.standardize(estimate.advantages, weights) * weights * parts
+        trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
+        width, gradients = gains.shape[1] // parts, []
+        for rows, gain in zip(batch.rows.split(parts), gains.split(width, 1), strict=True):
+            objective = (self.predict(rows).log_prob * gain).sum()
+            each = torch.autograd.grad(objective, trained, materialize_grads=True)
+            gradients.append(torch.cat([gradient.flatten() for gradient in each]))
+        return torch.stack(gradients)
+
     @torch.no_grad()
     def trace(
         self, batch: Batch, predicted: Prediction, log_ratios: Tensor, *clips: float
     ) -> VTrace:
         """`vtrace` of the predicted values, in the units of the value head."""
+        estimate, returns = self._vtrace(batch, predicted, log_ratios, *clips), self.returns
+        if not self.config.normalize_rewards:
+            return estimate
+        returns.update(estimate.targets.flatten(), batch.valid.flatten())
+        return VTrace(
+            (estimate.targets - returns.shift) * returns.scale,
+            estimate.advantages * returns.scale,
+            estimate.weighted_advantages * returns.scale,
+        )
+
+    def _vtrace(
+        self, batch: Batch, predicted: Prediction, log_ratios: Tensor, *clips: float
+    ) -> VTrace:
+        """In the rewards' own units."""
         config, returns = self.config, self.returns
         value, bootstrap = predicted.value, predicted.bootstrap
         if config.normalize_rewards:
             value, bootstrap = (returns.shift.addcdiv(v, returns.scale) for v in (value, bootstrap))
-        estimate = vtrace(
+        return vtrace(
             value,
             bootstrap,
             batch.reward,
@@ -103,14 +142,6 @@ class PolicyGradient(Algorithm):
             batch.valid,
             config.gae_lambda,
             *clips,
-        )
-        if not config.normalize_rewards:
-            return estimate
-        returns.update(estimate.targets.flatten(), batch.valid.flatten())
-        return VTrace(
-            (estimate.targets - returns.shift) * returns.scale,
-            estimate.advantages * returns.scale,
-            estimate.weighted_advantages * returns.scale,
         )
 
 

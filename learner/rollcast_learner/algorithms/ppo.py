@@ -36,6 +36,7 @@ class PPOConfig(VTraceConfig):
         "lr": Schedule(start=3e-4, end=0),
         "clip": 0.1,
     }
+    sized: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized, "epochs", "minibatches")
 
     name: Literal["ppo"] = "ppo"
     epochs: Count = 8

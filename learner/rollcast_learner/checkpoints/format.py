@@ -85,8 +85,9 @@ def read_checkpoint(folder: Location, with_data: bool = False) -> Checkpoint:
 
 def as_trained(config: dict[str, Any]) -> dict[str, Any]:
     """Returns a stored config with the keys that keep its meaning, if it is older than those."""
-    env = config.get("env")
-    return config | {"env": {"legacy": True} | env} if isinstance(env, dict) else config
+    if isinstance(env := config.get("env"), dict):
+        config = config | {"env": {"legacy": True} | env}
+    return {"auto_size": False} | config
 
 
 def weights_sha256(weights: Arrays) -> str:

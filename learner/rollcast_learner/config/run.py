@@ -91,6 +91,9 @@ class Config(Section):
     """Train on actors with another env, or other code for it, too. Their returns are kept apart."""
     actors: Count | None = None
     """Training actors to start, or to wait for with `sync`. Default: as cores and batch allow."""
+    auto_size: bool = True
+    """Let the sizes in `algo` that you leave unset, or set to `auto`, follow the fleet. If false,
+    they keep their defaults."""
     inference: Literal["auto", "central", "local"] = "auto"
     """Where the policy runs: on the learner, on the actors, or wherever it should be faster."""
     sync: bool = False

@@ -48,6 +48,11 @@ class Section(BaseModel):
         return value
 
 
+def is_auto(value: Any) -> bool:
+    """Whether a setting is left to the run by the word `auto`."""
+    return isinstance(value, str) and value.strip().lower() == "auto"
+
+
 def as_plain_data(value: Any) -> Any:
     """The value as it comes back from JSON, in which it is sent and stored, if that is the same."""
 

@@ -1,6 +1,7 @@
 """Runs an algorithm's updates on a GPU: as one graph if it can, and else eagerly."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -19,6 +20,18 @@ from rollcast_learner.experience.batch import assemble, batch_arrays, make_batch
 
 # The same kernels run either way, but some add up in an order that varies.
 _TOLERANCE = 0.02
+_KEPT_GRAPHS = 3
+
+
+@dataclass
+class _Shape:
+    """What serves the updates of one set of sizes."""
+
+    config: AlgoConfig
+    uploader: Uploader
+    batch: Packed | None = None
+    """A graph reads fixed addresses, so each batch is copied here."""
+    replay: Callable[[], Diagnostics] | None = None
 
 
 class GpuUpdates:
@@ -26,45 +39,51 @@ class GpuUpdates:
         self, algorithm: Algorithm, config: AlgoConfig, device: torch.device, capture: bool
     ) -> None:
         self._algorithm = algorithm
-        self._contract = contract = algorithm.policy.contract
-        self._config = config
+        self._contract = algorithm.policy.contract
         self._device = device
         self.lane = Lane(device)
-        self._replay: Callable[[], Diagnostics] | None = None
-        blank = Unroll.zeros(contract, config.unroll_length, config.batch_columns)
-        like = batch_arrays(blank, contract)
-        self._uploader = Uploader(contract, like, device)
         # Batches of episodes vary in shape, and neither they nor replay's come through here.
-        if capture and algorithm.static_update and not algorithm.needs:
-            with self.lane():
-                # A graph reads fixed addresses, so all that changes between updates is put here.
-                self._batch = Packed(like, device)
-                self._progress = torch.zeros((), device=device)
-                try:
-                    self._replay = self._capture()
-                except graphs.GraphError as error:
-                    graphs.warn_of_eager("The update", error)
+        self._capturing = capture and algorithm.static_update and not algorithm.needs
+        with self.lane():
+            self._progress = torch.zeros((), device=device)
+        self._shapes = [self._prepare(config)]
+        """The current one is last. Replaced whole, so that any thread may read it."""
 
     @property
     def captured(self) -> bool:
-        return self._replay is not None
+        return self._shapes[-1].replay is not None
+
+    def resize(self, config: AlgoConfig) -> None:
+        """Use the graph for these sizes, which the algorithm has too. It is made if it is new."""
+        *older, current = self._shapes
+        if config is current.config or vars(config) == vars(current.config):
+            current.config = config
+            return
+        known = next((shape for shape in older if vars(shape.config) == vars(config)), None)
+        kept = [*(shape for shape in older if shape is not known), current][1 - _KEPT_GRAPHS :]
+        del older
+        self._shapes = kept  # The oldest graph's memory is free before the next is made.
+        self._shapes = [*kept, known or self._prepare(config)]
+        current.uploader.abandon()
 
     def prefetch(self, unrolls: list[Unroll]) -> None:
-        if self._fits(unrolls):
-            self._uploader.start(unrolls)
+        shape = self._shapes[-1]
+        if _fits(unrolls, shape.config):
+            shape.uploader.start(unrolls)
 
     def run(self, unrolls: list[Unroll], progress: float) -> tuple[Diagnostics, Array]:
         """Returns once the GPU is done. The array has the version that made each transition."""
-        if not self._fits(unrolls):
+        shape = self._shapes[-1]
+        if not _fits(unrolls, shape.config):
             unroll = concatenate(unrolls)
             with self.lane():
                 batch = make_batch(unroll, self._contract, self._device)
                 return self._algorithm.update(batch, progress), unroll.version[unroll.transitions()]
-        with self._uploader.take(unrolls) as upload, self.lane():
-            if self._replay:
-                self._batch.copy_from(upload.batch)
+        with shape.uploader.take(unrolls) as upload, self.lane():
+            if shape.replay and shape.batch:
+                shape.batch.copy_from(upload.batch)
                 self._progress.fill_(progress)
-                return self._replay(), upload.versions
+                return shape.replay(), upload.versions
             # Copies, since an algorithm is free to keep its batch, as for replay.
             tensors = {name: tensor.clone() for name, tensor in upload.batch.tensors.items()}
             batch = assemble(tensors, self._contract)
@@ -74,33 +93,48 @@ class GpuUpdates:
         with self.lane():
             return download(tensors)
 
-    def _fits(self, unrolls: list[Unroll]) -> bool:
-        return sum(unroll.columns for unroll in unrolls) == self._config.batch_columns
+    def _prepare(self, config: AlgoConfig) -> _Shape:
+        blank = Unroll.zeros(self._contract, config.unroll_length, config.batch_columns)
+        like = batch_arrays(blank, self._contract)
+        shape = _Shape(config, Uploader(self._contract, like, self._device))
+        if self._capturing:
+            with self.lane():
+                shape.batch = Packed(like, self._device)
+                try:
+                    shape.replay = self._capture(config, shape.batch)
+                except graphs.GraphError as error:
+                    self._capturing = False
+                    graphs.warn_of_eager("The update", error)
+        return shape
 
-    def _update(self) -> Diagnostics:
-        batch = assemble(self._batch.tensors, self._contract)
-        return self._algorithm.update(batch, self._progress)
-
-    def _capture(self) -> Callable[[], Diagnostics]:
-        algorithm, shape = self._algorithm, (self._config.unroll_length, self._config.batch_columns)
+    def _capture(self, config: AlgoConfig, batch: Packed) -> Callable[[], Diagnostics]:
+        algorithm, shape = self._algorithm, (config.unroll_length, config.batch_columns)
         examples = [
             batch_arrays(example_unroll(algorithm.policy, *shape, seed), self._contract)
             for seed in range(2)
         ]
 
+        def eager() -> Diagnostics:
+            return algorithm.update(assemble(batch.tensors, self._contract), self._progress)
+
         def twice(update: Callable[[], Diagnostics]) -> None:
             """A graph cannot follow what Python changes between updates; a second one shows it."""
             for number, arrays in enumerate(examples):
                 for name, array in arrays.items():
-                    self._batch.tensors[name].copy_(torch.from_numpy(array))
+                    batch.tensors[name].copy_(torch.from_numpy(array))
                 self._progress.fill_(number / 4)
                 update()
 
-        expected = rehearse(algorithm, partial(twice, self._update))
+        expected = rehearse(algorithm, partial(twice, eager))
         # A graph has memory of its own, and cannot use what the eager updates left in the cache.
         torch.cuda.empty_cache()
-        replay = graphs.capture_on_all_ranks(self._update)
+        replay = graphs.capture_on_all_ranks(eager)
         error = disagreement(rehearse(algorithm, partial(twice, replay)), expected)
         if not error <= _TOLERANCE:
             raise graphs.GraphError(f"the graph's result is {error:.0%} off the eager one")
         return replay
+
+
+def _fits(unrolls: list[Unroll], config: AlgoConfig) -> bool:
+    columns, length = sum(u.columns for u in unrolls), max(u.length for u in unrolls)
+    return (columns, length) == (config.batch_columns, config.unroll_length)

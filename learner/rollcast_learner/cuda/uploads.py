@@ -47,6 +47,10 @@ class Uploader:
         # The list is kept so that its id stays its own.
         self._started[id(unrolls)] = unrolls, self._thread.submit(self._upload, unrolls)
 
+    def abandon(self) -> None:
+        """Forget the uploads that were started, since nobody will take them."""
+        self._started = {}
+
     @contextmanager
     def take(self, unrolls: list[Unroll]) -> Iterator[Upload]:
         """The same list's upload, whether started or not. Its memory is reused after the block."""

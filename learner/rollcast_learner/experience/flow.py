@@ -3,9 +3,13 @@
 A credit lets one group collect one unroll. Credit comes from a pool of whole batches, and returns
 to it when training on the data begins, so a slow learner slows its actors and no backlog grows.
 
-Data collected under version v has a deadline: it must be trained on by update v + max_lag. The pool
-is never larger than what can be trained in that time, and the trainer waits for a straggler
-rather than let its deadline pass. Only the data of an actor whose credit expired can be too late.
+By default nobody waits for a straggler, and nothing is dropped. A group that is far slower than the
+rest collects outside the pool, and its unrolls are trained on whenever they come.
+
+With `flow.max_lag`, data collected under version v has a deadline: it must be trained on by update
+v + max_lag. The pool is never larger than what can be trained in that time, and the trainer waits
+for a straggler rather than let its deadline pass. Only the data of an actor whose credit expired
+can be too late.
 
 Groups whose agents share envs can only collect together. If each waited for its turn, two actors
 could each hold what the other lacks. So only one group of such a party draws on a pool. The others
@@ -14,39 +18,53 @@ follow it: they wait only while their trainer is at work and has its next batch.
 
 import heapq
 import itertools
+import math
 import time
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.config.section import Count, Positive, Section
+from rollcast_learner.config.section import Count, Positive, Section, is_auto
+from rollcast_learner.experience.supply import Supply, typical_speed
 
 # A group is taken for silent after this many times its longest recent unroll.
 _PATIENCE = 4
 # Data from far away comes in bursts, so one spare batch does not show that the pool is too large.
 _SPARE_UPDATES = 3
+# A group that is this many times slower than is typical collects outside the pool.
+_STRAGGLER = 2.5
+_STRAGGLER_CREDITS = 2
 
 
 class FlowConfig(Section):
     """Bounds on how far the actors may run ahead of the learner."""
 
-    max_lag: Annotated[int, Field(ge=0)] = 4
-    """The most updates between collecting a step and training on it. At 0, the two take turns."""
+    max_lag: Annotated[int, Field(ge=0)] | None = None
+    """The most updates between collecting a step and training on it, for which the learner waits
+    for slow actors. At 0, the two take turns. Default, or `auto`: it follows the fleet, and nobody
+    is waited for."""
     max_queue_bytes: Count = 2 << 30
     """The most experience that is being collected or waits to be trained on."""
     credit_seconds: Positive = 5.0
-    """The least time that the learner waits for a silent actor's unroll."""
+    """The least time after which an actor that sends no unroll is taken to be silent."""
     overlap: bool = False
     """With `sync`: collect the next round during each update, which is faster, at a lag of 1."""
+
+    @field_validator("max_lag", mode="before")
+    @classmethod
+    def _read_auto(cls, value: Any) -> Any:
+        return None if is_auto(value) else value
 
 
 @dataclass(slots=True)
 class Credit:
     deadline: int
+    rows: int = 0
+    """What it holds of the pool."""
     expired: bool = False
 
 
@@ -60,42 +78,54 @@ class Account:
     on_credit: Callable[[], None]
     credits: deque[Credit] = field(default_factory=deque)
     busy_since: float = 0.0
-    pace: float = 0.0
     first_slot: int = 0
     follows: bool = False
     """Whether another group of the same envs sets its pace."""
+    on_weights: Callable[[], None] = lambda: None
+    """Sends it the newest weights, if it needs them to be sent."""
+    on_length: Callable[[int], None] | None = None
+    """Tells it how long its unrolls are to be, if it can change that."""
+    length: int = 0
+    """Of its unrolls."""
+    width: float = 0.0
+    """The columns of its recent unrolls, which leave out slots that had nothing to report."""
+    step_seconds: float = 0.0
+    """What one step of its recent unrolls took. 0 until it has delivered one."""
+    slowest_step: float = 0.0
+    straggles: bool = False
 
 
 class Flow:
-    """Versions here are counts of updates: update n trains the weights of version n."""
+    """Sizes here are in rows, and versions are counts of updates: update n trains version n."""
 
     def __init__(
         self,
         config: FlowConfig,
-        batch_columns: int,
-        column_bytes: int,
+        row_bytes: float,
         version: int = 0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        """Call `resize` before anything else. Groups learn of a new length in `survey`."""
         self._config = config
-        self._batch = batch_columns
+        self._strict = config.max_lag is not None
+        self._row_bytes = row_bytes
         self._clock = clock
-        fitting = config.max_queue_bytes // (batch_columns * column_bytes)
-        self.max_batches = max(1, min(config.max_lag, fitting))
+        self._batch = self._length = self._lag = self.max_batches = 1
         self._pool_batches = 1
         self._spare_streak = 0
-        self.version = version
-        self._next_update = version
+        self.learner_keeps_up = False
+        """Whether the learner has time for all that the groups can collect."""
+        self.version = self._next_update = self._first_version = version
         self._queue: list[tuple[int, int, Unroll]] = []
         self._arrivals = itertools.count()
-        self._queued: Counter[int] = Counter()  # columns, by deadline
-        self._promised: Counter[int] = Counter()  # columns of unexpired credit, by deadline
+        self._queued: Counter[int] = Counter()  # rows, by deadline
+        self._promised: Counter[int] = Counter()  # rows of the pool's credit, by deadline
         self._accounts: set[Account] = set()
         self._silent: set[Account] = set()
         # Those waiting for a first credit, and for more. Unlike a dict's, their heads are cheap.
         self._idle: OrderedDict[Account, None] = OrderedDict()
         self._with_room: OrderedDict[Account, None] = OrderedDict()
-        self._followers: OrderedDict[Account, None] = OrderedDict()
+        self._outside: OrderedDict[Account, None] = OrderedDict()
         self.connected_columns = 0
         self.stale_steps = 0
 
@@ -108,66 +138,86 @@ class Flow:
         return self._next_update > self.version + 1
 
     @property
-    def queued_columns(self) -> int:
+    def queued_rows(self) -> int:
         return self._queued.total()
+
+    @property
+    def accounts(self) -> Collection[Account]:
+        return self._accounts
 
     @property
     def any_heard_from(self) -> bool:
         return len(self._accounts) > len(self._silent)
 
+    def resize(self, batch_size: int, unroll_length: int, lag: int) -> None:
+        self._batch, self._length, self._lag = batch_size, unroll_length, lag
+        fitting = int(self._config.max_queue_bytes / (batch_size * self._row_bytes))
+        self.max_batches = max(1, min(lag, fitting))
+        self._pool_batches = min(self._pool_batches, self.max_batches)
+
     def open(self, account: Account) -> None:
         self._accounts.add(account)
         self.connected_columns += account.columns
+        account.width, account.length = account.columns, account.length or self._length
         self._line_up(account)
 
     def close(self, account: Account) -> None:
         self._accounts.remove(account)
         self._silent.discard(account)
         self.connected_columns -= account.columns
-        for line in (self._idle, self._with_room, self._followers):
+        for line in (self._idle, self._with_room, self._outside):
             line.pop(account, None)
         for credit in account.credits:
-            self._withdraw(credit, account)
+            self._withdraw(credit)
 
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
         """Spend a credit on an unroll that was made under versions `oldest` to `newest`."""
-        credit = account.credits.popleft()
+        credit, now = account.credits.popleft(), self._clock()
         self._silent.discard(account)
-        self._withdraw(credit, account)
+        self._withdraw(credit)
         if account.follows:
-            turn = self._next_update + self.queued_columns // self._batch
-            credit.deadline = turn + self._config.max_lag
+            credit.deadline = self._next_update + self.queued_rows // self._batch + self._lag
         if unroll is not None:
-            self._enqueue(max(credit.deadline, oldest + self._config.max_lag), unroll)
-        now = self._clock()
-        account.pace = max(now - account.busy_since, 0.8 * account.pace)
+            self._enqueue(max(credit.deadline, oldest + self._lag), unroll)
+            seconds = max(1e-9, (now - account.busy_since) / unroll.length)
+            share = 0.25 if account.step_seconds else 1
+            account.step_seconds += share * (seconds - account.step_seconds)
+            account.width += share * (unroll.columns - account.width)
+            account.slowest_step = max(seconds, 0.8 * account.slowest_step)
         account.busy_since = now
         # A credit in hand is begun only now, with weights at least as new as the last ones.
         for credit in account.credits:
-            self._withdraw(credit, account)
-            credit.deadline = max(credit.deadline, newest + self._config.max_lag)
+            self._withdraw(credit)
+            credit.deadline, credit.expired = max(credit.deadline, newest + self._lag), False
             self._promise(credit, account)
         self._line_up(account)
 
     def take(self) -> list[Unroll] | None:
-        """The next batch, if one is ready. One may be taken ahead, while another is trained on."""
+        """The next batch, if one is ready. One may be taken ahead, while another is trained on.
+
+        Shorter unrolls will be padded to the longest, and the padding counts towards its size.
+        """
         if self._taken_ahead:
             return None
-        while self._queue and self._queue[0][0] < self._next_update:
+        while self._strict and self._queue and self._queue[0][0] < self._next_update:
             self.stale_steps += int(self._dequeue(self._batch).transitions().sum())
-        if self.queued_columns < self._batch or self._must_wait():
+        if self.queued_rows < self._batch or (self._strict and self._must_wait()):
             return None
-        batch, missing = [], self._batch
-        while missing:
+        batch: list[Unroll] = []
+        columns = length = 0
+        while self._queue:
+            length = max(length, self._queue[0][2].length)
+            if (missing := max(1, self._batch // length) - columns) <= 0:
+                break
             batch.append(self._dequeue(missing))
-            missing -= batch[-1].columns
+            columns += batch[-1].columns
         self._next_update += 1
         return batch
 
     def finish(self) -> None:
         """The update is done, and its weights are what credit from now on is spent with."""
         self.version += 1
-        spare = self.training and self.queued_columns >= self._batch
+        spare = self.training and self.queued_rows >= self._batch
         self._spare_streak = self._spare_streak + 1 if spare else 0
         if not self.training:
             self._pool_batches = min(self.max_batches, self._pool_batches + 1)
@@ -186,44 +236,84 @@ class Flow:
         Second credits are not urgent. During an update they wait for its weights, which saves
         each actor a message.
         """
-        if self._followers and not (
-            self._taken_ahead or (self.training and self.queued_columns >= self._batch)
-        ):
-            while self._followers:
-                self._lend(next(iter(self._followers)), self.version)
-        held = self._promised.total() + self.queued_columns
-        deadline = self.version + self._config.max_lag
-        batches = self._pool_batches - self._taken_ahead
-        limit = min(batches, deadline - self._next_update + 1) * self._batch
+        behind = self._taken_ahead or (self.training and self.queued_rows >= self._batch)
+        while self._outside and not behind:
+            self._lend(next(iter(self._outside)), self.version)
+        held = self._promised.total() + self.queued_rows
+        deadline = self.version + self._lag
+        limit = min(self._pool() - self._taken_ahead, deadline - self._next_update + 1)
+        limit *= self._batch
         seconds_too = just_published or not self.training
         while limit > 0 and (line := self._idle or (seconds_too and self._with_room)):
             account = next(iter(line))
-            last_update = self._next_update + (held + account.columns - 1) // self._batch
+            rows = account.columns * account.length
+            last_update = self._next_update + (held + rows - 1) // self._batch
             # Groups need not add up to a batch, so the one that completes it may overdraw. If that
             # would make it late, it does so only once there are no newer weights to wait for.
-            may_overdraw = held < self._batch and (last_update <= deadline or not self.training)
-            if held + account.columns > limit and not may_overdraw:
+            in_time = last_update <= deadline or not self.training
+            if held + rows > limit and not (held < self._batch and in_time):
                 return
-            held += account.columns
+            held += rows
             self._lend(account, max(deadline, last_update))
 
     def expire(self) -> list[Account]:
         """Take back the credit of silent groups, and return them. They may still deliver."""
         now, silent = self._clock(), []
         for account in self._accounts:
-            patience = max(self._config.credit_seconds, _PATIENCE * account.pace)
+            usual = account.slowest_step * max(account.length, self._length)
             if (
                 account.credits
                 and not account.credits[0].expired
-                and now - account.busy_since > patience
+                and now - account.busy_since > max(self._config.credit_seconds, _PATIENCE * usual)
             ):
                 silent += [] if account.follows else [account]
                 self._silent.add(account)
                 self._with_room.pop(account, None)
                 for credit in account.credits:
-                    self._withdraw(credit, account)
+                    self._withdraw(credit)
                     credit.expired = True
         return silent
+
+    def survey(self, shortest_unroll: int) -> Supply:
+        """Measure the groups, and fit each to the others' speed. Returns what they could give.
+
+        A straggler leaves the pool, and gets shorter unrolls, so that its steps come in good time.
+        """
+        speeds = {account: self._speed(account) for account in self._accounts}
+        timed = [(a.width, speed) for a, speed in speeds.items() if a.step_seconds]
+        typical = typical_speed(timed)
+        envs = 0.0
+        for account, speed in speeds.items():
+            share = speed / typical if typical else 1
+            envs += account.width * (share if account.step_seconds else min(1, share))
+            straggles, length = not self._strict and share * _STRAGGLER < 1, self._length
+            while straggles and length > max(shortest_unroll, self._length * share * _PATIENCE):
+                length = max(shortest_unroll, length // 2)
+            resized = length != account.length and account.on_length is not None
+            if resized and account.on_length:
+                account.length = length
+                account.on_length(length)
+            if resized or straggles != account.straggles:
+                account.straggles = straggles
+                self._promise_anew(account)
+                self._line_up(account)
+        fixed = any(account.on_length is None for account in speeds)
+        return Supply(self.connected_columns, envs, envs * typical, fixed)
+
+    def _speed(self, account: Account) -> float:
+        """Steps per second of one of its envs. An unroll that is overdue shows it to be lower."""
+        busy = self._clock() - account.busy_since if account.credits else 0
+        seconds = max(account.step_seconds, busy / account.length)
+        return 1 / seconds if seconds else math.inf
+
+    def _pool(self) -> int:
+        """Its size in batches. Until the first update, it lets every group begin."""
+        if self.learner_keeps_up:
+            return self.max_batches
+        if self._next_update == self._first_version:
+            everybody = math.ceil(self.connected_columns * self._length / self._batch)
+            return min(self.max_batches, max(1, everybody))
+        return self._pool_batches
 
     def _must_wait(self) -> bool:
         """Whether data still being collected would miss its deadline if a batch were taken now."""
@@ -249,24 +339,31 @@ class Flow:
         account.on_credit()
 
     def _line_up(self, account: Account) -> None:
-        for line in (self._idle, self._with_room, self._followers):
+        for line in (self._idle, self._with_room, self._outside):
             line.pop(account, None)
-        if len(account.credits) < account.depth:
+        depth = min(account.depth, _STRAGGLER_CREDITS) if account.straggles else account.depth
+        if len(account.credits) < depth:
             in_turn = self._with_room if account.credits else self._idle
-            (self._followers if account.follows else in_turn)[account] = None
+            (self._outside if account.follows or account.straggles else in_turn)[account] = None
 
     def _promise(self, credit: Credit, account: Account) -> None:
-        credit.expired = False
-        if not account.follows:
-            self._promised[credit.deadline] += account.columns
+        if not (credit.expired or account.follows or account.straggles):
+            credit.rows = account.columns * account.length
+            self._promised[credit.deadline] += credit.rows
 
-    def _withdraw(self, credit: Credit, account: Account) -> None:
-        if not (credit.expired or account.follows):
-            _subtract(self._promised, credit.deadline, account.columns)
+    def _promise_anew(self, account: Account) -> None:
+        for credit in account.credits:
+            self._withdraw(credit)
+            self._promise(credit, account)
+
+    def _withdraw(self, credit: Credit) -> None:
+        if credit.rows:
+            _subtract(self._promised, credit.deadline, credit.rows)
+            credit.rows = 0
 
     def _enqueue(self, deadline: int, unroll: Unroll) -> None:
         heapq.heappush(self._queue, (deadline, next(self._arrivals), unroll))
-        self._queued[deadline] += unroll.columns
+        self._queued[deadline] += unroll.columns * unroll.length
 
     def _dequeue(self, most: int) -> Unroll:
         """Up to `most` columns of the unroll that is due first."""
@@ -274,11 +371,11 @@ class Flow:
         if unroll.columns > most:
             heapq.heappush(self._queue, (deadline, arrival, unroll.select(slice(most, None))))
             unroll = unroll.select(slice(most))
-        _subtract(self._queued, deadline, unroll.columns)
+        _subtract(self._queued, deadline, unroll.columns * unroll.length)
         return unroll
 
 
-def _subtract(columns: Counter[int], deadline: int, count: int) -> None:
-    columns[deadline] -= count
-    if not columns[deadline]:
-        del columns[deadline]
+def _subtract(rows: Counter[int], deadline: int, count: int) -> None:
+    rows[deadline] -= count
+    if not rows[deadline]:
+        del rows[deadline]

@@ -1,12 +1,14 @@
 """How several learners keep in step: between updates they meet, and each says how it stands.
 
 All hear the same and so decide the same. A policy is updated when every rank has a batch of it or
-expects none. A rank without one takes part all the same, with a weight of 0.
+expects none, or when one rank's batches pile up. A rank without one takes part all the same, with
+a weight of 0.
 """
 
 import dataclasses
 import logging
 from collections import Counter, defaultdict, deque
+from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +19,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
 from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll
+from rollcast_learner.experience.supply import Supply, mean_supply
 from rollcast_learner.jobs import Jobs, Orders, Work
 from rollcast_learner.ranks.ranks import Ranks
 from rollcast_learner.reporting.metrics import additive_metrics
@@ -42,6 +45,9 @@ class _Standing:
     seeds_used: int
     wanted: list[tuple[str, dict[str, Any], dict[str, Any]]]
     """Policies that an actor waits for, with their spaces and env."""
+    supplies: dict[str, dict[str, Any]]
+    backlog: list[str]
+    """The policies of which it has two batches, so that its actors would now have to wait."""
     counters: dict[str, float] = field(default_factory=dict)
     episodes: list[tuple[dict[str, Any], int, str]] = field(default_factory=list)
     lines: list[tuple[int, str]] = field(default_factory=list)
@@ -81,6 +87,13 @@ class Meetings(Jobs):
         self.post(partial(self._wanted.append, (future, name, spaces, env)))
         return future
 
+    def supplies(self) -> dict[str, Supply]:
+        said = [standing.supplies for standing in self._standings]
+        return {
+            name: mean_supply([Supply(**each[name]) for each in said if name in each])
+            for name in self._offered
+        }
+
     def agree(self, orders: Orders) -> Orders:
         said = self._ranks.exchange(vars(self._standing(orders)))
         self._standings = standings = [_Standing(**one) for one in said]
@@ -101,7 +114,10 @@ class Meetings(Jobs):
                 future = self._wanted.popleft()[0] if rank == self._ranks.rank else Future()
                 self._offer_once(future, name, Spaces.from_json(spaces), EnvSpec(**env))
         own = standings[self._ranks.rank]
-        for name in choose_updates([(s.ready, s.collecting) for s in standings]):
+        # Where the learner has time to spare, nothing is gained by waiting for a slower rank.
+        spare = {name for name, plan in orders.sizes.items() if plan["keeps_up"]}
+        urgent = spare & {name for standing in standings for name in standing.backlog}
+        for name in choose_updates([(s.ready, s.collecting) for s in standings], urgent):
             unrolls = self._batches[name].popleft() if name in own.ready else []
             self._work.update(name, unrolls, orders.progress)
         # Whoever lacks a batch waits for it here. The others wait for it at the next meeting.
@@ -137,6 +153,8 @@ class Meetings(Jobs):
             (fleet.spreading.address, stats.actors - stats.evaluators),
             self._work.starts.used,
             [(name, s.to_json(), dataclasses.asdict(env)) for _, name, s, env in self._wanted],
+            {name: vars(supply) for name, supply in fleet.supplies().items()},
+            [name for name, batches in self._batches.items() if len(batches) > 1],
         )
         if not self._ranks.leads:
             standing.counters = additive_metrics(stats)
@@ -158,13 +176,16 @@ class Meetings(Jobs):
         fleet.stats.elsewhere = dict(counters)
 
 
-def choose_updates(standings: list[tuple[list[str], list[str]]]) -> list[str]:
+def choose_updates(
+    standings: list[tuple[list[str], list[str]]], urgent: Collection[str] = ()
+) -> list[str]:
     """From what each rank has ready and is collecting, the policies to update now."""
     names = sorted({name for ready, _ in standings for name in ready})
     complete = [
         name
         for name in names
-        if all(name in ready or name not in collecting for ready, collecting in standings)
+        if name in urgent
+        or all(name in ready or name not in collecting for ready, collecting in standings)
     ]
     # Agents of two policies share envs, so a batch that waits may hold up the one that is awaited.
     stuck = all(ready or not collecting for ready, collecting in standings)

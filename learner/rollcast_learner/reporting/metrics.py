@@ -40,8 +40,8 @@ RUN_METRICS = (
     Metric("seconds", "counter", "Time that the run's learners have been up."),
     Metric("progress", "gauge", "The share of the run that is done, by its nearest limit."),
     Metric("steps_per_second", "gauge", "Trained steps per second, lately."),
-    Metric("mean_return", "gauge", "Mean return of the last 100 training episodes."),
-    Metric("mean_length", "gauge", "Mean length of the last 100 training episodes."),
+    Metric("mean_return", "gauge", "Mean return of the last 100 episodes, or one for each env."),
+    Metric("mean_length", "gauge", "Mean length of the same training episodes."),
     Metric("eval_return", "gauge", "Mean return of the latest evaluation."),
     Metric("eval_standard_error", "gauge", "Standard error of the latest evaluation's mean."),
     Metric("eval_length", "gauge", "Mean length of the latest evaluation's episodes."),
@@ -107,7 +107,7 @@ RUN_METRICS = (
     Metric(
         "wanted_actors",
         "gauge",
-        "Actor processes that the learner could keep busy.",
+        "Actor processes that would still shorten the run.",
         lambda stats: stats.verdict.wanted_actors,
     ),
     Metric("custom", "gauge", "The user's own metrics.", lambda stats: stats.custom.means, "name"),
@@ -119,6 +119,16 @@ _ADDITIVE = (
     *("received_bytes", "sent_bytes", "inference_batches", "inference_rows", "wanted_actors"),
     *("actor_errors", "actor_restarts", "actor_refusals"),
 )
+
+SIZES = {
+    "batch_size": "Rows in each update, on each rank.",
+    "unroll_length": "Actions of one env in each unroll.",
+    "epochs": "Passes over each batch.",
+    "minibatches": "Gradient steps in each pass.",
+    "lr_scale": "What `algo.lr` is multiplied by.",
+    "max_lag": "The most batches that may be collected at a time.",
+    "gradient_noise_scale": "The batch, in rows, at which the policy gradient's noise is its size.",
+}
 
 DIAGNOSTICS = {
     "policy_loss": "The policy's loss.",
@@ -151,10 +161,18 @@ def read_metrics(stats: Stats) -> Iterator[tuple[Metric, Any]]:
             yield metric, _all_finite(value)
         else:
             yield metric, value if metric.kind == "histogram" else _finite(value)
-    by_policy = {policy: score.diagnostics for policy, score in stats.policies.items()}
+    sizes = {policy: score.sizes for policy, score in stats.policies.items()}
+    yield from _of_policies(stats, sizes, SIZES)
+    diagnostics = {policy: score.diagnostics for policy, score in stats.policies.items()}
+    yield from _of_policies(stats, diagnostics, DIAGNOSTICS)
+
+
+def _of_policies(
+    stats: Stats, by_policy: dict[str, dict[str, float]], known: dict[str, str]
+) -> Iterator[tuple[Metric, Any]]:
     for name in dict.fromkeys(name for values in by_policy.values() for name in values):
-        text, values = DIAGNOSTICS.get(name, name), {p: v.get(name) for p, v in by_policy.items()}
-        if name not in DIAGNOSTICS:  # The user's own algorithm may use any, even one that is taken.
+        text, values = known.get(name, name), {p: v.get(name) for p, v in by_policy.items()}
+        if name not in known:  # The user's own algorithm may use any, even one that is taken.
             name = "algo_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
         if stats.named_policies:
             yield Metric(name, "gauge", text, label="policy"), _all_finite(values)

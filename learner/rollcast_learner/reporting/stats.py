@@ -10,9 +10,10 @@ from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.env_code import EnvCode
 from rollcast_common.steps import Episodes
 from rollcast_learner.experience.screening import is_sound
+from rollcast_learner.reporting.coverage import Coverage
 from rollcast_learner.reporting.custom import CustomMetrics
 from rollcast_learner.reporting.histogram import Histogram
-from rollcast_learner.reporting.verdict import Verdict
+from rollcast_learner.reporting.verdict import Outlook, Verdict
 
 RECENT_EPISODES = 100
 
@@ -35,14 +36,29 @@ class Score:
     mean_length: float | None = None
     eval_return: float | None = None
     diagnostics: dict[str, float] = field(default_factory=dict)
+    sizes: dict[str, float] = field(default_factory=dict)
+    """A policy's current sizes, for the metrics."""
+    sizing: dict[str, Any] = field(default_factory=dict)
+    """What they were chosen from, for a resume."""
+    outlook: Outlook | None = None
+    coverage: Coverage = field(default_factory=Coverage)
+    _unaveraged: int = 0
 
-    def add_episodes(self, episodes: Episodes) -> None:
+    def add_episodes(self, episodes: Episodes, envs: int = 0) -> None:
+        """The means cover at least one episode for each of `envs`.
+
+        Long episodes end together at a time limit, and would otherwise drop out of them in between.
+        """
         self.episodes += len(episodes.returns)
+        self.coverage.count(len(episodes.lengths), sum(episodes.lengths))
+        window = self._keep(max(RECENT_EPISODES, envs))
         # An env that pays NaN or 1e30 is reported where its steps are dropped. It must neither
         # blank the mean nor reach `stop_at`.
-        self.recent_returns.extend(filter(is_sound, episodes.returns[-RECENT_EPISODES:]))
-        self.recent_lengths.extend(episodes.lengths[-RECENT_EPISODES:])
-        self._average()
+        self.recent_returns.extend(filter(is_sound, episodes.returns[-window:]))
+        self.recent_lengths.extend(episodes.lengths[-window:])
+        self._unaveraged += len(episodes.returns)
+        if self._unaveraged >= len(self.recent_returns) // RECENT_EPISODES:
+            self._average()
 
     def get_state(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _COUNTS} | {
@@ -53,11 +69,20 @@ class Score:
     def set_state(self, state: dict[str, Any]) -> None:
         for key in _COUNTS:
             setattr(self, key, state[key])
+        self.coverage = Coverage(self.steps)
+        self._keep(max(RECENT_EPISODES, len(state["recent_returns"])))
         self.recent_returns.extend(state["recent_returns"])
         self.recent_lengths.extend(state["recent_lengths"])
         self._average()
 
+    def _keep(self, window: int) -> int:
+        if window != self.recent_returns.maxlen:
+            self.recent_returns = deque(self.recent_returns, window)
+            self.recent_lengths = deque(self.recent_lengths, window)
+        return window
+
     def _average(self) -> None:
+        self._unaveraged = 0
         returns, lengths = self.recent_returns, self.recent_lengths
         self.mean_return = sum(returns) / len(returns) if returns else None
         self.mean_length = sum(lengths) / len(lengths) if lengths else None
@@ -145,6 +170,11 @@ class Stats(Score):
         self._trained = self.training_seconds, time.monotonic() if busy else None
 
     @property
+    def all_envs(self) -> int:
+        """Those of every rank."""
+        return self.envs + int(self.elsewhere.get("envs", 0))
+
+    @property
     def queued_bytes(self) -> int:
         return sum(size for size, _ in list(self.queues.values()))
 
@@ -169,6 +199,7 @@ class Stats(Score):
             "eval_standard_error": self.eval_standard_error,
             "evaluated_updates": self.evaluated_updates,
             "reward_ranges": self.reward_ranges,
+            "sizing": {name: score.sizing for name, score in self.policies.items()},
             "policies": {name: score.get_state() for name, score in self.named_policies.items()},
         }
 
@@ -181,3 +212,4 @@ class Stats(Score):
         self._started = time.monotonic() - state["seconds"]
         for name, own in (state.get("policies") or {DEFAULT_POLICY: state}).items():
             self.of(name).set_state(own)
+            self.of(name).sizing = state.get("sizing", {}).get(name, {})

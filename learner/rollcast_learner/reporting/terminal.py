@@ -34,7 +34,7 @@ class Terminal(logging.Handler):
         self._stats = stats
         self._screen = sys.stdout
         self._live = None
-        self._logged_limit = "none"
+        self._logged: tuple[str, int | None] = ("none", None)
         console = Console(file=self._screen, highlight=False)
         if console.is_terminal and not (console.is_dumb_terminal or silent):
             self._live = Live(
@@ -68,8 +68,9 @@ class Terminal(logging.Handler):
         line = "  ".join(f"{name} {value}" for name, value in self._figures().items())
         verdict, hidden = self._stats.verdict, {"file_only": bool(self._live)}
         log.info("%3.0f%%  %s", 100 * self._stats.progress, line, extra=hidden)
-        if verdict.training_share is not None and verdict.limit != self._logged_limit:
-            self._logged_limit = verdict.limit
+        advice = verdict.limit, verdict.wanted_actors
+        if verdict.training_share is not None and advice != self._logged:
+            self._logged = advice
             log.info("%s", verdict.sentence, extra=hidden)
 
     def emit(self, record: logging.LogRecord) -> None:

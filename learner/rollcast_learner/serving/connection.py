@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 import traceback
 from typing import TypeAlias
 
@@ -106,6 +107,7 @@ class Connection:
 
     async def _read_all(self, request: pb.ConnectRequest | None) -> None:
         while request is not None:
+            self._member.usage.heard = time.monotonic()
             await self._handle(request)
             if request.HasField("failure"):
                 failure = request.failure
@@ -172,7 +174,8 @@ class Connection:
             if not isinstance(group, LocalGroup):
                 raise ProtocolError(f"group {unroll.group} should not send unrolls")
             offer, slots = group.policy.offer, len(group.seat.slots)
-            part = codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots)
+            shorter = offer.resizable and group.seat.any_length
+            part = codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots, shorter)
             if whole := self._parts.add(unroll.group, part, unroll.continues):
                 group.on_unroll(whole)
         if request.HasField("timing"):
@@ -217,9 +220,8 @@ class Connection:
             self._welcome.noise_seed(opening.id),
             opening.party in self._paced_parties,
         )
-        seat = Seat(
-            str(member), member.number, opening.id, slots, noise_seed, member.usage, follows
-        )
+        who = str(member), member.number, opening.id
+        seat = Seat(*who, slots, noise_seed, member.usage, follows, opening.any_length)
         if member.evaluates:
             self._evaluator = self._evaluator or Evaluator(self._outbox, self._fleet.stats)
             member.groups[opening.id] = self._evaluator.open(seat, policy, inference == "central")

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from functools import partial
@@ -26,6 +26,7 @@ from rollcast_learner.config.casting import policy_name, with_policies
 from rollcast_learner.config.lessons import fixed_lesson
 from rollcast_learner.config.run import Config
 from rollcast_learner.config.variables import with_variables
+from rollcast_learner.experience.supply import Supply
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.verdict import Verdict, judge
 from rollcast_learner.serving.env_check import EnvCheck
@@ -41,6 +42,7 @@ from rollcast_learner.serving.roster import Applicant, Member, Roster, SentOnErr
 from rollcast_learner.serving.spreading import Spreading
 from rollcast_learner.serving.usage import LoadMeter
 from rollcast_learner.shipping import Parcel
+from rollcast_learner.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
 
@@ -48,6 +50,7 @@ DEFAULT_ENV = "CartPole-v1"
 # Spare actors ask for a place more often than this, and must hear that the run is over too.
 _SPARES_SECONDS = 2
 _VERDICT_SECONDS = 1
+_QUIET_SHARE = 0.8
 
 MakeOffer: TypeAlias = Callable[[str, Spaces, EnvSpec], Future[None]]
 """Asks the training side for the policy of this name, for these spaces of this env. The future is
@@ -183,6 +186,13 @@ class Fleet:
     def publish(self, name: str, snapshot: Snapshot, progress: float, own_batch: bool) -> None:
         self.policies[name].publish(snapshot, progress, own_batch)
 
+    def resize(self, name: str, sizes: Sizes, learner_keeps_up: bool) -> None:
+        self.policies[name].resize(sizes, learner_keeps_up)
+
+    def supplies(self) -> dict[str, Supply]:
+        """What each policy's groups could collect. Any thread may ask."""
+        return {name: policy.supply for name, policy in self.policies.items()}
+
     def collecting(self) -> list[str]:
         """The policies of which a batch can be expected. Any thread may ask."""
         hopeless = self.stats.invalid_streak > 0
@@ -202,10 +212,10 @@ class Fleet:
             self.stats.invalid_streak = min((m.usage.invalid_streak for m in trainers), default=0)
             self.stats.verdict = self._judge(trainers)
         silent = {account for policy in self.policies.values() for account in policy.expire()}
-        effect = "Rounds wait for it" if self.config.sync else "Training goes on without it"
         for member in self.roster if silent and self.roster.trainers > 1 else ():
-            if any(isinstance(g, Group) and g.account in silent for g in member.groups.values()):
-                log.warning("%s is slow or silent. %s.", member, effect)
+            groups = (group for group in member.groups.values() if isinstance(group, Group))
+            if late := [group.account for group in groups if group.account in silent]:
+                self._name_silent(member, timed=any(account.step_seconds for account in late))
 
     def turn_away(self, reason: str) -> tuple[bool, str]:
         """The Goodbye for an actor that has no place."""
@@ -243,7 +253,8 @@ class Fleet:
 
     def _crowded(self) -> bool:
         """Whether a second group would cost the learner a message, and gain the actor nothing."""
-        room = min((policy.room for policy in self.policies.values()), default=math.inf)
+        outlooks = (score.outlook for score in self.stats.policies.values())
+        room = min((outlook.room for outlook in outlooks if outlook), default=math.inf)
         taking_turns = self.stats.envs > 2 * room
         return not self.config.sync and (taking_turns or self.stats.verdict.serving_is_full)
 
@@ -255,13 +266,22 @@ class Fleet:
         trainers = [member for member in trainers if member.groups]
         if not trainers:
             return Verdict(sentence="Actors are building their envs.")
-        slots = Counter[ServedPolicy]()
-        for group in (group for member in trainers for group in member.groups.values()):
-            slots[group.policy] += len(group.seat.slots)
-        room = min(policy.room * len(trainers) / count for policy, count in slots.items())
-        central = self._likely_inference() == "central"
-        load = self._meter.read([m.usage for m in trainers], room, central)
-        return judge(load, evaluators) if load else Verdict()
+        outlooks = [score.outlook for score in self.stats.policies.values() if score.outlook]
+        load = self._meter.read(
+            [member.usage for member in trainers],
+            outlooks,
+            central=self._likely_inference() == "central",
+            remote=any(member.applicant.remote for member in trainers),
+        )
+        return judge(load, evaluators, self.stats.verdict) if load else Verdict()
+
+    def _name_silent(self, member: Member, timed: bool) -> None:
+        """An actor that is only slow still sends messages, or has not shown its pace yet."""
+        quiet = time.monotonic() - member.usage.heard
+        if self.config.sync:
+            log.warning("%s is slower than the others, or silent. Rounds wait for it.", member)
+        elif timed and quiet > self.config.flow.credit_seconds * _QUIET_SHARE:
+            log.warning("%s has fallen silent. Training goes on without it.", member)
 
     def _provisional_env(self, own_env: str) -> EnvSpec:
         """The env of a learner that names none. It is final only once an actor has built it."""

@@ -1,17 +1,25 @@
 """The usual way to serve a policy: groups collect whenever the pool has credit for them."""
 
 import logging
+import time
 from collections.abc import Callable
 
-from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.handshake import Snapshot
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.config.run import Config
 from rollcast_learner.experience.flow import Account, Flow
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy
+from rollcast_learner.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
+
+# With more groups than this, the fleet is surveyed by the clock, and not as each one joins.
+_FEW_GROUPS = 64
+# Groups in the middle of an unroll get new weights this often in it, within this much traffic.
+_PUSHES_PER_UNROLL = 2
+_PUSHED_BYTES_PER_SECOND = 50e6
+_PUSHES_PER_SECOND = 1000
 
 
 class FreeRunning(ServedPolicy):
@@ -19,23 +27,29 @@ class FreeRunning(ServedPolicy):
         self, offer: Offer, config: Config, stats: Stats, on_episodes: Callable[[Ended], None]
     ) -> None:
         super().__init__(offer, stats, on_episodes)
-        self._max_lag = config.flow.max_lag
-        self._flow = Flow(
-            config.flow, offer.batch_columns, self.column_bytes, offer.snapshot.version
-        )
-        self._advised_columns = 0
-
-    @property
-    def room(self) -> int:
-        return self._flow.max_batches * self.offer.batch_columns
+        self._takes_turns = config.flow.max_lag == 0
+        row_bytes = self.column_bytes / offer.unroll_length
+        self._flow = Flow(config.flow, row_bytes, offer.snapshot.version)
+        self._warned = False
+        self._pushed_version = offer.snapshot.version
+        self._next_push = 0.0
+        self.resize(offer.sizes, learner_keeps_up=False)
 
     @property
     def collecting(self) -> bool:
         return self._flow.any_heard_from
 
+    def resize(self, sizes: Sizes, learner_keeps_up: bool) -> None:
+        self._sizes, self._flow.learner_keeps_up = sizes, learner_keeps_up
+        self._flow.resize(sizes.batch_size, sizes.unroll_length, sizes.max_lag)
+        self._survey()
+        self._advance()
+
     def open(self, account: Account) -> None:
         self._flow.open(account)
-        self._advise(account)
+        self._warn_of_remainder(account)
+        if len(self._flow.accounts) <= _FEW_GROUPS:
+            self._survey()
         self._advance()
 
     def close(self, account: Account) -> None:
@@ -56,6 +70,7 @@ class FreeRunning(ServedPolicy):
 
     def expire(self) -> list[Account]:
         silent = self._flow.expire()
+        self._survey()
         self._advance()
         return silent
 
@@ -64,40 +79,36 @@ class FreeRunning(ServedPolicy):
         while batch := flow.take():
             self.offer.on_batch(batch)
         flow.grant(just_published)
-        self._count_queued(flow.queued_columns)
+        self._push_weights()
+        self._count_queued(flow.queued_rows, flow.max_batches * self._sizes.batch_size)
         self._stats.stale_steps += flow.stale_steps - stale
 
-    def _advise(self, newcomer: Account) -> None:
-        """Warn when the batch is too small for the fleet, and again when the fleet doubles."""
-        flow, offer = self._flow, self.offer
-        at_once = self.room
-        if (
-            not self._max_lag
-            and offer.batch_columns % newcomer.columns
-            and not self._advised_columns
-        ):
-            self._advised_columns = 1
+    def _survey(self) -> None:
+        self.supply = self._flow.survey(self.offer.shortest_unroll)
+
+    def _push_weights(self) -> None:
+        """A group that has credit in hand would otherwise get weights only with its next."""
+        version, supply, accounts = self.snapshot.version, self.supply, self._flow.accounts
+        if version == self._pushed_version or (now := time.monotonic()) < self._next_push:
+            return
+        rows = supply.envs * self._sizes.unroll_length
+        self._pushed_version = version
+        self._next_push = now + max(
+            rows / supply.rows_per_second / _PUSHES_PER_UNROLL if supply.rows_per_second else 0,
+            len(accounts) * self.weight_bytes / _PUSHED_BYTES_PER_SECOND,
+            len(accounts) / _PUSHES_PER_SECOND,
+        )
+        for account in accounts:
+            if account.credits:
+                account.on_weights()
+
+    def _warn_of_remainder(self, newcomer: Account) -> None:
+        columns = self._sizes.batch_columns
+        if self._takes_turns and columns % newcomer.columns and not self._warned:
+            self._warned = True
             log.warning(
                 "A batch of %d unrolls is no multiple of a group of %d envs, so some steps will be "
                 "trained on late despite flow.max_lag: 0.",
-                offer.batch_columns,
+                columns,
                 newcomer.columns,
             )
-        if flow.connected_columns <= max(at_once, 2 * self._advised_columns - 1):
-            return
-        self._advised_columns = flow.connected_columns
-        batch_size = -(-flow.connected_columns // flow.max_batches) * offer.unroll_length
-        if newcomer.follows:
-            effect = f"{flow.connected_columns} agents fill many batches, so lag can be high"
-        elif newcomer.columns > at_once:
-            lag = max(self._max_lag, -(-newcomer.columns // offer.batch_columns))
-            effect = (
-                f"One unroll of {newcomer.columns} envs fills many batches, so lag can reach {lag}"
-            )
-        else:
-            effect = f"Only {at_once} of {flow.connected_columns} envs can collect at a time"
-        if flow.max_batches < self._max_lag:
-            log.warning("%s. Raise flow.max_queue_bytes to use them all.", effect)
-        else:
-            own = f"policies.{offer.name}." * (offer.name != DEFAULT_POLICY)
-            log.warning("%s. --set %salgo.batch_size=%d would suit them.", effect, own, batch_size)

@@ -9,8 +9,6 @@ from rollcast_learner.serving.policy import Ended, ServedPolicy
 class Frozen(ServedPolicy):
     """Its groups always have credit. The trained agents in the same envs set their pace."""
 
-    room = 1 << 40
-
     def open(self, account: Account) -> None:
         for _ in range(account.depth):
             self._grant(account)

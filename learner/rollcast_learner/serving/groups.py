@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -39,6 +40,8 @@ class Seat:
     usage: Usage
     follows: bool = False
     """Whether another group of the same envs sets its pace."""
+    any_length: bool = False
+    """Whether the actor can change the length of the unrolls that it builds."""
 
 
 class Group(ABC):
@@ -53,6 +56,7 @@ class Group(ABC):
             self._on_credit,
             first_slot=seat.slots.start,
             follows=seat.follows,
+            length=policy.offer.unroll_length,
         )
         self._outbox = outbox
         self._stats = stats
@@ -108,6 +112,12 @@ class LocalGroup(Group):
     # Enough to cover a long round trip. It is the pool that bounds them.
     credit_depth = 4
 
+    def __init__(self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: Stats) -> None:
+        super().__init__(seat, policy, outbox, stats)
+        self.account.on_weights = partial(outbox.newer_weights, policy)
+        if seat.any_length:
+            self.account.on_length = partial(outbox.unroll_length, seat.number)
+
     def on_unroll(self, unroll: Unroll) -> None:
         if not self.account.credits:
             raise ProtocolError(f"group {self.seat.number} sent an unroll without credit")
@@ -130,6 +140,7 @@ class CentralGroup(Group):
             offer.contract, offer.unroll_length, len(seat.slots), seat.noise_seed
         )
         self._exploration = policy.exploration(seat.slots)
+        self.account.on_length = partial(setattr, self._builder, "length")
         self._unanswered = False
         self._parked = False
         self._since = 0.0

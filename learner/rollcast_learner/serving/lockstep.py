@@ -33,7 +33,7 @@ class Lockstep(ServedPolicy):
     ) -> None:
         super().__init__(offer, stats, on_episodes, apart=True)
         assert config.actors
-        self._unrolls_each = offer.batch_columns // (config.actors * config.envs_per_actor)
+        self._unrolls_each = offer.sizes.batch_columns // (config.actors * config.envs_per_actor)
         self._flow = config.flow
         self._shares: dict[Account, _Share] = {}
         self._columns = 0
@@ -43,10 +43,6 @@ class Lockstep(ServedPolicy):
         """Of the weights that the last batch handed over will lead to."""
         self._deferred: deque[tuple[int, Callable[[], None]]] = deque()
         """Each is called before the first round under this version of the weights, or a later."""
-
-    @property
-    def room(self) -> int:
-        return self.offer.batch_columns
 
     def open(self, account: Account) -> None:
         self._shares[account] = _Share()
@@ -70,7 +66,7 @@ class Lockstep(ServedPolicy):
         if missing := account.columns - (unroll.columns if unroll else 0):
             unrolls.append(Unroll.zeros(offer.contract, offer.unroll_length, missing))
         self._columns += account.columns
-        if self._columns == offer.batch_columns:
+        if self._columns == offer.sizes.batch_columns:
             self._hand_over()
         self._advance()
 
@@ -86,8 +82,10 @@ class Lockstep(ServedPolicy):
         self._deferred.append((self._newest[0].version + 1, action))
 
     def expire(self) -> list[Account]:
-        """A round waits for everybody, so nothing is taken back."""
+        """Returns the groups that hold up a round which others have long finished."""
         long_ago = time.monotonic() - self._flow.credit_seconds
+        if not any(not a.credits and a.busy_since < long_ago for a in self._shares):
+            return []
         late = [
             account
             for account, share in self._shares.items()
@@ -119,7 +117,7 @@ class Lockstep(ServedPolicy):
             self._collecting = True
             for account in self._shares:
                 self._grant(account)
-        self._count_queued(self._columns)
+        self._count_queued(self._columns * self.offer.unroll_length, self.offer.sizes.batch_size)
 
     def _grant(self, account: Account) -> None:
         account.busy_since = time.monotonic()

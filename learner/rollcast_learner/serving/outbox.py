@@ -30,6 +30,7 @@ class Outbox:
         self._ready = asyncio.Event()
         self._closed = False
         self._weights_due: dict[ServedPolicy, Snapshot | None] = {}
+        self._lengths_due: dict[int, int] = {}
         self._sent_versions: dict[ServedPolicy, int] = {}
 
     def welcome(self, welcome: Welcome) -> None:
@@ -44,6 +45,15 @@ class Outbox:
         """The policy's newest weights go with the credit, unless the actor has them."""
         codec.encode_tensor(self._response.credits.add(group=group).exploration, exploration)
         self._weights_due[policy] = None
+        self._ready.set()
+
+    def newer_weights(self, policy: ServedPolicy) -> None:
+        if self._sent_versions.get(policy) != policy.snapshot.version:
+            self._weights_due[policy] = None
+            self._ready.set()
+
+    def unroll_length(self, group: int, length: int) -> None:
+        self._lengths_due[group] = length
         self._ready.set()
 
     def actions(self, group: int, policy: ServedPolicy, outputs: Arrays) -> None:
@@ -91,6 +101,9 @@ class Outbox:
                 return
             self._ready.clear()
             response, self._response = self._response, pb.ConnectResponse()
+            while self._lengths_due:
+                group, length = self._lengths_due.popitem()
+                response.unroll_lengths.add(group=group, length=length)
             # Serialised messages that are laid end to end parse as one.
             message = response.SerializeToString()
             while self._weights_due:

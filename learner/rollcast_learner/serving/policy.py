@@ -14,8 +14,10 @@ from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll, column_bytes
 from rollcast_learner.experience.flow import Account
 from rollcast_learner.experience.masks import part_without_choice
+from rollcast_learner.experience.supply import Supply
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.inference import Batcher
+from rollcast_learner.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
 
@@ -28,7 +30,10 @@ class Offer:
     env: EnvSpec
     contract: Contract
     unroll_length: int
-    batch_columns: int
+    """The longest that the run will ask for."""
+    shortest_unroll: int
+    sizes: Sizes
+    """Those to begin with."""
     inference: Inference
     graph: Graph | None
     make_policy: Callable[[], Policy]
@@ -46,6 +51,10 @@ class Offer:
     """Its exploration in an evaluation."""
     on_batch: Callable[[list[Unroll]], None]
     """Must not block. At most two batches are handed over and not yet published."""
+
+    @property
+    def resizable(self) -> bool:
+        return self.shortest_unroll < self.unroll_length
 
 
 class Ended(NamedTuple):
@@ -70,6 +79,8 @@ class ServedPolicy(ABC):
         self.batcher = Batcher(offer.make_policy, offer.snapshot, offer.cheap, stats, apart)
         self.column_bytes = column_bytes(offer.contract, offer.unroll_length)
         self.weight_bytes = sum(spec.nbytes for spec in offer.graph.weights) if offer.graph else 0
+        self.supply = Supply()
+        """Replaced whole, so that any thread may read it."""
         self._progress = offer.progress
         self._stats = stats
         self._on_episodes = on_episodes
@@ -83,14 +94,12 @@ class ServedPolicy(ABC):
         )
 
     @property
-    @abstractmethod
-    def room(self) -> int:
-        """How many envs can collect at a time."""
-
-    @property
     def collecting(self) -> bool:
         """Whether a batch can be expected. Any thread may ask."""
         return False
+
+    def resize(self, sizes: Sizes, learner_keeps_up: bool) -> None:  # noqa: B027
+        """Collect with new sizes, where they can change."""
 
     def exploration(self, slots: range) -> Array:
         return self.offer.exploration(slots, self._progress)
@@ -129,8 +138,9 @@ class ServedPolicy(ABC):
     def expire(self) -> list[Account]:
         """The groups that have just been silent for too long."""
 
-    def _count_queued(self, columns: int) -> None:
-        self._stats.queues[self.offer.name] = columns * self.column_bytes, columns / self.room
+    def _count_queued(self, rows: int, most_rows: int) -> None:
+        size = rows * self.column_bytes // self.offer.unroll_length
+        self._stats.queues[self.offer.name] = size, rows / most_rows
 
     def _serve(self, snapshot: Snapshot, progress: float) -> None:
         self.snapshot = self.batcher.snapshot = snapshot

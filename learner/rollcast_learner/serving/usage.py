@@ -3,13 +3,13 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 
 from rollcast_common.timing import Timing
 from rollcast_learner.config.run import Config
 from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.reporting.verdict import Load, Shares
+from rollcast_learner.reporting.verdict import Load, Outlook, Shares
 
 _WINDOW_SECONDS = 5.0
 _LEAST_SECONDS = 2.0
@@ -29,7 +29,8 @@ class Usage:
         """Seconds that its steps have waited for credit, since its last timing."""
         self.served = 0.0
         """And for their actions after that."""
-        self.joined = time.monotonic()
+        self.joined = self.heard = time.monotonic()
+        """When it came, and when its latest message did."""
         self._sums = [0.0] * 5
 
     def add(self, timing: Timing) -> None:
@@ -59,7 +60,9 @@ class LoadMeter:
         self._stats = stats
         self._marks: deque[tuple[float, float, float]] = deque()
 
-    def read(self, usages: Iterable[Usage], room: float, central: bool) -> Load | None:
+    def read(
+        self, usages: Iterable[Usage], outlooks: Sequence[Outlook], central: bool, remote: bool
+    ) -> Load | None:
         now, marks = time.monotonic(), self._marks
         marks.append((now, self._stats.training_seconds, time.thread_time()))
         while len(marks) > 2 and now - marks[1][0] >= _WINDOW_SECONDS:
@@ -74,12 +77,13 @@ class LoadMeter:
         mean = [sum(column) / len(known) for column in zip(*known, strict=True)]
         return Load(
             len(all_shares),
-            room,
+            outlooks,
             Shares(*mean) if known else None,
             min(1, max(0, training / seconds)),
             min(1, serving / seconds),
             central,
             self._sync,
+            remote,
         )
 
     def restart(self) -> None:

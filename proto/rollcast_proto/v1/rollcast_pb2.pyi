@@ -111,7 +111,7 @@ class ConnectRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., ping: bool = ..., stepping: _Optional[_Union[Stepping, _Mapping]] = ...) -> None: ...
 
 class ConnectResponse(_message.Message):
-    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye", "chunk", "pong", "lesson")
+    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye", "chunk", "pong", "lesson", "unroll_lengths")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REDIRECT_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +123,7 @@ class ConnectResponse(_message.Message):
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     PONG_FIELD_NUMBER: _ClassVar[int]
     LESSON_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_LENGTHS_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     redirect: Redirect
     assignments: _containers.RepeatedCompositeFieldContainer[Assignment]
@@ -134,7 +135,8 @@ class ConnectResponse(_message.Message):
     chunk: Chunk
     pong: bool
     lesson: Lesson
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., pong: bool = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ...) -> None: ...
+    unroll_lengths: _containers.RepeatedCompositeFieldContainer[UnrollLength]
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., pong: bool = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., unroll_lengths: _Optional[_Iterable[_Union[UnrollLength, _Mapping]]] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("dtype", "shape", "data", "compression")
@@ -335,16 +337,18 @@ class Assignment(_message.Message):
     def __init__(self, agent_type: _Optional[str] = ..., policy: _Optional[str] = ..., inference: _Optional[_Union[Inference, str]] = ..., unroll_length: _Optional[int] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., uniform_noise: _Optional[int] = ..., normal_noise: _Optional[int] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., evaluation_exploration: _Optional[float] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("id", "agent_type", "slots", "party")
+    __slots__ = ("id", "agent_type", "slots", "party", "any_length")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     PARTY_FIELD_NUMBER: _ClassVar[int]
+    ANY_LENGTH_FIELD_NUMBER: _ClassVar[int]
     id: int
     agent_type: str
     slots: int
     party: int
-    def __init__(self, id: _Optional[int] = ..., agent_type: _Optional[str] = ..., slots: _Optional[int] = ..., party: _Optional[int] = ...) -> None: ...
+    any_length: bool
+    def __init__(self, id: _Optional[int] = ..., agent_type: _Optional[str] = ..., slots: _Optional[int] = ..., party: _Optional[int] = ..., any_length: bool = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("group", "observation", "reward", "kind", "mask", "slots")
@@ -387,6 +391,14 @@ class Credit(_message.Message):
     group: int
     exploration: Tensor
     def __init__(self, group: _Optional[int] = ..., exploration: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class UnrollLength(_message.Message):
+    __slots__ = ("group", "length")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    length: int
+    def __init__(self, group: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Unroll(_message.Message):
     __slots__ = ("group", "slots", "observation", "reward", "kind", "mask", "action", "extras", "version", "state", "continues")
