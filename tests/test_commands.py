@@ -77,7 +77,7 @@ def test_actors_come_and_go(start, inference):
     assert not any("libtorch" in m.path for m in psutil.Process(first.process.pid).memory_maps())
 
     first.signal(signal.SIGSTOP)
-    learner.expect("is slow or silent")
+    learner.expect("has fallen silent")
     learner.train_on(20)
     first.kill()
     second.signal(signal.SIGINT)

@@ -180,6 +180,28 @@ def test_an_algorithm_that_makes_no_promise_runs_eagerly_and_may_keep_its_batch(
     assert not caplog.text
 
 
+def test_each_set_of_sizes_has_its_own_graph_which_is_used_again(device):
+    plain, lab = (Lab(toy_envs.Match, "ppo", None, device, **SHAPE) for _ in range(2))
+    first = lab.algorithm.config
+    second = first.model_copy(update={"batch_size": first.batch_size // 2, "epochs": 2})
+    updates, used = GpuUpdates(lab.algorithm, first, device, capture=True), []
+    for number, config in enumerate([first, second, first, second]):
+        unroll = plain.unroll().select(slice(config.batch_columns))
+        updates.prefetch(unrolls := [unroll])
+        plain.algorithm.config = lab.algorithm.config = config
+        updates.resize(config)
+        used.append(updates._shapes[-1])
+        torch.manual_seed(number)
+        plain.algorithm.update(plain.batch_of(unroll), 0.0)
+        torch.manual_seed(number)
+        updates.run(unrolls, 0.0)
+        assert updates.captured
+    assert used[0] is used[2] and used[1] is used[3] and used[0] is not used[1]
+    torch.testing.assert_close(
+        lab.algorithm.state_dict(), plain.algorithm.state_dict(), atol=1e-4, rtol=1e-3
+    )
+
+
 def refused(_):
     raise graphs.GraphError("it was refused")
 
@@ -247,5 +269,5 @@ def test_the_other_algorithms_learn_the_same_on_the_gpus_path(env, algo, device)
             torch.manual_seed(0)
             each.prefetch(unrolls)
             each.train(unrolls, 0.0)
-    assert not trainer.gpu._uploader._started
+    assert not trainer.gpu._shapes[-1].uploader._started
     assert trainer.diagnostics() == pytest.approx(rig.trainer.diagnostics(), rel=0.02, abs=1e-3)

@@ -1,13 +1,14 @@
 """Flow control, under simulated fleets and a clock that the test turns."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rollcast_common.acting import Contract
 from rollcast_common.spaces import Spaces
 from rollcast_common.steps import MID
-from rollcast_common.unrolls import Unroll
+from rollcast_common.unrolls import Unroll, concatenate
 from rollcast_learner.experience.flow import Account, Flow, FlowConfig
 from strategies import box_leaf, choice_leaf
 
@@ -20,7 +21,9 @@ class Simulation:
 
     def __init__(self, groups, batch, update_ticks, depth=2, **config):
         self.now, self.batch, self.update_ticks = 0, batch, update_ticks
-        self.flow = Flow(FlowConfig(**config), batch, COLUMN_BYTES, clock=lambda: self.now)
+        config = FlowConfig(**{"max_lag": 4} | config)
+        self.flow = Flow(config, COLUMN_BYTES, clock=lambda: self.now)
+        self.flow.resize(batch, 1, 4 if config.max_lag is None else config.max_lag)
         self.ticks = {Account(columns, depth, lambda: None): ticks for columns, ticks in groups}
         self.delivered = dict.fromkeys(self.ticks, 0)
         self.working, self.frozen, self.silent, self.lags = {}, set(), [], []
@@ -41,6 +44,7 @@ class Simulation:
                 if account.credits and account not in self.working:
                     self.working[account] = self.now + self.ticks[account], flow.version
             self.silent += flow.expire()
+            self.supply = flow.survey(1)
         return self
 
     def deliver(self, account, version):
@@ -48,7 +52,7 @@ class Simulation:
         unroll.kind[:], unroll.version[:] = MID, version
         self.flow.deliver(account, unroll, version, version)
         self.delivered[account] += account.columns
-        self.most_queued = max(self.most_queued, self.flow.queued_columns)
+        self.most_queued = max(self.most_queued, self.flow.queued_rows)
         self.advance(False)
 
     def advance(self, published):
@@ -74,7 +78,7 @@ def test_lag_is_bounded_with_nothing_dropped(groups, batch, update_ticks, depth,
     assert run.flow.stale_steps == 0
     assert run.most_queued < max_lag * batch + 8
     assert all(run.delivered.values())
-    assert sum(run.delivered.values()) == len(run.lags) * batch + run.flow.queued_columns
+    assert sum(run.delivered.values()) == len(run.lags) * batch + run.flow.queued_rows
 
 
 def test_at_lag_0_collecting_and_training_take_turns():
@@ -146,9 +150,63 @@ def test_followers_are_neither_waited_for_nor_dropped_and_leave_no_backlog(updat
 
 
 def test_credit_returns_at_once_when_a_group_leaves():
-    run = Simulation([(8, 1000), (8, 1)], 8, 1, credit_seconds=1e3).run(5)
+    run = Simulation([(8, 1000), (8, 1)], 8, 1, max_lag=1, credit_seconds=1e3).run(5)
     assert not run.lags
     leaver = next(iter(run.ticks))
     run.flow.close(leaver)
     run.frozen.add(leaver)
     assert run.run(5).lags
+
+
+@pytest.mark.parametrize("keeps_up", [True, False])
+@pytest.mark.parametrize("slowdown", [3, 10, 100])
+def test_by_default_a_slow_group_only_adds_to_the_others(slowdown, keeps_up):
+    def collect(groups):
+        run = Simulation(groups, 12, 2, depth=4, max_lag=None, credit_seconds=1e6)
+        run.flow.learner_keeps_up = keeps_up
+        return run.run(5000)
+
+    alone, joined = collect([(4, 10)] * 3), collect([(4, 10)] * 3 + [(4, 10 * slowdown)])
+    *fast, slow = joined.delivered.values()
+    assert sum(fast) >= 0.99 * sum(alone.delivered.values())
+    assert slow >= 4 * (5000 // (10 * slowdown + 1) - 1)
+    assert sum(fast) + slow == len(joined.lags) * 12 + joined.flow.queued_rows
+    assert 12 <= joined.supply.envs < 12 + 8 / slowdown
+
+
+def test_groups_are_told_a_new_length_and_a_straggler_a_shorter_one():
+    now, told = 0, {}
+    flow = Flow(FlowConfig(), COLUMN_BYTES, clock=lambda: now)
+    flow.resize(512, 64, 4)
+    fast, slow = accounts = [Account(4, 1, lambda: None) for _ in range(2)]
+    for account in accounts:
+        account.on_length = lambda length, account=account: told.update({account: length})
+        flow.open(account)
+    flow.grant()
+    flow.resize(512, 32, 4)
+    assert not flow.survey(8).fixed_length and told == {fast: 32, slow: 32}
+    now = 1
+    flow.deliver(fast, Unroll.zeros(CONTRACT, 32, 4), 0, 0)
+    now = 100
+    assert flow.survey(8).envs == pytest.approx(4, rel=0.02) and told == {fast: 32, slow: 8}
+    flow.open(Account(4, 1, lambda: None))
+    assert flow.survey(8).fixed_length
+
+
+@given(st.lists(st.tuples(st.sampled_from([1, 8, 20, 64]), st.integers(1, 40)), min_size=1))
+def test_unrolls_of_any_lengths_make_batches_no_larger_than_asked_for(unrolls):
+    flow, trained = Flow(FlowConfig(), COLUMN_BYTES), 0
+    flow.resize(256, 8, 4)
+    flow.open(account := Account(40, 1, lambda: None, follows=True))
+    for length, columns in unrolls:
+        flow.grant()
+        unroll = Unroll.zeros(CONTRACT, length, columns)
+        unroll.kind[:] = MID
+        flow.deliver(account, unroll, 0, 0)
+        while batch := flow.take():
+            joined = concatenate(batch)
+            assert joined.length * joined.columns <= 256
+            trained += joined.transitions().sum()
+            flow.finish()
+    assert flow.queued_rows < 256
+    assert trained + flow.queued_rows == sum(length * columns for length, columns in unrolls)

@@ -79,7 +79,9 @@ def test_a_spare_actor_takes_the_place_of_one_that_dies(start, inference):
     spare = start("actor", "--learner", learner.address)
     spare.expect("all 2 places of its --sync run are taken")
     actors[0].signal(signal.SIGSTOP)
-    learner.expect(rf":{actors[0].process.pid}\) is slow or silent. Rounds wait for it")
+    learner.expect(
+        rf":{actors[0].process.pid}\) is slower than the others, or silent. Rounds wait for it"
+    )
     actors[0].kill()
     spare.expect("Stepping")
     learner.train_on()

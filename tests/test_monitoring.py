@@ -33,12 +33,13 @@ from rollcast_common.timing import Timing
 from rollcast_learner.reporting import transcript
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.histogram import Histogram
-from rollcast_learner.reporting.verdict import Load, Shares, judge
+from rollcast_learner.reporting.verdict import Load, Outlook, Shares, judge
 from rollcast_learner.serving.usage import Usage
 from toy_callbacks import ODD_NAME, Episodic, Learning
 from wire import WireActor
 
 SMALL = sets(algo__unroll_length=4, algo__batch_size=16, algo__epochs=1, report_seconds=0.5)
+BUSY = (0.9, 0.1, 0, 0, 1)
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
@@ -48,7 +49,7 @@ def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     settings = sets(env__kwargs__step_seconds=0.02, model__encoder="toy_models:Troubled")
     settings += sets(callbacks="[]")
     train = start("rollcast", "train", *ENDLESS, *flags, "--actors", 2, *SMALL, *settings)
-    train.expect(r"Actors are the limit: the learner could take about \d+ more")
+    train.expect(r"Actors are the limit: about \d+ more would still shorten the run")
     wait_until(lambda: train.metric("time_share/env") > 0.8)
     assert train.metric("wanted_actors") > 2
 
@@ -85,20 +86,31 @@ def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
 @pytest.mark.parametrize(
     ("shares", "load", "limit", "words", "wanted"),
     [
-        ((0.9, 0.1, 0, 0, 1), {}, "actors", "about 6 more (envs take 90%", 10),
-        ((0.9, 0.1, 0, 0, 1), {"room": 5}, "actors", "with a larger algo.batch_size", 5),
-        (None, {}, "actors", "about 6 more.", 10),
+        (BUSY, {}, "actors", "about 6 more would still shorten the run (envs take 90%", 10),
+        (BUSY, {"room": 80}, "actors", "about 1 more", 5),
+        (BUSY, {"headroom": 2}, "actors", "about 16 more", 20),
+        (BUSY, {"useful_envs": 128}, "actors", "about 4 more", 8),
+        (BUSY, {"useful_envs": 60}, "noise", "More actors would not shorten the run", 4),
+        (BUSY, {"room": 64, "more_room": "set x"}, "credit", "collect at a time; set x.", 4),
+        (None, {}, "actors", "about 6 more would still shorten the run.", 10),
         ((0.4, 0, 0, 0.6, 0.4), {"training": 0.97}, "training", "2 of the 4 actors would do", 2),
+        (BUSY, {"training": 0.9, "less_work": "set y"}, "training", "not help; set y, or", 4),
         ((0.3, 0.6, 0.1, 0, 0.3), {"central": True}, "inference", "--inference local", 4),
         ((0.3, 0.1, 0.6, 0, 0.3), {"central": True}, "network", "held up for 70%", 4),
+        ((0.3, 0.1, 0.6, 0, 0.3), {}, "network", "70% of the time; give each actor more --envs", 4),
+        ((0.3, 0.1, 0.6, 0, 0.3), {"remote": True}, "network", "The network is the limit", 4),
         ((0.3, 0.1, 0.6, 0, 0.3), {"serving": 0.9}, "network", "fewer messages", 2),
-        ((0.3, 0.2, 0, 0.5, 0.5), {}, "credit", "raise algo.batch_size", 4),
-        ((0.3, 0.2, 0, 0.5, 0.5), {"sync": True}, "credit", "flow.overlap", 4),
+        # Eight of twelve idle: the sentence and the metric name the same number.
+        ((0.3, 0, 0, 0.7, 0.28), {"actors": 12, "more_room": "set x"}, "credit", "4 of the 12", 4),
+        ((0.3, 0.2, 0, 0.5, 0.5), {"sync": True, "more_room": "set z"}, "credit", "; set z.", 4),
     ],
 )
 def test_each_verdict(shares, load, limit, words, wanted):
-    usual = {"room": 100, "training": 0.34, "serving": 0.1, "central": False, "sync": False}
-    verdict = judge(Load(actors=4, shares=shares and Shares(*shares), **usual | load), 0)
+    usual = {"actors": 4, "training": 0.34, "serving": 0.1, "central": False, "sync": False}
+    ahead = {key: value for key, value in load.items() if key in Outlook.__dataclass_fields__}
+    measured = usual | {key: value for key, value in load.items() if key not in ahead}
+    outlooks = [Outlook(64, **ahead)]
+    verdict = judge(Load(outlooks=outlooks, shares=shares and Shares(*shares), **measured))
     assert (verdict.limit, verdict.wanted_actors) == (limit, wanted)
     assert words in verdict.sentence
     assert sum(verdict.time_share.values()) == pytest.approx(1 if shares else 0)

@@ -270,9 +270,9 @@ def test_config_objects_merge_key_by_key():
     assert (summary.updates, algo["name"], algo["gamma"], algo["lr"]) == (1, "impala", 0.5, 0.25)
 
 
-def test_a_batch_that_is_too_small_for_the_fleet_is_named(capsys):
-    rollcast.train(SETTINGS, envs=128, updates=1)
-    assert "--set algo.batch_size=2048 would suit them" in capsys.readouterr().out
+def test_the_batch_grows_for_a_large_fleet(capsys):
+    rollcast.train(env="CartPole-v1", actors=1, envs=256, updates=1)
+    assert "For 256 envs: batches of 2,048 rows in unrolls of 8" in capsys.readouterr().out
 
 
 SCRIPT = """

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rollcast.forecast import forecast
 from rollcast_actor.envs.build import EnvPool, check_env
 from rollcast_actor.envs.group import Party, Squad, Steps
 from rollcast_actor.envs.registry import find_env
@@ -102,6 +103,8 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
             findings.error("failed", str(error))
     if seeds.needs_second_copy and not findings.fatal:
         check_env(spec, 0, syllabus, seeds.look)
+    if not (findings.fatal or envs.coupled or is_unity(spec.id)):
+        print("\nEach actor", *forecast(config, spec, envs.squads[0].spaces, syllabus), sep="\n  ")
     if seeds.ignores_seeds:
         findings.pop("seeding", None)
         findings.warning("seeding", IGNORES_SEEDS.format(name=spec.id))

@@ -129,7 +129,8 @@ class Trainer:
     def resize(self, sizes: Sizes) -> None:
         """Train with these from the next update on. Batches of other shapes may still come."""
         self.sizes = sizes
-        self._algo = self.algorithm.config = sizes.applied_to(self.size_rule.algo)
+        if self.size_rule.open_keys:
+            self._algo = self.algorithm.config = sizes.applied_to(self.size_rule.algo)
 
     def prefetch(self, unrolls: list[Unroll]) -> None:
         """Begin to upload a list that `train` will get. It returns at once, on any thread."""

@@ -1,0 +1,86 @@
+"""What `rollcast check-env` expects of a fleet, from the same model as a run's verdict."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+import torch
+
+from rollcast_actor.envs.build import EnvPool
+from rollcast_actor.envs.measuring import measure_cost
+from rollcast_actor.envs.sizing import Sizer
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.lessons import Syllabus
+from rollcast_common.spaces import Spaces
+from rollcast_common.stepping import MOST_ENVS
+from rollcast_common.unrolls import column_bytes
+from rollcast_learner.algorithms import build_algorithm
+from rollcast_learner.algorithms.base import Algorithm
+from rollcast_learner.config.run import Config
+from rollcast_learner.cuda.rehearsal import example_unroll
+from rollcast_learner.experience.batch import make_batch
+from rollcast_learner.networks.images import find_images
+from rollcast_learner.reporting.verdict import Load, worthwhile_actors
+from rollcast_learner.sizing.outlook import outlook
+from rollcast_learner.sizing.sizes import SizeRule
+
+_CPU = torch.device("cpu")
+# An update is timed on at most this much experience.
+_TIMED_BYTES = 8e6
+
+
+def forecast(
+    config: Config, spec: EnvSpec, spaces: Spaces, syllabus: Syllabus | None
+) -> Iterator[str]:
+    """Yields lines on one actor of a single-agent env, and on how many are worth starting."""
+    envs, steps_per_second, description = _try_an_actor(config, spec, syllabus)
+    yield f"{description}, about {steps_per_second:,.0f} steps/s"
+    if any(image.large for image in find_images(spaces, config.model)):
+        config = config.model_copy(update={"algo": config.algo.for_images()})
+    algorithm = build_algorithm(config.algo, config.model, spaces, _CPU)
+    if algorithm.needs or config.sync:
+        return
+    contract, length = algorithm.policy.contract, config.algo.unroll_length
+    rule = SizeRule.for_config(config, recurrent=bool(contract.state))
+    row_bytes = column_bytes(contract, length) / length
+    # The least work that the run would do on each row, as it does once the fleet is large.
+    sizes = rule.choices(4 * rule.algo.batch_size)[-1]
+    training = steps_per_second * sizes.epochs * _pass_seconds(algorithm, row_bytes)
+    expected = outlook(rule, sizes, config, envs=envs, row_bytes=row_bytes)
+    bound, actors = worthwhile_actors(
+        Load(1, [expected], shares=None, training=training, serving=0, central=False, sync=False)
+    )
+    beyond = {
+        "training": "a learner on this machine's CPU has no time for more",
+        "credit": "the settings let no more envs collect at a time",
+    }.get(bound, "more may help too, which the run tells from its gradients")
+    yield f"up to about {max(1, round(actors)):,} such actor(s) would shorten the run; {beyond}"
+
+
+def _try_an_actor(
+    config: Config, spec: EnvSpec, syllabus: Syllabus | None
+) -> tuple[int, float, str]:
+    """Returns the envs that an actor would run, its steps per second, and its choice in words."""
+    with closing(EnvPool(spec, config.envs_per_actor, spawn=False, syllabus=syllabus)) as pool:
+        sizer = Sizer(pool, 0 if config.envs or config.sync else MOST_ENVS, cores=1)
+        if not config.sync:
+            sizer.measure(0)
+        count, overlapping = pool.count, max(1, sizer.stepping.processes if sizer.stepping else 0)
+        if not pool.has_vector_form():
+            pool.resize(1, 0)
+        cost = measure_cost(pool.groups(1)[0], 0)
+    seconds = max(cost.compute, (cost.compute + cost.stall + cost.wait) / overlapping, 1e-9)
+    return count, 1 / seconds, str(sizer.stepping or f"{count} env(s)")
+
+
+def _pass_seconds(algorithm: Algorithm, row_bytes: float) -> float:
+    """Returns what one pass of an update takes for each row."""
+    config, policy = algorithm.config, algorithm.policy
+    columns = int(max(1, min(config.batch_size, _TIMED_BYTES / row_bytes) // config.unroll_length))
+    unroll = example_unroll(policy, config.unroll_length, columns, seed=0)
+    batch, times = make_batch(unroll, policy.contract, _CPU), []
+    for _ in range(2):
+        began = time.perf_counter()
+        algorithm.update(batch, 0.0)
+        times.append(time.perf_counter() - began)
+    return min(times) / (columns * config.unroll_length * getattr(config, "epochs", 1))
