@@ -46,7 +46,7 @@ def test_past_a_million_episodes_each_doubling_of_the_run_adds_as_many_rows():
 
 @pytest.mark.parametrize("thin", [True, False])
 def test_a_run_thins_its_records_unless_told_not_to_and_counts_everything(monkeypatch, thin):
-    limits = {"_ROWS_IN_FULL": 100, "_ROWS_PER_DOUBLING": 10}
+    limits = {"ROWS_IN_FULL": 100, "_ROWS_PER_DOUBLING": 10}
     limits |= {"_REPORT_BYTES_IN_FULL": 0, "_REPORTS_PER_DOUBLING": 1}
     for name, value in limits.items():
         monkeypatch.setattr(records, name, value)
@@ -87,10 +87,17 @@ def test_reading_a_curve_takes_no_more_memory_for_ten_times_the_episodes(monkeyp
 
 
 @pytest.mark.parametrize("saved_as", ["{}\n", "\ufeff{}\r\n", "{}\n\n"])
-def test_a_thinned_record_is_plotted_as_the_whole_would_be(saved_as):
+def test_a_thinned_record_is_plotted_as_the_whole_would_be(saved_as, monkeypatch):
+    monkeypatch.setattr(curves.directory, "ROWS_IN_FULL", 500)
     store_episodes([*range(1, 501), *range(510, 100_001, 10)], saved_as)
     (band,) = curves.read_bands(["run"], "steps", "return")
     assert band.runs[0] == pytest.approx(np.arange(100) * 1000 + 500, abs=5)
+
+
+def test_a_record_that_was_sorted_otherwise_gives_the_same_curve():
+    store_episodes(np.random.default_rng(0).permutation(1000) + 1)
+    (band,) = curves.read_bands(["run"], "steps", "return")
+    assert band.runs[0] == pytest.approx(np.arange(100) * 10 + 5.5)
 
 
 def test_a_record_that_a_spreadsheet_has_changed_is_named():

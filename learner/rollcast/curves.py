@@ -134,7 +134,8 @@ def _table_points(lines: Iterator[str], x: str, column: str) -> Iterator[_Point]
         at_number, last = titles.index("episode"), 0
         for row in rows:
             before, last = last, int(row[at_number])
-            yield float(row[at_x]), float(row[at_y]), max(1, last - before)
+            weight = max(1, last - before) if last > directory.ROWS_IN_FULL else 1
+            yield float(row[at_x]), float(row[at_y]), weight
         return
     at_policy, last_x = titles.index("policy"), None
     for row in rows:

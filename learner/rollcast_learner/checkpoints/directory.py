@@ -41,6 +41,8 @@ SAVED_FILE = ".saved"
 
 RECORDS = (LOG_FILE, METRICS_FILE, EPISODES_FILE, EPISODE_METRICS_FILE, EVALUATIONS_FILE)
 """The files that are added to, where the others are replaced."""
+ROWS_IN_FULL = 1_000_000
+"""Past this many, the records of episodes hold a sample."""
 OWN_FILES = (STARTS_FILE, CONFIG_FILE, *RECORDS, SUMMARY_FILE, SAVED_FILE)
 OWN_FOLDERS = (TENSORBOARD, VIDEOS, SET_ASIDE, CHECKPOINTS)
 

@@ -13,6 +13,7 @@ from rollcast_learner.checkpoints.directory import (
     EPISODES_FILE,
     EVALUATIONS_FILE,
     METRICS_FILE,
+    ROWS_IN_FULL,
     TENSORBOARD,
 )
 from rollcast_learner.reporting.appender import Appender
@@ -29,8 +30,7 @@ _HEADERS = {
     EVALUATIONS_FILE: b"steps,seconds,mean_return,standard_error,episodes,policy\n",
 }
 
-# With `thin`, what a record gains each time the run doubles in length is constant past these.
-_ROWS_IN_FULL = 1_000_000
+# With `thin`, a long record gains a fixed amount each time that the run doubles in length.
 _ROWS_PER_DOUBLING = 100_000
 _REPORT_BYTES_IN_FULL = 32 << 20
 _REPORTS_PER_DOUBLING = 2_000
@@ -70,7 +70,7 @@ class Records:
             self._said_thinning = True
             log.info(
                 "Past %s episodes, %s holds an even sample of them. The metrics count them all.",
-                f"{_ROWS_IN_FULL:,}",
+                f"{ROWS_IN_FULL:,}",
                 EPISODES_FILE,
             )
         self._files[EPISODES_FILE].write("".join(lines).encode())
@@ -146,7 +146,7 @@ def _is_sampled(episode: int, rows_each: int = 1) -> bool:
     The choice depends on nothing but the number, so it is unbiased, and an episode that is
     chosen for a file with more rows is also in one with fewer.
     """
-    if (rows := episode * rows_each) <= _ROWS_IN_FULL:
+    if (rows := episode * rows_each) <= ROWS_IN_FULL:
         return True
     share = _ROWS_PER_DOUBLING / (rows * math.log(2))
     # Multiples of the golden ratio fill the unit interval evenly, and follow no short cycle.
