@@ -21,7 +21,7 @@ SPACES = Spaces((box_leaf("observation", (), "int64", STACK),), (choice_leaf("ac
 CONTRACT = Contract(SPACES, (Spec("state/sum", np.dtype("int64"), ()),), uniform_noise=2)
 
 
-def play(length, slots, sparse, random, steps=60):
+def play(length, slots, sparse, random, resized=False, steps=60):
     """Every row's observation is a number of its own, and all else follows from that number."""
     builder = UnrollBuilder(CONTRACT, length, slots, [0])
     rows, unrolls, number = defaultdict(list), [], 0
@@ -47,6 +47,8 @@ def play(length, slots, sparse, random, steps=60):
             np.stack([numbers % 2, numbers % 3], 1).astype(bool),
             np.array(chosen, "i4") if some else None,
         )
+        if resized and random.random() < 0.2:
+            builder.length = int(random.integers(1, length + 1))
         if unroll := builder.observe(step):
             unrolls.append(unroll)
         inputs = builder.inputs(np.arange(slots, dtype="f4"))
@@ -60,16 +62,16 @@ def play(length, slots, sparse, random, steps=60):
     return rows, unrolls
 
 
-@given(st.integers(1, 6), st.integers(1, 4), st.booleans(), randoms)
-def test_no_row_is_lost_doubled_or_invented(length, slots, sparse, random):
-    rows, unrolls = play(length, slots, sparse, random)
+@given(st.integers(1, 6), st.integers(1, 4), st.booleans(), st.booleans(), randoms)
+def test_no_row_is_lost_doubled_or_invented(length, slots, sparse, resized, random):
+    rows, unrolls = play(length, slots, sparse, random, resized)
     unroll = concatenate(unrolls)
     batch = make_batch(unroll, CONTRACT, torch.device("cpu"))
     position = dict.fromkeys(range(slots), 0)
 
     for column, slot in enumerate(unroll.slots.tolist()):
         filled = int((unroll.kind[:, column] != PADDING).sum())
-        assert filled == length + 1 or (sparse and filled > 1)
+        assert filled == length + 1 or ((sparse or resized) and filled > 1)
         expected = rows[slot][position[slot] : position[slot] + filled]
         position[slot] += filled - 1
         assert unroll.state["state/sum"][column] == expected[0]["state"]
@@ -77,7 +79,9 @@ def test_no_row_is_lost_doubled_or_invented(length, slots, sparse, random):
         assert seen.tolist() == [row["stack"] for row in expected]
         for t, (row, after) in enumerate(pairwise(expected)):
             assert batch.rows.action["action"][t, column] == -row["number"]
-            assert batch.rows.mask[t, column].tolist() == [row["number"] % n > 0 for n in (2, 3)]
+            assert unroll.mask[t, column].tolist() == [row["number"] % n > 0 for n in (2, 3)]
+            if unroll.mask[t, column].any():
+                assert batch.rows.mask[t, column].tolist() == unroll.mask[t, column].tolist()
             assert unroll.version[t, column] == row["version"]
             assert batch.reward[t, column] == after["number"] / 2
             assert batch.terminated[t, column] == (after["kind"] == TERMINATED)

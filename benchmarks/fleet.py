@@ -1,0 +1,174 @@
+"""Seconds to a score against the size of the fleet, with the defaults and with sizes set by hand.
+
+    python benchmarks/fleet.py [TASK ...] [--envs N ...] [--seeds S ...] [--hand] [--set KEY=VALUE]
+    python benchmarks/fleet.py --report      # the table and docs/fleet.png, from fleet.json
+
+The simulator is a stand-in: a vector env whose step sleeps. A run is timed from its first actor's
+joining to the first saved weights that reach the score, when they are played without the sleep.
+They are played as `rollcast eval` plays them, by a process that gets only idle processor time.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from commands import ENVIRONMENT
+from fleet_runs import HERE, Fleet
+
+RESULTS = HERE / "fleet.json"
+ACTORS = {16: 1, 64: 4, 256: 4, 1024: 4}
+
+
+class Task(NamedTuple):
+    env: str
+    score: float
+    step_seconds: float
+    """Long enough for two cores to step 1,024 envs."""
+    most_seconds: tuple[int, int, int, int]
+    """For each size of the fleet. A run that has not reached the score by then has missed it."""
+
+
+TASKS = {
+    "cartpole": Task("CartPole-v1", 475, 0.02, (90, 45, 20, 20)),
+    "pendulum": Task("Pendulum-v1", -250, 0.02, (150, 60, 30, 30)),
+    "lunarlander": Task("LunarLander-v3", 200, 0.04, (1500, 500, 180, 120)),
+    # Nothing was tuned on this one.
+    "double-pendulum": Task("InvertedDoublePendulum-v5", 8000, 0.08, (900, 300, 120, 90)),
+}
+
+
+def sized(unroll: int, batch: int, epochs: int, minibatches: int, lr: float) -> dict[str, Any]:
+    names = "unroll_length", "batch_size", "epochs", "minibatches", "lr"
+    values = unroll, batch, epochs, minibatches, lr
+    return {f"algo.{name}": value for name, value in zip(names, values, strict=True)}
+
+
+BY_HAND: dict[tuple[str, int], dict[str, Any]] = {}
+
+
+def seconds_to_score(task: Task, envs: int, seed: int, settings: dict[str, Any]) -> float:
+    """Infinite if the score was not reached."""
+    limit = task.most_seconds[list(ACTORS).index(envs)]
+    saving = {"checkpoint.every_seconds": limit / 150, "checkpoint.keep": 1000}
+    with Fleet(task.env, task.step_seconds, {"seed": seed} | saving | settings) as fleet:
+        fleet.add(ACTORS[envs], envs // ACTORS[envs])
+        words = [sys.executable, __file__, "--play", fleet.run_dir, task.env, str(task.score)]
+        with subprocess.Popen(words, env=ENVIRONMENT, stdout=subprocess.PIPE) as player:
+            while player.poll() is None and time.time() < fleet.joined[0] + limit:
+                time.sleep(0.1)
+            fleet.stop()
+            (fleet.run_dir / "over").touch()
+            update = json.loads(player.communicate()[0].splitlines()[-1])
+        if os.environ.get("VERBOSE"):
+            print(*fleet.log, sep="\n")
+        return fleet.updates()[update - 1][0] - fleet.joined[0] if update else math.inf
+
+
+def first_to_score(run_dir: Path, env: str, score: float) -> int | None:
+    """Plays each checkpoint as it appears. Returns the update of the first to reach the score.
+
+    It must do so in 8 episodes, and then in 32 others.
+    """
+    os.nice(19)
+    import gymnasium as gym
+
+    import rollcast
+
+    def make() -> gym.Env:
+        return gym.make(env)
+
+    played: set[Path] = set()
+    while True:
+        over = (run_dir / "over").exists()
+        for manifest in sorted(set(run_dir.glob("checkpoints/step-*/checkpoint.json")) - played):
+            played.add(manifest)
+            if all(
+                rollcast.evaluate(manifest.parent, count, env=make, seed=seed).mean_return >= score
+                for count, seed in ((8, 0), (32, 1000))
+            ):
+                return int(json.loads(manifest.read_text())["run"]["stats"]["updates"])
+        if over:
+            return None
+        time.sleep(0.2)
+
+
+def record(row: str, seed: int, seconds: float) -> None:
+    with FileLock(RESULTS.with_suffix(".lock")):
+        results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+        results.setdefault(row, {})[str(seed)] = round(seconds, 2) if seconds < math.inf else None
+        RESULTS.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
+    RESULTS.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def report() -> None:
+    import matplotlib.pyplot as plt
+
+    results = json.loads(RESULTS.read_text())
+    figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
+    for name, task in TASKS.items():
+        medians = {}
+        for envs in ACTORS:
+            cells = []
+            for kind in ("defaults", "by hand"):
+                seeds = [s or math.inf for s in results.get(f"{name} {envs} {kind}", {}).values()]
+                medians[envs, kind] = statistics.median(seeds or [math.nan])
+                cells.append(f"{medians[envs, kind]:.1f} ({', '.join(f'{s:.1f}' for s in seeds)})")
+            ratio = medians[envs, "defaults"] / medians[envs, "by hand"]
+            print(f"| {name} | {envs:,} | {' | '.join(cells)} | {ratio:.2f} |")
+        print(f"{name}: 16 envs ÷ 256 is {medians[16, 'defaults'] / medians[256, 'defaults']:.1f}")
+        label = f"{task.env} to {task.score:,g}, {task.step_seconds * 1e3:g} ms a step"
+        axes.loglog(list(ACTORS), [medians[envs, "defaults"] for envs in ACTORS], "o-", label=label)
+    axes.set_xticks(list(ACTORS), [f"{envs:,}" for envs in ACTORS])
+    axes.xaxis.set_minor_locator(plt.NullLocator())
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="Envs in the fleet", ylabel="Seconds to the score, median of 3 seeds")
+    axes.set_title("Default settings, on a stand-in simulator that sleeps")
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize=8)
+    figure.savefig(HERE.parent / "docs/fleet.png", dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
+    parser.add_argument("--envs", nargs="+", type=int, default=list(ACTORS), choices=ACTORS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--hand", action="store_true", help="use the best sizes found by hand")
+    parser.add_argument("--set", action="append", default=[], help="try a setting; not recorded")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, for small fleets")
+    parser.add_argument("--report", action="store_true")
+    parser.add_argument("--play", nargs=3, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.play:
+        run_dir, env, score = given.play
+        return print(json.dumps(first_to_score(Path(run_dir), env, float(score))))
+    if given.report:
+        return report()
+    tried = {key: json.loads(value) for key, value in (text.split("=") for text in given.set)}
+
+    def run(case: tuple[str, int, int]) -> None:
+        name, envs, seed = case
+        settings = (BY_HAND[name, envs] if given.hand else {}) | tried
+        seconds = seconds_to_score(TASKS[name], envs, seed, settings)
+        print(f"{name}, {envs} envs, seed {seed}: {seconds:.1f} s {settings or ''}", flush=True)
+        if not tried:
+            record(f"{name} {envs} {'by hand' if given.hand else 'defaults'}", seed, seconds)
+
+    cases = [(name, n, seed) for name in given.tasks for n in given.envs for seed in given.seeds]
+    with ThreadPoolExecutor(given.jobs) as pool:
+        list(pool.map(run, cases))
+    return None
+
+
+if __name__ == "__main__":
+    main()
