@@ -100,7 +100,7 @@ class PlainEnvs(EnvGroup):
                 self._write(index, seen)
 
         pulse.env = None
-        if self._expects_no_mask and ACTION_MASK in infos[0] and kinds[0] <= MID:
+        if self._expects_no_mask and ACTION_MASK in (infos[0] or ()) and kinds[0] <= MID:
             raise self._late_mask()
         reward = read_rewards(rewards, self.slots)
         returns = [info[RAW_RETURN] for info in infos] if self._scored else None

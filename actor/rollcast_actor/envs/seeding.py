@@ -88,12 +88,14 @@ def _is_self_contained(layer: Any) -> bool:
 
 def seed_spaces(env: gym.Env[Any, Any], seed: int) -> None:
     """Seeds the generators behind `sample()`, which Gymnasium's `reset` leaves unseeded."""
-    if _is_self_contained(env := env.unwrapped):
+    if all(map(_is_self_contained, layers(env))):
         return
-    seeds = np.random.SeedSequence([seed, 1]).generate_state(2).tolist()
-    for name, own_seed in zip(("action_space", "observation_space"), seeds, strict=True):
-        if isinstance(space := getattr(env, name, None), gym.Space):
-            space.seed(own_seed)
+    names = "action_space", "observation_space"
+    found = (getattr(layer, name, None) for layer in layers(env) for name in names)
+    spaces = {id(space): space for space in found if isinstance(space, gym.Space)}
+    seeds = np.random.SeedSequence([seed, 1]).generate_state(len(spaces)).tolist()
+    for space, own_seed in zip(spaces.values(), seeds, strict=True):
+        space.seed(own_seed)
 
 
 def is_envpool(env: Any) -> bool:
