@@ -17,7 +17,7 @@ GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
 .PHONY: demo test test-all test-oldest test-newest tools lint format proto proto-check proto-baseline settings surface dashboards
-.PHONY: benchmark gpu learning scale agents soak fuzz installs clean types types-win32 types-darwin
+.PHONY: benchmark gpu learning scale agents fleet soak fuzz installs clean types types-win32 types-darwin
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
@@ -89,7 +89,7 @@ benchmark: .venv/.benchmarks
 gpu: .venv/.benchmarks
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
-learning scale agents: .venv/.benchmarks
+learning scale agents fleet: .venv/.benchmarks
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 soak: .venv/.benchmarks .tools/.installed

@@ -84,7 +84,7 @@ def first_to_score(run_dir: Path, env: str, score: float) -> int | None:
 
     import rollcast
 
-    def make() -> gym.Env:
+    def make(**_: Any) -> gym.Env:
         return gym.make(env)
 
     played: set[Path] = set()

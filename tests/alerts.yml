@@ -43,6 +43,8 @@ tests:
     input_series:
       - {series: 'rollcast_lag{instance="behind"}', values: 12x15}
       - {series: 'rollcast_lag{instance="busy"}', values: 4x15}
+      - {series: 'rollcast_lag{instance="large"}', values: 12x15}
+      - {series: 'rollcast_max_lag{instance="large"}', values: 24x15}
       - {series: 'rollcast_lag{instance="recovered"}', values: 12x5 2x10}
     alert_rule_test:
       - {alertname: RollcastHighLag, eval_time: 5m, exp_alerts: []}
@@ -52,7 +54,7 @@ tests:
           - exp_labels: {instance: behind, severity: warning}
             exp_annotations:
               summary: behind trains on steps that are 12 updates old.
-              description: Lower flow.max_lag, and raise algo.batch_size to keep the actors busy.
+              description: Look for slow actors in `rollcast status`, or leave algo.batch_size to the run.
 
   - name: bad data
     interval: 1m

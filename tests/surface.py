@@ -11,7 +11,7 @@ from processes import printed_by
 from rollcast import cli
 from rollcast_actor import cli as actor_cli
 from rollcast_learner import cli as learner_cli
-from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS
+from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS, SIZES
 
 ROOT = Path(__file__).parent.parent
 METHODS = {
@@ -64,7 +64,7 @@ def settings():
 def metrics():
     for metric in RUN_METRICS:
         yield f"metric {metric.name} {metric.kind}" + f" by {metric.label}" * bool(metric.label)
-    yield from (f"metric {name} gauge" for name in DIAGNOSTICS)
+    yield from (f"metric {name} gauge" for name in DIAGNOSTICS | SIZES)
 
 
 def surface():

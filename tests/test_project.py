@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 
 import rollcast
-from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS
+from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS, SIZES
 from surface import METHODS, surface
 
 ROOT = Path(__file__).parent.parent
@@ -65,7 +65,7 @@ def test_the_settings_page_is_current():
 
 def test_every_metric_is_documented():
     page = (ROOT / "docs/metrics.md").read_text()
-    names = [metric.name for metric in RUN_METRICS] + list(DIAGNOSTICS)
+    names = [metric.name for metric in RUN_METRICS] + list(DIAGNOSTICS | SIZES)
     assert [name for name in names if f"`{name}`" not in page] == []
 
 

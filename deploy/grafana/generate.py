@@ -94,7 +94,7 @@ NAMED_ONLY = "Empty unless the run has named policies."
 
 LEARNING = [
     [
-        number("Return", "short", "Mean of the last 100 training episodes.", gauge("mean_return")),
+        number("Return", "short", "Mean of the latest training episodes.", gauge("mean_return")),
         number(
             "Best evaluation",
             "short",
@@ -232,7 +232,7 @@ SYSTEM = [
         curves(
             "Actors",
             "none",
-            "Processes that are connected, and that the learner could keep busy.",
+            "Processes that are connected, and that would still shorten the run.",
             {"connected": gauge("actors"), "wanted": gauge("wanted_actors")},
             min=0,
         ),
@@ -241,7 +241,7 @@ SYSTEM = [
         curves(
             "Policy lag",
             "suffix: updates",
-            "Between collecting a step and training on it. flow.max_lag bounds it.",
+            "Between collecting a step and training on it.",
             {"mean": gauge("lag"), "most so far": gauge("peak_lag")},
             min=0,
         ),

@@ -22,14 +22,16 @@ groups:
           description: Check that actors run, can reach the learner, and have its token.
 
       - alert: RollcastHighLag
-        # Twice the default of flow.max_lag. Lag up to that setting is normal.
-        expr: rollcast_lag > 8
+        # Lag up to what flow control plans for is normal.
+        expr: >-
+          rollcast_lag > 8 unless on (instance)
+          max by (instance) (rollcast_lag) <= max by (instance) (rollcast_max_lag)
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: '{{ $labels.instance }} trains on steps that are {{ printf "%.0f" $value }} updates old.'
-          description: Lower flow.max_lag, and raise algo.batch_size to keep the actors busy.
+          description: Look for slow actors in `rollcast status`, or leave algo.batch_size to the run.
 
       - alert: RollcastBadData
         expr: increase(rollcast_invalid_steps_total[10m]) > 0
