@@ -7,6 +7,7 @@ Each case trains for a few updates with one actor of 16 envs, or is refused. It 
 
 import argparse
 import contextlib
+import itertools
 import re
 import subprocess
 import tempfile
@@ -75,6 +76,7 @@ def measure(case: str) -> str:
     settings |= {"actors": 1, "envs": 16, "updates": 4, "seed": 0, "debug": True}
     settings |= {} if "algo" in own else {"algo.epochs": 2, "algo.batch_size": 1024}
     learner = actor = 0
+    polls, children = itertools.count(), []
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         words = [command("rollcast"), "train", "--run-dir", folder, *as_flags(settings | own)]
         began = time.monotonic()
@@ -82,8 +84,10 @@ def measure(case: str) -> str:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 learner = max(learner, peak_of(process))
-                actor = max([actor, *map(peak_of, process.children(recursive=True))])
                 times = process.cpu_times()
+                if next(polls) % 20 == 0:  # Listing all processes is slow.
+                    children = process.children(recursive=True)
+                actor = max([actor, *map(peak_of, children)])
             time.sleep(0.02)
         seconds, printed = time.monotonic() - began, (output.seek(0), output.read())[1]
     if process.returncode != (2 if case.startswith("refused") else 0):
