@@ -27,7 +27,12 @@ mkdir image
 cp -r "$repo"/{actor,common,learner,proto} image
 for extra in $extras; do
   cp "$repo/constraints.txt" image
-  (cd image && EXTRAS=$extra PATH=$scratch/slim/bin:$PATH PIP_DRY_RUN=1 PIP_IGNORE_INSTALLED=1 PIP_QUIET=1 sh -ec "$commands")
+  (
+    pip() { "$scratch/slim/bin/pip" "$@" --dry-run --ignore-installed --quiet; }
+    cd image
+    EXTRAS=$extra
+    eval "$commands"
+  )
 done
 
 slim/bin/pip wheel --quiet --no-deps --wheel-dir dist "$repo"
