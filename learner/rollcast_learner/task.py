@@ -67,7 +67,7 @@ def start_scores_afresh(stats: Stats, changes: list[str]) -> None:
         score.coverage = Coverage(score.steps)
         score.mean_return = score.mean_length = score.eval_return = None
     stats.eval_standard_error = stats.eval_length = stats.final_lesson_return = None
-    stats.evaluated_updates = 0
+    stats.evaluated_updates, stats.reward_ranges = 0, {}
 
 
 def retire_best(folder: Path) -> None:
