@@ -47,7 +47,7 @@ BUSY = (0.9, 0.1, 0, 0, 1)
 def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     flags = ("--env", "toy_envs:Match", "--envs", 4, "--inference", inference, "--token", "sesame")
     settings = sets(env__kwargs__step_seconds=0.02, model__encoder="toy_models:Troubled")
-    settings += sets(callbacks="[]")
+    settings += sets(callbacks="[]", env__vectorize="sync")
     train = start("rollcast", "train", *ENDLESS, *flags, "--actors", 2, *SMALL, *settings)
     train.expect(r"Actors are the limit: about \d+ more would still shorten the run")
     wait_until(lambda: train.metric("time_share/env") > 0.8)

@@ -25,6 +25,7 @@ import numpy as np
 from rollcast_actor.closing import CLOSE_SECONDS, close_envs
 from rollcast_actor.envs.making import make_env
 from rollcast_actor.envs.masks import ACTION_MASK
+from rollcast_actor.envs.measuring import Stopwatch
 from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.repairs import EnvError
 from rollcast_actor.envs.seeding import seed_global_random
@@ -68,6 +69,7 @@ class Stepped(NamedTuple):
     under_way: dict[int, tuple[float, int]]
     """In lockstep, for evaluations: the return and length of each env's episode so far."""
     seconds: float
+    """Without the time in which the process had no core."""
     processor_seconds: float
 
 
@@ -155,17 +157,18 @@ class _Host:
         except Exception as error:
             return RollcastError(str(error) or repr(error))
 
-    def _prepare(self, lesson: Lesson | None, masked: bool) -> tuple[float, float]:
+    def _prepare(self, lesson: Lesson | None, masked: bool) -> Stopwatch:
         self._syllabus.lesson = lesson
         if masked:
             self._envs.expect_masks()
-        return time.perf_counter(), time.process_time()
+        return Stopwatch()
 
-    def _report(self, step: Step, began: tuple[float, float]) -> tuple[Any, ...]:
+    def _report(self, step: Step, began: Stopwatch) -> tuple[Any, ...]:
         tally = self._envs.tally
         if self._observer:
             self._observer.see(step)
         ended = (self._observer or tally).take()
+        span = began.read()
         stepped = Stepped(
             [rows.tobytes() for rows in step.observation.values()],
             step.reward.tobytes(),
@@ -174,8 +177,8 @@ class _Host:
             ended if ended.returns else None,
             # An env that is about to be reset has a length of -1.
             tally.reached(-1) if self._recipe.lockstep else {},
-            time.perf_counter() - began[0],
-            time.process_time() - began[1],
+            span.seconds,
+            span.compute,
         )
         return tuple(stepped)
 

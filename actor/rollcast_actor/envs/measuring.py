@@ -1,7 +1,11 @@
 """Measures what an env costs: before training, under random actions, and while it trains."""
 
 import contextlib
+import functools
 import mmap
+import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -212,6 +216,13 @@ def memory_in_use(pid: int | str = "self") -> int:
 
 def _queued_seconds() -> float:
     """Returns how long this thread has waited for a core in all, or 0 off Linux."""
-    with contextlib.suppress(OSError):
-        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return int(os.pread(_open_schedstat(threading.get_native_id()), 80, 0).split()[1]) / 1e9
     return 0.0
+
+
+@functools.cache
+def _open_schedstat(thread: int) -> int:
+    """It stays open, since an env process reads it at every step."""
+    return os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)

@@ -28,7 +28,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
 from rollcast_common.machine import allow_open_files
 from rollcast_common.spaces import Array, Arrays, Spec
-from rollcast_common.steps import KIND, REWARD, Step
+from rollcast_common.steps import FIRST, KIND, REWARD, Step
 
 log = logging.getLogger("rollcast.actor")
 
@@ -110,7 +110,7 @@ class ProcessEnvs(EnvGroup):
         self._asked: list[EnvProcess] = []
         """Those whose rows were in the last step, and so await their actions."""
         self._chances: list[random.Random] = []
-        self._durations = deque([(0.0, 0.0)], maxlen=64)
+        self._durations = deque[tuple[float, float]](maxlen=64)
         """The time and the processor time of some recent steps."""
         self._checked_at = perf_counter()
         allow_open_files(1024 + _FILES_FOR_EACH_PROCESS * processes)
@@ -227,6 +227,8 @@ class ProcessEnvs(EnvGroup):
         Envs of equal speed so stay in one batch, which takes one call of the policy and leaves no
         padding in an unroll.
         """
+        if not self._durations:
+            return _CHECK_SECONDS
         seconds, computing = map(statistics.median, zip(*self._durations, strict=True))
         # Envs that compute may have to take turns on a core, with each other and the learner.
         turns = len(self._processes) + 50 * (computing > seconds / 2)
@@ -281,7 +283,8 @@ class ProcessEnvs(EnvGroup):
         parts = [answers[process] for process in self._asked]
         for process, part in zip(self._asked, parts, strict=True):
             self.tally.update(process.slots.start, part)
-            self._durations.append((part.seconds, part.processor_seconds))
+            if part.kind[0] != FIRST:
+                self._durations.append((part.seconds, part.processor_seconds))
             if part.ended and self._repairs:
                 self._repairs.clear()
         step = Step(
