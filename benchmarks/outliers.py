@@ -144,15 +144,15 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--sizes", action="store_true")
     given = parser.parse_args()
-    columns = ["Same weights"] if given.sizes else given.cases
-    print(f"| Row | Steps | {' | '.join(columns)} |\n{'|---' * (2 + len(columns))}|")
+    columns = ["Same weights"] if given.sizes else ["Steps", *given.cases]
+    print(f"| Row | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
     for row in given.rows or ROWS:
         if given.sizes:
             cells = [str(all(sizes_agree(row, seed) for seed in given.seeds))]
         else:
             scores = ([score(row, seed, case) for seed in given.seeds] for case in given.cases)
-            cells = [" / ".join(case) for case in scores]
-        print(f"| {row} | {ROWS[row][1] // 1000}k | {' | '.join(cells)} |", flush=True)
+            cells = [f"{ROWS[row][1] // 1000}k", *map(" / ".join, scores)]
+        print(f"| {row} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

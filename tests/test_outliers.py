@@ -218,7 +218,7 @@ def test_returns_count_when_a_wrapper_has_scaled_the_rewards():
 def test_an_outlier_is_reported_once_and_does_not_stop_the_run(capsys, sync):
     kwargs = {"at": 45, "observation": 1e6, "reward": 1e4, "everywhere": True}
     env, limits = {"id": "outlier_envs:Cue", "kwargs": kwargs}, {"updates": 30, "stop_at": 11}
-    summary = rollcast.train(env=env, algo=QUICK, actors=1, sync=sync, seed=0, **limits)
+    summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=16, sync=sync, seed=0, **limits)
     assert summary.stop_reason == "updates"
     assert 9 < summary.mean_return <= 10
     reports = re.findall(
