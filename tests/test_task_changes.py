@@ -12,6 +12,7 @@ import pytest
 import rollcast
 import toy_envs
 from processes import ANY_PORTS, in_process, summary_of
+from rollcast_common import references
 from rollcast_common.env_code import EnvCode
 from rollcast_learner.checkpoints.finding import find_checkpoint
 from rollcast_learner.task import Task
@@ -103,6 +104,17 @@ def test_a_partial_is_recorded_as_its_class_and_arguments_and_beats_the_runs():
     for reward in (7, toy_envs.np.float32(7)):  # The second is nothing that a config could hold.
         played = rollcast.evaluate("run", env=partial(toy_envs.Match, reward=reward))
         assert played.mean_return == pytest.approx(7 * right)
+
+
+def test_another_env_is_evaluated_with_those_of_the_runs_kwargs_that_it_takes(caplog):
+    shop = f"{write_shop()}:Shop"
+    rollcast.train(env={"id": shop, "kwargs": {"price": 3, "doubled": True}}, updates=1, **QUICK)
+    build = references.resolve(shop)
+    assert rollcast.evaluate("run", 1, env=lambda **kwargs: build(**kwargs)).mean_return == 6
+    assert "does not take" not in caplog.text
+    assert rollcast.evaluate("run", 1, env=lambda price: build(price)).mean_return == 3
+    assert rollcast.evaluate("run", 1, env=lambda: build(5)).mean_return == 5
+    assert "does not take the run's price, doubled." in caplog.text
 
 
 def test_a_function_in_a_wrappers_arguments_is_refused_at_once_unless_it_is_bound():

@@ -1,13 +1,14 @@
 """Plays episodes with a trained policy, in this process."""
 
 import dataclasses
+import inspect
 import json
 import logging
 import math
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,13 +16,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast.home import env_at_home, with_full_paths
 from rollcast.providing import provide, provide_with_arguments, providing
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.group import Squad, Steps
+from rollcast_actor.envs.registry import find_env
 from rollcast_actor.episodes import Act, acting_for, acting_with, play_episodes
 from rollcast_actor.screens import Screen, Video, Window, frames_per_second, picture_of
+from rollcast_common import references
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec
@@ -98,7 +102,7 @@ def evaluate(
         seed: Of the envs, and of any sampling.
         lesson: Of the run's curricula. Default: the last.
         env: Another env with the same spaces. It gets the run's wrappers, and those of its
-            kwargs that a `functools.partial` does not set.
+            kwargs that it takes and that a `functools.partial` does not set.
         model: Your encoder's or model's class, if the run cannot import it by name.
         video: An `.mp4` or `.gif` file to record to.
         render: Play in a window, at real speed.
@@ -191,7 +195,24 @@ def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
     spec = env_spec(trained.config)
     assert spec
     spec = with_env(with_full_paths(spec, trained.home, Path.cwd()), reference)
-    return dataclasses.replace(spec, kwargs=spec.kwargs | kwargs)
+    inherited = spec.kwargs
+    if reference != trained.config.env.id and (unwanted := _not_taken(reference, inherited)):
+        log.warning("%s does not take the run's %s.", reference, ", ".join(unwanted))
+        inherited = {name: value for name, value in inherited.items() if name not in unwanted}
+    return dataclasses.replace(spec, kwargs=inherited | kwargs)
+
+
+def _not_taken(reference: str, kwargs: dict[str, Any]) -> list[str]:
+    """The names among `kwargs` for which an env's class or factory has no parameter."""
+    factory: Any = find_env(reference)
+    if isinstance(factory, Registered):
+        entry = factory.entry_point
+        factory = references.resolve(entry) if isinstance(entry, str) else entry
+    with suppress(ValueError, TypeError):  # Extension types may have no signature.
+        parameters = inspect.signature(factory).parameters
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return [name for name in kwargs if name not in parameters]
+    return []
 
 
 def _act_for(
