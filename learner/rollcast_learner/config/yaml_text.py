@@ -89,6 +89,8 @@ def _refuse_pasted(content: bytes, path: Location) -> None:
 
 def _refuse_no_break_spaces(content: bytes, path: Location) -> None:
     """Outside quotes, where YAML would silently take one for a part of a key or a value."""
+    if b"\xa0" not in content:  # Scanning a large file takes seconds.
+        return
     for token in new_yaml().scan(content):
         if isinstance(token, ScalarToken) and token.plain and "\u00a0" in token.value:
             raise UsageError(f"{path}:{token.start_mark.line + 1}: {_NO_BREAK_SPACE}.")
