@@ -98,9 +98,9 @@ def test_a_secret_is_in_no_export_log_or_shared_file_and_the_run_goes_on(route, 
     assert (summary_of("run")["updates"], summary_of("run")["mean_return"]) == (3, 42)
     assert rollcast.evaluate("run", 1).mean_return == 42
     rollcast.load_policy("run").export("policy.onnx")
-    # The first check of the env prints from the user's own code, before there is a log.
-    logged = output.partition("The run directory is")[2].partition("Stopped:")[0]
-    assert SECRET not in logged
+    if route == "python":  # The first check of the env prints from the caller's own process.
+        output = output.partition("The run directory is")[2]
+    assert SECRET not in output + in_process("eval", "run", "--episodes=1").output
     for who in ("env", "wrapper", "callback"):
         assert f"The {who} logs in with" in Path("run/log.txt").read_text()
     private = {} if route == "variable" else {"config.yaml": False, "checkpoint.json": False}
@@ -109,21 +109,20 @@ def test_a_secret_is_in_no_export_log_or_shared_file_and_the_run_goes_on(route, 
     assert Path("run/learner.json").stat().st_mode & stat.S_IROTH
 
 
-def test_neither_status_nor_metrics_nor_an_actors_failure_shows_it(start):
+@pytest.mark.parametrize("vectorize", ["sync", "subprocess"])
+def test_neither_status_nor_metrics_nor_an_actors_output_shows_it(start, vectorize):
     reference = {"from_variable": "LOGIN"}
-    file = write_privately("run.yaml", arguments(reference, reference, name="login"))
+    given = arguments(reference, reference, name="login") | {"envs": 2}
+    given["env"]["vectorize"] = vectorize
+    file = write_privately("run.yaml", given)
     assert "variable LOGIN, which is not set" in start("learner", file, *ENDLESS).exits(2)
     learner = start("learner", file, *ENDLESS, env={"LOGIN": SECRET})
     learner.expect("Waiting for actors")
     failing = "    def step(self, action): raise OSError(self.login)\n\nclass Guard"
-    text = (
-        VAULT.replace("\nclass Guard", failing)
-        .replace("print(who", "(who")
-        .replace(", flush=True", "")
-    )
+    text = VAULT.replace("\nclass Guard", failing)
     Path("vault.py").write_text(text.replace("wage=21)", "wage=21); self.login = login"))
     said = start("actor", "--learner", "./run", "--trust-learner", "--restarts", 1).exits(1)
-    assert "OSError: <secret>" in said
+    assert "OSError: <secret>" in said and "The env logs in with <secret>" in said
     learner.expect("OSError: <secret>")
     status = start("rollcast", "status", "./run", "--json").exits(0)
     assert "vault.py:Vault" in status

@@ -1,8 +1,9 @@
 """Keeps the secrets among a config's arguments out of messages and logs."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TextIO
 
 HIDDEN = "<secret>"
 
@@ -62,3 +63,23 @@ def hide(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN).replace(repr(secret)[1:-1], HIDDEN)
     return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
+
+
+def hide_in_output() -> None:
+    """From now on, applies `hide` to all that this process prints from Python."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and not isinstance(stream, _HidingStream):
+            setattr(sys, name, _HidingStream(stream))
+
+
+class _HidingStream:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(hide(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -31,7 +31,7 @@ from rollcast_actor.envs.repairs import EnvError
 from rollcast_actor.envs.seeding import seed_global_random
 from rollcast_actor.observer import Observer
 from rollcast_actor.process_groups import ask_self_to_exit
-from rollcast_common import references
+from rollcast_common import references, secrecy
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
 from rollcast_common.errors import RollcastError, blame, user_frames
 from rollcast_common.handshake import EnvSpec
@@ -49,6 +49,7 @@ class Recipe:
     lockstep: bool
     provided: bytes
     """The actor's `references.provided`, pickled."""
+    secrets: list[str]
 
 
 class Built(NamedTuple):
@@ -200,6 +201,8 @@ class _Warnings(logging.Handler):
 
 def serve(connection: Connection, recipe: Recipe, count: int) -> None:
     """Answers each command with its result and any warnings, until one is None or fails."""
+    secrecy.remember(recipe.secrets)
+    secrecy.hide_in_output()
     host, warnings, ending = _Host(recipe, count), _Warnings(), threading.Event()
     logger = logging.getLogger("rollcast")
     logger.handlers, logger.propagate = [warnings], False

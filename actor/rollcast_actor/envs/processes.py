@@ -22,7 +22,7 @@ from rollcast_actor.envs.remote import EnvProcess, close_processes
 from rollcast_actor.envs.repairs import EnvError, Repairs
 from rollcast_actor.envs.tally import Tally
 from rollcast_actor.pulse import PULSE
-from rollcast_common import references
+from rollcast_common import references, secrecy
 from rollcast_common.errors import RollcastError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
@@ -99,9 +99,8 @@ class ProcessEnvs(EnvGroup):
     ) -> None:
         """Raises `build_error` unless all envs can be built."""
         self.name = spec.id
-        self._recipe = Recipe(
-            spec, render, options.lockstep, cloudpickle.dumps(references.provided)
-        )
+        provided = cloudpickle.dumps(references.provided)
+        self._recipe = Recipe(spec, render, options.lockstep, provided, secrecy.known_in(spec))
         self._options = options
         self._repairs = repairs
         self._syllabus = syllabus or Syllabus()
