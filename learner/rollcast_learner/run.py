@@ -210,7 +210,8 @@ class Run:
         intake = vars(trainer.train(unrolls, progress))
         self.books.has_trained()
         rows = sum(unroll.columns * unroll.length for unroll in unrolls)
-        self._sizes.record_update(name, rows, trainer.update_seconds)
+        # A rank without a batch has trained on a blank one, which takes as long.
+        self._sizes.record_update(name, rows or trainer.sizes.batch_size, trainer.update_seconds)
         self._pace.count(name, [Intake(**each) for each in self._ranks.exchange(intake)])
         snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
         self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))

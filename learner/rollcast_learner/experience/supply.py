@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,13 @@ def typical_speed(groups: Sequence[tuple[float, float]]) -> float:
 
 
 def mean_supply(ranks: Sequence[Supply]) -> Supply:
-    """Returns the supply of an average rank, among those that have actors."""
+    """Returns the supply of an average rank. Each counts by the rows that it can collect."""
     ranks = [supply for supply in ranks if supply.slots] or [Supply()]
+    timed = any(supply.rows_per_second for supply in ranks)
+    weights = [supply.rows_per_second if timed else 1 for supply in ranks]
     return Supply(
         sum(supply.slots for supply in ranks),
-        sum(supply.envs for supply in ranks) / len(ranks),
+        fmean([supply.envs for supply in ranks], weights),
         max(supply.rows_per_second for supply in ranks),
         any(supply.fixed_length for supply in ranks),
     )

@@ -2,7 +2,7 @@
 
 All hear the same and so decide the same. A policy is updated when every rank has a batch of it or
 expects none, or when one rank's batches pile up. A rank without one takes part all the same, with
-a weight of 0.
+a weight of 0. Unless the user has bounded the lag, a rank with slower actors is not waited for.
 """
 
 import dataclasses
@@ -30,6 +30,8 @@ from rollcast_learner.serving.spreading import Load
 log = logging.getLogger("rollcast")
 
 _MOST_LINES = 1000
+# A rank is waited for if its actors can collect at least this share of what the fastest rank's can.
+_AWAITED_SHARE = 0.8
 
 
 @dataclass
@@ -114,15 +116,20 @@ class Meetings(Jobs):
                 future = self._wanted.popleft()[0] if rank == self._ranks.rank else Future()
                 self._offer_once(future, name, Spaces.from_json(spaces), EnvSpec(**env))
         own = standings[self._ranks.rank]
-        # Where the learner has time to spare, nothing is gained by waiting for a slower rank.
-        spare = {name for name, plan in orders.sizes.items() if plan["keeps_up"]}
-        urgent = spare & {name for standing in standings for name in standing.backlog}
-        for name in choose_updates([(s.ready, s.collecting) for s in standings], urgent):
+        awaited, urgent = [standing.collecting for standing in standings], set[str]()
+        # Under a bound on the lag, updates without a slow rank would make all its steps too old.
+        if self._work.fleet.config.flow.max_lag is None:
+            awaited = without_slow_ranks([_speeds(standing) for standing in standings])
+            # Where the learner has time to spare, nothing is gained by waiting for a late rank.
+            spare = {name for name, plan in orders.sizes.items() if plan["keeps_up"]}
+            urgent = spare & {name for standing in standings for name in standing.backlog}
+        expected = [(s.ready, names) for s, names in zip(standings, awaited, strict=True)]
+        for name in choose_updates(expected, urgent):
             unrolls = self._batches[name].popleft() if name in own.ready else []
             self._work.update(name, unrolls, orders.progress)
-        # Whoever lacks a batch waits for it here. The others wait for it at the next meeting.
+        # Whoever lacks an awaited batch waits for it here. The others wait at the next meeting.
         idle = not any(standing.collecting or standing.ready for standing in standings)
-        if not self._ready() and (idle or self._work.fleet.collecting()):
+        if not self._ready() and (idle or awaited[self._ranks.rank]):
             self.do_next()
         while not self._queue.empty():
             self.do_next()
@@ -174,6 +181,26 @@ class Meetings(Jobs):
             for level, line in standing.lines:
                 log.log(level, "Rank %d: %s", rank, line)
         fleet.stats.elsewhere = dict(counters)
+
+
+def _speeds(standing: _Standing) -> dict[str, float]:
+    return {name: standing.supplies[name]["rows_per_second"] for name in standing.collecting}
+
+
+def without_slow_ranks(speeds: list[dict[str, float]]) -> list[list[str]]:
+    """Returns for each rank the policies of which its batch is worth waiting for.
+
+    Args:
+        speeds: For each rank, the rows per second of each policy that its actors are at work for.
+    """
+    return [
+        [
+            name
+            for name, speed in own.items()
+            if speed >= _AWAITED_SHARE * max(other.get(name, 0) for other in speeds)
+        ]
+        for own in speeds
+    ]
 
 
 def choose_updates(

@@ -46,6 +46,7 @@ class PolicySizes:
             sizer = BatchSizer(trainer.size_rule, self._stats.of(name).sizing or {"envs": envs})
             self._policies[name] = sizer, trainer
             self._use(name, sizer.sizes)
+            self._next_choice = 0  # Ranks may begin with other sizes, and must agree at once.
         return trainer.sizes
 
     def record_update(self, name: str, rows: int, seconds: float) -> None:
@@ -87,7 +88,8 @@ class PolicySizes:
         self._stats.of(name).sizes = dataclasses.asdict(sizes)
         if self._ranks.leads:
             whose = f" of the policy {name}" * bool(self._stats.named_policies)
-            log.info("For %s envs%s: %s.", f"{sizer.envs * self._ranks.size:,.0f}", whose, sizes)
+            where = " on each rank" * (self._ranks.size > 1)
+            log.info("For %s envs%s%s: %s.", f"{sizer.envs:,.0f}", whose, where, sizes)
 
     def _look_ahead(self) -> None:
         for name, (sizer, trainer) in self._policies.items():
