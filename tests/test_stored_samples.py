@@ -11,6 +11,7 @@ import pytest
 
 import rollcast
 from processes import in_process, summary_of
+from rollcast_learner.checkpoints.finding import find_checkpoint
 
 SAMPLES = Path(__file__).with_name("stored_samples")
 RETURNS = {"others": 24, "watch": 240}
@@ -65,4 +66,8 @@ def test_a_sweep_goes_on_with_its_interrupted_trial_and_with_more_seeds(seeds):
     with Path("sweep/trials.csv").open() as file:
         trials = [(row["folder"], float(row["mean_return"])) for row in csv.DictReader(file)]
     assert trials == [(f"pay={pay}/seed-{k}", 8 * pay) for pay in (1, 5) for k in range(seeds)]
+    for trial, _ in trials:
+        config = find_checkpoint(f"sweep/{trial}").config
+        assert (config["auto_size"], config["flow"]["max_lag"]) == (False, 4)
+        assert config["env"]["legacy"]
     assert rollcast.train("sweep/best.yaml", updates=5).mean_return == 40

@@ -11,7 +11,8 @@ import socket
 import time
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -25,7 +26,10 @@ from rollcast.sweeps.database import open_database
 from rollcast.sweeps.plan import MAY_CHANGE, Plan
 from rollcast.sweeps.sampling import Sampler
 from rollcast_common.errors import UsageError
+from rollcast_learner.checkpoints.directory import CONFIG_FILE
 from rollcast_learner.checkpoints.files import PRIVATE, make_private, write_atomically
+from rollcast_learner.checkpoints.format import as_trained
+from rollcast_learner.config.layers import Layer
 
 LEASE_SECONDS = 60.0
 """An attempt that has shown no sign of life for this long is given to another worker."""
@@ -34,6 +38,7 @@ _WORKERS = ".workers"
 _FINGERPRINT = ".fingerprint"
 _DATABASE = "study.db"
 _OUTPUTS = ("trials.csv", "results.csv", "results.png", "best.yaml")
+_FIRST_DEFAULTS = {"auto_size": False, "flow": {"max_lag": 4}, "env": {"legacy": True}}
 
 State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
 """`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted, lost or
@@ -223,10 +228,17 @@ class Ledger:
 
 
 def as_begun(plan: Plan, folder: Path) -> Plan:
-    """A sweep whose trials got `no`, `off` or `None` as text goes on that way."""
+    """Returns the plan under which further trials can be compared with those in the folder.
+
+    Those of release 0.1.0 got `no`, `off` and `None` as text, and had other defaults.
+    """
     with suppress(OSError):
         if plan.as_text and (folder / _FINGERPRINT).read_text() == plan.as_text.fingerprint():
-            return plan.as_text
+            plan = plan.as_text
+    for file in islice(folder.glob(f"*/seed-*/{CONFIG_FILE}"), 1):
+        trial = as_trained(Layer.from_file(file).values)
+        if trial["env"]["legacy"] and not trial["auto_size"]:
+            return replace(plan, defaults=_FIRST_DEFAULTS)
     return plan
 
 

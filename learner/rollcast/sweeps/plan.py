@@ -6,7 +6,7 @@ import json
 import operator
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,8 @@ class Plan:
     """That of one trial, and then the same with each swept device and env."""
     as_text: "Plan | None" = None
     """The same with `no`, `off` and `None` as text, which a sweep may have been begun with."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Those of the release that began the sweep, where today's differ."""
 
     @property
     def example(self) -> Config:
@@ -74,7 +76,7 @@ class Plan:
         )
 
     def values(self, point: Point) -> dict[str, Any]:
-        return merge(_layers(self.base, point)).values
+        return merge([Layer(self.defaults, {}), *_layers(self.base, point)]).values
 
     def fingerprint(self) -> str:
         """Of all that makes trials comparable."""

@@ -12,6 +12,7 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import usable_cores
 from rollcast_common.store import locate
 from rollcast_learner.checkpoints.directory import CONFIG_FILE, new_run_folder
+from rollcast_learner.checkpoints.format import as_trained
 from rollcast_learner.config.launch import (
     Launch,
     has_begun,
@@ -75,6 +76,7 @@ def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
     first, own = (f"{parent}/run-{k}" for k in (0, number))
     if launch.resume and has_begun(first) and not has_begun(own):
         saved = Layer.from_file(locate(first) / CONFIG_FILE)
+        saved.values = as_trained(saved.values)
         values = merge([saved, Layer(values, {})]).values
         seed = saved.values["seed"] if seed is None else seed
     return values if seed is None else values | {"seed": seed + number}
