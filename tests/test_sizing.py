@@ -16,8 +16,10 @@ import rollcast
 import toy_envs
 from lab import Lab
 from processes import ANY_PORTS, ENDLESS, in_process, metrics_of, sets, wait_until
+from rollcast import forecast
 from rollcast.status import ask
 from rollcast_actor.options import ActorOptions
+from rollcast_common.stepping import EnvCost
 from rollcast_common.steps import Episodes
 from rollcast_learner import limits
 from rollcast_learner.config.launch import prepare
@@ -325,3 +327,10 @@ def test_check_env_says_how_many_actors_are_worth_starting():
     slow = sets(env__kwargs__step_seconds=0.005, env__vectorize="sync")
     output = in_process("check-env", "toy_envs:Match", "--seconds", 0.1, *fixed, *slow).output
     assert "up to about 4 such actor(s) would shorten the run; the settings let no more" in output
+
+
+def test_check_env_counts_the_overlap_of_envs_that_are_told_to_run_in_processes(monkeypatch):
+    monkeypatch.setattr(forecast, "measure_cost", lambda *_: EnvCost(compute=0, wait=0.02))
+    config = Config(envs=8, env={"id": "toy_envs:Match", "vectorize": "subprocess"})
+    spaces = Lab(toy_envs.Match).algorithm.policy.contract.spaces
+    assert "about 400 steps/s" in next(forecast.forecast(config, config.env.spec(), spaces, None))

@@ -67,6 +67,7 @@ def _try_an_actor(
             sizer.measure(0)
         count, overlapping = pool.count, max(1, sizer.stepping.processes if sizer.stepping else 0)
         if not pool.has_vector_form():
+            overlapping = count if spec.vectorize == "subprocess" else overlapping
             pool.resize(1, 0)
         cost = measure_cost(pool.groups(1)[0], 0)
     seconds = max(cost.compute, (cost.compute + cost.stall + cost.wait) / overlapping, 1e-9)
