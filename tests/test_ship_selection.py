@@ -83,6 +83,23 @@ def test_what_is_shipped_is_what_git_does_not_ignore(saved_as):
     assert len(shipped("code/sim")) == 6
 
 
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ("*\n!*/\n!*.py\n", {"game.py", "deep/rules.py"}),
+        ("/*\n!/sim/\n*.json\n", {"game.py", "deep/rules.py", "deep/key"}),
+        ("deep/\n!sim/\n", {"game.py", "token.json"}),
+    ],
+)
+def test_an_ignore_file_may_list_what_is_not_ignored(rules, expected):
+    subprocess.run([program("git"), "init", "--quiet", "."], check=True)
+    write({f"sim/{name}": "" for name in ("game.py", "token.json", "deep/rules.py", "deep/key")})
+    write({".gitignore": rules})
+    listing = [program("git"), "ls-files", "--others", "--exclude-standard"]
+    assert set(subprocess.check_output(listing, cwd="sim", text=True).split()) == expected
+    assert shipped() == expected
+
+
 def test_a_folder_that_is_itself_ignored_or_in_no_repository_is_shipped():
     write({"build/sim/game.py": "", "build/sim/a.env": "", "build/sim/b.tmp": ""})
     write({"build/sim/.gitignore": "*.tmp", ".gitignore": "build/\n*.env"})

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -20,11 +19,32 @@ _MARKERS = ("pyvenv.cfg", STARTS_FILE)
 _GIT_SECONDS = 5
 
 
-@dataclass(frozen=True)
 class _IgnoreFile:
-    base: Path
-    """The folder that its patterns are relative to."""
-    spec: GitIgnoreSpec
+    """As in git, a pattern decides on the paths that it matches, and not on what is in them."""
+
+    def __init__(self, base: Path, lines: list[str]) -> None:
+        """The patterns in `lines` are relative to the folder `base`."""
+        self._base = base
+        self._all = GitIgnoreSpec.from_lines(lines)
+        self._rules = []
+        for line in reversed(lines):
+            text = line if line.endswith("\\ ") else line.rstrip()
+            pattern = text.removeprefix("!").removesuffix("/")
+            if pattern and not text.startswith("#"):
+                pattern = "\\" * pattern.startswith(("!", "#")) + pattern
+                # The second line takes back a match that is only of a folder above the path.
+                spec = GitIgnoreSpec.from_lines([pattern, "!*/"])
+                self._rules.append((spec, text.endswith("/"), not text.startswith("!")))
+
+    def ignores(self, path: Path) -> bool | None:
+        """None if no pattern matches the path."""
+        name, is_folder = path.relative_to(self._base).as_posix(), path.is_dir()
+        if self._all.check_file(name + "/" * is_folder).include is None:
+            return None
+        for spec, folders_only, ignored in self._rules:
+            if (is_folder or not folders_only) and spec.match_file(name):
+                return ignored
+        return None
 
 
 class Selection:
@@ -89,8 +109,7 @@ def _why_withheld(path: Path, ignores: list[_IgnoreFile]) -> str | None:
     if sys.platform != "win32" and not path.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH):
         return "private"
     for ignore in reversed(ignores):  # The nearest file that has a matching pattern decides.
-        name = path.relative_to(ignore.base).as_posix() + "/" * path.is_dir()
-        if (ignored := ignore.spec.check_file(name).include) is not None:
+        if (ignored := ignore.ignores(path)) is not None:
             return "ignored by git" if ignored else None
     return None
 
@@ -117,14 +136,17 @@ def _global_ignore_file(root: Path) -> Path:
 
 
 def _read_ignore_file(file: Path, base: Path, shipped: Path | None = None) -> list[_IgnoreFile]:
-    """Patterns that ignore the whole `shipped` folder do not count, since the user named it."""
+    """If the file ignores the whole `shipped` folder, which the user named, that does not count."""
     if not os.path.isfile(file):  # noqa: PTH113
         return []
-    whole = f"{shipped.relative_to(base).as_posix()}/" if shipped and shipped != base else None
     lines = []
     for line in file.read_text("utf-8-sig", errors="surrogateescape").splitlines():
         with suppress(ValueError):  # git, too, passes over a pattern that is not valid.
-            alone = GitIgnoreSpec.from_lines([line])
-            if not (whole and alone.match_file(whole)):
-                lines.append(line)
-    return [_IgnoreFile(base, GitIgnoreSpec.from_lines(lines))]
+            GitIgnoreSpec.from_lines([line])
+            lines.append(line)
+    found, whole = _IgnoreFile(base, lines), (shipped or base).relative_to(base)
+    if any(found.ignores(base / part) for part in (whole, *whole.parents) if part.name):
+        name = f"{whole.as_posix()}/"
+        others = [line for line in lines if not GitIgnoreSpec.from_lines([line]).match_file(name)]
+        return [_IgnoreFile(base, others)]
+    return [found]
