@@ -82,6 +82,17 @@ def run(original):
     return Path(shutil.copytree(original, "run"))
 
 
+def test_a_run_without_its_config_file_resumes_with_the_settings_of_its_checkpoint(run):
+    before = find_checkpoint(run).config
+    (run / "config.yaml").write_bytes(bytes(100))
+    with pytest.raises(rollcast.UsageError, match="or move it away to resume"):
+        rollcast.train(run_dir=run, resume=True, updates=7)
+    (run / "config.yaml").unlink()
+    assert rollcast.train(run_dir=run, resume=True, updates=7).updates == 7
+    assert find_checkpoint(run).config == before | {"updates": 7}
+    assert (run / "config.yaml").is_file()
+
+
 def test_pruning_and_force_remove_only_what_rollcast_wrote(run):
     mine = [plant(run / name) for name in FOREIGN]
     mine += [plant(folder / "policy.onnx") for folder in saved(run)]

@@ -13,9 +13,10 @@ from rollcast_common import references, secrecy
 from rollcast_common.channel import check_token
 from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.store import explaining, locate
-from rollcast_learner.checkpoints.directory import CONFIG_FILE, RUNS
+from rollcast_learner.checkpoints.directory import CHECKPOINTS, CONFIG_FILE, RUNS
 from rollcast_learner.checkpoints.finding import belongs_to, find_checkpoint, pick_policy
-from rollcast_learner.checkpoints.format import as_trained
+from rollcast_learner.checkpoints.format import Checkpoint, as_trained
+from rollcast_learner.checkpoints.keeper import BEST, load_newest
 from rollcast_learner.config.bare_words import settle_words
 from rollcast_learner.config.casting import for_policy
 from rollcast_learner.config.layers import EnvLookup, Layer, merge, validate
@@ -56,9 +57,10 @@ def prepare(
     secrecy.remember(secrecy.find_secrets(given))
     if resume:
         run_dir = _run_to_resume(merge(layers), file)
-        if started := has_begun(run_dir):
-            layers.insert(0, Layer.from_file(locate(run_dir) / CONFIG_FILE))
-            layers[0].values = as_trained(layers[0].values)
+        if stored := stored_settings(run_dir):
+            started = True
+            layers.insert(0, stored)
+            stored.values = as_trained(stored.values)
             before, now = (_algorithm(merge(some)) for some in (layers[:1], layers))
             if before != now:
                 raise UsageError(
@@ -115,7 +117,33 @@ def refuse_replacing_source(config: Config, run_dir: str) -> None:
 
 def has_begun(run_dir: str) -> bool:
     with explaining(f"Cannot read {run_dir}"):
-        return (locate(run_dir) / CONFIG_FILE).is_file()
+        return (locate(run_dir) / CONFIG_FILE).is_file() or bool(_newest_checkpoint(run_dir))
+
+
+def stored_settings(run_dir: str) -> Layer | None:
+    """A run's config file or, if that is gone, the copy in its newest checkpoint."""
+    file = locate(run_dir) / CONFIG_FILE
+    with explaining(f"Cannot read {run_dir}"):
+        if not file.is_file():
+            if not (checkpoint := _newest_checkpoint(run_dir)):
+                return None
+            origin = f"the newest checkpoint of {run_dir}"
+            return Layer(checkpoint.config, {(key,): origin for key in checkpoint.config})
+    try:
+        return Layer.from_file(file)
+    except UsageError as error:
+        with suppress(RollcastError, OSError):
+            if _newest_checkpoint(run_dir):
+                error.args = (
+                    f"{error}\nMend that file, or move it away to resume with the settings of "
+                    "the newest checkpoint.",
+                )
+        raise
+
+
+def _newest_checkpoint(run_dir: str) -> Checkpoint | None:
+    folder = locate(run_dir) / CHECKPOINTS
+    return load_newest(folder) or load_newest(folder, BEST)
 
 
 def find_config(file: Path) -> Path:
