@@ -7,9 +7,10 @@ from types import ModuleType
 
 import pytest
 
-from processes import ENDLESS, sets, summary_of, wait_until
+from processes import ENDLESS, UNHURRIED, sets, summary_of, wait_until
 from rollcast_common.env_code import files_on_disk, same_name
 from task_envs import SHOP, write_shop
+from test_ranks import start_ranks
 
 SHOP_AT_100 = ("--env", "shop.py:Shop", *sets(env__kwargs__price=100))
 
@@ -98,6 +99,17 @@ def test_a_learner_without_the_file_holds_later_actors_to_the_first_ones(start):
     assert "two/shop.py differs from that of Actor 1" in join(
         start, learner, "two/shop.py:Shop"
     ).exits(2)
+
+
+def test_the_actors_of_another_rank_are_held_to_the_same_code(start):
+    write_shop("one")
+    write_shop("two", fee=5)
+    leader, _ = start_ranks(start, 2, UNHURRIED, "--updates=1e9", *SHOP_AT_100)
+    join(start, leader, "one/shop.py:Shop")
+    leader.train_on()
+    said = join(start, leader, "two/shop.py:Shop").exits(2)
+    assert "Its copy of tariff.py differs from that of rank 0's actors" in said
+    leader.expect("Rank 1: .*tariff.py differs")
 
 
 def test_mixed_envs_train_together_and_have_their_returns_kept_apart(start):

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rollcast_common.env_code import EnvCode
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
@@ -50,6 +51,8 @@ class _Standing:
     supplies: dict[str, dict[str, Any]]
     backlog: list[str]
     """The policies of which it has two batches, so that its actors would now have to wait."""
+    env_code: dict[str, Any] | None = None
+    """That of its first batch, until the ranks have agreed on one."""
     counters: dict[str, float] = field(default_factory=dict)
     episodes: list[tuple[dict[str, Any], int, str]] = field(default_factory=list)
     lines: list[tuple[int, str]] = field(default_factory=list)
@@ -76,6 +79,7 @@ class Meetings(Jobs):
         self._offered: set[str] = set()
         self._standings: list[_Standing] = []
         self._loads: list[tuple[str, int]] = []
+        self._code_agreed = False
         self._relay = Relay()
         if not ranks.leads:
             log.addHandler(self._relay)
@@ -101,6 +105,11 @@ class Meetings(Jobs):
         self._standings = standings = [_Standing(**one) for one in said]
         if self._ranks.leads:
             self._take_news(standings[1:])
+        if codes := [(s.env_code, rank) for rank, s in enumerate(standings) if s.env_code]:
+            (code, rank), self._code_agreed = codes[0], True
+            self._server.call(
+                partial(self._work.fleet.env_check.agree_on, EnvCode.from_json(code), rank)
+            )
         self._work.starts.cover(max(standing.seeds_used for standing in standings))
         if (loads := [standing.load for standing in standings]) != self._loads:
             self._loads = loads
@@ -163,6 +172,8 @@ class Meetings(Jobs):
             {name: vars(supply) for name, supply in fleet.supplies().items()},
             [name for name, batches in self._batches.items() if len(batches) > 1],
         )
+        if standing.ready and stats.env_code and not self._code_agreed:
+            standing.env_code = stats.env_code.to_json()
         if not self._ranks.leads:
             standing.counters = additive_metrics(stats)
             while fleet.episodes:

@@ -30,6 +30,8 @@ class EnvCheck:
         self._source = ""
         """Whose code `stats.env_code` describes."""
         self._steps_then = 0
+        self._agreed = False
+        """Whether the learner's ranks have settled on that code."""
         self._checked: set[int] = set()
         self._apart: dict[int, str] = {}
         """The name under which an actor's returns are reported, if they are not the run's."""
@@ -78,6 +80,15 @@ class EnvCheck:
                 self._stats.env_code = code
             self._checked.add(member.number)
 
+    def agree_on(self, code: EnvCode, rank: int) -> None:
+        """Holds this rank's actors to the code of the first rank that had a batch."""
+        if self._stats.env_code.differences(code, ""):
+            for member in self._roster:
+                if member.number in self._checked:  # It is checked again when it comes back.
+                    member.outbox.goodbye(False, f"the actors of rank {rank} have other env code")
+        self._stats.env_code, self._agreed = code, True
+        self._source = f"that of rank {rank}'s actors"
+
     def sort(self, ended: Ended) -> Ended:
         """Turns another task's episodes into a metric, so that they are not the run's score."""
         if (task := self._apart.get(ended.actor)) is None:
@@ -88,7 +99,7 @@ class EnvCheck:
     def _reference(self, member: Member, env: str) -> tuple[EnvCode, str]:
         """The code to compare with. Code that nobody runs and nothing was trained on is none."""
         in_use = any(other.number in self._checked for other in self._roster)
-        if self._source and (in_use or self._stats.steps > self._steps_then):
+        if self._source and (in_use or self._agreed or self._stats.steps > self._steps_then):
             return self._stats.env_code, self._source
         shipped = self._config.ship and not member.applicant.own_env
         known = self._config.env.id and not shipped

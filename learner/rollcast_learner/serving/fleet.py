@@ -80,7 +80,7 @@ class Fleet:
         self._starts = starts
         self._make_offer = make_offer
         self._env = config.env.spec()
-        self._env_check = EnvCheck(config, stats, self.roster)
+        self.env_check = EnvCheck(config, stats, self.roster)
         self._evaluator: Evaluator | None = None
         self._lesson: Lesson | None = None
         self._turned_away = -math.inf
@@ -91,7 +91,7 @@ class Fleet:
         self._goodbye: tuple[bool, str] | None = None
 
     def admit(self, applicant: Applicant, outbox: Outbox) -> tuple[Member, Welcome]:
-        applicant = self._env_check.screen(applicant, self._env)
+        applicant = self.env_check.screen(applicant, self._env)
         stays = self._goodbye or self.roster.would_evaluate(applicant)
         if not stays and (address := self.spreading.place_for_newcomer(self.roster.trainers)):
             raise SentOnError(address)
@@ -99,7 +99,7 @@ class Fleet:
         member = self.roster.add(applicant, env, outbox)
         env = dataclasses.replace(env, callbacks=[] if member.evaluates else self._callbacks)
         env = with_variables(with_policies(self.config, env))
-        env = self._env_check.as_named_by(applicant, env)
+        env = self.env_check.as_named_by(applicant, env)
         welcome = Welcome(
             actor_id=member.number,
             incarnation=self._starts.incarnation,
@@ -165,21 +165,21 @@ class Fleet:
         """The policy for agents of this type. The first to ask for it decides its spaces."""
         name = policy_name(self.config, agent_type)
         if named := self._env:
-            self._env_check.check(member, named.id, code)
+            self.env_check.check(member, named.id, code)
         # The policy is still wanted if this actor leaves while it is being built.
         missing = name not in self.policies
         if missing and (refusal := await asyncio.shield(self._build(name, member, spaces))):
             raise refusal
         check_same(self.policies[name].offer.contract.spaces, spaces)
         if not named:  # The run has only now adopted an env, which may be another actor's.
-            self._env_check.check(member, self.policies[name].offer.env.id, code)
+            self.env_check.check(member, self.policies[name].offer.env.id, code)
         return self.policies[name]
 
     def serve(self, offer: Offer) -> None:
         if offer.name not in self.policies:
             self._env = offer.env
             kind = Lockstep if self.config.sync else FreeRunning
-            parts = self.stats, lambda ended: self.episodes.append(self._env_check.sort(ended))
+            parts = self.stats, lambda ended: self.episodes.append(self.env_check.sort(ended))
             policy = Frozen(offer, *parts) if offer.frozen else kind(offer, self.config, *parts)
             self.policies = self.policies | {offer.name: policy}
 
