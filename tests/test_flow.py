@@ -210,3 +210,19 @@ def test_unrolls_of_any_lengths_make_batches_no_larger_than_asked_for(unrolls):
             flow.finish()
     assert flow.queued_rows < 256
     assert trained + flow.queued_rows == sum(length * columns for length, columns in unrolls)
+
+
+def test_no_update_is_made_on_a_stragglers_short_unrolls_alone():
+    flow, batches = Flow(FlowConfig(), COLUMN_BYTES), []
+    flow.resize(1024, 64, 4)
+    flow.open(account := Account(16, 1, lambda: None, follows=True))
+    for length in (8, 64, 64):
+        flow.grant()
+        unroll = Unroll.zeros(CONTRACT, length, 16)
+        unroll.kind[:] = MID
+        flow.deliver(account, unroll, 0, 0)
+        while batch := flow.take():
+            batches.append(concatenate(batch))
+            flow.finish()
+    assert {(batch.length, batch.columns) for batch in batches} == {(64, 16)}
+    assert [batch.transitions().sum() for batch in batches] == [576, 576, 1024]

@@ -204,13 +204,20 @@ class Flow:
         if self.queued_rows < self._batch or (self._strict and self._must_wait()):
             return None
         batch: list[Unroll] = []
-        columns = length = 0
+        full, short_room = self._room_for_short_columns()
+        columns, length, postponed = 0, full, []
         while self._queue:
-            length = max(length, self._queue[0][2].length)
+            length = max(length, own := self._queue[0][2].length)
             if (missing := max(1, self._batch // length) - columns) <= 0:
                 break
-            batch.append(self._dequeue(missing))
+            if own < full and not short_room:
+                postponed.append(heapq.heappop(self._queue))
+                continue
+            batch.append(self._dequeue(min(missing, short_room) if own < full else missing))
             columns += batch[-1].columns
+            short_room -= batch[-1].columns * (own < full)
+        for entry in postponed:
+            heapq.heappush(self._queue, entry)
         self._next_update += 1
         return batch
 
@@ -314,6 +321,19 @@ class Flow:
             everybody = math.ceil(self.connected_columns * self._length / self._batch)
             return min(self.max_batches, max(1, everybody))
         return self._pool_batches
+
+    def _room_for_short_columns(self) -> tuple[int, int]:
+        """Returns a length, and how many shorter columns the next batch may have, or (0, 0).
+
+        A straggler's few short and old unrolls get at most half of a batch's columns, so that no
+        update is made on them alone.
+        """
+        unrolls = [unroll for _, _, unroll in self._queue]
+        full = max(unroll.length for unroll in unrolls)
+        short = sum(unroll.columns * unroll.length for unroll in unrolls if unroll.length < full)
+        if self._strict or 2 * short >= self._batch:
+            return 0, 0
+        return full, max(1, self._batch // full // 2)
 
     def _must_wait(self) -> bool:
         """Whether data still being collected would miss its deadline if a batch were taken now."""
