@@ -84,4 +84,5 @@ def _pass_seconds(algorithm: Algorithm, row_bytes: float) -> float:
         began = time.perf_counter()
         algorithm.update(batch, 0.0)
         times.append(time.perf_counter() - began)
-    return min(times) / (columns * config.unroll_length * getattr(config, "epochs", 1))
+    rows: int = columns * config.unroll_length * getattr(config, "epochs", 1)
+    return min(times) / rows
