@@ -10,14 +10,14 @@ from typing import Any
 from rollcast.sweeps.places import CORES, TICK_SECONDS, Child, catching_signals, find_places
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import usable_cores
-from rollcast_common.store import locate
-from rollcast_learner.checkpoints.directory import CONFIG_FILE, new_run_folder
+from rollcast_learner.checkpoints.directory import new_run_folder
 from rollcast_learner.checkpoints.format import as_trained
 from rollcast_learner.config.launch import (
     Launch,
     has_begun,
     refuse_replacing_source,
     refuse_stray_resume,
+    stored_settings,
 )
 from rollcast_learner.config.layers import Layer, merge
 
@@ -74,8 +74,7 @@ def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
     if values.get("seed") is None:
         seed = None
     first, own = (f"{parent}/run-{k}" for k in (0, number))
-    if launch.resume and has_begun(first) and not has_begun(own):
-        saved = Layer.from_file(locate(first) / CONFIG_FILE)
+    if launch.resume and not has_begun(own) and (saved := stored_settings(first)):
         saved.values = as_trained(saved.values)
         values = merge([saved, Layer(values, {})]).values
         seed = saved.values["seed"] if seed is None else seed
