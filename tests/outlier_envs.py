@@ -51,6 +51,13 @@ class Growing(Cue):
         return super().show() * (1000 if self.steps >= 100 else 1)
 
 
+class Rich(Cue):
+    """Pays 1,000 for the matching action."""
+
+    def pay(self, right):
+        return 1e3 * right
+
+
 class Lottery(Cue):
     """Action 0 pays 1. Action 1 pays nothing, but for 10,000 one time in 200."""
 

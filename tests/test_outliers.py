@@ -207,6 +207,33 @@ def test_a_return_waits_for_its_rewards():
     assert scored(5, 300) == [5, None]
 
 
+def test_returns_that_arrive_together_wait_together():
+    _, stats, outliers, _ = judge(sync=False)
+    queue = [Episodes([1000.0 * 3**power], [10]) for power in range(12)]
+    while queue:
+        if outliers.for_scores(queue[0], 1, "default", len(queue)):
+            del queue[0]
+        else:
+            stats.updates += 1
+    assert stats.updates == 2
+    assert outliers.for_scores(Episodes([1e12], [10]), 1, "default") is None
+
+
+def test_a_return_whose_rewards_never_come_does_not_reach_the_last_score():
+    _, _, outliers, scored = judge(sync=False)
+    assert scored(5) == [5]
+    assert scored(300, 6) is None
+    assert outliers.stop_waiting()
+    assert scored(300, 6) == [None, 6]
+
+
+def test_a_short_run_records_the_episodes_that_were_waiting():
+    env = {"id": "outlier_envs:Rich", "wrappers": [{"clip_reward": [-1, 1]}]}
+    summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=4, updates=2, seed=0)
+    assert summary.episodes >= 40
+    assert 3e3 < summary.mean_return <= 1e4
+
+
 def test_returns_count_when_a_wrapper_has_scaled_the_rewards():
     _, _, outliers, scored = judge()
     assert scored(0, 5000, 0, 20_000) == [0, 5000, 0, 20_000]
@@ -217,7 +244,9 @@ def test_returns_count_when_a_wrapper_has_scaled_the_rewards():
 @pytest.mark.parametrize("sync", [True, False])
 def test_an_outlier_is_reported_once_and_does_not_stop_the_run(capsys, sync):
     kwargs = {"at": 45, "observation": 1e6, "reward": 1e4, "everywhere": True}
-    env, limits = {"id": "outlier_envs:Cue", "kwargs": kwargs}, {"updates": 30, "stop_at": 11}
+    # Left to choose how to step its envs, an actor would use up one's outlier in timing it.
+    env = {"id": "outlier_envs:Cue", "kwargs": kwargs, "vectorize": "sync"}
+    limits = {"updates": 30, "stop_at": 11}
     summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=16, sync=sync, seed=0, **limits)
     assert summary.stop_reason == "updates"
     assert 9 < summary.mean_return <= 10

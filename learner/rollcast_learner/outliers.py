@@ -32,7 +32,10 @@ class Outliers:
         self._stats = stats
         self._clippers: dict[str, OutlierClipper] = {}
         self._returns: dict[str, _Returns] = {}
-        self._wait_until: int | None = None
+        self._wait_until = 0
+        self._sharing_wait = 0
+        """How many of the next reports of episodes had arrived when the latest wait began."""
+        self._holding = self._training_is_over = False
 
     def add_policy(self, name: str, spaces: Spaces) -> None:
         if name not in self._clippers and not is_frozen(self._config, name):
@@ -46,21 +49,35 @@ class Outliers:
         if known := clipper.rewards.known:
             stats.reward_ranges = stats.reward_ranges | {name: known}
 
-    def for_scores(self, episodes: Episodes, actor: int, policy: str) -> Episodes | None:
+    def for_scores(
+        self, episodes: Episodes, actor: int, policy: str, queued: int = 1
+    ) -> Episodes | None:
         """The same training episodes, with NaN for each return that holds an outlier.
 
         Episodes arrive ahead of their rewards. While a return is in doubt and its rewards may be
         yet to come, the result is None, and the caller asks again with the same episodes.
+        `queued` counts these episodes' report and those behind it, which all share one wait.
         """
-        if not (returns := self._returns.get(policy)):
-            return episodes
+        returns, over = self._returns.get(policy), self._training_is_over
         ended = list(zip(episodes.returns, episodes.lengths, strict=True))
-        if not self._config.sync and any(returns.in_doubt(*each) for each in ended):
-            self._wait_until = self._wait_until or self._stats.updates + self._updates_to_wait()
+        self._holding = False
+        if returns and not (self._config.sync or over) and any(returns.in_doubt(*e) for e in ended):
+            if not self._sharing_wait:
+                self._sharing_wait = queued
+                self._wait_until = self._stats.updates + self._updates_to_wait()
             if self._stats.updates < self._wait_until:
+                self._holding = True
                 return None
-        self._wait_until = None
-        return dataclasses.replace(episodes, returns=[returns.judge(*e, actor) for e in ended])
+        self._sharing_wait = max(0, self._sharing_wait - 1)
+        if not returns:
+            return episodes
+        judged = [returns.judge(*each, actor, rewards_lost=over) for each in ended]
+        return dataclasses.replace(episodes, returns=judged)
+
+    def stop_waiting(self) -> bool:
+        """Call it when no more rewards will come. Returns whether episodes were being held back."""
+        self._training_is_over = True
+        return self._holding
 
     def for_evaluation(self, returns: list[float], lengths: list[int]) -> list[int]:
         """The indices of the returns that are unlike both training's and the others here."""
@@ -92,6 +109,8 @@ class _Returns:
         self._largest = max(map(abs, earlier), default=0.0)
         self._explained = 0
         """How many of the clipped rewards have been matched with a return."""
+        self._rescaled = False
+        """Whether a return has counted although the rewards could not add up to it."""
         self._actors: set[int] = set()
         """Those that have sent an outlier that no clipped reward explains."""
 
@@ -101,9 +120,11 @@ class _Returns:
         low, high = self._rewards.limits(length)
         return not low <= earned <= high
 
-    def judge(self, earned: float, length: int, actor: int) -> float:
-        """The return, or NaN if it holds an outlier."""
+    def judge(self, earned: float, length: int, actor: int, rewards_lost: bool) -> float:
+        """The return, or NaN if it holds an outlier. With `rewards_lost`, those may never come."""
         if self.in_doubt(earned, length):
+            if rewards_lost and self._largest and not self._rescaled:
+                return math.nan
             if self._explained < self._rewards.clipped:
                 self._explained += 1
                 return math.nan
@@ -118,6 +139,7 @@ class _Returns:
                     )
                 self._actors.add(actor)
                 return math.nan
+            self._rescaled = True
         if is_sound(earned):
             self._largest = max(self._largest, abs(earned))
         return earned

@@ -242,6 +242,8 @@ class Run:
         self._policies.confer()
         if not (history := self.books.history):
             return
+        if self._outliers.stop_waiting():
+            self._take_episodes(history)
         if self._ranks.size > 1 and self._policies.trainers:
             log.info("All %d ranks hold the same weights.", self._ranks.size)
         if self.owes_evaluation(reason):
@@ -265,7 +267,7 @@ class Run:
             episodes, actor, policy, due = waiting[0]
             if due > self._policies.trainers[policy].version:
                 return
-            if (scored := self._outliers.for_scores(episodes, actor, policy)) is None:
+            if (scored := self._outliers.for_scores(episodes, actor, policy, len(waiting))) is None:
                 return
             if not is_frozen(self._config, policy):
                 history.add_episodes(episodes, actor, policy)
