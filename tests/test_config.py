@@ -184,7 +184,7 @@ def test_a_bad_file_names_the_cause(file, message):
         (["lunarlandr"], "Did you mean 'lunarlander'?"),
         (["--stpes", "5"], "There is no option --stpes. Did you mean '--steps'?"),
         (["--steps", "--force"], "--steps: expected one argument. See `rollcast train --help`."),
-        (["--runs", "0"], "--runs should be a whole number from 1 up, but is '0'."),
+        (["--runs", "0"], "--runs should be a whole number from 1 to 10,000, but is '0'."),
         (["--parallel", "2"], "--parallel needs --runs"),
         (["acrobot", "hopper"], "unrecognized arguments: hopper"),
         (["CartPole-v1"], "give --env CartPole-v1"),
