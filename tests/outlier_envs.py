@@ -44,6 +44,14 @@ class Cue(gym.Env):
         return observation, reward, self.t == 10, False, {}
 
 
+class Recounting(Cue):
+    """Counts its steps from its last seed, since an actor may step it beforehand to time it."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = self.steps if seed is None else 0
+        return super().reset(seed=seed)
+
+
 class Growing(Cue):
     """From step 100 on, its observations are a thousand times as large."""
 

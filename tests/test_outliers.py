@@ -245,7 +245,7 @@ def test_returns_count_when_a_wrapper_has_scaled_the_rewards():
 def test_an_outlier_is_reported_once_and_does_not_stop_the_run(capsys, sync):
     kwargs = {"at": 45, "observation": 1e6, "reward": 1e4, "everywhere": True}
     # Left to choose how to step its envs, an actor would use up one's outlier in timing it.
-    env = {"id": "outlier_envs:Cue", "kwargs": kwargs, "vectorize": "sync"}
+    env = {"id": "outlier_envs:Recounting", "kwargs": kwargs, "vectorize": "sync"}
     limits = {"updates": 30, "stop_at": 11}
     summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=16, sync=sync, seed=0, **limits)
     assert summary.stop_reason == "updates"
