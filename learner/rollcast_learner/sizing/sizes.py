@@ -119,8 +119,15 @@ class SizeRule:
             batches = (self._batch_size(envs, length, steps, updates) for updates in counts)
             options = [(batch, 1, 1) for batch in dict.fromkeys(batches)]
         return [
-            Sizes(length, batch, *passes, self._lr_scale(batch), self._lag(envs * length / batch))
-            for batch, *passes in options
+            Sizes(
+                length,
+                batch,
+                epochs,
+                parts,
+                self._lr_scale(batch),
+                self._lag(envs * length / batch),
+            )
+            for batch, epochs, parts in options
         ]
 
     def useful_envs(self, noise_scale: float) -> float:
