@@ -133,7 +133,10 @@ def test_all_mistakes_come_at_once_with_their_lines():
         ("seed: 1\nlr: 1e-3", "run.yaml:2: there is no setting lr. Did you mean algo.lr?"),
         ("algo: {name: impala, clip: 0.1}", "It belongs to ppo, and this run uses impala."),
         ("algo: pop", "sarsa, ddpg, or your own module:Class. Did you mean 'ppo'?"),
-        ("algo: {batch_size: 500}", "a multiple of unroll_length (64), such as 512"),
+        (
+            "algo: {batch_size: 500, unroll_length: 64}",
+            "a multiple of unroll_length (64), such as 512",
+        ),
         ("algo: {lr: fast}", "algo.lr should be a number from 0 up, or a schedule"),
         ("algo: {lr: {start: 1}}", "algo.lr.end is missing"),
         ("algo: {lr: {start: 1, end: 0, shape: exponential}}", "cannot start or end at 0"),

@@ -50,9 +50,9 @@ def shape(sizes):
 @pytest.mark.parametrize(
     ("envs", "steps", "most_work", "least_work"),
     [
-        (16, 0, (64, 1024, 8, 4, 1), (64, 1024, 8, 1, 1)),
-        (64, 0, (16, 1024, 8, 4, 1), (16, 1024, 8, 1, 1)),
-        (256, 0, (8, 2048, 8, 8, 1.4), (8, 2048, 4, 2, 1.4)),
+        (16, 0, (64, 1024, 16, 4, 1), (64, 1024, 8, 1, 1)),
+        (64, 0, (16, 1024, 16, 4, 1), (16, 1024, 8, 1, 1)),
+        (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 4, 2, 2)),
         (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 4, 4, 2)),
         (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 4, 4, 2)),
     ],
@@ -74,7 +74,7 @@ def test_any_fleet_gets_a_valid_config_and_room_to_collect(name, envs, steps, re
 
 def test_sizes_come_from_a_small_set():
     rule = rule_for()
-    assert len({shape(sizes) for envs in range(1, 5000) for sizes in rule.choices(envs)}) < 50
+    assert len({shape(sizes) for envs in range(1, 5000) for sizes in rule.choices(envs)}) < 64
 
 
 GIVEN = {"unroll_length": 20, "batch_size": 1000, "epochs": 3, "minibatches": 5, "lr": 0.5}
@@ -147,13 +147,13 @@ class Learner:
 
 
 def test_the_work_of_an_update_follows_the_learners_speed_and_then_holds_still():
-    learner = Learner(step_seconds=0.001)
-    assert learner.run(256, 10) == (8, 2048, 8, 8, 1.4)
+    learner = Learner(step_seconds=0.0004)
+    assert learner.run(256, 10) == (8, 2048, 16, 8, 2)
     learner.step_seconds = 0.005
-    assert learner.run(256, 60) == (8, 2048, 4, 4, 1.4)
-    learner.step_seconds = 0.001
-    assert learner.run(256, 60) == (8, 2048, 8, 8, 1.4)
-    assert len(learner.seen) == 4
+    assert learner.run(256, 60) == (8, 2048, 8, 2, 2)
+    learner.step_seconds = 0.0004
+    assert learner.run(256, 60) == (8, 2048, 16, 8, 2)
+    assert len(learner.seen) == 5
 
 
 def test_sizes_follow_a_fleet_up_at_once_and_down_after_a_moment():

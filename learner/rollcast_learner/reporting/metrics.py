@@ -116,7 +116,7 @@ RUN_METRICS = (
 # Each of several learners counts these for its own actors, and the leader reports their sum.
 _ADDITIVE = (
     *("actors", "envs", "queued_bytes", "abandoned_steps", "stale_steps", "invalid_steps"),
-    *("received_bytes", "sent_bytes", "inference_batches", "inference_rows", "wanted_actors"),
+    *("received_bytes", "sent_bytes", "inference_batches", "inference_rows"),
     *("actor_errors", "actor_restarts", "actor_refusals"),
 )
 

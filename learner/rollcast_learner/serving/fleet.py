@@ -273,7 +273,11 @@ class Fleet:
             central=self._likely_inference() == "central",
             remote=any(member.applicant.remote for member in trainers),
         )
-        return judge(load, evaluators, self.stats.verdict) if load else Verdict()
+        if not load:
+            return Verdict()
+        # Rank 0's verdict is the run's, and takes the other ranks' actors to be like its own.
+        everybody = load.actors + int(self.stats.elsewhere.get("actors", 0))
+        return judge(dataclasses.replace(load, actors=everybody), evaluators, self.stats.verdict)
 
     def _name_silent(self, member: Member, timed: bool) -> None:
         """An actor that is only slow still sends messages, or has not shown its pace yet."""

@@ -25,6 +25,7 @@ _LONG_UNROLL = 32
 _FEWEST_UPDATES = 64
 _SMALLEST_MINIBATCH = 256
 _MOST_MINIBATCHES = 16
+_MOST_STEPS = 128
 # An algorithm that takes one gradient step on a batch gets this many from one unroll of all envs.
 _UPDATES_PER_UNROLL = 8
 _MOST_LR_SCALE = 2
@@ -173,17 +174,30 @@ class SizeRule:
             most = min(most, batch // length) if self.recurrent else most
             minibatches = max(minibatches, _power_of_two(most))
             fewest = min(minibatches, fewest * min(growth, 4))
-        passes = [(epochs, minibatches), (fewest_epochs, minibatches)]
-        while minibatches > fewest:
-            minibatches //= 2
-            passes.append((fewest_epochs, minibatches))
-        return list(dict.fromkeys(passes))
+        # Images have a lower default, since a CNN overfits a batch sooner. Theirs is not raised.
+        raisable = (
+            "epochs" in self.open_keys and epochs == type(algo).model_fields["epochs"].default
+        )
+        if raisable and 2 * epochs * minibatches <= _MOST_STEPS:
+            epochs *= 2
+        passes = [(epochs, minibatches)]
+        while epochs > fewest_epochs or minibatches > fewest:
+            if minibatches / fewest >= epochs / fewest_epochs:
+                minibatches //= 2
+            else:
+                epochs //= 2
+            passes.append((epochs, minibatches))
+        return passes
 
     def _lr_scale(self, batch: int) -> float:
-        """Adam's step may grow with the root of the batch (Hilton, Cobbe and Schulman, 2021)."""
+        """Adam's step may grow with the root of the batch (Hilton, Cobbe and Schulman, 2021).
+
+        It grows faster where `max_kl` would take back a step that proves too long.
+        """
         if "lr" not in self.open_keys or getattr(self.algo, "max_kl", True) is None:
             return 1
-        return round(min(_MOST_LR_SCALE, math.sqrt(batch / self.algo.batch_size)), 1)
+        power = 1 if hasattr(self.algo, "max_kl") else 0.5
+        return float(round(min(_MOST_LR_SCALE, (batch / self.algo.batch_size) ** power), 1))
 
     def _lag(self, batches: float) -> int:
         """`batches` are those that one unroll of every env fills. Each env may hold two credits."""
