@@ -17,6 +17,7 @@ from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, summary_of, wai
 @pytest.mark.slow("ppo-local", "impala-central")
 def test_both_algorithms_learn_cartpole_in_both_modes(start, algo, inference):
     flags = f"--env CartPole-v1 --algo {algo} --inference {inference} --stop-at 150 --seed 0"
+    flags += " --set flow.max_lag=4"
     output = start("rollcast", "train", *flags.split(), "--run-dir", "run", "--actors", 2).exits(0)
     summary = summary_of("run")
     assert (summary["stop_reason"], summary["inference"]) == ("stop_at", inference)
