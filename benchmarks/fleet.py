@@ -5,7 +5,7 @@
 
 The simulator is a stand-in: a vector env whose step sleeps. A run is timed from its first actor's
 joining to the first saved weights that reach the score, when they are played without the sleep.
-They are played as `rollcast eval` plays them, by a process that gets only idle processor time.
+They are played as `rollcast eval` plays them.
 """
 
 import argparse
@@ -27,6 +27,8 @@ from fleet_runs import HERE, Fleet
 
 RESULTS = HERE / "fleet.json"
 ACTORS = {16: 1, 64: 4, 256: 4, 1024: 4}
+_FULL_MACHINE = 256
+"""From this many envs on, the weights are played only once the run is over."""
 
 
 class Task(NamedTuple):
@@ -39,11 +41,11 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "cartpole": Task("CartPole-v1", 475, 0.02, (90, 45, 20, 20)),
-    "pendulum": Task("Pendulum-v1", -250, 0.02, (150, 60, 30, 30)),
-    "lunarlander": Task("LunarLander-v3", 200, 0.04, (1500, 500, 180, 120)),
+    "cartpole": Task("CartPole-v1", 475, 0.02, (90, 45, 10, 10)),
+    "pendulum": Task("Pendulum-v1", -250, 0.02, (150, 60, 12, 12)),
+    "lunarlander": Task("LunarLander-v3", 200, 0.04, (1500, 500, 60, 45)),
     # Nothing was tuned on this one.
-    "double-pendulum": Task("InvertedDoublePendulum-v5", 8000, 0.08, (900, 300, 120, 90)),
+    "double-pendulum": Task("InvertedDoublePendulum-v5", 8000, 0.08, (900, 300, 60, 45)),
 }
 
 
@@ -59,12 +61,16 @@ BY_HAND: dict[tuple[str, int], dict[str, Any]] = {}
 def seconds_to_score(task: Task, envs: int, seed: int, settings: dict[str, Any]) -> float:
     """Infinite if the score was not reached."""
     limit = task.most_seconds[list(ACTORS).index(envs)]
-    saving = {"checkpoint.every_seconds": limit / 150, "checkpoint.keep": 1000}
+    saving = {"checkpoint.every_seconds": limit / 200, "checkpoint.keep": 1000}
     with Fleet(task.env, task.step_seconds, {"seed": seed} | saving | settings) as fleet:
         fleet.add(ACTORS[envs], envs // ACTORS[envs])
+        end = fleet.joined[0] + limit
+        if envs >= _FULL_MACHINE:
+            time.sleep(max(0, end - time.time()))
+            fleet.stop()
         words = [sys.executable, __file__, "--play", fleet.run_dir, task.env, str(task.score)]
         with subprocess.Popen(words, env=ENVIRONMENT, stdout=subprocess.PIPE) as player:
-            while player.poll() is None and time.time() < fleet.joined[0] + limit:
+            while player.poll() is None and time.time() < end:
                 time.sleep(0.1)
             fleet.stop()
             (fleet.run_dir / "over").touch()

@@ -150,7 +150,7 @@ def test_followers_are_neither_waited_for_nor_dropped_and_leave_no_backlog(updat
 
 
 def test_credit_returns_at_once_when_a_group_leaves():
-    run = Simulation([(8, 1000), (8, 1)], 8, 1, max_lag=1, credit_seconds=1e3).run(5)
+    run = Simulation([(8, 1000), (8, 1)], 8, 1, credit_seconds=1e3).run(5)
     assert not run.lags
     leaver = next(iter(run.ticks))
     run.flow.close(leaver)
@@ -172,6 +172,15 @@ def test_by_default_a_slow_group_only_adds_to_the_others(slowdown, keeps_up):
     assert slow >= 4 * (5000 // (10 * slowdown + 1) - 1)
     assert sum(fast) + slow == len(joined.lags) * 12 + joined.flow.queued_rows
     assert 12 <= joined.supply.envs < 12 + 8 / slowdown
+
+
+@pytest.mark.parametrize("keeps_up", [True, False])
+def test_a_newcomer_collects_at_once_although_a_slow_group_came_first(keeps_up):
+    run = Simulation([(8, 1000)], 8, 1, depth=4, max_lag=None, credit_seconds=1e6)
+    run.flow.learner_keeps_up = keeps_up
+    run.run(2).flow.open(newcomer := Account(2, 4, lambda: None))
+    run.flow.grant()
+    assert newcomer.credits
 
 
 def test_groups_are_told_a_new_length_and_a_straggler_a_shorter_one():

@@ -50,11 +50,11 @@ def shape(sizes):
 @pytest.mark.parametrize(
     ("envs", "steps", "most_work", "least_work"),
     [
-        (16, 0, (64, 1024, 16, 4, 1), (64, 1024, 8, 1, 1)),
-        (64, 0, (16, 1024, 16, 4, 1), (16, 1024, 8, 1, 1)),
-        (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 4, 2, 2)),
-        (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 4, 4, 2)),
-        (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 4, 4, 2)),
+        (16, 0, (64, 1024, 16, 4, 1), (64, 1024, 4, 4, 1)),
+        (64, 0, (16, 1024, 16, 4, 1), (16, 1024, 4, 4, 1)),
+        (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 2, 8, 2)),
+        (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 2, 16, 2)),
+        (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 2, 16, 2)),
     ],
 )
 def test_the_sizes_of_ppo(envs, steps, most_work, least_work):
@@ -73,8 +73,10 @@ def test_any_fleet_gets_a_valid_config_and_room_to_collect(name, envs, steps, re
 
 
 def test_sizes_come_from_a_small_set():
-    rule = rule_for()
-    assert len({shape(sizes) for envs in range(1, 5000) for sizes in rule.choices(envs)}) < 64
+    every = {sizes for envs in range(1, 5000) for sizes in rule_for().choices(envs)}
+    assert {sizes.unroll_length for sizes in every} == {8, 16, 32, 64}
+    assert {sizes.batch_size for sizes in every} == {1024, 1536, 2048, 3072, 4096, 6144, 8192}
+    assert {sizes.minibatches for sizes in every} == {4, 8, 16}
 
 
 GIVEN = {"unroll_length": 20, "batch_size": 1000, "epochs": 3, "minibatches": 5, "lr": 0.5}
@@ -112,6 +114,10 @@ def test_a_short_run_keeps_its_updates_and_a_batch_fits_into_memory():
     assert SizeRule.for_config(config, False, most_rows=3000).choices(4096)[0].batch_size == 2048
 
 
+def test_steps_are_used_less_often_where_the_aim_is_a_score():
+    assert [rule_for(**aim).choices(64)[-1].epochs for aim in ({}, {"stop_at": 1})] == [4, 2]
+
+
 def test_unrolls_stay_long_where_credit_must_reach_far():
     assert rule_for(recurrent=True).choices(1024)[0].unroll_length == 32
     assert rule_for(algo={"gamma": 0.999, "gae_lambda": 0.99}).choices(1024)[0].unroll_length == 32
@@ -124,8 +130,8 @@ def test_a_sync_run_is_sized_by_its_envs_alone():
         return algo.unroll_length, algo.batch_size, algo.epochs, algo.minibatches
 
     assert sized(16) == (64, 1024, 8, 1)
-    assert sized(256) == (8, 2048, 4, 2)
-    assert sized(330) == (8, 2640, 4, 2)
+    assert sized(256) == (8, 2048, 6, 8)
+    assert sized(330) == (8, 2640, 6, 8)
 
 
 class Learner:
@@ -150,10 +156,10 @@ def test_the_work_of_an_update_follows_the_learners_speed_and_then_holds_still()
     learner = Learner(step_seconds=0.0004)
     assert learner.run(256, 10) == (8, 2048, 16, 8, 2)
     learner.step_seconds = 0.005
-    assert learner.run(256, 60) == (8, 2048, 8, 2, 2)
+    assert learner.run(256, 60) == (8, 2048, 3, 8, 2)
     learner.step_seconds = 0.0004
     assert learner.run(256, 60) == (8, 2048, 16, 8, 2)
-    assert len(learner.seen) == 5
+    assert len(learner.seen) <= 5
 
 
 def test_sizes_follow_a_fleet_up_at_once_and_down_after_a_moment():

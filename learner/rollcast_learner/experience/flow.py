@@ -115,7 +115,7 @@ class Flow:
         self._spare_streak = 0
         self.learner_keeps_up = False
         """Whether the learner has time for all that the groups can collect."""
-        self.version = self._next_update = self._first_version = version
+        self.version = self._next_update = version
         self._queue: list[tuple[int, int, Unroll]] = []
         self._arrivals = itertools.count()
         self._queued: Counter[int] = Counter()  # rows, by deadline
@@ -248,10 +248,11 @@ class Flow:
             self._lend(next(iter(self._outside)), self.version)
         held = self._promised.total() + self.queued_rows
         deadline = self.version + self._lag
-        limit = min(self._pool() - self._taken_ahead, deadline - self._next_update + 1)
-        limit *= self._batch
         seconds_too = just_published or not self.training
-        while limit > 0 and (line := self._idle or (seconds_too and self._with_room)):
+        while line := self._idle or (seconds_too and self._with_room):
+            pool = self._pool(first_credit=line is self._idle) - self._taken_ahead
+            if (limit := min(pool, deadline - self._next_update + 1) * self._batch) <= 0:
+                return
             account = next(iter(line))
             rows = account.columns * account.length
             last_update = self._next_update + (held + rows - 1) // self._batch
@@ -313,14 +314,14 @@ class Flow:
         seconds = max(account.step_seconds, busy / account.length)
         return 1 / seconds if seconds else math.inf
 
-    def _pool(self) -> int:
-        """Its size in batches. Until the first update, it lets every group begin."""
-        if self.learner_keeps_up:
-            return self.max_batches
-        if self._next_update == self._first_version:
-            everybody = math.ceil(self.connected_columns * self._length / self._batch)
-            return min(self.max_batches, max(1, everybody))
-        return self._pool_batches
+    def _pool(self, first_credit: bool) -> int:
+        """Its size in batches. Without `flow.max_lag`, no group idles while the trainer does."""
+        if self._strict:
+            return self.max_batches if self.learner_keeps_up else self._pool_batches
+        # Further credits leave a batch over, for a group that joins.
+        most = self.max_batches if first_credit else max(1, self.max_batches - 1)
+        starved = first_credit and not self.training
+        return most if self.learner_keeps_up or starved else min(most, self._pool_batches)
 
     def _room_for_short_columns(self) -> tuple[int, int]:
         """Returns a length, and how many shorter columns the next batch may have, or (0, 0).

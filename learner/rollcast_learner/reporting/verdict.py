@@ -10,6 +10,7 @@ LIMITS: tuple[Limit, ...] = get_args(Limit)
 
 # A thread that is this busy is taken to be full, and actors this idle to be held up.
 _FULL = 0.85
+_BUSY = 0.6
 _HELD_UP = 0.25
 _MOST_GROWTH = 10
 # A new count of wanted actors that is within this factor of the last is taken for the same.
@@ -125,7 +126,9 @@ def _diagnose(load: Load) -> tuple[Limit, str, int]:
     needed = max(1, min(actors, math.ceil(actors * shares.working / _FULL))) if shares else actors
     needed = actors if load.sync else needed
     more_room = next((outlook.more_room for outlook in load.outlooks if outlook.more_room), "")
-    if load.training >= _FULL:
+    # With nothing else to hold credit back, actors that wait for it are waiting for updates.
+    waiting = shares and shares.waiting > _HELD_UP and not (more_room or load.sync)
+    if load.training >= (_BUSY if waiting else _FULL):
         less = next((f"{o.less_work}, or " for o in load.outlooks if o.less_work), "")
         return (
             "training",

@@ -19,8 +19,9 @@ def fit_rounds(config: Config) -> Config:
         return config
     if config.auto_size and algo.open_keys and envs > algo.batch_columns:
         rule = SizeRule(algo, algo.open_keys, max_lag=0, recurrent=bool(config.model.recurrent))
-        # Actors wait for each update, so it gets the least work that the rule allows.
-        sizes = rule.choices(envs)[-1]
+        # Actors wait for each update, so it gets no more than a middling amount of work.
+        choices = rule.choices(envs)
+        sizes = choices[len(choices) // 2] if "epochs" in algo.open_keys else choices[-1]
         if "batch_size" in algo.open_keys:
             columns = min(sizes.batch_columns, max(envs, algo.batch_size // sizes.unroll_length))
             sizes = dataclasses.replace(sizes, batch_size=columns * sizes.unroll_length)

@@ -1,6 +1,6 @@
 """Follows the fleet and the learner's speed during a run, and picks sizes from the rule."""
 
-import math
+import statistics
 import time
 from collections import deque
 from collections.abc import Callable
@@ -9,14 +9,17 @@ from typing import Any
 from rollcast_learner.experience.supply import Supply
 from rollcast_learner.sizing.sizes import SizeRule, Sizes
 
-# The learner's load is the share of its time that updates would take if no actor ever waited. The
-# next choice takes at most twice the time, so a step from below one bound lands below the other.
-LOW_LOAD, HIGH_LOAD = 0.3, 0.7
+# The learner's load is the share of its time that updates would take if no actor ever waited.
+HIGH_LOAD = 0.85
+_CLEAR_OVERLOAD = 1.5
 # A fleet that shrinks may be about to come back, as after a restart.
 _SHRINK_SECONDS = 2.0
 _NOISE_IN_ENVS = 1.3
-_FIRST_RETRY_SECONDS = 2.0
-_TIMED_UPDATES = 5
+_RETRY_LOAD = 0.75
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 300
+_SURE_UPDATES, _TIMED_UPDATES = 3, 7
+# A gradient step of a small model costs about as much as this many rows in it.
+_STEP_ROWS = 256
 
 
 class BatchSizer:
@@ -48,16 +51,17 @@ class BatchSizer:
     @property
     def load(self) -> float | None:
         """This policy's part of the learner's load. None until it has been measured."""
-        if len(self._seconds) < 2 or not self._supply.rows_per_second:
+        if not (self._seconds and self._supply.rows_per_second):
             return None
-        # The lower median, since the first update of a size is slow.
-        seconds = sorted(self._seconds)[(len(self._seconds) - 1) // 2]
-        return seconds * self._supply.rows_per_second / self.sizes.batch_size
+        seconds = statistics.median_low(self._seconds)
+        load = seconds * self._supply.rows_per_second / self.sizes.batch_size
+        # One update may have been slow by chance, as the first of a size often is.
+        return load if len(self._seconds) >= _SURE_UPDATES or load > _CLEAR_OVERLOAD else None
 
     @property
     def headroom(self) -> float:
         """About how many times more rows the learner could take, with the least work on each."""
-        return 1.5 ** max(0, len(self._choices) - 1 - self._cuts)
+        return _work(self.sizes) / _work(self._choices[-1])
 
     def get_state(self) -> dict[str, Any]:
         return {"envs": self.envs, "cuts": self._cuts, "steps": self._steps}
@@ -98,10 +102,21 @@ class BatchSizer:
         return True
 
     def _fit_work(self, load: float, now: float) -> None:
-        last = len(self._choices) - 1
-        cuts = min(self._cuts, last)
-        if load > HIGH_LOAD and cuts < last:
-            self._cuts = min(last, cuts + math.ceil(math.log2(load / HIGH_LOAD)))
-        elif load < LOW_LOAD and cuts and now - self._changed_at > self._retry_seconds:
+        """Takes the most work that would fit. On the way up it leaves a margin, and goes slowly."""
+        choices = self._choices
+        cuts = choices.index(self.sizes)
+        loads = [load * _work(sizes) / _work(self.sizes) for sizes in choices]
+        if load > HIGH_LOAD:
+            fitting = (index for index, each in enumerate(loads) if each <= HIGH_LOAD)
+            self._cuts = next(fitting, len(choices) - 1)
+        elif (
+            cuts and loads[cuts - 1] < _RETRY_LOAD and now > self._changed_at + self._retry_seconds
+        ):
+            self._cuts = next(index for index, each in enumerate(loads) if each < _RETRY_LOAD)
             # On a machine whose speed wavers, ever longer waits keep the sizes from wavering too.
-            self._cuts, self._retry_seconds = cuts - 1, 2 * self._retry_seconds
+            self._retry_seconds = min(_LAST_RETRY_SECONDS, 4 * self._retry_seconds)
+
+
+def _work(sizes: Sizes) -> float:
+    """A rough measure of the learner's time for each row: its passes, and each step's overhead."""
+    return sizes.epochs * (1 + _STEP_ROWS * sizes.minibatches / sizes.batch_size)

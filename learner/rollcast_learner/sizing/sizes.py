@@ -26,6 +26,7 @@ _FEWEST_UPDATES = 64
 _SMALLEST_MINIBATCH = 256
 _MOST_MINIBATCHES = 16
 _MOST_STEPS = 128
+_EPOCHS = (16, 12, 8, 6, 4, 3, 2)
 # An algorithm that takes one gradient step on a batch gets this many from one unroll of all envs.
 _UPDATES_PER_UNROLL = 8
 _MOST_LR_SCALE = 2
@@ -80,6 +81,8 @@ class SizeRule:
     """The largest batch that fits into memory."""
     step_limit: float = math.inf
     """The steps at which the run will stop, for each rank."""
+    ends_at_a_score: bool = False
+    """If not, a small fleet's steps are taken to be a budget, and each gets more epochs."""
 
     @classmethod
     def for_config(
@@ -88,7 +91,8 @@ class SizeRule:
         """Returns the rule of the policy whose own config this is."""
         free = config.algo.open_keys if config.auto_size and not config.sync else frozenset()
         lag = int(config.flow.overlap) if config.sync else config.flow.max_lag
-        return cls(config.algo, free, lag, recurrent, most_rows, (config.steps or math.inf) / ranks)
+        steps = (config.steps or math.inf) / ranks
+        return cls(config.algo, free, lag, recurrent, most_rows, steps, config.stop_at is not None)
 
     @property
     def shortest_unroll(self) -> int:
@@ -103,8 +107,6 @@ class SizeRule:
     def choices(self, envs: float, steps: float = 0, fixed_length: bool = False) -> list[Sizes]:
         """Returns the sizes for this many envs, from the most work for the learner to the least.
 
-        Each takes at least half of the time of the one before it.
-
         Args:
             envs: Those that collect for this policy, on one rank.
             steps: Those that the policy has been trained on, for each rank.
@@ -114,7 +116,7 @@ class SizeRule:
         length = algo.unroll_length if fixed_length else self._unroll_length(envs, steps)
         if "epochs" in algo.sized:
             batch = self._batch_size(envs, length, steps, updates=1)
-            options = [(batch, *passes) for passes in self._passes(batch, length)]
+            options = [(batch, *passes) for passes in self._passes(batch, length, envs)]
         else:
             counts = [_UPDATES_PER_UNROLL >> n for n in range(_UPDATES_PER_UNROLL.bit_length())]
             batches = (self._batch_size(envs, length, steps, updates) for updates in counts)
@@ -161,32 +163,34 @@ class SizeRule:
         rows = min(rows, self.most_rows, self.step_limit / _FEWEST_UPDATES)
         return max(least, _round_size(rows / length) * length)
 
-    def _passes(self, batch: int, length: int) -> list[tuple[int, int]]:
-        """Epochs and minibatches. The last make no fewer gradient steps than the defaults."""
+    def _passes(self, batch: int, length: int, envs: float) -> list[tuple[int, int]]:
+        """Epochs and minibatches, of which the last make as many gradient steps as the defaults.
+
+        Epochs are given up first. Time goes with the rows, and progress with the gradient steps.
+        """
         algo = self.algo
-        epochs, minibatches = getattr(algo, "epochs", 1), getattr(algo, "minibatches", 1)
-        growth = _power_of_two(batch / algo.batch_size)
-        fewest_epochs, fewest = epochs, minibatches
-        if "epochs" in self.open_keys and growth > 1:
-            fewest_epochs = max(1, epochs // 2)
+        usual_epochs, usual_parts = getattr(algo, "epochs", 1), getattr(algo, "minibatches", 1)
+        parts, epochs = usual_parts, [usual_epochs]
         if "minibatches" in self.open_keys:
-            most = min(batch / _SMALLEST_MINIBATCH, max(_MOST_MINIBATCHES, 8 * minibatches))
-            most = min(most, batch // length) if self.recurrent else most
-            minibatches = max(minibatches, _power_of_two(most))
-            fewest = min(minibatches, fewest * min(growth, 4))
-        # Images have a lower default, since a CNN overfits a batch sooner. Theirs is not raised.
-        raisable = (
-            "epochs" in self.open_keys and epochs == type(algo).model_fields["epochs"].default
-        )
-        if raisable and 2 * epochs * minibatches <= _MOST_STEPS:
-            epochs *= 2
-        passes = [(epochs, minibatches)]
-        while epochs > fewest_epochs or minibatches > fewest:
-            if minibatches / fewest >= epochs / fewest_epochs:
-                minibatches //= 2
-            else:
-                epochs //= 2
-            passes.append((epochs, minibatches))
+            most = min(batch / _SMALLEST_MINIBATCH, max(_MOST_MINIBATCHES, 8 * parts))
+            parts = max(
+                parts, _power_of_two(min(most, batch // length) if self.recurrent else most)
+            )
+        if "epochs" in self.open_keys:
+            # Images have a lower default, since a CNN overfits a batch sooner. It is not raised.
+            raised = usual_epochs == type(algo).model_fields["epochs"].default
+            most = max(usual_epochs, raised * min(2 * usual_epochs, _MOST_STEPS / parts))
+            fewest = usual_epochs * usual_parts / parts
+            plentiful = (
+                self.ends_at_a_score or envs * _SLACK * SHORTEST_UNROLL >= 2 * algo.batch_size
+            )
+            fewest = max(fewest, 2 if plentiful else min(4, usual_epochs))
+            epochs = [count for count in _EPOCHS if fewest <= count <= most] or epochs
+        passes = [(count, parts) for count in epochs]
+        # A recurrent model's time does go with its gradient steps, each of which loops over time.
+        if self.recurrent or "epochs" not in self.open_keys:
+            while parts > usual_parts and epochs[-1] * parts > usual_epochs * usual_parts:
+                passes.append((epochs[-1], parts := parts // 2))
         return passes
 
     def _lr_scale(self, batch: int) -> float:
