@@ -69,7 +69,13 @@ def test_the_learner_takes_its_first_actors_env_once_it_has_been_built(start):
 @pytest.mark.parametrize("inference", ["central", "local"])
 @pytest.mark.slow("local")
 def test_actors_come_and_go(start, inference):
-    learner = start("learner", *ENDLESS, "--inference", inference, "--set", "flow.credit_seconds=1")
+    learner = start(
+        "learner",
+        *ENDLESS,
+        "--inference",
+        inference,
+        *sets(flow__credit_seconds=1, flow__max_lag=4),
+    )
     first, second = (start("actor", "--learner", learner.address) for _ in range(2))
     for actor in (first, second):
         actor.expect("Stepping")

@@ -16,20 +16,19 @@ could each hold what the other lacks. So only one group of such a party draws on
 follow it: they wait only while their trainer is at work and has its next batch.
 """
 
-import heapq
-import itertools
 import math
 import time
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.config.section import Count, Positive, Section, is_auto
+from rollcast_learner.experience.accounts import Account, Credit
 from rollcast_learner.experience.supply import Supply, typical_speed
+from rollcast_learner.experience.unroll_queue import UnrollQueue, subtract
 
 # A group is taken for silent after this many times its longest recent unroll.
 _PATIENCE = 4
@@ -60,41 +59,6 @@ class FlowConfig(Section):
         return None if is_auto(value) else value
 
 
-@dataclass(slots=True)
-class Credit:
-    deadline: int
-    rows: int = 0
-    """What it holds of the pool."""
-    expired: bool = False
-
-
-@dataclass(eq=False)
-class Account:
-    """One group's standing with the pool."""
-
-    columns: int
-    depth: int
-    """The most credits that it may hold. More than one hide the network's round trip."""
-    on_credit: Callable[[], None]
-    credits: deque[Credit] = field(default_factory=deque)
-    busy_since: float = 0.0
-    first_slot: int = 0
-    follows: bool = False
-    """Whether another group of the same envs sets its pace."""
-    on_weights: Callable[[], None] = lambda: None
-    """Sends it the newest weights, if it needs them to be sent."""
-    on_length: Callable[[int], None] | None = None
-    """Tells it how long its unrolls are to be, if it can change that."""
-    length: int = 0
-    """Of its unrolls."""
-    width: float = 0.0
-    """The columns of its recent unrolls, which leave out slots that had nothing to report."""
-    step_seconds: float = 0.0
-    """What one step of its recent unrolls took. 0 until it has delivered one."""
-    slowest_step: float = 0.0
-    straggles: bool = False
-
-
 class Flow:
     """Sizes here are in rows, and versions are counts of updates: update n trains version n."""
 
@@ -116,9 +80,7 @@ class Flow:
         self.learner_keeps_up = False
         """Whether the learner has time for all that the groups can collect."""
         self.version = self._next_update = version
-        self._queue: list[tuple[int, int, Unroll]] = []
-        self._arrivals = itertools.count()
-        self._queued: Counter[int] = Counter()  # rows, by deadline
+        self._queue = UnrollQueue()
         self._promised: Counter[int] = Counter()  # rows of the pool's credit, by deadline
         self._accounts: set[Account] = set()
         self._silent: set[Account] = set()
@@ -139,7 +101,7 @@ class Flow:
 
     @property
     def queued_rows(self) -> int:
-        return self._queued.total()
+        return self._queue.rows.total()
 
     @property
     def accounts(self) -> Collection[Account]:
@@ -178,7 +140,7 @@ class Flow:
         if account.follows:
             credit.deadline = self._next_update + self.queued_rows // self._batch + self._lag
         if unroll is not None:
-            self._enqueue(max(credit.deadline, oldest + self._lag), unroll)
+            self._queue.add(max(credit.deadline, oldest + self._lag), unroll)
             seconds = max(1e-9, (now - account.busy_since) / unroll.length)
             share = 0.25 if account.step_seconds else 1
             account.step_seconds += share * (seconds - account.step_seconds)
@@ -193,33 +155,15 @@ class Flow:
         self._line_up(account)
 
     def take(self) -> list[Unroll] | None:
-        """The next batch, if one is ready. One may be taken ahead, while another is trained on.
-
-        Shorter unrolls will be padded to the longest, and the padding counts towards its size.
-        """
+        """The next batch, if one is ready. One may be taken ahead, while another is trained on."""
         if self._taken_ahead:
             return None
-        while self._strict and self._queue and self._queue[0][0] < self._next_update:
-            self.stale_steps += int(self._dequeue(self._batch).transitions().sum())
+        if self._strict:
+            self.stale_steps += self._queue.drop_before(self._next_update)
         if self.queued_rows < self._batch or (self._strict and self._must_wait()):
             return None
-        batch: list[Unroll] = []
-        full, short_room = self._room_for_short_columns()
-        columns, length, postponed = 0, full, []
-        while self._queue:
-            length = max(length, own := self._queue[0][2].length)
-            if (missing := max(1, self._batch // length) - columns) <= 0:
-                break
-            if own < full and not short_room:
-                postponed.append(heapq.heappop(self._queue))
-                continue
-            batch.append(self._dequeue(min(missing, short_room) if own < full else missing))
-            columns += batch[-1].columns
-            short_room -= batch[-1].columns * (own < full)
-        for entry in postponed:
-            heapq.heappush(self._queue, entry)
         self._next_update += 1
-        return batch
+        return self._queue.take(self._batch, in_order=self._strict)
 
     def finish(self) -> None:
         """The update is done, and its weights are what credit from now on is spent with."""
@@ -323,25 +267,12 @@ class Flow:
         starved = first_credit and not self.training
         return most if self.learner_keeps_up or starved else min(most, self._pool_batches)
 
-    def _room_for_short_columns(self) -> tuple[int, int]:
-        """Returns a length, and how many shorter columns the next batch may have, or (0, 0).
-
-        A straggler's few short and old unrolls get at most half of a batch's columns, so that no
-        update is made on them alone.
-        """
-        unrolls = [unroll for _, _, unroll in self._queue]
-        full = max(unroll.length for unroll in unrolls)
-        short = sum(unroll.columns * unroll.length for unroll in unrolls if unroll.length < full)
-        if self._strict or 2 * short >= self._batch:
-            return 0, 0
-        return full, max(1, self._batch // full // 2)
-
     def _must_wait(self) -> bool:
         """Whether data still being collected would miss its deadline if a batch were taken now."""
         promised = queued = 0
-        for deadline in sorted(self._promised.keys() | self._queued.keys()):
+        for deadline in sorted(self._promised.keys() | self._queue.rows.keys()):
             promised += self._promised[deadline]
-            queued += self._queued[deadline]
+            queued += self._queue.rows[deadline]
             if queued >= self._batch:
                 return False
             if (
@@ -379,24 +310,5 @@ class Flow:
 
     def _withdraw(self, credit: Credit) -> None:
         if credit.rows:
-            _subtract(self._promised, credit.deadline, credit.rows)
+            subtract(self._promised, credit.deadline, credit.rows)
             credit.rows = 0
-
-    def _enqueue(self, deadline: int, unroll: Unroll) -> None:
-        heapq.heappush(self._queue, (deadline, next(self._arrivals), unroll))
-        self._queued[deadline] += unroll.columns * unroll.length
-
-    def _dequeue(self, most: int) -> Unroll:
-        """Up to `most` columns of the unroll that is due first."""
-        deadline, arrival, unroll = heapq.heappop(self._queue)
-        if unroll.columns > most:
-            heapq.heappush(self._queue, (deadline, arrival, unroll.select(slice(most, None))))
-            unroll = unroll.select(slice(most))
-        _subtract(self._queued, deadline, unroll.columns * unroll.length)
-        return unroll
-
-
-def _subtract(rows: Counter[int], deadline: int, count: int) -> None:
-    rows[deadline] -= count
-    if not rows[deadline]:
-        del rows[deadline]

@@ -15,7 +15,7 @@ from rollcast_common.errors import ProtocolError
 from rollcast_common.spaces import Arrays
 from rollcast_common.steps import FIRST, Episodes, Step
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.experience.flow import Account
+from rollcast_learner.experience.accounts import Account
 from rollcast_learner.experience.masks import open_at_endings
 from rollcast_learner.experience.screening import screen
 from rollcast_learner.experience.serials import Serials
