@@ -27,6 +27,7 @@ from fleet_runs import HERE, Fleet
 
 RESULTS = HERE / "fleet.json"
 ACTORS = {16: 1, 64: 4, 256: 4, 1024: 4}
+_PLAYED_GAP = 1.05
 _FULL_MACHINE = 256
 """From this many envs on, the weights are played only once the run is over."""
 
@@ -55,7 +56,21 @@ def sized(unroll: int, batch: int, epochs: int, minibatches: int, lr: float) -> 
     return {f"algo.{name}": value for name, value in zip(names, values, strict=True)}
 
 
-BY_HAND: dict[tuple[str, int], dict[str, Any]] = {}
+# The most promising settings besides the defaults, of those that were tried on other seeds.
+BY_HAND = {
+    ("cartpole", 16): sized(16, 256, 8, 1, 2e-3),
+    ("cartpole", 64): sized(8, 512, 8, 2, 4e-3),
+    ("cartpole", 256): sized(4, 1024, 4, 4, 4e-3),
+    ("cartpole", 1024): sized(4, 4096, 1, 16, 4e-3),
+    ("pendulum", 16): sized(32, 512, 16, 2, 4e-3),
+    ("pendulum", 64): sized(8, 512, 16, 2, 4e-3),
+    ("pendulum", 256): sized(8, 2048, 8, 4, 8e-3),
+    ("pendulum", 1024): sized(8, 8192, 2, 32, 4e-3),
+    ("lunarlander", 16): sized(64, 1024, 8, 4, 2e-3),
+    ("lunarlander", 64): sized(16, 1024, 8, 4, 2e-3),
+    ("lunarlander", 256): sized(8, 2048, 8, 8, 2.8e-3),
+    ("lunarlander", 1024): sized(8, 8192, 2, 32, 4e-3),
+}
 
 
 def seconds_to_score(task: Task, envs: int, seed: int, settings: dict[str, Any]) -> float:
@@ -83,7 +98,8 @@ def seconds_to_score(task: Task, envs: int, seed: int, settings: dict[str, Any])
 def first_to_score(run_dir: Path, env: str, score: float) -> int | None:
     """Plays each checkpoint as it appears. Returns the update of the first to reach the score.
 
-    It must do so in 8 episodes, and then in 32 others.
+    It must do so in 8 episodes, and then in 32 others. One that is less than 5% of the updates
+    after the last that was played is skipped.
     """
     os.nice(19)
     import gymnasium as gym
@@ -94,15 +110,20 @@ def first_to_score(run_dir: Path, env: str, score: float) -> int | None:
         return gym.make(env)
 
     played: set[Path] = set()
+    last = 0
     while True:
         over = (run_dir / "over").exists()
         for manifest in sorted(set(run_dir.glob("checkpoints/step-*/checkpoint.json")) - played):
             played.add(manifest)
+            update = int(json.loads(manifest.read_text())["run"]["stats"]["updates"])
+            if update < last * _PLAYED_GAP:
+                continue
+            last = update
             if all(
                 rollcast.evaluate(manifest.parent, count, env=make, seed=seed).mean_return >= score
                 for count, seed in ((8, 0), (32, 1000))
             ):
-                return int(json.loads(manifest.read_text())["run"]["stats"]["updates"])
+                return update
         if over:
             return None
         time.sleep(0.2)

@@ -34,7 +34,7 @@ def notes(word):
 @pytest.mark.slow("central-null")
 def test_actors_carry_on_after_their_learner_is_killed(start, inference, recurrent):
     settings = sets(checkpoint__every_updates=3, model__recurrent=recurrent, algo__epochs=1)
-    settings += sets(algo__unroll_length=16, algo__batch_size=256)
+    settings += sets(algo__unroll_length=16, algo__batch_size=256, flow__max_lag=4)
     flags = ("--env", "faulty:Marathon", "--envs", 8, "--inference", inference, "--resume")
     command = ("learner", *ENDLESS, "--port", free_port(), *flags, *settings)
     learner = start(*command)
