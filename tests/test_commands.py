@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, summary_of, wait_until
+from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, summary_of, wait_until
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
