@@ -44,9 +44,9 @@ class Task(NamedTuple):
 TASKS = {
     "cartpole": Task("CartPole-v1", 475, 0.02, (90, 45, 10, 10)),
     "pendulum": Task("Pendulum-v1", -250, 0.02, (150, 60, 12, 12)),
-    "lunarlander": Task("LunarLander-v3", 200, 0.04, (1500, 500, 60, 45)),
+    "lunarlander": Task("LunarLander-v3", 200, 0.04, (1500, 400, 50, 40)),
     # Nothing was tuned on this one.
-    "double-pendulum": Task("InvertedDoublePendulum-v5", 8000, 0.08, (900, 300, 60, 45)),
+    "double-pendulum": Task("InvertedDoublePendulum-v5", 8000, 0.08, (900, 250, 50, 40)),
 }
 
 

@@ -19,7 +19,7 @@ def speed(
     """Returns the steps per second, and the verdict."""
     with Fleet(ENV, step, settings) as fleet:
         fleet.add(actors, envs)
-        return fleet.measure(6), fleet.status()["verdict"]
+        return fleet.measure(4, settle=3), fleet.status()["verdict"]
 
 
 def sizes() -> None:
