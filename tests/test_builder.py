@@ -21,7 +21,7 @@ SPACES = Spaces((box_leaf("observation", (), "int64", STACK),), (choice_leaf("ac
 CONTRACT = Contract(SPACES, (Spec("state/sum", np.dtype("int64"), ()),), uniform_noise=2)
 
 
-def play(length, slots, sparse, random, resized=False, steps=60):
+def play(length, slots, sparse, random, steps=60, resized=False):
     """Every row's observation is a number of its own, and all else follows from that number."""
     builder = UnrollBuilder(CONTRACT, length, slots, [0])
     rows, unrolls, number = defaultdict(list), [], 0
@@ -64,7 +64,7 @@ def play(length, slots, sparse, random, resized=False, steps=60):
 
 @given(st.integers(1, 6), st.integers(1, 4), st.booleans(), st.booleans(), randoms)
 def test_no_row_is_lost_doubled_or_invented(length, slots, sparse, resized, random):
-    rows, unrolls = play(length, slots, sparse, random, resized)
+    rows, unrolls = play(length, slots, sparse, random, resized=resized)
     unroll = concatenate(unrolls)
     batch = make_batch(unroll, CONTRACT, torch.device("cpu"))
     position = dict.fromkeys(range(slots), 0)

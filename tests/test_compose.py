@@ -178,6 +178,7 @@ def test_each_policy_and_curriculum_has_curves_of_its_own(stack, start):
     names = {labels["__name__"] for labels, _ in labelled}
     assert names == shown - {"rollcast_run_info"}
     others = json.dumps(DASHBOARDS["system.json"]) + (DEPLOY / "prometheus/alerts.yml").read_text()
+    others = re.sub(r"max by \(instance\) \(\w+\)", "", others)  # That merges them for an alert.
     assert not names & set(re.findall(r"rollcast_\w+", others))
     page = get(f"127.0.0.1:{stack.second_target}", "/metrics")
     assert run("promtool", "check", "metrics", text=page) == ""

@@ -56,9 +56,9 @@ def test_a_learner_and_its_actors_match_rollcast_train(start):
     start("actor", "--learner", learner.address)
     learner.expect("Waiting for 1 more of 2 actors")
     start("actor", "--learner", learner.address, "--processes", 2)
-    assert "algo.batch_size is raised from 1024 to 2048" in learner.exits(0)
+    assert "batches of 1,024 rows in unrolls of 32" in learner.exits(0)
     assert summary_of("run")["weights_sha256"] == alone.weights_sha256 != other.weights_sha256
-    assert "batch_size: 2048" in Path("run/config.yaml").read_text()
+    assert "unroll_length: 32" in Path("run/config.yaml").read_text()
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])

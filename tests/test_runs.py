@@ -36,7 +36,8 @@ def files(folder="run"):
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("original")
     checkpoint = {"every_updates": 4, "keep": 3}
-    rollcast.train(SETTINGS, updates=20, checkpoint=checkpoint, report_seconds=1e-6, run_dir=folder)
+    settings = SETTINGS | {"auto_size": False, "report_seconds": 1e-6}
+    rollcast.train(settings, updates=20, checkpoint=checkpoint, run_dir=folder)
     return folder
 
 

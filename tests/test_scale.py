@@ -72,7 +72,7 @@ def test_auto_gives_a_distant_actor_the_policy(round_trip, row_seconds, can_run_
 
 
 def test_a_crowd_is_served_in_turn_and_told_to_send_whole_steps(start):
-    settings = sets(algo__unroll_length=1, algo__batch_size=4, algo__epochs=1)
+    settings = sets(algo__unroll_length=1, algo__batch_size=4, algo__epochs=1, flow__max_lag=4)
     learner = start("learner", *ANY_PORTS, "--run-dir=run", *settings)
     with ExitStack() as stack:
         actors, sizes = [stack.enter_context(WireActor(learner.address)) for _ in range(40)], []

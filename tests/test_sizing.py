@@ -130,6 +130,8 @@ def test_a_sync_run_is_sized_by_its_envs_alone():
         return algo.unroll_length, algo.batch_size, algo.epochs, algo.minibatches
 
     assert sized(16) == (64, 1024, 8, 1)
+    given = Config(sync=True, actors=2, algo={"unroll_length": 64, "batch_size": 1024})
+    assert fit_rounds(given).algo.batch_size == 2048
     assert sized(256) == (8, 2048, 6, 8)
     assert sized(330) == (8, 2640, 6, 8)
 

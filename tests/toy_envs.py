@@ -312,7 +312,7 @@ class Sloppy(Match):
     """Ignores its seed, and leaves its space."""
 
     def show(self):
-        return np.random.uniform(5, 6, 1)
+        return np.random.default_rng().uniform(5, 6, 1)
 
 
 class Blinking(gym.Env):

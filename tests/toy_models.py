@@ -62,7 +62,7 @@ class Troubled(nn.Linear):
         self.seconds = seconds
 
     def forward(self, observation):
-        if self.training and torch.is_grad_enabled():
+        if torch.is_grad_enabled() and not torch.jit.is_tracing():
             time.sleep(2 if Path("slow").exists() else self.seconds)
             if Path("raise").exists():
                 raise ArithmeticError("the model is on fire")

@@ -90,6 +90,7 @@ def stairs(title, description, queries):
     return curves(title, "none", description, queries, min=0, decimals=0, custom=steps)
 
 
+FOLLOWS = "It follows the fleet, unless the config sets it."
 NAMED_ONLY = "Empty unless the run has named policies."
 
 LEARNING = [
@@ -169,6 +170,16 @@ LEARNING = [
             "From env.metrics and from callbacks. Empty unless the run has some.",
             {"{{name}}": gauge("custom", "name")},
         ),
+    ],
+    [
+        stairs("Batch size", f"Rows in each update. {FOLLOWS}", per_policy("batch_size")),
+        stairs("Unroll length", f"Actions of one env. {FOLLOWS}", per_policy("unroll_length")),
+        stairs("Most lag", f"Batches collected at a time. {FOLLOWS}", per_policy("max_lag")),
+    ],
+    [
+        stairs("Epochs", f"Passes over each batch. {FOLLOWS}", per_policy("epochs")),
+        stairs("Minibatches", f"Gradient steps in a pass. {FOLLOWS}", per_policy("minibatches")),
+        curves("Learning rate's factor", "short", FOLLOWS, per_policy("lr_scale"), min=0),
     ],
     [
         stairs(

@@ -46,6 +46,7 @@ class PolicySizes:
             sizer = BatchSizer(trainer.size_rule, self._stats.of(name).sizing or {"envs": envs})
             self._policies[name] = sizer, trainer
             self._use(name, sizer.sizes)
+            self._look_ahead()
             self._next_choice = 0  # Ranks may begin with other sizes, and must agree at once.
         return trainer.sizes
 
