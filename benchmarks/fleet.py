@@ -5,7 +5,6 @@
 
 The simulator is a stand-in: a vector env whose step sleeps. A run is timed from its first actor's
 joining to the first saved weights that reach the score, when they are played without the sleep.
-They are played as `rollcast eval` plays them.
 """
 
 import argparse
@@ -17,7 +16,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock
@@ -27,7 +25,6 @@ from fleet_runs import HERE, Fleet
 
 RESULTS = HERE / "fleet.json"
 ACTORS = {16: 1, 64: 4, 256: 4, 1024: 4}
-_PLAYED_GAP = 1.05
 _FULL_MACHINE = 256
 """From this many envs on, the weights are played only once the run is over."""
 
@@ -83,7 +80,7 @@ def seconds_to_score(task: Task, envs: int, seed: int, settings: dict[str, Any])
         if envs >= _FULL_MACHINE:
             time.sleep(max(0, end - time.time()))
             fleet.stop()
-        words = [sys.executable, __file__, "--play", fleet.run_dir, task.env, str(task.score)]
+        words = [sys.executable, HERE / "fleet_player.py", fleet.run_dir, task.env, str(task.score)]
         with subprocess.Popen(words, env=ENVIRONMENT, stdout=subprocess.PIPE) as player:
             while player.poll() is None and time.time() < end:
                 time.sleep(0.1)
@@ -93,40 +90,6 @@ def seconds_to_score(task: Task, envs: int, seed: int, settings: dict[str, Any])
         if os.environ.get("VERBOSE"):
             print(*fleet.log, sep="\n")
         return fleet.updates()[update - 1][0] - fleet.joined[0] if update else math.inf
-
-
-def first_to_score(run_dir: Path, env: str, score: float) -> int | None:
-    """Plays each checkpoint as it appears. Returns the update of the first to reach the score.
-
-    It must do so in 8 episodes, and then in 32 others. One that is less than 5% of the updates
-    after the last that was played is skipped.
-    """
-    os.nice(19)
-    import gymnasium as gym
-
-    import rollcast
-
-    def make(**_: Any) -> gym.Env:
-        return gym.make(env)
-
-    played: set[Path] = set()
-    last = 0
-    while True:
-        over = (run_dir / "over").exists()
-        for manifest in sorted(set(run_dir.glob("checkpoints/step-*/checkpoint.json")) - played):
-            played.add(manifest)
-            update = int(json.loads(manifest.read_text())["run"]["stats"]["updates"])
-            if update < last * _PLAYED_GAP:
-                continue
-            last = update
-            if all(
-                rollcast.evaluate(manifest.parent, count, env=make, seed=seed).mean_return >= score
-                for count, seed in ((8, 0), (32, 1000))
-            ):
-                return update
-        if over:
-            return None
-        time.sleep(0.2)
 
 
 def record(row: str, seed: int, seconds: float) -> None:
@@ -174,11 +137,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], help="try a setting; not recorded")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, for small fleets")
     parser.add_argument("--report", action="store_true")
-    parser.add_argument("--play", nargs=3, help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if given.play:
-        run_dir, env, score = given.play
-        return print(json.dumps(first_to_score(Path(run_dir), env, float(score))))
     if given.report:
         return report()
     tried = {key: json.loads(value) for key, value in (text.split("=") for text in given.set)}

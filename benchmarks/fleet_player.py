@@ -1,0 +1,74 @@
+"""Finds the first of a run's checkpoints that reaches a score, and prints its count of updates.
+
+    python benchmarks/fleet_player.py RUN ENV SCORE
+
+It takes the likeliest actions, as `rollcast eval` does, but builds its envs only once. It follows a
+live run until a file named `over` appears in it.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+from rollcast_actor.envs.build import EnvPool
+from rollcast_actor.episodes import acting_for, acting_with, play_episodes
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.onnx_policy import OnnxPolicy
+from rollcast_learner.algorithms import build_algorithm
+from rollcast_learner.checkpoints.format import Checkpoint, read_checkpoint
+from rollcast_learner.config.run import Config
+from rollcast_learner.networks.export import export_graph
+
+# A checkpoint is skipped unless it has this many times the updates of the last that was played.
+_GAP = 1.05
+# The score must be reached in the first of these, and then in the second: episodes, and their seed.
+_TRIALS = ((8, 0), (32, 1000))
+
+
+class Player:
+    def __init__(self, env: str, first: Checkpoint) -> None:
+        config, spaces = Config.model_validate(first.config), first.policies["default"].spaces
+        module = build_algorithm(config.algo, config.model, spaces, torch.device("cpu")).policy
+        self._contract = module.contract
+        self._policy = OnnxPolicy(export_graph(module), module.contract)
+        (self._envs,) = EnvPool(EnvSpec(env), _TRIALS[0][0], spawn=False).groups(1)
+
+    def reaches(self, checkpoint: Checkpoint, score: float) -> bool:
+        tensors = checkpoint.policies["default"].tensors
+        self._policy.load({name.removeprefix("policy."): t for name, t in tensors.items()})
+        return all(self._play(episodes, seed) >= score for episodes, seed in _TRIALS)
+
+    def _play(self, episodes: int, seed: int) -> float:
+        act = acting_for(
+            self._envs,
+            lambda _, squad: acting_with(self._policy, self._contract, squad.slots, [0], 0),
+        )
+        return fmean(play_episodes(self._envs, act, episodes, seed, 100_000).returns)
+
+
+def first_to_score(run_dir: Path, env: str, score: float) -> int | None:
+    seen: set[Path] = set()
+    player, last = None, 0
+    while True:
+        over = (run_dir / "over").exists()
+        for manifest in sorted(set(run_dir.glob("checkpoints/step-*/checkpoint.json")) - seen):
+            seen.add(manifest)
+            checkpoint = read_checkpoint(manifest.parent)
+            if (updates := int(checkpoint.run["stats"]["updates"])) >= max(1, last * _GAP):
+                player, last = player or Player(env, checkpoint), updates
+                if player.reaches(checkpoint, score):
+                    return updates
+        if over:
+            return None
+        time.sleep(0.2)
+
+
+if __name__ == "__main__":
+    os.nice(19)
+    torch.set_num_threads(1)
+    print(json.dumps(first_to_score(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]))))
