@@ -11,6 +11,5 @@ algo:
   minibatches: 8
   lr: {start: 6e-4, end: 0}
   clip: 0.2
-flow: {max_lag: 8}  # the fleet collects several batches at a time
 eval: {max_episode_steps: 27000}
 steps: 1e7

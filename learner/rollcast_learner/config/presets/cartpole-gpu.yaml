@@ -7,5 +7,4 @@ algo:
   batch_size: 262144
   epochs: 2
   minibatches: 4
-flow: {max_lag: 8}  # the fleet collects several batches at a time
 steps: 2e8

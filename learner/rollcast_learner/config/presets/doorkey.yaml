@@ -2,8 +2,6 @@
 # deviation of 1, they would narrow the policy until it no longer finds it.
 env: MiniGrid-DoorKey-5x5-v0
 algo:
-  epochs: 4
-  minibatches: 4
   lr: {start: 1e-3, end: 0}
   entropy: {start: 0.03, end: 0}
   normalize_advantages: false

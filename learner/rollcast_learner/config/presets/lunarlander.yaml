@@ -2,11 +2,8 @@
 # once the lander is at rest, so the entropy bonus fades.
 env: LunarLander-v3
 algo:
-  unroll_length: 128
-  minibatches: 2
   gamma: 0.999
   gae_lambda: 0.98
   entropy: {start: 0.01, end: 0}
 model: {activation: relu}
-envs: 8
 steps: 1e6

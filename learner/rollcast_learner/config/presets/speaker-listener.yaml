@@ -1,9 +1,8 @@
 # One agent knows the goal and can only speak; the other can only move. Their spaces differ.
 env: mpe/simple_speaker_listener-v4
-algo: {unroll_length: 26, batch_size: 832, gamma: 0.9, gae_lambda: 0.8, minibatches: 2}
+algo: {gamma: 0.9, gae_lambda: 0.8}
 model: {activation: relu}
 policies:
   speaker: {agents: speaker_*, model: {hidden: [16]}}
   listener: {agents: listener_*}
-envs: 16
 steps: 1e5

@@ -1,6 +1,6 @@
 # The first player learns against a second that is never trained, and so plays at random.
 env: classic/tictactoe-v3
-algo: {unroll_length: 16, batch_size: 512, gamma: 1, gae_lambda: 0.8, epochs: 4}
+algo: {gamma: 1, gae_lambda: 0.8}
 model: {image_layout: flat, activation: relu}
 policies:
   first: {agents: player_1}
