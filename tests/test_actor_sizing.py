@@ -251,3 +251,12 @@ def test_processes_auto_starts_an_actor_for_each_core(start, flags, processes):
 def test_a_bad_number_of_processes_is_told_of_auto():
     result = printed_by(cli.main, "--learner", "./run", "--processes", "all")
     assert result.exit_code == 2 and "from 1 up, or auto, but is 'all'" in result.output
+
+
+@pytest.mark.parametrize(("wait", "size"), [(0.02, 8), (0, 4)], ids=["waits", "computes"])
+def test_central_inference_halves_a_vector_env_only_if_it_computes(wait, size):
+    env = {"id": "timed_envs:waiting_vector", "kwargs": {"wait": wait}}
+    algo = {"unroll_length": 4, "batch_size": 32}
+    summary = rollcast.train(env=env, algo=algo, envs=8, actors=1, inference="central", updates=2)
+    assert summary.updates == 2
+    assert int(Path("sizes").read_text().split()[-1]) == size

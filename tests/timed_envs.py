@@ -178,3 +178,16 @@ class Strict(gym.Env):
     def step(self, action):
         assert action in self.action_space and (action[0], action[2]) == (self.allowed + 2, 1)
         return np.zeros(1, np.float32), 0.0, False, False, self.offer()
+
+
+def waiting_vector(num_envs, wait=0.02):
+    """A vector env whose step waits as long at any size, and which notes each size it is given."""
+
+    class Waiting(gym.vector.VectorWrapper):
+        def step(self, actions):
+            time.sleep(wait) if wait else compute(0.002)
+            return self.env.step(actions)
+
+    with Path("sizes").open("a") as file:
+        print(num_envs, file=file)
+    return Waiting(gym.make_vec("CartPole-v1", num_envs))

@@ -46,6 +46,7 @@ class KeptEnvs:
         """What the Welcome for which the pool was made allowed it to be."""
         self._good: EnvSpec | None = None
         """An env that this actor has built, so a failure to build it again may pass."""
+        self._vector_waits: bool | None = None
         self._can_render = True
         self._running: list[Running] = []
         self._run_id = ""
@@ -59,7 +60,7 @@ class KeptEnvs:
                 self._sizer = Sizer(pool, welcome.most_envs, self._options.threads)
                 if welcome.free_running:
                     self._sizer.measure(welcome.first_seed)
-            self._sizer.build(partial(_parts, pool, welcome, welcome.likely_inference))
+            self._sizer.build(partial(self._parts, pool, welcome, welcome.likely_inference))
         except UsageError:
             if not pool.render:
                 raise
@@ -89,16 +90,16 @@ class KeptEnvs:
     def take_up_episodes(self, pool: EnvPool, lineup: Lineup) -> tuple[list[Running], Inference]:
         """Go on with those of the last stream if that can be done, and else begin new ones."""
         welcome = lineup.client.welcome
-        groups = pool.groups(_parts(pool, welcome, welcome.likely_inference))
+        groups = pool.groups(self._parts(pool, welcome, welcome.likely_inference))
         midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == groups
         if not midway:
             self._reset(pool, welcome, welcome.likely_inference)
         lineup.client.code = imported_code(pool.spec)
         assigned = [lineup.assignment(squad) for envs in groups for squad in envs.squads]
         inference: Inference = "local" if all(a.graph for a in assigned) else "central"
-        regrouped = pool.groups(_parts(pool, welcome, inference)) is not groups
+        regrouped = pool.groups(self._parts(pool, welcome, inference)) is not groups
         # Recurrent state was made under weights that may be lost, and must fit the learner's.
-        if regrouped or (midway and any(a.contract.state for a in assigned)):
+        if regrouped or not self._running or (midway and any(a.contract.state for a in assigned)):
             self._reset(pool, welcome, inference)
         elif midway:
             for party in self._running:
@@ -111,6 +112,7 @@ class KeptEnvs:
     def close(self) -> None:
         """The next stream gets new envs."""
         pool, self._pool, self._sizer, self._running = self._pool, None, None, []
+        self._vector_waits = None
         if pool:
             self._good = pool.spec if pool.known_good else None
             pool.close()
@@ -149,6 +151,22 @@ class KeptEnvs:
         )
         return self._pool
 
+    def _parts(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> int:
+        """Under central inference, one group steps while another waits for its actions."""
+        if welcome.evaluates:
+            return 1
+        if welcome.group_size:
+            return min(-(-pool.count // welcome.group_size), _MOST_PARTS)
+        if inference != "central" or (pool.processes and not _in_lockstep(welcome)):
+            return 1
+        if not (welcome.free_running and self._sizer and pool.has_vector_form()):
+            return 2
+        if self._vector_waits is None:
+            self._running = []  # The trial ends any episodes that are under way.
+            self._vector_waits = self._sizer.vector_waits(welcome.first_seed)
+        # Each half of a vector env that waits would wait as long as the whole.
+        return 1 if self._vector_waits else 2
+
     def _reset(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> None:
         self._running, seed = [], welcome.first_seed
         spec, observe = pool.spec, None
@@ -157,7 +175,7 @@ class KeptEnvs:
             if self._hooks is None or self._hooks.entries != spec.callbacks:
                 self._hooks = Hooks(spec.callbacks, ACTOR_HOOKS)
             observe = partial(Observer, keys=spec.metrics, hooks=self._hooks)
-        for envs in pool.groups(_parts(pool, welcome, inference)):
+        for envs in pool.groups(self._parts(pool, welcome, inference)):
             with blamed_on(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
                 self._running.append(Running(envs, seed, observe))
             seed += envs.count
@@ -171,13 +189,3 @@ def _in_lockstep(welcome: Welcome) -> bool:
 
 def _why_unmeasured(pool: EnvPool) -> str:
     return "the env sets that number itself" if pool.fixed_size else "that is the default"
-
-
-def _parts(pool: EnvPool, welcome: Welcome, inference: Inference | None) -> int:
-    """Unless the learner has a size in mind: under central inference, one steps while one waits."""
-    if welcome.evaluates:
-        return 1
-    if welcome.group_size:
-        return min(-(-pool.count // welcome.group_size), _MOST_PARTS)
-    overlapping = pool.processes and not _in_lockstep(welcome)
-    return 2 if inference == "central" and not overlapping else 1

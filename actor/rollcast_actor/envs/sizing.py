@@ -69,6 +69,11 @@ class Sizer:
             return None
         return CostWatch(self._cost.compute + self._cost.wait, self._reconsider)
 
+    def vector_waits(self, seed: int) -> bool:
+        """Returns whether much of a vector env's step is a wait. It must be begun again after."""
+        cost = self._try(seed)
+        return cost.wait > cost.compute / 2
+
     def apply(self) -> None:
         """Makes the pool's next groups as chosen."""
         if self.stepping:
