@@ -31,7 +31,7 @@ def sizes() -> None:
         )
 
 
-def elastic() -> None:
+def elastic(seed: int = 0) -> None:
     """16, 1,024 and 16 envs. Target: throughput follows within 10 s, and the return holds."""
 
     def follow(fleet: Fleet, envs: int, since: float) -> str:
@@ -45,17 +45,16 @@ def elastic() -> None:
         returns = [r for t, _, r in fleet.updates() if t > since and r]
         return f"{envs} envs after {second} s, return {min(returns):.0f} to {returns[-1]:.0f}"
 
-    for seed in range(3):
-        with Fleet(ENV, STEP, {"seed": seed}) as fleet:
-            fleet.add(1, 16)
-            time.sleep(20)
-            before = fleet.updates()[-1][2]
-            many = fleet.add(4, 252)
-            up = follow(fleet, 1024, fleet.joined[1])
-            for actor in many:
-                actor.kill()
-            down = follow(fleet, 16, time.time())
-            print(f"seed {seed}: return {before:.0f}; {up}; {down} (the lowest, and the last)")
+    with Fleet(ENV, STEP, {"seed": seed}) as fleet:
+        fleet.add(1, 16)
+        time.sleep(20)
+        before = fleet.updates()[-1][2]
+        many = fleet.add(4, 252)
+        up = follow(fleet, 1024, fleet.joined[1])
+        for actor in many:
+            actor.kill()
+        down = follow(fleet, 16, time.time())
+        print(f"seed {seed}: return {before:.0f}; {up}; {down} (the lowest, and the last)")
 
 
 def stragglers() -> None:
@@ -85,12 +84,7 @@ ADVICE: list[
 ] = [
     ("more would still shorten", STEP, (1, 16, {}), (4, 16, {})),
     ("flow.max_lag=auto", STEP, (4, 64, FIXED | {"flow.max_lag": 4}), (4, 64, FIXED)),
-    (
-        "algo.batch_size=11008",
-        STEP,
-        (4, 256, FIXED),
-        (4, 256, FIXED | {"algo.batch_size": 11008}),
-    ),
+    ("algo.batch_size=auto", STEP, (4, 256, FIXED), (4, 256, {})),
     (
         "flow.max_queue_bytes=",
         STEP,

@@ -199,7 +199,8 @@ def test_measuring_the_gradients_changes_nothing(model):
     torch.testing.assert_close(algorithm.state_dict(), before, rtol=0, atol=0)
 
 
-def test_the_advised_settings_let_every_env_collect():
+@pytest.mark.parametrize(("name", "keys"), [("ppo", 4), ("sarsa", 3)])
+def test_the_advised_settings_let_every_env_collect(name, keys):
     def room(settings):
         layers = [Layer.from_setting(key, value, "test") for key, value in settings.items()]
         config = prepare(None, layers).config
@@ -207,11 +208,11 @@ def test_the_advised_settings_let_every_env_collect():
         return outlook(rule, rule.choices(2000)[0], config, envs=2000, row_bytes=100)
 
     fixed = {"algo.unroll_length": 64, "algo.batch_size": 1024, "flow.max_lag": 4}
-    fixed["flow.max_queue_bytes"] = 1_000_000
+    fixed |= {"flow.max_queue_bytes": 1_000_000, "algo.name": name}
     before = room(fixed)
     advised = dict(re.findall(r"(\S+)=(\S+)", before.more_room))
     after = room(fixed | advised)
-    assert before.room == 64 and len(advised) == 3
+    assert before.room == 64 and len(advised) == keys
     assert after.room >= 2000 and after.more_room == ""
 
 

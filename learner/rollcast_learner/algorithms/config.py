@@ -33,9 +33,13 @@ class AlgoConfig(Section):
         return self.batch_size // self.unroll_length
 
     @property
+    def can_follow_fleet(self) -> bool:
+        return bool(self.sized)
+
+    @property
     def open_keys(self) -> frozenset[str]:
         """Those of `sized` that the user has left to the run."""
-        return frozenset(self.sized) - self.model_fields_set
+        return frozenset(self.sized if self.can_follow_fleet else ()) - self.model_fields_set
 
     def for_images(self) -> Self:
         """The same settings, with `image_defaults` wherever the user gave none."""

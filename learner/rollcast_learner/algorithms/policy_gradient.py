@@ -45,10 +45,9 @@ class PolicyGradientConfig(AlgoConfig):
     """With whole episodes: one that is still going after this many steps is trained on in parts."""
 
     @property
-    def open_keys(self) -> frozenset[str]:
+    def can_follow_fleet(self) -> bool:
         """Batches of whole episodes have no unrolls to shorten, and keep the defaults."""
-        whole = self.whole_episodes or getattr(self, "rudder", None)
-        return frozenset() if whole else super().open_keys
+        return not (self.whole_episodes or getattr(self, "rudder", None))
 
 
 class VTraceConfig(PolicyGradientConfig):

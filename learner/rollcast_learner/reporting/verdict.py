@@ -155,10 +155,8 @@ def _diagnose(load: Load) -> tuple[Limit, str, int]:
         idle = f"and the learner for {1 - load.training:.0%}"
         return cause, f"Taking turns is the limit: {lead}, {idle}; {more_room}", needed
     if cause == "credit" and not load.remote:
-        advice = (
-            "leave a core to each process, and use actors of one speed" if load.sync else larger
-        )
-        return cause, f"Taking turns is the limit: {lead}; {advice}", actors
+        # No setting is at fault. It happens while the sizes change, or if processes share cores.
+        return cause, f"Taking turns is the limit: {lead}", actors
     advice = "use --inference local" if load.central else larger
     return (
         "network",

@@ -51,7 +51,11 @@ def _more_room(
     if config.sync:
         return "" if config.flow.overlap else "set flow.overlap=true"
     settings = ["flow.max_lag=auto"] * (rule.max_lag is not None)
-    if 2 * rows > MOST_LAG * sizes.batch_size:
+    given = [key for key in ("batch_size", "unroll_length") if key not in rule.open_keys]
+    can_follow = config.auto_size and rule.algo.can_follow_fleet
+    if (too_small := 2 * rows > MOST_LAG * sizes.batch_size) and can_follow:
+        settings += [f"{prefix}algo.{key}=auto" for key in given]
+    elif too_small:
         columns = math.ceil(4 * rows / MOST_LAG / sizes.unroll_length)
         settings.append(f"{prefix}algo.batch_size={columns * sizes.unroll_length}")
     if (needed := 4 * max(rows, sizes.batch_size) * row_bytes) > config.flow.max_queue_bytes:
