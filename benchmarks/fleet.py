@@ -53,7 +53,7 @@ def sized(unroll: int, batch: int, epochs: int, minibatches: int, lr: float) -> 
     return {f"algo.{name}": value for name, value in zip(names, values, strict=True)}
 
 
-# The most promising settings besides the defaults, of those that were tried on other seeds.
+# The most promising settings besides the defaults, from a search on other seeds.
 BY_HAND = {
     ("cartpole", 16): sized(16, 256, 8, 1, 2e-3),
     ("cartpole", 64): sized(8, 512, 8, 2, 4e-3),
@@ -151,6 +151,7 @@ def main() -> None:
             record(f"{name} {envs} {'by hand' if given.hand else 'defaults'}", seed, seconds)
 
     cases = [(name, n, seed) for name in given.tasks for n in given.envs for seed in given.seeds]
+    cases = [case for case in cases if not given.hand or case[:2] in BY_HAND]
     with ThreadPoolExecutor(given.jobs) as pool:
         list(pool.map(run, cases))
     return None
