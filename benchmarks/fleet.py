@@ -53,7 +53,7 @@ def sized(unroll: int, batch: int, epochs: int, minibatches: int, lr: float) -> 
     return {f"algo.{name}": value for name, value in zip(names, values, strict=True)}
 
 
-# The most promising settings besides the defaults, from a search on other seeds.
+# The most promising settings besides the defaults, from a small search or a guess near it.
 BY_HAND = {
     ("cartpole", 16): sized(16, 256, 8, 1, 2e-3),
     ("cartpole", 64): sized(8, 512, 8, 2, 4e-3),
