@@ -19,7 +19,7 @@ from typing import Any
 import rollcast
 from commands import train
 from learning import mean_and_error
-from rollcast_learner.config.launch import find_config
+from rollcast_learner.app.config.launch import find_config
 
 ROOT = Path(__file__).parent.parent
 RESULTS = Path(__file__).with_name("agents.json")

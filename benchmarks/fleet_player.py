@@ -20,9 +20,9 @@ from rollcast_actor.episodes import acting_for, acting_with, play_episodes
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_learner.algorithms import build_algorithm
-from rollcast_learner.checkpoints.format import Checkpoint, read_checkpoint
-from rollcast_learner.config.run import Config
-from rollcast_learner.networks.export import export_graph
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.models.export.acting_graph import export_graph
+from rollcast_learner.storage.format import Checkpoint, read_checkpoint
 
 # A checkpoint is skipped unless it has this many times the updates of the last that was played.
 _GAP = 1.05

@@ -20,7 +20,7 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from commands import command, output_of, train
-from rollcast_learner.config.launch import PRESETS
+from rollcast_learner.app.config.launch import PRESETS
 
 RESULTS = Path(__file__).with_name("learning.json")
 ROOT = Path(__file__).parent.parent

@@ -69,10 +69,10 @@ class CountUpdates:
     def __init__(self, out: str, seconds: float) -> None:
         from rich.live import Live
 
-        from rollcast_learner.bookkeeper import Bookkeeper
-        from rollcast_learner.limits import Pace
         from rollcast_learner.reporting.histogram import Histogram
         from rollcast_learner.serving.fleet import Fleet
+        from rollcast_learner.training.bookkeeper import Bookkeeper
+        from rollcast_learner.training.limits import Pace
 
         for owner, name in ((Live, "refresh"), (Pace, "refresh"), (Histogram, "add")):
             switch(owner, name)

@@ -10,13 +10,13 @@ from rollcast_actor.episodes import acting_with
 from rollcast_common.builder import UnrollBuilder
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import Config
-from rollcast_learner.experience.batch import make_batch
-from rollcast_learner.experience.serials import Serials
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.export import export_graph
-from rollcast_learner.trainer import Trainer
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.core.batch import make_batch
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.export.acting_graph import export_graph
+from rollcast_learner.serving.serials import Serials
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 

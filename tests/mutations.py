@@ -18,12 +18,12 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
 from rollcast_common.steps import FIRST, MID, Step
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import Config
-from rollcast_learner.policies import Policies
+from rollcast_learner.app.config.run import Config
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.connection import Connection
 from rollcast_learner.serving.fleet import Fleet
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training.policies import Policies
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from strategies import box_leaf, choice_leaf
 

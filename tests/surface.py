@@ -10,7 +10,7 @@ import rollcast
 from processes import printed_by
 from rollcast import cli
 from rollcast_actor import cli as actor_cli
-from rollcast_learner import cli as learner_cli
+from rollcast_learner.app import cli as learner_cli
 from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS, SIZES
 
 ROOT = Path(__file__).parent.parent

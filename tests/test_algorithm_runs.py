@@ -11,7 +11,7 @@ import rollcast
 import toy_envs
 from processes import metrics_of, summary_of
 from rollcast.plotting import plot
-from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.storage.finding import find_checkpoint
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SMALL = {"envs": 4, "model": {"hidden": [16]}, "seed": 0, "metrics_port": 0, "run_dir": "run"}

@@ -9,9 +9,9 @@ import torch
 import toy_envs
 from lab import CPU, Lab
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.schedule import Schedule
-from rollcast_learner.networks.acting import TorchPolicy
-from rollcast_learner.networks.export import example_inputs
+from rollcast_learner.core.schedule import Schedule
+from rollcast_learner.models.acting import TorchPolicy
+from rollcast_learner.models.export.acting_graph import example_inputs
 
 
 @pytest.mark.parametrize("name", ["ppo", "impala"])

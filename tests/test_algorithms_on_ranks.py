@@ -10,8 +10,8 @@ import torch.distributed as dist
 
 import toy_envs
 from lab import CPU, Rig
-from rollcast_learner.checkpoints.format import weights_sha256
-from rollcast_learner.ranks import sharing
+from rollcast_learner.core import collectives
+from rollcast_learner.storage.format import weights_sha256
 
 SHAPE = {"unroll_length": 4, "batch_size": 16}
 REPLAY = {"replay": {"capacity": 200, "warmup": 40, "ratio": 0.1, "batch_size": 8, "save": True}}
@@ -65,7 +65,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     store = dist.FileStore("store", 2)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=patience)
-    with sharing.among_ranks(CPU):
+    with collectives.among_ranks(CPU):
         results = {name: train(rank, *case) for name, case in CASES.items()}
     Path(f"{rank}.json").write_text(json.dumps(results))
     dist.destroy_process_group()

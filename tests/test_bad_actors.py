@@ -113,7 +113,7 @@ def test_streams_past_a_limit(monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs rlimits")
 def test_idle_connections_cannot_use_up_the_descriptors(start):
     limited = "import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (200, 200))\n"
-    command = f"{limited}from rollcast_learner.cli import main; main()"
+    command = f"{limited}from rollcast_learner.app.cli import main; main()"
     learner = start("python", "-c", command, *ENDLESS, *sets(checkpoint__every_updates=1))
     start("actor", "--learner", learner.address)
     learner.train_on()

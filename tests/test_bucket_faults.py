@@ -7,7 +7,7 @@ import pytest
 import rollcast
 from fake_bucket import FakeBucket
 from processes import in_process
-from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.storage.finding import find_checkpoint
 
 URL = "s3://bucket/run"
 SMALL = {"env": "toy_envs:Match", "actors": 1, "metrics_port": 0, "run_dir": URL}

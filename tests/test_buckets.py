@@ -14,9 +14,9 @@ import rollcast
 from minio_server import BUCKET, Minio
 from processes import ANY_PORTS, UNHURRIED, free_port, program, sets, wait_until
 from rollcast_common.store import BucketPath, locate
-from rollcast_learner.checkpoints.finding import find_checkpoint
-from rollcast_learner.checkpoints.lease import Lease
-from rollcast_learner.checkpoints.mirror import Mirror
+from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.storage.lease import Lease
+from rollcast_learner.storage.mirror import Mirror
 
 MATCH = ("--env", "toy_envs:Match", *ANY_PORTS, UNHURRIED)
 

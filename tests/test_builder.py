@@ -13,7 +13,7 @@ from rollcast_common.builder import UnrollBuilder
 from rollcast_common.spaces import Spaces, Spec
 from rollcast_common.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED, Step
 from rollcast_common.unrolls import concatenate
-from rollcast_learner.experience.batch import make_batch
+from rollcast_learner.core.batch import make_batch
 from strategies import box_leaf, choice_leaf, randoms
 
 STACK = 3

@@ -14,7 +14,7 @@ from cluster import NAMESPACE, Cluster
 from containers import Localizer
 from processes import summary_of, wait_until
 from programs import DEPLOY, PATH, documents, programs, run
-from rollcast_learner.checkpoints.directory import LOCK_FILE
+from rollcast_learner.storage.directory import LOCK_FILE
 
 CHART = DEPLOY / "helm/rollcast"
 IMAGES = "--set=learner.image=rollcast-learner:test,actors.image=rollcast-actor:test"

@@ -11,15 +11,15 @@ from lab import CPU, Lab, Rig, make_trainer
 from rollcast_common.errors import RollcastError
 from rollcast_learner.algorithms import optimizer
 from rollcast_learner.algorithms.ppo import PPO, PPOConfig
+from rollcast_learner.core.batch import batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.buffers import Packed
 from rollcast_learner.cuda.device import explaining_memory
 from rollcast_learner.cuda.inference import Engine, GpuPolicy, batch_sizes
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.cuda.uploads import Uploader
-from rollcast_learner.experience.batch import batch_arrays, make_batch
-from rollcast_learner.networks.acting import TorchPolicy
-from rollcast_learner.networks.export import example_inputs
+from rollcast_learner.models.acting import TorchPolicy
+from rollcast_learner.models.export.acting_graph import example_inputs
 
 SHAPE = {"unroll_length": 16, "batch_size": 256}
 TASKS = {

@@ -11,12 +11,12 @@ import rollcast
 import toy_envs
 from lab import CPU, Lab
 from rollcast_common.errors import RollcastError
-from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.run import Config
+from rollcast_learner.app.config.run import Config
 from rollcast_learner.cuda.inference import Engine, GpuPolicy
 from rollcast_learner.cuda.rehearsal import example_unroll
-from rollcast_learner.networks.export import example_inputs
-from rollcast_learner.trainer import Trainer
+from rollcast_learner.models.export.acting_graph import example_inputs
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -12,11 +12,11 @@ from rollcast_actor.envs.build import EnvPool
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.steps import Episodes
-from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.launch import prepare
-from rollcast_learner.curricula import Curricula
-from rollcast_learner.limits import stop_reason
+from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training.curricula import Curricula
+from rollcast_learner.training.limits import stop_reason
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import toy_envs
 from lab import CPU, Rig
 from rollcast_common.steps import FIRST, TERMINATED
-from rollcast_learner.experience.episodes import EpisodeFeed
-from rollcast_learner.experience.needs import WholeEpisodes
+from rollcast_learner.buffers.base import WholeEpisodes
+from rollcast_learner.buffers.episodes import EpisodeFeed
 from strategies import randoms
 from test_builder import CONTRACT
 from test_replay import moves_of, stamped

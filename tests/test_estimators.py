@@ -4,9 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcast_learner.networks.normalizer import Normalizer
-from rollcast_learner.ops import losses
-from rollcast_learner.ops.returns import vtrace
+from rollcast_learner.core import losses
+from rollcast_learner.core.returns import vtrace
+from rollcast_learner.models.normalizer import Normalizer
 from strategies import randoms
 
 lengths = st.integers(1, 20)

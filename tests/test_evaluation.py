@@ -15,7 +15,7 @@ import rollcast
 import toy_envs
 import toy_models
 from processes import metrics_of, sets, summary_of
-from rollcast_learner.checkpoints.format import read_checkpoint
+from rollcast_learner.storage.format import read_checkpoint
 
 MEMORY = {"recurrent": "lstm", "recurrent_size": 16, "feed_action_reward": True}
 QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "epochs": 4, "lr": 5e-3}

@@ -12,9 +12,9 @@ from lab import Rig
 from outlier_envs import Cue
 from rollcast import evaluation
 from rollcast_common.steps import Episodes
-from rollcast_learner import evaluations
-from rollcast_learner.config.run import Config
-from rollcast_learner.scoring import score
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.training import evaluations
+from rollcast_learner.training.scoring import score
 
 RUN = {"algo": {"unroll_length": 8, "batch_size": 128}, "actors": 1, "run_dir": "run", "seed": 0}
 

@@ -9,8 +9,8 @@ from rollcast_common.acting import Contract
 from rollcast_common.spaces import Spaces
 from rollcast_common.steps import MID
 from rollcast_common.unrolls import Unroll, concatenate
-from rollcast_learner.experience.accounts import Account
-from rollcast_learner.experience.flow import Flow, FlowConfig
+from rollcast_learner.serving.flow.accounts import Account
+from rollcast_learner.serving.flow.flow import Flow, FlowConfig
 from strategies import box_leaf, choice_leaf
 
 CONTRACT = Contract(Spaces((box_leaf("observation"),), (choice_leaf("action", 2),)))

@@ -12,7 +12,7 @@ import pytest
 
 import rollcast
 from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, summary_of, wait_until
-from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from wire import WireActor, step
 

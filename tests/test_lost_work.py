@@ -16,9 +16,9 @@ import pytest
 
 import rollcast
 from processes import ANY_PORTS, ENDLESS, in_process, is_alive, sets, summary_of, wait_until
-from rollcast_learner import history
-from rollcast_learner.checkpoints import keeper
-from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.storage import keeper
+from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.training import history
 
 SMALL = {
     "env": "toy_envs:Match",

@@ -16,15 +16,15 @@ from rollcast_common.acting import Contract
 from rollcast_common.spaces import Leaf, LeafKind, Spaces
 from rollcast_common.steps import MID, PADDING, Episodes
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.checkpoints.finding import find_checkpoint
-from rollcast_learner.config.run import Config
-from rollcast_learner.divergence import DivergedError
-from rollcast_learner.experience.batch import make_batch
-from rollcast_learner.experience.outliers import OutlierClipper
-from rollcast_learner.experience.serials import Serials
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.outliers import Outliers
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.core.batch import make_batch
+from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.serials import Serials
+from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.training.divergence import DivergedError
+from rollcast_learner.training.outlier_filter import OutlierClipper
+from rollcast_learner.training.outliers import Outliers
 
 QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "lr": 5e-3}
 ACTION = Leaf("action", np.dtype(np.int64), (), LeafKind.DISCRETE, (0,), (1,))

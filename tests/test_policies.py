@@ -10,10 +10,10 @@ import pytest
 
 import rollcast
 from processes import ANY_PORTS, metrics_of, summary_of
-from rollcast_learner.checkpoints.finding import find_checkpoint
-from rollcast_learner.config.casting import for_policy
-from rollcast_learner.config.launch import prepare
-from rollcast_learner.config.layers import Layer
+from rollcast_learner.app.config.casting import for_policy
+from rollcast_learner.app.config.launch import prepare
+from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.storage.finding import find_checkpoint
 
 DOGS = '=dog, "a/b"'
 CROWD = {

@@ -12,11 +12,11 @@ import pytest
 from processes import UNHURRIED, free_port, sets, summary_of, wait_until
 from rollcast.status import ask
 from rollcast_actor.options import ActorOptions
-from rollcast_learner.checkpoints.finding import find_checkpoint
-from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.ranks.meetings import choose_updates
 from rollcast_learner.serving import spreading
 from rollcast_learner.serving.spreading import Load, Spreading
+from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training.ranks.meetings import choose_updates
 
 RUN = ("--port=0", "--metrics-port=0", "--run-dir=run", "--resume", "--seed=0")
 ALIKE = "ranks hold the same weights"

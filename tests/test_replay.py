@@ -15,11 +15,11 @@ from rollcast_common.spaces import Spaces
 from rollcast_common.steps import FIRST, MID, TERMINATED
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.experience import memory
-from rollcast_learner.experience.needs import ReplayConfig
-from rollcast_learner.experience.replay import ReplayFeed
-from rollcast_learner.experience.ring import Ring
-from rollcast_learner.experience.serials import Serials
+from rollcast_learner.buffers.base import ReplayConfig
+from rollcast_learner.buffers.replay import ReplayFeed
+from rollcast_learner.buffers.replay_storage import Ring
+from rollcast_learner.core import memory
+from rollcast_learner.serving.serials import Serials
 from strategies import box_leaf, choice_leaf, randoms
 from test_builder import CONTRACT, play
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import toy_envs
 from lab import Rig, make_trainer
 from rollcast_common.errors import UsageError
-from rollcast_learner.algorithms.lessons import Lesson, Lessons
-from rollcast_learner.algorithms.rudder import REAL, REDISTRIBUTED
-from rollcast_learner.ops import redistribution
+from rollcast_learner.transforms import redistribution
+from rollcast_learner.transforms.lessons import Lesson, Lessons
+from rollcast_learner.transforms.rudder import REAL, REDISTRIBUTED
 from strategies import randoms
 
 Delayed = runpy.run_path(str(Path(__file__).parent.parent / "examples/delayed_env.py"))["Delayed"]

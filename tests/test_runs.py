@@ -13,7 +13,7 @@ import pytest
 import rollcast
 from processes import metrics_of, summary_of
 from rollcast_learner.algorithms.ppo import PPO
-from rollcast_learner.checkpoints.format import read_checkpoint, write_checkpoint
+from rollcast_learner.storage.format import read_checkpoint, write_checkpoint
 
 BATCH = rollcast.PPOConfig().batch_size
 STORED = Path(__file__).with_name("stored_runs")

@@ -10,7 +10,7 @@ import pytest
 
 import rollcast
 from processes import program
-from rollcast_learner.shipping import Parcel
+from rollcast_learner.serving.shipping import Parcel
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from rollcast_actor.shipped import Shipped
 from rollcast_common.bounds import MAX_SHIPPED_BYTES
 from rollcast_common.errors import ProtocolError
 from rollcast_common.handshake import Shipment
-from rollcast_learner.shipping import Parcel
+from rollcast_learner.serving.shipping import Parcel
 
 ENV = """
 from pathlib import Path

@@ -13,18 +13,18 @@ from rollcast_common.errors import ProtocolError, UsageError
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_common.spaces import Leaf, LeafKind, Spaces
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.config.run import Config
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.core import memory
+from rollcast_learner.core.batch import make_batch
 from rollcast_learner.cuda.rehearsal import example_unroll
-from rollcast_learner.experience import memory
-from rollcast_learner.experience.batch import make_batch
-from rollcast_learner.footprint import estimate_footprint
-from rollcast_learner.networks import actor_critic as actor_critics
-from rollcast_learner.networks import features, normalizer
-from rollcast_learner.networks.actor_critic import actor_critic
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.export import example_inputs, export_graph
-from rollcast_learner.networks.sizes import network_size
+from rollcast_learner.models import actor_critic as actor_critics
+from rollcast_learner.models import features, normalizer
+from rollcast_learner.models.actor_critic import actor_critic
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.export.acting_graph import example_inputs, export_graph
+from rollcast_learner.models.sizes import network_size
 from rollcast_learner.serving.unroll_parts import UnrollParts
+from rollcast_learner.training.footprint import estimate_footprint
 
 
 def box(*shape, name="observation", dtype=np.float32, high=1):

@@ -21,20 +21,20 @@ from rollcast.status import ask
 from rollcast_actor.options import ActorOptions
 from rollcast_common.stepping import EnvCost
 from rollcast_common.steps import Episodes
-from rollcast_learner import limits
-from rollcast_learner.config.launch import prepare
-from rollcast_learner.config.layers import Layer
-from rollcast_learner.config.run import Config
-from rollcast_learner.experience.batch import make_batch
-from rollcast_learner.experience.supply import Supply
-from rollcast_learner.ranks.meetings import choose_updates
+from rollcast_learner.app.config.launch import prepare
+from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.core.batch import make_batch
 from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.sizing.noise_scale import NoiseScale
-from rollcast_learner.sizing.outlook import outlook
-from rollcast_learner.sizing.rounds import fit_rounds
-from rollcast_learner.sizing.sizer import BatchSizer
-from rollcast_learner.sizing.sizes import SizeRule
-from rollcast_learner.trainer import Intake
+from rollcast_learner.serving.flow.supply import Supply
+from rollcast_learner.training import limits
+from rollcast_learner.training.ranks.meetings import choose_updates
+from rollcast_learner.training.sizing.noise_scale import NoiseScale
+from rollcast_learner.training.sizing.outlook import outlook
+from rollcast_learner.training.sizing.rounds import fit_rounds
+from rollcast_learner.training.sizing.sizer import BatchSizer
+from rollcast_learner.training.sizing.sizes import SizeRule
+from rollcast_learner.training.trainer import Intake
 
 ALGORITHMS = ["ppo", "impala", "a3c"]
 

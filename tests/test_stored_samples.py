@@ -11,7 +11,7 @@ import pytest
 
 import rollcast
 from processes import in_process, summary_of
-from rollcast_learner.checkpoints.finding import find_checkpoint
+from rollcast_learner.storage.finding import find_checkpoint
 
 SAMPLES = Path(__file__).with_name("stored_samples")
 RETURNS = {"others": 24, "watch": 240}

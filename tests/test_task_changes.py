@@ -14,8 +14,8 @@ import toy_envs
 from processes import ANY_PORTS, in_process, summary_of
 from rollcast_common import references
 from rollcast_common.env_code import EnvCode
-from rollcast_learner.checkpoints.finding import find_checkpoint
-from rollcast_learner.task import Task
+from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.training.task import Task
 from task_envs import SHOP, write_shop
 from test_buckets import manifests, minio, server, url  # noqa: F401
 

@@ -31,8 +31,8 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.unity import with_env
-from rollcast_learner.config.launch import prepare
-from rollcast_learner.config.layers import Layer
+from rollcast_learner.app.config.launch import prepare
+from rollcast_learner.app.config.layers import Layer
 from unity_builds import PLAYER, build, notes, running
 from unity_player import png
 

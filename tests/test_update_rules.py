@@ -15,10 +15,10 @@ from rollcast_common.spaces import Spaces
 from rollcast_common.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.algorithms import build_algorithm
-from rollcast_learner.config.run import Config
-from rollcast_learner.experience.batch import make_batch
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.export import example_inputs
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.core.batch import make_batch
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.export.acting_graph import example_inputs
 from strategies import box_leaf, choice_leaf
 
 TABLE = Spaces((choice_leaf("observation", 3),), (choice_leaf("action", 2),))

@@ -28,15 +28,15 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.ppo import PPOConfig as PPOConfig
     from rollcast_learner.algorithms.q import QConfig as QConfig
     from rollcast_learner.algorithms.sarsa import SarsaConfig as SarsaConfig
-    from rollcast_learner.config.parts import EnvConfig as EnvConfig
-    from rollcast_learner.config.run import Config as Config
-    from rollcast_learner.config.schedule import Schedule as Schedule
-    from rollcast_learner.experience.batch import Batch as Batch
-    from rollcast_learner.experience.needs import ReplayConfig as ReplayConfig
-    from rollcast_learner.experience.needs import WholeEpisodes as WholeEpisodes
-    from rollcast_learner.networks.actor_critic import actor_critic as actor_critic
-    from rollcast_learner.networks.config import ModelConfig as ModelConfig
-    from rollcast_learner.networks.custom import Model as Model
+    from rollcast_learner.app.config.parts import EnvConfig as EnvConfig
+    from rollcast_learner.app.config.run import Config as Config
+    from rollcast_learner.buffers.base import ReplayConfig as ReplayConfig
+    from rollcast_learner.buffers.base import WholeEpisodes as WholeEpisodes
+    from rollcast_learner.core.batch import Batch as Batch
+    from rollcast_learner.core.schedule import Schedule as Schedule
+    from rollcast_learner.models.actor_critic import actor_critic as actor_critic
+    from rollcast_learner.models.config import ModelConfig as ModelConfig
+    from rollcast_learner.models.custom import Model as Model
     from rollcast_learner.reporting.summary import Summary as Summary
 
 # Names are imported on first use, so that `rollcast --help` does not wait for torch.
@@ -61,15 +61,15 @@ _HOMES = {
     "PPOConfig": "rollcast_learner.algorithms.ppo",
     "QConfig": "rollcast_learner.algorithms.q",
     "SarsaConfig": "rollcast_learner.algorithms.sarsa",
-    "EnvConfig": "rollcast_learner.config.parts",
-    "Config": "rollcast_learner.config.run",
-    "Schedule": "rollcast_learner.config.schedule",
-    "Batch": "rollcast_learner.experience.batch",
-    "ReplayConfig": "rollcast_learner.experience.needs",
-    "WholeEpisodes": "rollcast_learner.experience.needs",
-    "actor_critic": "rollcast_learner.networks.actor_critic",
-    "ModelConfig": "rollcast_learner.networks.config",
-    "Model": "rollcast_learner.networks.custom",
+    "EnvConfig": "rollcast_learner.app.config.parts",
+    "Config": "rollcast_learner.app.config.run",
+    "Schedule": "rollcast_learner.core.schedule",
+    "Batch": "rollcast_learner.core.batch",
+    "ReplayConfig": "rollcast_learner.buffers.base",
+    "WholeEpisodes": "rollcast_learner.buffers.base",
+    "actor_critic": "rollcast_learner.models.actor_critic",
+    "ModelConfig": "rollcast_learner.models.config",
+    "Model": "rollcast_learner.models.custom",
     "Summary": "rollcast_learner.reporting.summary",
 }
 __all__ = sorted(_HOMES)

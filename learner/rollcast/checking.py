@@ -20,17 +20,17 @@ from rollcast_common.spaces import Array, Arrays, LeafKind
 from rollcast_common.steps import Episodes, Step
 from rollcast_common.unity import is_unity
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.config.casting import for_policy, policy_name
-from rollcast_learner.config.launch import PRESETS, prepare
-from rollcast_learner.config.layers import Layer
-from rollcast_learner.config.lessons import fixed_syllabus
-from rollcast_learner.config.overrides import setting_layers
-from rollcast_learner.config.run import Config
-from rollcast_learner.experience.masks import part_without_choice
-from rollcast_learner.experience.screening import LARGEST
-from rollcast_learner.networks.acting import ActingModule, TorchPolicy
-from rollcast_learner.networks.export import ExportError, export_graph
-from rollcast_learner.shipping import as_shipped
+from rollcast_learner.app.config.casting import for_policy, policy_name
+from rollcast_learner.app.config.launch import PRESETS, prepare
+from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.lessons import fixed_syllabus
+from rollcast_learner.app.config.overrides import setting_layers
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.models.acting import ActingModule, TorchPolicy
+from rollcast_learner.models.export.acting_graph import ExportError, export_graph
+from rollcast_learner.serving.masks import part_without_choice
+from rollcast_learner.serving.screening import LARGEST
+from rollcast_learner.serving.shipping import as_shipped
 
 _REPLAYED_STEPS = 20
 _LONG_EPISODE = 2000

@@ -15,13 +15,13 @@ from rollcast_actor.cli import add_tls_flags
 from rollcast_common import secrecy
 from rollcast_common.errors import UsageError, exit_on_error, missing_extra, suggest
 from rollcast_common.flags import Flags, seconds, whole
-from rollcast_learner.cli import (
+from rollcast_learner.app.cli import (
     PRECEDENCE,
     add_training_flags,
     explaining_interrupt,
     settle,
 )
-from rollcast_learner.interpreter import import_torch
+from rollcast_learner.app.interpreter import import_torch
 
 _MOST_RUNS = 10_000
 _RUN = "a run directory, or one checkpoint's folder in it"
@@ -51,7 +51,7 @@ def _train(flags: Flags, words: Sequence[str]) -> None:
             repeat(launch, runs, parallel)
         else:
             from rollcast.training import train_locally
-            from rollcast_learner.config.launch import refuse_stray_resume
+            from rollcast_learner.app.config.launch import refuse_stray_resume
 
             refuse_stray_resume(launch)
             train_locally(launch)

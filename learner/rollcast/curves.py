@@ -16,9 +16,9 @@ from rollcast_common import secrecy
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.spaces import Array
 from rollcast_common.store import Location, explaining, locate
-from rollcast_learner.checkpoints import directory
-from rollcast_learner.config import yaml_text
-from rollcast_learner.experience.screening import LARGEST
+from rollcast_learner.app.config import yaml_text
+from rollcast_learner.serving.screening import LARGEST
+from rollcast_learner.storage import directory
 
 _POINTS = 100
 # A long record is read this many rows at a time, and kept as the sums of this many slices.

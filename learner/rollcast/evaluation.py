@@ -31,13 +31,13 @@ from rollcast_common.errors import RollcastError, UsageError, blamed_on
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Arrays, check_same
 from rollcast_common.unity import REAL_SPEED, is_unity, with_env
-from rollcast_learner.checkpoints.finding import pick_policy
-from rollcast_learner.checkpoints.trained import Trained, load_trained
-from rollcast_learner.config.casting import env_spec, is_frozen, policy_name
-from rollcast_learner.config.lessons import fixed_syllabus
-from rollcast_learner.experience.screening import is_sound
-from rollcast_learner.networks.acting import TorchPolicy
-from rollcast_learner.scoring import describe_exceptions, score, were_cut
+from rollcast_learner.app.config.casting import env_spec, is_frozen, policy_name
+from rollcast_learner.app.config.lessons import fixed_syllabus
+from rollcast_learner.models.acting import TorchPolicy
+from rollcast_learner.serving.screening import is_sound
+from rollcast_learner.storage.finding import pick_policy
+from rollcast_learner.storage.trained import Trained, load_trained
+from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
 
 log = logging.getLogger("rollcast")
 

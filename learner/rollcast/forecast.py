@@ -16,13 +16,13 @@ from rollcast_common.stepping import MOST_ENVS
 from rollcast_common.unrolls import column_bytes
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Algorithm
-from rollcast_learner.config.run import Config
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.core.batch import make_batch
 from rollcast_learner.cuda.rehearsal import example_unroll
-from rollcast_learner.experience.batch import make_batch
-from rollcast_learner.networks.images import find_images
+from rollcast_learner.models.images import find_images
 from rollcast_learner.reporting.verdict import Load, worthwhile_actors
-from rollcast_learner.sizing.outlook import outlook
-from rollcast_learner.sizing.sizes import SizeRule
+from rollcast_learner.training.sizing.outlook import outlook
+from rollcast_learner.training.sizing.sizes import SizeRule
 
 _CPU = torch.device("cpu")
 # An update is timed on at most this much experience.

@@ -27,16 +27,16 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
 from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
-from rollcast_learner.config.casting import policy_name
-from rollcast_learner.config.frozen import refuse_if_all_frozen
-from rollcast_learner.config.launch import Launch, prepare, refuse_stray_resume
-from rollcast_learner.config.layers import Layer, check_nesting
-from rollcast_learner.config.lessons import fixed_syllabus
-from rollcast_learner.config.parts import EnvConfig
-from rollcast_learner.config.run import Config
-from rollcast_learner.config.unity import for_one_editor
+from rollcast_learner.app.config.casting import policy_name
+from rollcast_learner.app.config.frozen import refuse_if_all_frozen
+from rollcast_learner.app.config.launch import Launch, prepare, refuse_stray_resume
+from rollcast_learner.app.config.layers import Layer, check_nesting
+from rollcast_learner.app.config.lessons import fixed_syllabus
+from rollcast_learner.app.config.parts import EnvConfig
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.unity import for_one_editor
 from rollcast_learner.reporting.summary import Summary
-from rollcast_learner.shipping import as_shipped
+from rollcast_learner.serving.shipping import as_shipped
 
 log = logging.getLogger("rollcast")
 
@@ -88,8 +88,8 @@ def train(
 
 
 def train_locally(launch: Launch) -> Summary:
-    from rollcast_learner import hardware
-    from rollcast_learner.learner import OnDeath, run_learner
+    from rollcast_learner.app import hardware
+    from rollcast_learner.app.learner import OnDeath, run_learner
 
     if CHILD_VARIABLE in os.environ:
         raise UsageError(

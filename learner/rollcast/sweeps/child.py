@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock
 
 from rollcast_common.errors import exit_on_error
-from rollcast_learner.checkpoints.directory import LOCK_FILE, SUMMARY_FILE
-from rollcast_learner.interpreter import import_torch
+from rollcast_learner.app.interpreter import import_torch
+from rollcast_learner.storage.directory import LOCK_FILE, SUMMARY_FILE
 
 
 def _stop_with_parent(pipe: int) -> None:
@@ -34,8 +34,8 @@ def _train(order: dict[str, Any]) -> None:
 
     from rollcast.training import train_locally
     from rollcast_actor.envs.registry import find_env
-    from rollcast_learner.config.launch import prepare
-    from rollcast_learner.config.layers import Layer
+    from rollcast_learner.app.config.launch import prepare
+    from rollcast_learner.app.config.layers import Layer
 
     if order["gpu_share"] < 1 and torch.cuda.is_available():
         torch.cuda.set_per_process_memory_fraction(order["gpu_share"])

@@ -26,10 +26,10 @@ from rollcast.sweeps.database import open_database
 from rollcast.sweeps.plan import MAY_CHANGE, Plan
 from rollcast.sweeps.sampling import Sampler
 from rollcast_common.errors import UsageError
-from rollcast_learner.checkpoints.directory import CONFIG_FILE
-from rollcast_learner.checkpoints.files import PRIVATE, make_private, write_atomically
-from rollcast_learner.checkpoints.format import as_trained
-from rollcast_learner.config.layers import Layer
+from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.storage.directory import CONFIG_FILE
+from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
+from rollcast_learner.storage.format import as_trained
 
 LEASE_SECONDS = 60.0
 """An attempt that has shown no sign of life for this long is given to another worker."""

@@ -10,16 +10,16 @@ from typing import Any
 from rollcast.sweeps.places import CORES, TICK_SECONDS, Child, catching_signals, find_places
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import usable_cores
-from rollcast_learner.checkpoints.directory import new_run_folder
-from rollcast_learner.checkpoints.format import as_trained
-from rollcast_learner.config.launch import (
+from rollcast_learner.app.config.launch import (
     Launch,
     has_begun,
     refuse_replacing_source,
     refuse_stray_resume,
     stored_settings,
 )
-from rollcast_learner.config.layers import Layer, merge
+from rollcast_learner.app.config.layers import Layer, merge
+from rollcast_learner.storage.directory import new_run_folder
+from rollcast_learner.storage.format import as_trained
 
 
 def repeat(launch: Launch, runs: int, parallel: int | None) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from rollcast_learner.algorithms.base import Algorithm
     from rollcast_learner.algorithms.config import AlgoConfig
-    from rollcast_learner.networks.config import ModelConfig
+    from rollcast_learner.models.config import ModelConfig
 
 BUILT_IN = {
     "ppo": ("ppo", "PPO"),
@@ -43,8 +43,8 @@ def find_algorithm(name: str) -> "type[Algorithm]":
 def build_algorithm(
     config: "AlgoConfig", model: "ModelConfig", spaces: Spaces, device: "torch.device"
 ) -> "Algorithm":
-    from rollcast_learner.experience.needs import ReplayConfig
-    from rollcast_learner.networks.acting import NOISE_STATE
+    from rollcast_learner.buffers.base import ReplayConfig
+    from rollcast_learner.models.acting import NOISE_STATE
 
     kind = find_algorithm(config.name)
     if not kind.fits(spaces):

@@ -12,13 +12,13 @@ from rollcast_common.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.schedule import Schedule
-from rollcast_learner.config.section import Count, Fraction
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.experience.needs import ReplayConfig
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.epsilon_greedy import EPSILON, EpsilonGreedy
-from rollcast_learner.ops import losses
+from rollcast_learner.buffers.base import ReplayConfig
+from rollcast_learner.core import losses
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.schedule import Schedule
+from rollcast_learner.core.section import Count, Fraction
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.epsilon_greedy import EPSILON, EpsilonGreedy
 
 ACTED, NEXT = slice(None, -1), slice(1, None)
 

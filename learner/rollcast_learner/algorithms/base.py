@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.experience.needs import ReplayConfig, WholeEpisodes
-from rollcast_learner.networks.acting import ActingModule
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.features import Features
+from rollcast_learner.buffers.base import ReplayConfig, WholeEpisodes
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.models.acting import ActingModule
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.features import Features
 
 Scalar: TypeAlias = Tensor | float
 Diagnostics: TypeAlias = Callable[[], dict[str, Scalar]] | dict[str, Scalar]

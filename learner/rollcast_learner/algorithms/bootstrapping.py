@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.config.section import Positive
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.networks.normalizer import Normalizer
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.section import Positive
+from rollcast_learner.models.normalizer import Normalizer
 
 Network = TypeVar("Network", bound=nn.Module)
 

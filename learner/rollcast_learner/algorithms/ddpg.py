@@ -18,14 +18,14 @@ from rollcast_common.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.config.schedule import Schedule, constant
-from rollcast_learner.config.section import Count, NonNegative, Positive
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.experience.needs import ReplayConfig
-from rollcast_learner.networks.actions import SAMPLE, is_bounded
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.deterministic import Deterministic
-from rollcast_learner.ops import losses
+from rollcast_learner.buffers.base import ReplayConfig
+from rollcast_learner.core import losses
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.schedule import Schedule, constant
+from rollcast_learner.core.section import Count, NonNegative, Positive
+from rollcast_learner.models.actions import SAMPLE, is_bounded
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.deterministic import Deterministic
 
 Share = Annotated[float, Field(gt=0, le=1)]
 

@@ -4,11 +4,11 @@ from typing import Any, ClassVar, Literal
 
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
-from rollcast_learner.config.schedule import Schedule
-from rollcast_learner.config.section import Count, Positive
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.networks.actions import LOG_PROB
-from rollcast_learner.ops import losses
+from rollcast_learner.core import losses
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.schedule import Schedule
+from rollcast_learner.core.section import Count, Positive
+from rollcast_learner.models.actions import LOG_PROB
 
 
 class ImpalaConfig(VTraceConfig):

@@ -11,10 +11,10 @@ from typing import Literal
 from torch import Tensor
 
 from rollcast_learner.algorithms.action_values import QLearning, QLearningConfig
-from rollcast_learner.config.section import Count
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.experience.needs import ReplayConfig
-from rollcast_learner.ops.returns import n_step_returns
+from rollcast_learner.buffers.base import ReplayConfig
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.returns import n_step_returns
+from rollcast_learner.core.section import Count
 
 
 class _Replay(ReplayConfig):

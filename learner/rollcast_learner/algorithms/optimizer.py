@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from rollcast_learner.ranks import sharing
+from rollcast_learner.core import collectives
 
 
 class Optimizer(nn.Module):
@@ -42,7 +42,7 @@ class Optimizer(nn.Module):
         """Take one step, unless the gradient is not finite. Returns its norm before clipping."""
         self._grad.zero_()
         loss.backward()
-        norm: Tensor = torch.linalg.vector_norm(sharing.average(self._grad))
+        norm: Tensor = torch.linalg.vector_norm(collectives.average(self._grad))
         adam(
             [self._weights],
             [self._grad],

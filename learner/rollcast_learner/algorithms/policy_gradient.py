@@ -9,18 +9,18 @@ from rollcast_common.spaces import Arrays, Spaces
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.optimizer import Optimizer
-from rollcast_learner.algorithms.rudder import Rudder, RudderConfig
-from rollcast_learner.config.schedule import Schedule, constant
-from rollcast_learner.config.section import Count, Fraction, NonNegative, Positive
-from rollcast_learner.experience.batch import Batch, Rows
-from rollcast_learner.experience.needs import WholeEpisodes
-from rollcast_learner.networks.actions import LOG_PROB
-from rollcast_learner.networks.actor_critic import ActorCritic, Prediction, actor_critic
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.networks.custom import train_as_it_acts
-from rollcast_learner.networks.normalizer import Normalizer
-from rollcast_learner.ops import losses
-from rollcast_learner.ops.returns import VTrace, vtrace
+from rollcast_learner.buffers.base import WholeEpisodes
+from rollcast_learner.core import losses
+from rollcast_learner.core.batch import Batch, Rows
+from rollcast_learner.core.returns import VTrace, vtrace
+from rollcast_learner.core.schedule import Schedule, constant
+from rollcast_learner.core.section import Count, Fraction, NonNegative, Positive
+from rollcast_learner.models.actions import LOG_PROB
+from rollcast_learner.models.actor_critic import ActorCritic, Prediction, actor_critic
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.custom import train_as_it_acts
+from rollcast_learner.models.normalizer import Normalizer
+from rollcast_learner.transforms.rudder import Rudder, RudderConfig
 
 
 class PolicyGradientConfig(AlgoConfig):

@@ -20,13 +20,12 @@ from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
-from rollcast_learner.config.schedule import Schedule, constant
-from rollcast_learner.config.section import Count, NonNegative, Positive
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.networks.actions import LOG_PROB
-from rollcast_learner.networks.config import ModelConfig
-from rollcast_learner.ops import losses
-from rollcast_learner.ranks import sharing
+from rollcast_learner.core import collectives, losses
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.schedule import Schedule, constant
+from rollcast_learner.core.section import Count, NonNegative, Positive
+from rollcast_learner.models.actions import LOG_PROB
+from rollcast_learner.models.config import ModelConfig
 
 
 class PPOConfig(VTraceConfig):
@@ -125,7 +124,9 @@ class PPO(CorrectedPolicyGradient):
             # The clip alone does not hold a policy whose deviation has become small. KL grows with
             # the square of the step; the share falls fast and recovers slowly.
             kl = losses.mean(losses.approximate_kl(log_ratios.detach()), weights).nan_to_num(1)
-            change = (config.max_kl / sharing.average(kl).clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
+            change = (
+                (config.max_kl / collectives.average(kl).clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
+            )
             self.lr_share.mul_(change).clamp_(0.01, 1)
 
         return lambda: {

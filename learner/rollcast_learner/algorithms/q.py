@@ -8,7 +8,7 @@ from typing import Literal
 from torch import Tensor
 
 from rollcast_learner.algorithms.action_values import QLearning, QLearningConfig
-from rollcast_learner.experience.batch import Batch
+from rollcast_learner.core.batch import Batch
 
 
 class QConfig(QLearningConfig):

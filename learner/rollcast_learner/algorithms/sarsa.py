@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from rollcast_learner.algorithms.action_values import NEXT, ActionValueConfig, ActionValues
-from rollcast_learner.experience.batch import Batch
-from rollcast_learner.networks.epsilon_greedy import EPSILON
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.models.epsilon_greedy import EPSILON
 
 
 class SarsaConfig(ActionValueConfig):

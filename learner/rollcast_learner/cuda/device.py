@@ -9,7 +9,7 @@ from torch import nn
 
 from rollcast_common.errors import RollcastError
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.networks.features import Features
+from rollcast_learner.models.features import Features
 
 # Older cards only emulate bfloat16.
 _AMPERE = (8, 0)

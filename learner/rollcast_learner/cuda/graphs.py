@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from rollcast_learner.ranks import sharing
+from rollcast_learner.core import collectives
 
 log = logging.getLogger("rollcast")
 
@@ -52,9 +52,9 @@ def capture_on_all_ranks(function: Callable[[], T]) -> Callable[[], T]:
     try:
         replay = capture(function)
     except GraphError:
-        sharing.add_up(torch.ones(()))
+        collectives.add_up(torch.ones(()))
         raise
-    if sharing.add_up(torch.zeros(())):
+    if collectives.add_up(torch.zeros(())):
         raise GraphError("another rank could not capture it")
     return replay
 

@@ -9,12 +9,12 @@ import torch
 
 from rollcast_common.acting import Contract
 from rollcast_common.spaces import Arrays
+from rollcast_learner.core.batch import Tensors
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.buffers import Packed
 from rollcast_learner.cuda.lanes import Lane
-from rollcast_learner.experience.batch import Tensors
-from rollcast_learner.networks.acting import ActingModule
-from rollcast_learner.networks.export import example_inputs
+from rollcast_learner.models.acting import ActingModule
+from rollcast_learner.models.export.acting_graph import example_inputs
 
 _FEWEST_ROWS = 16
 _MOST_ROWS = 1024

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from rollcast_common.spaces import Array
 from rollcast_common.steps import FIRST, MID, TERMINATED
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.networks.acting import ActingModule, TorchPolicy
-from rollcast_learner.networks.export import example_inputs
+from rollcast_learner.models.acting import ActingModule, TorchPolicy
+from rollcast_learner.models.export.acting_graph import example_inputs
 
 _EXAMPLES = 32
 _EPISODE_ROWS = 7

@@ -11,12 +11,12 @@ from rollcast_common.spaces import Array, Arrays
 from rollcast_common.unrolls import Unroll, concatenate
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
+from rollcast_learner.core.batch import assemble, batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.buffers import Packed, download
 from rollcast_learner.cuda.lanes import Lane
 from rollcast_learner.cuda.rehearsal import disagreement, example_unroll, rehearse
 from rollcast_learner.cuda.uploads import Uploader
-from rollcast_learner.experience.batch import assemble, batch_arrays, make_batch
 
 # The same kernels run either way, but some add up in an order that varies.
 _TOLERANCE = 0.02

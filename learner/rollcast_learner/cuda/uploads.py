@@ -11,9 +11,9 @@ import torch
 from rollcast_common.acting import Contract
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.unrolls import Unroll, concatenate
+from rollcast_learner.core.batch import batch_arrays
 from rollcast_learner.cuda.buffers import Packed
 from rollcast_learner.cuda.lanes import Lane
-from rollcast_learner.experience.batch import batch_arrays
 
 # One that is trained on, and the next.
 _BATCHES = 2

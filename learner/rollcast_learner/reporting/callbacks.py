@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollcast_common.callbacks import LEARNER_HOOKS, Hooks
-from rollcast_learner.config.variables import read_variables
+from rollcast_learner.app.config.variables import read_variables
 from rollcast_learner.reporting.metrics import flat_metrics
 from rollcast_learner.reporting.stats import Stats
 

@@ -8,7 +8,11 @@ from pathlib import Path
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.steps import Episodes
 from rollcast_common.throttle import Throttle
-from rollcast_learner.checkpoints.directory import (
+from rollcast_learner.reporting.appender import Appender
+from rollcast_learner.reporting.metrics import flat_metrics
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.reporting.tensorboard import EventFile
+from rollcast_learner.storage.directory import (
     EPISODE_METRICS_FILE,
     EPISODES_FILE,
     EVALUATIONS_FILE,
@@ -16,10 +20,6 @@ from rollcast_learner.checkpoints.directory import (
     ROWS_IN_FULL,
     TENSORBOARD,
 )
-from rollcast_learner.reporting.appender import Appender
-from rollcast_learner.reporting.metrics import flat_metrics
-from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.reporting.tensorboard import EventFile
 
 log = logging.getLogger("rollcast")
 

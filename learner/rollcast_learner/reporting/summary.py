@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollcast_learner.checkpoints.directory import SUMMARY_FILE
-from rollcast_learner.checkpoints.files import write_json
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.storage.directory import SUMMARY_FILE
+from rollcast_learner.storage.files import write_json
 
 _SCORE = ("steps", "updates", "episodes", "mean_return", "eval_return")
 

@@ -11,8 +11,8 @@ from typing import Any
 from rollcast_common import channel, secrecy
 from rollcast_common.errors import UsageError
 from rollcast_common.tls import Tls
-from rollcast_learner.config.launch import Launch
-from rollcast_learner.config.variables import read_variables
+from rollcast_learner.app.config.launch import Launch
+from rollcast_learner.app.config.variables import read_variables
 
 
 class Access:

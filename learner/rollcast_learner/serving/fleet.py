@@ -21,16 +21,15 @@ from rollcast_common.errors import UsageError, printable
 from rollcast_common.handshake import EnvSpec, Snapshot, Welcome
 from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Spaces, check_same
-from rollcast_learner.checkpoints.starts import Starts
-from rollcast_learner.config.casting import policy_name, with_policies
-from rollcast_learner.config.lessons import fixed_lesson
-from rollcast_learner.config.run import Config
-from rollcast_learner.config.variables import with_variables
-from rollcast_learner.experience.supply import Supply
+from rollcast_learner.app.config.casting import policy_name, with_policies
+from rollcast_learner.app.config.lessons import fixed_lesson
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.variables import with_variables
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.verdict import Verdict, judge
 from rollcast_learner.serving.env_check import EnvCheck
 from rollcast_learner.serving.evaluator import Evaluator, Order
+from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.serving.free_running import FreeRunning
 from rollcast_learner.serving.frozen import Frozen
 from rollcast_learner.serving.groups import Group
@@ -39,10 +38,11 @@ from rollcast_learner.serving.lockstep import Lockstep
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy
 from rollcast_learner.serving.roster import Applicant, Member, Roster, SentOnError
+from rollcast_learner.serving.shipping import Parcel
 from rollcast_learner.serving.spreading import Spreading
 from rollcast_learner.serving.usage import LoadMeter
-from rollcast_learner.shipping import Parcel
-from rollcast_learner.sizing.sizes import Sizes
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from rollcast_common.handshake import Snapshot
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.config.run import Config
-from rollcast_learner.experience.accounts import Account
-from rollcast_learner.experience.flow import Flow
+from rollcast_learner.app.config.run import Config
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.flow.accounts import Account
+from rollcast_learner.serving.flow.flow import Flow
 from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy
-from rollcast_learner.sizing.sizes import Sizes
+from rollcast_learner.training.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
 

@@ -2,7 +2,7 @@
 
 from rollcast_common.handshake import Snapshot
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.experience.accounts import Account, Credit
+from rollcast_learner.serving.flow.accounts import Account, Credit
 from rollcast_learner.serving.policy import Ended, ServedPolicy
 
 

@@ -15,13 +15,13 @@ from rollcast_common.errors import ProtocolError
 from rollcast_common.spaces import Arrays
 from rollcast_common.steps import FIRST, Episodes, Step
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.experience.accounts import Account
-from rollcast_learner.experience.masks import open_at_endings
-from rollcast_learner.experience.screening import screen
-from rollcast_learner.experience.serials import Serials
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.flow.accounts import Account
+from rollcast_learner.serving.masks import open_at_endings
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.policy import Ended, ServedPolicy
+from rollcast_learner.serving.screening import screen
+from rollcast_learner.serving.serials import Serials
 from rollcast_learner.serving.usage import Usage
 
 log = logging.getLogger("rollcast")

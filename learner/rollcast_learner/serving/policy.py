@@ -12,12 +12,12 @@ from rollcast_common.onnx_policy import Graph
 from rollcast_common.spaces import Array
 from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll, column_bytes
-from rollcast_learner.experience.accounts import Account
-from rollcast_learner.experience.masks import part_without_choice
-from rollcast_learner.experience.supply import Supply
 from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.serving.flow.accounts import Account
+from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.serving.inference import Batcher
-from rollcast_learner.sizing.sizes import Sizes
+from rollcast_learner.serving.masks import part_without_choice
+from rollcast_learner.training.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 
 from rollcast_common.timing import Timing
-from rollcast_learner.config.run import Config
+from rollcast_learner.app.config.run import Config
 from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.verdict import Load, Outlook, Shares
 

@@ -1,0 +1,1 @@
+"""The `learner` command: its flags, its config and the settings of its process."""

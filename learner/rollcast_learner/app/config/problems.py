@@ -1,0 +1,100 @@
+"""Puts pydantic's errors into the config's own words, with a suggestion where there is one."""
+
+import difflib
+from collections.abc import Iterator
+from contextlib import suppress
+from types import UnionType
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+from rollcast_common.errors import UsageError, suggest
+from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.app.config.policies import CurriculumConfig, PolicyConfig
+from rollcast_learner.app.config.run import DEFAULT_ALGORITHM, Config, algorithm_name
+
+# What other trainers call our keys.
+_OTHER_NAMES = {
+    "learning_rate": "algo.lr",
+    "discount": "algo.gamma",
+    "lambda": "algo.gae_lambda",
+    "n_steps": "algo.unroll_length",
+    "n_epochs": "algo.epochs",
+    "ent_coef": "algo.entropy",
+    "vf_coef": "algo.value_weight",
+    "clip_range": "algo.clip",
+    "net_arch": "model.hidden",
+    "algorithm": "algo",
+    "buffer_size": "algo.replay.capacity",
+    "learning_starts": "algo.replay.warmup",
+    "target_kl": "algo.max_kl",
+    "total_timesteps": "steps",
+    "num_envs": "envs",
+}
+_NOT_KEYS = ("resume", "force", "token")
+_PLAINER = {
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+    "list_type": "should be a list",
+    "tuple_type": "should be a list",
+    "int_parsing": "should be a whole number",
+    "int_from_float": "should be a whole number",
+    "float_parsing": "should be a number",
+    "path_type": "should be a path",
+}
+
+
+def describe(error: ErrorDetails, values: dict[str, Any], kind: type[BaseModel]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        hint = _suggest_key(key, values) if kind is Config else suggest(key, _keys(kind, "", ""))
+        return f"there is no setting {key}.{hint}"
+    if error["type"] == "missing":
+        return f"{key} is missing."
+    message = _PLAINER.get(error["type"], error["msg"])
+    message = message.removeprefix("Value error, ").removeprefix("Input ")
+    if not message.startswith("should"):
+        subject = "" if message.startswith(f"{key} ") else f"{key}: "
+        return f"{subject}{message}{'' if message.endswith(('.', '?')) else '.'}"
+    given = "" if isinstance(error["input"], dict) else f", but is {error['input']!r:.60}"
+    return f"{key} {message}{given}."
+
+
+def _suggest_key(key: str, values: dict[str, Any]) -> str:
+    if key == "sweep":
+        return " It is for `rollcast sweep`."
+    if key in _NOT_KEYS:
+        return f" Give --{key} or ROLLCAST_{key.upper()} instead."
+    for heading, kind in (("policies", PolicyConfig), ("curricula", CurriculumConfig)):
+        named = values.get(heading)
+        for name, own in named.items() if isinstance(named, dict) else ():
+            if not key.startswith(prefix := f"{heading}.{name}."):
+                continue
+            if (inner := key.removeprefix(prefix)).startswith(("algo.", "model.")):
+                algo = own.get("algo")
+                return _suggest_key(inner, own if algo and "name" in algo else values)
+            return suggest(inner, kind.model_fields)
+    algo = values.get("algo")
+    name = algorithm_name(algo) if isinstance(algo, dict) else DEFAULT_ALGORITHM
+    known = list(_keys(Config, "", DEFAULT_ALGORITHM))
+    with suppress(UsageError):
+        known = list(_keys(Config, "", name))
+    section, _, word = key.rpartition(".")
+    for other in BUILT_IN:
+        if section == "algo" and word in find_algorithm(other).Config.model_fields:
+            return f" It belongs to {other}, and this run uses {name}."
+    # Of equal words, the one in the same section wins, and then the outermost.
+    known.sort(key=lambda full: (full.rpartition(".")[0] == section, -full.count(".")))
+    meanings = {full.rpartition(".")[2]: full for full in known} | _OTHER_NAMES
+    close = difflib.get_close_matches(word.lower().replace("-", "_"), meanings, n=1)
+    return f" Did you mean {meanings[close[0]]}?" if close else ""
+
+
+def _keys(section: type[BaseModel], prefix: str, algorithm: str) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        inner = find_algorithm(algorithm).Config if prefix + name == "algo" else field.annotation
+        for kind in get_args(inner) if isinstance(inner, UnionType) else [inner]:
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from _keys(kind, f"{prefix}{name}.", algorithm)

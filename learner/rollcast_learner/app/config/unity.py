@@ -1,0 +1,36 @@
+"""What a Unity env asks of a run's config."""
+
+from rollcast_common import unity
+from rollcast_common.errors import UsageError
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.variables import read_variables
+
+
+def settle_unity(config: Config) -> Config:
+    """Fill in the defaults that differ, and refuse now what would otherwise fail mid-run."""
+    if not unity.is_unity(config.env.id):
+        return config
+    unity.Settings.from_kwargs(read_variables(config.env.kwargs))
+    for curriculum in config.curricula.values():
+        for lesson in range(curriculum.last_lesson + 1):
+            for name, value in curriculum.values(lesson).items():
+                unity.check_parameter(name, value)
+    if config.sync:
+        raise UsageError("sync is for single-agent envs, so it cannot go with a Unity env.")
+    # A scene holds many agents, and a player is a process of its own.
+    return config if config.envs else config.model_copy(update={"envs": 1})
+
+
+def for_one_editor(config: Config) -> Config:
+    """For a run whose actors are all on this machine, where they would share one Editor."""
+    wanted = {
+        "--envs 1": config.envs_per_actor > 1,
+        "--actors 1": (config.actors or 1) > 1,
+        "no eval.every_steps or eval.every_seconds": config.eval.enabled,
+    }
+    if unmet := [words for words, broken in wanted.items() if broken]:
+        raise UsageError(
+            f"The Unity Editor plays one scene for one actor. Give {' and '.join(unmet)}, or train "
+            "on a build, as unity:PATH."
+        )
+    return config.model_copy(update={"actors": 1})

@@ -1,0 +1,1 @@
+"""Buffers, which store experience and make batches of it."""

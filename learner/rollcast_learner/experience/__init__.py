@@ -1,1 +1,0 @@
-"""From the actors' unrolls to an algorithm's batches."""

@@ -1,0 +1,63 @@
+"""The `model` section of the config."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rollcast_common.references import names_code
+from rollcast_learner.core.section import Count, Section, as_plain_data
+
+
+class ModelConfig(Section):
+    """The network. Its encoders are chosen from the observation space."""
+
+    hidden: tuple[Count, ...] = (64, 64)
+    """Layer sizes of the MLP for all observations that are not images."""
+    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+    """The MLP's activation."""
+    cnn: Literal["auto", "small", "nature", "resnet"] = "auto"
+    """The network for each image. `auto` is `nature` from 36×36 up, and `small` below."""
+    image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = "auto"
+    """How to read observations of two or more axes. `flat` gives them to the MLP."""
+    recurrent: Literal["lstm", "gru"] | None = None
+    """`lstm` or `gru`, after the encoder."""
+    recurrent_size: Count = 128
+    """Its units."""
+    feed_action_reward: bool = False
+    """Also give it the last action and reward."""
+    shared_trunk: bool | None = None
+    """Whether policy and value share all but their last layers. Default: only with images."""
+    normalize_observations: bool = True
+    """Scale quantities by their running mean and deviation."""
+    initial_log_std: float = 0.0
+    """Of continuous actions, whose bounds are scaled to ±1."""
+    encoder: str | None = None
+    """`module:Class` of your own encoder, in place of the MLP and CNNs."""
+    custom: str | None = None
+    """`module:Class` of your own `rollcast.Model`, in place of the whole network."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for either."""
+
+    @field_validator("encoder", "custom")
+    @classmethod
+    def _check_reference(cls, reference: str | None) -> str | None:
+        if reference is not None and not names_code(reference):
+            raise ValueError("should be package.module:Class or path/to/file.py:Class")
+        return reference
+
+    @field_validator("kwargs", mode="before")
+    @classmethod
+    def _check_plain(cls, value: Any) -> Any:
+        return as_plain_data(value)
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.custom and (self.encoder or self.recurrent):
+            raise ValueError(
+                "custom is the whole network, so it cannot go with encoder or recurrent"
+            )
+        if self.feed_action_reward and not self.recurrent:
+            raise ValueError("feed_action_reward needs recurrent: lstm or gru")
+        if self.kwargs and not (self.custom or self.encoder):
+            raise ValueError("kwargs are for encoder or custom, and neither is set")
+        return self

@@ -1,0 +1,1 @@
+"""Exports policies to ONNX: for actors, for deployment and for Unity."""

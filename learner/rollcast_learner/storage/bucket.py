@@ -1,0 +1,166 @@
+"""A run directory in a bucket. The run writes to a local copy, so an outage never holds it up."""
+
+import logging
+import shutil
+import threading
+import time
+from contextlib import ExitStack, suppress
+
+from rollcast_common.errors import RollcastError
+from rollcast_common.patience import backoff
+from rollcast_common.store import BucketPath, explaining
+from rollcast_common.throttle import Throttle
+from rollcast_learner.app.config.parts import StorageConfig
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.storage import copies
+from rollcast_learner.storage.directory import (
+    OWN_FILES,
+    OWN_FOLDERS,
+    SET_ASIDE,
+    STARTS_FILE,
+    TENSORBOARD,
+    VIDEOS,
+    RunDirectory,
+    check_occupancy,
+    is_own,
+)
+from rollcast_learner.storage.format import MANIFEST
+from rollcast_learner.storage.lease import FencedError, Lease
+from rollcast_learner.storage.mirror import Mirror
+
+log = logging.getLogger("rollcast")
+
+_PUSH_SECONDS = 30
+_NOT_NEEDED = (TENSORBOARD, VIDEOS, SET_ASIDE)
+"""Folders that a resume does not download."""
+
+
+def _own_names(remote: BucketPath) -> list[str]:
+    """The whole prefix is not listed, since it may hold any number of the user's own objects."""
+    inner = [f"{f}/{name}" for f in OWN_FOLDERS for name in (remote / f).walk_files()]
+    return [name for name in OWN_FILES if (remote / name).is_file()] + [*filter(is_own, inner)]
+
+
+class BucketDirectory(RunDirectory):
+    def __init__(
+        self, remote: BucketPath, config: StorageConfig, stats: Stats, resume: bool, force: bool
+    ) -> None:
+        with explaining(f"Cannot use {remote} as the run directory"), ExitStack() as on_failure:
+            # Taking the lease is a write, which a start that is refused should not make.
+            check_occupancy(remote, _own_names(remote), resume, force)
+            self._lease = Lease(remote, config.lease_seconds)
+            on_failure.callback(self._lease.release, unused=True)
+            self._names = _own_names(remote)
+            super().__init__(copies.new_copy(remote), stats)
+            on_failure.pop_all()
+        self.location = self._remote = remote
+        self._retry_seconds = config.retry_seconds
+        self._mirror = Mirror(self.path, remote, self._lease.confirm)
+        self._thread = threading.Thread(target=self._keep_pushing, name="upload", daemon=True)
+        self._wake, self._stop = threading.Event(), threading.Event()
+        self._throttle = Throttle(log)
+        self._failures = 0
+        self._unsent = self._salvaged = False
+
+    @property
+    def holds_run(self) -> bool:
+        return bool(self._names)
+
+    def check(self, resume: bool, force: bool) -> None:
+        with explaining(f"Cannot read {self.location}"):
+            check_occupancy(self._remote, self._names, resume, force)
+            needed = (name for name in self._names if not name.startswith(_NOT_NEEDED))
+            self._mirror.fetch(needed if resume else ())
+            self._salvaged = resume and copies.salvage(self._remote, self.path)
+
+    def clear(self) -> None:
+        # Checkpoints first: what is left if this is cut off must not pass for a run to resume.
+        with explaining(f"Cannot clear {self.location}"):
+            self._lease.confirm()
+            self._remote.delete([name for name in self._names if name.endswith(MANIFEST)])
+            self._remote.delete([name for name in self._names if name != STARTS_FILE])
+
+    def begin(self) -> None:
+        self._begun = True
+        with explaining(f"Cannot write to {self.location}"):
+            self._lease.renew(finished=None)
+            # From here on, the next learner takes this copy for the run's latest.
+            self._unsent = self._salvaged
+            self._mirror.push(everything=True)
+        self._unsent = False
+        copies.remove_abandoned(self._remote, self.path)
+        self._thread.start()
+
+    def announce(self, address: str | None, finished: str | None = None) -> None:
+        with suppress(OSError):
+            self._lease.renew(address=address, finished=finished)
+
+    def changed(self, checkpoint: bool) -> None:
+        if checkpoint:
+            self._unsent = True
+            self._mark_saved()
+        self._wake.set()
+
+    def raise_if_lost(self) -> None:
+        if self._lease.lost:
+            raise self._lease.lost
+
+    def settle(self) -> None:
+        self._stop.set()
+        self._wake.set()
+        self._thread.join()
+        deadline, attempts = time.monotonic() + self._retry_seconds, 0
+        while not self._push(everything=True):
+            if time.monotonic() > deadline:
+                raise RollcastError(f"The last checkpoint could not be saved in {self.location}.")
+            if not attempts:
+                log.warning("Trying for up to %g s. Two Ctrl-Cs give up.", self._retry_seconds)
+            attempts += 1
+            time.sleep(backoff(attempts, first=0.5, most=4))
+        self._unsent = False
+
+    def close(self) -> None:
+        settled = self._stop.is_set() and not (self._unsent or self._failures)
+        self._stop.set()
+        self._wake.set()
+        if settled:  # Only the log's last lines are left.
+            with suppress(OSError, FencedError):
+                self._mirror.push(everything=False)
+        self._lease.release(unused=not self._begun)
+        super().close()
+        if self._unsent and not self._lease.lost:
+            log.warning(
+                "What %s may lack is in %s. A --resume on this machine takes it from there.",
+                self.location,
+                self.path,
+            )
+        else:
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def _keep_pushing(self) -> None:
+        with suppress(FencedError):
+            while True:
+                pause = backoff(self._failures, 0.5, most=4) if self._failures else _PUSH_SECONDS
+                (self._stop if self._failures else self._wake).wait(pause)
+                self._wake.clear()
+                if self._stop.is_set():
+                    return
+                self._push(everything=False)
+
+    def _push(self, everything: bool) -> bool:
+        began = time.monotonic()
+        try:
+            if self._mirror.push(everything):
+                self._stats.saved_at = began
+        except OSError as error:
+            self._failures += 1
+            self._stats.save_failures += 1
+            self._throttle.warn(
+                error.errno,
+                f"Could not save to {self.location}: {error.strerror}. It will be tried again.",
+            )
+            return False
+        if self._failures:
+            self._failures, self._throttle = 0, Throttle(log)
+            log.info("%s is up to date again.", self.location)
+        return True

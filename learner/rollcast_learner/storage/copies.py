@@ -1,0 +1,83 @@
+"""The local copies in which learners write a run that is kept in a bucket."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from rollcast_common.store import BucketPath
+from rollcast_learner.storage.directory import (
+    CHECKPOINTS,
+    LOCK_FILE,
+    RECORDS,
+    STARTS_FILE,
+    own_files,
+)
+from rollcast_learner.storage.format import MANIFEST
+from rollcast_learner.storage.keeper import most_steps
+
+log = logging.getLogger("rollcast")
+
+
+def new_copy(remote: BucketPath) -> Path:
+    return Path(tempfile.mkdtemp(prefix=_prefix(remote)))
+
+
+def salvage(remote: BucketPath, fetched: Path) -> bool:
+    """Add what the run's last learner could not upload, if it ran on this machine."""
+    start = _start(fetched)
+    found = [copy for copy in _abandoned(remote) if start and _start(copy) == start]
+    for copy in found:
+        log.info("Taking what the last learner left in %s.", copy)
+        # A checkpoint's manifest goes last, as ever.
+        for name in sorted(own_files(copy), key=lambda name: name.endswith(MANIFEST)):
+            source, target = copy / name, fetched / name
+            if not target.exists() or (name in RECORDS and _size(source) > _size(target)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                partial = shutil.copyfile(source, target.with_name(f".{target.name}.partial"))
+                partial.replace(target)
+    return bool(found)
+
+
+def remove_abandoned(remote: BucketPath, current: Path) -> None:
+    """Call it once `current` is in the bucket. A copy that has come further is left alone."""
+    for copy in _abandoned(remote):
+        if most_steps(copy / CHECKPOINTS) > most_steps(current / CHECKPOINTS):
+            log.warning("%s has a checkpoint with more steps than this run, and is kept.", copy)
+        else:
+            shutil.rmtree(copy, ignore_errors=True)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size
+
+
+def _prefix(remote: BucketPath) -> str:
+    return f"rollcast-{hashlib.sha256(str(remote).encode()).hexdigest()[:12]}-"
+
+
+def _abandoned(remote: BucketPath) -> Iterator[Path]:
+    """This user's copies whose learners are gone."""
+    for marker in Path(tempfile.gettempdir()).glob(f"{_prefix(remote)}*/{STARTS_FILE}"):
+        try:
+            if hasattr(os, "getuid") and marker.parent.lstat().st_uid != os.getuid():
+                continue
+            with FileLock(marker.with_name(LOCK_FILE), blocking=False):
+                pass
+        except OSError:
+            continue
+        yield marker.parent
+
+
+def _start(folder: Path) -> tuple[str, int] | None:
+    with suppress(OSError, ValueError, KeyError):
+        starts = json.loads((folder / STARTS_FILE).read_bytes())
+        return starts["run_id"], starts["incarnation"]
+    return None

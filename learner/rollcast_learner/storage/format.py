@@ -1,0 +1,115 @@
+"""One checkpoint on disk. docs/runs.md describes the format."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from rollcast_common.errors import UsageError
+from rollcast_common.spaces import Arrays, Spaces
+from rollcast_common.store import Location
+from rollcast_learner.app.config.arguments import holds_arguments
+from rollcast_learner.storage.files import sync_folder, write_atomically, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+
+
+class DamagedError(Exception):
+    """A checkpoint is not what was written."""
+
+
+@dataclass(frozen=True)
+class PolicyState:
+    spaces: Spaces
+    updates: int
+    tensors: Arrays
+    """The algorithm's `state_dict`."""
+    data: list[Arrays] = field(default_factory=list)
+    """Each rank's saved experience, such as its replay. It is read only for a resume."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: dict[str, Any]
+    run: dict[str, Any]
+    """Counters, and whatever else is not a tensor."""
+    policies: dict[str, PolicyState]
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    """The manifest is written last: a folder without one is no checkpoint."""
+    folder.mkdir(parents=True, exist_ok=True)
+    policies = {}
+    for index, (name, policy) in enumerate(checkpoint.policies.items()):
+        policies[name] = {
+            **_write_arrays(folder, f"policy-{index}", policy.tensors),
+            "updates": policy.updates,
+            "spaces": policy.spaces.to_json(),
+        }
+        if any(policy.data):
+            policies[name]["data"] = [
+                _write_arrays(folder, f"data-{index}-rank-{rank}", shard)
+                for rank, shard in enumerate(policy.data)
+            ]
+    body = {"config": checkpoint.config, "run": checkpoint.run, "policies": policies}
+    manifest = {"format_version": FORMAT_VERSION, "sha256": _digest(body), **body}
+    write_json(folder / MANIFEST, manifest, private=holds_arguments(checkpoint.config))
+    sync_folder(folder.parent)
+
+
+def read_checkpoint(folder: Location, with_data: bool = False) -> Checkpoint:
+    try:
+        body = json.loads((folder / MANIFEST).read_bytes())
+        if (version := body.pop("format_version")) > FORMAT_VERSION:
+            raise UsageError(
+                f"{folder} has format version {version}, and this Rollcast reads up to "
+                f"{FORMAT_VERSION}. Upgrade Rollcast."
+            )
+        if body.pop("sha256") != _digest(body):
+            raise DamagedError(f"{MANIFEST} does not match its checksum")
+        policies = {}
+        for name, entry in body["policies"].items():
+            spaces, tensors = Spaces.from_json(entry["spaces"]), _read_arrays(folder, entry)
+            data = [_read_arrays(folder, shard) for shard in entry.get("data", ()) if with_data]
+            policies[name] = PolicyState(spaces, entry["updates"], tensors, data)
+        return Checkpoint(as_trained(body["config"]), body["run"], policies)
+    except FileNotFoundError as error:
+        raise DamagedError(f"{Path(error.filename).name} is missing") from None
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{MANIFEST} cannot be read ({error!r})") from None
+
+
+def as_trained(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored config with the keys that keep its meaning, if it is older than those."""
+    if isinstance(env := config.get("env"), dict):
+        config = config | {"env": {"legacy": True} | env}
+    return {"auto_size": False} | config
+
+
+def weights_sha256(weights: Arrays) -> str:
+    """A fingerprint of names and values, whatever their order."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode() + b"\0" + weights[name].tobytes())
+    return digest.hexdigest()
+
+
+def _write_arrays(folder: Path, stem: str, arrays: Arrays) -> dict[str, Any]:
+    file, content = f"{stem}.safetensors", safetensors.numpy.save(arrays)
+    write_atomically(folder / file, content)
+    return {"file": file, "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def _read_arrays(folder: Location, entry: dict[str, Any]) -> Arrays:
+    content = (folder / Path(entry["file"]).name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+        raise DamagedError(f"{entry['file']} does not match its checksum")
+    return safetensors.numpy.load(content)
+
+
+def _digest(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,111 @@
+"""Copies a local run directory to a bucket, in an order that is safe to cut off anywhere."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from rollcast_common.store import BucketPath
+from rollcast_learner.storage.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, own_files
+from rollcast_learner.storage.format import MANIFEST
+from rollcast_learner.storage.keeper import BEST, FORMER_BEST, LATEST, oldest_first
+
+# An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
+_SMALL_BYTES = 16 << 20
+_SENT_LAST = (SAVED_FILE, SUMMARY_FILE)
+
+_Stamp: TypeAlias = tuple[int, int]
+
+
+class Mirror:
+    """Records go first, then a checkpoint's tensors, then its manifest, and deletions last."""
+
+    def __init__(self, folder: Path, remote: BucketPath, before_write: Callable[[], None]) -> None:
+        self._folder = folder
+        self._remote = remote
+        self._before_write = before_write
+        self._sent: dict[str, _Stamp | None] = {}
+
+    def fetch(self, names: Iterable[str]) -> None:
+        for name in names:
+            path = self._folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                (self._remote / name).download(file)
+            self._sent[name] = _stamp(path)
+
+    def push(self, everything: bool) -> bool:
+        """Send what has changed. Returns whether that included a checkpoint."""
+        # These tell a resume that there is a checkpoint, so they must not arrive before it.
+        last = [name for name in _SENT_LAST if (self._folder / name).exists()]
+        checkpoints = self._read_new_checkpoints()
+        for name in own_files(self._folder):
+            if not name.startswith(CHECKPOINTS) and name not in _SENT_LAST:
+                self._send_file(name, whatever_its_size=everything or bool(checkpoints))
+        for name, (content, stamp) in checkpoints.items():
+            if self._sent.get(name) != stamp:
+                self._send(name, content, stamp)
+        for name in last:
+            self._send_file(name, whatever_its_size=True)
+        self._delete_what_is_gone()
+        return bool(checkpoints)
+
+    def _read_new_checkpoints(self) -> dict[str, tuple[bytes, _Stamp]]:
+        """They are read at once, since newer ones may push them out during a slow upload."""
+        files: dict[str, tuple[bytes, _Stamp]] = {}
+        for series in (LATEST, FORMER_BEST, BEST):
+            for folder in reversed(oldest_first(self._folder / CHECKPOINTS, series)):
+                name = f"{CHECKPOINTS}/{folder.name}"
+                with suppress(FileNotFoundError):
+                    stamp = _stamp(folder / MANIFEST)
+                    if self._sent.get(f"{name}/{MANIFEST}") != stamp:
+                        paths = [*folder.glob("*.safetensors"), folder / MANIFEST]
+                        read = {f"{name}/{path.name}": (path.read_bytes(), stamp) for path in paths}
+                        files |= read
+        return files
+
+    def _send_file(self, name: str, whatever_its_size: bool) -> None:
+        path = self._folder / name
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            size, _ = stamp = _stamp(path)
+            if self._sent.get(name) != stamp and (size <= _SMALL_BYTES or whatever_its_size):
+                self._send(name, file.read() if size <= _SMALL_BYTES else file, stamp)
+
+    def _send(self, name: str, content: bytes | BinaryIO, stamp: _Stamp) -> None:
+        self._before_write()
+        # An upload that seems to fail may have arrived, and must then be deleted in its turn.
+        self._sent.setdefault(name, None)
+        (self._remote / name).upload(content)
+        self._sent[name] = stamp
+
+    def _delete_what_is_gone(self) -> None:
+        """Only what a run removes by itself. A local file may also be lost to a cleaner of /tmp."""
+        missing = {name for name in self._sent if not (self._folder / name).exists()}
+        gone = missing & {SUMMARY_FILE}
+        arrived = {name for name, stamp in self._sent.items() if stamp}
+        folders = {Path(name).parent for name in self._sent}
+        for series in (LATEST, BEST):
+            ours = oldest_first(folders, series)
+            whole = [f for f in ours if (f / MANIFEST).as_posix() in arrived - missing]
+            # A checkpoint stays until a successor has arrived.
+            older = ours[: ours.index(whole[-1])] if whole else []
+            gone |= {name for name in missing if Path(name).parent in older}
+        # A best checkpoint that was renamed goes once it has arrived under its new name.
+        gone |= {name for name in missing if _former_manifest(name) in arrived}
+        manifests = {name for name in gone if name.endswith(MANIFEST)}
+        for names in filter(None, (manifests, gone - manifests)):
+            self._before_write()
+            self._remote.delete(sorted(names))
+            for name in names:
+                del self._sent[name]
+
+
+def _former_manifest(name: str) -> str | None:
+    folder = Path(name).parent.name
+    former = f"{CHECKPOINTS}/{FORMER_BEST}{folder.removeprefix(BEST)}/{MANIFEST}"
+    return former if folder.startswith(BEST) else None
+
+
+def _stamp(path: Path) -> _Stamp:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,61 @@
+"""A trained policy, from its run directory alone."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from rollcast_common import references, secrecy
+from rollcast_common.errors import UsageError
+from rollcast_learner.algorithms import find_algorithm
+from rollcast_learner.app.config.casting import for_policy
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.models.acting import ActingModule, load_arrays
+from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.storage.format import PolicyState
+
+
+@dataclass(frozen=True)
+class Trained:
+    config: Config
+    steps: int
+    module: ActingModule
+    home: Path
+    """The working directory of its learner."""
+
+
+def load_trained(
+    path: str | os.PathLike[str], best: bool, model: str | None = None
+) -> dict[str, Trained]:
+    """Each policy of a run directory or of one checkpoint's folder.
+
+    `model` replaces the user's class.
+    """
+    checkpoint = find_checkpoint(path, best)
+    secrecy.remember(secrecy.find_secrets(checkpoint.config))
+    home = Path(checkpoint.run["working_directory"])
+    references.also_look_in(home)  # The user's own algorithm defines a part of the config.
+    config = Config.model_validate(checkpoint.config)
+    references.also_look_in(home, *([home / config.ship] if config.ship else []))
+    configs = {name: for_policy(config, name) for name in checkpoint.policies}
+    if model and not any(own.model.encoder or own.model.custom for own in configs.values()):
+        raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
+    steps = checkpoint.run["stats"]["steps"]
+    return {
+        name: Trained(config, steps, _rebuild(configs[name], state, model), home)
+        for name, state in checkpoint.policies.items()
+    }
+
+
+def _rebuild(config: Config, state: PolicyState, model: str | None) -> ActingModule:
+    settings = config.model
+    if model and (settings.encoder or settings.custom):
+        settings = settings.model_copy(update={"encoder" if settings.encoder else "custom": model})
+    # Building a model draws random numbers, which the caller's own code should not notice.
+    with torch.random.fork_rng(devices=[]):
+        algorithm = find_algorithm(config.algo.name)(
+            config.algo, settings, state.spaces, torch.device("cpu")
+        )
+    load_arrays(algorithm, state.tensors)
+    return algorithm.policy.eval()

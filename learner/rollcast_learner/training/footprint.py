@@ -1,0 +1,135 @@
+"""Estimates the memory that training a policy takes, and refuses what cannot fit.
+
+The factors count the copies that the code makes. benchmarks/memory.py compares them with the peak.
+"""
+
+import dataclasses
+import logging
+import math
+from dataclasses import dataclass
+
+import torch
+
+from rollcast_common.errors import UsageError
+from rollcast_common.spaces import Spaces
+from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.core import collectives, memory
+from rollcast_learner.models.actor_critic import MOST_LOGITS
+from rollcast_learner.models.features import one_hot_size
+from rollcast_learner.models.sizes import network_size
+
+log = logging.getLogger("rollcast")
+
+_FLOAT = 4
+# Python, torch and gRPC, before any model.
+_PROCESS_BYTES = 350_000_000
+# The weights, their gradient, Adam's moments, and copies for actors and for a checkpoint.
+_WEIGHT_COPIES, _HOST_WEIGHT_COPIES = 15, 10
+# The batch in training as it arrived and as it was joined, the next one, and messages on their way.
+_BATCH_COPIES = 4.5
+# A layer's output, and what the backward pass makes of it.
+_ACTIVATION_COPIES = 1.5
+_LOGIT_COPIES, _ACTION_VALUE_COPIES = 10, 4
+_RUDDER_COPIES = 8
+# An actor holds an unroll and the next, and its weights also as a message.
+_ACTOR_BATCH_COPIES, _ACTOR_WEIGHT_COPIES = 2, 4
+_WORTH_LOGGING = 1e9
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The host memory of a learner with one policy, apart from replay, which checks its own."""
+
+    parameters: int
+    weight_bytes: int
+    """For the model and its copies."""
+    row_bytes: int
+    """For each row of a batch."""
+    other_bytes: int
+    """For what depends on neither."""
+    observation_bytes: int
+    logit_bytes: int
+    """The policy's outputs for one row."""
+
+    @property
+    def widest_row_bytes(self) -> int:
+        return max(self.observation_bytes, self.logit_bytes)
+
+    def bytes_for(self, rows: int) -> int:
+        """The learner's peak, when its batches have this many rows."""
+        return _PROCESS_BYTES + self.weight_bytes + self.other_bytes + rows * self.row_bytes
+
+    def most_rows(self, free: float) -> int:
+        """The largest batch that fits into `free` bytes more than a learner without a model has."""
+        return int(max(0, free - self.weight_bytes - self.other_bytes) // self.row_bytes)
+
+
+def estimate_footprint(
+    spaces: Spaces, config: Config, device: torch.device, parameters: int | None = None
+) -> Footprint:
+    """It builds nothing. `config` is the policy's own, and `parameters` the count if it is known.
+
+    What is on a GPU is left out, since a GPU reports a lack of memory by itself.
+    """
+    algo, size = config.algo, network_size(spaces, config.model)
+    size = dataclasses.replace(size, parameters=parameters or size.parameters)
+    seen = sum(leaf.nbytes for leaf in spaces.observation)
+    sent = seen + sum(leaf.nbytes for leaf in spaces.action) + 32
+    sent += spaces.mask.nbytes if spaces.mask else 0
+    row = _BATCH_COPIES * sent * (1 + 1 / algo.unroll_length)
+    if device.type != "cpu":
+        weights = _FLOAT * _HOST_WEIGHT_COPIES * size.parameters
+        return Footprint(size.parameters, weights, math.ceil(row), 0, seen, 0)
+
+    stacked = sum(leaf.nbytes * leaf.stack for leaf in spaces.observation)
+    computed = _FLOAT * (size.inputs + size.activations * _ACTIVATION_COPIES)
+    computed /= getattr(algo, "microbatches", 1)
+    bootstraps, other = isinstance(algo, BootstrappingConfig), 0.0
+    logits = _FLOAT * (_ACTION_VALUE_COPIES if bootstraps else _LOGIT_COPIES) * size.outputs
+    if not bootstraps and size.outputs * algo.batch_size > 2 * MOST_LOGITS:
+        logits, other = 0, max(logits * algo.unroll_length, _FLOAT * _LOGIT_COPIES * MOST_LOGITS)
+    if getattr(algo, "rudder", None):
+        row += _FLOAT * _RUDDER_COPIES * (size.inputs + one_hot_size(spaces) + size.outputs)
+    if replay := getattr(algo, "replay", None):  # Each transition that is drawn has two rows.
+        other += replay.batch_size * (2 * max(seen, stacked) + computed + logits)
+    else:
+        row += stacked + computed + logits
+    weights = _FLOAT * (_WEIGHT_COPIES + 2 * bootstraps) * size.parameters
+    return Footprint(
+        size.parameters, weights, math.ceil(row), math.ceil(other), seen, _FLOAT * size.outputs
+    )
+
+
+def report_footprint(footprint: Footprint, rows: int) -> None:
+    needed = footprint.bytes_for(rows)
+    level = logging.INFO if needed >= _WORTH_LOGGING else logging.DEBUG
+    log.log(level, "The learner will take about %s of memory.", memory.in_units(needed))
+
+
+def check_footprint(footprint: Footprint, config: Config, local_actors: bool) -> None:
+    """Raise a `UsageError` with the figures, if training needs more memory than there is."""
+    rows, available = config.algo.batch_size, memory.available_bytes()
+    weights, row = footprint.weight_bytes + footprint.other_bytes, footprint.row_bytes
+    if local_actors:
+        weights += _FLOAT * _ACTOR_WEIGHT_COPIES * footprint.parameters
+        row += _ACTOR_BATCH_COPIES * footprint.observation_bytes
+    if available is None:
+        return
+    available //= collectives.count_local_ranks()
+    if weights + rows * row <= available:
+        return
+    fitting = (available - weights) // row // config.algo.unroll_length * config.algo.unroll_length
+    advice = (
+        f"Lower algo.batch_size to {fitting:,} or less."
+        if fitting > 0
+        else "Lower model.hidden, or make the observation or the action smaller."
+        if weights > available / 2
+        else "Lower algo.batch_size and algo.unroll_length, or make the observation smaller."
+    )
+    raise UsageError(
+        f"Training would take about {memory.in_units(weights + rows * row)} of memory, and "
+        f"{memory.in_units(available)} is available. The model's {footprint.parameters:,} "
+        f"parameters take {memory.in_units(weights)}, and a batch of {rows:,} rows "
+        f"{memory.in_units(rows * row)}. {advice}"
+    )

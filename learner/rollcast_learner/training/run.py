@@ -1,0 +1,277 @@
+"""The training thread: takes batches from the serving side, and gives it weights back."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+
+from rollcast_common.errors import RollcastError
+from rollcast_common.handshake import EnvSpec
+from rollcast_common.spaces import Spaces, check_same
+from rollcast_common.unrolls import Unroll
+from rollcast_learner.app.config.casting import is_frozen, policy_name
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.reporting.callbacks import Callbacks
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.reporting.summary import Summary, summarize
+from rollcast_learner.reporting.terminal import Terminal
+from rollcast_learner.serving.fleet import Fleet
+from rollcast_learner.serving.server import Server
+from rollcast_learner.serving.spreading import Load
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training import limits
+from rollcast_learner.training.bookkeeper import Bookkeeper
+from rollcast_learner.training.curricula import Curricula
+from rollcast_learner.training.evaluations import Evaluations
+from rollcast_learner.training.history import History
+from rollcast_learner.training.jobs import Jobs, Orders
+from rollcast_learner.training.outliers import Outliers
+from rollcast_learner.training.policies import Policies
+from rollcast_learner.training.ranks import checkpoints as among_ranks
+from rollcast_learner.training.ranks.meetings import Meetings
+from rollcast_learner.training.ranks.ranks import Ranks
+from rollcast_learner.training.sizing.policy_sizes import PolicySizes
+from rollcast_learner.training.trainer import Intake
+
+log = logging.getLogger("rollcast")
+
+_HOPELESS_UNROLLS = 200
+
+
+def _version() -> str:
+    try:
+        return metadata.version("rollcast")
+    except metadata.PackageNotFoundError:  # Run from a checkout that is not installed.
+        return ""
+
+
+class Run:
+    """Every method runs on the training thread, but for those that say otherwise."""
+
+    def __init__(
+        self,
+        config: Config,
+        stats: Stats,
+        server: Server,
+        terminal: Terminal,
+        local_actors: bool,
+        ranks: Ranks,
+    ) -> None:
+        assert config.seed is not None
+        self._ranks = ranks
+        self.starts = Starts(config.seed, ranks.rank, ranks.size)
+        self._config = config
+        self._stats = stats
+        stats.info |= {"env": config.env.id or "", "algo": config.algo.name, "version": _version()}
+        stats.lists_policies = bool(config.policies)
+        self._server = server
+        self._local_actors = local_actors
+        self._policies = Policies(config, stats, self.starts, local_actors, ranks)
+        self._callbacks = Callbacks(
+            config.callbacks * ranks.leads, stats, self._policies.refresh_diagnostics
+        )
+        self._outliers = Outliers(config, stats)
+        self._pace = limits.Pace(config, stats)
+        self._jobs = Meetings(self, server, ranks) if ranks.size > 1 else Jobs(self)
+        self._training = True
+        self._updating = False
+        """Stays true if an update fails halfway, when the weights are not to be saved."""
+        self.fleet = Fleet(
+            config, self.starts, stats, self._jobs.ask_for_policy, ranks.rank, ranks.size
+        )
+        self._sizes = PolicySizes(
+            config, stats, ranks, lambda *new: server.call(partial(self.fleet.resize, *new))
+        )
+        self._curricula = Curricula(
+            config,
+            stats,
+            self.starts,
+            lambda lesson: server.call(partial(self.fleet.teach, lesson)),
+        )
+        self.books = Bookkeeper(self._policies, self._curricula, stats, self.starts, terminal)
+        self._evaluations = Evaluations(
+            self._policies,
+            stats,
+            self._outliers,
+            send=lambda order: server.call(partial(self.fleet.evaluate, order)),
+            post=self._jobs.post,
+            on_result=partial(self._callbacks.call, "on_evaluation"),
+        )
+
+    def open(self, resume: bool, force: bool, spaces: dict[str, Spaces]) -> None:
+        """Take the run directory, and go on from its checkpoint if that is asked for.
+
+        Nothing is written until the checkpoint, the model and the `spaces` that are known, by agent
+        type, fit together.
+        """
+        config, ranks = self._config, self._ranks
+        resumed = among_ranks.hand_down(
+            ranks, self.books.take(resume, force) if ranks.leads else None
+        )
+        if resumed and not ranks.leads:
+            self._stats.set_state(resumed.run["stats"])
+        self._policies.start_from(resumed)
+        if resumed:
+            self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
+        for agent_type, own in spaces.items():
+            check_same(self._policies.trainer_for(policy_name(config, agent_type), own).spaces, own)
+        self.books.begin(resumed, replace=force)
+        leader = ranks.hand_down(self.starts.to_json() | {"used": self.starts.used})
+        if not ranks.leads:
+            self.starts.follow(leader)
+        self._curricula.start()
+
+    def meet_ranks(self, address: str) -> None:
+        """Learn where the other learners are, if there are any, before an actor is let in."""
+        self.fleet.spreading.address = address
+        if self._ranks.size > 1:
+            self.fleet.spreading.learn([Load(a, 0) for a in self._ranks.exchange(address)])
+
+    def train(self, should_stop: Callable[[], bool]) -> str:
+        """Work until a limit is reached or `should_stop` says so. Returns the stop reason."""
+        self._evaluations.start_counting()
+        self._pace.refresh()
+        while True:
+            orders = self._jobs.agree(self._orders(should_stop))
+            self._curricula.follow(orders.lessons)
+            self._sizes.apply(orders.sizes)
+            if orders.reason and self.owes_evaluation(orders.reason):
+                self.books.report()  # A resume that only evaluates has no losses to report.
+            if orders.save:
+                self._policies.confer()
+                self.books.save(scheduled=True)
+            if orders.reason:
+                self._wind_down(orders.reason, should_stop)
+                return orders.reason
+            self._raise_failures()
+            if history := self.books.history:
+                self._evaluations.start_if_due(history)
+            self._jobs.take_turn(orders)
+            self._pace.refresh()
+            if history := self.books.history:
+                self._take_episodes(history)
+                self._curricula.advance()
+                self._pace.warn_of_endless_episodes()
+                self._policies.refuse_if_none_is_trained()
+                self.books.report_if_due()
+
+    def owes_evaluation(self, reason: str) -> bool:
+        """Whether a run that stops for `reason` is yet to have its final weights evaluated."""
+        return reason not in ("stop_at", "interrupted") and self._evaluations.behind
+
+    def finish(self, reason: str) -> Summary:
+        """Write the last records, and return once they are safe."""
+        if not self._updating:
+            self.books.report()
+            self.books.save()
+        trainer = next(iter(self._policies.trainers.values()), None)
+        summary = summarize(
+            self._stats,
+            steps_per_second=self._pace.overall_steps_per_second(),
+            inference=trainer.plan.inference if trainer else None,
+            stop_reason=reason,
+            weights_sha256=self._policies.weights_sha256(),
+            run_dir=self.books.location,
+        )
+        self.books.finish(summary)
+        return summary
+
+    def close(self) -> None:
+        self._jobs.close()
+        self.books.close()
+
+    def offer(self, name: str, spaces: Spaces, env: EnvSpec) -> None:
+        def on_batch(unrolls: list[Unroll]) -> None:
+            self._outliers.clip(name, unrolls)
+            self._policies.trainers[name].prefetch(unrolls)
+            self._jobs.add_batch(name, unrolls)
+
+        offer = self._policies.offer(name, spaces, env, on_batch)
+        self._outliers.add_policy(name, offer.contract.spaces)
+        if self._ranks.leads:
+            self.books.begin_for(env.id)
+        if offer.contract.spaces == spaces:
+            self.books.write_config()
+        if not offer.frozen:
+            sizes = self._sizes.add(name, self._policies.trainers[name], self._stats.envs)
+            offer = dataclasses.replace(offer, sizes=sizes)
+        self._server.call(partial(self.fleet.serve, offer))
+
+    def update(self, name: str, unrolls: list[Unroll], progress: float | None = None) -> None:
+        """Among several learners, `progress` is the leader's, and there may be no unrolls."""
+        if not self._training:
+            return
+        config, stats, trainer = self._config, self._stats, self._policies.trainers[name]
+        self._updating = True
+        stats.set_training(True)
+        if progress is None:
+            progress = limits.progress(config, stats)
+        intake = vars(trainer.train(unrolls, progress))
+        self.books.has_trained()
+        rows = sum(unroll.columns * unroll.length for unroll in unrolls)
+        # A rank without a batch has trained on a blank one, which takes as long.
+        self._sizes.record_update(name, rows or trainer.sizes.batch_size, trainer.update_seconds)
+        self._pace.count(name, [Intake(**each) for each in self._ranks.exchange(intake)])
+        snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
+        self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))
+        self._updating = False
+        self._callbacks.call("on_update")
+        stats.set_training(False)
+
+    def _orders(self, should_stop: Callable[[], bool]) -> Orders:
+        config, stats = self._config, self._stats
+        reason = limits.stop_reason(config, stats) if self._ranks.leads else None
+        diverging = any(trainer.may_be_diverging for trainer in self._policies.trainers.values())
+        return Orders(
+            reason or ("interrupted" if should_stop() else None),
+            self.books.save_is_due and not diverging,
+            limits.progress(config, stats),
+            stats.lessons,
+            self._sizes.choose(self._jobs.supplies),
+        )
+
+    def _wind_down(self, reason: str, should_stop: Callable[[], bool]) -> None:
+        """Make no more updates. A run that has reached a limit has its final weights evaluated."""
+
+        def do_next_job() -> None:
+            self._raise_failures()
+            self._jobs.do_next()
+
+        self._training = False
+        self._policies.confer()
+        if not (history := self.books.history):
+            return
+        if self._outliers.stop_waiting():
+            self._take_episodes(history)
+        if self._ranks.size > 1 and self._policies.trainers:
+            log.info("All %d ranks hold the same weights.", self._ranks.size)
+        if self.owes_evaluation(reason):
+            self.books.save()
+            self._evaluations.catch_up(history, self._local_actors, should_stop, do_next_job)
+
+    def _raise_failures(self) -> None:
+        if self._server.error:
+            raise self._server.error
+        self.books.raise_if_lost()
+        # A learner that does not start its own actors waits for a better one.
+        if self._local_actors and self._stats.invalid_streak >= _HOPELESS_UNROLLS:
+            raise RollcastError(
+                f"The last {self._stats.invalid_streak} unrolls of each actor held NaN, infinite "
+                "or huge numbers, so there is nothing to train on. Try `rollcast check-env`."
+            )
+
+    def _take_episodes(self, history: History) -> None:
+        waiting, envs = self.fleet.episodes, self._stats.all_envs
+        while waiting:
+            episodes, actor, policy, due = waiting[0]
+            if due > self._policies.trainers[policy].version:
+                return
+            if (scored := self._outliers.for_scores(episodes, actor, policy, len(waiting))) is None:
+                return
+            if not is_frozen(self._config, policy):
+                history.add_episodes(episodes, actor, policy)
+                self._stats.add_episodes(scored, envs)
+            self._stats.of(policy).add_episodes(scored, envs)
+            self._curricula.add_episodes(scored, policy)
+            waiting.popleft()

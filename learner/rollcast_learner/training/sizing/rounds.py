@@ -1,0 +1,40 @@
+"""The sizes of a `--sync` run, which follow from its actors and envs alone."""
+
+import dataclasses
+import logging
+
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.training.sizing.sizes import SizeRule
+
+log = logging.getLogger("rollcast")
+
+
+def fit_rounds(config: Config) -> Config:
+    """Returns the config with a batch that is the same number of unrolls from every env.
+
+    A fleet that fills more than the default batch also gets the sizes that the user left open.
+    """
+    algo, envs = config.algo, (config.actors or 1) * config.envs_per_actor
+    if not config.sync:
+        return config
+    if config.auto_size and algo.open_keys and envs > algo.batch_columns:
+        rule = SizeRule(algo, algo.open_keys, max_lag=0, recurrent=bool(config.model.recurrent))
+        # Actors wait for each update, so it gets no more than a middling amount of work.
+        choices = rule.choices(envs)
+        sizes = choices[len(choices) // 2] if "epochs" in algo.open_keys else choices[-1]
+        if "batch_size" in algo.open_keys:
+            columns = min(sizes.batch_columns, max(envs, algo.batch_size // sizes.unroll_length))
+            sizes = dataclasses.replace(sizes, batch_size=columns * sizes.unroll_length)
+        algo = sizes.applied_to(algo)
+    size = -(-algo.batch_columns // envs) * envs * algo.unroll_length
+    if size != config.algo.batch_size:
+        log.log(
+            logging.WARNING if "batch_size" in config.algo.model_fields_set else logging.INFO,
+            "algo.batch_size is raised from %d to %d, so that each round has whole unrolls of %d "
+            "envs.",
+            config.algo.batch_size,
+            size,
+            envs,
+        )
+        algo = algo.model_copy(update={"batch_size": size})
+    return config.model_copy(update={"algo": algo})

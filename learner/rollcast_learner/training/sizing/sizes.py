@@ -1,0 +1,221 @@
+"""The rule that gives a policy's sizes for a number of envs. It reads no clock.
+
+A run learns once for each batch, and an env fills its part of a batch one step after another. So
+more envs shorten the run only if each gives fewer steps to a batch, and if the larger batch gets
+more gradient steps. docs/scale.md describes the rule for users.
+"""
+
+import math
+from dataclasses import dataclass
+
+from rollcast_learner.algorithms.config import AlgoConfig
+from rollcast_learner.app.config.run import Config
+
+SHORTEST_UNROLL = 8
+LEAST_LAG, MOST_LAG = 4, 24
+"""Bounds on the batches that may be collected at a time, unless `flow.max_lag` says otherwise."""
+
+# Recurrent state is trained through one unroll, and no further back.
+_SHORTEST_RECURRENT_UNROLL = 32
+# A batch starts at up to this many times the default, and then grows with the run, of which it
+# stays a small share. Unrolls lengthen with it, up to a point, as value targets need late in a run.
+_FIRST_GROWTH = 8
+_SHARE_OF_RUN = 1 / 128
+_LONG_UNROLL = 32
+_FEWEST_UPDATES = 64
+_SMALLEST_MINIBATCH = 256
+_MOST_MINIBATCHES = 16
+_MOST_STEPS = 128
+_EPOCHS = (16, 12, 8, 6, 4, 3, 2)
+# An algorithm that takes one gradient step on a batch gets this many from one unroll of all envs.
+_UPDATES_PER_UNROLL = 8
+_MOST_LR_SCALE = 2
+# A fleet that is this little short of a size gets that size.
+_SLACK = 1.15
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The settings that follow the fleet. All but `lr_scale` are named as in the config."""
+
+    unroll_length: int
+    batch_size: int
+    epochs: int
+    minibatches: int
+    lr_scale: float
+    """What `algo.lr` is multiplied by."""
+    max_lag: int
+
+    @property
+    def batch_columns(self) -> int:
+        return self.batch_size // self.unroll_length
+
+    def applied_to(self, algo: AlgoConfig) -> AlgoConfig:
+        """Returns the policy's `algo` section with these sizes in it."""
+        lr, scale = algo.lr, self.lr_scale
+        scaled = lr.model_copy(update={"start": lr.start * scale, "end": lr.end * scale})
+        values = vars(self) | {"lr": scaled}
+        changed = {key: values[key] for key in algo.sized if values[key] != getattr(algo, key)}
+        return algo.model_copy(update=changed)
+
+    def __str__(self) -> str:
+        passes = f", {self.epochs} epochs of {self.minibatches} minibatches"
+        return (
+            f"batches of {self.batch_size:,} rows in unrolls of {self.unroll_length}"
+            + passes * (self.epochs * self.minibatches > 1)
+            + f", {self.lr_scale:g} times the learning rate" * (self.lr_scale != 1)
+            + f", lag up to {self.max_lag}"
+        )
+
+
+@dataclass(frozen=True)
+class SizeRule:
+    """Chooses the keys in `open_keys`, and keeps all others as `algo` has them."""
+
+    algo: AlgoConfig
+    open_keys: frozenset[str]
+    max_lag: int | None = None
+    """`flow.max_lag`, if the user gave it."""
+    recurrent: bool = False
+    most_rows: float = math.inf
+    """The largest batch that fits into memory."""
+    step_limit: float = math.inf
+    """The steps at which the run will stop, for each rank."""
+    ends_at_a_score: bool = False
+    """If not, a small fleet's steps are taken to be a budget, and each gets more epochs."""
+
+    @classmethod
+    def for_config(
+        cls, config: Config, recurrent: bool, most_rows: float = math.inf, ranks: int = 1
+    ) -> "SizeRule":
+        """Returns the rule of the policy whose own config this is."""
+        free = config.algo.open_keys if config.auto_size and not config.sync else frozenset()
+        lag = int(config.flow.overlap) if config.sync else config.flow.max_lag
+        steps = (config.steps or math.inf) / ranks
+        return cls(config.algo, free, lag, recurrent, most_rows, steps, config.stop_at is not None)
+
+    @property
+    def shortest_unroll(self) -> int:
+        """About half of the steps over which an advantage looks ahead."""
+        algo = self.algo
+        if "unroll_length" not in self.open_keys:
+            return algo.unroll_length
+        horizon = 1 / max(1e-6, 1 - algo.gamma * getattr(algo, "gae_lambda", 1))
+        least = _SHORTEST_RECURRENT_UNROLL if self.recurrent else SHORTEST_UNROLL
+        return min(algo.unroll_length, max(least, _power_of_two(horizon / 2)))
+
+    def choices(self, envs: float, steps: float = 0, fixed_length: bool = False) -> list[Sizes]:
+        """Returns the sizes for this many envs, from the most work for the learner to the least.
+
+        Args:
+            envs: Those that collect for this policy, on one rank.
+            steps: Those that the policy has been trained on, for each rank.
+            fixed_length: Whether an actor cannot change the length of its unrolls.
+        """
+        algo, envs = self.algo, max(1.0, envs)
+        length = algo.unroll_length if fixed_length else self._unroll_length(envs, steps)
+        if "epochs" in algo.sized:
+            batch = self._batch_size(envs, length, steps, updates=1)
+            options = [(batch, *passes) for passes in self._passes(batch, length, envs)]
+        else:
+            counts = [_UPDATES_PER_UNROLL >> n for n in range(_UPDATES_PER_UNROLL.bit_length())]
+            batches = (self._batch_size(envs, length, steps, updates) for updates in counts)
+            options = [(batch, 1, 1) for batch in dict.fromkeys(batches)]
+        return [
+            Sizes(
+                length,
+                batch,
+                epochs,
+                parts,
+                self._lr_scale(batch),
+                self._lag(envs * length / batch),
+            )
+            for batch, epochs, parts in options
+        ]
+
+    def useful_envs(self, noise_scale: float) -> float:
+        """Returns the number of envs beyond which more would hardly shorten the run.
+
+        The updates that a run needs go as 1 + noise scale / batch (McCandlish et al., 2018). At a
+        batch of twice the noise scale, twice the envs save only a sixth of the time.
+        """
+        updates = 1 if "epochs" in self.algo.sized else _UPDATES_PER_UNROLL
+        return 2 * max(noise_scale, self.algo.batch_size) * updates / self.shortest_unroll
+
+    def _unroll_length(self, envs: float, steps: float) -> int:
+        algo, shortest = self.algo, self.shortest_unroll
+        filling = algo.batch_size / envs
+        if "batch_size" in self.open_keys:
+            filling = max(filling, min(_LONG_UNROLL, steps * _SHARE_OF_RUN / envs))
+        wanted = max(shortest, min(algo.unroll_length, _power_of_two(filling * math.sqrt(2))))
+        lengths = range(wanted, algo.unroll_length + 1)
+        return next(length for length in lengths if not algo.batch_size % length)
+
+    def _batch_size(self, envs: float, length: int, steps: float, updates: int) -> int:
+        """One unroll of every env is to last for this many updates."""
+        least = self.algo.batch_size
+        if "batch_size" not in self.open_keys:
+            return least
+        fleet_rows = envs * length * _SLACK
+        rows = min(fleet_rows / updates, max(_FIRST_GROWTH * least, steps * _SHARE_OF_RUN))
+        if self.max_lag is not None:  # Every env must be able to collect within the lag.
+            rows = max(rows, fleet_rows / max(1, self.max_lag / 2))
+        rows = min(rows, self.most_rows, self.step_limit / _FEWEST_UPDATES)
+        return max(least, _round_size(rows / length) * length)
+
+    def _passes(self, batch: int, length: int, envs: float) -> list[tuple[int, int]]:
+        """Epochs and minibatches, of which the last make as many gradient steps as the defaults.
+
+        Epochs are given up first. Time goes with the rows, and progress with the gradient steps.
+        """
+        algo = self.algo
+        usual_epochs, usual_parts = getattr(algo, "epochs", 1), getattr(algo, "minibatches", 1)
+        parts, epochs = usual_parts, [usual_epochs]
+        if "minibatches" in self.open_keys:
+            most = min(batch / _SMALLEST_MINIBATCH, max(_MOST_MINIBATCHES, 8 * parts))
+            parts = max(
+                parts, _power_of_two(min(most, batch // length) if self.recurrent else most)
+            )
+        if "epochs" in self.open_keys:
+            # Images have a lower default, since a CNN overfits a batch sooner. It is not raised.
+            raised = usual_epochs == type(algo).model_fields["epochs"].default
+            most = max(usual_epochs, raised * min(2 * usual_epochs, _MOST_STEPS / parts))
+            fewest = usual_epochs * usual_parts / parts
+            plentiful = (
+                self.ends_at_a_score or envs * _SLACK * SHORTEST_UNROLL >= 2 * algo.batch_size
+            )
+            fewest = max(fewest, 2 if plentiful else min(4, usual_epochs))
+            epochs = [count for count in _EPOCHS if fewest <= count <= most] or epochs
+        passes = [(count, parts) for count in epochs]
+        # A recurrent model's time does go with its gradient steps, each of which loops over time.
+        if self.recurrent or "epochs" not in self.open_keys:
+            while parts > usual_parts and epochs[-1] * parts > usual_epochs * usual_parts:
+                passes.append((epochs[-1], parts := parts // 2))
+        return passes
+
+    def _lr_scale(self, batch: int) -> float:
+        """Adam's step may grow with the root of the batch (Hilton, Cobbe and Schulman, 2021).
+
+        It grows faster where `max_kl` would take back a step that proves too long.
+        """
+        if "lr" not in self.open_keys or getattr(self.algo, "max_kl", True) is None:
+            return 1
+        power = 1 if hasattr(self.algo, "max_kl") else 0.5
+        return float(round(min(_MOST_LR_SCALE, (batch / self.algo.batch_size) ** power), 1))
+
+    def _lag(self, batches: float) -> int:
+        """`batches` are those that one unroll of every env fills. Each env may hold two credits."""
+        if self.max_lag is not None:
+            return self.max_lag
+        wanted = 2 * batches / _SLACK + 2
+        return min(MOST_LAG, max(LEAST_LAG, 1 << math.ceil(math.log2(wanted))))
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << int(math.log2(max(1, most)))
+
+
+def _round_size(most: float) -> int:
+    """The largest of 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on, up to `most`."""
+    power = _power_of_two(most)
+    return power * 3 // 2 if most >= power * 1.5 else power

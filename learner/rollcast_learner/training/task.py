@@ -1,0 +1,113 @@
+"""What a run's scores were earned on, and whether a resume has changed that."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollcast_common import secrecy, unity
+from rollcast_common.env_code import EnvCode, code_on_disk, files_on_disk, same_name
+from rollcast_learner.app.config.lessons import lessons_at, parameters_of
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.reporting.coverage import Coverage
+from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.storage.directory import is_checkpoint_file
+from rollcast_learner.storage.format import Checkpoint
+from rollcast_learner.storage.keeper import BEST, FORMER_BEST, oldest_first
+
+log = logging.getLogger("rollcast")
+
+_UNSET = "unset"
+
+
+@dataclass(frozen=True)
+class Task:
+    """The settings and the code that decide what an episode pays."""
+
+    config: Config
+    code: EnvCode
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Task":
+        code = EnvCode.from_json(checkpoint.run.get("env_code", {}))
+        return cls(Config.model_validate(checkpoint.config), code)
+
+    @classmethod
+    def as_seen_here(cls, config: Config) -> "Task":
+        """With as much of the code as the learner has, before any actor has reported its own."""
+        return cls(config, EnvCode(code_on_disk(config.env.id or "").main, files_on_disk()))
+
+    def changes_to(self, later: "Task") -> list[str]:
+        """Each difference in words. Text is never quoted, since it may be a secret."""
+        then, now = self.config.env.id or "", later.config.env.id or ""
+        old, new = dict(_settings(self.config)), dict(_settings(later.config))
+        if then == "__main__:partial":  # Such a run recorded neither its class nor its arguments.
+            then, old = now, old | {k: v for k, v in new.items() if k.startswith("env.kwargs.")}
+        if not same_name(then, now):
+            return [f"env.id was {then} and is {now}"]
+        changes = [f"{file} has changed" for file in self.code.differences(later.code, now)]
+        for key in old | new:
+            values = old.get(key), new.get(key)
+            if values[0] == values[1] or any(secrecy.is_secret(key, value) for value in values):
+                continue
+            shown = [_shown(key, each) for each in (old, new)]
+            changes.append(
+                f"{key} was {shown[0]} and is {shown[1]}" if all(shown) else f"{key} has changed"
+            )
+        return changes
+
+
+def start_scores_afresh(stats: Stats, changes: list[str]) -> None:
+    log.warning("The task has changed, so the scores start afresh: %s.", "; ".join(changes[:10]))
+    for score in (stats, *stats.policies.values()):
+        score.recent_returns.clear()
+        score.recent_lengths.clear()
+        score.coverage = Coverage(score.steps)
+        score.mean_return = score.mean_length = score.eval_return = None
+    stats.eval_standard_error = stats.eval_length = stats.final_lesson_return = None
+    stats.evaluated_updates, stats.reward_ranges = 0, {}
+
+
+def retire_best(folder: Path) -> None:
+    """Keep the best checkpoints of an earlier task under a name that nothing prunes or loads."""
+    for best in oldest_first(folder, BEST):
+        former = best.with_name(FORMER_BEST + best.name.removeprefix(BEST))
+        if former.exists():  # A bucket had both, since its learner ended between the two uploads.
+            for file in (path for path in best.iterdir() if is_checkpoint_file(path.name)):
+                file.replace(former / file.name)
+        else:
+            best.rename(former)
+        log.info("The best checkpoint of the earlier task is kept as %s.", former.name)
+
+
+def _settings(config: Config) -> Iterator[tuple[str, Any]]:
+    env = config.env
+    # The other settings of a Unity player are about its window, its port and its speed.
+    kwargs = {k: v for k, v in env.kwargs.items() if k == "args" or not unity.is_unity(env.id)}
+    yield from _flattened("env.kwargs", kwargs | {"render_mode": None})
+    for number, wrapper in enumerate(env.wrappers):
+        yield from _flattened(f"env.wrappers.{number}", wrapper)
+    yield "env.max_episode_steps", env.max_episode_steps
+    yield "eval.max_episode_steps", config.eval.max_episode_steps
+    yield "policy_of", config.policy_of
+    for name, policy in config.policies.items():
+        yield f"policies.{name}.agents", sorted(policy.agents)
+        yield f"policies.{name}.frozen", policy.frozen
+    yield from _flattened("the last lesson", parameters_of(config, lessons_at(config, None)))
+
+
+def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flattened(f"{key}.{name}", inner)
+    else:
+        yield key, "null" if value is None else value
+
+
+def _shown(key: str, settings: dict[str, Any]) -> str | None:
+    if (value := settings.get(key)) is None:
+        return _UNSET
+    harmless = isinstance(value, int | float) and not secrecy.is_secret(key, "")
+    return json.dumps(value) if harmless else None

@@ -1,0 +1,249 @@
+"""One policy's training: unrolls in, snapshots out."""
+
+import math
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rollcast_common.errors import UsageError
+from rollcast_common.handshake import Snapshot
+from rollcast_common.machine import return_large_blocks
+from rollcast_common.spaces import Array, Arrays, Spaces
+from rollcast_common.unrolls import Unroll, column_bytes, concatenate
+from rollcast_learner.algorithms import build_algorithm
+from rollcast_learner.algorithms.base import Diagnostics
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient
+from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.hardware import count_learner_threads, plan_inference
+from rollcast_learner.buffers.base import Feed, ReplayConfig
+from rollcast_learner.buffers.episodes import EpisodeFeed
+from rollcast_learner.buffers.replay import ReplayFeed
+from rollcast_learner.core import collectives, memory
+from rollcast_learner.core.batch import make_batch
+from rollcast_learner.cuda.device import choose_kernels, explaining_memory, use_bfloat16
+from rollcast_learner.cuda.updates import GpuUpdates
+from rollcast_learner.models.acting import copy_arrays, load_arrays
+from rollcast_learner.models.normalizer import Normalizer
+from rollcast_learner.storage.format import PolicyState
+from rollcast_learner.storage.starts import Starts
+from rollcast_learner.training.divergence import DivergenceCheck
+from rollcast_learner.training.footprint import (
+    check_footprint,
+    estimate_footprint,
+    report_footprint,
+)
+from rollcast_learner.training.sizing.noise_scale import NoiseScale
+from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
+
+_UPDATES_PER_INCARNATION = 1 << 40
+_NOISE_PARTS = 8
+# A batch that grows by itself takes at most this share of what is free, of memory or of the queue.
+_SHARE_OF_MEMORY = 0.25
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What one update took in."""
+
+    steps: int
+    total_lag: int
+    max_lag: int
+
+
+class Trainer:
+    def __init__(
+        self,
+        config: Config,
+        spaces: Spaces,
+        device: torch.device,
+        starts: Starts,
+        local_actors: bool,
+        frozen: bool = False,
+        loaded_bytes: int = 0,
+    ) -> None:
+        """`loaded_bytes` of saved experience are in memory until `set_data` has taken them."""
+        self.spaces = spaces
+        self.updates = 0
+        self._device = device
+        self._starts = starts
+        self._diagnostics: Diagnostics = dict
+        self._sat_out = False
+        """Whether the latest update was made on other learners' batches alone."""
+        self._algo = config.algo
+        self.footprint = estimate_footprint(spaces, config, device)
+        check_footprint(self.footprint, config, local_actors)
+        return_large_blocks(self.footprint.widest_row_bytes)
+        with explaining_memory(config.algo):
+            self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
+        policy = self.algorithm.policy
+        # The size of the user's own model is known only now.
+        parameters = sum(parameter.numel() for parameter in policy.parameters())
+        self.footprint = estimate_footprint(spaces, config, device, parameters)
+        if config.model.custom or config.model.encoder:
+            check_footprint(self.footprint, config, local_actors)
+        report_footprint(self.footprint, config.algo.batch_size)
+        self._divergence: DivergenceCheck | None = None
+        # At a learning rate of 0 the policy must not change, and its statistics are part of it.
+        for part in policy.modules():
+            if isinstance(part, Normalizer):
+                part.frozen = not (config.algo.lr.start or config.algo.lr.end)
+
+        batch_bytes = config.algo.batch_columns * column_bytes(
+            policy.contract, config.algo.unroll_length
+        )
+        if batch_bytes > config.flow.max_queue_bytes:
+            raise UsageError(
+                f"One batch takes {batch_bytes:,} bytes, and flow.max_queue_bytes is "
+                f"{config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
+            )
+        self.row_bytes = batch_bytes / config.algo.batch_size
+        self.size_rule = SizeRule.for_config(
+            config,
+            recurrent=bool(policy.contract.state),
+            most_rows=self._most_rows(config, parameters),
+            ranks=collectives.count_ranks(),
+        )
+        self.sizes = self.size_rule.choices(envs=1)[-1]
+        self.update_seconds = 0.0
+        """What the latest update took."""
+        self.noise_scale = NoiseScale()
+        self._measures_noise = "batch_size" in self.size_rule.open_keys
+        self._feed = None if frozen else self._make_feed(loaded_bytes)
+        self.threads = count_learner_threads(config, policy, local_actors)
+        with explaining_memory(config.algo):
+            self.gpu = self._set_up_gpu(config) if device.type == "cuda" else None
+            self.plan = plan_inference(policy, device, config, self.threads)
+        # These share memory with the model, so they are looked up once.
+        weights, names = policy.state_dict(), self.plan.weight_names
+        self._published = weights if names is None else {name: weights[name] for name in names}
+
+    @property
+    def version(self) -> int:
+        return self._starts.incarnation * _UPDATES_PER_INCARNATION + self.updates
+
+    @property
+    def may_be_diverging(self) -> bool:
+        """Whether the latest gradient was not finite. If that lasts, `train` raises."""
+        return bool(self._divergence and self._divergence.skipped)
+
+    def resize(self, sizes: Sizes) -> None:
+        """Train with these from the next update on. Batches of other shapes may still come."""
+        self.sizes = sizes
+        if self.size_rule.open_keys:
+            self._algo = self.algorithm.config = sizes.applied_to(self.size_rule.algo)
+
+    def prefetch(self, unrolls: list[Unroll]) -> None:
+        """Begin to upload a list that `train` will get. It returns at once, on any thread."""
+        if self.gpu and not self._feed:
+            self.gpu.prefetch(unrolls)
+
+    def train(self, unrolls: list[Unroll], progress: float) -> Intake:
+        """A rank that has no batch for this update gets no unrolls, and still takes part."""
+        self._sat_out = not unrolls
+        self._divergence = self._divergence or DivergenceCheck(self.algorithm)
+        before = self._diagnostics
+        if self.gpu:
+            with explaining_memory(self._algo):
+                self.gpu.resize(self._algo)
+        if self._measures_noise and unrolls and self.noise_scale.due:
+            self._measure_noise(unrolls)
+        began = time.perf_counter()
+        if collectives.is_on():
+            collectives.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
+            shape = self._algo.unroll_length, self._algo.batch_columns
+            unrolls = unrolls or [Unroll.zeros(self.algorithm.policy.contract, *shape)]
+        if self._feed:
+            versions = self._train_through(self._feed, unrolls, progress)
+        elif self.gpu:
+            with explaining_memory(self._algo):
+                self._diagnostics, versions = self.gpu.run(unrolls, progress)
+        else:
+            unroll = concatenate(unrolls)
+            versions = unroll.version[unroll.transitions()]
+            batch = make_batch(unroll, self.algorithm.policy.contract, self._device)
+            self._diagnostics = self.algorithm.update(batch, progress)
+        if not self._feed or self._diagnostics is not before:  # A feed may have had no batch yet.
+            self._divergence.check(float(self._algo.lr.at(progress)))
+        self.update_seconds = time.perf_counter() - began
+        lags = self.version - versions
+        self.updates += 1
+        return Intake(len(lags), int(lags.sum()), int(lags.max(initial=0)))
+
+    def snapshot(self) -> Snapshot:
+        copy = self.gpu.download if self.gpu else copy_arrays
+        return Snapshot(self.version, copy(self._published))
+
+    @torch.no_grad()
+    def diagnostics(self) -> dict[str, float]:
+        """Of the latest update."""
+        if self._sat_out:
+            return {}
+        latest = self._diagnostics
+        values = (latest() if callable(latest) else latest) | (
+            self._feed.diagnostics() if self._feed else {}
+        )
+        return {name: float(value) for name, value in values.items()}
+
+    def get_state(self) -> PolicyState:
+        return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
+
+    def set_state(self, state: PolicyState) -> None:
+        load_arrays(self.algorithm, state.tensors)
+        self.updates, self._divergence = state.updates, None
+
+    def get_data(self) -> Arrays:
+        """A copy of the experience that this rank saves with a checkpoint. It may be large."""
+        return self.algorithm.get_data() | (self._feed.get_data() if self._feed else {})
+
+    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
+        """Take this rank's share of every rank's `get_data`, however many there were then."""
+        self.algorithm.set_data(shards, rank, ranks)
+        if self._feed:
+            self._feed.set_data(shards, rank, ranks)
+
+    def _most_rows(self, config: Config, parameters: int) -> float:
+        """The largest batch that the run may choose."""
+        free = _SHARE_OF_MEMORY * (memory.available_bytes() or math.inf)
+        rows = [free / collectives.count_local_ranks() / self.footprint.row_bytes]
+        rows.append(_SHARE_OF_MEMORY * config.flow.max_queue_bytes / self.row_bytes)
+        if self._device.type == "cuda":
+            # The estimate for a CPU counts the activations, which here are on the GPU.
+            row = estimate_footprint(self.spaces, config, torch.device("cpu"), parameters).row_bytes
+            rows.append(_SHARE_OF_MEMORY * torch.cuda.mem_get_info(self._device)[0] / row)
+        return min(rows)
+
+    def _measure_noise(self, unrolls: list[Unroll]) -> None:
+        """Before the update, which would fit the policy to this very batch."""
+        algorithm, began, unroll = self.algorithm, time.perf_counter(), concatenate(unrolls)
+        parts = min(_NOISE_PARTS, unroll.columns)
+        if not isinstance(algorithm, PolicyGradient):
+            return
+        unroll = unroll.select(slice(unroll.columns // parts * parts))
+        with explaining_memory(self._algo), self.gpu.lane() if self.gpu else nullcontext():
+            batch = make_batch(unroll, algorithm.policy.contract, self._device)
+            gradients = algorithm.policy_gradients(batch, parts).cpu()
+        rows = unroll.transitions().sum() / parts
+        self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
+
+    def _make_feed(self, loaded_bytes: int) -> Feed | None:
+        algorithm, algo, device = self.algorithm, self._algo, self._device
+        needs, contract = algorithm.needs, algorithm.policy.contract
+        if isinstance(needs, ReplayConfig):
+            return ReplayFeed(needs, algo, contract, device, algorithm.observe, loaded_bytes)
+        return EpisodeFeed(needs, algo.batch_size, contract, device) if needs else None
+
+    def _train_through(self, feed: Feed, unrolls: list[Unroll], progress: float) -> Array:
+        """Returns the version that made each fresh transition."""
+        with explaining_memory(self._algo), self.gpu.lane() if self.gpu else nullcontext():
+            for batch in feed.batches(unrolls, self.version):
+                self._diagnostics = self.algorithm.update(batch, progress)
+        return np.concatenate([unroll.version[unroll.transitions()] for unroll in unrolls])
+
+    def _set_up_gpu(self, config: Config) -> GpuUpdates:
+        choose_kernels(reproducible=config.sync)
+        if config.cuda.bfloat16:
+            use_bfloat16(self.algorithm, self._device)
+        return GpuUpdates(self.algorithm, config.algo, self._device, config.cuda.graphs)

@@ -1,0 +1,1 @@
+"""Batch transforms, which change rewards or advantages before an update."""
