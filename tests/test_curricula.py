@@ -13,7 +13,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.steps import Episodes
 from rollcast_learner.app.config.launch import prepare
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.curricula import Curricula
 from rollcast_learner.training.limits import stop_reason

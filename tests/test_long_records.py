@@ -12,8 +12,8 @@ import rollcast
 from processes import in_process, metrics_of
 from rollcast import curves
 from rollcast_common.steps import Episodes
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting import records
-from rollcast_learner.reporting.stats import Stats
 
 
 def numbers_in(path):

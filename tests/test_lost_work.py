@@ -16,7 +16,7 @@ import pytest
 
 import rollcast
 from processes import ANY_PORTS, ENDLESS, in_process, is_alive, sets, summary_of, wait_until
-from rollcast_learner.storage import keeper
+from rollcast_learner.storage import checkpoint_manager
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training import history
 
@@ -215,7 +215,7 @@ def test_a_reader_takes_the_successor_of_a_checkpoint_that_is_pruned_under_it(
 ):
     older, newer = saved(run)
     newer.rename("coming")
-    read = keeper.read_checkpoint
+    read = checkpoint_manager.read_checkpoint
 
     def read_while_pruning(folder, with_data):
         if folder == older:
@@ -223,7 +223,7 @@ def test_a_reader_takes_the_successor_of_a_checkpoint_that_is_pruned_under_it(
             (older / removed).unlink()
         return read(folder, with_data)
 
-    monkeypatch.setattr(keeper, "read_checkpoint", read_while_pruning)
+    monkeypatch.setattr(checkpoint_manager, "read_checkpoint", read_while_pruning)
     assert find_checkpoint(run).policies["default"].updates == 6
     assert not caplog.messages
 

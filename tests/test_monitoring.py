@@ -30,10 +30,10 @@ from rollcast_actor.running import Running
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.timing import Timing
+from rollcast_learner.core.verdict import Load, Outlook, Shares, judge
 from rollcast_learner.reporting import transcript
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.histogram import Histogram
-from rollcast_learner.reporting.verdict import Load, Outlook, Shares, judge
 from rollcast_learner.serving.usage import Usage
 from toy_callbacks import ODD_NAME, Episodic, Learning
 from wire import WireActor

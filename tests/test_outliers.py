@@ -18,8 +18,8 @@ from rollcast_common.steps import MID, PADDING, Episodes
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.run import Config
 from rollcast_learner.core.batch import make_batch
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.serials import Serials
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training.divergence import DivergedError

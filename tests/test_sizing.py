@@ -25,7 +25,7 @@ from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.app.config.run import Config
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.training import limits
 from rollcast_learner.training.ranks.meetings import choose_updates

@@ -26,10 +26,10 @@ from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.app.config.lessons import fixed_syllabus
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.run import Config
+from rollcast_learner.core.screening import LARGEST
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import ExportError, export_graph
 from rollcast_learner.serving.masks import part_without_choice
-from rollcast_learner.serving.screening import LARGEST
 from rollcast_learner.serving.shipping import as_shipped
 
 _REPLAYED_STEPS = 20

@@ -25,8 +25,8 @@ from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.run import Config
 from rollcast_learner.app.interpreter import tuned_for_training
 from rollcast_learner.app.restarts import FruitlessRestarts
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.prometheus import MetricsServer
-from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.access import Access

@@ -1,6 +1,6 @@
 """Notices local actors that are restarted again and again while the run gains nothing."""
 
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 
 
 class FruitlessRestarts:

@@ -5,8 +5,8 @@ from typing import Any
 
 from rollcast_common.callbacks import LEARNER_HOOKS, Hooks
 from rollcast_learner.app.config.variables import read_variables
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.metrics import flat_metrics
-from rollcast_learner.reporting.stats import Stats
 
 
 class Callbacks:

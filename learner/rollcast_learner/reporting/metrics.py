@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rollcast_common.machine import resident_bytes
-from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.reporting.verdict import LIMITS
+from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.verdict import LIMITS
 
 
 @dataclass(frozen=True)

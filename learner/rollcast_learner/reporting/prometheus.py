@@ -21,8 +21,8 @@ from prometheus_client.registry import Collector
 
 from rollcast_common.channel import join_address
 from rollcast_common.errors import UsageError
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.metrics import read_metrics
-from rollcast_learner.reporting.stats import Stats
 
 DEFAULT_PORT = 9464
 _MOST_SCRAPES = 32

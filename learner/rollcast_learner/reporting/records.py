@@ -8,9 +8,9 @@ from pathlib import Path
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.steps import Episodes
 from rollcast_common.throttle import Throttle
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.metrics import flat_metrics
-from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.reporting.tensorboard import EventFile
 from rollcast_learner.storage.directory import (
     EPISODE_METRICS_FILE,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage.directory import SUMMARY_FILE
 from rollcast_learner.storage.files import write_json
 

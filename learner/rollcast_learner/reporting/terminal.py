@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rollcast_common import secrecy
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.transcript import Transcript
 
 log = logging.getLogger("rollcast")

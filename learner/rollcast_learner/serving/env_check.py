@@ -11,7 +11,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.steps import Episodes
 from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.run import Config
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.policy import Ended
 from rollcast_learner.serving.roster import Applicant, Member, Roster
 

@@ -10,7 +10,7 @@ from rollcast_common.errors import ProtocolError
 from rollcast_common.handshake import EvaluationTask, Snapshot
 from rollcast_common.spaces import Arrays
 from rollcast_common.steps import Episodes, Step
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.groups import Seat
 from rollcast_learner.serving.inference import Batcher
 from rollcast_learner.serving.outbox import Outbox

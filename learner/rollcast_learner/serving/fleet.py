@@ -25,8 +25,8 @@ from rollcast_learner.app.config.casting import policy_name, with_policies
 from rollcast_learner.app.config.lessons import fixed_lesson
 from rollcast_learner.app.config.run import Config
 from rollcast_learner.app.config.variables import with_variables
-from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.reporting.verdict import Verdict, judge
+from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.verdict import Verdict, judge
 from rollcast_learner.serving.env_check import EnvCheck
 from rollcast_learner.serving.evaluator import Evaluator, Order
 from rollcast_learner.serving.flow.supply import Supply

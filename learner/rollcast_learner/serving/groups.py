@@ -15,12 +15,12 @@ from rollcast_common.errors import ProtocolError
 from rollcast_common.spaces import Arrays
 from rollcast_common.steps import FIRST, Episodes, Step
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.screening import screen
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.masks import open_at_endings
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.policy import Ended, ServedPolicy
-from rollcast_learner.serving.screening import screen
 from rollcast_learner.serving.serials import Serials
 from rollcast_learner.serving.usage import Usage
 

@@ -6,7 +6,7 @@ import re
 from rollcast_common.bounds import MAX_REPORT
 from rollcast_common.errors import printable
 from rollcast_common.throttle import Throttle
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 
 log = logging.getLogger("rollcast")
 

@@ -10,7 +10,7 @@ import numpy as np
 from rollcast_common.acting import GatheringPolicy, Policy
 from rollcast_common.handshake import Snapshot
 from rollcast_common.spaces import Arrays
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 
 Reply: TypeAlias = Callable[[Arrays, int], None]
 """Takes a request's outputs, and the version of the weights that gave them."""

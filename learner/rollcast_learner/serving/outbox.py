@@ -9,7 +9,7 @@ from rollcast_common import codec
 from rollcast_common.handshake import Assignment, EvaluationTask, Snapshot, Welcome
 from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Array, Arrays
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.policy import ServedPolicy
 from rollcast_proto.v1 import rollcast_pb2 as pb
 

@@ -12,7 +12,7 @@ from rollcast_common.onnx_policy import Graph
 from rollcast_common.spaces import Array
 from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll, column_bytes
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.serving.inference import Batcher

@@ -12,7 +12,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.stepping import MOST_ENVS
 from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.run import Config
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.evaluator import EvaluatingGroup
 from rollcast_learner.serving.groups import Group
 from rollcast_learner.serving.outbox import Outbox

@@ -8,8 +8,8 @@ from dataclasses import astuple
 
 from rollcast_common.timing import Timing
 from rollcast_learner.app.config.run import Config
-from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.reporting.verdict import Load, Outlook, Shares
+from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.verdict import Load, Outlook, Shares
 
 _WINDOW_SECONDS = 5.0
 _LEAST_SECONDS = 2.0

@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from rollcast_common.store import BucketPath
+from rollcast_learner.storage.checkpoint_manager import most_steps
 from rollcast_learner.storage.directory import (
     CHECKPOINTS,
     LOCK_FILE,
@@ -21,7 +22,6 @@ from rollcast_learner.storage.directory import (
     own_files,
 )
 from rollcast_learner.storage.format import MANIFEST
-from rollcast_learner.storage.keeper import most_steps
 
 log = logging.getLogger("rollcast")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.store import Location, explaining, locate
+from rollcast_learner.storage.checkpoint_manager import BEST, LATEST, load_newest
 from rollcast_learner.storage.directory import CHECKPOINTS, STARTS_FILE, is_checkpoint_folder
 from rollcast_learner.storage.format import MANIFEST, Checkpoint, DamagedError, read_checkpoint
-from rollcast_learner.storage.keeper import BEST, LATEST, load_newest
 
 
 def find_checkpoint(

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from rollcast_common.store import BucketPath
+from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, LATEST, oldest_first
 from rollcast_learner.storage.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, own_files
 from rollcast_learner.storage.format import MANIFEST
-from rollcast_learner.storage.keeper import BEST, FORMER_BEST, LATEST, oldest_first
 
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
 _SMALL_BYTES = 16 << 20

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast_common.errors import UsageError
+from rollcast_learner.storage.checkpoint_manager import LATEST, oldest_first, start_and_steps
 from rollcast_learner.storage.directory import (
     CHECKPOINTS,
     LOG_FILE,
@@ -21,7 +22,6 @@ from rollcast_learner.storage.directory import (
     is_checkpoint_file,
 )
 from rollcast_learner.storage.format import MANIFEST, Checkpoint
-from rollcast_learner.storage.keeper import LATEST, oldest_first, start_and_steps
 
 log = logging.getLogger("rollcast")
 

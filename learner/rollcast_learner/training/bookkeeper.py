@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from rollcast_common.store import explaining, locate
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.summary import Summary, write_summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.storage.bucket import BucketDirectory

@@ -12,9 +12,9 @@ from rollcast_learner.app.config.casting import is_frozen
 from rollcast_learner.app.config.lessons import lessons_at, parameters_of
 from rollcast_learner.app.config.policies import CurriculumConfig, of_lesson
 from rollcast_learner.app.config.run import Config
-from rollcast_learner.reporting.coverage import Coverage
-from rollcast_learner.reporting.stats import RECENT_EPISODES, Score, Stats
-from rollcast_learner.serving.screening import is_sound
+from rollcast_learner.core.episode_tracker import Coverage
+from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.stats import RECENT_EPISODES, Score, Stats
 from rollcast_learner.storage.starts import Starts
 
 log = logging.getLogger("rollcast")

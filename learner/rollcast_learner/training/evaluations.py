@@ -11,9 +11,9 @@ from functools import partial
 from rollcast_common.errors import printable
 from rollcast_common.handshake import EvaluationTask
 from rollcast_common.steps import Episodes
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.evaluator import Order
-from rollcast_learner.serving.screening import is_sound
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.history import History
 from rollcast_learner.training.limits import Interval

@@ -13,19 +13,19 @@ from rollcast_common.steps import Episodes
 from rollcast_common.store import explaining
 from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.run import Config
+from rollcast_learner.core.stats import RECENT_EPISODES, Stats
 from rollcast_learner.reporting.records import Records
-from rollcast_learner.reporting.stats import RECENT_EPISODES, Stats
 from rollcast_learner.storage import directory, rollback
+from rollcast_learner.storage.checkpoint_manager import (
+    BEST,
+    LATEST,
+    CheckpointManager,
+    DamagedSeriesError,
+    load_newest,
+)
 from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.files import write_atomically
 from rollcast_learner.storage.format import MANIFEST, Checkpoint, PolicyState
-from rollcast_learner.storage.keeper import (
-    BEST,
-    LATEST,
-    DamagedSeriesError,
-    Keeper,
-    load_newest,
-)
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training import limits
 from rollcast_learner.training.curricula import Curricula, without_scores
@@ -117,8 +117,8 @@ class History:
             stats, every.every_steps, every.every_updates, every.every_seconds
         )
         folder, saved = path / directory.CHECKPOINTS, partial(run_dir.changed, True)
-        self._latest = Keeper(folder, LATEST, every.keep, stats, saved)
-        self.best = Keeper(folder, BEST, 1, stats, saved)
+        self._latest = CheckpointManager(folder, LATEST, every.keep, stats, saved)
+        self.best = CheckpointManager(folder, BEST, 1, stats, saved)
         # Copies of one state must not push older checkpoints out.
         has_latest = any(folder.glob(f"{LATEST}-*/{MANIFEST}"))
         self._saved = self._position() if resumed and has_latest else None

@@ -10,8 +10,8 @@ from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.run import Config
-from rollcast_learner.reporting.stats import Stats
-from rollcast_learner.serving.screening import is_sound
+from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.training.outlier_filter import REWARD_REACH, OutlierClipper, RewardRange
 
 log = logging.getLogger("rollcast")

@@ -21,8 +21,8 @@ from rollcast_learner.app.config.frozen import refuse_frozen_config, refuse_if_a
 from rollcast_learner.app.config.parts import EnvConfig
 from rollcast_learner.app.config.run import Config
 from rollcast_learner.core.collectives import LostRankError
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.models.images import find_images
-from rollcast_learner.reporting.stats import Stats
 from rollcast_learner.serving.policy import Offer
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState, weights_sha256

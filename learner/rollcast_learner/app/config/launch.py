@@ -20,10 +20,10 @@ from rollcast_learner.app.config.policy_order import narrowest_first
 from rollcast_learner.app.config.run import DEFAULT_STEPS, Config, algorithm_name
 from rollcast_learner.app.config.unity import settle_unity
 from rollcast_learner.app.config.variables import check_variables
+from rollcast_learner.storage.checkpoint_manager import BEST, load_newest
 from rollcast_learner.storage.directory import CHECKPOINTS, CONFIG_FILE, RUNS
 from rollcast_learner.storage.finding import belongs_to, find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, as_trained
-from rollcast_learner.storage.keeper import BEST, load_newest
 
 PRESETS = Path(__file__).with_name("presets")
 _ENV_NAME = re.compile(r"(-v\d+|\w\w:\w+)$")

@@ -9,11 +9,11 @@ from typing import Any
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.env_code import EnvCode
 from rollcast_common.steps import Episodes
-from rollcast_learner.reporting.coverage import Coverage
+from rollcast_learner.core.episode_tracker import Coverage
+from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.verdict import Outlook, Verdict
 from rollcast_learner.reporting.custom import CustomMetrics
 from rollcast_learner.reporting.histogram import Histogram
-from rollcast_learner.reporting.verdict import Outlook, Verdict
-from rollcast_learner.serving.screening import is_sound
 
 RECENT_EPISODES = 100
 

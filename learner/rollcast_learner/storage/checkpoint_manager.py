@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from rollcast_common.errors import RollcastError
 from rollcast_common.store import BucketPath, Location
 from rollcast_common.throttle import Throttle
-from rollcast_learner.reporting.stats import Stats
+from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage.directory import is_checkpoint_file
 from rollcast_learner.storage.format import (
     MANIFEST,
@@ -45,7 +45,7 @@ class _Job(NamedTuple):
     interim: bool
 
 
-class Keeper:
+class CheckpointManager:
     """Keeps the newest few of one series, `LATEST` or `BEST`, and touches no other.
 
     Its own thread writes them. If the disk cannot keep up, the oldest that wait are skipped.
