@@ -10,7 +10,7 @@ from rollcast_actor.episodes import acting_with
 from rollcast_common.builder import UnrollBuilder
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import export_graph

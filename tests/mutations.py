@@ -18,7 +18,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
 from rollcast_common.steps import FIRST, MID, Step
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.connection import Connection
 from rollcast_learner.serving.fleet import Fleet

@@ -19,8 +19,8 @@ from processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, summary_o
 from rollcast_actor.child import Child
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.supervisor import Supervisor, pack
+from rollcast_learner.app.trained import load_trained
 from rollcast_learner.storage.finding import find_checkpoint
-from rollcast_learner.storage.trained import load_trained
 
 
 def episodes():

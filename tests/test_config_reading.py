@@ -8,9 +8,9 @@ import pytest
 
 from programs import DEPLOY, documents, run
 from rollcast_common.casting import match_policy
-from rollcast_learner.app.config import yaml_text
 from rollcast_learner.app.config.casting import env_spec
 from rollcast_learner.app.config.launch import prepare
+from rollcast_learner.core.config import yaml_text
 from test_config import config, refusal
 
 STORED = Path(__file__).parent / "stored_runs/format-1"

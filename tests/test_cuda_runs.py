@@ -11,7 +11,7 @@ import rollcast
 import toy_envs
 from lab import CPU, Lab
 from rollcast_common.errors import RollcastError
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.cuda.inference import Engine, GpuPolicy
 from rollcast_learner.cuda.rehearsal import example_unroll
 from rollcast_learner.models.export.acting_graph import example_inputs

@@ -12,7 +12,7 @@ from lab import Rig
 from outlier_envs import Cue
 from rollcast import evaluation
 from rollcast_common.steps import Episodes
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.training import evaluations
 from rollcast_learner.training.scoring import score
 

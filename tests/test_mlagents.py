@@ -13,10 +13,10 @@ from processes import in_process
 from rollcast.mlagents.conversion import convert
 from rollcast.mlagents.writing import report
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config import yaml_text
 from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.layers import Layer, merge, validate
 from rollcast_learner.app.config.lessons import parameters_of
+from rollcast_learner.core.config import yaml_text
 
 FIXTURES = Path(__file__).with_name("mlagents")
 OLD = ("flat.yaml", "--curriculum", "lessons", "--sampler", "sampler.yaml")

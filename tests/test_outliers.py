@@ -16,7 +16,7 @@ from rollcast_common.acting import Contract
 from rollcast_common.spaces import Leaf, LeafKind, Spaces
 from rollcast_common.steps import MID, PADDING, Episodes
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.models.config import ModelConfig

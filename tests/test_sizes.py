@@ -13,7 +13,7 @@ from rollcast_common.errors import ProtocolError, UsageError
 from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_common.spaces import Leaf, LeafKind, Spaces
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import memory
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.cuda.rehearsal import example_unroll

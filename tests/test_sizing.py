@@ -23,7 +23,7 @@ from rollcast_common.stepping import EnvCost
 from rollcast_common.steps import Episodes
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.supply import Supply

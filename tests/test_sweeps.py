@@ -20,9 +20,9 @@ from rollcast.sweeps import sweep as sweeping
 from rollcast.sweeps.ledger import Key, Ledger
 from rollcast.sweeps.plan import read_plan
 from rollcast.sweeps.repeats import repeat
-from rollcast_learner.app.config import yaml_text
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.core.config import yaml_text
 
 TINY = {
     "env": {"id": "toy_envs:Wages"},

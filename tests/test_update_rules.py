@@ -15,7 +15,7 @@ from rollcast_common.spaces import Spaces
 from rollcast_common.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.algorithms import build_algorithm
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import example_inputs

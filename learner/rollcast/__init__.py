@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.ppo import PPOConfig as PPOConfig
     from rollcast_learner.algorithms.q import QConfig as QConfig
     from rollcast_learner.algorithms.sarsa import SarsaConfig as SarsaConfig
-    from rollcast_learner.app.config.parts import EnvConfig as EnvConfig
-    from rollcast_learner.app.config.run import Config as Config
+    from rollcast_learner.app.config.root import Config as Config
     from rollcast_learner.buffers.base import ReplayConfig as ReplayConfig
     from rollcast_learner.buffers.base import WholeEpisodes as WholeEpisodes
     from rollcast_learner.core.batch import Batch as Batch
+    from rollcast_learner.core.config.env import EnvConfig as EnvConfig
     from rollcast_learner.core.schedule import Schedule as Schedule
     from rollcast_learner.models.actor_critic import actor_critic as actor_critic
     from rollcast_learner.models.config import ModelConfig as ModelConfig
@@ -61,8 +61,8 @@ _HOMES = {
     "PPOConfig": "rollcast_learner.algorithms.ppo",
     "QConfig": "rollcast_learner.algorithms.q",
     "SarsaConfig": "rollcast_learner.algorithms.sarsa",
-    "EnvConfig": "rollcast_learner.app.config.parts",
-    "Config": "rollcast_learner.app.config.run",
+    "EnvConfig": "rollcast_learner.core.config.env",
+    "Config": "rollcast_learner.app.config.root",
     "Schedule": "rollcast_learner.core.schedule",
     "Batch": "rollcast_learner.core.batch",
     "ReplayConfig": "rollcast_learner.buffers.base",

@@ -25,7 +25,7 @@ from rollcast_learner.app.config.launch import PRESETS, prepare
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.app.config.lessons import fixed_syllabus
 from rollcast_learner.app.config.overrides import setting_layers
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import LARGEST
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import ExportError, export_graph

@@ -16,7 +16,7 @@ from rollcast_common import secrecy
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.spaces import Array
 from rollcast_common.store import Location, explaining, locate
-from rollcast_learner.app.config import yaml_text
+from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.screening import LARGEST
 from rollcast_learner.storage import directory
 

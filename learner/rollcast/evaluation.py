@@ -33,10 +33,10 @@ from rollcast_common.spaces import Arrays, check_same
 from rollcast_common.unity import REAL_SPEED, is_unity, with_env
 from rollcast_learner.app.config.casting import env_spec, is_frozen, policy_name
 from rollcast_learner.app.config.lessons import fixed_syllabus
+from rollcast_learner.app.trained import Trained, load_trained
 from rollcast_learner.core.screening import is_sound
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.storage.finding import pick_policy
-from rollcast_learner.storage.trained import Trained, load_trained
 from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
 
 log = logging.getLogger("rollcast")

@@ -16,7 +16,7 @@ from rollcast_common.stepping import MOST_ENVS
 from rollcast_common.unrolls import column_bytes
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Algorithm
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.verdict import Load, worthwhile_actors
 from rollcast_learner.cuda.rehearsal import example_unroll

@@ -9,8 +9,8 @@ from typing import Any
 
 from rollcast_common import references
 from rollcast_common.handshake import EnvSpec
+from rollcast_learner.app.trained import Trained
 from rollcast_learner.serving.shipping import as_shipped
-from rollcast_learner.storage.trained import Trained
 
 
 @contextmanager

@@ -22,7 +22,8 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import LeafKind, key_path, nest
 from rollcast_common.steps import FIRST, MID, Step
-from rollcast_learner.app.config.arguments import without_arguments
+from rollcast_learner.app.trained import Trained, load_trained
+from rollcast_learner.core.config.arguments import without_arguments
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.models.custom import gymnasium_space
 from rollcast_learner.models.export.acting_graph import ExportError
@@ -30,7 +31,6 @@ from rollcast_learner.models.export.deployment import standalone_onnx
 from rollcast_learner.models.export.unity import describe_for_unity, unity_onnx
 from rollcast_learner.storage.files import write_atomically
 from rollcast_learner.storage.finding import pick_policy
-from rollcast_learner.storage.trained import Trained, load_trained
 
 
 class Policy:

@@ -32,9 +32,9 @@ from rollcast_learner.app.config.frozen import refuse_if_all_frozen
 from rollcast_learner.app.config.launch import Launch, prepare, refuse_stray_resume
 from rollcast_learner.app.config.layers import Layer, check_nesting
 from rollcast_learner.app.config.lessons import fixed_syllabus
-from rollcast_learner.app.config.parts import EnvConfig
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.unity import for_one_editor
+from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.serving.shipping import as_shipped
 
@@ -88,8 +88,8 @@ def train(
 
 
 def train_locally(launch: Launch) -> Summary:
-    from rollcast_learner.app import hardware
     from rollcast_learner.app.learner import OnDeath, run_learner
+    from rollcast_learner.training import hardware
 
     if CHILD_VARIABLE in os.environ:
         raise UsageError(

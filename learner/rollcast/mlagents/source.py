@@ -6,8 +6,8 @@ from pathlib import Path
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config import yaml_text
-from rollcast_learner.app.config.yaml_dialect import new_yaml
+from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.config.yaml_dialect import new_yaml
 
 
 @dataclass(eq=False)

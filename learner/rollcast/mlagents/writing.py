@@ -12,10 +12,10 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from rollcast.mlagents.conversion import Conversion
 from rollcast.mlagents.ledger import Note
 from rollcast_common.errors import UsageError, printable
-from rollcast_learner.app.config import yaml_text
 from rollcast_learner.app.config.layers import Layer, merge, validate
 from rollcast_learner.app.config.unity import settle_unity
-from rollcast_learner.app.config.yaml_dialect import Resolver
+from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.config.yaml_dialect import Resolver
 
 _WIDTH = 98
 _AS_THERE = "as in ML-Agents"

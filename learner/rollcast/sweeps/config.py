@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from rollcast_common import secrecy
 from rollcast_common.errors import suggest
-from rollcast_learner.core.section import Count, Fraction, Section, Text, as_plain_data
+from rollcast_learner.core.config.section import Count, Fraction, Section, Text, as_plain_data
 
 Point = dict[str, Any]
 """A value for each swept key."""

@@ -19,9 +19,9 @@ from rollcast_common.machine import CORES_VARIABLE, usable_cores
 from rollcast_common.signals import leave_closed_terminal, stop_signals
 from rollcast_common.store import locate
 from rollcast_common.unity import EDITOR
-from rollcast_learner.app.config.run import Config
-from rollcast_learner.app.hardware import choose_device
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.storage.directory import METRICS_FILE, SUMMARY_FILE
+from rollcast_learner.training.hardware import choose_device
 
 CORES = 2
 """For each run, by default: a learner and an actor."""

@@ -17,12 +17,12 @@ from rollcast.sweeps.config import Point, SweepConfig
 from rollcast_actor.envs.registry import find_env
 from rollcast_common import secrecy
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.arguments import holds_arguments
 from rollcast_learner.app.config.bare_words import settle_words
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer, merge, validate_as
 from rollcast_learner.app.config.overrides import setting_layers
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config.arguments import holds_arguments
 
 _POINTS_TRIED = 32
 _INCIDENTAL = ("seeds", "samples", "cores", "gpus", "early_stopping")

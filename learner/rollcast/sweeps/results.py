@@ -19,7 +19,7 @@ from rollcast.plotting import as_text
 from rollcast.sweeps.config import Point, shown
 from rollcast.sweeps.ledger import Attempt
 from rollcast.sweeps.plan import Plan
-from rollcast_learner.app.config import yaml_text
+from rollcast_learner.core.config import yaml_text
 from rollcast_learner.reporting.records import not_a_formula
 from rollcast_learner.storage.files import write_atomically
 

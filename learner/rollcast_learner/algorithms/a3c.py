@@ -14,8 +14,8 @@ from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.section import Count, Fraction
 from rollcast_learner.core.schedule import Schedule
-from rollcast_learner.core.section import Count, Fraction
 
 
 class A3CConfig(PolicyGradientConfig):

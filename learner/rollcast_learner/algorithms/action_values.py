@@ -15,8 +15,8 @@ from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.section import Count, Fraction
 from rollcast_learner.core.schedule import Schedule
-from rollcast_learner.core.section import Count, Fraction
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.epsilon_greedy import EPSILON, EpsilonGreedy
 

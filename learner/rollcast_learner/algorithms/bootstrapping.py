@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.core.section import Positive
+from rollcast_learner.core.config.section import Positive
 from rollcast_learner.models.normalizer import Normalizer
 
 Network = TypeVar("Network", bound=nn.Module)

@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Self, get_args
 
 from pydantic import model_validator
 
+from rollcast_learner.core.config.section import Count, Fraction, Section, is_auto
 from rollcast_learner.core.schedule import Schedule
-from rollcast_learner.core.section import Count, Fraction, Section, is_auto
 
 
 class AlgoConfig(Section):

@@ -21,8 +21,8 @@ from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.section import Count, NonNegative, Positive
 from rollcast_learner.core.schedule import Schedule, constant
-from rollcast_learner.core.section import Count, NonNegative, Positive
 from rollcast_learner.models.actions import SAMPLE, is_bounded
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.deterministic import Deterministic

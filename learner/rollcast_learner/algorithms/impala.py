@@ -6,8 +6,8 @@ from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.section import Count, Positive
 from rollcast_learner.core.schedule import Schedule
-from rollcast_learner.core.section import Count, Positive
 from rollcast_learner.models.actions import LOG_PROB
 
 

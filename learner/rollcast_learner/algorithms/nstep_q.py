@@ -13,8 +13,8 @@ from torch import Tensor
 from rollcast_learner.algorithms.action_values import QLearning, QLearningConfig
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.section import Count
 from rollcast_learner.core.returns import n_step_returns
-from rollcast_learner.core.section import Count
 
 
 class _Replay(ReplayConfig):

@@ -12,9 +12,9 @@ from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import WholeEpisodes
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch, Rows
+from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive
 from rollcast_learner.core.returns import VTrace, vtrace
 from rollcast_learner.core.schedule import Schedule, constant
-from rollcast_learner.core.section import Count, Fraction, NonNegative, Positive
 from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.actor_critic import ActorCritic, Prediction, actor_critic
 from rollcast_learner.models.config import ModelConfig

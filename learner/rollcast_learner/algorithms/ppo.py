@@ -22,8 +22,8 @@ from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
 from rollcast_learner.core import collectives, losses
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.section import Count, NonNegative, Positive
 from rollcast_learner.core.schedule import Schedule, constant
-from rollcast_learner.core.section import Count, NonNegative, Positive
 from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.config import ModelConfig
 

@@ -20,9 +20,8 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.machine import keep_freed_memory
 from rollcast_common.signals import leave_closed_terminal, stop_signals
 from rollcast_common.spaces import Spaces
-from rollcast_learner.app import hardware
 from rollcast_learner.app.config.launch import Launch
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.interpreter import tuned_for_training
 from rollcast_learner.app.restarts import FruitlessRestarts
 from rollcast_learner.core.stats import Stats
@@ -31,7 +30,7 @@ from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.access import Access
 from rollcast_learner.serving.server import Server
-from rollcast_learner.training import limits
+from rollcast_learner.training import hardware, limits
 from rollcast_learner.training.ranks.ranks import ALONE, Ranks, joining
 from rollcast_learner.training.run import Run
 

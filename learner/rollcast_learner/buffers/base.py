@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from rollcast_common.spaces import Arrays
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.core.section import Count, Positive, Section
+from rollcast_learner.core.config.section import Count, Positive, Section
 
 
 class ReplayConfig(Section):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
 
 from pydantic import Field, model_serializer, model_validator
 
-from rollcast_learner.core.section import NonNegative, Section
+from rollcast_learner.core.config.section import NonNegative, Section
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,6 +1,6 @@
 """The `cuda` section of the config."""
 
-from rollcast_learner.core.section import Section
+from rollcast_learner.core.config.section import Section
 
 
 class CudaConfig(Section):

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.references import names_code
-from rollcast_learner.core.section import Count, Section, as_plain_data
+from rollcast_learner.core.config.section import Count, Section, as_plain_data
 
 
 class ModelConfig(Section):

@@ -10,7 +10,7 @@ from rollcast_common.errors import UsageError, printable
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.steps import Episodes
 from rollcast_common.unity import is_unity
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.policy import Ended
 from rollcast_learner.serving.roster import Applicant, Member, Roster

@@ -23,7 +23,7 @@ from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Spaces, check_same
 from rollcast_learner.app.config.casting import policy_name, with_policies
 from rollcast_learner.app.config.lessons import fixed_lesson
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.variables import with_variables
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.core.verdict import Verdict, judge

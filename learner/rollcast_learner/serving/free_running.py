@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rollcast_common.handshake import Snapshot
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.flow.flow import Flow

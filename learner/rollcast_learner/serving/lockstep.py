@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from rollcast_common.handshake import Snapshot
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account, Credit
 from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy

@@ -11,7 +11,7 @@ from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.stepping import MOST_ENVS
 from rollcast_common.unity import is_unity
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.evaluator import EvaluatingGroup
 from rollcast_learner.serving.groups import Group

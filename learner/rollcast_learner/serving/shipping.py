@@ -15,7 +15,7 @@ from rollcast_common.bounds import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
 from rollcast_common.errors import UsageError, printable
 from rollcast_common.handshake import EnvSpec, Shipment
 from rollcast_learner.app.config.casting import env_spec
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.serving.ship_selection import Selection, expand
 
 log = logging.getLogger("rollcast")

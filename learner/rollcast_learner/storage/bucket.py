@@ -10,7 +10,7 @@ from rollcast_common.errors import RollcastError
 from rollcast_common.patience import backoff
 from rollcast_common.store import BucketPath, explaining
 from rollcast_common.throttle import Throttle
-from rollcast_learner.app.config.parts import StorageConfig
+from rollcast_learner.core.config.env import StorageConfig
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage import copies
 from rollcast_learner.storage.directory import (

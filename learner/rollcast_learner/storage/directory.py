@@ -15,8 +15,8 @@ from filelock import FileLock, Timeout
 from rollcast_common.errors import UsageError
 from rollcast_common.presence import LEARNER_FILE, Presence
 from rollcast_common.store import Location, explaining
-from rollcast_learner.app.config import yaml_text
-from rollcast_learner.app.config.arguments import holds_arguments
+from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.config.arguments import holds_arguments
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
 

@@ -11,7 +11,7 @@ import safetensors.numpy
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Arrays, Spaces
 from rollcast_common.store import Location
-from rollcast_learner.app.config.arguments import holds_arguments
+from rollcast_learner.core.config.arguments import holds_arguments
 from rollcast_learner.storage.files import sync_folder, write_atomically, write_json
 
 FORMAT_VERSION = 1

@@ -10,8 +10,8 @@ from rollcast_common.lessons import Lesson
 from rollcast_common.steps import Episodes
 from rollcast_learner.app.config.casting import is_frozen
 from rollcast_learner.app.config.lessons import lessons_at, parameters_of
-from rollcast_learner.app.config.policies import CurriculumConfig, of_lesson
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config.policies import CurriculumConfig, of_lesson
 from rollcast_learner.core.episode_tracker import Coverage
 from rollcast_learner.core.screening import is_sound
 from rollcast_learner.core.stats import RECENT_EPISODES, Score, Stats

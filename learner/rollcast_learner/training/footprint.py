@@ -13,7 +13,7 @@ import torch
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.models.actor_critic import MOST_LOGITS
 from rollcast_learner.models.features import one_hot_size

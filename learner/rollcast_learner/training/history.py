@@ -12,7 +12,7 @@ from rollcast_common.errors import UsageError
 from rollcast_common.steps import Episodes
 from rollcast_common.store import explaining
 from rollcast_learner.app.config.casting import for_policy
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RECENT_EPISODES, Stats
 from rollcast_learner.reporting.records import Records
 from rollcast_learner.storage import directory, rollback

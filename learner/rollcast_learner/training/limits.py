@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RECENT_EPISODES, Stats
 from rollcast_learner.training.trainer import Intake
 

@@ -9,7 +9,7 @@ from rollcast_common.spaces import Spaces
 from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.casting import for_policy, is_frozen
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import is_sound
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.training.outlier_filter import REWARD_REACH, OutlierClipper, RewardRange

@@ -15,19 +15,18 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.app import hardware
 from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.frozen import refuse_frozen_config, refuse_if_all_frozen
-from rollcast_learner.app.config.parts import EnvConfig
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.collectives import LostRankError
+from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.models.images import find_images
 from rollcast_learner.serving.policy import Offer
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.storage.starts import Starts
-from rollcast_learner.training import limits
+from rollcast_learner.training import hardware, limits
 from rollcast_learner.training.ranks.checkpoints import hand_up
 from rollcast_learner.training.ranks.ranks import ALONE, Ranks
 from rollcast_learner.training.sizing.rounds import fit_rounds

@@ -11,7 +11,7 @@ from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces, check_same
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.casting import is_frozen, policy_name
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.callbacks import Callbacks
 from rollcast_learner.reporting.summary import Summary, summarize

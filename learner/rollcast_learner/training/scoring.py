@@ -6,7 +6,7 @@ from statistics import fmean
 
 from rollcast_common.steps import CUT, Episodes
 from rollcast_learner.app.config.casting import is_frozen, policy_name
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import is_sound
 
 

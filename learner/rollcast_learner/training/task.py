@@ -10,7 +10,7 @@ from typing import Any
 from rollcast_common import secrecy, unity
 from rollcast_common.env_code import EnvCode, code_on_disk, files_on_disk, same_name
 from rollcast_learner.app.config.lessons import lessons_at, parameters_of
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.episode_tracker import Coverage
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, oldest_first

@@ -16,8 +16,7 @@ from rollcast_common.unrolls import Unroll, column_bytes, concatenate
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
-from rollcast_learner.app.config.run import Config
-from rollcast_learner.app.hardware import count_learner_threads, plan_inference
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.buffers.base import Feed, ReplayConfig
 from rollcast_learner.buffers.episodes import EpisodeFeed
 from rollcast_learner.buffers.replay import ReplayFeed
@@ -35,6 +34,7 @@ from rollcast_learner.training.footprint import (
     estimate_footprint,
     report_footprint,
 )
+from rollcast_learner.training.hardware import count_learner_threads, plan_inference
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
 

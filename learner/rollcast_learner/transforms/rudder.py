@@ -19,8 +19,8 @@ from rollcast_common.spaces import Arrays
 from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive, Section
 from rollcast_learner.core.returns import reverse_scan
-from rollcast_learner.core.section import Count, Fraction, NonNegative, Positive, Section
 from rollcast_learner.models import custom
 from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.normalizer import Normalizer

@@ -10,8 +10,8 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast_common import references, unity
-from rollcast_learner.app.config.yaml_dialect import BARE_WORDS, BareWord
-from rollcast_learner.app.config.yaml_text import KeyPath
+from rollcast_learner.core.config.yaml_dialect import BARE_WORDS, BareWord
+from rollcast_learner.core.config.yaml_text import KeyPath
 
 log = logging.getLogger("rollcast")
 

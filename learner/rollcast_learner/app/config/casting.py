@@ -4,7 +4,7 @@ import dataclasses
 
 from rollcast_common.casting import DEFAULT_POLICY, policy_of_type
 from rollcast_common.handshake import EnvSpec
-from rollcast_learner.app.config.run import Config, own_sections
+from rollcast_learner.app.config.root import Config, own_sections
 from rollcast_learner.app.config.variables import with_variables
 
 

@@ -6,7 +6,7 @@ from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import UsageError
 from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.casting import is_frozen
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 
 
 def refuse_frozen_config(config: Config) -> None:

@@ -17,7 +17,7 @@ from rollcast_learner.app.config.bare_words import settle_words
 from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.layers import EnvLookup, Layer, merge, validate
 from rollcast_learner.app.config.policy_order import narrowest_first
-from rollcast_learner.app.config.run import DEFAULT_STEPS, Config, algorithm_name
+from rollcast_learner.app.config.root import DEFAULT_STEPS, Config, algorithm_name
 from rollcast_learner.app.config.unity import settle_unity
 from rollcast_learner.app.config.variables import check_variables
 from rollcast_learner.storage.checkpoint_manager import BEST, load_newest

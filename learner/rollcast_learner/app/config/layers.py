@@ -8,12 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from rollcast_common.errors import UsageError
 from rollcast_common.store import Location
-from rollcast_learner.app.config import yaml_text
 from rollcast_learner.app.config.problems import describe
-from rollcast_learner.app.config.run import Config
-from rollcast_learner.app.config.yaml_dialect import MOST_LEVELS
-from rollcast_learner.app.config.yaml_text import KeyPath
-from rollcast_learner.core.section import Section
+from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.config.section import Section
+from rollcast_learner.core.config.yaml_dialect import MOST_LEVELS
+from rollcast_learner.core.config.yaml_text import KeyPath
 
 Model = TypeVar("Model", bound=BaseModel)
 EnvLookup: TypeAlias = Callable[[str], object]

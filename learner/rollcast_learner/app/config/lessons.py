@@ -3,7 +3,7 @@
 from typing import Any
 
 from rollcast_common.lessons import Lesson, Syllabus
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 
 
 def lessons_at(config: Config, lesson: int | None) -> dict[str, int]:

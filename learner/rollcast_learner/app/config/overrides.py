@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rollcast_common.flags import variable_for
 from rollcast_learner.app.config.layers import Layer
-from rollcast_learner.app.config.yaml_text import read_value
+from rollcast_learner.core.config.yaml_text import read_value
 
 # Flags whose values are text even where they look like numbers, and their config keys.
 _TEXT_FLAGS = {

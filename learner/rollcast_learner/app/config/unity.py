@@ -2,7 +2,7 @@
 
 from rollcast_common import unity
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.variables import read_variables
 
 

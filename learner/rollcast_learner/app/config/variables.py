@@ -12,7 +12,7 @@ from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 
 if TYPE_CHECKING:
-    from rollcast_learner.app.config.run import Config
+    from rollcast_learner.app.config.root import Config
 
 FROM_VARIABLE = "from_variable"
 

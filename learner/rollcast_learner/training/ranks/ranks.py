@@ -19,10 +19,10 @@ from torch import nn
 from rollcast_common import channel
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.spaces import Arrays
-from rollcast_learner.app import hardware
 from rollcast_learner.app.config.launch import Launch
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives
+from rollcast_learner.training import hardware
 
 # Most messages fit into one collective of this size, with their length.
 _USUAL_BYTES = 2048

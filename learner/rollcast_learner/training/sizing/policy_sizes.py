@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.training.ranks.ranks import Ranks

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.training.sizing.sizes import SizeRule
 
 log = logging.getLogger("rollcast")

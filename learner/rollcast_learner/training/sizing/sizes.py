@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 
 SHORTEST_UNROLL = 8
 LEAST_LAG, MOST_LAG = 4, 24

@@ -9,7 +9,7 @@ from rollcast_common.bounds import MAX_SLOTS
 from rollcast_common.errors import UsageError
 from rollcast_common.handshake import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
-from rollcast_learner.core.section import (
+from rollcast_learner.core.config.section import (
     Count,
     LocalPath,
     NonNegative,

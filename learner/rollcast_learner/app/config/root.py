@@ -18,7 +18,7 @@ from rollcast_common.references import names_code
 from rollcast_common.stepping import DEFAULT_ENVS
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.app.config.parts import (
+from rollcast_learner.core.config.env import (
     CheckpointConfig,
     EnvConfig,
     EvalConfig,
@@ -27,8 +27,8 @@ from rollcast_learner.app.config.parts import (
     TlsConfig,
     WireConfig,
 )
-from rollcast_learner.app.config.policies import CurriculumConfig, Name, PolicyConfig
-from rollcast_learner.core.section import (
+from rollcast_learner.core.config.policies import CurriculumConfig, Name, PolicyConfig
+from rollcast_learner.core.config.section import (
     Count,
     LocalPath,
     Place,

@@ -10,7 +10,7 @@ from rollcast_common import references, secrecy
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.casting import for_policy
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.models.acting import ActingModule, load_arrays
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.storage.format import PolicyState

@@ -15,7 +15,7 @@ from rollcast_common.acting import Contract, Inference, Policy
 from rollcast_common.errors import UsageError
 from rollcast_common.machine import usable_cores
 from rollcast_common.onnx_policy import Graph, OnnxPolicy
-from rollcast_learner.app.config.run import Config
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives
 from rollcast_learner.cuda.inference import Engine, GpuPolicy
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
