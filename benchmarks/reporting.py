@@ -72,9 +72,9 @@ class CountUpdates:
         from rollcast_learner.reporting.histogram import Histogram
         from rollcast_learner.serving.fleet import Fleet
         from rollcast_learner.training.bookkeeper import Bookkeeper
-        from rollcast_learner.training.limits import Pace
+        from rollcast_learner.training.limits import ProgressTracker
 
-        for owner, name in ((Live, "refresh"), (Pace, "refresh"), (Histogram, "add")):
+        for owner, name in ((Live, "refresh"), (ProgressTracker, "refresh"), (Histogram, "add")):
             switch(owner, name)
         switch(Bookkeeper, "report")
         switch(Fleet, "_judge", lambda fleet, _: fleet.stats.verdict)

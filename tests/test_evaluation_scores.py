@@ -13,7 +13,7 @@ from outlier_envs import Cue
 from rollcast import evaluation
 from rollcast_common.steps import Episodes
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.training import evaluations
+from rollcast_learner.training import evaluation_scheduler
 from rollcast_learner.training.scoring import score
 
 RUN = {"algo": {"unroll_length": 8, "batch_size": 128}, "actors": 1, "run_dir": "run", "seed": 0}
@@ -66,7 +66,7 @@ def test_a_nan_reward_of_one_agent_is_not_scored_as_zero():
 
 def test_episodes_that_never_end_show_progress_and_are_marked(capsys, caplog, monkeypatch):
     monkeypatch.setattr(evaluation, "_PROGRESS_SECONDS", 0)
-    monkeypatch.setattr(evaluations, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(evaluation_scheduler, "_PROGRESS_SECONDS", 0)
     settings = {"every_steps": 10**6, "episodes": 4, "max_episode_steps": 50}
     rollcast.train(RUN, env="outlier_envs:Endless", updates=1, eval=settings)
     output = capsys.readouterr().out

@@ -23,8 +23,8 @@ from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.serving.serials import Serials
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training.divergence import DivergedError
-from rollcast_learner.training.outlier_filter import OutlierClipper
-from rollcast_learner.training.outliers import Outliers
+from rollcast_learner.training.outlier_clipping import OutlierClipper
+from rollcast_learner.training.outliers import OutlierFilter
 
 QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "lr": 5e-3}
 ACTION = Leaf("action", np.dtype(np.int64), (), LeafKind.DISCRETE, (0,), (1,))
@@ -186,7 +186,7 @@ def test_a_glitch_does_not_pass_for_a_bonus_of_the_same_env():
 
 def judge(sync=True):
     stream, stats = Stream(), Stats()
-    outliers = Outliers(Config(sync=sync, actors=1), stats)
+    outliers = OutlierFilter(Config(sync=sync, actors=1), stats)
     outliers.add_policy("default", stream.spaces)
     outliers.clip("default", [stream.unroll()])
 
@@ -268,7 +268,7 @@ def test_a_resumed_run_knows_its_rare_rewards():
     stream, before, after = Stream(), Stats(), Stats()
     before.reward_ranges = {"default": (0, 1e4)}
     after.set_state(before.get_state())
-    outliers = Outliers(Config(), after)
+    outliers = OutlierFilter(Config(), after)
     outliers.add_policy("default", stream.spaces)
     unroll = stream.unroll()
     unroll.reward[9, 0] = 1e4

@@ -16,7 +16,7 @@ from rollcast_learner.serving import spreading
 from rollcast_learner.serving.spreading import Load, Spreading
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.storage.starts import Starts
-from rollcast_learner.training.ranks.meetings import choose_updates
+from rollcast_learner.training.ranks.sync import choose_updates
 
 RUN = ("--port=0", "--metrics-port=0", "--run-dir=run", "--resume", "--seed=0")
 ALIKE = "ranks hold the same weights"

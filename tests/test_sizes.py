@@ -24,7 +24,7 @@ from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import example_inputs, export_graph
 from rollcast_learner.models.sizes import network_size
 from rollcast_learner.serving.unroll_parts import UnrollParts
-from rollcast_learner.training.footprint import estimate_footprint
+from rollcast_learner.training.memory_estimate import estimate_memory
 
 
 def box(*shape, name="observation", dtype=np.float32, high=1):
@@ -146,10 +146,10 @@ def test_what_cannot_fit_is_refused_with_the_figures(observation, model, message
 
 
 def test_the_most_rows_are_those_that_fit():
-    footprint = estimate_footprint(Spaces((box(25_000),), (choice(2),)), Config(), CPU)
-    rows, without = footprint.most_rows(10**9), footprint.bytes_for(0) - footprint.weight_bytes
-    assert footprint.bytes_for(rows) <= without + 10**9 < footprint.bytes_for(rows + 1)
-    assert footprint.row_bytes > 2 * 100_000
+    estimate = estimate_memory(Spaces((box(25_000),), (choice(2),)), Config(), CPU)
+    rows, without = estimate.most_rows(10**9), estimate.bytes_for(0) - estimate.weight_bytes
+    assert estimate.bytes_for(rows) <= without + 10**9 < estimate.bytes_for(rows + 1)
+    assert estimate.row_bytes > 2 * 100_000
 
 
 def test_a_large_unroll_arrives_whole_though_it_is_sent_in_parts(monkeypatch):

@@ -28,13 +28,13 @@ from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.training import limits
-from rollcast_learner.training.ranks.meetings import choose_updates
+from rollcast_learner.training.ranks.sync import choose_updates
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.sizing.sizer import BatchSizer
 from rollcast_learner.training.sizing.sizes import SizeRule
-from rollcast_learner.training.trainer import Intake
+from rollcast_learner.training.trainer import BatchStats
 
 ALGORITHMS = ["ppo", "impala", "a3c"]
 
@@ -240,11 +240,11 @@ def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
 
 def test_the_speed_is_steady_between_rare_updates(monkeypatch):
     stats, speeds = Stats(), []
-    pace = limits.Pace(Config(steps=10**9), stats)
+    pace = limits.ProgressTracker(Config(steps=10**9), stats)
     for tenth in range(1200):
         monkeypatch.setattr(Stats, "seconds", tenth / 10)
         if tenth % 200 == 0:
-            pace.count("default", [Intake(1000, 0, 0)])
+            pace.count("default", [BatchStats(1000, 0, 0)])
         pace.refresh()
         speeds.append(stats.steps_per_second)
     assert set(speeds[200:]) == {50}

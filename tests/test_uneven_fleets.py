@@ -9,7 +9,7 @@ from processes import ENDLESS, UNHURRIED, sets, wait_until
 from rollcast.status import ask
 from rollcast_actor.options import ActorOptions
 from rollcast_learner.serving.flow.supply import Supply, mean_supply
-from rollcast_learner.training.ranks.meetings import without_slow_ranks
+from rollcast_learner.training.ranks.sync import without_slow_ranks
 from test_ranks import ALIKE, start_ranks
 
 MATCH = (UNHURRIED, "--steps=1e9", "--env=toy_envs:Match")

@@ -31,7 +31,7 @@ from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.access import Access
 from rollcast_learner.serving.server import Server
 from rollcast_learner.training import hardware, limits
-from rollcast_learner.training.ranks.ranks import ALONE, Ranks, joining
+from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup, joining
 from rollcast_learner.training.run import Run
 
 log = logging.getLogger("rollcast")
@@ -60,13 +60,13 @@ def run_learner(
 ) -> Summary:
     """Train on the calling thread until the run stops. Raises `RollcastError` if it cannot."""
     if start_actors:
-        return _run_rank(launch, ALONE, start_actors, spaces or {})
+        return _run_rank(launch, SINGLE_RANK, start_actors, spaces or {})
     with joining(launch) as (ranks, agreed):
         return _run_rank(agreed, ranks, None, {})
 
 
 def _run_rank(
-    launch: Launch, ranks: Ranks, start_actors: StartActors | None, spaces: dict[str, Spaces]
+    launch: Launch, ranks: RankGroup, start_actors: StartActors | None, spaces: dict[str, Spaces]
 ) -> Summary:
     config, stats, access = launch.config, Stats(), Access(launch)
     default_port = 0 if start_actors else channel.DEFAULT_PORT
@@ -78,13 +78,15 @@ def _run_rank(
         stack.enter_context(tuned_for_training())
         interrupted = stack.enter_context(_signals())
         terminal = stack.enter_context(
-            closing(Terminal(stats, config.debug, [access.token], silent=not ranks.leads))
+            closing(Terminal(stats, config.debug, [access.token], silent=not ranks.is_leader))
         )
         # Ports come first, so that a start which fails leaves the run directory as it was.
         port = default_port if config.port is None else config.port
         server = stack.enter_context(closing(Server(config.host, port, access, bool(start_actors))))
         public = _public_address(config, server.port)
-        metrics = MetricsServer(stats, config.host, config.metrics_port) if ranks.leads else None
+        metrics = (
+            MetricsServer(stats, config.host, config.metrics_port) if ranks.is_leader else None
+        )
         if metrics:
             stack.callback(metrics.close)
         run = stack.enter_context(
@@ -118,7 +120,7 @@ def _run_rank(
                 server.child_address, access.child_token, on_death, terminal.show
             )
             actors = stack.enter_context(closing(started))
-        elif not start_actors and ranks.leads:
+        elif not start_actors and ranks.is_leader:
             log.info("Waiting for actors.")
 
         reason, summary = _train(run, config, stats, actors, restarts, interrupted)

@@ -5,7 +5,7 @@ from collections import deque
 
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RECENT_EPISODES, Stats
-from rollcast_learner.training.trainer import Intake
+from rollcast_learner.training.trainer import BatchStats
 
 log = logging.getLogger("rollcast")
 
@@ -74,7 +74,7 @@ class Interval:
         return self._stats.steps, self._stats.updates, self._stats.seconds
 
 
-class Pace:
+class ProgressTracker:
     """Keeps the stats' counters, rates and lag up to date."""
 
     def __init__(self, config: Config, stats: Stats) -> None:
@@ -87,7 +87,7 @@ class Pace:
         self._last = (0.0, 0)
         self._marks: deque[tuple[float, int, float, int]] = deque()
 
-    def count(self, policy: str, intakes: list[Intake]) -> None:
+    def count(self, policy: str, intakes: list[BatchStats]) -> None:
         """One update, with what each rank brought to it."""
         stats = self._stats
         for score in (stats, stats.of(policy)):

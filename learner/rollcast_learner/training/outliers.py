@@ -12,7 +12,7 @@ from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import is_sound
 from rollcast_learner.core.stats import Stats
-from rollcast_learner.training.outlier_filter import REWARD_REACH, OutlierClipper, RewardRange
+from rollcast_learner.training.outlier_clipping import REWARD_REACH, OutlierClipper, RewardRange
 
 log = logging.getLogger("rollcast")
 
@@ -20,7 +20,7 @@ log = logging.getLogger("rollcast")
 _UNUSUAL = 2
 
 
-class Outliers:
+class OutlierFilter:
     """`clip` runs on the serving thread, and every other method on the training thread.
 
     An episode whose return holds an outlier is recorded, but does not count towards the mean

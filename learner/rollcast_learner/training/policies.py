@@ -27,8 +27,8 @@ from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training import hardware, limits
-from rollcast_learner.training.ranks.checkpoints import hand_up
-from rollcast_learner.training.ranks.ranks import ALONE, Ranks
+from rollcast_learner.training.ranks.checkpoints import gather_arrays
+from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup
 from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.trainer import Trainer
 
@@ -45,7 +45,12 @@ class UnfitSpacesError(UsageError):
 
 class Policies:
     def __init__(
-        self, config: Config, stats: Stats, starts: Starts, local_actors: bool, ranks: Ranks = ALONE
+        self,
+        config: Config,
+        stats: Stats,
+        starts: Starts,
+        local_actors: bool,
+        ranks: RankGroup = SINGLE_RANK,
     ) -> None:
         self._ranks = ranks
         self.config = config
@@ -120,16 +125,16 @@ class Policies:
     def confer(self) -> None:
         """Before a checkpoint, on every rank: the leader gets their experience, and checks them."""
         for name, trainer in self.trainers.items():
-            self._others_data[name] = hand_up(self._ranks, trainer.get_data)
-        if self._ranks.size == 1 or len(set(self._ranks.exchange(self.weights_sha256()))) == 1:
+            self._others_data[name] = gather_arrays(self._ranks, trainer.get_data)
+        if self._ranks.size == 1 or len(set(self._ranks.all_gather(self.weights_sha256()))) == 1:
             return
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             log.warning(
                 "The ranks' weights have drifted apart, and all take rank 0's. The model or the "
                 "algorithm keeps something of its own batches, as batch normalisation does."
             )
         for trainer in self.trainers.values():
-            self._ranks.copy_from_leader(trainer.algorithm)
+            self._ranks.broadcast_module(trainer.algorithm)
 
     def start_from(self, resumed: Checkpoint | None) -> None:
         """Go on from a checkpoint. Without one, read `init_from` while it is sure to be there."""
@@ -215,7 +220,7 @@ class Policies:
             if state:
                 trainer.set_state(state)
                 trainer.set_data(state.data, self._ranks.rank, self._ranks.size)
-        self._ranks.copy_from_leader(trainer.algorithm)
+        self._ranks.broadcast_module(trainer.algorithm)
         self._configs[name], self.trainers[name] = config, trainer
         algo = config.algo if self.settled else self._given.algo
         self.config = self.config.model_copy(update={"algo": algo})

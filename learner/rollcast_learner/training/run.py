@@ -23,16 +23,16 @@ from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training import limits
 from rollcast_learner.training.bookkeeper import Bookkeeper
 from rollcast_learner.training.curricula import Curricula
-from rollcast_learner.training.evaluations import Evaluations
+from rollcast_learner.training.evaluation_scheduler import EvaluationScheduler
 from rollcast_learner.training.history import History
 from rollcast_learner.training.jobs import Jobs, Orders
-from rollcast_learner.training.outliers import Outliers
+from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.ranks import checkpoints as among_ranks
-from rollcast_learner.training.ranks.meetings import Meetings
-from rollcast_learner.training.ranks.ranks import Ranks
+from rollcast_learner.training.ranks.group import RankGroup
+from rollcast_learner.training.ranks.sync import RankSync
 from rollcast_learner.training.sizing.policy_sizes import PolicySizes
-from rollcast_learner.training.trainer import Intake
+from rollcast_learner.training.trainer import BatchStats
 
 log = logging.getLogger("rollcast")
 
@@ -56,7 +56,7 @@ class Run:
         server: Server,
         terminal: Terminal,
         local_actors: bool,
-        ranks: Ranks,
+        ranks: RankGroup,
     ) -> None:
         assert config.seed is not None
         self._ranks = ranks
@@ -69,11 +69,11 @@ class Run:
         self._local_actors = local_actors
         self._policies = Policies(config, stats, self.starts, local_actors, ranks)
         self._callbacks = Callbacks(
-            config.callbacks * ranks.leads, stats, self._policies.refresh_diagnostics
+            config.callbacks * ranks.is_leader, stats, self._policies.refresh_diagnostics
         )
-        self._outliers = Outliers(config, stats)
-        self._pace = limits.Pace(config, stats)
-        self._jobs = Meetings(self, server, ranks) if ranks.size > 1 else Jobs(self)
+        self._outliers = OutlierFilter(config, stats)
+        self._pace = limits.ProgressTracker(config, stats)
+        self._jobs = RankSync(self, server, ranks) if ranks.size > 1 else Jobs(self)
         self._training = True
         self._updating = False
         """Stays true if an update fails halfway, when the weights are not to be saved."""
@@ -90,7 +90,7 @@ class Run:
             lambda lesson: server.call(partial(self.fleet.teach, lesson)),
         )
         self.books = Bookkeeper(self._policies, self._curricula, stats, self.starts, terminal)
-        self._evaluations = Evaluations(
+        self._evaluations = EvaluationScheduler(
             self._policies,
             stats,
             self._outliers,
@@ -106,10 +106,10 @@ class Run:
         type, fit together.
         """
         config, ranks = self._config, self._ranks
-        resumed = among_ranks.hand_down(
-            ranks, self.books.take(resume, force) if ranks.leads else None
+        resumed = among_ranks.broadcast(
+            ranks, self.books.take(resume, force) if ranks.is_leader else None
         )
-        if resumed and not ranks.leads:
+        if resumed and not ranks.is_leader:
             self._stats.set_state(resumed.run["stats"])
         self._policies.start_from(resumed)
         if resumed:
@@ -117,8 +117,8 @@ class Run:
         for agent_type, own in spaces.items():
             check_same(self._policies.trainer_for(policy_name(config, agent_type), own).spaces, own)
         self.books.begin(resumed, replace=force)
-        leader = ranks.hand_down(self.starts.to_json() | {"used": self.starts.used})
-        if not ranks.leads:
+        leader = ranks.broadcast(self.starts.to_json() | {"used": self.starts.used})
+        if not ranks.is_leader:
             self.starts.follow(leader)
         self._curricula.start()
 
@@ -126,7 +126,7 @@ class Run:
         """Learn where the other learners are, if there are any, before an actor is let in."""
         self.fleet.spreading.address = address
         if self._ranks.size > 1:
-            self.fleet.spreading.learn([Load(a, 0) for a in self._ranks.exchange(address)])
+            self.fleet.spreading.learn([Load(a, 0) for a in self._ranks.all_gather(address)])
 
     def train(self, should_stop: Callable[[], bool]) -> str:
         """Work until a limit is reached or `should_stop` says so. Returns the stop reason."""
@@ -189,7 +189,7 @@ class Run:
 
         offer = self._policies.offer(name, spaces, env, on_batch)
         self._outliers.add_policy(name, offer.contract.spaces)
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             self.books.begin_for(env.id)
         if offer.contract.spaces == spaces:
             self.books.write_config()
@@ -212,7 +212,7 @@ class Run:
         rows = sum(unroll.columns * unroll.length for unroll in unrolls)
         # A rank without a batch has trained on a blank one, which takes as long.
         self._sizes.record_update(name, rows or trainer.sizes.batch_size, trainer.update_seconds)
-        self._pace.count(name, [Intake(**each) for each in self._ranks.exchange(intake)])
+        self._pace.count(name, [BatchStats(**each) for each in self._ranks.all_gather(intake)])
         snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
         self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))
         self._updating = False
@@ -221,7 +221,7 @@ class Run:
 
     def _orders(self, should_stop: Callable[[], bool]) -> Orders:
         config, stats = self._config, self._stats
-        reason = limits.stop_reason(config, stats) if self._ranks.leads else None
+        reason = limits.stop_reason(config, stats) if self._ranks.is_leader else None
         diverging = any(trainer.may_be_diverging for trainer in self._policies.trainers.values())
         return Orders(
             reason or ("interrupted" if should_stop() else None),

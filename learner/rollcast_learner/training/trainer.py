@@ -29,12 +29,12 @@ from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.storage.format import PolicyState
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.divergence import DivergenceCheck
-from rollcast_learner.training.footprint import (
-    check_footprint,
-    estimate_footprint,
-    report_footprint,
-)
 from rollcast_learner.training.hardware import count_learner_threads, plan_inference
+from rollcast_learner.training.memory_estimate import (
+    check_memory,
+    estimate_memory,
+    log_memory,
+)
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
 
@@ -45,7 +45,7 @@ _SHARE_OF_MEMORY = 0.25
 
 
 @dataclass(frozen=True)
-class Intake:
+class BatchStats:
     """What one update took in."""
 
     steps: int
@@ -73,18 +73,18 @@ class Trainer:
         self._sat_out = False
         """Whether the latest update was made on other learners' batches alone."""
         self._algo = config.algo
-        self.footprint = estimate_footprint(spaces, config, device)
-        check_footprint(self.footprint, config, local_actors)
-        return_large_blocks(self.footprint.widest_row_bytes)
+        self.memory_estimate = estimate_memory(spaces, config, device)
+        check_memory(self.memory_estimate, config, local_actors)
+        return_large_blocks(self.memory_estimate.widest_row_bytes)
         with explaining_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
         policy = self.algorithm.policy
         # The size of the user's own model is known only now.
         parameters = sum(parameter.numel() for parameter in policy.parameters())
-        self.footprint = estimate_footprint(spaces, config, device, parameters)
+        self.memory_estimate = estimate_memory(spaces, config, device, parameters)
         if config.model.custom or config.model.encoder:
-            check_footprint(self.footprint, config, local_actors)
-        report_footprint(self.footprint, config.algo.batch_size)
+            check_memory(self.memory_estimate, config, local_actors)
+        log_memory(self.memory_estimate, config.algo.batch_size)
         self._divergence: DivergenceCheck | None = None
         # At a learning rate of 0 the policy must not change, and its statistics are part of it.
         for part in policy.modules():
@@ -140,7 +140,7 @@ class Trainer:
         if self.gpu and not self._feed:
             self.gpu.prefetch(unrolls)
 
-    def train(self, unrolls: list[Unroll], progress: float) -> Intake:
+    def train(self, unrolls: list[Unroll], progress: float) -> BatchStats:
         """A rank that has no batch for this update gets no unrolls, and still takes part."""
         self._sat_out = not unrolls
         self._divergence = self._divergence or DivergenceCheck(self.algorithm)
@@ -170,7 +170,7 @@ class Trainer:
         self.update_seconds = time.perf_counter() - began
         lags = self.version - versions
         self.updates += 1
-        return Intake(len(lags), int(lags.sum()), int(lags.max(initial=0)))
+        return BatchStats(len(lags), int(lags.sum()), int(lags.max(initial=0)))
 
     def snapshot(self) -> Snapshot:
         copy = self.gpu.download if self.gpu else copy_arrays
@@ -207,11 +207,11 @@ class Trainer:
     def _most_rows(self, config: Config, parameters: int) -> float:
         """The largest batch that the run may choose."""
         free = _SHARE_OF_MEMORY * (memory.available_bytes() or math.inf)
-        rows = [free / collectives.count_local_ranks() / self.footprint.row_bytes]
+        rows = [free / collectives.count_local_ranks() / self.memory_estimate.row_bytes]
         rows.append(_SHARE_OF_MEMORY * config.flow.max_queue_bytes / self.row_bytes)
         if self._device.type == "cuda":
             # The estimate for a CPU counts the activations, which here are on the GPU.
-            row = estimate_footprint(self.spaces, config, torch.device("cpu"), parameters).row_bytes
+            row = estimate_memory(self.spaces, config, torch.device("cpu"), parameters).row_bytes
             rows.append(_SHARE_OF_MEMORY * torch.cuda.mem_get_info(self._device)[0] / row)
         return min(rows)
 

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from rollcast_common.spaces import Arrays, Spaces
 from rollcast_learner.storage.format import Checkpoint, PolicyState
-from rollcast_learner.training.ranks.ranks import Ranks
+from rollcast_learner.training.ranks.group import RankGroup
 
 
-def hand_down(ranks: Ranks, checkpoint: Checkpoint | None) -> Checkpoint | None:
+def broadcast(ranks: RankGroup, checkpoint: Checkpoint | None) -> Checkpoint | None:
     """The leader's, on every rank."""
     if ranks.size == 1:
         return checkpoint
     theirs = checkpoint.policies if checkpoint else {}
-    outline = ranks.hand_down(
+    outline = ranks.broadcast(
         checkpoint
         and {
             "config": checkpoint.config,
@@ -26,21 +26,23 @@ def hand_down(ranks: Ranks, checkpoint: Checkpoint | None) -> Checkpoint | None:
         return None
     policies = {}
     for name, (spaces, updates, shards) in outline["policies"].items():
-        parts = [theirs[name].tensors, *theirs[name].data] if ranks.leads else [{}] * (1 + shards)
+        parts = (
+            [theirs[name].tensors, *theirs[name].data] if ranks.is_leader else [{}] * (1 + shards)
+        )
         tensors, *data = [_spread(ranks, arrays) for arrays in parts]
         policies[name] = PolicyState(Spaces.from_json(spaces), updates, tensors, data)
     return checkpoint or Checkpoint(outline["config"], outline["run"], policies)
 
 
-def hand_up(ranks: Ranks, own: Callable[[], Arrays]) -> list[Arrays]:
+def gather_arrays(ranks: RankGroup, own: Callable[[], Arrays]) -> list[Arrays]:
     """On the leader, what each of the other ranks has."""
-    if not ranks.leads:
-        ranks.pass_arrays(own(), ranks.rank, 0)
+    if not ranks.is_leader:
+        ranks.send_arrays(own(), ranks.rank, 0)
         return []
-    return [ranks.pass_arrays({}, source, 0) for source in range(1, ranks.size)]
+    return [ranks.send_arrays({}, source, 0) for source in range(1, ranks.size)]
 
 
-def _spread(ranks: Ranks, arrays: Arrays) -> Arrays:
-    for target in range(1, ranks.size) if ranks.leads else [ranks.rank]:
-        arrays = ranks.pass_arrays(arrays, 0, target)
+def _spread(ranks: RankGroup, arrays: Arrays) -> Arrays:
+    for target in range(1, ranks.size) if ranks.is_leader else [ranks.rank]:
+        arrays = ranks.send_arrays(arrays, 0, target)
     return arrays

@@ -9,7 +9,7 @@ from typing import Any
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.supply import Supply
-from rollcast_learner.training.ranks.ranks import Ranks
+from rollcast_learner.training.ranks.group import RankGroup
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.sizer import HIGH_LOAD, BatchSizer
 from rollcast_learner.training.sizing.sizes import Sizes
@@ -28,7 +28,11 @@ class PolicySizes:
     """Every rank calls `choose`, and then `apply` with the plan of rank 0."""
 
     def __init__(
-        self, config: Config, stats: Stats, ranks: Ranks, serve: Callable[[str, Sizes, bool], None]
+        self,
+        config: Config,
+        stats: Stats,
+        ranks: RankGroup,
+        serve: Callable[[str, Sizes, bool], None],
     ) -> None:
         """`serve` passes a policy's new sizes on, and whether the learner keeps up."""
         self._config = config
@@ -87,7 +91,7 @@ class PolicySizes:
         sizer, trainer = self._policies[name]
         trainer.resize(sizes)
         self._stats.of(name).sizes = dataclasses.asdict(sizes)
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             whose = f" of the policy {name}" * bool(self._stats.named_policies)
             where = " on each rank" * (self._ranks.size > 1)
             log.info("For %s envs%s%s: %s.", f"{sizer.envs:,.0f}", whose, where, sizes)

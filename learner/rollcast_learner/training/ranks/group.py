@@ -33,26 +33,26 @@ _OWN_SETTINGS = ("host", "port", "advertise", "device", "threads", "tls", "ship"
 
 
 @dataclass(frozen=True)
-class Ranks:
+class RankGroup:
     """Every rank must make the same calls in the same order. Nothing is pickled."""
 
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Rank 0 keeps the run directory, and decides for all."""
         return self.rank == 0
 
-    def exchange(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         """Each rank's value, by way of JSON."""
         if self.size == 1:
             return [value]
         return [json.loads(text) for text in self._gather(json.dumps(value).encode())]
 
-    def hand_down(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """The leader's value."""
-        return self.exchange(value if self.leads else None)[0]
+        return self.all_gather(value if self.is_leader else None)[0]
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
@@ -62,13 +62,13 @@ class Ranks:
         except collectives.LostRankError:
             raise
         except Exception as error:
-            self.exchange(str(error) or repr(error))
+            self.all_gather(str(error) or repr(error))
             raise
-        for rank, failure in enumerate(self.exchange(None)):
+        for rank, failure in enumerate(self.all_gather(None)):
             if failure:
                 raise RollcastError(f"On rank {rank}: {failure}")
 
-    def pass_arrays(self, arrays: Arrays, source: int, target: int) -> Arrays:
+    def send_arrays(self, arrays: Arrays, source: int, target: int) -> Arrays:
         """What `source` gives, on `target`. Only those two call it."""
         content = safetensors.numpy.save(arrays) if self.rank == source else b""
         size = torch.tensor(len(content))
@@ -81,7 +81,7 @@ class Ranks:
             dist.recv(received := torch.empty(int(size), dtype=torch.uint8), source)
         return safetensors.numpy.load(received.numpy().tobytes())
 
-    def copy_from_leader(self, module: nn.Module) -> None:
+    def broadcast_module(self, module: nn.Module) -> None:
         with collectives.noticing_losses():
             for tensor in module.state_dict().values() if self.size > 1 else ():
                 dist.broadcast(copy := tensor.to("cpu", copy=True).contiguous(), 0)
@@ -101,7 +101,7 @@ class Ranks:
         return [whole[_LENGTH_BYTES:end] for whole, end in zip(wholes, ends, strict=True)]
 
 
-ALONE = Ranks()
+SINGLE_RANK = RankGroup()
 
 
 def started_among_others() -> bool:
@@ -109,12 +109,12 @@ def started_among_others() -> bool:
 
 
 @contextmanager
-def joining(launch: Launch) -> Iterator[tuple[Ranks, Launch]]:
+def joining(launch: Launch) -> Iterator[tuple[RankGroup, Launch]]:
     """Join the others, if there are any. The launch that comes back has the leader's config."""
     if not started_among_others():
-        yield ALONE, launch
+        yield SINGLE_RANK, launch
         return
-    ranks = Ranks(_variable("RANK"), _variable("WORLD_SIZE"))
+    ranks = RankGroup(_variable("RANK"), _variable("WORLD_SIZE"))
     config = _for_this_process(launch)
     device = hardware.choose_device(config.device)
     if device.type == "cuda":
@@ -123,11 +123,11 @@ def joining(launch: Launch) -> Iterator[tuple[Ranks, Launch]]:
     patience = timedelta(seconds=_SILENCE_SECONDS + 2 * config.storage.lease_seconds)
     _open_group(ranks, "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", patience)
     try:
-        if len(set(kinds := ranks.exchange(device.type))) > 1:
+        if len(set(kinds := ranks.all_gather(device.type))) > 1:
             raise UsageError(f"All ranks need the same kind of --device, and they have {kinds}.")
-        given = ranks.hand_down(config.model_dump(mode="json", exclude_unset=True))
+        given = ranks.broadcast(config.model_dump(mode="json", exclude_unset=True))
         own = {key: getattr(config, key) for key in _OWN_SETTINGS}
-        config = config if ranks.leads else Config.model_validate(given).model_copy(update=own)
+        config = config if ranks.is_leader else Config.model_validate(given).model_copy(update=own)
         with collectives.among_ranks(device):
             yield ranks, dataclasses.replace(launch, config=config)
     finally:
@@ -153,7 +153,7 @@ def _for_this_process(launch: Launch) -> Config:
     return config.model_copy(update=own)
 
 
-def _open_group(ranks: Ranks, backend: str, timeout: timedelta) -> None:
+def _open_group(ranks: RankGroup, backend: str, timeout: timedelta) -> None:
     """torch listens on every interface, unless it is told not to."""
     host, port, store = os.environ.get("MASTER_ADDR"), _variable("MASTER_PORT"), None
     if not host:
@@ -168,15 +168,17 @@ def _open_group(ranks: Ranks, backend: str, timeout: timedelta) -> None:
         )
 
 
-def _loopback_store(ranks: Ranks, host: str, port: int) -> Any:
+def _loopback_store(ranks: RankGroup, host: str, port: int) -> Any:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        bound = socket.create_server((host, port), family=family).detach() if ranks.leads else None
+        bound = (
+            socket.create_server((host, port), family=family).detach() if ranks.is_leader else None
+        )
     except OSError as error:
         raise UsageError(f"Cannot listen on MASTER_PORT {port}: {error.strerror}.") from None
     with collectives.noticing_losses():
         return dist.TCPStore(  # type: ignore[attr-defined]
-            host, port, ranks.size, ranks.leads, master_listen_fd=bound
+            host, port, ranks.size, ranks.is_leader, master_listen_fd=bound
         )
 
 

@@ -26,7 +26,7 @@ from rollcast_learner.serving.policy import Ended
 from rollcast_learner.serving.server import Server
 from rollcast_learner.serving.spreading import Load
 from rollcast_learner.training.jobs import Jobs, Orders, Work
-from rollcast_learner.training.ranks.ranks import Ranks
+from rollcast_learner.training.ranks.group import RankGroup
 
 log = logging.getLogger("rollcast")
 
@@ -69,8 +69,8 @@ class Relay(logging.Handler):
         self.lines.append((record.levelno, record.getMessage()))
 
 
-class Meetings(Jobs):
-    def __init__(self, work: Work, server: Server, ranks: Ranks) -> None:
+class RankSync(Jobs):
+    def __init__(self, work: Work, server: Server, ranks: RankGroup) -> None:
         super().__init__(work)
         self._server = server
         self._ranks = ranks
@@ -81,7 +81,7 @@ class Meetings(Jobs):
         self._loads: list[tuple[str, int]] = []
         self._code_agreed = False
         self._relay = Relay()
-        if not ranks.leads:
+        if not ranks.is_leader:
             log.addHandler(self._relay)
 
     def add_batch(self, name: str, unrolls: list[Unroll]) -> None:
@@ -101,9 +101,9 @@ class Meetings(Jobs):
         }
 
     def agree(self, orders: Orders) -> Orders:
-        said = self._ranks.exchange(vars(self._standing(orders)))
+        said = self._ranks.all_gather(vars(self._standing(orders)))
         self._standings = standings = [_Standing(**one) for one in said]
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             self._take_news(standings[1:])
         if codes := [(s.env_code, rank) for rank, s in enumerate(standings) if s.env_code]:
             (code, rank), self._code_agreed = codes[0], True
@@ -174,7 +174,7 @@ class Meetings(Jobs):
         )
         if standing.ready and stats.env_code and not self._code_agreed:
             standing.env_code = stats.env_code.to_json()
-        if not self._ranks.leads:
+        if not self._ranks.is_leader:
             standing.counters = additive_metrics(stats)
             while fleet.episodes:
                 episodes, actor, policy, _ = fleet.episodes.popleft()

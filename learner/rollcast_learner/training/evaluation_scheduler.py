@@ -17,7 +17,7 @@ from rollcast_learner.serving.evaluator import Order
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.history import History
 from rollcast_learner.training.limits import Interval
-from rollcast_learner.training.outliers import Outliers
+from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
 
@@ -34,7 +34,7 @@ _PROGRESS_SECONDS = 30.0
 _FIRST_SEED, _SEED_CHOICES = (1 << 31) - (1 << 25), 1 << 24
 
 
-class Evaluations:
+class EvaluationScheduler:
     """One runs at a time, beside training. One that comes due meanwhile starts after it.
 
     All evaluations of a run play the same seeds, so that their scores differ only by the weights.
@@ -44,7 +44,7 @@ class Evaluations:
         self,
         policies: Policies,
         stats: Stats,
-        outliers: Outliers,
+        outliers: OutlierFilter,
         send: Callable[[Order], None],
         post: Callable[[Callable[[], None]], None],
         on_result: Callable[[], None],

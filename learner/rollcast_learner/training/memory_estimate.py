@@ -38,7 +38,7 @@ _WORTH_LOGGING = 1e9
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryEstimate:
     """The host memory of a learner with one policy, apart from replay, which checks its own."""
 
     parameters: int
@@ -65,9 +65,9 @@ class Footprint:
         return int(max(0, free - self.weight_bytes - self.other_bytes) // self.row_bytes)
 
 
-def estimate_footprint(
+def estimate_memory(
     spaces: Spaces, config: Config, device: torch.device, parameters: int | None = None
-) -> Footprint:
+) -> MemoryEstimate:
     """It builds nothing. `config` is the policy's own, and `parameters` the count if it is known.
 
     What is on a GPU is left out, since a GPU reports a lack of memory by itself.
@@ -80,7 +80,7 @@ def estimate_footprint(
     row = _BATCH_COPIES * sent * (1 + 1 / algo.unroll_length)
     if device.type != "cpu":
         weights = _FLOAT * _HOST_WEIGHT_COPIES * size.parameters
-        return Footprint(size.parameters, weights, math.ceil(row), 0, seen, 0)
+        return MemoryEstimate(size.parameters, weights, math.ceil(row), 0, seen, 0)
 
     stacked = sum(leaf.nbytes * leaf.stack for leaf in spaces.observation)
     computed = _FLOAT * (size.inputs + size.activations * _ACTIVATION_COPIES)
@@ -96,24 +96,24 @@ def estimate_footprint(
     else:
         row += stacked + computed + logits
     weights = _FLOAT * (_WEIGHT_COPIES + 2 * bootstraps) * size.parameters
-    return Footprint(
+    return MemoryEstimate(
         size.parameters, weights, math.ceil(row), math.ceil(other), seen, _FLOAT * size.outputs
     )
 
 
-def report_footprint(footprint: Footprint, rows: int) -> None:
-    needed = footprint.bytes_for(rows)
+def log_memory(estimate: MemoryEstimate, rows: int) -> None:
+    needed = estimate.bytes_for(rows)
     level = logging.INFO if needed >= _WORTH_LOGGING else logging.DEBUG
     log.log(level, "The learner will take about %s of memory.", memory.in_units(needed))
 
 
-def check_footprint(footprint: Footprint, config: Config, local_actors: bool) -> None:
+def check_memory(estimate: MemoryEstimate, config: Config, local_actors: bool) -> None:
     """Raise a `UsageError` with the figures, if training needs more memory than there is."""
     rows, available = config.algo.batch_size, memory.available_bytes()
-    weights, row = footprint.weight_bytes + footprint.other_bytes, footprint.row_bytes
+    weights, row = estimate.weight_bytes + estimate.other_bytes, estimate.row_bytes
     if local_actors:
-        weights += _FLOAT * _ACTOR_WEIGHT_COPIES * footprint.parameters
-        row += _ACTOR_BATCH_COPIES * footprint.observation_bytes
+        weights += _FLOAT * _ACTOR_WEIGHT_COPIES * estimate.parameters
+        row += _ACTOR_BATCH_COPIES * estimate.observation_bytes
     if available is None:
         return
     available //= collectives.count_local_ranks()
@@ -129,7 +129,7 @@ def check_footprint(footprint: Footprint, config: Config, local_actors: bool) ->
     )
     raise UsageError(
         f"Training would take about {memory.in_units(weights + rows * row)} of memory, and "
-        f"{memory.in_units(available)} is available. The model's {footprint.parameters:,} "
+        f"{memory.in_units(available)} is available. The model's {estimate.parameters:,} "
         f"parameters take {memory.in_units(weights)}, and a batch of {rows:,} rows "
         f"{memory.in_units(rows * row)}. {advice}"
     )
