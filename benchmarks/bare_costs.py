@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast_common.machine import keep_freed_memory
-from rollcast_learner.models.activations import Tanh
+from rollcast_learner.models.layers import Tanh
 from workloads import WORKLOADS, Workload
 
 

@@ -13,7 +13,7 @@ import torch
 from rollcast_actor.envs.build import check_env
 from rollcast_common.spaces import Arrays
 from rollcast_common.unrolls import Unroll
-from rollcast_learner.cuda.rehearsal import example_unroll
+from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models.export.acting_graph import example_inputs
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.trainer import Trainer

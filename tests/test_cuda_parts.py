@@ -13,9 +13,9 @@ from rollcast_learner.algorithms import optimizer
 from rollcast_learner.algorithms.ppo import PPO, PPOConfig
 from rollcast_learner.core.batch import batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
-from rollcast_learner.cuda.buffers import Packed
-from rollcast_learner.cuda.device import explaining_memory
-from rollcast_learner.cuda.inference import Engine, GpuPolicy, batch_sizes
+from rollcast_learner.cuda.device import explain_out_of_memory
+from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine, batch_sizes
+from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.cuda.uploads import Uploader
 from rollcast_learner.models.acting import TorchPolicy
@@ -62,8 +62,8 @@ def test_packed_arrays_of_any_type_cross_intact(device):
         "wide": np.arange(6, dtype=np.uint16).reshape(2, 3),
         "exact": np.array([[np.pi]]),
     }
-    out, back = Packed.staging(arrays, device), Packed(arrays, CPU)
-    there = Packed(arrays, device)
+    out, back = PackedTensors.staging(arrays, device), PackedTensors(arrays, CPU)
+    there = PackedTensors(arrays, device)
     for name, array in arrays.items():
         out.arrays[name][...] = array
     there.copy_from(out)
@@ -76,7 +76,7 @@ def test_packed_arrays_of_any_type_cross_intact(device):
 def test_padded_and_split_batches_give_each_row_its_own_result(task, device):
     lab = Lab(TASKS[task][0], model=TASKS[task][1])
     lab.train(1)
-    engine = Engine(lab.module, device, capture=True)
+    engine = InferenceEngine(lab.module, device, capture=True)
     policy, most = policy_of(lab, engine), batch_sizes(lab.module.contract)[-1]
     assert engine.captured
     answers = []
@@ -91,7 +91,7 @@ def test_padded_and_split_batches_give_each_row_its_own_result(task, device):
 
 def test_policies_that_share_an_engine_keep_their_own_weights(device):
     lab = Lab(toy_envs.MatchQuantity, device=device)
-    engine = Engine(lab.module, device, capture=True)
+    engine = InferenceEngine(lab.module, device, capture=True)
     frozen, old = policy_of(lab, engine), copy.deepcopy(lab.module)
     newest, inputs = policy_of(lab, engine), example_inputs(old.contract, 4)
     for _ in range(2):
@@ -221,7 +221,10 @@ def test_a_failed_or_wrong_graph_is_replaced_by_eager_code(
     monkeypatch.setattr(graphs, "capture", capture)
     assert not assert_updates_as_usual(device, toy_envs.Match, epochs=2)
     lab = Lab(toy_envs.MatchQuantity)
-    engine, inputs = Engine(lab.module, device, True), example_inputs(lab.module.contract, 3)
+    engine, inputs = (
+        InferenceEngine(lab.module, device, True),
+        example_inputs(lab.module.contract, 3),
+    )
     assert not engine.captured
     assert_acts_like(lab.module, policy_of(lab, engine).act(inputs), inputs)
     assert caplog.text.count("runs without a CUDA graph") == 2
@@ -230,7 +233,7 @@ def test_a_failed_or_wrong_graph_is_replaced_by_eager_code(
 
 def test_out_of_memory_names_the_settings():
     advice = r"Lower algo.batch_size \(1024\), or raise algo.microbatches \(1\).* 2.00 GiB\.$"
-    with pytest.raises(RollcastError, match=advice), explaining_memory(PPOConfig()):
+    with pytest.raises(RollcastError, match=advice), explain_out_of_memory(PPOConfig()):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 
 

@@ -12,8 +12,8 @@ import toy_envs
 from lab import CPU, Lab
 from rollcast_common.errors import RollcastError
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.cuda.inference import Engine, GpuPolicy
-from rollcast_learner.cuda.rehearsal import example_unroll
+from rollcast_learner.cuda.graph_check import example_unroll
+from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.export.acting_graph import example_inputs
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.trainer import Trainer
@@ -88,7 +88,7 @@ def test_inference_is_not_touched_by_updates_that_run_meanwhile():
 )
 def test_a_model_that_no_graph_can_follow_runs_eagerly(encoder, reason, caplog):
     trainer, batch = trainer_for(toy_envs.Match, model={"encoder": f"toy_models:{encoder}"})
-    engine = Engine(trainer.algorithm.policy, GPU, capture=True)
+    engine = InferenceEngine(trainer.algorithm.policy, GPU, capture=True)
     assert not trainer.gpu.captured and not engine.captured
     assert reason in caplog.text
     trainer.train(batch, 0.0)

@@ -7,9 +7,9 @@ import toy_envs
 from lab import Lab
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
-from rollcast_learner.models.activations import Tanh
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.images import find_images
+from rollcast_learner.models.layers import Tanh
 from strategies import box_leaf
 
 PICTURES = [str(shape) for shape in toy_envs.IMAGES]

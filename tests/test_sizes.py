@@ -16,9 +16,9 @@ from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import memory
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.cuda.rehearsal import example_unroll
+from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models import actor_critic as actor_critics
-from rollcast_learner.models import features, normalizer
+from rollcast_learner.models import normalizer, preprocessing
 from rollcast_learner.models.actor_critic import actor_critic
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import example_inputs, export_graph
@@ -54,7 +54,7 @@ def gradients(module, loss):
 def test_an_embedding_has_the_weights_and_results_of_a_one_hot_layer(observation, monkeypatch):
     spaces = Spaces(observation, (choice(3),))
     embedded = actor_critic(spaces, ModelConfig())
-    monkeypatch.setattr(features, "_MANY_CHOICES", 10**9)
+    monkeypatch.setattr(preprocessing, "_MANY_CHOICES", 10**9)
     one_hot = actor_critic(spaces, ModelConfig())
     one_hot.load_state_dict(embedded.state_dict())
 
@@ -97,7 +97,7 @@ def test_many_actions_in_parts_give_the_same_prediction(model, monkeypatch):
         return logits, results, gradients(module, sum(result.sum() for result in results))
 
     whole = predict()
-    monkeypatch.setattr(actor_critics, "MOST_LOGITS", 4000)
+    monkeypatch.setattr(actor_critics, "MAX_LOGITS", 4000)
     parts = predict()
     assert whole[0] > parts[0] == 0
     torch.testing.assert_close(parts[1:], whole[1:], atol=1e-4, rtol=1e-4)

@@ -227,6 +227,6 @@ def _act_for(
     except UsageError as error:
         hint = "If the run's actors had an --env of their own, give that here too."
         raise UsageError(f"{error}\n{hint}") from None
-    exploration = module.sampling * (stochastic or is_frozen(config, name))
+    exploration = module.training_exploration * (stochastic or is_frozen(config, name))
     runner = TorchPolicy(module, torch.device("cpu"))
     return acting_with(runner, module.contract, squad.slots, [seed + (index << 32)], exploration)

@@ -19,7 +19,7 @@ from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.verdict import Load, worthwhile_actors
-from rollcast_learner.cuda.rehearsal import example_unroll
+from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models.images import find_images
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.sizes import SizeRule

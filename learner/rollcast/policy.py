@@ -49,7 +49,9 @@ class Policy:
         self._spaces = contract.spaces
         self._masks = MaskReader(gymnasium_space(contract.spaces.action), trained.config.env.legacy)
         runner = TorchPolicy(trained.module, torch.device("cpu"))
-        self._act = acting_with(runner, contract, 1, [seed], trained.module.sampling * stochastic)
+        self._act = acting_with(
+            runner, contract, 1, [seed], trained.module.training_exploration * stochastic
+        )
         self._kind = FIRST
 
     def reset(self) -> None:

@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rollcast.mlagents.ledger import Verdict
-from rollcast.mlagents.section import Section
+from rollcast.mlagents.reader import Section
+from rollcast.mlagents.report import Verdict
 
 PPO_KEYS = (
     *("batch_size", "buffer_size", "learning_rate", "beta", "epsilon", "lambd", "num_epoch"),

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.mlagents import run_settings, source
-from rollcast.mlagents.cast import Cast
 from rollcast.mlagents.curricula import Curricula
-from rollcast.mlagents.ledger import Ledger, Note, Verdict
-from rollcast.mlagents.section import Section
+from rollcast.mlagents.reader import Section
+from rollcast.mlagents.report import Ledger, Note, Verdict
 from rollcast.mlagents.source import Entry
+from rollcast.mlagents.trainer_file import Cast
 from rollcast_common.bounds import MAX_POLICIES
 from rollcast_common.errors import UsageError
 

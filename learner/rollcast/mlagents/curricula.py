@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollcast.mlagents.cast import Cast
-from rollcast.mlagents.ledger import Ledger, Verdict
+from rollcast.mlagents.reader import Section, items, number
+from rollcast.mlagents.report import Ledger, Verdict
 from rollcast.mlagents.samplers import read_value
-from rollcast.mlagents.section import Section, items, number
 from rollcast.mlagents.source import Entry
+from rollcast.mlagents.trainer_file import Cast
 
 _MEASURES = ("reward", "progress")
 _SMOOTHING = 0.25

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from rollcast.mlagents.behaviours import NO_WEIGHTS
-from rollcast.mlagents.cast import Cast
-from rollcast.mlagents.ledger import Ledger, Verdict
-from rollcast.mlagents.section import Section, items
+from rollcast.mlagents.reader import Section, items
+from rollcast.mlagents.report import Ledger, Verdict
+from rollcast.mlagents.trainer_file import Cast
 from rollcast_common.bounds import MAX_SLOTS
 
 _MAX_STEPS = 500_000

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from rollcast.mlagents.ledger import Ledger, Verdict
-from rollcast.mlagents.section import Section, items, number
+from rollcast.mlagents.reader import Section, items, number
+from rollcast.mlagents.report import Ledger, Verdict
 from rollcast.mlagents.source import Entry
 
 _KINDS = ("constant", "uniform", "gaussian", "multirangeuniform", "multirange_uniform")

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from rollcast.mlagents.conversion import Conversion
-from rollcast.mlagents.ledger import Note
+from rollcast.mlagents.report import Note
 from rollcast_common.errors import UsageError, printable
 from rollcast_learner.app.config.layers import Layer, merge, validate
 from rollcast_learner.app.config.unity import settle_unity

@@ -10,7 +10,11 @@ from torch import Tensor
 
 from rollcast_common.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
-from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
+from rollcast_learner.algorithms.bootstrapping import (
+    BootstrappingConfig,
+    RewardScale,
+    TargetNetwork,
+)
 from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
@@ -18,7 +22,7 @@ from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Fraction
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.epsilon_greedy import EPSILON, EpsilonGreedy
+from rollcast_learner.models.epsilon_greedy import EPSILON, EpsilonGreedyPolicy
 
 ACTED, NEXT = slice(None, -1), slice(1, None)
 
@@ -63,16 +67,18 @@ class QLearningConfig(ActionValueConfig):
 class ActionValues(Algorithm):
     takes = "discrete actions"
     config: ActionValueConfig
-    policy: EpsilonGreedy
+    policy: EpsilonGreedyPolicy
 
     def __init__(
         self, config: ActionValueConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
-        self.policy = EpsilonGreedy(spaces, model, sampling=config.final_epsilon[0]).to(device)
+        self.policy = EpsilonGreedyPolicy(
+            spaces, model, training_exploration=config.final_epsilon[0]
+        ).to(device)
         self.returns = RewardScale(config).to(device)
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)
-        self.target = Target(self.policy)
+        self.target = TargetNetwork(self.policy)
 
     @classmethod
     def fits(cls, spaces: Spaces) -> bool:

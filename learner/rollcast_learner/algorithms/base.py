@@ -14,7 +14,7 @@ from rollcast_learner.buffers.base import ReplayConfig, WholeEpisodes
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.models.acting import ActingModule
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.features import Features
+from rollcast_learner.models.preprocessing import Preprocessor
 
 Scalar: TypeAlias = Tensor | float
 Diagnostics: TypeAlias = Callable[[], dict[str, Scalar]] | dict[str, Scalar]
@@ -59,7 +59,7 @@ class Algorithm(nn.Module, ABC):
         With replay, the trainer calls it on each batch that is stored. Otherwise `update` should.
         """
         for part in self.policy.modules():
-            if isinstance(part, Features):
+            if isinstance(part, Preprocessor):
                 part.observe(batch.rows.flat_observation(), batch.fresh.flatten())
 
     def get_data(self) -> Arrays:

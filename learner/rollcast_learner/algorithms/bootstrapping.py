@@ -24,7 +24,7 @@ class BootstrappingConfig(AlgoConfig):
     """Learn in units of the rewards' running size, so that their scale is no matter."""
 
 
-class Target(nn.Module, Generic[Network]):
+class TargetNetwork(nn.Module, Generic[Network]):
     """A copy of a network that lags behind it, with its normalisers."""
 
     steps: Tensor

@@ -16,7 +16,11 @@ from torch import Tensor
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
-from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig, RewardScale, Target
+from rollcast_learner.algorithms.bootstrapping import (
+    BootstrappingConfig,
+    RewardScale,
+    TargetNetwork,
+)
 from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
@@ -94,12 +98,12 @@ class DDPG(Algorithm):
             )
         self.needs = config.replay
         theta = config.noise_theta if config.noise == "ou" else None
-        critics, sampling = 1 + config.twin_critics, config.noise_scale.end
-        self.policy = Deterministic(spaces, model, critics, theta, sampling).to(device)
+        critics, training_exploration = 1 + config.twin_critics, config.noise_scale.end
+        self.policy = Deterministic(spaces, model, critics, theta, training_exploration).to(device)
         self.returns = RewardScale(config).to(device)
         self.actor_optimizer = Optimizer(self.policy.actor, config.max_grad_norm)
         self.critic_optimizer = Optimizer(self.policy.critics, config.max_grad_norm)
-        self.target = Target(self.policy)
+        self.target = TargetNetwork(self.policy)
         self._of_policy: dict[str, Scalar] = {}
 
     @classmethod

@@ -18,7 +18,7 @@ from rollcast_learner.core.schedule import Schedule, constant
 from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.actor_critic import ActorCritic, Prediction, actor_critic
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.custom import train_as_it_acts
+from rollcast_learner.models.custom import train_in_eval_mode
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.transforms.rudder import Rudder, RudderConfig
 
@@ -78,7 +78,7 @@ class PolicyGradient(Algorithm):
         super().__init__(config, model, spaces, device)
         self.policy = actor_critic(spaces, model).to(device)
         # The ratio of its probabilities to an actor's must differ from 1 only by lag.
-        train_as_it_acts(self.policy)
+        train_in_eval_mode(self.policy)
         self.returns = Normalizer().to(device)
         """The units of the value head. The identity unless rewards are normalised."""
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)

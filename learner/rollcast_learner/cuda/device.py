@@ -9,7 +9,7 @@ from torch import nn
 
 from rollcast_common.errors import RollcastError
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.models.features import Features
+from rollcast_learner.models.preprocessing import Preprocessor
 
 # Older cards only emulate bfloat16.
 _AMPERE = (8, 0)
@@ -27,12 +27,12 @@ def choose_kernels(reproducible: bool) -> None:
 def use_bfloat16(module: nn.Module, device: torch.device) -> None:
     if torch.cuda.get_device_capability(device) >= _AMPERE:
         for part in module.modules():
-            if isinstance(part, Features):
+            if isinstance(part, Preprocessor):
                 part.low_precision = True
 
 
 @contextmanager
-def explaining_memory(config: AlgoConfig) -> Iterator[None]:
+def explain_out_of_memory(config: AlgoConfig) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:

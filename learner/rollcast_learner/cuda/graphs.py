@@ -16,7 +16,7 @@ log = logging.getLogger("rollcast")
 
 T = TypeVar("T")
 
-exclusive = threading.RLock()
+capture_lock = threading.RLock()
 """Held by a capture, which changes torch's global state, and by inference, which that upsets."""
 
 
@@ -27,11 +27,11 @@ class GraphError(Exception):
 def capture(function: Callable[[], T]) -> Callable[[], T]:
     """A function that repeats this one's kernels, on the same memory, and returns the same object.
 
-    Call it on a lane, on which the function has already run: libraries set themselves up on
+    Call it on a stream, on which the function has already run: libraries set themselves up on
     first use, and that cannot be captured.
     """
     graph = torch.cuda.CUDAGraph()
-    with exclusive, _undisturbed():
+    with capture_lock, _undisturbed():
         graph.capture_begin(capture_error_mode="thread_local")
         try:
             result = function()
@@ -59,7 +59,7 @@ def capture_on_all_ranks(function: Callable[[], T]) -> Callable[[], T]:
     return replay
 
 
-def warn_of_eager(what: str, error: GraphError) -> None:
+def warn_no_graph(what: str, error: GraphError) -> None:
     log.warning(
         "%s runs without a CUDA graph, and so more slowly: %s. "
         "--set cuda.graphs=false skips the attempt.",

@@ -1,4 +1,4 @@
-"""Central inference on a GPU, with its own weights and its own lane."""
+"""Central inference on a GPU, with its own weights and its own stream."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +11,8 @@ from rollcast_common.acting import Contract
 from rollcast_common.spaces import Arrays
 from rollcast_learner.core.batch import Tensors
 from rollcast_learner.cuda import graphs
-from rollcast_learner.cuda.buffers import Packed
-from rollcast_learner.cuda.lanes import Lane
+from rollcast_learner.cuda.packed import PackedTensors
+from rollcast_learner.cuda.streams import CudaStream
 from rollcast_learner.models.acting import ActingModule
 from rollcast_learner.models.export.acting_graph import example_inputs
 
@@ -37,8 +37,14 @@ class _Bucket:
         self.rows = rows
         inputs = {spec.name: spec.zeros(rows) for spec in module.contract.inputs}
         outputs = {spec.name: spec.zeros(rows) for spec in module.contract.outputs}
-        self.inputs, self._inputs = Packed.staging(inputs, device), Packed(inputs, device)
-        self.outputs, self._outputs = Packed.staging(outputs, device), Packed(outputs, device)
+        self.inputs, self._inputs = (
+            PackedTensors.staging(inputs, device),
+            PackedTensors(inputs, device),
+        )
+        self.outputs, self._outputs = (
+            PackedTensors.staging(outputs, device),
+            PackedTensors(outputs, device),
+        )
         self.eager = partial(_act, module, self._inputs.tensors, self._outputs.tensors)
         self.compute: Callable[[], None] = self.eager
 
@@ -60,7 +66,7 @@ def _act(module: ActingModule, inputs: Tensors, outputs: Tensors) -> None:
         tensor.copy_(results[name])
 
 
-class Engine:
+class InferenceEngine:
     """Runs a copy of a module for any number of `GpuPolicy`, which take turns.
 
     They share it so that all graphs are captured here, before anything else is running.
@@ -72,9 +78,9 @@ class Engine:
         self._device = device
         self._weights = module.state_dict()
         self._loaded: Tensors | None = None
-        self._lane = Lane(device, urgent=True)
+        self._stream = CudaStream(device, urgent=True)
         examples = example_inputs(module.contract, _FEWEST_ROWS)
-        with self._lane():
+        with self._stream():
             self._buckets = [_Bucket(module, n, device) for n in batch_sizes(module.contract)]
         for bucket in self._buckets:
             bucket.fill(examples, seed=0)
@@ -82,16 +88,16 @@ class Engine:
             self._capture(examples)
 
     def upload(self, weights: Arrays) -> Tensors:
-        with graphs.exclusive, self._lane():
+        with graphs.capture_lock, self._stream():
             return {
                 name: torch.from_numpy(weights[name]).to(self._device, non_blocking=True, copy=True)
                 for name in self._weights
             }
 
     def run(self, weights: Tensors, requests: Sequence[Arrays]) -> Arrays:
-        with graphs.exclusive:
+        with graphs.capture_lock:
             if weights is not self._loaded:
-                with self._lane():
+                with self._stream():
                     for name, tensor in self._weights.items():
                         tensor.copy_(weights[name])
                 self._loaded = weights
@@ -119,7 +125,7 @@ class Engine:
         return next((bucket for bucket in self._buckets if bucket.rows >= rows), self._buckets[-1])
 
     def _run(self, bucket: _Bucket, rows: int) -> Arrays:
-        with self._lane():
+        with self._stream():
             bucket.launch()
         return {name: array[:rows].copy() for name, array in bucket.outputs.arrays.items()}
 
@@ -127,7 +133,7 @@ class Engine:
         try:
             for bucket in self._buckets:
                 self._run(bucket, bucket.rows)
-                with self._lane():
+                with self._stream():
                     replay = graphs.capture(bucket.eager)
                 # Other inputs than at the capture, and then others again, so that neither a
                 # constant in the graph nor a result that was left behind can pass.
@@ -142,7 +148,7 @@ class Engine:
                         raise graphs.GraphError(f"the graph's {name} differs from the model's")
             self.captured = True
         except graphs.GraphError as error:
-            graphs.warn_of_eager("Inference", error)
+            graphs.warn_no_graph("Inference", error)
             for bucket in self._buckets:
                 bucket.compute = bucket.eager
 
@@ -150,7 +156,7 @@ class Engine:
 class GpuPolicy:
     """One set of weights on the device, which nothing but `load` changes."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: InferenceEngine) -> None:
         self._engine = engine
         self._weights: Tensors = {}
 

@@ -13,9 +13,9 @@ from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.core.batch import assemble, batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
-from rollcast_learner.cuda.buffers import Packed, download
-from rollcast_learner.cuda.lanes import Lane
-from rollcast_learner.cuda.rehearsal import disagreement, example_unroll, rehearse
+from rollcast_learner.cuda.graph_check import dry_run, example_unroll, largest_relative_error
+from rollcast_learner.cuda.packed import PackedTensors, download
+from rollcast_learner.cuda.streams import CudaStream
 from rollcast_learner.cuda.uploads import Uploader
 
 # The same kernels run either way, but some add up in an order that varies.
@@ -29,7 +29,7 @@ class _Shape:
 
     config: AlgoConfig
     uploader: Uploader
-    batch: Packed | None = None
+    batch: PackedTensors | None = None
     """A graph reads fixed addresses, so each batch is copied here."""
     replay: Callable[[], Diagnostics] | None = None
 
@@ -41,10 +41,10 @@ class GpuUpdates:
         self._algorithm = algorithm
         self._contract = algorithm.policy.contract
         self._device = device
-        self.lane = Lane(device)
+        self.stream = CudaStream(device)
         # Batches of episodes vary in shape, and neither they nor replay's come through here.
         self._capturing = capture and algorithm.static_update and not algorithm.needs
-        with self.lane():
+        with self.stream():
             self._progress = torch.zeros((), device=device)
         self._shapes = [self._prepare(config)]
         """The current one is last. Replaced whole, so that any thread may read it."""
@@ -76,10 +76,10 @@ class GpuUpdates:
         shape = self._shapes[-1]
         if not _fits(unrolls, shape.config):
             unroll = concatenate(unrolls)
-            with self.lane():
+            with self.stream():
                 batch = make_batch(unroll, self._contract, self._device)
                 return self._algorithm.update(batch, progress), unroll.version[unroll.transitions()]
-        with shape.uploader.take(unrolls) as upload, self.lane():
+        with shape.uploader.take(unrolls) as upload, self.stream():
             if shape.replay and shape.batch:
                 shape.batch.copy_from(upload.batch)
                 self._progress.fill_(progress)
@@ -90,7 +90,7 @@ class GpuUpdates:
             return self._algorithm.update(batch, progress), upload.versions
 
     def download(self, tensors: Mapping[str, Tensor]) -> Arrays:
-        with self.lane():
+        with self.stream():
             return download(tensors)
 
     def _prepare(self, config: AlgoConfig) -> _Shape:
@@ -98,16 +98,16 @@ class GpuUpdates:
         like = batch_arrays(blank, self._contract)
         shape = _Shape(config, Uploader(self._contract, like, self._device))
         if self._capturing:
-            with self.lane():
-                shape.batch = Packed(like, self._device)
+            with self.stream():
+                shape.batch = PackedTensors(like, self._device)
                 try:
                     shape.replay = self._capture(config, shape.batch)
                 except graphs.GraphError as error:
                     self._capturing = False
-                    graphs.warn_of_eager("The update", error)
+                    graphs.warn_no_graph("The update", error)
         return shape
 
-    def _capture(self, config: AlgoConfig, batch: Packed) -> Callable[[], Diagnostics]:
+    def _capture(self, config: AlgoConfig, batch: PackedTensors) -> Callable[[], Diagnostics]:
         algorithm, shape = self._algorithm, (config.unroll_length, config.batch_columns)
         examples = [
             batch_arrays(example_unroll(algorithm.policy, *shape, seed), self._contract)
@@ -125,11 +125,11 @@ class GpuUpdates:
                 self._progress.fill_(number / 4)
                 update()
 
-        expected = rehearse(algorithm, partial(twice, eager))
+        expected = dry_run(algorithm, partial(twice, eager))
         # A graph has memory of its own, and cannot use what the eager updates left in the cache.
         torch.cuda.empty_cache()
         replay = graphs.capture_on_all_ranks(eager)
-        error = disagreement(rehearse(algorithm, partial(twice, replay)), expected)
+        error = largest_relative_error(dry_run(algorithm, partial(twice, replay)), expected)
         if not error <= _TOLERANCE:
             raise graphs.GraphError(f"the graph's result is {error:.0%} off the eager one")
         return replay

@@ -12,8 +12,8 @@ from rollcast_common.acting import Contract
 from rollcast_common.spaces import Array, Arrays
 from rollcast_common.unrolls import Unroll, concatenate
 from rollcast_learner.core.batch import batch_arrays
-from rollcast_learner.cuda.buffers import Packed
-from rollcast_learner.cuda.lanes import Lane
+from rollcast_learner.cuda.packed import PackedTensors
+from rollcast_learner.cuda.streams import CudaStream
 
 # One that is trained on, and the next.
 _BATCHES = 2
@@ -21,26 +21,26 @@ _BATCHES = 2
 
 @dataclass(frozen=True)
 class Upload:
-    batch: Packed
+    batch: PackedTensors
     """`batch_arrays`, on the device."""
     versions: Array
     """Of the weights that made each transition."""
 
 
 class Uploader:
-    """Joins unrolls straight into pinned memory, and copies that, on its own lane and thread."""
+    """Joins unrolls straight into pinned memory, and copies that, on its own stream and thread."""
 
     def __init__(self, contract: Contract, like: Arrays, device: torch.device) -> None:
         """`like` is the `batch_arrays` of any batch of the size that will come."""
         self._contract = contract
         self._like = like
         self._device = device
-        self._lane = Lane(device)
+        self._stream = CudaStream(device)
         self._thread = ThreadPoolExecutor(1, "upload")
         self._started: dict[int, tuple[list[Unroll], Future[Upload]]] = {}
-        with self._lane():
-            self._staging = Packed.staging(like, device)
-            self._free = deque(Packed(like, device) for _ in range(_BATCHES))
+        with self._stream():
+            self._staging = PackedTensors.staging(like, device)
+            self._free = deque(PackedTensors(like, device) for _ in range(_BATCHES))
 
     def start(self, unrolls: list[Unroll]) -> None:
         """Returns at once, on any thread."""
@@ -66,7 +66,7 @@ class Uploader:
         for name, array in batch_arrays(unroll, self._contract).items():
             if array is not staged[name]:
                 staged[name][...] = array
-        with self._lane():
-            batch = self._free.popleft() if self._free else Packed(self._like, self._device)
+        with self._stream():
+            batch = self._free.popleft() if self._free else PackedTensors(self._like, self._device)
             batch.copy_from(self._staging)
         return Upload(batch, unroll.version[staged["valid"]])

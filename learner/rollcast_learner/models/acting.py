@@ -19,7 +19,7 @@ class ActingModule(nn.Module, ABC):
     """A policy that can be exported: a pure function of its inputs and its weights."""
 
     contract: Contract
-    sampling = 1.0
+    training_exploration = 1.0
     """The `exploration` at which it acts as it did in training, where that is not scheduled."""
 
     @abstractmethod

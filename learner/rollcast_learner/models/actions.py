@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rollcast_common.acting import NORMAL, UNIFORM
 from rollcast_common.spaces import Leaf, LeafKind, Spaces, Spec
-from rollcast_learner.models.features import join, split
+from rollcast_learner.models.preprocessing import join, split
 
 LOG_PROB = "extra/log_prob"
 SAMPLE = "extra/sample"
@@ -33,7 +33,7 @@ def is_bounded(leaf: Leaf) -> bool:
 
 
 @dataclass(frozen=True)
-class Taken:
+class RawAction:
     """An action as the distribution sees it."""
 
     choices: Tensor | None  # [..., K], each from 0
@@ -41,14 +41,14 @@ class Taken:
 
 
 @dataclass(frozen=True)
-class Distribution:
+class ActionDistribution:
     """K independent choices and Q independent quantities."""
 
     log_probs: Tensor | None  # [..., K, the most choices of any]
     mean: Tensor | None  # [..., Q]
     log_std: Tensor  # [Q]
 
-    def log_prob(self, taken: Taken) -> Tensor:
+    def log_prob(self, taken: RawAction) -> Tensor:
         parts = []
         if self.log_probs is not None and taken.choices is not None:
             parts.append(self.log_probs.gather(-1, taken.choices[..., None]).sum((-2, -1)))
@@ -66,7 +66,7 @@ class Distribution:
             parts.append(entropy.expand(self.mean.shape[:-1]))
         return reduce(torch.add, parts)
 
-    def draw(self, noise: Mapping[str, Tensor], exploration: Tensor) -> Taken:
+    def draw(self, noise: Mapping[str, Tensor], exploration: Tensor) -> RawAction:
         """A sample for rows whose exploration is 1, and the most likely action where it is 0."""
         choices = sample = None
         if self.log_probs is not None:
@@ -76,11 +76,11 @@ class Distribution:
             choices = (self.log_probs - exploration.reshape(-1, 1, 1) * gumbel).argmax(-1)
         if self.mean is not None:
             sample = self.mean + exploration[:, None] * self.log_std.exp() * noise[NORMAL]
-        return Taken(choices, sample)
+        return RawAction(choices, sample)
 
 
 class ActionHead(nn.Module):
-    """Reads a network's outputs as a `Distribution`, and translates to and from the env's actions.
+    """Reads a network's outputs as a `ActionDistribution`, and translates to and from the env's actions.
 
     The outputs are the logits of every choice, side by side, and then the means.
     """
@@ -132,16 +132,16 @@ class ActionHead(nn.Module):
         sample = [Spec(SAMPLE, float32, (self.normal_noise,))] if self.normal_noise else []
         return (Spec(LOG_PROB, float32, ()), *sample)
 
-    def distribution(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
+    def distribution(self, outputs: Tensor, mask: Tensor | None) -> ActionDistribution:
         if not self._logits:
-            return Distribution(None, outputs, self.log_std)
+            return ActionDistribution(None, outputs, self.log_std)
         logits, mean = outputs, None
         if self.normal_noise:
             logits, mean = outputs[..., : self._logits], outputs[..., self._logits :]
         if mask is not None:
             logits = torch.where(mask, logits, self.forbidden.to(logits.dtype))
         logits = self.by_choice(logits, 2 * _FORBIDDEN)
-        return Distribution(logits.log_softmax(-1), mean, self.log_std)
+        return ActionDistribution(logits.log_softmax(-1), mean, self.log_std)
 
     def by_choice(self, side_by_side: Tensor, padding: float) -> Tensor:
         """[..., every choice] to [..., K, the most choices of any]."""
@@ -151,7 +151,7 @@ class ActionHead(nn.Module):
         values = values.reshape(*leading, len(self._counts), max(self._counts))
         return values.masked_fill(self.padding, padding) if ragged else values
 
-    def answer(self, taken: Taken) -> dict[str, Tensor]:
+    def answer(self, taken: RawAction) -> dict[str, Tensor]:
         """The env's action, in its own dtypes and bounds, and the sample if there is one."""
         outputs = {}
         if taken.choices is not None:
@@ -165,7 +165,7 @@ class ActionHead(nn.Module):
                 outputs |= scaler(part)
         return outputs
 
-    def as_features(self, taken: Taken) -> Tensor:
+    def as_features(self, taken: RawAction) -> Tensor:
         """[..., feature_size]: one-hot choices, and quantities within ±3."""
         parts = [] if taken.sample is None else [taken.sample.clamp(-3, 3)]
         if taken.choices is not None:
@@ -173,7 +173,7 @@ class ActionHead(nn.Module):
             parts.append(one_hot.flatten(one_hot.ndim - 2))
         return join(parts)
 
-    def taken(self, action: Mapping[str, Tensor], extras: Mapping[str, Tensor]) -> Taken:
+    def taken(self, action: Mapping[str, Tensor], extras: Mapping[str, Tensor]) -> RawAction:
         """The inverse of `answer`, for [T, B] rows."""
         choices = None
         if self._discrete:
@@ -181,7 +181,7 @@ class ActionHead(nn.Module):
             choices = join([part.reshape(*part.shape[:2], -1).long() for part in parts])
             # Padded rows hold zeros, which need not be among the choices.
             choices = torch.minimum((choices - self.first_choice).clamp_(min=0), self.last_index)
-        return Taken(choices, extras.get(SAMPLE))
+        return RawAction(choices, extras.get(SAMPLE))
 
 
 class _Scaler(nn.Module):

@@ -15,7 +15,7 @@ from rollcast_common.spaces import Spaces, Spec
 from rollcast_learner.core.batch import Rows, Tensors
 from rollcast_learner.models import custom
 from rollcast_learner.models.acting import ActingModule
-from rollcast_learner.models.actions import LOG_PROB, ActionHead, Distribution, Taken
+from rollcast_learner.models.actions import LOG_PROB, ActionDistribution, ActionHead, RawAction
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.encoders import (
     build_encoder,
@@ -23,16 +23,16 @@ from rollcast_learner.models.encoders import (
     encoder_input,
     orthogonal,
 )
-from rollcast_learner.models.features import Features, Inputs, join
-from rollcast_learner.models.recurrent import Core, scan, state_spec
+from rollcast_learner.models.preprocessing import EncoderInputs, Preprocessor, join
+from rollcast_learner.models.recurrent import RecurrentCore, scan, state_spec
 
 _LAST_ACTION = "state/action"
-MOST_LOGITS = 1 << 22
+MAX_LOGITS = 1 << 22
 """A batch with more logits than this is run in parts, so that only one part's are in memory."""
 
 
 @dataclass(frozen=True)
-class _Entropies(Distribution):
+class _Entropies(ActionDistribution):
     """What is kept of a distribution over so many choices that its probabilities are not."""
 
     entropies: Tensor
@@ -44,7 +44,7 @@ class _Entropies(Distribution):
 class Prediction(NamedTuple):
     """What the model makes of the rows that were acted on."""
 
-    policy: Distribution
+    policy: ActionDistribution
     log_prob: Tensor
     """[T, B], of the actions that were taken."""
     value: Tensor
@@ -59,7 +59,7 @@ class ActorCritic(ActingModule):
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        self.features = Features(spaces, config)
+        self.features = Preprocessor(spaces, config)
         self.actions = ActionHead(spaces, config.initial_log_std)
 
     def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
@@ -68,7 +68,7 @@ class ActorCritic(ActingModule):
         taken = policy.draw(inputs, inputs["exploration"])
         return {LOG_PROB: policy.log_prob(taken)} | self.answer(taken, state)
 
-    def answer(self, taken: Taken, state: Tensors) -> Tensors:
+    def answer(self, taken: RawAction, state: Tensors) -> Tensors:
         """What `act` returns for this action, after `step` has given this state."""
         if self.config.feed_action_reward:
             state[_LAST_ACTION] = self.actions.as_features(taken)
@@ -87,14 +87,14 @@ class ActorCritic(ActingModule):
     def predict(self, rows: Rows, parts: int = 1) -> Prediction:
         """With `parts`, only that share of the network's activations is in memory at a time."""
         logits = rows.length * rows.first.shape[1] * self.actions.uniform_noise
-        if logits <= 2 * MOST_LOGITS:
+        if logits <= 2 * MAX_LOGITS:
             return self._predict(rows, parts)
 
         def summarize(part: Rows) -> tuple[Tensor, ...]:
             policy, log_prob, value, bootstrap = self._predict(part, 1)
             return policy.entropy(), log_prob, value, bootstrap[None]
 
-        parts = max(parts, -(-logits // MOST_LOGITS))
+        parts = max(parts, -(-logits // MAX_LOGITS))
         entropy, log_prob, value, bootstrap = _in_parts(summarize, rows, parts)
         policy = _Entropies(None, None, self.actions.log_std, entropy)
         return Prediction(policy, log_prob, value, bootstrap[0])
@@ -117,7 +117,7 @@ class ActorCritic(ActingModule):
         """The policy's outputs and the next state, for one row of each slot."""
 
     @abstractmethod
-    def unroll(self, rows: Rows, taken: Taken, length: int) -> tuple[Tensor, Tensor]:
+    def unroll(self, rows: Rows, taken: RawAction, length: int) -> tuple[Tensor, Tensor]:
         """The policy's outputs for the first `length` rows, and every row's value, flat."""
 
     def _unroll_part(self, part: Rows) -> tuple[Tensor, ...]:
@@ -162,16 +162,18 @@ class _Standard(ActorCritic):
         shared = bool(self.features.images) if config.shared_trunk is None else config.shared_trunk
         self.trunk, size = build_encoder(self.features, spaces, config)
         self.value_trunk = None if shared else build_encoder(self.features, spaces, config)[0]
-        self.core: Core | None = None
-        self.value_core: Core | None = None
+        self.core: RecurrentCore | None = None
+        self.value_core: RecurrentCore | None = None
         state = []
         if config.feed_action_reward:
             state.append(state_spec("action", self.actions.feature_size))
             size += self.actions.feature_size + 1
         if config.recurrent:
-            self.core = Core(config.recurrent, size, config.recurrent_size, "policy")
+            self.core = RecurrentCore(config.recurrent, size, config.recurrent_size, "policy")
             self.value_core = (
-                None if shared else Core(config.recurrent, size, config.recurrent_size, "value")
+                None
+                if shared
+                else RecurrentCore(config.recurrent, size, config.recurrent_size, "value")
             )
             state += [spec for core in (self.core, self.value_core) if core for spec in core.state]
             size = config.recurrent_size
@@ -212,7 +214,7 @@ class _Standard(ActorCritic):
                 state |= self.value_core.step(join([self.value_trunk(read), *fed]), inputs)[1]
         return self.policy_head(hidden), state
 
-    def unroll(self, rows: Rows, taken: Taken, length: int) -> tuple[Tensor, Tensor]:
+    def unroll(self, rows: Rows, taken: RawAction, length: int) -> tuple[Tensor, Tensor]:
         read, acted, fed = (
             self._read(rows.flat_observation()),
             length * rows.first.shape[1],
@@ -223,12 +225,12 @@ class _Standard(ActorCritic):
             last_action = actions[: len(rows.first)] * ~rows.first[..., None]
             fed = _feedback(last_action.flatten(0, 1), rows.reward.flatten())
 
-        if self.value_trunk is not None and not self.core and isinstance(read, Inputs):
+        if self.value_trunk is not None and not self.core and isinstance(read, EncoderInputs):
             # The last row is there only to be valued.
             outputs = self.policy_head(self.trunk(read.head(acted)))
             return outputs, self.value_head(self.value_trunk(read))
 
-        def through(trunk: nn.Module, core: Core | None) -> Tensor:
+        def through(trunk: nn.Module, core: RecurrentCore | None) -> Tensor:
             hidden: Tensor = trunk(read)
             return core.unroll(join([hidden, *fed]), rows.first, rows.state) if core else hidden
 
@@ -280,7 +282,7 @@ class _Custom(ActorCritic):
         (outputs, _), state = self._call(inputs, inputs)
         return outputs, state
 
-    def unroll(self, rows: Rows, taken: Taken, length: int) -> tuple[Tensor, Tensor]:
+    def unroll(self, rows: Rows, taken: RawAction, length: int) -> tuple[Tensor, Tensor]:
         def step(t: int, state: Tensors) -> tuple[tuple[Tensor, Tensor], Tensors]:
             return self._call({name: leaf[t] for name, leaf in rows.observation.items()}, state)
 

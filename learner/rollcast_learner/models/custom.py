@@ -93,7 +93,7 @@ def try_out(reference: str, module: nn.Module, *inputs: Any) -> Any:
     return result
 
 
-def train_as_it_acts(module: nn.Module) -> None:
+def train_in_eval_mode(module: nn.Module) -> None:
     """Turn dropout off and hold batch normalisation's statistics, as they are when it acts."""
     module.eval()
     for part in module.modules():

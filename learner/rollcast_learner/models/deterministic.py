@@ -10,7 +10,7 @@ from rollcast_common.acting import NORMAL, Contract, next_name
 from rollcast_common.spaces import Spaces
 from rollcast_learner.core.batch import Tensors
 from rollcast_learner.models.acting import NOISE_STATE, ActingModule
-from rollcast_learner.models.actions import SAMPLE, ActionHead, Taken
+from rollcast_learner.models.actions import SAMPLE, ActionHead, RawAction
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.encoders import (
     build_encoder,
@@ -19,7 +19,7 @@ from rollcast_learner.models.encoders import (
     mlp,
     orthogonal,
 )
-from rollcast_learner.models.features import Features
+from rollcast_learner.models.preprocessing import Preprocessor
 from rollcast_learner.models.recurrent import state_spec
 
 
@@ -27,7 +27,7 @@ class Critics(nn.Module):
     """MLPs over the observation and the action. Any CNN, or the user's encoder, serves them all."""
 
     def __init__(
-        self, features: Features, spaces: Spaces, config: ModelConfig, actions: int, count: int
+        self, features: Preprocessor, spaces: Spaces, config: ModelConfig, actions: int, count: int
     ) -> None:
         super().__init__()
         self.encoder, size = build_encoder(
@@ -63,14 +63,14 @@ class Deterministic(ActingModule):
         config: ModelConfig,
         critics: int,
         theta: float | None,
-        sampling: float,
+        training_exploration: float,
     ) -> None:
         """With `theta` the noise is Ornstein-Uhlenbeck, x ← (1 - θ) x + N(0, 1). Else Gaussian."""
         super().__init__()
-        self.sampling = sampling
+        self.training_exploration = training_exploration
         self._config = config
         self._theta = theta
-        self.features = Features(spaces, config)
+        self.features = Preprocessor(spaces, config)
         self.actions = ActionHead(spaces, 0.0)
         size = self.actions.outputs
         trunk, width = build_encoder(self.features, spaces, config)
@@ -93,4 +93,4 @@ class Deterministic(ActingModule):
         if self._theta is not None:
             noise = state[next_name(NOISE_STATE)] = (1 - self._theta) * inputs[NOISE_STATE] + noise
         action = self.actor(self.read(inputs)).tanh() + inputs["exploration"][:, None] * noise
-        return self.actions.answer(Taken(None, action.clamp(-1, 1))) | state
+        return self.actions.answer(RawAction(None, action.clamp(-1, 1))) | state

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from rollcast_common.errors import UsageError
 from rollcast_common.spaces import Spaces
 from rollcast_learner.models import custom
-from rollcast_learner.models.activations import ACTIVATIONS
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.features import Features, Inputs, join
-from rollcast_learner.models.images import NATURE_SIDE, Image
+from rollcast_learner.models.images import NATURE_SIDE, ImageSpec
+from rollcast_learner.models.layers import ACTIVATIONS
+from rollcast_learner.models.preprocessing import EncoderInputs, Preprocessor, join
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -73,7 +73,7 @@ def resnet(shape: tuple[int, int, int]) -> nn.Sequential:
 _CNNS = {"small": small_cnn, "nature": nature_cnn, "resnet": resnet}
 
 
-def choose_cnn(image: Image, config: ModelConfig) -> str:
+def choose_cnn(image: ImageSpec, config: ModelConfig) -> str:
     if config.cnn == "nature" and not image.large:
         raise UsageError(
             f"The Nature CNN needs images of {NATURE_SIDE}x{NATURE_SIDE} or more, and {image}. "
@@ -85,7 +85,7 @@ def choose_cnn(image: Image, config: ModelConfig) -> str:
 class Encoder(nn.Module):
     """A CNN for each image and an MLP for the rest, side by side."""
 
-    def __init__(self, features: Features, config: ModelConfig) -> None:
+    def __init__(self, features: Preprocessor, config: ModelConfig) -> None:
         super().__init__()
         images = features.images
         self.cnns = nn.ModuleList(_CNNS[choose_cnn(image, config)](image.shape) for image in images)
@@ -95,7 +95,7 @@ class Encoder(nn.Module):
             self.mlp = mlp(features.vector_size, config.hidden, config.activation)
             self.size += _output_size(self.mlp, (features.vector_size,))
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: EncoderInputs) -> Tensor:
         parts = [_see(cnn, image) for cnn, image in zip(self.cnns, inputs.images, strict=True)]
         if inputs.hot is not None:
             parts.append(self._embed(inputs.vector, inputs.hot))
@@ -122,7 +122,9 @@ class Encoder(nn.Module):
         return hidden
 
 
-def build_encoder(features: Features, spaces: Spaces, config: ModelConfig) -> tuple[nn.Module, int]:
+def build_encoder(
+    features: Preprocessor, spaces: Spaces, config: ModelConfig
+) -> tuple[nn.Module, int]:
     """The built-in encoder or the user's, and the size of what it returns."""
     if not (reference := config.encoder):
         encoder = Encoder(features, config)
@@ -138,12 +140,12 @@ def build_encoder(features: Features, spaces: Spaces, config: ModelConfig) -> tu
 
 
 def encoder_input(
-    features: Features, config: ModelConfig, observation: Mapping[str, Tensor]
+    features: Preprocessor, config: ModelConfig, observation: Mapping[str, Tensor]
 ) -> Any:
     return features.nested(observation) if config.encoder else features(observation)
 
 
-def describe_encoder(features: Features, config: ModelConfig) -> Iterator[str]:
+def describe_encoder(features: Preprocessor, config: ModelConfig) -> Iterator[str]:
     if config.encoder:
         yield f"the encoder is {config.encoder}"
         return

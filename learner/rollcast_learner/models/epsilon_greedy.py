@@ -12,7 +12,7 @@ from rollcast_common.acting import UNIFORM, Contract
 from rollcast_common.spaces import Spaces, Spec
 from rollcast_learner.core.batch import Rows, Tensors
 from rollcast_learner.models.acting import ActingModule
-from rollcast_learner.models.actions import Taken
+from rollcast_learner.models.actions import RawAction
 from rollcast_learner.models.actor_critic import actor_critic
 from rollcast_learner.models.config import ModelConfig
 
@@ -20,7 +20,7 @@ EPSILON = "extra/epsilon"
 _NEVER = -1e30
 
 
-class Values(NamedTuple):
+class QValues(NamedTuple):
     """Q(s, a) = V(s) + Σ A(s, a[k]), over the K independent choices of an action."""
 
     state: Tensor  # [T, B]
@@ -41,16 +41,16 @@ class Values(NamedTuple):
         )
 
 
-class EpsilonGreedy(ActingModule):
+class EpsilonGreedyPolicy(ActingModule):
     """Reads any model's two heads as a dueling network's (Wang et al., 2016).
 
     The policy head gives the advantages, which is all that acting needs. `exploration` is ε.
     """
 
-    def __init__(self, spaces: Spaces, config: ModelConfig, sampling: float) -> None:
+    def __init__(self, spaces: Spaces, config: ModelConfig, training_exploration: float) -> None:
         super().__init__()
         self.network = actor_critic(spaces, config)
-        self.sampling = sampling
+        self.training_exploration = training_exploration
         inner = self.network.contract
         extras = (Spec(EPSILON, np.dtype(np.float32), ()),)
         self.contract = Contract(spaces, inner.state, extras, inner.uniform_noise + 1)
@@ -66,7 +66,7 @@ class EpsilonGreedy(ActingModule):
         lots = noise[:, 1:].reshape(-1, *map(int, advantages.shape[1:]))
         scores = torch.where((noise[:, 0] < epsilon).reshape(-1, 1, 1), lots, advantages)
         choices = torch.where(self._allowed(inputs.get("mask")), scores, _NEVER).argmax(-1)
-        return {EPSILON: epsilon.clone()} | self.network.answer(Taken(choices, None), state)
+        return {EPSILON: epsilon.clone()} | self.network.answer(RawAction(choices, None), state)
 
     def choices(self, rows: Rows) -> Tensor:
         """[T, B, K], of the actions that were taken."""
@@ -74,13 +74,15 @@ class EpsilonGreedy(ActingModule):
         assert choices is not None
         return choices
 
-    def values(self, rows: Rows, when: slice) -> Values:
+    def values(self, rows: Rows, when: slice) -> QValues:
         """Of some of the observed rows. Without memory, the others cost nothing."""
         if not self.contract.state:
             rows, when = rows.seen(when), slice(None)
         actions, shape = self.network.actions, rows.first.shape
         taken = (
-            actions.taken(rows.action, rows.extras) if self.contract.state else Taken(None, None)
+            actions.taken(rows.action, rows.extras)
+            if self.contract.state
+            else RawAction(None, None)
         )
         outputs, state = self.network.unroll(rows, taken, len(rows.first))
         advantages = actions.by_choice(outputs.reshape(*shape, -1)[when], 0)
@@ -90,7 +92,7 @@ class EpsilonGreedy(ActingModule):
             # A part with nothing to choose adds nothing to Q, and so learns nothing.
             advantages = advantages * actions.by_choice(mask.float(), 0).amax(-1, True)
         allowed = self._allowed(mask)
-        return Values(state.reshape(shape)[when], advantages, allowed.expand_as(advantages))
+        return QValues(state.reshape(shape)[when], advantages, allowed.expand_as(advantages))
 
     def _allowed(self, mask: Tensor | None) -> Tensor:
         """A part whose mask forbids everything is left with its first choice."""

@@ -15,7 +15,7 @@ _MIN_SIDE_WITHOUT_CHANNELS = 16
 
 
 @dataclass(frozen=True)
-class Image:
+class ImageSpec:
     leaf: Leaf
     channels_last: bool
 
@@ -41,16 +41,16 @@ class Image:
         return f"{self.leaf.name} is read as {layout}, {channels} channel(s) of {height}x{width}"
 
 
-def find_images(spaces: Spaces, config: ModelConfig) -> list[Image]:
+def find_images(spaces: Spaces, config: ModelConfig) -> list[ImageSpec]:
     images = []
     for leaf in spaces.observation:
         axes = len(leaf.shape)
         if leaf.kind is LeafKind.DISCRETE or not 2 <= axes <= 4 or config.image_layout == "flat":
             continue
         if config.image_layout != "auto":
-            images.append(Image(leaf, axes > 2 and config.image_layout == "channels_last"))
+            images.append(ImageSpec(leaf, axes > 2 and config.image_layout == "channels_last"))
             continue
-        image = Image(leaf, axes > 2 and _looks_channels_last(*leaf.shape[-3:]))
+        image = ImageSpec(leaf, axes > 2 and _looks_channels_last(*leaf.shape[-3:]))
         if min(image.shape[1:]) >= (_MIN_SIDE if axes > 2 else _MIN_SIDE_WITHOUT_CHANNELS):
             images.append(image)
     return images

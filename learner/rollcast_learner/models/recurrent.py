@@ -30,7 +30,7 @@ def scan(
     return outputs
 
 
-class Core(nn.Module):
+class RecurrentCore(nn.Module):
     def __init__(self, kind: str, inputs: int, size: int, name: str) -> None:
         super().__init__()
         self.size = size

@@ -7,8 +7,8 @@ from itertools import pairwise
 from rollcast_common.spaces import LeafKind, Spaces
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.encoders import choose_cnn
-from rollcast_learner.models.features import embeds_choices, one_hot_size
-from rollcast_learner.models.images import Image, find_images
+from rollcast_learner.models.images import ImageSpec, find_images
+from rollcast_learner.models.preprocessing import embeds_choices, one_hot_size
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def network_size(spaces: Spaces, config: ModelConfig) -> NetworkSize:
     )
 
 
-def _cnn_size(image: Image, config: ModelConfig) -> tuple[int, int, int]:
+def _cnn_size(image: ImageSpec, config: ModelConfig) -> tuple[int, int, int]:
     """The parameters, activations and outputs of the CNN that `encoders` builds for this image."""
     channels, height, width = image.shape
     # Each layer's channels, kernel, stride and padding. A pooling layer has no channels.

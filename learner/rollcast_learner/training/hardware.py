@@ -17,7 +17,7 @@ from rollcast_common.machine import usable_cores
 from rollcast_common.onnx_policy import Graph, OnnxPolicy
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives
-from rollcast_learner.cuda.inference import Engine, GpuPolicy
+from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import ExportError, example_inputs, export_graph
 from rollcast_learner.training.sizing.sizes import LEAST_LAG
@@ -153,7 +153,7 @@ def _plan_for_torch(
         # Copies are made of a copy, since the serving thread must not read the one in training.
         with_torch = partial(TorchPolicy, copy.deepcopy(module), device)
         return InferencePlan(inference, graph, with_torch, False, None)
-    engine = Engine(module, device, config.cuda.graphs)
+    engine = InferenceEngine(module, device, config.cuda.graphs)
     return InferencePlan(inference, graph, partial(GpuPolicy, engine), engine.captured, None)
 
 

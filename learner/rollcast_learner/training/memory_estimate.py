@@ -15,8 +15,8 @@ from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives, memory
-from rollcast_learner.models.actor_critic import MOST_LOGITS
-from rollcast_learner.models.features import one_hot_size
+from rollcast_learner.models.actor_critic import MAX_LOGITS
+from rollcast_learner.models.preprocessing import one_hot_size
 from rollcast_learner.models.sizes import network_size
 
 log = logging.getLogger("rollcast")
@@ -87,8 +87,8 @@ def estimate_memory(
     computed /= getattr(algo, "microbatches", 1)
     bootstraps, other = isinstance(algo, BootstrappingConfig), 0.0
     logits = _FLOAT * (_ACTION_VALUE_COPIES if bootstraps else _LOGIT_COPIES) * size.outputs
-    if not bootstraps and size.outputs * algo.batch_size > 2 * MOST_LOGITS:
-        logits, other = 0, max(logits * algo.unroll_length, _FLOAT * _LOGIT_COPIES * MOST_LOGITS)
+    if not bootstraps and size.outputs * algo.batch_size > 2 * MAX_LOGITS:
+        logits, other = 0, max(logits * algo.unroll_length, _FLOAT * _LOGIT_COPIES * MAX_LOGITS)
     if getattr(algo, "rudder", None):
         row += _FLOAT * _RUDDER_COPIES * (size.inputs + one_hot_size(spaces) + size.outputs)
     if replay := getattr(algo, "replay", None):  # Each transition that is drawn has two rows.

@@ -173,7 +173,7 @@ class Policies:
             named = EnvConfig(**{key: getattr(env, key) for key in EnvConfig.model_fields})
             self.config = self.config.model_copy(update={"env": named})
         config, algo, frozen = self.config, self._configs[name].algo, is_frozen(self.config, name)
-        sampling = trainer.algorithm.policy.sampling
+        training_exploration = trainer.algorithm.policy.training_exploration
         self._stats.info |= {"env": config.env.id or ""}
         return Offer(
             name=name,
@@ -189,9 +189,11 @@ class Policies:
             row_seconds=trainer.plan.row_seconds,
             snapshot=trainer.snapshot(),
             progress=limits.progress(config, self._stats),
-            exploration=partial(_steady, sampling) if frozen else trainer.algorithm.exploration,
+            exploration=partial(_steady, training_exploration)
+            if frozen
+            else trainer.algorithm.exploration,
             frozen=frozen,
-            playing=sampling * frozen,
+            playing=training_exploration * frozen,
             on_batch=on_batch,
         )
 

@@ -22,7 +22,7 @@ from rollcast_learner.buffers.episodes import EpisodeFeed
 from rollcast_learner.buffers.replay import ReplayFeed
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.cuda.device import choose_kernels, explaining_memory, use_bfloat16
+from rollcast_learner.cuda.device import choose_kernels, explain_out_of_memory, use_bfloat16
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.models.acting import copy_arrays, load_arrays
 from rollcast_learner.models.normalizer import Normalizer
@@ -76,7 +76,7 @@ class Trainer:
         self.memory_estimate = estimate_memory(spaces, config, device)
         check_memory(self.memory_estimate, config, local_actors)
         return_large_blocks(self.memory_estimate.widest_row_bytes)
-        with explaining_memory(config.algo):
+        with explain_out_of_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
         policy = self.algorithm.policy
         # The size of the user's own model is known only now.
@@ -113,7 +113,7 @@ class Trainer:
         self._measures_noise = "batch_size" in self.size_rule.open_keys
         self._feed = None if frozen else self._make_feed(loaded_bytes)
         self.threads = count_learner_threads(config, policy, local_actors)
-        with explaining_memory(config.algo):
+        with explain_out_of_memory(config.algo):
             self.gpu = self._set_up_gpu(config) if device.type == "cuda" else None
             self.plan = plan_inference(policy, device, config, self.threads)
         # These share memory with the model, so they are looked up once.
@@ -146,7 +146,7 @@ class Trainer:
         self._divergence = self._divergence or DivergenceCheck(self.algorithm)
         before = self._diagnostics
         if self.gpu:
-            with explaining_memory(self._algo):
+            with explain_out_of_memory(self._algo):
                 self.gpu.resize(self._algo)
         if self._measures_noise and unrolls and self.noise_scale.due:
             self._measure_noise(unrolls)
@@ -158,7 +158,7 @@ class Trainer:
         if self._feed:
             versions = self._train_through(self._feed, unrolls, progress)
         elif self.gpu:
-            with explaining_memory(self._algo):
+            with explain_out_of_memory(self._algo):
                 self._diagnostics, versions = self.gpu.run(unrolls, progress)
         else:
             unroll = concatenate(unrolls)
@@ -222,7 +222,7 @@ class Trainer:
         if not isinstance(algorithm, PolicyGradient):
             return
         unroll = unroll.select(slice(unroll.columns // parts * parts))
-        with explaining_memory(self._algo), self.gpu.lane() if self.gpu else nullcontext():
+        with explain_out_of_memory(self._algo), self.gpu.stream() if self.gpu else nullcontext():
             batch = make_batch(unroll, algorithm.policy.contract, self._device)
             gradients = algorithm.policy_gradients(batch, parts).cpu()
         rows = unroll.transitions().sum() / parts
@@ -237,7 +237,7 @@ class Trainer:
 
     def _train_through(self, feed: Feed, unrolls: list[Unroll], progress: float) -> Array:
         """Returns the version that made each fresh transition."""
-        with explaining_memory(self._algo), self.gpu.lane() if self.gpu else nullcontext():
+        with explain_out_of_memory(self._algo), self.gpu.stream() if self.gpu else nullcontext():
             for batch in feed.batches(unrolls, self.version):
                 self._diagnostics = self.algorithm.update(batch, progress)
         return np.concatenate([unroll.version[unroll.transitions()] for unroll in unrolls])

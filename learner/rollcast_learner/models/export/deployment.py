@@ -23,7 +23,7 @@ class _Deployed(ActingModule):
         noise = (inner.uniform_noise, inner.normal_noise) if stochastic else (0, 0)
         state = tuple(spec for spec in inner.state if stochastic or spec.name != NOISE_STATE)
         self.contract = Contract(inner.spaces, state, (), *noise)
-        self._exploration = policy.sampling * stochastic
+        self._exploration = policy.training_exploration * stochastic
 
     def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         inner = self.policy.contract

@@ -80,7 +80,9 @@ class _ForUnity(nn.Module):
             )
             for name, size in sizes.items()
         }
-        sampled = self._act(inputs | noise | {"exploration": zero + self.policy.sampling})
+        sampled = self._act(
+            inputs | noise | {"exploration": zero + self.policy.training_exploration}
+        )
         outputs = [each[name] for each in (sampled, likeliest) for name in self._parts.values()]
         if contract.state:
             state = [likeliest[next_name(spec.name)].flatten(1) for spec in contract.state]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 
-from rollcast.mlagents.ledger import Ledger, Verdict
+from rollcast.mlagents.report import Ledger, Verdict
 from rollcast.mlagents.source import Entry
 from rollcast_common.errors import suggest
 

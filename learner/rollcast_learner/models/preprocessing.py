@@ -9,26 +9,26 @@ from torch import Tensor, nn
 
 from rollcast_common.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.images import Image, find_images
+from rollcast_learner.models.images import ImageSpec, find_images
 from rollcast_learner.models.normalizer import Normalizer
 
 # Discrete observations are embedded from this many choices in all, and for each element on average.
 _MANY_CHOICES, _MANY_CHOICES_EACH = 1024, 128
 
 
-class Inputs(NamedTuple):
+class EncoderInputs(NamedTuple):
     vector: Tensor | None
     images: list[Tensor]
     hot: Tensor | None = None
     """[N, elements], if the one-hot part is left out of `vector`: where in that part each element's
     1 would be, or -1 for a value outside its space."""
 
-    def head(self, rows: int) -> "Inputs":
+    def head(self, rows: int) -> "EncoderInputs":
         vector, hot = (None if part is None else part[:rows] for part in (self.vector, self.hot))
-        return Inputs(vector, [image[:rows] for image in self.images], hot)
+        return EncoderInputs(vector, [image[:rows] for image in self.images], hot)
 
 
-class Features(nn.Module):
+class Preprocessor(nn.Module):
     """Quantities are flattened and normalised, choices are one-hot, and images stay images.
 
     Every method takes an observation with one leading axis of rows.
@@ -58,7 +58,7 @@ class Features(nn.Module):
         self._embeds = embeds_choices(spaces, config)
         self.vector_size = quantities + sum(map(_seen_size, self._flags)) + self.one_hot_size
 
-    def forward(self, observation: Mapping[str, Tensor], one_hot: bool = False) -> Inputs:
+    def forward(self, observation: Mapping[str, Tensor], one_hot: bool = False) -> EncoderInputs:
         """One vector, and images of [N, channels, height, width].
 
         Large discrete observations come as indices, unless `one_hot` asks for the whole vector.
@@ -70,7 +70,7 @@ class Features(nn.Module):
         if hot is None:
             parts += [choices(observation) for choices in self.choices]
         images = [read(observation, self.low_precision) for read in self.readers]
-        return Inputs(join(parts) if parts else None, images, hot)
+        return EncoderInputs(join(parts) if parts else None, images, hot)
 
     def nested(self, observation: Mapping[str, Tensor]) -> Any:
         """For the user's networks: scaled alike, but in the structure and shapes of the space."""
@@ -116,7 +116,7 @@ class Features(nn.Module):
 class _ImageReader(nn.Module):
     """Pixels are scaled to 0..1, flags are left alone, and all else is normalised by channel."""
 
-    def __init__(self, image: Image, normalize: bool) -> None:
+    def __init__(self, image: ImageSpec, normalize: bool) -> None:
         super().__init__()
         self._image = image
         plain = image.pixels or _is_flag(image.leaf) or not normalize
@@ -175,7 +175,7 @@ class _OneHot(nn.Module):
         return (rows.index_select(1, self.element) == self.value).float()
 
     def indices(self, observation: Mapping[str, Tensor], start: int) -> Tensor:
-        """Where `forward` has its ones, counted from `start`. See `Inputs.hot`."""
+        """Where `forward` has its ones, counted from `start`. See `EncoderInputs.hot`."""
         rows = observation[self._leaf.name].reshape(-1, _seen_size(self._leaf)).long() - self.low
         return torch.where((rows >= 0) & (rows < self.counts), rows + self.starts + start, -1)
 

@@ -12,7 +12,7 @@ from rollcast_learner.core.batch import Tensors
 _ALIGNMENT = 256
 
 
-class Packed:
+class PackedTensors:
     """Named tensors that are views of one block of bytes."""
 
     def __init__(self, like: Arrays, device: torch.device, pinned: bool = False) -> None:
@@ -25,7 +25,7 @@ class Packed:
             self.tensors[name] = part[: array.nbytes].view(dtype).view(array.shape)
 
     @classmethod
-    def staging(cls, like: Arrays, device: torch.device) -> "Packed":
+    def staging(cls, like: Arrays, device: torch.device) -> "PackedTensors":
         """Host memory that `device` can read and write by itself, while the host goes on."""
         return cls(like, torch.device("cpu"), pinned=device.type == "cuda")
 
@@ -34,13 +34,13 @@ class Packed:
         """The same memory, if it is the host's."""
         return {name: tensor.numpy() for name, tensor in self.tensors.items()}
 
-    def copy_from(self, other: "Packed") -> None:
-        """Queue the copy on the current lane."""
+    def copy_from(self, other: "PackedTensors") -> None:
+        """Queue the copy on the current stream."""
         self._block.copy_(other._block, non_blocking=True)
 
 
 def download(tensors: Mapping[str, torch.Tensor]) -> Arrays:
-    """Queue copies on the current lane, and return the arrays that they will fill.
+    """Queue copies on the current stream, and return the arrays that they will fill.
 
     They are pinned, and torch reuses their memory only once nobody holds them.
     """

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from rollcast.mlagents.behaviours import NO_CURIOSITY, OTHER_TRAINERS_KEYS, PPO_KEYS
-from rollcast.mlagents.ledger import Ledger, Verdict
-from rollcast.mlagents.section import Section, text
+from rollcast.mlagents.reader import Section, text
+from rollcast.mlagents.report import Ledger, Verdict
 from rollcast.mlagents.source import Entry
 from rollcast_common.errors import suggest
 

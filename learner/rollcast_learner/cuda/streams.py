@@ -6,15 +6,15 @@ from contextlib import contextmanager
 import torch
 
 
-class Lane:
+class CudaStream:
     """A stream whose work is finished when its `with` block ends.
 
-    Uploads, updates and inference each have a lane and a thread, so they overlap on the GPU, and
-    whatever one thread hands to another is complete. On a CPU, a lane does nothing.
+    Uploads, updates and inference each have a stream and a thread, so they overlap on the GPU, and
+    whatever one thread hands to another is complete. On a CPU, a stream does nothing.
     """
 
     def __init__(self, device: torch.device, urgent: bool = False) -> None:
-        """An urgent lane's kernels go first, and its thread spins rather than sleeps."""
+        """An urgent stream's kernels go first, and its thread spins rather than sleeps."""
         self._stream = None
         if device.type == "cuda":
             self._stream = torch.cuda.Stream(device, priority=-1 if urgent else 0)

@@ -36,7 +36,7 @@ def example_unroll(policy: ActingModule, length: int, columns: int, seed: int) -
     return unroll
 
 
-def rehearse(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
+def dry_run(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
     """How `work` changes each of the module's tensors. They and the random state are put back."""
     tensors = [tensor.detach() for tensor in (*module.parameters(), *module.buffers())]
     saved = [tensor.clone() for tensor in tensors]
@@ -53,7 +53,7 @@ def rehearse(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
                 tensor.copy_(then)
 
 
-def disagreement(actual: list[Tensor], expected: list[Tensor]) -> float:
+def largest_relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:
     """The largest relative error in any tensor's change. NaN if one is not finite."""
     errors = [
         (ours - theirs).norm() / (theirs.norm() + 1e-9)

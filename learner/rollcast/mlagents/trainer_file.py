@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rollcast.mlagents import legacy
+from rollcast.mlagents import flat_format
 from rollcast.mlagents.behaviours import Behaviour, translate
-from rollcast.mlagents.ledger import Ledger, Verdict
-from rollcast.mlagents.section import Section
+from rollcast.mlagents.reader import Section
+from rollcast.mlagents.report import Ledger, Verdict
 from rollcast.mlagents.source import Entry
 from rollcast_common.bounds import MAX_METRIC_NAME
 from rollcast_common.errors import UsageError, suggest
@@ -83,10 +83,10 @@ class Cast:
         ledger, home = self._ledger, "under a behaviour's name"
         layers = [layer for layer in (self._defaults, entry) if layer]
         if self.old:
-            layers = [legacy.follow_aliases(ledger, self._sections, layer) for layer in layers]
+            layers = [flat_format.follow_aliases(ledger, self._sections, layer) for layer in layers]
         # Files that were half upgraded have flat sections under `behaviors`.
         if self.old or (entry and not self._defaults and _is_flat(entry)):
-            return translate(legacy.nest(ledger, layers), old=True)
+            return translate(flat_format.nest(ledger, layers), old=True)
         defaults = Section(ledger, [self._defaults], home) if self._defaults else None
         return translate(Section(ledger, layers, home), defaults)
 
