@@ -17,8 +17,8 @@ import torch
 
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.episodes import acting_for, acting_with, play_episodes
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.onnx_policy import OnnxPolicy
+from rollcast_common.spec import EnvSpec
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.models.export.acting_graph import export_graph

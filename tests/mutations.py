@@ -14,8 +14,8 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 from rollcast_common import codec
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, MID, Step
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.root import Config

@@ -17,7 +17,7 @@ from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.measuring import CostWatch, measure_cost
 from rollcast_actor.envs.sizing import Sizer
 from rollcast_common import cgroups
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.stepping import EnvCost, choose_stepping
 from rollcast_learner.algorithms.ppo import PPO
 from toy_envs import Counter

@@ -8,9 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcast_common.acting import Contract, Memory
+from rollcast_common.acting import Contract
 from rollcast_common.builder import UnrollBuilder
 from rollcast_common.spaces import Spaces, Spec
+from rollcast_common.state import Memory
 from rollcast_common.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED, Step
 from rollcast_common.unrolls import concatenate
 from rollcast_learner.core.batch import make_batch

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from rollcast_common import codec
 from rollcast_common.errors import ProtocolError
-from rollcast_common.handshake import Assignment, EnvSpec
+from rollcast_common.handshake import Assignment
 from rollcast_common.spaces import Spaces, Spec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import MID, Step
 from rollcast_common.unrolls import Unroll
 from rollcast_proto.v1 import rollcast_pb2 as pb

@@ -9,8 +9,8 @@ import pytest
 import rollcast
 from processes import ENDLESS, metrics_of, sets, wait_until
 from rollcast_actor.envs.build import EnvPool
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import Episodes
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.core.stats import Stats

@@ -21,7 +21,7 @@ from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.episodes import play_episodes
 from rollcast_common import codec, references
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, TERMINATED
 from toy_envs import Scripted, box
 

@@ -16,8 +16,8 @@ from rollcast_actor.envs.processes import ProcessOptions
 from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.episodes import play_episodes
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, MID
 from toy_envs import Counter
 

@@ -17,7 +17,7 @@ from rollcast_actor.envs.spaces import find_leaves, row_reader
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_common import references
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.wrappers import parse_wrappers
 from toy_envs import Scripted, box

@@ -18,7 +18,7 @@ from rollcast_actor.envs.masks import MaskReader, with_mask_method
 from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, MID
 from toy_envs import Scripted, box
 

@@ -28,8 +28,8 @@ from rollcast_actor.observer import Observer
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.running import Running
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
-from rollcast_common.handshake import EnvSpec
-from rollcast_common.timing import Timing
+from rollcast_common.spec import EnvSpec
+from rollcast_common.steps import Timing
 from rollcast_learner.core.verdict import Load, Outlook, Shares, judge
 from rollcast_learner.reporting import transcript
 from rollcast_learner.reporting.appender import Appender

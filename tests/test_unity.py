@@ -27,8 +27,8 @@ from rollcast_actor.unity.messages import ActionSizes, Entry, Report
 from rollcast_actor.unity.pictures import read_pngs
 from rollcast_actor.unity.scene import Scene
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.unity import with_env
 from rollcast_learner.app.config.launch import prepare

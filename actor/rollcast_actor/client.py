@@ -10,22 +10,15 @@ from rollcast_actor.endpoint import Endpoint, as_report
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.stream import Stream, StreamEnded
 from rollcast_common import codec, secrecy
-from rollcast_common.acting import EXPLORATION
+from rollcast_common.acting import EXPLORATION, Snapshot
 from rollcast_common.bounds import MAX_UNROLL_PARTS
 from rollcast_common.channel import INTERNAL_ERROR, parse_address
 from rollcast_common.env_code import EnvCode
 from rollcast_common.errors import FinalError, ProtocolError, RollcastError, UsageError
-from rollcast_common.handshake import (
-    PROTOCOL_VERSION,
-    Assignment,
-    EvaluationTask,
-    Snapshot,
-    Welcome,
-)
+from rollcast_common.handshake import PROTOCOL_VERSION, Assignment, EvaluationTask, Welcome
 from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Array, Arrays, Spaces
-from rollcast_common.steps import Episodes, Step
-from rollcast_common.timing import Timing
+from rollcast_common.steps import Episodes, Step, Timing
 from rollcast_common.unrolls import Unroll
 from rollcast_proto.v1 import rollcast_pb2 as pb
 

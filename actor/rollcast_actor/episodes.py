@@ -7,8 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from rollcast_actor.envs.group import Game, Party, Squad, Steps
-from rollcast_common.acting import Contract, Memory, Policy
+from rollcast_common.acting import Contract, Policy
 from rollcast_common.spaces import Arrays
+from rollcast_common.state import Memory
 from rollcast_common.steps import CUT, Episodes, Step
 
 Act: TypeAlias = Callable[[Step], Arrays]

@@ -20,8 +20,9 @@ from rollcast_common.acting import Inference
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
 from rollcast_common.env_code import imported_code
 from rollcast_common.errors import UsageError, blamed_on
-from rollcast_common.handshake import EnvSpec, Welcome
+from rollcast_common.handshake import Welcome
 from rollcast_common.lessons import Syllabus
+from rollcast_common.spec import EnvSpec
 from rollcast_common.stepping import Stepping
 
 log = logging.getLogger("rollcast.actor")

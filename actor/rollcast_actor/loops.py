@@ -11,8 +11,8 @@ from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with, play_e
 from rollcast_actor.posts import CentralPost, Lineup, LocalPost, Post
 from rollcast_actor.recorder import Recorder
 from rollcast_actor.running import Running
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Arrays
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import Step
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from rollcast_actor.envs.group import Party
 from rollcast_actor.screens import Video, frames_per_second, picture_of
 from rollcast_common.bounds import MAX_VIDEO_BYTES
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 
 _MOST_SECONDS = 120
 

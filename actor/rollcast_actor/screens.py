@@ -10,8 +10,8 @@ import numpy as np
 
 from rollcast_actor.envs.group import Party
 from rollcast_common.errors import RollcastError, UsageError, missing_extra
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array
+from rollcast_common.spec import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
 
 # Codec and pixel format, by suffix.

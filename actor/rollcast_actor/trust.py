@@ -6,8 +6,8 @@ from rollcast_actor.envs.registry import in_place_of
 from rollcast_actor.options import ActorOptions
 from rollcast_common.callbacks import parse_callback
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.references import names_code
+from rollcast_common.spec import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rollcast_common.acting import Contract, Memory
+from rollcast_common.acting import Contract
 from rollcast_common.spaces import Array, Arrays
+from rollcast_common.state import Memory
 from rollcast_common.steps import Step
 from rollcast_common.unrolls import Unroll
 

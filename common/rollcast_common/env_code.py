@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from rollcast_common import references
 from rollcast_common.bounds import MAX_CODE_FILES
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.unity import is_unity
 from rollcast_common.wrappers import parse_wrappers
 

@@ -1,35 +1,11 @@
 """What learner and actor agree on before any experience flows."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
-from rollcast_common.acting import Contract, Inference
-from rollcast_common.spaces import Arrays
-
-if TYPE_CHECKING:
-    from rollcast_common.onnx_policy import Graph
+from rollcast_common.acting import Contract, Graph, Inference
+from rollcast_common.spec import EnvSpec
 
 PROTOCOL_VERSION = 1
-
-
-@dataclass(frozen=True)
-class EnvSpec:
-    """How to build an env: the `env` section of a config."""
-
-    id: str
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    wrappers: list[Any] = field(default_factory=list)
-    max_episode_steps: int | None = None
-    vectorize: str = "auto"
-    metrics: dict[str, str] = field(default_factory=dict)
-    callbacks: list[Any] = field(default_factory=list)
-    """Those of the config's own list that have work to do on an actor."""
-    policies: dict[str, list[str]] = field(default_factory=dict)
-    """Each policy's patterns for the names of its agents."""
-    policy_of: str | None = None
-    """A function from an agent's name to its policy's, which beats the patterns."""
-    legacy: bool = False
-    """True for a run that 0.1.0 began, whose masks and wrappers must be read as they were then."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +50,7 @@ class Assignment:
     inference: Inference
     unroll_length: int
     contract: Contract
-    graph: "Graph | None"
+    graph: Graph | None
     exploration: float = 0.0
     """In an evaluation."""
 
@@ -85,11 +61,3 @@ class EvaluationTask:
     first_seed: int
     max_episode_steps: int
     video: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Snapshot:
-    """A policy's weights at one version. Nobody writes to the arrays."""
-
-    version: int
-    weights: Arrays

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Arrays, Spec
+from rollcast_common.acting import Contract, Graph
+from rollcast_common.spaces import Arrays
 
 # Unless this is set before it loads, ONNX Runtime reports its use to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -17,16 +17,6 @@ import onnxruntime as ort
 # as fit into these limits, and always for a few.
 _BINDINGS = (8, 512)
 _BINDING_BYTES = 16 << 20
-
-
-@dataclass(frozen=True)
-class Graph:
-    """A policy as an ONNX graph without the values of its weights."""
-
-    onnx: bytes
-    weights: tuple[Spec, ...]
-    constant_weights: bool
-    """Whether the weights are external initializers rather than inputs."""
 
 
 @dataclass(slots=True)

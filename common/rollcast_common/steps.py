@@ -60,3 +60,17 @@ class Episodes:
     def to_json(self) -> dict[str, Any]:
         """Of training episodes, as arguments for this class."""
         return {key: getattr(self, key) for key in ("returns", "lengths", "metrics", "lessons")}
+
+
+@dataclass(slots=True)
+class Timing:
+    """Seconds. The first four add up to the time that they cover."""
+
+    env: float = 0.0
+    inference: float = 0.0
+    messages: float = 0.0
+    """Encoding, sending and decoding."""
+    waiting: float = 0.0
+    """For credit, or for actions."""
+    round_trips: float = 0.0
+    """From each step to its actions, summed over the groups."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from rollcast_common.errors import UsageError, suggest
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 
 EDITOR = "unity:"
 """The Editor's id. A build's has its path after this."""

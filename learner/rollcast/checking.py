@@ -15,8 +15,8 @@ from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.seed_check import IGNORES_SEEDS, SeedCheck
 from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array, Arrays, LeafKind
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import Episodes, Step
 from rollcast_common.unity import is_unity
 from rollcast_learner.algorithms import find_algorithm

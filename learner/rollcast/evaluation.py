@@ -28,8 +28,8 @@ from rollcast_actor.screens import Screen, Video, Window, frames_per_second, pic
 from rollcast_common import references
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Arrays, check_same
+from rollcast_common.spec import EnvSpec
 from rollcast_common.unity import REAL_SPEED, is_unity, with_env
 from rollcast_learner.app.config.casting import env_spec, is_frozen, policy_name
 from rollcast_learner.app.config.lessons import fixed_syllabus

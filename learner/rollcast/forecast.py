@@ -9,9 +9,9 @@ import torch
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.measuring import measure_cost
 from rollcast_actor.envs.sizing import Sizer
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Spaces
+from rollcast_common.spec import EnvSpec
 from rollcast_common.stepping import MOST_ENVS
 from rollcast_common.unrolls import column_bytes
 from rollcast_learner.algorithms import build_algorithm

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast_common import references
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_learner.app.trained import Trained
 from rollcast_learner.serving.shipping import as_shipped
 

@@ -23,8 +23,8 @@ from rollcast_actor.worker import CHILD_VARIABLE
 from rollcast_common import references
 from rollcast_common.callbacks import ACTOR_HOOKS, LEARNER_HOOKS, for_actors, parse_callback
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
+from rollcast_common.spec import EnvSpec
 from rollcast_common.unity import EDITOR
 from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.app.config.casting import policy_name

@@ -16,9 +16,9 @@ from rollcast_actor.envs.spaces import read_reward
 from rollcast_actor.pulse import PULSE
 from rollcast_common.bounds import MAX_UNPLAYED
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.spaces import Arrays
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED
 from rollcast_common.wrappers import Wrapper
 

@@ -9,7 +9,7 @@ from rollcast_actor.agents.world import Agent, Sighting, World
 from rollcast_common import bounds, references
 from rollcast_common.casting import DEFAULT_POLICY, match_policy
 from rollcast_common.errors import BadValueError, UsageError, suggest
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 
 # Ids and space objects may be new with every life, so what is known of them is forgotten at times.
 _REMEMBERED = 4096

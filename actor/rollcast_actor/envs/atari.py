@@ -11,8 +11,8 @@ import numpy as np
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.envs.wrappers import FOR_GROUPS
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array, Arrays
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, MID, TERMINATED, Step
 from rollcast_common.wrappers import Wrapper, parse_wrappers
 

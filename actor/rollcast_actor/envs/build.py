@@ -20,9 +20,9 @@ from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.envs.vectorizing import Vectorizer
 from rollcast_actor.envs.wrappers import group_wrappers
 from rollcast_common.errors import RollcastError, UsageError, blamed_on
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
 from rollcast_common.spaces import Spaces
+from rollcast_common.spec import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
 
 log = logging.getLogger("rollcast.actor")

@@ -34,9 +34,9 @@ from rollcast_actor.process_groups import ask_self_to_exit
 from rollcast_common import references, secrecy
 from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
 from rollcast_common.errors import RollcastError, blame, user_frames
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Lesson, Syllabus
 from rollcast_common.signals import stop_signals
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import Episodes, Step
 
 

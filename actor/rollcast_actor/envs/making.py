@@ -17,7 +17,7 @@ from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_actor.pulse import PULSE
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
 
 

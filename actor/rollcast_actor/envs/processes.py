@@ -24,10 +24,10 @@ from rollcast_actor.envs.tally import Tally
 from rollcast_actor.pulse import PULSE
 from rollcast_common import references, secrecy
 from rollcast_common.errors import RollcastError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
 from rollcast_common.machine import allow_open_files
 from rollcast_common.spaces import Array, Arrays, Spec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import FIRST, KIND, REWARD, Step
 
 log = logging.getLogger("rollcast.actor")

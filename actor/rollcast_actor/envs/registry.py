@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast_common import references, unity
 from rollcast_common.errors import UsageError, missing_extra, suggest
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 
 _CONSOLES = (
     "Genesis|Snes|Nes|Atari2600|GameBoy|GbColor|GbAdvance|GameGear|Sms|PCEngine|32x|SCD|"

@@ -16,8 +16,8 @@ from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.envs.wrappers import FOR_GROUPS, group_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.lessons import Syllabus
+from rollcast_common.spec import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
 
 

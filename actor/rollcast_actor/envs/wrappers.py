@@ -13,7 +13,7 @@ from rollcast_actor.envs.normalizing import reward_normalizer
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_common import references
 from rollcast_common.errors import BadValueError, UsageError, missing_extra, suggest
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.wrappers import Wrapper, parse_wrappers
 
 Env: TypeAlias = gym.Env[Any, Any]

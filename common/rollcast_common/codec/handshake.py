@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from rollcast_common import bounds
-from rollcast_common.acting import Contract, Inference
+from rollcast_common.acting import Contract, Graph, Inference
 from rollcast_common.codec.experience import DTYPE_CODES, DTYPES
 from rollcast_common.env_code import EnvCode
 from rollcast_common.errors import ProtocolError
-from rollcast_common.handshake import Assignment, EnvSpec, Shipment, Welcome
+from rollcast_common.handshake import Assignment, Shipment, Welcome
 from rollcast_common.lessons import Lesson, check_parameter
-from rollcast_common.onnx_policy import Graph
 from rollcast_common.spaces import Array, Leaf, LeafKind, Spaces, Spec, compact
+from rollcast_common.spec import EnvSpec
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 _INFERENCE: dict[int, Inference] = {pb.INFERENCE_CENTRAL: "central", pb.INFERENCE_LOCAL: "local"}

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from rollcast_common.bounds import MAX_AGENT_TYPES, MAX_METRICS
 from rollcast_common.errors import ProtocolError
-from rollcast_common.steps import Episodes
-from rollcast_common.timing import Timing
+from rollcast_common.steps import Episodes, Timing
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 _TIMING_FIELDS = [field.name for field in pb.Timing.DESCRIPTOR.fields]

@@ -7,7 +7,7 @@ from collections import deque
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.env_code import EnvCode, code_on_disk, same_name
 from rollcast_common.errors import UsageError, printable
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import Episodes
 from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.root import Config

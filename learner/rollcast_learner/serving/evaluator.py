@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollcast_common.acting import Memory
+from rollcast_common.acting import Snapshot
 from rollcast_common.errors import ProtocolError
-from rollcast_common.handshake import EvaluationTask, Snapshot
+from rollcast_common.handshake import EvaluationTask
 from rollcast_common.spaces import Arrays
+from rollcast_common.state import Memory
 from rollcast_common.steps import Episodes, Step
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.groups import Seat

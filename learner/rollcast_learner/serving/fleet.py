@@ -12,15 +12,16 @@ from functools import partial
 from typing import TypeAlias
 
 from rollcast_common import secrecy
-from rollcast_common.acting import Inference
+from rollcast_common.acting import Inference, Snapshot
 from rollcast_common.bounds import MAX_METRIC_NAME, MAX_POLICIES
 from rollcast_common.callbacks import for_actors
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.env_code import EnvCode, same_name
 from rollcast_common.errors import UsageError, printable
-from rollcast_common.handshake import EnvSpec, Snapshot, Welcome
+from rollcast_common.handshake import Welcome
 from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Spaces, check_same
+from rollcast_common.spec import EnvSpec
 from rollcast_learner.app.config.casting import policy_name, with_policies
 from rollcast_learner.app.config.lessons import fixed_lesson
 from rollcast_learner.app.config.root import Config

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from rollcast_common.handshake import Snapshot
+from rollcast_common.acting import Snapshot
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats

@@ -1,6 +1,6 @@
 """A policy that acts and is never trained."""
 
-from rollcast_common.handshake import Snapshot
+from rollcast_common.acting import Snapshot
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.serving.flow.accounts import Account, Credit
 from rollcast_learner.serving.policy import Ended, ServedPolicy

@@ -7,8 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rollcast_common.acting import GatheringPolicy, Policy
-from rollcast_common.handshake import Snapshot
+from rollcast_common.acting import GatheringPolicy, Policy, Snapshot
 from rollcast_common.spaces import Arrays
 from rollcast_learner.core.stats import Stats
 

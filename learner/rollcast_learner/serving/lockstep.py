@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rollcast_common.handshake import Snapshot
+from rollcast_common.acting import Snapshot
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats

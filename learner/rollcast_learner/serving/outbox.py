@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from weakref import WeakKeyDictionary
 
 from rollcast_common import codec
-from rollcast_common.handshake import Assignment, EvaluationTask, Snapshot, Welcome
+from rollcast_common.acting import Snapshot
+from rollcast_common.handshake import Assignment, EvaluationTask, Welcome
 from rollcast_common.lessons import Lesson
 from rollcast_common.spaces import Array, Arrays
 from rollcast_learner.core.stats import Stats

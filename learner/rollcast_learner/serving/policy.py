@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rollcast_common.acting import Contract, Inference, Policy
-from rollcast_common.handshake import Assignment, EnvSpec, Snapshot
-from rollcast_common.onnx_policy import Graph
+from rollcast_common.acting import Contract, Graph, Inference, Policy, Snapshot
+from rollcast_common.handshake import Assignment
 from rollcast_common.spaces import Array
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll, column_bytes
 from rollcast_learner.core.stats import Stats

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from rollcast_common.bounds import MAX_CONNECTIONS, MAX_SLOTS
 from rollcast_common.errors import ProtocolError, UsageError, printable
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.stepping import MOST_ENVS
 from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.root import Config

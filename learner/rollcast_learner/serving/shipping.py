@@ -13,7 +13,8 @@ from typing import Any
 from rollcast_common import references
 from rollcast_common.bounds import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
 from rollcast_common.errors import UsageError, printable
-from rollcast_common.handshake import EnvSpec, Shipment
+from rollcast_common.handshake import Shipment
+from rollcast_common.spec import EnvSpec
 from rollcast_learner.app.config.casting import env_spec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.serving.ship_selection import Selection, expand

@@ -11,10 +11,10 @@ from functools import partial
 
 import torch
 
-from rollcast_common.acting import Contract, Inference, Policy
+from rollcast_common.acting import Contract, Graph, Inference, Policy
 from rollcast_common.errors import UsageError
 from rollcast_common.machine import usable_cores
-from rollcast_common.onnx_policy import Graph, OnnxPolicy
+from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine

@@ -12,8 +12,8 @@ import torch
 from rollcast_common import references
 from rollcast_common.casting import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Array, Arrays, Spaces
+from rollcast_common.spec import EnvSpec
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.frozen import refuse_frozen_config, refuse_if_all_frozen

@@ -7,8 +7,8 @@ from functools import partial
 from importlib import metadata
 
 from rollcast_common.errors import RollcastError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces, check_same
+from rollcast_common.spec import EnvSpec
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.casting import is_frozen, policy_name
 from rollcast_learner.app.config.root import Config

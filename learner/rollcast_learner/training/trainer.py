@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from rollcast_common.acting import Snapshot
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import Snapshot
 from rollcast_common.machine import return_large_blocks
 from rollcast_common.spaces import Array, Arrays, Spaces
 from rollcast_common.unrolls import Unroll, column_bytes, concatenate

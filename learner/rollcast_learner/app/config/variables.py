@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollcast_common import secrecy
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 
 if TYPE_CHECKING:
     from rollcast_learner.app.config.root import Config

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from rollcast_common import patience
 from rollcast_common.bounds import MAX_SLOTS
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
+from rollcast_common.spec import EnvSpec
 from rollcast_common.wrappers import parse_wrappers
 from rollcast_learner.core.config.section import (
     Count,

@@ -10,8 +10,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.acting import UNIFORM, Contract
-from rollcast_common.onnx_policy import Graph, OnnxPolicy
+from rollcast_common.acting import UNIFORM, Contract, Graph
+from rollcast_common.onnx_policy import OnnxPolicy
 from rollcast_common.spaces import Arrays, Spec
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 

@@ -16,8 +16,8 @@ from typing import Any
 
 from rollcast_common.env_code import EnvCode
 from rollcast_common.errors import UsageError
-from rollcast_common.handshake import EnvSpec
 from rollcast_common.spaces import Spaces
+from rollcast_common.spec import EnvSpec
 from rollcast_common.steps import Episodes
 from rollcast_common.unrolls import Unroll
 from rollcast_learner.reporting.metrics import additive_metrics

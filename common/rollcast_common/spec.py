@@ -1,0 +1,24 @@
+"""The description of an env, from which an actor builds it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """How to build an env: the `env` section of a config."""
+
+    id: str
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[Any] = field(default_factory=list)
+    max_episode_steps: int | None = None
+    vectorize: str = "auto"
+    metrics: dict[str, str] = field(default_factory=dict)
+    callbacks: list[Any] = field(default_factory=list)
+    """Those of the config's own list that have work to do on an actor."""
+    policies: dict[str, list[str]] = field(default_factory=dict)
+    """Each policy's patterns for the names of its agents."""
+    policy_of: str | None = None
+    """A function from an agent's name to its policy's, which beats the patterns."""
+    legacy: bool = False
+    """True for a run that 0.1.0 began, whose masks and wrappers must be read as they were then."""
