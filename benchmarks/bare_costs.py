@@ -19,7 +19,7 @@ import onnxruntime as ort
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.machine import keep_freed_memory
+from rollcast_common.process.machine import keep_freed_memory
 from rollcast_learner.models.layers import Tanh
 from workloads import WORKLOADS, Workload
 

@@ -16,12 +16,12 @@ from typing import Any
 import grpc
 import numpy as np
 
-from rollcast_common import channel, codec
-from rollcast_common.handshake import Assignment
-from rollcast_common.machine import allow_open_files
-from rollcast_common.spaces import Leaf, LeafKind, Spaces
-from rollcast_common.steps import MID, Step
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.steps import MID, Step
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.process.machine import allow_open_files
+from rollcast_common.wire import channel, codec
+from rollcast_common.wire.handshake import Assignment
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 ENVS = 16

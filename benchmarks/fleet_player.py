@@ -17,8 +17,8 @@ import torch
 
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.episodes import acting_for, acting_with, play_episodes
-from rollcast_common.onnx_policy import OnnxPolicy
-from rollcast_common.spec import EnvSpec
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.models.export.acting_graph import export_graph
@@ -35,7 +35,7 @@ class Player:
         config, spaces = Config.model_validate(first.config), first.policies["default"].spaces
         module = build_algorithm(config.algo, config.model, spaces, torch.device("cpu")).policy
         self._contract = module.contract
-        self._policy = OnnxPolicy(export_graph(module), module.contract)
+        self._policy = OnnxRunner(export_graph(module), module.contract)
         (self._envs,) = EnvPool(EnvSpec(env), _TRIALS[0][0], spawn=False).groups(1)
 
     def reaches(self, checkpoint: Checkpoint, score: float) -> bool:

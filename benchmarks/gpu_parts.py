@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from rollcast_actor.envs.build import check_env
-from rollcast_common.spaces import Arrays
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models.export.acting_graph import example_inputs
 from rollcast_learner.storage.starts import Starts

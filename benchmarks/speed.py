@@ -22,7 +22,7 @@ from statistics import median
 import psutil
 
 from commands import ENVIRONMENT, command, free_port, script, train
-from rollcast_common.machine import usable_cores
+from rollcast_common.process.machine import usable_cores
 from workloads import WORKLOADS, Workload
 
 PEER_THREADS = sorted({1, usable_cores()})

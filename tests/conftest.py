@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 import warm
 from minio_server import ACCESS_KEY, SECRET_KEY
 from processes import Command, free_port
-from rollcast_common import references
+from rollcast_common.user_code import references
 
 CLOSED_PORT = free_port()
 
@@ -65,7 +65,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Loading a user's code or a run adds folders, which the next test must not find.
     monkeypatch.setattr(sys, "path", [*sys.path])
-    references.also_look_in()
+    references.set_search_folders()
     for name in [name for name in os.environ if name.startswith(("ROLLCAST_", "AWS_"))]:
         monkeypatch.delenv(name)
     # Without these, a client of S3 would look for credentials, and for the store, on the network.

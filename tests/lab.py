@@ -7,14 +7,14 @@ import torch
 
 from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.episodes import acting_with
-from rollcast_common.builder import UnrollBuilder
-from rollcast_common.onnx_policy import OnnxPolicy
+from rollcast_common.inference.builder import UnrollBuilder
+from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
+from rollcast_learner.core.serials import Serials
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import export_graph
-from rollcast_learner.serving.serials import Serials
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.trainer import Trainer
 
@@ -31,7 +31,7 @@ class Lab:
         config, model = kind.Config(**settings), ModelConfig(**model or {})
         self.algorithm = kind(config, model, self.envs.spaces, device)
         self.module = self.algorithm.policy
-        self.policy = OnnxPolicy(export_graph(self.module), self.module.contract)
+        self.policy = OnnxRunner(export_graph(self.module), self.module.contract)
         self.builder = UnrollBuilder(self.module.contract, 16, 16, [0])
         self.builder.observe(first)
 

@@ -12,12 +12,12 @@ import grpc
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from rollcast_common import codec
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.steps import FIRST, MID, Step
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, MID, Step
-from rollcast_common.unrolls import Unroll
+from rollcast_common.wire import codec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.connection import Connection

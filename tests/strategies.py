@@ -3,8 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Leaf, LeafKind, Spaces, Spec
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, Spec
 
 DTYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
 dtypes = st.sampled_from(DTYPES).map(np.dtype)

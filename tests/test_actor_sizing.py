@@ -16,9 +16,9 @@ from rollcast_actor import cli
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.measuring import CostWatch, measure_cost
 from rollcast_actor.envs.sizing import Sizer
-from rollcast_common import cgroups
-from rollcast_common.spec import EnvSpec
-from rollcast_common.stepping import EnvCost, choose_stepping
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.stepping import EnvCost, choose_stepping
+from rollcast_common.process import cgroups
 from rollcast_learner.algorithms.ppo import PPO
 from toy_envs import Counter
 

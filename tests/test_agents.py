@@ -12,8 +12,8 @@ from rollcast_actor.envs.build import EnvPool, check_env
 from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.episodes import play_episodes
 from rollcast_actor.running import Running
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
-from rollcast_common.spec import EnvSpec
 from toy_agents import Crowd, Scripted, Turns
 
 KINDS = {1: "first", 2: "mid", 3: "terminated", 4: "truncated"}

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 from mutations import SPACES, Target
 from processes import ENDLESS, sets, wait_until
-from rollcast_common import bounds, codec
-from rollcast_common.channel import split_address
+from rollcast_common.data import limits
 from rollcast_common.errors import ProtocolError
+from rollcast_common.wire import codec
+from rollcast_common.wire.channel import split_address
 from rollcast_learner.serving import roster
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from wire import WireActor, declaration, step
@@ -99,7 +100,7 @@ def test_streams_past_a_limit(monkeypatch):
         flood = pb.Episodes(returns=[0] * 100, lengths=[1] * 100)
         assert "more episodes than steps" in await ending(episodes=[flood])
         with monkeypatch.context() as patch:
-            patch.setattr(bounds, "HELLO_SECONDS", 0)
+            patch.setattr(limits, "HELLO_SECONDS", 0)
             assert "no Hello came" in await ending()
         monkeypatch.setattr(roster, "MAX_CONNECTIONS", 0)
         before = target.stats.sent_bytes
@@ -144,7 +145,7 @@ def test_a_first_actor_with_impossible_spaces_does_not_decide_the_run(start):
         learner.expect(r"failed: \[2Jone\n  00:00:00 Stopped: two")
     with WireActor(learner.address) as actor:
         actor.send(hello=HELLO)
-        actor.send(raw=bytes(bounds.MAX_MESSAGE_BYTES + 1))
+        actor.send(raw=bytes(limits.MAX_MESSAGE_BYTES + 1))
         actor.send(steps=[step([1])])
         assert actor.error()[0] == "RESOURCE_EXHAUSTED"
     learner.train_on()

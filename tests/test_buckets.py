@@ -13,7 +13,7 @@ import pytest
 import rollcast
 from minio_server import BUCKET, Minio
 from processes import ANY_PORTS, UNHURRIED, free_port, program, sets, wait_until
-from rollcast_common.store import BucketPath, locate
+from rollcast_common.storage.locations import BucketPath, locate
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.storage.lease import Lease
 from rollcast_learner.storage.mirror import Mirror

@@ -8,12 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcast_common.acting import Contract
-from rollcast_common.builder import UnrollBuilder
-from rollcast_common.spaces import Spaces, Spec
-from rollcast_common.state import Memory
-from rollcast_common.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED, Step
-from rollcast_common.unrolls import concatenate
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Spaces, Spec
+from rollcast_common.data.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED, Step
+from rollcast_common.data.unrolls import concatenate
+from rollcast_common.inference.builder import UnrollBuilder
+from rollcast_common.inference.state import ActingState
 from rollcast_learner.core.batch import make_batch
 from strategies import box_leaf, choice_leaf, randoms
 
@@ -96,7 +96,7 @@ def test_no_row_is_lost_doubled_or_invented(length, slots, sparse, resized, rand
 
 def test_noise_follows_the_seed_and_nothing_else():
     def noise(seed):
-        memory = Memory(CONTRACT, 2, seed)
+        memory = ActingState(CONTRACT, 2, seed)
         memory.observe(Step({"observation": np.zeros(2)}, np.zeros(2), np.full(2, FIRST)))
         return memory.inputs(np.ones(2))["noise/uniform"].tolist()
 

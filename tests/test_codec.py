@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcast_common import codec
+from rollcast_common.data.spaces import Spaces, Spec
+from rollcast_common.data.steps import MID, Step
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import ProtocolError
-from rollcast_common.handshake import Assignment
-from rollcast_common.spaces import Spaces, Spec
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import MID, Step
-from rollcast_common.unrolls import Unroll
+from rollcast_common.wire import codec
+from rollcast_common.wire.handshake import Assignment
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from strategies import box_leaf, choice_leaf, contracts, dtypes, randoms, scramble, shapes
 

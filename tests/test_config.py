@@ -7,8 +7,8 @@ import pytest
 
 from processes import in_process
 from rollcast_actor.envs.registry import find_env
-from rollcast_common.channel import parse_address
 from rollcast_common.errors import UsageError
+from rollcast_common.wire.channel import parse_address
 from rollcast_learner.app.config.launch import PRESETS, prepare
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.core.config import yaml_text

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from programs import DEPLOY, documents, run
-from rollcast_common.casting import match_policy
+from rollcast_common.envs.policy_mapping import match_policy
 from rollcast_learner.app.config.casting import env_spec
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.core.config import yaml_text

@@ -9,9 +9,9 @@ import pytest
 import rollcast
 from processes import ENDLESS, metrics_of, sets, wait_until
 from rollcast_actor.envs.build import EnvPool
-from rollcast_common.lessons import Lesson, Syllabus
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Episodes
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage.starts import Starts
@@ -116,7 +116,7 @@ def test_samplers_draw_what_they_say():
 
 @pytest.mark.parametrize("vectorize", ["auto", "subprocess"])
 def test_an_episode_has_the_parameters_and_the_revision_of_its_start(vectorize):
-    syllabus = Syllabus(Lesson(7, {"low": 0.01, "high": 0.01}))
+    syllabus = CurrentLesson(Lesson(7, {"low": 0.01, "high": 0.01}))
     pool = EnvPool(EnvSpec("CartPole-v1", vectorize=vectorize), 1, syllabus=syllabus)
     (envs,) = pool.groups(1)
     starts = [envs.reset(0).observation["observation"][0, 0]]
@@ -130,7 +130,7 @@ def test_an_episode_has_the_parameters_and_the_revision_of_its_start(vectorize):
 
 def test_a_vector_env_that_resets_itself_is_refused():
     with pytest.raises(rollcast.UsageError, match="parameters cannot reach"):
-        EnvPool(EnvSpec("ALE/Pong-v5"), 1, syllabus=Syllabus(Lesson(0, {"x": 1}))).groups(1)
+        EnvPool(EnvSpec("ALE/Pong-v5"), 1, syllabus=CurrentLesson(Lesson(0, {"x": 1}))).groups(1)
 
 
 @pytest.mark.parametrize(

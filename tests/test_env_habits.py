@@ -19,10 +19,11 @@ from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.seed_check import SeedCheck
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.episodes import play_episodes
-from rollcast_common import codec, references
+from rollcast_common.data.steps import FIRST, TERMINATED
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, TERMINATED
+from rollcast_common.user_code import references
+from rollcast_common.wire import codec
 from toy_envs import Scripted, box
 
 SMALL = {"unroll_length": 16, "batch_size": 128, "epochs": 1}

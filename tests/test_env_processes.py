@@ -15,10 +15,10 @@ from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.processes import ProcessOptions
 from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.episodes import play_episodes
+from rollcast_common.data.steps import FIRST, MID
+from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
-from rollcast_common.lessons import Lesson, Syllabus
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, MID
 from toy_envs import Counter
 
 AS_READY = ProcessOptions(lockstep=False)
@@ -158,7 +158,7 @@ def test_closing_interrupts_a_step_and_names_an_env_that_hangs(spread, monkeypat
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_under_a_curriculum_an_episode_starts_with_the_mask_of_its_reset(nested):
-    syllabus = Syllabus(Lesson(1, {"choice": 0}))
+    syllabus = CurrentLesson(Lesson(1, {"choice": 0}))
     spec = EnvSpec("timed_envs:MaskedInInfo", {"nested": nested}, vectorize="subprocess")
     with closing(EnvPool(spec, 2, syllabus=syllabus)) as pool:
         (envs,) = pool.groups(1)

@@ -15,11 +15,11 @@ from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.envs.spaces import find_leaves, row_reader
 from rollcast_actor.envs.wrappers import wrap
-from rollcast_common import references
+from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
-from rollcast_common.wrappers import parse_wrappers
+from rollcast_common.user_code import references
 from toy_envs import Scripted, box
 
 ZERO = {"action": np.zeros(1, np.int64)}

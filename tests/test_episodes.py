@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import toy_envs
 from lab import CPU, Rig
-from rollcast_common.steps import FIRST, TERMINATED
+from rollcast_common.data.steps import FIRST, TERMINATED
 from rollcast_learner.buffers.base import WholeEpisodes
 from rollcast_learner.buffers.episodes import EpisodeFeed
 from strategies import randoms

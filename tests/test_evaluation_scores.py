@@ -11,7 +11,7 @@ import rollcast
 from lab import Rig
 from outlier_envs import Cue
 from rollcast import evaluation
-from rollcast_common.steps import Episodes
+from rollcast_common.data.steps import Episodes
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.training import evaluation_scheduler
 from rollcast_learner.training.scoring import score

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Spaces
-from rollcast_common.steps import MID
-from rollcast_common.unrolls import Unroll, concatenate
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.steps import MID
+from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.flow.flow import Flow, FlowConfig
 from strategies import box_leaf, choice_leaf

@@ -11,7 +11,7 @@ import pytest
 import rollcast
 from processes import in_process, metrics_of
 from rollcast import curves
-from rollcast_common.steps import Episodes
+from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting import records
 

@@ -17,9 +17,9 @@ from rollcast_actor.envs.build import EnvPool, check_env
 from rollcast_actor.envs.masks import MaskReader, with_mask_method
 from rollcast_actor.envs.plain import PlainEnvs
 from rollcast_actor.envs.vector import VectorEnvs
+from rollcast_common.data.steps import FIRST, MID
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, MID
 from toy_envs import Scripted, box
 
 MOVE, ATTACK = spaces.Discrete(3), spaces.Discrete(2)

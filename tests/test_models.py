@@ -5,8 +5,8 @@ import torch
 
 import toy_envs
 from lab import Lab
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.images import find_images
 from rollcast_learner.models.layers import Tanh

@@ -27,9 +27,9 @@ from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.observer import Observer
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.running import Running
-from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Timing
+from rollcast_common.data.steps import Timing
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
 from rollcast_learner.core.verdict import Load, Outlook, Shares, judge
 from rollcast_learner.reporting import transcript
 from rollcast_learner.reporting.appender import Appender
@@ -157,7 +157,7 @@ def test_info_keys_and_callbacks_see_each_episode_whole(mode):
     spec = EnvSpec("toy_callbacks:informative", {"mode": mode})
     (envs,) = EnvPool(spec if mode else EnvSpec("toy_callbacks:Informative"), 3).groups(1)
     keys = {"t": "sum", "twice": "mean", "deep.t": "max", "episode": "min", "rare": "last"}
-    hooks = Hooks(["toy_callbacks:Episodic"], ACTOR_HOOKS)
+    hooks = CallbackRunner(["toy_callbacks:Episodic"], ACTOR_HOOKS)
     running = Running(envs, 0, lambda squad: Observer(squad, keys, hooks))
     for _ in range(80):
         running.step({0: {"action": np.zeros(len(running.latest[0].kind), np.int64)}})

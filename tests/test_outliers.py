@@ -12,15 +12,15 @@ import torch
 import rollcast
 from lab import CPU, Rig
 from outlier_envs import Cue, Growing, Lottery
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Leaf, LeafKind, Spaces
-from rollcast_common.steps import MID, PADDING, Episodes
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.steps import MID, PADDING, Episodes
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
+from rollcast_learner.core.serials import Serials
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.serving.serials import Serials
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training.divergence import DivergedError
 from rollcast_learner.training.outlier_clipping import OutlierClipper

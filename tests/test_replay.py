@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 
 import toy_envs
 from lab import CPU, Rig, make_trainer
-from rollcast_common.acting import Contract
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.steps import FIRST, MID, TERMINATED
+from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
-from rollcast_common.steps import FIRST, MID, TERMINATED
-from rollcast_common.unrolls import Unroll
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.buffers.replay import ReplayFeed
 from rollcast_learner.buffers.replay_storage import Ring
 from rollcast_learner.core import memory
-from rollcast_learner.serving.serials import Serials
+from rollcast_learner.core.serials import Serials
 from strategies import box_leaf, choice_leaf, randoms
 from test_builder import CONTRACT, play
 

@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 
 from processes import ENDLESS, UNHURRIED, sets, summary_of, wait_until
-from rollcast_common.env_code import files_on_disk, same_name
+from rollcast_common.envs.code import files_on_disk, same_env_name
 from task_envs import SHOP, write_shop
 from test_ranks import start_ranks
 
@@ -45,7 +45,7 @@ def returns_of(learner):
     ],
 )
 def test_names_of_one_env(one, other, same):
-    assert same_name(one, other) == same_name(other, one) == same
+    assert same_env_name(one, other) == same_env_name(other, one) == same
 
 
 def test_only_real_modules_are_looked_at_and_lazy_ones_stay_unloaded(monkeypatch):

@@ -10,9 +10,9 @@ import pytest
 
 import rollcast
 from processes import ANY_PORTS, metrics_of, sets
-from rollcast_common import channel, codec
+from rollcast_common.data.spaces import Spec
 from rollcast_common.errors import ProtocolError
-from rollcast_common.spaces import Spec
+from rollcast_common.wire import channel, codec
 from rollcast_learner.serving.placement import place_inference
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from wire import WireActor, step

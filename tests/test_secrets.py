@@ -10,7 +10,7 @@ import pytest
 
 import rollcast
 from processes import ANY_PORTS, ENDLESS, in_process, summary_of
-from rollcast_common import secrecy
+from rollcast_common.errors import redaction
 
 SECRET = "hunter2-4f9c1e"
 VAULT = """
@@ -52,7 +52,7 @@ def arguments(secret=SECRET, url=f"https://me:{SECRET}@localhost", name="api_key
 @pytest.fixture(autouse=True)
 def vault(monkeypatch):
     Path("vault.py").write_text(VAULT)
-    monkeypatch.setattr(secrecy, "_known", frozenset())
+    monkeypatch.setattr(redaction, "_known", frozenset())
     before = os.umask(0o022)
     yield
     os.umask(before)

@@ -10,7 +10,7 @@ import pytest
 
 import rollcast
 from processes import program
-from rollcast_learner.serving.shipping import Parcel
+from rollcast_learner.serving.shipping import CodeArchive
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def write(files, mode=0o644):
 
 
 def shipped(folder="sim", **settings):
-    archive = Parcel.for_run(rollcast.Config(ship=folder, **settings)).chunk(0)
+    archive = CodeArchive.for_run(rollcast.Config(ship=folder, **settings)).chunk(0)
     return {name.partition("/")[2] for name in zipfile.ZipFile(io.BytesIO(archive)).namelist()}
 
 

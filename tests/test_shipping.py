@@ -14,10 +14,10 @@ import pytest
 import rollcast
 from processes import ANY_PORTS, ENDLESS, free_port, sets, wait_until
 from rollcast_actor.shipped import Shipped
-from rollcast_common.bounds import MAX_SHIPPED_BYTES
+from rollcast_common.data.limits import MAX_SHIPPED_BYTES
 from rollcast_common.errors import ProtocolError
-from rollcast_common.handshake import Shipment
-from rollcast_learner.serving.shipping import Parcel
+from rollcast_common.wire.handshake import Shipment
+from rollcast_learner.serving.shipping import CodeArchive
 
 ENV = """
 from pathlib import Path
@@ -76,10 +76,12 @@ def test_rollcast_train_takes_the_same_flags(sim, start):
 
 
 def test_the_same_files_have_the_same_hash_and_a_tls_key_stays_behind(sim):
-    before = Parcel(sim).shipment
+    before = CodeArchive(sim).shipment
     os.utime(sim / "game.py", (0, 0))
     (sim / "learner.key").write_text("private")
-    assert Parcel(sim, secret=sim / "learner.key").shipment == before != Parcel(sim).shipment
+    assert (
+        CodeArchive(sim, secret=sim / "learner.key").shipment == before != CodeArchive(sim).shipment
+    )
 
 
 def test_a_folder_that_cannot_be_shipped(sim):
@@ -88,7 +90,7 @@ def test_a_folder_that_cannot_be_shipped(sim):
     Path("empty").mkdir()
     for folder, words in {sim: "passes that at .*big", "empty": "nothing", "no": "is none"}.items():
         with pytest.raises(rollcast.UsageError, match=words):
-            Parcel(Path(folder))
+            CodeArchive(Path(folder))
 
 
 def archive_of(files):

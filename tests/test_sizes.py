@@ -8,11 +8,11 @@ import torch
 
 import rollcast
 from lab import CPU, make_trainer
-from rollcast_common.acting import Contract
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import ProtocolError, UsageError
-from rollcast_common.onnx_policy import OnnxPolicy
-from rollcast_common.spaces import Leaf, LeafKind, Spaces
-from rollcast_common.unrolls import Unroll
+from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import memory
 from rollcast_learner.core.batch import make_batch
@@ -68,7 +68,7 @@ def test_an_embedding_has_the_weights_and_results_of_a_one_hot_layer(observation
     torch.testing.assert_close(gradients(embedded, ours.sum()), gradients(one_hot, theirs.sum()))
     torch.testing.assert_close(embedded.encode(tensors), one_hot.encode(tensors))
 
-    exported = OnnxPolicy(export_graph(embedded), embedded.contract)
+    exported = OnnxRunner(export_graph(embedded), embedded.contract)
     exported.load(embedded.copy_weights())
     expected = one_hot.act(tensors)["extra/log_prob"].detach().numpy()
     assert exported.act(inputs)["extra/log_prob"] == pytest.approx(expected, abs=1e-5)

@@ -19,8 +19,8 @@ from processes import ANY_PORTS, ENDLESS, in_process, metrics_of, sets, wait_unt
 from rollcast import forecast
 from rollcast.status import ask
 from rollcast_actor.options import ActorOptions
-from rollcast_common.stepping import EnvCost
-from rollcast_common.steps import Episodes
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.stepping import EnvCost
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.app.config.root import Config

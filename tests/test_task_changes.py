@@ -12,8 +12,8 @@ import pytest
 import rollcast
 import toy_envs
 from processes import ANY_PORTS, in_process, summary_of
-from rollcast_common import references
-from rollcast_common.env_code import EnvCode
+from rollcast_common.envs.code import EnvCode
+from rollcast_common.user_code import references
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training.task import Task
 from task_envs import SHOP, write_shop

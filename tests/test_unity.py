@@ -26,11 +26,11 @@ from rollcast_actor.unity.builds import find_build
 from rollcast_actor.unity.messages import ActionSizes, Entry, Report
 from rollcast_actor.unity.pictures import read_pngs
 from rollcast_actor.unity.scene import Scene
+from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
+from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.unity import with_env
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
-from rollcast_common.lessons import Lesson, Syllabus
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, TERMINATED, TRUNCATED
-from rollcast_common.unity import with_env
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
 from unity_builds import PLAYER, build, notes, running
@@ -176,7 +176,7 @@ def test_players_take_the_free_ports_from_the_base_on_loopback_and_their_own_see
 
 
 def test_an_episode_counts_under_the_lesson_that_the_player_began_it_with():
-    syllabus = Syllabus(Lesson(0, {"shift": 0}))
+    syllabus = CurrentLesson(Lesson(0, {"shift": 0}))
     spec = EnvSpec(build(), policies={"rivals": ["Gunner?team=1"]})
     with closing(EnvPool(spec, 1, syllabus=syllabus)) as pool:
         (envs,) = pool.groups(1)

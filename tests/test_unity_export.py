@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from rollcast_actor.envs.spaces import find_leaves
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.models.actor_critic import actor_critic
 from rollcast_learner.models.config import ModelConfig

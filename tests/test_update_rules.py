@@ -10,10 +10,10 @@ import torch
 
 import toy_envs
 from lab import CPU, Rig
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED
+from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
-from rollcast_common.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED
-from rollcast_common.unrolls import Unroll
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch

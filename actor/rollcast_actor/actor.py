@@ -14,10 +14,10 @@ from rollcast_actor.kept import KeptEnvs
 from rollcast_actor.loops import run_evaluations, run_training
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.posts import Lineup
-from rollcast_common.errors import FinalError, RollcastError, blamed_on
-from rollcast_common.lessons import Syllabus
-from rollcast_common.patience import backoff
-from rollcast_common.throttle import Throttle
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.errors import FinalError, RollcastError, wrap_user_errors
+from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.process.retries import backoff
 
 log = logging.getLogger("rollcast.actor")
 
@@ -27,11 +27,11 @@ class Actor:
         self.ending = False
         """Whether the actor is already on its way out."""
         self._options = options
-        syllabus = Syllabus()
+        syllabus = CurrentLesson()
         self._dialer = Dialer(options, syllabus)
         self._repairs = Repairs(options.restarts)
         self._envs = KeptEnvs(options, syllabus, self._repairs)
-        self._throttle = Throttle(log)
+        self._throttle = LogThrottle(log)
 
     def run(self, on_finished: Callable[[], None]) -> None:
         """Work until the run is finished. Raises `RollcastError` if the actor cannot go on."""
@@ -90,7 +90,7 @@ class Actor:
         log.info("%s %d x %s with %s inference.", doing, pool.count, pool.spec.id, inference)
         # A value that does not fit its space is a bug, which no rebuild would mend.
         summary = f"{pool.spec.id} failed in actor {welcome.actor_id}"
-        with blamed_on(summary, EnvError, bad_value=FinalError):
+        with wrap_user_errors(summary, EnvError, bad_value=FinalError):
             if welcome.evaluates:
                 run_evaluations(lineup, running[0].envs, pool.spec)
             run_training(lineup, running, self._envs.watch(welcome))

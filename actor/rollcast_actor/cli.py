@@ -10,10 +10,10 @@ from functools import partial
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.worker import log_to_stdout, work
 from rollcast_common.errors import exit_on_error
-from rollcast_common.flags import Flags, path, seconds, whole
-from rollcast_common.machine import usable_cores
-from rollcast_common.patience import GIVE_UP_SECONDS, HANG_SECONDS, RESTARTS
-from rollcast_common.signals import leave_closed_terminal, stop_signals
+from rollcast_common.process.flags import Flags, path, seconds, whole
+from rollcast_common.process.machine import usable_cores
+from rollcast_common.process.retries import GIVE_UP_SECONDS, HANG_SECONDS, RESTARTS
+from rollcast_common.process.signals import leave_closed_terminal, stop_signals
 
 log = logging.getLogger("rollcast.actor")
 

@@ -9,17 +9,17 @@ from google.protobuf.message import DecodeError
 from rollcast_actor.endpoint import Endpoint, as_report
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.stream import Stream, StreamEnded
-from rollcast_common import codec, secrecy
-from rollcast_common.acting import EXPLORATION, Snapshot
-from rollcast_common.bounds import MAX_UNROLL_PARTS
-from rollcast_common.channel import INTERNAL_ERROR, parse_address
-from rollcast_common.env_code import EnvCode
-from rollcast_common.errors import FinalError, ProtocolError, RollcastError, UsageError
-from rollcast_common.handshake import PROTOCOL_VERSION, Assignment, EvaluationTask, Welcome
-from rollcast_common.lessons import Syllabus
-from rollcast_common.spaces import Array, Arrays, Spaces
-from rollcast_common.steps import Episodes, Step, Timing
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.contract import EXPLORATION, Snapshot
+from rollcast_common.data.limits import MAX_UNROLL_PARTS
+from rollcast_common.data.spaces import Array, Arrays, Spaces
+from rollcast_common.data.steps import Episodes, Step, Timing
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.code import EnvCode
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.errors import FinalError, ProtocolError, RollcastError, UsageError, redaction
+from rollcast_common.wire import codec
+from rollcast_common.wire.channel import INTERNAL_ERROR, parse_address
+from rollcast_common.wire.handshake import PROTOCOL_VERSION, Assignment, EvaluationTask, Welcome
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 # On its way, a message is copied several times on each side. So a larger unroll goes in parts.
@@ -53,7 +53,7 @@ class TurnedAway(Disconnected):
 class Client:
     """One stream to the learner. `receive` sorts what arrives into the public attributes."""
 
-    def __init__(self, endpoint: Endpoint, syllabus: Syllabus) -> None:
+    def __init__(self, endpoint: Endpoint, syllabus: CurrentLesson) -> None:
         self._syllabus = syllabus
         self.address = endpoint.address
         self.code = EnvCode()
@@ -103,7 +103,7 @@ class Client:
         self._send(pb.ConnectRequest(hello=hello))
 
     def report_stepping(self, envs: int, description: str) -> None:
-        stepping = pb.Stepping(envs=envs, description=as_report(secrecy.hide(description)))
+        stepping = pb.Stepping(envs=envs, description=as_report(redaction.hide(description)))
         self._send(pb.ConnectRequest(stepping=stepping))
 
     def welcomed(self, timeout: float) -> bool:
@@ -189,7 +189,7 @@ class Client:
         self.flush()
 
     def report_failure(self, message: str, recovered: bool = False) -> None:
-        failure = pb.Failure(message=as_report(secrecy.hide(message)), recovered=recovered)
+        failure = pb.Failure(message=as_report(redaction.hide(message)), recovered=recovered)
         self._send(pb.ConnectRequest(failure=failure))
 
     def hang_up(self) -> None:
@@ -249,7 +249,7 @@ class Client:
     def _sort(self, response: pb.ConnectResponse) -> None:
         if response.HasField("welcome"):
             self._welcome = codec.decode_welcome(response.welcome)
-            secrecy.remember(self._welcome.secrets)
+            redaction.remember(self._welcome.secrets)
             self._syllabus.lesson = None
         if response.HasField("redirect"):
             address = parse_address(response.redirect.address)

@@ -11,10 +11,10 @@ from rollcast_actor.endpoint import Endpoint, tls_of
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.vitals import process_name
-from rollcast_common.channel import check_token
+from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import FinalError, UsageError
-from rollcast_common.lessons import Syllabus
-from rollcast_common.patience import backoff
+from rollcast_common.process.retries import backoff
+from rollcast_common.wire.channel import check_token
 
 log = logging.getLogger("rollcast.actor")
 
@@ -24,7 +24,7 @@ _SAME_TLS_PROBLEMS = 3
 
 
 class Dialer:
-    def __init__(self, options: ActorOptions, syllabus: Syllabus) -> None:
+    def __init__(self, options: ActorOptions, syllabus: CurrentLesson) -> None:
         check_token(options.token)
         if tls := tls_of(options):
             tls.context()

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from rollcast_actor.client import Finished
-from rollcast_common.channel import parse_address
 from rollcast_common.errors import UsageError
-from rollcast_common.presence import LEARNER_FILE, Presence
-from rollcast_common.store import Location, locate
+from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
+from rollcast_common.storage.locations import Location, locate
+from rollcast_common.wire.channel import parse_address
 
 
 class NotFoundError(Exception):
@@ -34,7 +34,7 @@ class Finder:
         if self._fixed:
             return self._fixed
         try:
-            presence = Presence.from_bytes(self._file.read_bytes())
+            presence = LearnerInfo.from_bytes(self._file.read_bytes())
         except FileNotFoundError:
             raise NotFoundError("no learner has used that run directory yet") from None
         except PermissionError as error:

@@ -9,10 +9,10 @@ from typing import Any
 import grpc
 
 from rollcast_actor.options import ActorOptions
-from rollcast_common import channel
-from rollcast_common.bounds import MAX_REPORT
+from rollcast_common.data.limits import MAX_REPORT
 from rollcast_common.errors import RollcastError, UsageError, printable
-from rollcast_common.tls import Tls, key_problem
+from rollcast_common.wire import channel
+from rollcast_common.wire.tls import Tls, key_problem
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 _PROBE_SECONDS = 2

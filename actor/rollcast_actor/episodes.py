@@ -7,20 +7,20 @@ from typing import TypeAlias
 import numpy as np
 
 from rollcast_actor.envs.group import Game, Party, Squad, Steps
-from rollcast_common.acting import Contract, Policy
-from rollcast_common.spaces import Arrays
-from rollcast_common.state import Memory
-from rollcast_common.steps import CUT, Episodes, Step
+from rollcast_common.data.contract import Contract, PolicyRunner
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.steps import CUT, Episodes, Step
+from rollcast_common.inference.state import ActingState
 
 Act: TypeAlias = Callable[[Step], Arrays]
 ActAll: TypeAlias = Callable[[Steps], dict[int, Arrays]]
 
 
 def acting_with(
-    policy: Policy, contract: Contract, slots: int, seed: Sequence[int], exploration: float
+    policy: PolicyRunner, contract: Contract, slots: int, seed: Sequence[int], exploration: float
 ) -> Act:
     """A function from each of a squad's steps in turn to its actions."""
-    memory, amounts = Memory(contract, slots, seed), np.full(slots, exploration, np.float32)
+    memory, amounts = ActingState(contract, slots, seed), np.full(slots, exploration, np.float32)
 
     def act(step: Step) -> Arrays:
         memory.observe(step)

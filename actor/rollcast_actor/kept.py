@@ -16,14 +16,14 @@ from rollcast_actor.pulse import PULSE
 from rollcast_actor.running import Running
 from rollcast_actor.shipped import Shipped
 from rollcast_actor.trust import choose_env
-from rollcast_common.acting import Inference
-from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
-from rollcast_common.env_code import imported_code
-from rollcast_common.errors import UsageError, blamed_on
-from rollcast_common.handshake import Welcome
-from rollcast_common.lessons import Syllabus
-from rollcast_common.spec import EnvSpec
-from rollcast_common.stepping import Stepping
+from rollcast_common.data.contract import Inference
+from rollcast_common.envs.code import imported_code
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.stepping import Stepping
+from rollcast_common.errors import UsageError, wrap_user_errors
+from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
+from rollcast_common.wire.handshake import Welcome
 
 log = logging.getLogger("rollcast.actor")
 
@@ -34,7 +34,7 @@ _MOST_PARTS = 128
 class KeptEnvs:
     """For each stream, call `build` and then `take_up_episodes`."""
 
-    def __init__(self, options: ActorOptions, syllabus: Syllabus, repairs: Repairs) -> None:
+    def __init__(self, options: ActorOptions, syllabus: CurrentLesson, repairs: Repairs) -> None:
         self.count = options.envs
         """How many envs to ask the learner for."""
         self._options = options
@@ -51,7 +51,7 @@ class KeptEnvs:
         self._can_render = True
         self._running: list[Running] = []
         self._run_id = ""
-        self._hooks: Hooks | None = None
+        self._hooks: CallbackRunner | None = None
 
     def build(self, client: Client) -> EnvPool | None:
         """None if the actor should say Hello again, with what it has found out."""
@@ -174,10 +174,10 @@ class KeptEnvs:
         # Envs in processes of their own are observed there.
         if (spec.metrics or spec.callbacks) and not (welcome.evaluates or pool.processes):
             if self._hooks is None or self._hooks.entries != spec.callbacks:
-                self._hooks = Hooks(spec.callbacks, ACTOR_HOOKS)
+                self._hooks = CallbackRunner(spec.callbacks, ACTOR_HOOKS)
             observe = partial(Observer, keys=spec.metrics, hooks=self._hooks)
         for envs in pool.groups(self._parts(pool, welcome, inference)):
-            with blamed_on(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
+            with wrap_user_errors(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
                 self._running.append(Running(envs, seed, observe))
             seed += envs.count
         self._run_id = welcome.run_id

@@ -11,9 +11,9 @@ from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with, play_e
 from rollcast_actor.posts import CentralPost, Lineup, LocalPost, Post
 from rollcast_actor.recorder import Recorder
 from rollcast_actor.running import Running
-from rollcast_common.spaces import Arrays
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Step
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.steps import Step
+from rollcast_common.envs.spec import EnvSpec
 
 
 def run_training(lineup: Lineup, parties: Sequence[Running], watch: CostWatch | None) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rollcast_actor.envs.group import NO_SLOT, Squad
-from rollcast_common.callbacks import Episode, Hooks, as_number
-from rollcast_common.steps import FIRST, MID, Episodes, Step
+from rollcast_common.data.steps import FIRST, MID, Episodes, Step
+from rollcast_common.user_code.callbacks import CallbackRunner, Episode, as_number
 
 log = logging.getLogger("rollcast.actor")
 
@@ -25,7 +25,7 @@ _FOLDS: dict[str, Callable[[float, float], float]] = {
 class Observer:
     """Only a key that is folded over the whole episode costs a look at every step's `info`."""
 
-    def __init__(self, envs: Squad, keys: Mapping[str, str], hooks: Hooks) -> None:
+    def __init__(self, envs: Squad, keys: Mapping[str, str], hooks: CallbackRunner) -> None:
         self._envs = envs
         self._keys = keys
         self._hooks = hooks

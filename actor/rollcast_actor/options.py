@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollcast_common import patience
+from rollcast_common.process import retries
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class ActorOptions:
     tls_key: Path | None = None
     tls_name: str | None = None
     cache_dir: Path | None = None
-    give_up_seconds: float = patience.GIVE_UP_SECONDS
-    hang_seconds: float = patience.HANG_SECONDS
-    restarts: int = patience.RESTARTS
+    give_up_seconds: float = retries.GIVE_UP_SECONDS
+    hang_seconds: float = retries.HANG_SECONDS
+    restarts: int = retries.RESTARTS
     log_level: str = "INFO"
 
     @property

@@ -6,12 +6,12 @@ from time import perf_counter
 from rollcast_actor.client import Client
 from rollcast_actor.envs.group import Party, Squad
 from rollcast_actor.running import Running
-from rollcast_common.builder import UnrollBuilder
-from rollcast_common.handshake import Assignment
-from rollcast_common.machine import return_large_blocks
-from rollcast_common.onnx_policy import OnnxPolicy
-from rollcast_common.spaces import Array, Arrays
-from rollcast_common.steps import Step
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.steps import Step
+from rollcast_common.inference.builder import UnrollBuilder
+from rollcast_common.inference.onnx_runner import OnnxRunner
+from rollcast_common.process.machine import return_large_blocks
+from rollcast_common.wire.handshake import Assignment
 
 # How often to look for newer weights in the middle of an unroll. A look costs about 30 µs.
 _POLL_SECONDS = 0.01
@@ -25,7 +25,7 @@ class Runner:
         self.version = 0
         self._client = client
         self._name = assignment.policy
-        self._policy = OnnxPolicy(assignment.graph, assignment.contract, threads)
+        self._policy = OnnxRunner(assignment.graph, assignment.contract, threads)
         self._next_poll = 0.0
 
     def load(self, weights: Arrays) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rollcast_actor.envs.group import Party
 from rollcast_actor.screens import Video, frames_per_second, picture_of
-from rollcast_common.bounds import MAX_VIDEO_BYTES
-from rollcast_common.spec import EnvSpec
+from rollcast_common.data.limits import MAX_VIDEO_BYTES
+from rollcast_common.envs.spec import EnvSpec
 
 _MOST_SECONDS = 120
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from rollcast_actor.envs.group import Party, Squad, Steps
 from rollcast_actor.observer import Observer
-from rollcast_common.spaces import Array, Arrays
-from rollcast_common.steps import FIRST, MID, Episodes
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.steps import FIRST, MID, Episodes
 
 
 class Running:

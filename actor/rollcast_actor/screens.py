@@ -9,10 +9,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from rollcast_actor.envs.group import Party
+from rollcast_common.data.spaces import Array
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import RollcastError, UsageError, missing_extra
-from rollcast_common.spaces import Array
-from rollcast_common.spec import EnvSpec
-from rollcast_common.wrappers import parse_wrappers
 
 # Codec and pixel format, by suffix.
 _FORMATS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}

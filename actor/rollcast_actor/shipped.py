@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import IO
 
 from rollcast_actor.cache import default_cache, make_once
-from rollcast_common.bounds import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
+from rollcast_common.data.limits import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
 from rollcast_common.errors import ProtocolError, UsageError
-from rollcast_common.handshake import Shipment
+from rollcast_common.wire.handshake import Shipment
 
 log = logging.getLogger("rollcast.actor")
 

@@ -11,7 +11,7 @@ import grpc
 
 from rollcast_actor.endpoint import Endpoint
 from rollcast_actor.pulse import PULSE
-from rollcast_common import channel
+from rollcast_common.wire import channel
 
 # A message that has arrived takes this many turns of the loop to reach the inbox.
 _TURNS_PER_READ = 3

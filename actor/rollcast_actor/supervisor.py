@@ -12,7 +12,7 @@ import cloudpickle
 from rollcast_actor.child import Child
 from rollcast_actor.options import ActorOptions
 from rollcast_common.errors import UsageError
-from rollcast_common.patience import backoff
+from rollcast_common.process.retries import backoff
 
 _TICK_SECONDS = 0.1
 _EXIT_TICK_SECONDS = 0.02

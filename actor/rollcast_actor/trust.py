@@ -4,11 +4,11 @@ import shlex
 
 from rollcast_actor.envs.registry import in_place_of
 from rollcast_actor.options import ActorOptions
-from rollcast_common.callbacks import parse_callback
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.references import names_code
-from rollcast_common.spec import EnvSpec
-from rollcast_common.wrappers import parse_wrappers
+from rollcast_common.user_code.callbacks import parse_callback
+from rollcast_common.user_code.references import is_reference
 
 
 def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool = False) -> EnvSpec:
@@ -19,7 +19,7 @@ def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool = False) -
         spec.policy_of or "",
         "" if options.env else spec.id,
     ]
-    code = list(filter(names_code, learners_words))
+    code = list(filter(is_reference, learners_words))
     if code and not options.trust_learner:
         own = f"with --env {shlex.quote(spec.id)}, or " if code == [spec.id] and not shipped else ""
         raise UsageError(

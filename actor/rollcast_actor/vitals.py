@@ -12,7 +12,7 @@ import threading
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rollcast_common.bounds import MAX_REPORT
+from rollcast_common.data.limits import MAX_REPORT
 
 _HEADER_BYTES = 4096
 

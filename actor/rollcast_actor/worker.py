@@ -16,10 +16,10 @@ from rollcast_actor.process_groups import ask_self_to_exit, kill_group
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.vitals import VitalsWriter
 from rollcast_actor.watchdog import Watchdog
-from rollcast_common import references, secrecy
-from rollcast_common.errors import FinalError, RollcastError, exit_on_error
-from rollcast_common.machine import keep_freed_memory
-from rollcast_common.signals import leave_closed_terminal, stop_signals
+from rollcast_common.errors import FinalError, RollcastError, exit_on_error, redaction
+from rollcast_common.process.machine import keep_freed_memory
+from rollcast_common.process.signals import leave_closed_terminal, stop_signals
+from rollcast_common.user_code import references
 
 log = logging.getLogger("rollcast.actor")
 
@@ -43,7 +43,7 @@ def work(options: ActorOptions, supervisor: VitalsWriter | None = None) -> None:
     # gRPC would log each failed attempt to connect, which the actor explains by itself.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     keep_freed_memory()
-    secrecy.hide_in_output()
+    redaction.hide_in_output()
     log_to_stdout(options.log_level)
     for number in stop_signals():
         signal.signal(number, signal.default_int_handler)

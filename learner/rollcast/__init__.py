@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from rollcast.policy import Policy as Policy
     from rollcast.policy import load_policy as load_policy
     from rollcast.training import train as train
-    from rollcast_common.callbacks import Callback as Callback
-    from rollcast_common.callbacks import Episode as Episode
-    from rollcast_common.callbacks import RunState as RunState
     from rollcast_common.errors import RollcastError as RollcastError
     from rollcast_common.errors import UsageError as UsageError
+    from rollcast_common.user_code.callbacks import Callback as Callback
+    from rollcast_common.user_code.callbacks import Episode as Episode
+    from rollcast_common.user_code.callbacks import RunState as RunState
     from rollcast_learner.algorithms.a3c import A3CConfig as A3CConfig
     from rollcast_learner.algorithms.base import Algorithm as Algorithm
     from rollcast_learner.algorithms.config import AlgoConfig as AlgoConfig
@@ -46,9 +46,9 @@ _HOMES = {
     "Policy": "rollcast.policy",
     "load_policy": "rollcast.policy",
     "train": "rollcast.training",
-    "Callback": "rollcast_common.callbacks",
-    "Episode": "rollcast_common.callbacks",
-    "RunState": "rollcast_common.callbacks",
+    "Callback": "rollcast_common.user_code.callbacks",
+    "Episode": "rollcast_common.user_code.callbacks",
+    "RunState": "rollcast_common.user_code.callbacks",
     "RollcastError": "rollcast_common.errors",
     "UsageError": "rollcast_common.errors",
     "A3CConfig": "rollcast_learner.algorithms.a3c",

@@ -14,11 +14,11 @@ from rollcast_actor.envs.group import Party, Squad, Steps
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.seed_check import IGNORES_SEEDS, SeedCheck
 from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with
-from rollcast_common.errors import RollcastError, UsageError, blamed_on
-from rollcast_common.spaces import Array, Arrays, LeafKind
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Episodes, Step
-from rollcast_common.unity import is_unity
+from rollcast_common.data.spaces import Array, Arrays, LeafKind
+from rollcast_common.data.steps import Episodes, Step
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.unity import is_unity
+from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.casting import for_policy, policy_name
 from rollcast_learner.app.config.launch import PRESETS, prepare
@@ -26,10 +26,10 @@ from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.app.config.lessons import fixed_syllabus
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.screening import LARGEST
+from rollcast_learner.core.masks import fully_masked_action
+from rollcast_learner.core.screening import MAX_MAGNITUDE
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import ExportError, export_graph
-from rollcast_learner.serving.masks import part_without_choice
 from rollcast_learner.serving.shipping import as_shipped
 
 _REPLAYED_STEPS = 20
@@ -76,11 +76,11 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     seeds, syllabus = SeedCheck(), fixed_syllabus(config, config.lesson or 0)
     with closing(EnvPool(spec, 1, spawn=False, syllabus=syllabus)) as pool:
         (envs,) = pool.groups(1)
-        with blamed_on(f"{spec.id} could not be reset"):
+        with wrap_user_errors(f"{spec.id} could not be reset"):
             envs.begin(0)
             envs.check_policies(spec.policies)
         seeds.look(envs)
-        with blamed_on(f"{spec.id} could not be reset"):
+        with wrap_user_errors(f"{spec.id} could not be reset"):
             steps = envs.begin(0)
         print(spec.id)
         modules: dict[str, ActingModule] = {}
@@ -94,7 +94,7 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
         act = acting_for(envs, act_for)
         act(steps)
         try:
-            with blamed_on(f"{spec.id} failed", RollcastError):
+            with wrap_user_errors(f"{spec.id} failed", RollcastError):
                 report = _play(envs, act, seconds, findings)
                 print("\nUnder the untrained policy", *report, sep="\n  ")
                 if not is_unity(spec.id):  # A player takes its seed only when it starts.
@@ -185,13 +185,13 @@ def _play(envs: Party, act: ActAll, seconds: float, findings: _Findings) -> list
 
 def _check_numbers(envs: Squad, step: Step, number: int, findings: _Findings) -> None:
     for name, rows in {**step.observation, "reward": step.reward}.items():
-        if not (np.abs(rows, dtype=np.float64) <= LARGEST).all():
+        if not (np.abs(rows, dtype=np.float64) <= MAX_MAGNITUDE).all():
             findings.error(
                 name,
                 f"{name} is NaN, infinite or huge at step {number}. Such steps are not trained on; "
                 "clip the value, or end the episode before it blows up.",
             )
-    if step.mask is not None and (part := part_without_choice(envs.spaces, step.mask, step.kind)):
+    if step.mask is not None and (part := fully_masked_action(envs.spaces, step.mask, step.kind)):
         findings.warning(
             "mask",
             f"The action mask forbids every choice of {part} at step {number}. That part then "

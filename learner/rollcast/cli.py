@@ -12,9 +12,8 @@ from typing import NamedTuple, TextIO
 
 import rollcast
 from rollcast_actor.cli import add_tls_flags
-from rollcast_common import secrecy
-from rollcast_common.errors import UsageError, exit_on_error, missing_extra, suggest
-from rollcast_common.flags import Flags, seconds, whole
+from rollcast_common.errors import UsageError, exit_on_error, missing_extra, redaction, suggest
+from rollcast_common.process.flags import Flags, seconds, whole
 from rollcast_learner.app.cli import (
     PRECEDENCE,
     add_training_flags,
@@ -239,7 +238,7 @@ def _without_command(words: Sequence[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> None:
     words = sys.argv[1:] if words is None else words
-    secrecy.hide_in_output()
+    redaction.hide_in_output()
     with _ending_quietly(), exit_on_error():
         if command := words and COMMANDS.get(words[0]):
             usage = f"{command.arguments} [options]"

@@ -12,12 +12,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rollcast_common import secrecy
-from rollcast_common.errors import UsageError, suggest
-from rollcast_common.spaces import Array
-from rollcast_common.store import Location, explaining, locate
+from rollcast_common.data.spaces import Array
+from rollcast_common.errors import UsageError, redaction, suggest
+from rollcast_common.storage.locations import Location, locate, wrap_os_errors
 from rollcast_learner.core.config import yaml_text
-from rollcast_learner.core.screening import LARGEST
+from rollcast_learner.core.screening import MAX_MAGNITUDE
 from rollcast_learner.storage import directory
 
 _POINTS = 100
@@ -53,7 +52,7 @@ def read_bands(runs: Sequence[str], x: str, y: str) -> list[Band]:
     groups: dict[str, list[Array]] = {}
     empty = []
     for run in (run for given in runs for run in _runs_in(locate(given))):
-        with explaining(f"Cannot read {run}"):
+        with wrap_os_errors(f"Cannot read {run}"):
             if not (run / directory.CONFIG_FILE).is_file():
                 raise UsageError(f"{run} is not a run directory.")
             settings = dict(_flatten(yaml_text.read_file(run / directory.CONFIG_FILE)[0]))
@@ -91,7 +90,7 @@ def _curve(run: Location, x: str, y: str) -> Array:
     try:
         while chunk := list(itertools.islice(points, _CHUNK_ROWS)):
             rows = np.array(chunk)
-            xs, ys, weights = rows[(np.abs(rows) <= LARGEST).all(axis=1)].T
+            xs, ys, weights = rows[(np.abs(rows) <= MAX_MAGNITUDE).all(axis=1)].T
             earlier = _sum_slices(sums, _FINE_SLICES)
             sums = np.hstack([earlier, [xs * weights, ys * weights, weights]])
     except (ValueError, LookupError, TypeError, csv.Error) as error:
@@ -168,9 +167,9 @@ def _label(settings: dict[str, Any], among: list[dict[str, Any]]) -> str:
     main = [key for key in ("env.id", "algo.name") if key in differing or len(among) == 1]
     peers = [other for other in among if all(other.get(k) == settings.get(k) for k in main)]
     rest = [key for key in differing if any(peer.get(key) != settings[key] for peer in peers)]
-    secrecy.remember(secrecy.find_secrets(settings))
+    redaction.remember(redaction.find_secrets(settings))
     parts = [*(str(settings.get(k)) for k in main), *(f"{k}={settings[k]}" for k in rest)]
-    return secrecy.hide(", ".join(parts))
+    return redaction.hide(", ".join(parts))
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

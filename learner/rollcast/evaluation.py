@@ -25,16 +25,16 @@ from rollcast_actor.envs.group import Squad, Steps
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.episodes import Act, acting_for, acting_with, play_episodes
 from rollcast_actor.screens import Screen, Video, Window, frames_per_second, picture_of
-from rollcast_common import references
-from rollcast_common.casting import DEFAULT_POLICY
-from rollcast_common.errors import RollcastError, UsageError, blamed_on
-from rollcast_common.spaces import Arrays, check_same
-from rollcast_common.spec import EnvSpec
-from rollcast_common.unity import REAL_SPEED, is_unity, with_env
+from rollcast_common.data.spaces import Arrays, check_same_spaces
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.unity import REAL_SPEED, is_unity, with_env
+from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
+from rollcast_common.user_code import references
 from rollcast_learner.app.config.casting import env_spec, is_frozen, policy_name
 from rollcast_learner.app.config.lessons import fixed_syllabus
 from rollcast_learner.app.trained import Trained, load_trained
-from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.storage.finding import pick_policy
 from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
@@ -69,7 +69,7 @@ class Evaluation:
         return json.dumps(plain)
 
     def __str__(self) -> str:
-        counted = [*filter(is_sound, self.returns)]
+        counted = [*filter(is_valid_number, self.returns)]
         low, high = min(counted, default=math.nan), max(counted, default=math.nan)
         return (
             f"Mean return {self.mean_return:.5g} (deviation {self.std_return:.3g}, from "
@@ -149,10 +149,10 @@ def evaluate(
             return choose(steps)
 
         limit = max_episode_steps or config.eval.max_episode_steps
-        with blamed_on(f"{spec.id} failed", RollcastError):
+        with wrap_user_errors(f"{spec.id} failed", RollcastError):
             played = play_episodes(envs, act, episodes, seed, limit, _Progress(episodes, limit))
     returns, by_policy = score(played, config)
-    counted = [*filter(is_sound, returns)]
+    counted = [*filter(is_valid_number, returns)]
     return Evaluation(
         mean_return=float(np.mean(counted or math.nan)),
         std_return=float(np.std(counted or math.nan)),
@@ -223,7 +223,7 @@ def _act_for(
     name = pick_policy(policies, policy_name(config, squad.agent_type), "The run")
     module = policies[name].module
     try:
-        check_same(module.contract.spaces, squad.spaces)
+        check_same_spaces(module.contract.spaces, squad.spaces)
     except UsageError as error:
         hint = "If the run's actors had an --env of their own, give that here too."
         raise UsageError(f"{error}\n{hint}") from None

@@ -9,11 +9,11 @@ import torch
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.measuring import measure_cost
 from rollcast_actor.envs.sizing import Sizer
-from rollcast_common.lessons import Syllabus
-from rollcast_common.spaces import Spaces
-from rollcast_common.spec import EnvSpec
-from rollcast_common.stepping import MOST_ENVS
-from rollcast_common.unrolls import column_bytes
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.unrolls import column_bytes
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.stepping import MAX_CHOSEN_ENVS
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.app.config.root import Config
@@ -30,7 +30,7 @@ _TIMED_BYTES = 8e6
 
 
 def forecast(
-    config: Config, spec: EnvSpec, spaces: Spaces, syllabus: Syllabus | None
+    config: Config, spec: EnvSpec, spaces: Spaces, syllabus: CurrentLesson | None
 ) -> Iterator[str]:
     """Yields lines on one actor of a single-agent env, and on how many are worth starting."""
     envs, steps_per_second, description = _try_an_actor(config, spec, syllabus)
@@ -58,11 +58,11 @@ def forecast(
 
 
 def _try_an_actor(
-    config: Config, spec: EnvSpec, syllabus: Syllabus | None
+    config: Config, spec: EnvSpec, syllabus: CurrentLesson | None
 ) -> tuple[int, float, str]:
     """Returns the envs that an actor would run, its steps per second, and its choice in words."""
     with closing(EnvPool(spec, config.envs_per_actor, spawn=False, syllabus=syllabus)) as pool:
-        sizer = Sizer(pool, 0 if config.envs or config.sync else MOST_ENVS, cores=1)
+        sizer = Sizer(pool, 0 if config.envs or config.sync else MAX_CHOSEN_ENVS, cores=1)
         if not config.sync:
             sizer.measure(0)
         count, overlapping = pool.count, max(1, sizer.stepping.processes if sizer.stepping else 0)

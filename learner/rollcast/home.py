@@ -7,8 +7,8 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from rollcast_common import references
-from rollcast_common.spec import EnvSpec
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.user_code import references
 from rollcast_learner.app.trained import Trained
 from rollcast_learner.serving.shipping import as_shipped
 
@@ -21,8 +21,8 @@ def env_at_home(trained: Trained) -> Iterator[EnvSpec]:
         spec = stack.enter_context(as_shipped(config, home))
         assert spec
         if not config.ship and os.path.isdir(home) and not _has_moved_here(spec, home):  # noqa: PTH112
-            references.also_look_in(home, Path.cwd())
-            stack.callback(references.also_look_in, home)
+            references.set_search_folders(home, Path.cwd())
+            stack.callback(references.set_search_folders, home)
             stack.enter_context(chdir(home))
         yield spec
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rollcast.curves import read_bands
 from rollcast_common.errors import UsageError, missing_extra
-from rollcast_common.store import explaining
+from rollcast_common.storage.locations import wrap_os_errors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +51,7 @@ def plot(runs: Sequence[str], out: Path | None, x: str, y: str) -> Path:
 def _is_own_plot(path: Path) -> bool:
     """Whether the PNG file's header has Matplotlib's name, and the size that `plot` draws."""
     size = struct.pack(">II", *(round(side * _DOTS_PER_INCH) for side in _INCHES))
-    with explaining(f"Cannot read {path}"), path.open("rb") as file:
+    with wrap_os_errors(f"Cannot read {path}"), path.open("rb") as file:
         header = file.read(256)
     return b"IHDR" + size in header and b"Matplotlib" in header
 

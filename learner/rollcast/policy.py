@@ -18,10 +18,10 @@ from rollcast_actor.envs.making import make_env, only_as_vector
 from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
 from rollcast_actor.envs.spaces import read_leaf
 from rollcast_actor.episodes import acting_with
+from rollcast_common.data.spaces import LeafKind, key_path, nest
+from rollcast_common.data.steps import FIRST, MID, Step
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.spaces import LeafKind, key_path, nest
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, MID, Step
 from rollcast_learner.app.trained import Trained, load_trained
 from rollcast_learner.core.config.arguments import without_arguments
 from rollcast_learner.models.acting import TorchPolicy

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from rollcast_common import references
+from rollcast_common.user_code import references
 
 
 class _Bound(partial[Any]):

@@ -11,8 +11,8 @@ from rollcast_actor.client import Finished
 from rollcast_actor.discovery import Finder, NotFoundError
 from rollcast_actor.endpoint import Endpoint
 from rollcast_actor.options import ActorOptions
-from rollcast_common.channel import check_token
 from rollcast_common.errors import RollcastError
+from rollcast_common.wire.channel import check_token
 
 _FIGURES = {
     "steps": ("steps", ",.0f"),

@@ -20,13 +20,18 @@ from rollcast_actor.envs.seed_check import IGNORES_SEEDS, SeedCheck
 from rollcast_actor.options import ActorOptions
 from rollcast_actor.supervisor import Supervisor, pack
 from rollcast_actor.worker import CHILD_VARIABLE
-from rollcast_common import references
-from rollcast_common.callbacks import ACTOR_HOOKS, LEARNER_HOOKS, for_actors, parse_callback
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.unity import EDITOR
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
-from rollcast_common.spec import EnvSpec
-from rollcast_common.unity import EDITOR
-from rollcast_common.wrappers import parse_wrappers
+from rollcast_common.user_code import references
+from rollcast_common.user_code.callbacks import (
+    ACTOR_HOOKS,
+    LEARNER_HOOKS,
+    actor_callbacks,
+    parse_callback,
+)
 from rollcast_learner.app.config.casting import policy_name
 from rollcast_learner.app.config.frozen import refuse_if_all_frozen
 from rollcast_learner.app.config.launch import Launch, prepare, refuse_stray_resume
@@ -154,7 +159,7 @@ def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
         config.policy_of or "",
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
     ]
-    names += [parse_callback(entry)[0] for entry in for_actors(config.callbacks)]
+    names += [parse_callback(entry)[0] for entry in actor_callbacks(config.callbacks)]
     needed = {name: references.provided[name] for name in names if name in references.provided}
     if spec.id in gym.registry and not is_known_family(spec.id):
         # The caller may have registered it by hand.

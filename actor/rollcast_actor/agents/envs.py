@@ -14,13 +14,13 @@ from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_actor.pulse import PULSE
-from rollcast_common.bounds import MAX_UNPLAYED
+from rollcast_common.data.limits import MAX_UNPLAYED
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED
+from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import Wrapper
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.lessons import Lesson, Syllabus
-from rollcast_common.spaces import Arrays
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED
-from rollcast_common.wrappers import Wrapper
 
 # Steps in which nobody has to act, before the actor gets to look at its stream again.
 _MOST_IDLE_STEPS = 100
@@ -62,7 +62,7 @@ class AgentEnvs(Party):
         worlds: Sequence[World],
         spec: EnvSpec,
         wrappers: Sequence[Wrapper] = (),
-        syllabus: Syllabus | None = None,
+        syllabus: CurrentLesson | None = None,
         repairs: Repairs | None = None,
         rebuild: Callable[[World], World] | None = None,
     ) -> None:
@@ -74,7 +74,7 @@ class AgentEnvs(Party):
         self._tables = [_Table(index) for index in range(len(worlds))]
         self._limit = spec.max_episode_steps
         self._reshaping = [w for w in wrappers if w.name in ("scale_reward", "clip_reward")]
-        self._syllabus = syllabus or Syllabus()
+        self._syllabus = syllabus or CurrentLesson()
         self._repairs = repairs
         self._rebuild = rebuild
         self._chance = random.Random()

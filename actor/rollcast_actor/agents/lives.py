@@ -12,10 +12,10 @@ from rollcast_actor.agents.world import METRICS, Agent, Sighting
 from rollcast_actor.envs.group import Squad
 from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.spaces import read_leaf, row_reader
-from rollcast_common.callbacks import as_number
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.steps import FIRST, MID, Episodes, Step
 from rollcast_common.errors import BadValueError
-from rollcast_common.spaces import Arrays
-from rollcast_common.steps import FIRST, MID, Episodes, Step
+from rollcast_common.user_code.callbacks import as_number
 
 
 @dataclass(slots=True, eq=False)

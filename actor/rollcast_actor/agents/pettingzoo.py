@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast_actor.agents.world import Agent, Sighting, World
+from rollcast_common.data.steps import TERMINATED, TRUNCATED
 from rollcast_common.errors import BadValueError
-from rollcast_common.steps import TERMINATED, TRUNCATED
 
 # With more possible agents than this, room is made only for those that turn up.
 _SMALL_CAST = 64

@@ -6,10 +6,11 @@ from typing import Any
 
 from rollcast_actor.agents.lives import Lives
 from rollcast_actor.agents.world import Agent, Sighting, World
-from rollcast_common import bounds, references
-from rollcast_common.casting import DEFAULT_POLICY, match_policy
+from rollcast_common.data import limits
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY, match_policy
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, UsageError, suggest
-from rollcast_common.spec import EnvSpec
+from rollcast_common.user_code import references
 
 # Ids and space objects may be new with every life, so what is known of them is forgotten at times.
 _REMEMBERED = 4096
@@ -50,8 +51,8 @@ class Seating:
             return None
         # Each further squad doubles the room.
         slots = sum(squad.slots for squad in squads) or self._expected(world, agent_type)
-        if slots + sum(squad.slots for squad in self.squads) > bounds.MAX_SLOTS:
-            raise BadValueError(f"an actor has room for {bounds.MAX_SLOTS:,} agents at a time")
+        if slots + sum(squad.slots for squad in self.squads) > limits.MAX_SLOTS:
+            raise BadValueError(f"an actor has room for {limits.MAX_SLOTS:,} agents at a time")
         squad = Lives(self._spec.id, agent_type, slots, spaces, first)
         if self._spec.legacy:
             squad.read_masks_as_before()

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 
-from rollcast_common.lessons import Lesson
+from rollcast_common.envs.lessons import Lesson
 
 Agent: TypeAlias = Hashable
 

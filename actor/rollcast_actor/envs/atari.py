@@ -10,11 +10,11 @@ import numpy as np
 
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.envs.wrappers import FOR_GROUPS
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.steps import FIRST, MID, TERMINATED, Step
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import Wrapper, parse_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Array, Arrays
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, MID, TERMINATED, Step
-from rollcast_common.wrappers import Wrapper, parse_wrappers
 
 _SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 

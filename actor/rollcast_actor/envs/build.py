@@ -19,11 +19,11 @@ from rollcast_actor.envs.repairs import EnvError, Repairs
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.envs.vectorizing import Vectorizer
 from rollcast_actor.envs.wrappers import group_wrappers
-from rollcast_common.errors import RollcastError, UsageError, blamed_on
-from rollcast_common.lessons import Syllabus
-from rollcast_common.spaces import Spaces
-from rollcast_common.spec import EnvSpec
-from rollcast_common.wrappers import parse_wrappers
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 
 log = logging.getLogger("rollcast.actor")
 
@@ -42,7 +42,7 @@ class EnvPool:
         repairs: Repairs | None = None,
         known_good: bool = False,
         first_seed: int = 0,
-        syllabus: Syllabus | None = None,
+        syllabus: CurrentLesson | None = None,
         process_options: ProcessOptions | None = None,
     ) -> None:
         """Without `spawn`, as in a user's own process, an env that needs a process runs alone."""
@@ -131,7 +131,7 @@ class EnvPool:
             restore()
 
     def _building(self) -> AbstractContextManager[None]:
-        return blamed_on(f"{self.spec.id} could not be built", self._build_error())
+        return wrap_user_errors(f"{self.spec.id} could not be built", self._build_error())
 
     def _build_error(self) -> type[RollcastError]:
         return EnvError if self.known_good else UsageError
@@ -232,7 +232,7 @@ class EnvPool:
 def check_env(
     spec: EnvSpec,
     retries: int = 0,
-    syllabus: Syllabus | None = None,
+    syllabus: CurrentLesson | None = None,
     look: Callable[[Party], None] = lambda _: None,
 ) -> dict[str, Spaces]:
     """Raises unless one env can be built, and reset at one of the attempts.
@@ -246,7 +246,9 @@ def check_env(
         with closing(EnvPool(spec, count=1, spawn=False, syllabus=syllabus)) as pool:
             (envs,) = pool.groups(1)
             try:
-                with blamed_on(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
+                with wrap_user_errors(
+                    f"{spec.id} could not be reset", EnvError, bad_value=UsageError
+                ):
                     envs.begin(0)
                     envs.check_policies(spec.policies)
                 spaces = {squad.agent_type: squad.spaces for squad in envs.squads}

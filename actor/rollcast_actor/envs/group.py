@@ -17,10 +17,10 @@ from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import find_leaves
 from rollcast_actor.envs.tally import Tally
-from rollcast_common.casting import DEFAULT_POLICY
+from rollcast_common.data.spaces import Array, Arrays, Spaces
+from rollcast_common.data.steps import MID, TRUNCATED, Episodes, Step
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.spaces import Array, Arrays, Spaces
-from rollcast_common.steps import MID, TRUNCATED, Episodes, Step
 
 RAW_RETURN = "rollcast_return"
 """The key in `info` of the episode's return so far, where wrappers have changed the rewards."""

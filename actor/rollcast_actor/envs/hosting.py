@@ -31,13 +31,13 @@ from rollcast_actor.envs.repairs import EnvError
 from rollcast_actor.envs.seeding import seed_global_random
 from rollcast_actor.observer import Observer
 from rollcast_actor.process_groups import ask_self_to_exit
-from rollcast_common import references, secrecy
-from rollcast_common.callbacks import ACTOR_HOOKS, Hooks
-from rollcast_common.errors import RollcastError, blame, user_frames
-from rollcast_common.lessons import Lesson, Syllabus
-from rollcast_common.signals import stop_signals
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Episodes, Step
+from rollcast_common.data.steps import Episodes, Step
+from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import RollcastError, redaction, user_frames, wrap_user_error
+from rollcast_common.process.signals import stop_signals
+from rollcast_common.user_code import references
+from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ class _Host:
         self.opened: list[gym.Env[Any, Any]] = []
         self._recipe = recipe
         self._count = count
-        self._syllabus = Syllabus()
-        self._hooks: Hooks | None = None
+        self._syllabus = CurrentLesson()
+        self._hooks: CallbackRunner | None = None
         self._observer: Observer | None = None
         self._envs: _Envs
 
@@ -136,7 +136,7 @@ class _Host:
             self.build(seed)
         spec, began = self._recipe.spec, self._prepare(lesson, masked)
         if spec.metrics or spec.callbacks:
-            self._hooks = self._hooks or Hooks(spec.callbacks, ACTOR_HOOKS)
+            self._hooks = self._hooks or CallbackRunner(spec.callbacks, ACTOR_HOOKS)
             self._observer = Observer(self._envs, spec.metrics, self._hooks)
         return self._report(self._envs.begin(seed)[0], began)
 
@@ -201,8 +201,8 @@ class _Warnings(logging.Handler):
 
 def serve(connection: Connection, recipe: Recipe, count: int) -> None:
     """Answers each command with its result and any warnings, until one is None or fails."""
-    secrecy.remember(recipe.secrets)
-    secrecy.hide_in_output()
+    redaction.remember(recipe.secrets)
+    redaction.hide_in_output()
     host, warnings, ending = _Host(recipe, count), _Warnings(), threading.Event()
     logger = logging.getLogger("rollcast")
     logger.handlers, logger.propagate = [warnings], False
@@ -250,7 +250,7 @@ def _obey(host: _Host, command: str, arguments: tuple[Any, ...]) -> Any:
     except Exception as error:
         if isinstance(error, RollcastError) and not isinstance(error, EnvError):
             return Failed(type(error), str(error))
-        return Failed(EnvError, str(blame("", error, EnvError)))
+        return Failed(EnvError, str(wrap_user_error("", error, EnvError)))
 
 
 def _end_with_actor() -> None:

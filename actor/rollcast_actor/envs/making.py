@@ -16,9 +16,9 @@ from rollcast_actor.envs.normalizing import check_running_statistics
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_actor.pulse import PULSE
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.spec import EnvSpec
-from rollcast_common.wrappers import parse_wrappers
 
 
 def make_env(spec: EnvSpec, render: bool = False, **more: Any) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 
 from rollcast_actor.envs.layers import layers
 from rollcast_actor.envs.spaces import find_leaves
+from rollcast_common.data.spaces import Array
 from rollcast_common.errors import BadValueError, UsageError, suggest
-from rollcast_common.spaces import Array
 
 ACTION_MASK = "action_mask"
 """The key, in a Dict observation or in `info`, under which an env says what is allowed."""

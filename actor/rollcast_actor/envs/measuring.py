@@ -16,9 +16,9 @@ import numpy as np
 
 from rollcast_actor.envs.group import Party, Steps
 from rollcast_actor.pulse import PULSE
-from rollcast_common.spaces import Arrays, LeafKind, Spaces
-from rollcast_common.stepping import EnvCost
-from rollcast_common.steps import FIRST, Step
+from rollcast_common.data.spaces import Arrays, LeafKind, Spaces
+from rollcast_common.data.steps import FIRST, Step
+from rollcast_common.envs.stepping import EnvCost
 
 _ENOUGH_STEPS = 128
 _ENOUGH_SECONDS = 0.1

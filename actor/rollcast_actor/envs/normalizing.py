@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast_actor.envs.layers import any_member_has, layers
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
-from rollcast_common.spec import EnvSpec
 
 log = logging.getLogger("rollcast.actor")
 

@@ -13,10 +13,10 @@ from rollcast_actor.envs.repairs import Repairs
 from rollcast_actor.envs.seeding import GlobalRandom, seed_spaces
 from rollcast_actor.envs.spaces import read_leaf, read_rewards, row_reader
 from rollcast_actor.pulse import PULSE
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
+from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import BadValueError
-from rollcast_common.lessons import Syllabus
-from rollcast_common.spaces import Array, Arrays
-from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 
 
 class PlainEnvs(EnvGroup):
@@ -28,14 +28,14 @@ class PlainEnvs(EnvGroup):
         name: str = "the env",
         repairs: Repairs | None = None,
         rebuild: Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]] | None = None,
-        syllabus: Syllabus | None = None,
+        syllabus: CurrentLesson | None = None,
     ) -> None:
         """With `repairs`, an env that raises is replaced by `rebuild`, and the others go on."""
         super().__init__(name, len(envs), envs[0].observation_space, envs[0].action_space)
         self.envs = list(envs)
         self._repairs = repairs
         self._rebuild = rebuild
-        self._syllabus = syllabus or Syllabus()
+        self._syllabus = syllabus or CurrentLesson()
         self._chance = random.Random()
         self._global_random = GlobalRandom(envs[0])
         self.metadata = envs[0].metadata

@@ -22,13 +22,13 @@ from rollcast_actor.envs.remote import EnvProcess, close_processes
 from rollcast_actor.envs.repairs import EnvError, Repairs
 from rollcast_actor.envs.tally import Tally
 from rollcast_actor.pulse import PULSE
-from rollcast_common import references, secrecy
-from rollcast_common.errors import RollcastError
-from rollcast_common.lessons import Syllabus
-from rollcast_common.machine import allow_open_files
-from rollcast_common.spaces import Array, Arrays, Spec
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import FIRST, KIND, REWARD, Step
+from rollcast_common.data.spaces import Array, Arrays, Spec
+from rollcast_common.data.steps import FIRST, KIND, REWARD, Step
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import RollcastError, redaction
+from rollcast_common.process.machine import allow_open_files
+from rollcast_common.user_code import references
 
 log = logging.getLogger("rollcast.actor")
 
@@ -94,16 +94,16 @@ class ProcessEnvs(EnvGroup):
         first_seed: int = 0,
         render: bool = False,
         repairs: Repairs | None = None,
-        syllabus: Syllabus | None = None,
+        syllabus: CurrentLesson | None = None,
         build_error: type[RollcastError] = EnvError,
     ) -> None:
         """Raises `build_error` unless all envs can be built."""
         self.name = spec.id
         provided = cloudpickle.dumps(references.provided)
-        self._recipe = Recipe(spec, render, options.lockstep, provided, secrecy.known_in(spec))
+        self._recipe = Recipe(spec, render, options.lockstep, provided, redaction.known_in(spec))
         self._options = options
         self._repairs = repairs
-        self._syllabus = syllabus or Syllabus()
+        self._syllabus = syllabus or CurrentLesson()
         self._said: set[str] = set()
         self._processes: list[EnvProcess] = []
         self._asked: list[EnvProcess] = []

@@ -12,9 +12,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registered
 
-from rollcast_common import references, unity
+from rollcast_common.envs import unity
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, missing_extra, suggest
-from rollcast_common.spec import EnvSpec
+from rollcast_common.user_code import references
 
 _CONSOLES = (
     "Genesis|Snes|Nes|Atari2600|GameBoy|GbColor|GbAdvance|GameGear|Sms|PCEngine|32x|SCD|"
@@ -66,7 +67,7 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
     for pattern, find in _BEYOND_GYMNASIUM.items():
         if re.fullmatch(pattern, name):
             return find(name)
-    if name in references.provided or not references.names_code(name):
+    if name in references.provided or not references.is_reference(name):
         found = references.provided.get(name) or _find_registered(name)
     elif re.search(r"-v\d+$", name):  # Gymnasium's own `module:Id-v0`
         module, _, name = name.rpartition(":")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 from rollcast_actor.pulse import PULSE
-from rollcast_common.errors import RollcastError, blame
-from rollcast_common.patience import backoff
+from rollcast_common.errors import RollcastError, wrap_user_error
+from rollcast_common.process.retries import backoff
 
 log = logging.getLogger("rollcast.actor")
 
@@ -37,7 +37,7 @@ class Repairs:
     def retry(self, env: Hashable, name: str, error: Exception, again: Callable[[], T]) -> T:
         """After an env has raised: build and reset it `again`, until that works."""
         while True:
-            self.count(env, blame(f"{name} failed", error, EnvError))
+            self.count(env, wrap_user_error(f"{name} failed", error, EnvError))
             try:
                 return again()
             except Exception as next_error:

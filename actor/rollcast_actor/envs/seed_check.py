@@ -15,8 +15,8 @@ from rollcast_actor.agents.envs import AgentEnvs
 from rollcast_actor.envs.group import Party, Steps
 from rollcast_actor.envs.layers import layers
 from rollcast_actor.envs.vector import VectorEnvs
-from rollcast_common.spaces import Arrays, LeafKind, Spaces
-from rollcast_common.steps import Step
+from rollcast_common.data.spaces import Arrays, LeafKind, Spaces
+from rollcast_common.data.steps import Step
 
 IGNORES_SEEDS = (
     "{name} ignores its seed: two copies with different seeds played the same episodes. Every env "

@@ -7,11 +7,11 @@ from time import perf_counter, process_time
 from rollcast_actor.envs.build import EnvPool
 from rollcast_actor.envs.measuring import CostWatch, Span, measure_cost, memory_in_use
 from rollcast_actor.envs.repairs import EnvError
-from rollcast_common import references
-from rollcast_common.errors import FinalError, UsageError, blamed_on
-from rollcast_common.machine import free_memory, usable_cores
-from rollcast_common.stepping import DEFAULT_ENVS, EnvCost, Stepping, choose_stepping
-from rollcast_common.unity import is_unity
+from rollcast_common.envs.stepping import DEFAULT_ENVS, EnvCost, Stepping, choose_stepping
+from rollcast_common.envs.unity import is_unity
+from rollcast_common.errors import FinalError, UsageError, wrap_user_errors
+from rollcast_common.process.machine import free_memory, usable_cores
+from rollcast_common.user_code import references
 
 _SLIM_ACTOR_BYTES = 64 << 20
 # A run counts its seeds up from one place, so with this bit flipped the trial repeats none of them.
@@ -144,8 +144,8 @@ class Sizer:
         return measure_cost(
             envs,
             seed ^ _TRIAL_SEED_BIT,
-            resetting=lambda: blamed_on(f"{name} could not be reset", EnvError, UsageError),
-            stepping=lambda: blamed_on(f"{name} failed", EnvError, FinalError),
+            resetting=lambda: wrap_user_errors(f"{name} could not be reset", EnvError, UsageError),
+            stepping=lambda: wrap_user_errors(f"{name} failed", EnvError, FinalError),
         )
 
     def _choose(self, cost: EnvCost, vectorized: bool = False) -> Stepping:

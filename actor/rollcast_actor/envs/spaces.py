@@ -7,8 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces as gym
 
+from rollcast_common.data.spaces import (
+    Array,
+    Arrays,
+    Leaf,
+    LeafKind,
+    child_name,
+    compact_bounds,
+    key_path,
+)
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.spaces import Array, Arrays, Leaf, LeafKind, child_name, compact, key_path
 
 Keys: TypeAlias = tuple[Any, ...]
 
@@ -49,7 +57,7 @@ def _leaf(space: gym.Space[Any], name: str) -> Leaf:
         )
     assert space.shape is not None
     shape = tuple(map(int, space.shape))
-    return Leaf(name, np.dtype(space.dtype), shape, kind, compact(low), compact(high))
+    return Leaf(name, np.dtype(space.dtype), shape, kind, compact_bounds(low), compact_bounds(high))
 
 
 def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:

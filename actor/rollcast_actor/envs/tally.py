@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_common.spaces import Array
-from rollcast_common.steps import Episodes
+from rollcast_common.data.spaces import Array
+from rollcast_common.data.steps import Episodes
 
 
 class Tally:

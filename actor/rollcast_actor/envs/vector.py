@@ -16,10 +16,10 @@ from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, mask_method_owne
 from rollcast_actor.envs.normalizing import reward_normalizer
 from rollcast_actor.envs.seeding import GlobalRandom, is_envpool, reseeded_envpool
 from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
-from rollcast_common.lessons import Syllabus
-from rollcast_common.spaces import Array, Arrays
-from rollcast_common.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
-from rollcast_common.wrappers import Wrapper
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.wrappers import Wrapper
 
 
 class VectorEnvs(EnvGroup):
@@ -34,7 +34,7 @@ class VectorEnvs(EnvGroup):
         env: VectorEnv[Any, Any, Any],
         name: str = "the env",
         wrappers: Sequence[Wrapper] = (),
-        syllabus: Syllabus | None = None,
+        syllabus: CurrentLesson | None = None,
     ) -> None:
         """With a `syllabus`, the env must leave its resets to the caller."""
         super().__init__(name, env.num_envs, env.single_observation_space, env.single_action_space)
@@ -46,7 +46,7 @@ class VectorEnvs(EnvGroup):
         self._all_mid = np.full(self.slots, MID, np.uint8)
         self._ended = np.zeros(0, np.intp)
         self._held_back: Step | None = None
-        self._syllabus = syllabus or Syllabus()
+        self._syllabus = syllabus or CurrentLesson()
         self._chance = random.Random()
         self._stepping = False
         self._info: dict[str, Any] = {}

@@ -15,10 +15,10 @@ from rollcast_actor.envs.making import make_env, takes
 from rollcast_actor.envs.registry import find_env
 from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.envs.wrappers import FOR_GROUPS, group_wrappers
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.lessons import Syllabus
-from rollcast_common.spec import EnvSpec
-from rollcast_common.wrappers import parse_wrappers
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Vectorizer:
     render: bool
     threads: int
     first_seed: int
-    syllabus: Syllabus | None
+    syllabus: CurrentLesson | None
 
     def native(self, sizes: Sequence[int]) -> list[Party] | None:
         """Groups of the env's own vector form, if it has one that suits the spec."""

@@ -11,10 +11,10 @@ import numpy as np
 from rollcast_actor.envs.group import RAW_RETURN
 from rollcast_actor.envs.normalizing import reward_normalizer
 from rollcast_actor.envs.spaces import read_reward
-from rollcast_common import references
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import Wrapper, parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError, missing_extra, suggest
-from rollcast_common.spec import EnvSpec
-from rollcast_common.wrappers import Wrapper, parse_wrappers
+from rollcast_common.user_code import references
 
 Env: TypeAlias = gym.Env[Any, Any]
 Stepped: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]

@@ -12,8 +12,8 @@ from rollcast_actor.flatland.settings import Settings
 from rollcast_actor.flatland.tracks import STOP
 from rollcast_actor.flatland.traffic import Traffic
 from rollcast_actor.flatland.tree import observation_size, observe
+from rollcast_common.data.spaces import Array
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Array
 
 SHORTEST, OTHER, WAIT = range(3)
 """The actions with `by_route`."""

@@ -13,7 +13,7 @@ from rollcast_actor.flatland.forecast import Forecast
 from rollcast_actor.flatland.settings import Settings
 from rollcast_actor.flatland.tracks import LEFT, Place
 from rollcast_actor.flatland.traffic import Traffic
-from rollcast_common.spaces import Array
+from rollcast_common.data.spaces import Array
 
 _FEATURES = 12
 # A node's features by group: distances along the branch, to the target, and other trains.

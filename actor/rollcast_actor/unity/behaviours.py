@@ -8,10 +8,10 @@ import numpy as np
 from rollcast_actor.agents.world import Sighting
 from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.unity.messages import ActionSizes, Entry
+from rollcast_common.data.spaces import Array
+from rollcast_common.data.steps import TERMINATED, TRUNCATED
+from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
 from rollcast_common.errors import BadValueError, UsageError
-from rollcast_common.spaces import Array
-from rollcast_common.steps import TERMINATED, TRUNCATED
-from rollcast_common.unity import CONTINUOUS, DISCRETE, sensor_key
 
 
 class UnityAgent(NamedTuple):

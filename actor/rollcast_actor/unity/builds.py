@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rollcast_actor.cache import default_cache, make_once
-from rollcast_common import references
 from rollcast_common.errors import UsageError
+from rollcast_common.user_code import references
 
 log = logging.getLogger("rollcast.actor")
 

@@ -12,7 +12,7 @@ import grpc
 
 from rollcast_actor.pulse import PULSE
 from rollcast_actor.unity.messages import GOODBYE, EndedError
-from rollcast_common.bounds import MAX_MESSAGE_BYTES
+from rollcast_common.data.limits import MAX_MESSAGE_BYTES
 
 _HOST = "127.0.0.1"
 _SERVICE, _METHOD = "communicator_objects.UnityToExternalProto", "Exchange"

@@ -9,9 +9,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from rollcast_actor.unity.pictures import read_pngs
+from rollcast_common.data.spaces import Array
+from rollcast_common.envs.unity import CONTINUOUS, DISCRETE
 from rollcast_common.errors import BadValueError, UsageError, printable
-from rollcast_common.spaces import Array
-from rollcast_common.unity import CONTINUOUS, DISCRETE
 from rollcast_proto.unity import player_pb2 as pb
 
 API_VERSION = "1.5.0"

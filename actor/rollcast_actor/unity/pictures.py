@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rollcast_common.data.spaces import Array
 from rollcast_common.errors import BadValueError, missing_extra
-from rollcast_common.spaces import Array
 
 _SIGNATURE_BYTES = 8
 _CHUNK_FRAMING_BYTES = 12

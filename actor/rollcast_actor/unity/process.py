@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rollcast_actor.process_groups import OWN_GROUP, kill_group
 from rollcast_actor.unity import keeper
+from rollcast_common.envs.unity import UnitySettings
 from rollcast_common.errors import printable
-from rollcast_common.unity import Settings
 
 _LINES_KEPT = 12
 _LONGEST_LINE = 300
@@ -19,7 +19,7 @@ _LONGEST_LINE = 300
 
 class Player:
     def __init__(
-        self, executable: Path, port: int, settings: Settings, on_end: Callable[[str], None]
+        self, executable: Path, port: int, settings: UnitySettings, on_end: Callable[[str], None]
     ) -> None:
         """`on_end` is told how it ended, as in "exited with status 1", on a thread of its own."""
         flags = ["-nographics", "-batchmode"] * settings.no_graphics

@@ -7,8 +7,8 @@ from rollcast_actor.agents.world import METRICS, Agent, Sighting
 from rollcast_actor.unity.behaviours import Behaviour, UnityAgent
 from rollcast_actor.unity.messages import ActionSizes, Entry, Report
 from rollcast_actor.unity.side_channels import Stats
+from rollcast_common.data.spaces import Array
 from rollcast_common.errors import BadValueError
-from rollcast_common.spaces import Array
 
 # Agents that were destroyed never come back, and look just like those that are about to.
 _MOST_RESTING = 4096

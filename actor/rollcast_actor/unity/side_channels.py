@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rollcast_common.bounds import MAX_METRICS
+from rollcast_common.data.limits import MAX_METRICS
+from rollcast_common.envs.unity import UnitySettings
 from rollcast_common.errors import BadValueError
-from rollcast_common.unity import Settings
 
 _ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 _PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
@@ -23,7 +23,7 @@ _SMALL_SIDE = 84
 _FRAME_RATE = 60
 
 
-def engine_frames(settings: Settings) -> bytes:
+def engine_frames(settings: UnitySettings) -> bytes:
     """A capture rate unties the game's clock from the wall's, so real speed has none."""
     real = settings.time_scale == 1
     target, capture = settings.target_frame_rate, settings.capture_frame_rate

@@ -20,9 +20,9 @@ from rollcast_actor.unity.messages import Conversation, EndedError
 from rollcast_actor.unity.process import Player
 from rollcast_actor.unity.scene import Scene
 from rollcast_actor.unity.side_channels import engine_frames, parameter_frames
+from rollcast_common.envs.lessons import Lesson
+from rollcast_common.envs.unity import UnitySettings, check_parameter
 from rollcast_common.errors import UsageError
-from rollcast_common.lessons import Lesson
-from rollcast_common.unity import Settings, check_parameter
 
 log = logging.getLogger("rollcast.actor")
 
@@ -45,7 +45,7 @@ class UnityWorld(World):
         """An empty `path` stands for the Editor."""
         self.metadata = {"render_modes": ["rgb_array"]}
         self.single = not path
-        self._settings = settings = Settings.from_kwargs(kwargs)
+        self._settings = settings = UnitySettings.from_kwargs(kwargs)
         self._name = "The Unity player" if path else "The Unity Editor"
         # The Editor's user may pause it, or stop at a breakpoint, for any length of time.
         self._timeout = settings.timeout_seconds or (_TIMEOUT_SECONDS if path else math.inf)

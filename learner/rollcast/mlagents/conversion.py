@@ -11,7 +11,7 @@ from rollcast.mlagents.reader import Section
 from rollcast.mlagents.report import Ledger, Note, Verdict
 from rollcast.mlagents.source import Entry
 from rollcast.mlagents.trainer_file import Cast
-from rollcast_common.bounds import MAX_POLICIES
+from rollcast_common.data.limits import MAX_POLICIES
 from rollcast_common.errors import UsageError
 
 # What undoes a key of the common model, for a policy that does without it.

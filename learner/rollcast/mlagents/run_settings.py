@@ -7,7 +7,7 @@ from rollcast.mlagents.behaviours import NO_WEIGHTS
 from rollcast.mlagents.reader import Section, items
 from rollcast.mlagents.report import Ledger, Verdict
 from rollcast.mlagents.trainer_file import Cast
-from rollcast_common.bounds import MAX_SLOTS
+from rollcast_common.data.limits import MAX_SLOTS
 
 _MAX_STEPS = 500_000
 _KEEP = 5

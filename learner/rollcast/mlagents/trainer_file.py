@@ -7,7 +7,7 @@ from rollcast.mlagents.behaviours import Behaviour, translate
 from rollcast.mlagents.reader import Section
 from rollcast.mlagents.report import Ledger, Verdict
 from rollcast.mlagents.source import Entry
-from rollcast_common.bounds import MAX_METRIC_NAME
+from rollcast_common.data.limits import MAX_METRIC_NAME
 from rollcast_common.errors import UsageError, suggest
 
 

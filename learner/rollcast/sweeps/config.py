@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from rollcast_common import secrecy
-from rollcast_common.errors import suggest
+from rollcast_common.errors import redaction, suggest
 from rollcast_learner.core.config.section import Count, Fraction, Section, Text, as_plain_data
 
 Point = dict[str, Any]
@@ -156,7 +155,7 @@ class SweepConfig(Section):
 
 
 def _holds_secret(key: str, value: Any) -> bool:
-    return not isinstance(value, int | float) and any(secrecy.find_secrets(value, key))
+    return not isinstance(value, int | float) and any(redaction.find_secrets(value, key))
 
 
 def _check_range(key: str, values: dict[str, Any]) -> None:

@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 
+from rollcast_common.envs.unity import EDITOR
 from rollcast_common.errors import UsageError
-from rollcast_common.machine import CORES_VARIABLE, usable_cores
-from rollcast_common.signals import leave_closed_terminal, stop_signals
-from rollcast_common.store import locate
-from rollcast_common.unity import EDITOR
+from rollcast_common.process.machine import CORES_VARIABLE, usable_cores
+from rollcast_common.process.signals import leave_closed_terminal, stop_signals
+from rollcast_common.storage.locations import locate
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.storage.directory import METRICS_FILE, SUMMARY_FILE
 from rollcast_learner.training.hardware import choose_device

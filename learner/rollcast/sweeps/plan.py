@@ -15,8 +15,7 @@ from pydantic import BaseModel
 
 from rollcast.sweeps.config import Point, SweepConfig
 from rollcast_actor.envs.registry import find_env
-from rollcast_common import secrecy
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import UsageError, redaction
 from rollcast_learner.app.config.bare_words import settle_words
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer, merge, validate_as
@@ -94,7 +93,7 @@ def read_plan(file: Path, settings: list[str]) -> Plan:
         raise UsageError(
             f"{file} has no sweep section, such as sweep: {{parameters: {{algo.lr: [1e-3, 3e-4]}}}}"
         )
-    secrecy.remember(secrecy.find_secrets(whole.values))
+    redaction.remember(redaction.find_secrets(whole.values))
     own = Layer({"sweep": whole.values.pop("sweep")}, whole.origins, whole.problems)
     written, errors = (validate_as(_File, own).sweep, whole), []
     sweep, whole = _with_words_settled(*written)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rollcast.sweeps.places import CORES, TICK_SECONDS, Child, catching_signals, find_places
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.machine import usable_cores
+from rollcast_common.process.machine import usable_cores
 from rollcast_learner.app.config.launch import (
     Launch,
     has_begun,

@@ -4,9 +4,9 @@ import importlib
 import inspect
 from typing import TYPE_CHECKING
 
-from rollcast_common import references
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError, suggest
-from rollcast_common.spaces import Spaces
+from rollcast_common.user_code import references
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +28,7 @@ BUILT_IN = {
 
 def find_algorithm(name: str) -> "type[Algorithm]":
     """A built-in one, or the user's `module:Class`."""
-    if references.names_code(name):
+    if references.is_reference(name):
         return _find_own(name)
     if name not in BUILT_IN:
         raise UsageError(

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 
-from rollcast_common.spaces import Array, LeafKind, Spaces
+from rollcast_common.data.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import (
     BootstrappingConfig,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.spaces import Array, Arrays, Spaces
+from rollcast_common.data.spaces import Array, Arrays, Spaces
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import ReplayConfig, WholeEpisodes
 from rollcast_learner.core.batch import Batch

@@ -13,8 +13,8 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from rollcast_common.data.spaces import Array, LeafKind, Spaces
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import (
     BootstrappingConfig,

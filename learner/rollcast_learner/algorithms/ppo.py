@@ -16,8 +16,8 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
 from rollcast_learner.core import collectives, losses

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rollcast_common.errors import RollcastError, UsageError, exit_on_error
-from rollcast_common.flags import Flags
+from rollcast_common.process.flags import Flags
 from rollcast_learner.app.interpreter import import_torch
 
 if TYPE_CHECKING:

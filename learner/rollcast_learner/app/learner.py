@@ -15,11 +15,12 @@ from typing import Protocol, TypeAlias
 
 import torch
 
-from rollcast_common import channel, references
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.machine import keep_freed_memory
-from rollcast_common.signals import leave_closed_terminal, stop_signals
-from rollcast_common.spaces import Spaces
+from rollcast_common.process.machine import keep_freed_memory
+from rollcast_common.process.signals import leave_closed_terminal, stop_signals
+from rollcast_common.user_code import references
+from rollcast_common.wire import channel
 from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.interpreter import tuned_for_training
@@ -72,7 +73,7 @@ def _run_rank(
     default_port = 0 if start_actors else channel.DEFAULT_PORT
     keep_freed_memory()
     if config.ship:
-        references.also_look_in(config.ship.resolve())
+        references.set_search_folders(config.ship.resolve())
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(tuned_for_training())

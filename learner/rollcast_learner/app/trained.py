@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from rollcast_common import references, secrecy
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import UsageError, redaction
+from rollcast_common.user_code import references
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.root import Config
@@ -33,11 +33,11 @@ def load_trained(
     `model` replaces the user's class.
     """
     checkpoint = find_checkpoint(path, best)
-    secrecy.remember(secrecy.find_secrets(checkpoint.config))
+    redaction.remember(redaction.find_secrets(checkpoint.config))
     home = Path(checkpoint.run["working_directory"])
-    references.also_look_in(home)  # The user's own algorithm defines a part of the config.
+    references.set_search_folders(home)  # The user's own algorithm defines a part of the config.
     config = Config.model_validate(checkpoint.config)
-    references.also_look_in(home, *([home / config.ship] if config.ship else []))
+    references.set_search_folders(home, *([home / config.ship] if config.ship else []))
     configs = {name: for_policy(config, name) for name in checkpoint.policies}
     if model and not any(own.model.encoder or own.model.custom for own in configs.values()):
         raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")

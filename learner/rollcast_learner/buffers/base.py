@@ -6,8 +6,8 @@ from typing import Annotated, Any, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from rollcast_common.spaces import Arrays
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Positive, Section
 

@@ -14,14 +14,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Arrays
-from rollcast_common.steps import FIRST, PADDING, TERMINATED
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.buffers.base import WholeEpisodes
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, Span, make_batch
-from rollcast_learner.serving.serials import origins
+from rollcast_learner.core.serials import column_origins
 
 log = logging.getLogger("rollcast")
 
@@ -64,7 +64,7 @@ class EpisodeFeed:
 
     def batches(self, unrolls: list[Unroll], version: int) -> Iterator[Batch]:
         for unroll in unrolls:
-            for column, (slot, count) in enumerate(origins(unroll)):
+            for column, (slot, count) in enumerate(column_origins(unroll)):
                 self._take(unroll, column, slot, count, version)
         silent = [slot for slot, e in self._open.items() if version - e.heard >= _PATIENCE]
         self._ready += map(self._open.pop, silent)

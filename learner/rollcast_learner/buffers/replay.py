@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from rollcast_common.acting import Contract
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Arrays
-from rollcast_common.unrolls import Unroll, concatenate
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.buffers.replay_storage import Ring, older_frames, row_specs

@@ -6,11 +6,11 @@ once, however many stacks it is in, and a slot's unrolls are joined where none w
 
 import numpy as np
 
-from rollcast_common.acting import Contract, history_name
-from rollcast_common.spaces import Array, Arrays, Spec
-from rollcast_common.steps import FIRST, KIND, PADDING, REWARD, TERMINATED
-from rollcast_common.unrolls import Unroll
-from rollcast_learner.serving.serials import origins
+from rollcast_common.data.contract import Contract, history_name
+from rollcast_common.data.spaces import Array, Arrays, Spec
+from rollcast_common.data.steps import FIRST, KIND, PADDING, REWARD, TERMINATED
+from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.core.serials import column_origins
 
 _NONE = -1
 _NEXT = Spec("next", np.dtype(np.int64), ())
@@ -57,7 +57,7 @@ class Ring:
         history, capacity, real = self._history, self._capacity, unroll.kind != PADDING
         if not real.any():
             return
-        keys = origins(unroll)
+        keys = column_origins(unroll)
         tails = np.array([self._tails.pop(key, _NONE) for key in keys])
         survivor = max(0, self._added + (len(real) + history) * unroll.columns - capacity)
         joined = tails >= survivor

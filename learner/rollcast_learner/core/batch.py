@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast_common.acting import Contract, history_name
-from rollcast_common.spaces import Array, Arrays, Spec
-from rollcast_common.steps import FIRST, PADDING, TERMINATED
-from rollcast_common.unrolls import Unroll
-from rollcast_learner.serving.masks import open_at_endings
+from rollcast_common.data.contract import Contract, history_name
+from rollcast_common.data.spaces import Array, Arrays, Spec
+from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
+from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.core.masks import unmask_final_rows
 
 Tensors: TypeAlias = dict[str, Tensor]
 Pick: TypeAlias = Callable[[Tensor], Tensor]
@@ -135,7 +135,7 @@ def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
     arrays |= {"reward": unroll.reward, "first": first, "fresh": fresh}
     arrays |= {"terminated": unroll.kind[1:] == TERMINATED, "valid": unroll.transitions()}
     if unroll.mask is not None:
-        arrays["mask"] = open_at_endings(unroll.mask, unroll.kind)
+        arrays["mask"] = unmask_final_rows(unroll.mask, unroll.kind)
     for leaf in contract.spaces.observation:
         if leaf.stack:
             arrays[f"index/{leaf.name}"] = stack_index(first, leaf.stack)

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_common.spaces import Array
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.spaces import Array
+from rollcast_common.data.unrolls import Unroll
 
-LARGEST = 1e15
+MAX_MAGNITUDE = 1e15
 """Beyond this, the square of a number soon overflows float32."""
 
 
-def is_sound(number: float) -> bool:
-    return abs(number) <= LARGEST
+def is_valid_number(number: float) -> bool:
+    return abs(number) <= MAX_MAGNITUDE
 
 
 def screen(unroll: Unroll) -> tuple[Unroll | None, int, str]:
@@ -22,9 +22,9 @@ def screen(unroll: Unroll) -> tuple[Unroll | None, int, str]:
     culprit = ""
     for name, array in (timed | {name: s[None] for name, s in unroll.state.items()}).items():
         # The sum of squares clears nearly every array in one pass. NaN fails any comparison.
-        if array.dtype.kind != "f" or _sum_of_squares(array) <= LARGEST**2:
+        if array.dtype.kind != "f" or _sum_of_squares(array) <= MAX_MAGNITUDE**2:
             continue
-        fine: Any = np.abs(array, dtype=np.float64) <= LARGEST
+        fine: Any = np.abs(array, dtype=np.float64) <= MAX_MAGNITUDE
         if not fine.all():
             fine = fine.reshape(*array.shape[:2], -1).all(axis=(0, 2))
             sound, culprit = fine if sound is None else sound & fine, culprit or name

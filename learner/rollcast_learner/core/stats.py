@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollcast_common.casting import DEFAULT_POLICY
-from rollcast_common.env_code import EnvCode
-from rollcast_common.steps import Episodes
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.code import EnvCode
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_learner.core.episode_tracker import Coverage
-from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.verdict import Outlook, Verdict
 from rollcast_learner.reporting.custom import CustomMetrics
 from rollcast_learner.reporting.histogram import Histogram
@@ -54,7 +54,7 @@ class Score:
         window = self._keep(max(RECENT_EPISODES, envs))
         # An env that pays NaN or 1e30 is reported where its steps are dropped. It must neither
         # blank the mean nor reach `stop_at`.
-        self.recent_returns.extend(filter(is_sound, episodes.returns[-window:]))
+        self.recent_returns.extend(filter(is_valid_number, episodes.returns[-window:]))
         self.recent_lengths.extend(episodes.lengths[-window:])
         self._unaveraged += len(episodes.returns)
         if self._unaveraged >= len(self.recent_returns) // RECENT_EPISODES:

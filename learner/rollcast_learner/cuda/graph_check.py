@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.spaces import Array
-from rollcast_common.steps import FIRST, MID, TERMINATED
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.spaces import Array
+from rollcast_common.data.steps import FIRST, MID, TERMINATED
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import example_inputs
 

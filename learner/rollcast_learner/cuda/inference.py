@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Arrays
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Arrays
 from rollcast_learner.core.batch import Tensors
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.packed import PackedTensors

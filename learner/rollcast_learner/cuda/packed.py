@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-from rollcast_common.spaces import Arrays
+from rollcast_common.data.spaces import Arrays
 from rollcast_learner.core.batch import Tensors
 
 # As cudaMalloc has it, so that kernels are chosen as they would be for tensors of their own.

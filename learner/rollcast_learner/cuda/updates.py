@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rollcast_common.spaces import Array, Arrays
-from rollcast_common.unrolls import Unroll, concatenate
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.core.batch import assemble, batch_arrays, make_batch

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import torch
 
-from rollcast_common.acting import Contract
-from rollcast_common.spaces import Array, Arrays
-from rollcast_common.unrolls import Unroll, concatenate
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_learner.core.batch import batch_arrays
 from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.streams import CudaStream

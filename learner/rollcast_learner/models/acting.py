@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.acting import Contract
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Arrays
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Arrays
 
 NOISE_STATE = "state/noise"
 """State that only exploration uses, and that neither training nor a greedy policy needs."""

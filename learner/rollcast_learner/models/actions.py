@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.acting import NORMAL, UNIFORM
-from rollcast_common.spaces import Leaf, LeafKind, Spaces, Spec
+from rollcast_common.data.contract import NORMAL, UNIFORM
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, Spec
 from rollcast_learner.models.preprocessing import join, split
 
 LOG_PROB = "extra/log_prob"

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from rollcast_common.acting import Contract, next_name
+from rollcast_common.data.contract import Contract, next_name
+from rollcast_common.data.spaces import Spaces, Spec
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces, Spec
 from rollcast_learner.core.batch import Rows, Tensors
 from rollcast_learner.models import custom
 from rollcast_learner.models.acting import ActingModule

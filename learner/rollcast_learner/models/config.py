@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rollcast_common.references import names_code
+from rollcast_common.user_code.references import is_reference
 from rollcast_learner.core.config.section import Count, Section, as_plain_data
 
 
@@ -41,7 +41,7 @@ class ModelConfig(Section):
     @field_validator("encoder", "custom")
     @classmethod
     def _check_reference(cls, reference: str | None) -> str | None:
-        if reference is not None and not names_code(reference):
+        if reference is not None and not is_reference(reference):
             raise ValueError("should be package.module:Class or path/to/file.py:Class")
         return reference
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollcast_common import references
-from rollcast_common.errors import UsageError, blamed_on
-from rollcast_common.spaces import Leaf, LeafKind, Spaces, nest
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, nest
+from rollcast_common.errors import UsageError, wrap_user_errors
+from rollcast_common.user_code import references
 from rollcast_learner.app.config.variables import read_variables
 
 
@@ -75,7 +75,7 @@ def blank_observation(spaces: Spaces, rows: int) -> dict[str, Tensor]:
 
 
 def build(reference: str, *arguments: Any, **kwargs: Any) -> nn.Module:
-    with blamed_on(f"{reference} could not be built"):
+    with wrap_user_errors(f"{reference} could not be built"):
         module = references.resolve(reference)(*arguments, **read_variables(kwargs))
     if not isinstance(module, nn.Module):
         raise UsageError(f"{reference} should be a torch.nn.Module, not {type(module).__name__}.")
@@ -86,7 +86,7 @@ def build(reference: str, *arguments: Any, **kwargs: Any) -> nn.Module:
 def try_out(reference: str, module: nn.Module, *inputs: Any) -> Any:
     """Run the module once, without a trace in its statistics."""
     modes = {part: part.training for part in module.modules()}
-    with blamed_on(f"{reference} failed on its first input"):
+    with wrap_user_errors(f"{reference} failed on its first input"):
         result = module.eval()(*inputs)
     for part, training in modes.items():
         part.training = training

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.acting import NORMAL, Contract, next_name
-from rollcast_common.spaces import Spaces
+from rollcast_common.data.contract import NORMAL, Contract, next_name
+from rollcast_common.data.spaces import Spaces
 from rollcast_learner.core.batch import Tensors
 from rollcast_learner.models.acting import NOISE_STATE, ActingModule
 from rollcast_learner.models.actions import SAMPLE, ActionHead, RawAction

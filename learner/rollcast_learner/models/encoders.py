@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
 from rollcast_learner.models import custom
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.images import NATURE_SIDE, ImageSpec

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast_common.acting import UNIFORM, Contract
-from rollcast_common.spaces import Spaces, Spec
+from rollcast_common.data.contract import UNIFORM, Contract
+from rollcast_common.data.spaces import Spaces, Spec
 from rollcast_learner.core.batch import Rows, Tensors
 from rollcast_learner.models.acting import ActingModule
 from rollcast_learner.models.actions import RawAction

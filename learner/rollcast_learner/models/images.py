@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from rollcast_common.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
 from rollcast_learner.models.config import ModelConfig
 
 NATURE_SIDE = 36

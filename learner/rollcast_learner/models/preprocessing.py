@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.spaces import Leaf, LeafKind, Spaces, nest
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.images import ImageSpec, find_images
 from rollcast_learner.models.normalizer import Normalizer

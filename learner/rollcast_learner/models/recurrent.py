@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.spaces import Spec
+from rollcast_common.data.spaces import Spec
 from rollcast_learner.core.batch import Tensors
 from rollcast_learner.models.encoders import orthogonal
 

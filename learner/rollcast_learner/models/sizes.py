@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from rollcast_common.spaces import LeafKind, Spaces
+from rollcast_common.data.spaces import LeafKind, Spaces
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.encoders import choose_cnn
 from rollcast_learner.models.images import ImageSpec, find_images

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rollcast_common.callbacks import LEARNER_HOOKS, Hooks
+from rollcast_common.user_code.callbacks import LEARNER_HOOKS, CallbackRunner
 from rollcast_learner.app.config.variables import read_variables
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.metrics import flat_metrics
@@ -15,7 +15,7 @@ class Callbacks:
     def __init__(self, entries: list[Any], stats: Stats, refresh: Callable[[], None]) -> None:
         """`refresh` brings the diagnostics up to date, which is only worth it if they are read."""
         self._refresh = refresh
-        self._hooks = Hooks(read_variables(entries), LEARNER_HOOKS)
+        self._hooks = CallbackRunner(read_variables(entries), LEARNER_HOOKS)
         self._stats = stats
 
     @property

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
-from rollcast_common.bounds import MAX_METRIC_NAME, MAX_METRICS
+from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_METRICS
 from rollcast_common.errors import printable
 
 log = logging.getLogger("rollcast")

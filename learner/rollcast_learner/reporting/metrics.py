@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rollcast_common.machine import resident_bytes
+from rollcast_common.process.machine import resident_bytes
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.core.verdict import LIMITS
 

@@ -19,8 +19,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from rollcast_common.channel import join_address
 from rollcast_common.errors import UsageError
+from rollcast_common.wire.channel import join_address
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.metrics import read_metrics
 

@@ -5,9 +5,9 @@ import logging
 import math
 from pathlib import Path
 
-from rollcast_common.casting import DEFAULT_POLICY
-from rollcast_common.steps import Episodes
-from rollcast_common.throttle import Throttle
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.errors.throttle import LogThrottle
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.metrics import flat_metrics
@@ -49,7 +49,7 @@ class Records:
         self._last_report = -math.inf
         self._measures: set[str] = set()
         self._stats = stats
-        self._throttle = Throttle(log)
+        self._throttle = LogThrottle(log)
         self._files = {name: Appender(run_dir / name, sizes.get(name, 0)) for name in _HEADERS}
         for name, file in self._files.items():
             if not file.size:

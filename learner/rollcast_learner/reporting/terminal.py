@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from rollcast_common import secrecy
+from rollcast_common.errors import redaction
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.transcript import Transcript
 
@@ -54,7 +54,7 @@ class Terminal(logging.Handler):
     def show(self, line: str, style: str = "", on_screen: bool = True) -> None:
         """Print a line as it is, and keep it in the transcript."""
         assert self.lock
-        line = secrecy.hide(line)
+        line = redaction.hide(line)
         # A closed pipe must not end the run.
         with self.lock, suppress(OSError, ValueError):
             self.transcript.add(line + "\n")

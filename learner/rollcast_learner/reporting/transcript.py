@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
-from rollcast_common import secrecy
+from rollcast_common.errors import redaction
 from rollcast_learner.reporting.appender import Appender
 
 _MOST_BYTES = 16 << 20
@@ -33,7 +33,7 @@ class Transcript:
             self._unfiled.clear()
 
     def add(self, text: str) -> None:
-        text = secrecy.hide(text)
+        text = redaction.hide(text)
         for secret in self._secrets:
             text = text.replace(secret, "<token>")
         with self._lock:
@@ -59,7 +59,7 @@ class _Tee:
         self._transcript = transcript
 
     def write(self, text: str) -> int:
-        self._stream.write(secrecy.hide(text))
+        self._stream.write(redaction.hide(text))
         self._transcript.add(text)
         return len(text)
 

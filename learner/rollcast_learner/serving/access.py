@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rollcast_common import channel, secrecy
-from rollcast_common.errors import UsageError
-from rollcast_common.tls import Tls
+from rollcast_common.errors import UsageError, redaction
+from rollcast_common.wire import channel
+from rollcast_common.wire.tls import Tls
 from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.variables import read_variables
 
@@ -31,7 +31,7 @@ class Access:
         self.child_token = secrets.token_hex(16) if self.tls else self.token
         """For the learner's own actors. Under TLS they have a plain port on loopback."""
         told = read_variables([config.env.kwargs, config.env.wrappers, config.callbacks])
-        self._tells_secrets = bool(secrecy.known_in(told))
+        self._tells_secrets = bool(redaction.known_in(told))
 
     def allows(self, context: Any) -> bool:
         secured = context.auth_context().get("transport_security_type") == [b"ssl"]

@@ -1,6 +1,6 @@
 """How much one actor's stream may make the learner hold. The handshake sets it."""
 
-from rollcast_common import bounds
+from rollcast_common.data import limits
 from rollcast_common.errors import ProtocolError, UsageError
 
 # A local group may send two unrolls at once. Each row may end an episode, whose record is this big.
@@ -12,7 +12,7 @@ _FRAMING_BYTES = 1 << 16
 class Allowance:
     def __init__(self, memory_bytes: int) -> None:
         self._memory_limit = memory_bytes
-        self._message_bytes = bounds.HANDSHAKE_BYTES
+        self._message_bytes = limits.HANDSHAKE_BYTES
         self._agent_types = self._groups = self._slots = self._memory = 0
 
     def check_message(self, size: int) -> None:
@@ -24,20 +24,20 @@ class Allowance:
             )
 
     def add_video(self) -> None:
-        self._message_bytes += bounds.MAX_VIDEO_BYTES
+        self._message_bytes += limits.MAX_VIDEO_BYTES
 
     def add_agent_type(self) -> None:
         self._agent_types += 1
-        if self._agent_types > bounds.MAX_AGENT_TYPES:
-            raise ProtocolError(f"an actor may declare {bounds.MAX_AGENT_TYPES} agent types")
+        if self._agent_types > limits.MAX_AGENT_TYPES:
+            raise ProtocolError(f"an actor may declare {limits.MAX_AGENT_TYPES} agent types")
 
     def add_group(self, slots: int, column_bytes: int, unroll_length: int) -> None:
         self._groups += 1
         self._slots += slots
         self._memory += slots * column_bytes
-        if not slots or self._slots > bounds.MAX_SLOTS or self._groups > bounds.MAX_GROUPS:
+        if not slots or self._slots > limits.MAX_SLOTS or self._groups > limits.MAX_GROUPS:
             raise ProtocolError(
-                f"an actor may have 1 to {bounds.MAX_SLOTS} slots, in at most {bounds.MAX_GROUPS} "
+                f"an actor may have 1 to {limits.MAX_SLOTS} slots, in at most {limits.MAX_GROUPS} "
                 "groups"
             )
         if self._memory > self._memory_limit:

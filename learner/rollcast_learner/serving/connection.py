@@ -10,11 +10,12 @@ from typing import TypeAlias
 import grpc
 from google.protobuf.message import DecodeError
 
-from rollcast_common import bounds, codec
-from rollcast_common.acting import Inference
-from rollcast_common.channel import INTERNAL_ERROR, is_loopback, peer_host
+from rollcast_common.data import limits
+from rollcast_common.data.contract import Inference
 from rollcast_common.errors import ProtocolError, UsageError, printable
-from rollcast_common.handshake import PROTOCOL_VERSION, Welcome
+from rollcast_common.wire import codec
+from rollcast_common.wire.channel import INTERNAL_ERROR, is_loopback, peer_host
+from rollcast_common.wire.handshake import PROTOCOL_VERSION, Welcome
 from rollcast_learner.serving.allowance import Allowance
 from rollcast_learner.serving.evaluator import EvaluatingGroup, Evaluator
 from rollcast_learner.serving.fleet import Fleet
@@ -79,9 +80,9 @@ class Connection:
 
     async def _converse(self) -> None:
         try:
-            request = await asyncio.wait_for(self._read(), bounds.HELLO_SECONDS)
+            request = await asyncio.wait_for(self._read(), limits.HELLO_SECONDS)
         except TimeoutError:
-            raise ProtocolError(f"no Hello came within {bounds.HELLO_SECONDS} s") from None
+            raise ProtocolError(f"no Hello came within {limits.HELLO_SECONDS} s") from None
         if request is None:
             return
         await self._context.send_initial_metadata(())
@@ -143,8 +144,8 @@ class Connection:
                 f"The actor speaks protocol version {hello.protocol_version}, and the learner "
                 f"{PROTOCOL_VERSION}. Install the same release of Rollcast on both."
             )
-        if hello.env != printable(hello.env, bounds.MAX_NAME):
-            raise ProtocolError(f"an env's id is up to {bounds.MAX_NAME} printable characters")
+        if hello.env != printable(hello.env, limits.MAX_NAME):
+            raise ProtocolError(f"an env's id is up to {limits.MAX_NAME} printable characters")
         name = printable(hello.name, 80) or self._context.peer()
         remote = not is_loopback(peer_host(self._context.peer()))
         return Applicant(
@@ -192,8 +193,8 @@ class Connection:
             raise ProtocolError(
                 f"the agent type {declaration.agent_type[:80]!r} is already declared"
             )
-        if len(declaration.agent_type) > bounds.MAX_NAME:
-            raise ProtocolError(f"an agent type's name has at most {bounds.MAX_NAME} characters")
+        if len(declaration.agent_type) > limits.MAX_NAME:
+            raise ProtocolError(f"an agent type's name has at most {limits.MAX_NAME} characters")
         self._allowance.add_agent_type()
         spaces, code = codec.decode_spaces(declaration), codec.decode_code(declaration.code)
         policy = await self._fleet.policy_for(self._member, declaration.agent_type, spaces, code)

@@ -4,16 +4,16 @@ import dataclasses
 import logging
 from collections import deque
 
-from rollcast_common.casting import DEFAULT_POLICY
-from rollcast_common.env_code import EnvCode, code_on_disk, same_name
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.code import EnvCode, code_on_disk, same_env_name
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError, printable
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Episodes
-from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
-from rollcast_learner.serving.policy import Ended
-from rollcast_learner.serving.roster import Applicant, Member, Roster
+from rollcast_learner.serving.policy import EpisodesEnded
+from rollcast_learner.serving.roster import ActorRegistry, Applicant, Member
 
 log = logging.getLogger("rollcast")
 
@@ -23,7 +23,7 @@ _TO_MIX = "To train on both, give the learner --set mixed_envs=true."
 class EnvCheck:
     """Names are compared when an actor says Hello, and files when it has built its envs."""
 
-    def __init__(self, config: Config, stats: Stats, roster: Roster) -> None:
+    def __init__(self, config: Config, stats: Stats, roster: ActorRegistry) -> None:
         self._config = config
         self._stats = stats
         self._roster = roster
@@ -40,7 +40,7 @@ class EnvCheck:
     def screen(self, applicant: Applicant, env: EnvSpec | None) -> Applicant:
         """Refuses an actor that names another env. If the run allows it, it does not evaluate."""
         own = applicant.own_env
-        other = bool(env and own and not same_name(own, env.id))
+        other = bool(env and own and not same_env_name(own, env.id))
         # The same file under another name shows itself by its checksum, which comes later.
         if env and other and not self._config.mixed_envs and not _may_be_copy(own, env.id):
             raise _other_env(own, env.id)
@@ -51,7 +51,7 @@ class EnvCheck:
     def as_named_by(self, applicant: Applicant, env: EnvSpec) -> EnvSpec:
         """An actor takes the run's `env` section only if that has the id that it was given."""
         own = applicant.own_env
-        if not own or is_unity(own) or (self._config.mixed_envs and not same_name(own, env.id)):
+        if not own or is_unity(own) or (self._config.mixed_envs and not same_env_name(own, env.id)):
             return env
         return dataclasses.replace(env, id=own)
 
@@ -63,7 +63,7 @@ class EnvCheck:
         ours, whose = self._reference(member, env)
         files = ", ".join(ours.differences(code, own)[:5])
         is_copy = _may_be_copy(own, env) and code.main and code.main == ours.main
-        if not (same_name(own, env) or (is_copy and not self._config.mixed_envs)):
+        if not (same_env_name(own, env) or (is_copy and not self._config.mixed_envs)):
             self._set_apart(member, own, _other_env(own, env))
         elif files:
             refusal = UsageError(
@@ -89,7 +89,7 @@ class EnvCheck:
         self._stats.env_code, self._agreed = code, True
         self._source = f"that of rank {rank}'s actors"
 
-    def sort(self, ended: Ended) -> Ended:
+    def sort(self, ended: EpisodesEnded) -> EpisodesEnded:
         """Turns another task's episodes into a metric, so that they are not the run's score."""
         if (task := self._apart.get(ended.actor)) is None:
             return ended

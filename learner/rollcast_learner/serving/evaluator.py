@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollcast_common.acting import Snapshot
+from rollcast_common.data.contract import Snapshot
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.errors import ProtocolError
-from rollcast_common.handshake import EvaluationTask
-from rollcast_common.spaces import Arrays
-from rollcast_common.state import Memory
-from rollcast_common.steps import Episodes, Step
+from rollcast_common.inference.state import ActingState
+from rollcast_common.wire.handshake import EvaluationTask
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.groups import Seat
 from rollcast_learner.serving.inference import Batcher
@@ -68,7 +68,7 @@ class EvaluatingGroup:
         self.policy = policy
         self.batcher = batcher
         self._evaluator = evaluator
-        self._memory: Memory
+        self._memory: ActingState
         self._exploration = np.full(len(seat.slots), policy.offer.playing, np.float32)
         self._unanswered = False
 
@@ -77,7 +77,9 @@ class EvaluatingGroup:
         offer, seat = self.policy.offer, self.seat
         snapshot = order.snapshots.setdefault(offer.name, self.policy.snapshot)
         # A policy that samples, as a frozen one does, draws the same noise in every evaluation.
-        self._memory = Memory(offer.contract, len(seat.slots), [order.task.first_seed, seat.number])
+        self._memory = ActingState(
+            offer.contract, len(seat.slots), [order.task.first_seed, seat.number]
+        )
         if self.batcher:
             self.batcher.snapshot = snapshot
         else:

@@ -7,7 +7,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from rollcast_common import channel
+from rollcast_common.wire import channel
 
 _SERVING = health_pb2.HealthCheckResponse(status="SERVING").SerializeToString()
 

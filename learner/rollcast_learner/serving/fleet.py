@@ -11,17 +11,16 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TypeAlias
 
-from rollcast_common import secrecy
-from rollcast_common.acting import Inference, Snapshot
-from rollcast_common.bounds import MAX_METRIC_NAME, MAX_POLICIES
-from rollcast_common.callbacks import for_actors
-from rollcast_common.casting import DEFAULT_POLICY
-from rollcast_common.env_code import EnvCode, same_name
-from rollcast_common.errors import UsageError, printable
-from rollcast_common.handshake import Welcome
-from rollcast_common.lessons import Lesson
-from rollcast_common.spaces import Spaces, check_same
-from rollcast_common.spec import EnvSpec
+from rollcast_common.data.contract import Inference, Snapshot
+from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_POLICIES
+from rollcast_common.data.spaces import Spaces, check_same_spaces
+from rollcast_common.envs.code import EnvCode, same_env_name
+from rollcast_common.envs.lessons import Lesson
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import UsageError, printable, redaction
+from rollcast_common.user_code.callbacks import actor_callbacks
+from rollcast_common.wire.handshake import Welcome
 from rollcast_learner.app.config.casting import policy_name, with_policies
 from rollcast_learner.app.config.lessons import fixed_lesson
 from rollcast_learner.app.config.root import Config
@@ -37,9 +36,9 @@ from rollcast_learner.serving.groups import Group
 from rollcast_learner.serving.incidents import Incidents
 from rollcast_learner.serving.lockstep import Lockstep
 from rollcast_learner.serving.outbox import Outbox
-from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy
-from rollcast_learner.serving.roster import Applicant, Member, Roster, SentOnError
-from rollcast_learner.serving.shipping import Parcel
+from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
+from rollcast_learner.serving.roster import ActorRegistry, Applicant, Member, SentOnError
+from rollcast_learner.serving.shipping import CodeArchive
 from rollcast_learner.serving.spreading import Spreading
 from rollcast_learner.serving.usage import LoadMeter
 from rollcast_learner.storage.starts import Starts
@@ -70,13 +69,13 @@ class Fleet:
     ) -> None:
         self.config = config
         self.stats = stats
-        self.roster = Roster(config, starts, stats, rank, ranks)
+        self.roster = ActorRegistry(config, starts, stats, rank, ranks)
         self.spreading = Spreading(rank)
         self.incidents = Incidents(stats)
-        self.parcel = Parcel.for_run(config)
+        self.parcel = CodeArchive.for_run(config)
         self.policies: dict[str, ServedPolicy] = {}
         """Replaced whole, so that any thread may read it."""
-        self.episodes: deque[Ended] = deque()
+        self.episodes: deque[EpisodesEnded] = deque()
         """For the training thread to take."""
         self._starts = starts
         self._make_offer = make_offer
@@ -85,7 +84,7 @@ class Fleet:
         self._evaluator: Evaluator | None = None
         self._lesson: Lesson | None = None
         self._turned_away = -math.inf
-        self._callbacks = for_actors(config.callbacks)
+        self._callbacks = actor_callbacks(config.callbacks)
         self._meter = LoadMeter(config, stats)
         self._next_verdict = 0.0
         self._building = asyncio.Lock()
@@ -116,7 +115,7 @@ class Fleet:
             most_envs=member.most_envs,
             free_running=not self.config.sync,
             compress=applicant.remote if wire.compress is None else wire.compress,
-            secrets=tuple(secrecy.known_in(env)),
+            secrets=tuple(redaction.known_in(env)),
         )
         role = ", to evaluate" * member.evaluates
         size = "" if member.most_envs else f" with {member.envs} envs"
@@ -171,12 +170,12 @@ class Fleet:
         missing = name not in self.policies
         if missing and (refusal := await asyncio.shield(self._build(name, member, spaces))):
             raise refusal
-        check_same(self.policies[name].offer.contract.spaces, spaces)
+        check_same_spaces(self.policies[name].offer.contract.spaces, spaces)
         if not named:  # The run has only now adopted an env, which may be another actor's.
             self.env_check.check(member, self.policies[name].offer.env.id, code)
         return self.policies[name]
 
-    def serve(self, offer: Offer) -> None:
+    def serve(self, offer: PolicySpec) -> None:
         if offer.name not in self.policies:
             self._env = offer.env
             kind = Lockstep if self.config.sync else FreeRunning
@@ -237,7 +236,7 @@ class Fleet:
             if objection := _objection(name, self.policies, self.config):
                 return UsageError(objection)
             env, own = member.env, member.applicant.own_env
-            if own and self.config.mixed_envs and not same_name(own, env.id):
+            if own and self.config.mixed_envs and not same_env_name(own, env.id):
                 log.warning(
                     "%s has its own --env %s in place of %s. As the first to come, it decides the "
                     "run's spaces. If that is a mistake, start the run again without it.",

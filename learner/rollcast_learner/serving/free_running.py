@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 
-from rollcast_common.acting import Snapshot
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.contract import Snapshot
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.flow.flow import Flow
-from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy
+from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
 from rollcast_learner.training.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
@@ -25,7 +25,11 @@ _PUSHES_PER_SECOND = 1000
 
 class FreeRunning(ServedPolicy):
     def __init__(
-        self, offer: Offer, config: Config, stats: Stats, on_episodes: Callable[[Ended], None]
+        self,
+        offer: PolicySpec,
+        config: Config,
+        stats: Stats,
+        on_episodes: Callable[[EpisodesEnded], None],
     ) -> None:
         super().__init__(offer, stats, on_episodes)
         self._takes_turns = config.flow.max_lag == 0
@@ -57,7 +61,7 @@ class FreeRunning(ServedPolicy):
         self._flow.close(account)
         self._advance()
 
-    def report(self, account: Account, ended: Ended) -> None:
+    def report(self, account: Account, ended: EpisodesEnded) -> None:
         self._on_episodes(ended)
 
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:

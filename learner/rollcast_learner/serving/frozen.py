@@ -1,9 +1,9 @@
 """A policy that acts and is never trained."""
 
-from rollcast_common.acting import Snapshot
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.contract import Snapshot
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.serving.flow.accounts import Account, Credit
-from rollcast_learner.serving.policy import Ended, ServedPolicy
+from rollcast_learner.serving.policy import EpisodesEnded, ServedPolicy
 
 
 class Frozen(ServedPolicy):
@@ -16,7 +16,7 @@ class Frozen(ServedPolicy):
     def close(self, account: Account) -> None:
         pass
 
-    def report(self, account: Account, ended: Ended) -> None:
+    def report(self, account: Account, ended: EpisodesEnded) -> None:
         self._on_episodes(ended)
 
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:

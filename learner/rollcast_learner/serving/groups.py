@@ -9,19 +9,19 @@ from time import perf_counter
 
 import numpy as np
 
-from rollcast_common.bounds import MAX_UNPLAYED
-from rollcast_common.builder import UnrollBuilder
+from rollcast_common.data.limits import MAX_UNPLAYED
+from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.steps import FIRST, Episodes, Step
+from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import ProtocolError
-from rollcast_common.spaces import Arrays
-from rollcast_common.steps import FIRST, Episodes, Step
-from rollcast_common.unrolls import Unroll
+from rollcast_common.inference.builder import UnrollBuilder
+from rollcast_learner.core.masks import unmask_final_rows
 from rollcast_learner.core.screening import screen
+from rollcast_learner.core.serials import Serials
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account
-from rollcast_learner.serving.masks import open_at_endings
 from rollcast_learner.serving.outbox import Outbox
-from rollcast_learner.serving.policy import Ended, ServedPolicy
-from rollcast_learner.serving.serials import Serials
+from rollcast_learner.serving.policy import EpisodesEnded, ServedPolicy
 from rollcast_learner.serving.usage import Usage
 
 log = logging.getLogger("rollcast")
@@ -71,7 +71,7 @@ class Group(ABC):
         self._episodes_left -= len(episodes.returns) - unplayed + unplayed / MAX_UNPLAYED
         if self._episodes_left < 0:
             raise ProtocolError(f"group {self.seat.number} reported more episodes than steps")
-        ended = Ended(episodes, self.seat.actor_number, self.policy.offer.name)
+        ended = EpisodesEnded(episodes, self.seat.actor_number, self.policy.offer.name)
         self.policy.report(self.account, ended)
 
     def close(self) -> None:
@@ -89,7 +89,7 @@ class Group(ABC):
         if unroll.mask is not None:
             self.policy.report_empty_mask(unroll, self.seat.actor)
             # A replay keeps masks as they are given, and no longer knows which rows were last.
-            unroll.mask = open_at_endings(unroll.mask, unroll.kind)
+            unroll.mask = unmask_final_rows(unroll.mask, unroll.kind)
         unroll.actor = self.seat.actor
         sound, lost, culprit = screen(self._serials.stamp(unroll))
         self._stats.invalid_steps += lost

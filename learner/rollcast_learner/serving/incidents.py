@@ -3,9 +3,9 @@
 import logging
 import re
 
-from rollcast_common.bounds import MAX_REPORT
+from rollcast_common.data.limits import MAX_REPORT
 from rollcast_common.errors import printable
-from rollcast_common.throttle import Throttle
+from rollcast_common.errors.throttle import LogThrottle
 from rollcast_learner.core.stats import Stats
 
 log = logging.getLogger("rollcast")
@@ -15,7 +15,7 @@ class Incidents:
     def __init__(self, stats: Stats) -> None:
         self.last_failure = ""
         self._stats = stats
-        self._throttle = Throttle(log)
+        self._throttle = LogThrottle(log)
 
     def refused(self, who: object, reason: str, summary: str = "was refused.") -> None:
         self._stats.actor_refusals += 1

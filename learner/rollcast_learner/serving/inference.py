@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rollcast_common.acting import GatheringPolicy, Policy, Snapshot
-from rollcast_common.spaces import Arrays
+from rollcast_common.data.contract import GatheringRunner, PolicyRunner, Snapshot
+from rollcast_common.data.spaces import Arrays
 from rollcast_learner.core.stats import Stats
 
 Reply: TypeAlias = Callable[[Arrays, int], None]
@@ -24,7 +24,7 @@ class Batcher:
 
     def __init__(
         self,
-        make_policy: Callable[[], Policy],
+        make_policy: Callable[[], PolicyRunner],
         snapshot: Snapshot,
         cheap: bool,
         stats: Stats,
@@ -34,8 +34,8 @@ class Batcher:
         self.snapshot = snapshot
         """The weights for the next batch."""
         self._make_policy = make_policy
-        self._policy: Policy | None = None
-        self._gathering: GatheringPolicy | None = None
+        self._policy: PolicyRunner | None = None
+        self._gathering: GatheringRunner | None = None
         self._loaded: Snapshot | None = None
         self._stats = stats
         self._thread = None if cheap else ThreadPoolExecutor(1, "inference")
@@ -73,7 +73,7 @@ class Batcher:
     def _act(self, batch: list[Arrays], snapshot: Snapshot) -> Arrays:
         if self._policy is None:
             self._policy = self._make_policy()
-            self._gathering = self._policy if isinstance(self._policy, GatheringPolicy) else None
+            self._gathering = self._policy if isinstance(self._policy, GatheringRunner) else None
         if snapshot is not self._loaded:
             self._policy.load(snapshot.weights)
             self._loaded = snapshot

@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rollcast_common.acting import Snapshot
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.contract import Snapshot
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account, Credit
-from rollcast_learner.serving.policy import Ended, Offer, ServedPolicy
+from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
 
 
 @dataclass
@@ -22,14 +22,18 @@ class _Share:
     """What a group has delivered in this round."""
 
     unrolls: list[Unroll] = field(default_factory=list)
-    episodes: list[Ended] = field(default_factory=list)
+    episodes: list[EpisodesEnded] = field(default_factory=list)
     named: bool = False
     """Whether it has been named for holding the round up."""
 
 
 class Lockstep(ServedPolicy):
     def __init__(
-        self, offer: Offer, config: Config, stats: Stats, on_episodes: Callable[[Ended], None]
+        self,
+        offer: PolicySpec,
+        config: Config,
+        stats: Stats,
+        on_episodes: Callable[[EpisodesEnded], None],
     ) -> None:
         super().__init__(offer, stats, on_episodes, apart=True)
         assert config.actors
@@ -55,7 +59,7 @@ class Lockstep(ServedPolicy):
             self._columns -= unroll.columns
             self._stats.abandoned_steps += int(unroll.transitions().sum())
 
-    def report(self, account: Account, ended: Ended) -> None:
+    def report(self, account: Account, ended: EpisodesEnded) -> None:
         self._shares[account].episodes.append(ended)
 
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:

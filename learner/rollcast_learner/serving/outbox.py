@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from weakref import WeakKeyDictionary
 
-from rollcast_common import codec
-from rollcast_common.acting import Snapshot
-from rollcast_common.handshake import Assignment, EvaluationTask, Welcome
-from rollcast_common.lessons import Lesson
-from rollcast_common.spaces import Array, Arrays
+from rollcast_common.data.contract import Snapshot
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.envs.lessons import Lesson
+from rollcast_common.wire import codec
+from rollcast_common.wire.handshake import Assignment, EvaluationTask, Welcome
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.policy import ServedPolicy
 from rollcast_proto.v1 import rollcast_pb2 as pb

@@ -1,7 +1,7 @@
 """Where the policy runs for one actor, which need not be where it runs for most."""
 
-from rollcast_common import bounds
-from rollcast_common.acting import Inference
+from rollcast_common.data import limits
+from rollcast_common.data.contract import Inference
 from rollcast_learner.serving.policy import ServedPolicy
 
 
@@ -12,7 +12,7 @@ def place_inference(
     offer = policy.offer
     # A step is T times smaller than an unroll, so it may fit into a message when that does not.
     largest = max(policy.column_bytes * envs, policy.weight_bytes)
-    fits = largest < bounds.MAX_MESSAGE_BYTES - bounds.HANDSHAKE_BYTES
+    fits = largest < limits.MAX_MESSAGE_BYTES - limits.HANDSHAKE_BYTES
     if offer.inference == "local":
         if not can_run_onnx:
             return "central", "it cannot run ONNX"

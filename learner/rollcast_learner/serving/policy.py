@@ -6,24 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rollcast_common.acting import Contract, Graph, Inference, Policy, Snapshot
-from rollcast_common.handshake import Assignment
-from rollcast_common.spaces import Array
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Episodes
-from rollcast_common.unrolls import Unroll, column_bytes
+from rollcast_common.data.contract import Contract, Inference, OnnxGraph, PolicyRunner, Snapshot
+from rollcast_common.data.spaces import Array
+from rollcast_common.data.steps import Episodes
+from rollcast_common.data.unrolls import Unroll, column_bytes
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.wire.handshake import Assignment
+from rollcast_learner.core.masks import fully_masked_action
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.serving.inference import Batcher
-from rollcast_learner.serving.masks import part_without_choice
 from rollcast_learner.training.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
 
 
 @dataclass(frozen=True)
-class Offer:
+class PolicySpec:
     """All that the training side hands over for a policy to be served."""
 
     name: str
@@ -35,8 +35,8 @@ class Offer:
     sizes: Sizes
     """Those to begin with."""
     inference: Inference
-    graph: Graph | None
-    make_policy: Callable[[], Policy]
+    graph: OnnxGraph | None
+    make_policy: Callable[[], PolicyRunner]
     """Makes a copy of the policy, for central inference."""
     cheap: bool
     """Whether a batch of such a copy is quick enough to run on the event loop."""
@@ -57,7 +57,7 @@ class Offer:
         return self.shortest_unroll < self.unroll_length
 
 
-class Ended(NamedTuple):
+class EpisodesEnded(NamedTuple):
     """Training episodes, for the run's records."""
 
     episodes: Episodes
@@ -71,7 +71,11 @@ class ServedPolicy(ABC):
     """A subclass decides when groups may collect, and what makes a batch."""
 
     def __init__(
-        self, offer: Offer, stats: Stats, on_episodes: Callable[[Ended], None], apart: bool = False
+        self,
+        offer: PolicySpec,
+        stats: Stats,
+        on_episodes: Callable[[EpisodesEnded], None],
+        apart: bool = False,
     ) -> None:
         self.offer = offer
         self.snapshot = offer.snapshot
@@ -108,7 +112,7 @@ class ServedPolicy(ABC):
         """Logs the first mask that leaves a part of the action with nothing to choose."""
         if unroll.mask is None or self._reported_empty_mask:
             return
-        if part := part_without_choice(self.offer.contract.spaces, unroll.mask, unroll.kind):
+        if part := fully_masked_action(self.offer.contract.spaces, unroll.mask, unroll.kind):
             self._reported_empty_mask = True
             log.warning(
                 "%s sent an action mask that forbids every choice of %s. At such steps that part "
@@ -124,7 +128,7 @@ class ServedPolicy(ABC):
     def close(self, account: Account) -> None: ...
 
     @abstractmethod
-    def report(self, account: Account, ended: Ended) -> None: ...
+    def report(self, account: Account, ended: EpisodesEnded) -> None: ...
 
     @abstractmethod
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:

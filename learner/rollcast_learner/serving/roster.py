@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rollcast_common.bounds import MAX_CONNECTIONS, MAX_SLOTS
+from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_SLOTS
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.stepping import MAX_CHOSEN_ENVS
+from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import ProtocolError, UsageError, printable
-from rollcast_common.spec import EnvSpec
-from rollcast_common.stepping import MOST_ENVS
-from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.evaluator import EvaluatingGroup
@@ -68,7 +68,7 @@ class Member:
         return f"Actor {self.number} ({self.applicant.name})"
 
 
-class Roster:
+class ActorRegistry:
     def __init__(self, config: Config, starts: Starts, stats: Stats, rank: int, ranks: int) -> None:
         self._config = config
         self._starts = starts
@@ -105,7 +105,13 @@ class Roster:
         usual = 1 if unity else config.envs_per_actor
         envs = applicant.envs or (min(usual, config.eval.episodes) if evaluates else usual)
         settled = applicant.envs or config.envs or config.sync or unity
-        most = 0 if settled or not applicant.can_choose_envs else envs if evaluates else MOST_ENVS
+        most = (
+            0
+            if settled or not applicant.can_choose_envs
+            else envs
+            if evaluates
+            else MAX_CHOSEN_ENVS
+        )
         if config.sync and not evaluates:
             index, seed = self._take_index(envs)
         else:

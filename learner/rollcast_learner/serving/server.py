@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError
 
-from rollcast_common import channel
-from rollcast_common.bounds import MAX_CONNECTIONS, MAX_REPORT
+from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_REPORT
 from rollcast_common.errors import UsageError
-from rollcast_common.machine import allow_open_files
+from rollcast_common.process.machine import allow_open_files
+from rollcast_common.wire import channel
 from rollcast_learner.serving.access import Access
 from rollcast_learner.serving.connection import Connection, Context
 from rollcast_learner.serving.extras import add_health, add_reflection

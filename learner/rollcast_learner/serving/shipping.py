@@ -10,11 +10,11 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from rollcast_common import references
-from rollcast_common.bounds import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
+from rollcast_common.data.limits import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable
-from rollcast_common.handshake import Shipment
-from rollcast_common.spec import EnvSpec
+from rollcast_common.user_code import references
+from rollcast_common.wire.handshake import Shipment
 from rollcast_learner.app.config.casting import env_spec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.serving.ship_selection import Selection, expand
@@ -25,7 +25,7 @@ _CHUNK_BYTES = 4 << 20
 _NAMES_ON_SCREEN = 30
 
 
-class Parcel:
+class CodeArchive:
     """The same files always make the same archive, so actors fetch it once for good."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Parcel:
         _log_names(logging.INFO, heading, [_shown(path, folder) for path in sorted(self._paths)])
 
     @classmethod
-    def for_run(cls, config: Config) -> "Parcel | None":
+    def for_run(cls, config: Config) -> "CodeArchive | None":
         if not config.ship:
             return None
         folder = config.ship.resolve()
@@ -91,7 +91,7 @@ def as_shipped(config: Config, home: Path) -> Iterator[EnvSpec | None]:
         yield spec
         return
     folder = (homes[0] / config.ship).resolve()
-    references.also_look_in(homes[0], folder, folder.parent)
+    references.set_search_folders(homes[0], folder, folder.parent)
     with chdir(folder):
         yield _relocate(spec, folder, homes[0], Path.is_file)
 

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from rollcast_common.throttle import Throttle
+from rollcast_common.errors.throttle import LogThrottle
 
 log = logging.getLogger("rollcast")
 
@@ -29,7 +29,7 @@ class Spreading:
         self.loads: list[Load] = []
         """Of all ranks, as they last said. Empty for a learner on its own."""
         self._rank = rank
-        self._throttle = Throttle(log)
+        self._throttle = LogThrottle(log)
         self._travelling: list[deque[float]] = []
         self._uneven_since: float | None = None
         self._pause = _FIRST_PAUSE_SECONDS

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rollcast_common.bounds import MAX_UNROLL_PARTS
+from rollcast_common.data.limits import MAX_UNROLL_PARTS
+from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.errors import ProtocolError
-from rollcast_common.unrolls import Unroll, concatenate
 
 
 class UnrollParts:

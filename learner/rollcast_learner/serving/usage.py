@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 
-from rollcast_common.steps import Timing
+from rollcast_common.data.steps import Timing
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.core.verdict import Load, Outlook, Shares

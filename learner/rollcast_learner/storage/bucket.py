@@ -7,9 +7,9 @@ import time
 from contextlib import ExitStack, suppress
 
 from rollcast_common.errors import RollcastError
-from rollcast_common.patience import backoff
-from rollcast_common.store import BucketPath, explaining
-from rollcast_common.throttle import Throttle
+from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.process.retries import backoff
+from rollcast_common.storage.locations import BucketPath, wrap_os_errors
 from rollcast_learner.core.config.env import StorageConfig
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage import copies
@@ -45,7 +45,7 @@ class BucketDirectory(RunDirectory):
     def __init__(
         self, remote: BucketPath, config: StorageConfig, stats: Stats, resume: bool, force: bool
     ) -> None:
-        with explaining(f"Cannot use {remote} as the run directory"), ExitStack() as on_failure:
+        with wrap_os_errors(f"Cannot use {remote} as the run directory"), ExitStack() as on_failure:
             # Taking the lease is a write, which a start that is refused should not make.
             check_occupancy(remote, _own_names(remote), resume, force)
             self._lease = Lease(remote, config.lease_seconds)
@@ -58,7 +58,7 @@ class BucketDirectory(RunDirectory):
         self._mirror = Mirror(self.path, remote, self._lease.confirm)
         self._thread = threading.Thread(target=self._keep_pushing, name="upload", daemon=True)
         self._wake, self._stop = threading.Event(), threading.Event()
-        self._throttle = Throttle(log)
+        self._throttle = LogThrottle(log)
         self._failures = 0
         self._unsent = self._salvaged = False
 
@@ -67,7 +67,7 @@ class BucketDirectory(RunDirectory):
         return bool(self._names)
 
     def check(self, resume: bool, force: bool) -> None:
-        with explaining(f"Cannot read {self.location}"):
+        with wrap_os_errors(f"Cannot read {self.location}"):
             check_occupancy(self._remote, self._names, resume, force)
             needed = (name for name in self._names if not name.startswith(_NOT_NEEDED))
             self._mirror.fetch(needed if resume else ())
@@ -75,14 +75,14 @@ class BucketDirectory(RunDirectory):
 
     def clear(self) -> None:
         # Checkpoints first: what is left if this is cut off must not pass for a run to resume.
-        with explaining(f"Cannot clear {self.location}"):
+        with wrap_os_errors(f"Cannot clear {self.location}"):
             self._lease.confirm()
             self._remote.delete([name for name in self._names if name.endswith(MANIFEST)])
             self._remote.delete([name for name in self._names if name != STARTS_FILE])
 
     def begin(self) -> None:
         self._begun = True
-        with explaining(f"Cannot write to {self.location}"):
+        with wrap_os_errors(f"Cannot write to {self.location}"):
             self._lease.renew(finished=None)
             # From here on, the next learner takes this copy for the run's latest.
             self._unsent = self._salvaged
@@ -161,6 +161,6 @@ class BucketDirectory(RunDirectory):
             )
             return False
         if self._failures:
-            self._failures, self._throttle = 0, Throttle(log)
+            self._failures, self._throttle = 0, LogThrottle(log)
             log.info("%s is up to date again.", self.location)
         return True

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from rollcast_common.errors import RollcastError
-from rollcast_common.store import BucketPath, Location
-from rollcast_common.throttle import Throttle
+from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.storage.locations import BucketPath, Location
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.storage.directory import is_checkpoint_file
 from rollcast_learner.storage.format import (
@@ -59,7 +59,7 @@ class CheckpointManager:
         self._keep = keep
         self._stats = stats
         self._on_saved = on_saved
-        self._throttle = Throttle(log)
+        self._throttle = LogThrottle(log)
         self._waiting: deque[_Job] = deque(maxlen=min(keep, _MOST_WAITING))
         self._wake = threading.Event()
         self._closing = False

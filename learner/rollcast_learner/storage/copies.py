@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rollcast_common.store import BucketPath
+from rollcast_common.storage.locations import BucketPath
 from rollcast_learner.storage.checkpoint_manager import most_steps
 from rollcast_learner.storage.directory import (
     CHECKPOINTS,

@@ -13,8 +13,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rollcast_common.errors import UsageError
-from rollcast_common.presence import LEARNER_FILE, Presence
-from rollcast_common.store import Location, explaining
+from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
+from rollcast_common.storage.locations import Location, wrap_os_errors
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.arguments import holds_arguments
 from rollcast_learner.core.stats import Stats
@@ -89,7 +89,7 @@ def check_occupancy(location: Location, files: Collection[str], resume: bool, fo
     """Refuse a start that would overwrite anything unasked. `files` are those that `is_own`."""
     if not files:
         presence = location / LEARNER_FILE
-        if presence.is_file() and not Presence.recognizes(presence.read_bytes()):
+        if presence.is_file() and not LearnerInfo.recognizes(presence.read_bytes()):
             raise _not_ours(presence)
         return
     # Every start of a run leaves starts.json, so without it the other files are somebody else's.
@@ -191,7 +191,7 @@ class RunDirectory:
                     "Mount or restore it, or remove the link."
                 )
         files = own_files(self.path)
-        with explaining(f"Cannot read {self.path}"):
+        with wrap_os_errors(f"Cannot read {self.path}"):
             check_occupancy(self.path, files, resume, force)
             with suppress(FileNotFoundError):
                 self._presence_before = (self.path / LEARNER_FILE).read_bytes()
@@ -206,7 +206,7 @@ class RunDirectory:
 
     def clear(self) -> None:
         """Remove the run, and nothing else. The file that marks it as Rollcast's goes last."""
-        with explaining(f"Cannot clear {self.path}"):
+        with wrap_os_errors(f"Cannot clear {self.path}"):
             for name in sorted(own_files(self.path), key=STARTS_FILE.__eq__):
                 (self.path / name).unlink()
                 if name.count("/") == 2:
@@ -232,7 +232,7 @@ class RunDirectory:
         """Tell actors where the learner is, or why the run is over."""
         self._announced = True
         try:
-            write_atomically(self.path / LEARNER_FILE, Presence(address, finished).to_bytes())
+            write_atomically(self.path / LEARNER_FILE, LearnerInfo(address, finished).to_bytes())
         except OSError as error:
             log.warning("Could not write %s: %s.", self.path / LEARNER_FILE, error.strerror)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.store import Location, explaining, locate
+from rollcast_common.storage.locations import Location, locate, wrap_os_errors
 from rollcast_learner.storage.checkpoint_manager import BEST, LATEST, load_newest
 from rollcast_learner.storage.directory import CHECKPOINTS, STARTS_FILE, is_checkpoint_folder
 from rollcast_learner.storage.format import MANIFEST, Checkpoint, DamagedError, read_checkpoint
@@ -15,7 +15,7 @@ def find_checkpoint(
     place: str | os.PathLike[str], best: bool = False, with_data: bool = False
 ) -> Checkpoint:
     path = locate(place)
-    with explaining(f"Cannot read {path}"):
+    with wrap_os_errors(f"Cannot read {path}"):
         return _find(path, best, with_data)
 
 

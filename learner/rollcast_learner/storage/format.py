@@ -8,9 +8,9 @@ from typing import Any
 
 import safetensors.numpy
 
+from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Arrays, Spaces
-from rollcast_common.store import Location
+from rollcast_common.storage.locations import Location
 from rollcast_learner.core.config.arguments import holds_arguments
 from rollcast_learner.storage.files import sync_folder, write_atomically, write_json
 

@@ -12,8 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.presence import LEARNER_FILE, Presence
-from rollcast_common.store import BucketPath, ConflictError
+from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
+from rollcast_common.storage.locations import BucketPath, ConflictError
 
 log = logging.getLogger("rollcast")
 
@@ -37,8 +37,8 @@ class Lease:
         self._released = threading.Event()
         self._tag: str | None = None
         self._renewed = (0.0, 0.0)
-        self._presence = Presence()
-        self._before: Presence | None = None
+        self._presence = LearnerInfo()
+        self._before: LearnerInfo | None = None
         self._acquire()
         self._check_conditions()
         threading.Thread(target=self._keep, name="lease", daemon=True).start()
@@ -104,7 +104,7 @@ class Lease:
                     continue
                 log.info("Its lease has run out, so this learner takes over.")
             self._before = found if self._tag else None
-            self._presence = Presence(None, found.finished, self._holder, self._seconds)
+            self._presence = LearnerInfo(None, found.finished, self._holder, self._seconds)
             with suppress(ConflictError):
                 return self._write()
 
@@ -143,12 +143,12 @@ class Lease:
             with suppress(OSError, FencedError):  # An outage shows where saves fail.
                 self.renew()
 
-    def _read(self) -> tuple[Presence, str | None]:
+    def _read(self) -> tuple[LearnerInfo, str | None]:
         try:
             content, tag = self._file.read_tagged()
         except FileNotFoundError:
-            return Presence(), None
-        return Presence.from_bytes(content), tag
+            return LearnerInfo(), None
+        return LearnerInfo.from_bytes(content), tag
 
     def _write(self) -> None:
         began = time.monotonic(), time.time()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from rollcast_common.store import BucketPath
+from rollcast_common.storage.locations import BucketPath
 from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, LATEST, oldest_first
 from rollcast_learner.storage.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, own_files
 from rollcast_learner.storage.format import MANIFEST

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rollcast_common.bounds import MAX_SLOTS
+from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.errors import RollcastError
 from rollcast_learner.storage.files import write_json
 

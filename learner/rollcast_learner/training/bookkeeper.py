@@ -4,7 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-from rollcast_common.store import explaining, locate
+from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.reporting.summary import Summary, write_summary
 from rollcast_learner.reporting.terminal import Terminal
@@ -67,7 +67,7 @@ class Bookkeeper:
         else:
             self._directory = BucketDirectory(place, config.storage, stats, resume, force)
         self._directory.check(resume, force)
-        with explaining(f"Cannot read {place}"):
+        with wrap_os_errors(f"Cannot read {place}"):
             return restore(self._directory, config, stats, self._starts) if resume else None
 
     def begin(self, resumed: Checkpoint | None, replace: bool = False) -> None:
@@ -79,7 +79,7 @@ class Bookkeeper:
             log.info("The run in %s stays until this one's first update.", directory.location)
             return
         config, stats = self._policies.config, self._stats
-        with explaining(f"Cannot write to {directory.location}"):
+        with wrap_os_errors(f"Cannot write to {directory.location}"):
             self.history = History(directory, config, stats, self._starts, self._curricula, resumed)
             self._terminal.transcript.keep_in(directory.path / LOG_FILE)
         directory.begin()
@@ -110,7 +110,7 @@ class Bookkeeper:
 
     def write_config(self) -> None:
         if self.history:
-            with explaining(f"Cannot write to {self.location}"):
+            with wrap_os_errors(f"Cannot write to {self.location}"):
                 self.history.write_config(self._policies.config, self._policies.settled)
 
     def report_if_due(self) -> None:
@@ -137,7 +137,7 @@ class Bookkeeper:
         """Write the summary, and return once all records are safe."""
         if self.history and self._directory:
             self.history.close()
-            with explaining(f"Cannot write to {self.location}"):
+            with wrap_os_errors(f"Cannot write to {self.location}"):
                 write_summary(summary, self._directory.path)
             self._directory.settle()
         elif self._replacing and self._directory:

@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from rollcast_common.lessons import Lesson
-from rollcast_common.steps import Episodes
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.lessons import Lesson
 from rollcast_learner.app.config.casting import is_frozen
 from rollcast_learner.app.config.lessons import lessons_at, parameters_of
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.policies import CurriculumConfig, of_lesson
 from rollcast_learner.core.episode_tracker import Coverage
-from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RECENT_EPISODES, Score, Stats
 from rollcast_learner.storage.starts import Starts
 
@@ -110,7 +110,7 @@ class Curricula:
         stats = self._stats
         ended = zip(episodes.returns, episodes.lengths, episodes.lessons, strict=False)
         for earned, length, revision in ended:
-            if not is_sound(earned):
+            if not is_valid_number(earned):
                 continue
             for course in courses:
                 counts = policy == course.policy if course.policy else not frozen

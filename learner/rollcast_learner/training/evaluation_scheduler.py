@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 
+from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
-from rollcast_common.handshake import EvaluationTask
-from rollcast_common.steps import Episodes
-from rollcast_learner.core.screening import is_sound
+from rollcast_common.wire.handshake import EvaluationTask
+from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.serving.evaluator import Order
 from rollcast_learner.storage.format import Checkpoint
@@ -157,7 +157,9 @@ class EvaluationScheduler:
         stats.evaluated_updates = then["evaluated_updates"] = then["updates"]
         outliers = self._outliers.for_evaluation(played.returns, played.lengths)
         every_return, by_policy = score(played, self._config, outliers)
-        counted = [i for i, r in enumerate(every_return) if is_sound(r) and i not in outliers]
+        counted = [
+            i for i, r in enumerate(every_return) if is_valid_number(r) and i not in outliers
+        ]
         returns, lengths = ([each[i] for i in counted] for each in (every_return, played.lengths))
         if played.video:
             history.add_video(played.video, then["steps"])
@@ -173,7 +175,7 @@ class EvaluationScheduler:
         stats.eval_standard_error, stats.eval_length = error, statistics.fmean(lengths)
         for name in self._trainers:
             stats.of(name).eval_return = (
-                own if is_sound(own := by_policy.get(name, math.nan)) else None
+                own if is_valid_number(own := by_policy.get(name, math.nan)) else None
             )
         history.records.write_evaluation(then["steps"], then["seconds"], len(returns))
         best = stats.best_eval_return is None or mean >= stats.best_eval_return

@@ -11,10 +11,10 @@ from functools import partial
 
 import torch
 
-from rollcast_common.acting import Contract, Graph, Inference, Policy
+from rollcast_common.data.contract import Contract, Inference, OnnxGraph, PolicyRunner
 from rollcast_common.errors import UsageError
-from rollcast_common.machine import usable_cores
-from rollcast_common.onnx_policy import OnnxPolicy
+from rollcast_common.inference.onnx_runner import OnnxRunner
+from rollcast_common.process.machine import usable_cores
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
@@ -86,8 +86,8 @@ def count_learner_threads(config: Config, module: ActingModule, local_actors: bo
 @dataclass(frozen=True)
 class InferencePlan:
     inference: Inference
-    graph: Graph | None
-    make_policy: Callable[[], Policy]
+    graph: OnnxGraph | None
+    make_policy: Callable[[], PolicyRunner]
     """Also needed under local inference, for actors that cannot run the graph."""
     cheap: bool
     """Whether a batch takes less time than handing it to a thread would."""
@@ -119,7 +119,7 @@ def plan_inference(
         cheap = _is_small(module)
         cost = f"the policy is {'small' if cheap else 'large'}"
     else:
-        on_cpu = OnnxPolicy(graph, module.contract)
+        on_cpu = OnnxRunner(graph, module.contract)
         on_cpu.load(module.copy_weights())
         seconds = _seconds_per_row(on_cpu, module.contract)
         cheap = seconds < _CHEAP_SECONDS
@@ -136,7 +136,7 @@ def plan_inference(
     log.info("Inference is %s: %s.", inference, reason)
 
     if cheap or device.type == "cpu":
-        with_onnx = partial(OnnxPolicy, graph, module.contract, threads)
+        with_onnx = partial(OnnxRunner, graph, module.contract, threads)
         return InferencePlan(inference, graph, with_onnx, cheap, [w.name for w in graph.weights])
     plan = _plan_for_torch(inference, graph, module, device, config)
     return dataclasses.replace(plan, row_seconds=seconds if wanted == "auto" else None)
@@ -144,7 +144,7 @@ def plan_inference(
 
 def _plan_for_torch(
     inference: Inference,
-    graph: Graph | None,
+    graph: OnnxGraph | None,
     module: ActingModule,
     device: torch.device,
     config: Config,
@@ -161,7 +161,7 @@ def _is_small(module: ActingModule) -> bool:
     return sum(p.numel() for p in module.parameters()) < _SMALL_MODEL
 
 
-def _seconds_per_row(policy: Policy, contract: Contract, rows: int = 16) -> float:
+def _seconds_per_row(policy: PolicyRunner, contract: Contract, rows: int = 16) -> float:
     inputs, times = example_inputs(contract, rows), []
     for _ in range(4):
         start = time.perf_counter()

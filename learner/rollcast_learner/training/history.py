@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from rollcast_common.env_code import EnvCode, code_on_disk
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.code import EnvCode, code_on_disk
 from rollcast_common.errors import UsageError
-from rollcast_common.steps import Episodes
-from rollcast_common.store import explaining
+from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RECENT_EPISODES, Stats
@@ -206,7 +206,7 @@ class History:
         if scored and (changes := self._task.changes_to(task)):
             start_scores_afresh(stats, changes)
         self._task = task
-        with suppress(DamagedSeriesError), explaining(f"Cannot write to {folder}"):
+        with suppress(DamagedSeriesError), wrap_os_errors(f"Cannot write to {folder}"):
             if not (best := load_newest(folder, BEST)):
                 return
             if Task.of(best).changes_to(task):

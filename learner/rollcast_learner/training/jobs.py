@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from rollcast_common.spaces import Spaces
-from rollcast_common.spec import EnvSpec
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_learner.serving.fleet import Fleet
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.storage.starts import Starts

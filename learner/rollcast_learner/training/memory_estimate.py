@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import torch
 
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives, memory

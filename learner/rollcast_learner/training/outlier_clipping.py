@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast_common.acting import history_name
-from rollcast_common.spaces import Array, Leaf, LeafKind, Spaces
-from rollcast_common.steps import PADDING
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.contract import history_name
+from rollcast_common.data.spaces import Array, Leaf, LeafKind, Spaces
+from rollcast_common.data.steps import PADDING
+from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.core.serials import column_origins
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.images import find_images
-from rollcast_learner.serving.serials import origins
 
 log = logging.getLogger("rollcast")
 
@@ -118,7 +118,7 @@ class RewardRange:
             self._earlier.clear()
         # Far rewards in consecutive steps count as one.
         rows, columns = np.nonzero(far[1:] & ~far[:-1])
-        envs = origins(unroll) if len(rows) else []
+        envs = column_origins(unroll) if len(rows) else []
         for reward, column in zip(unroll.reward[rows + 1, columns].tolist(), columns, strict=True):
             now, key = _FarReward(reward, *envs[column]), (unroll.actor, reward > 0)
             if (before := self._earlier.get(key)) and now.repeats(before):
@@ -227,7 +227,7 @@ class _ObservationRange:
         for unroll in suspects:
             # Row 0 was the last of the unroll before.
             far = np.asarray(self._far(unroll)[1:].any(axis=3))
-            envs = np.array([env for env, _ in origins(unroll)])
+            envs = np.array([env for env, _ in column_origins(unroll)])
             yield far[:, [env in self._envs for env in envs.tolist()]].sum(axis=(0, 1))
             self._envs.update(envs[far.any(axis=(0, 2))].tolist())
 

@@ -5,12 +5,12 @@ import logging
 import math
 import statistics
 
-from rollcast_common.spaces import Spaces
-from rollcast_common.steps import Episodes
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.steps import Episodes
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.training.outlier_clipping import REWARD_REACH, OutlierClipper, RewardRange
 
@@ -83,7 +83,7 @@ class OutlierFilter:
         """The indices of the returns that are unlike both training's and the others here."""
         if not self._returns:
             return []
-        sizes = [abs(earned) for earned in returns if is_sound(earned)]
+        sizes = [abs(earned) for earned in returns if is_valid_number(earned)]
         usual = statistics.median_low(sizes) if len(sizes) > 1 else 0
         return [
             index
@@ -115,7 +115,7 @@ class _Returns:
         """Those that have sent an outlier that no clipped reward explains."""
 
     def in_doubt(self, earned: float, length: int) -> bool:
-        if not is_sound(earned) or abs(earned) <= _UNUSUAL * self._largest:
+        if not is_valid_number(earned) or abs(earned) <= _UNUSUAL * self._largest:
             return False
         low, high = self._rewards.limits(length)
         return not low <= earned <= high
@@ -140,6 +140,6 @@ class _Returns:
                 self._actors.add(actor)
                 return math.nan
             self._rescaled = True
-        if is_sound(earned):
+        if is_valid_number(earned):
             self._largest = max(self._largest, abs(earned))
         return earned

@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from rollcast_common import references
-from rollcast_common.casting import DEFAULT_POLICY
+from rollcast_common.data.spaces import Array, Arrays, Spaces
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.spaces import Array, Arrays, Spaces
-from rollcast_common.spec import EnvSpec
-from rollcast_common.unrolls import Unroll
+from rollcast_common.user_code import references
 from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.frozen import refuse_frozen_config, refuse_if_all_frozen
 from rollcast_learner.app.config.root import Config
@@ -22,7 +22,7 @@ from rollcast_learner.core.collectives import LostRankError
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.stats import Stats
 from rollcast_learner.models.images import find_images
-from rollcast_learner.serving.policy import Offer
+from rollcast_learner.serving.policy import PolicySpec
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.storage.starts import Starts
@@ -159,7 +159,7 @@ class Policies:
 
     def offer(
         self, name: str, spaces: Spaces, env: EnvSpec, on_batch: Callable[[list[Unroll]], None]
-    ) -> Offer:
+    ) -> PolicySpec:
         """For the first actor of a policy. Raises `UnfitSpacesError` if it is to be refused."""
         try:
             trainer = self.trainer_for(name, spaces)
@@ -175,7 +175,7 @@ class Policies:
         config, algo, frozen = self.config, self._configs[name].algo, is_frozen(self.config, name)
         training_exploration = trainer.algorithm.policy.training_exploration
         self._stats.info |= {"env": config.env.id or ""}
-        return Offer(
+        return PolicySpec(
             name=name,
             env=config.env.spec() or env,
             contract=trainer.algorithm.policy.contract,

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 
+from rollcast_common.data.spaces import Spaces, check_same_spaces
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError
-from rollcast_common.spaces import Spaces, check_same
-from rollcast_common.spec import EnvSpec
-from rollcast_common.unrolls import Unroll
 from rollcast_learner.app.config.casting import is_frozen, policy_name
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import Stats
@@ -115,7 +115,9 @@ class Run:
         if resumed:
             self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
         for agent_type, own in spaces.items():
-            check_same(self._policies.trainer_for(policy_name(config, agent_type), own).spaces, own)
+            check_same_spaces(
+                self._policies.trainer_for(policy_name(config, agent_type), own).spaces, own
+            )
         self.books.begin(resumed, replace=force)
         leader = ranks.broadcast(self.starts.to_json() | {"used": self.starts.used})
         if not ranks.is_leader:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from rollcast_common.steps import CUT, Episodes
+from rollcast_common.data.steps import CUT, Episodes
 from rollcast_learner.app.config.casting import is_frozen, policy_name
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.screening import is_sound
+from rollcast_learner.core.screening import is_valid_number
 
 
 def score(
@@ -30,10 +30,12 @@ def score(
         # An episode can end before any trained agent has had a turn.
         means = map(_mean, zip(*trained, strict=True))
         overall = [
-            (0.0 if math.isnan(mean) else mean) if is_sound(of_all) else of_all
+            (0.0 if math.isnan(mean) else mean) if is_valid_number(of_all) else of_all
             for mean, of_all in zip(means, played.returns, strict=True)
         ]
-    counted = [i for i, earned in enumerate(overall) if is_sound(earned) and i not in outliers]
+    counted = [
+        i for i, earned in enumerate(overall) if is_valid_number(earned) and i not in outliers
+    ]
     return overall, {name: _mean([own[i] for i in counted]) for name, own in columns.items()}
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollcast_common import secrecy, unity
-from rollcast_common.env_code import EnvCode, code_on_disk, files_on_disk, same_name
+from rollcast_common.envs import unity
+from rollcast_common.envs.code import EnvCode, code_on_disk, files_on_disk, same_env_name
+from rollcast_common.errors import redaction
 from rollcast_learner.app.config.lessons import lessons_at, parameters_of
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.episode_tracker import Coverage
@@ -45,12 +46,12 @@ class Task:
         old, new = dict(_settings(self.config)), dict(_settings(later.config))
         if then == "__main__:partial":  # Such a run recorded neither its class nor its arguments.
             then, old = now, old | {k: v for k, v in new.items() if k.startswith("env.kwargs.")}
-        if not same_name(then, now):
+        if not same_env_name(then, now):
             return [f"env.id was {then} and is {now}"]
         changes = [f"{file} has changed" for file in self.code.differences(later.code, now)]
         for key in old | new:
             values = old.get(key), new.get(key)
-            if values[0] == values[1] or any(secrecy.is_secret(key, value) for value in values):
+            if values[0] == values[1] or any(redaction.is_secret(key, value) for value in values):
                 continue
             shown = [_shown(key, each) for each in (old, new)]
             changes.append(
@@ -109,5 +110,5 @@ def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 def _shown(key: str, settings: dict[str, Any]) -> str | None:
     if (value := settings.get(key)) is None:
         return _UNSET
-    harmless = isinstance(value, int | float) and not secrecy.is_secret(key, "")
+    harmless = isinstance(value, int | float) and not redaction.is_secret(key, "")
     return json.dumps(value) if harmless else None

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rollcast_common.acting import Snapshot
+from rollcast_common.data.contract import Snapshot
+from rollcast_common.data.spaces import Array, Arrays, Spaces
+from rollcast_common.data.unrolls import Unroll, column_bytes, concatenate
 from rollcast_common.errors import UsageError
-from rollcast_common.machine import return_large_blocks
-from rollcast_common.spaces import Array, Arrays, Spaces
-from rollcast_common.unrolls import Unroll, column_bytes, concatenate
+from rollcast_common.process.machine import return_large_blocks
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient

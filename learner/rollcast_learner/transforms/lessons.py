@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast_common.spaces import Array, Arrays
+from rollcast_common.data.spaces import Array, Arrays
 
 # In updates. A lesson holds features, which go stale as the encoder learns, and one whose return
 # is mere noise would otherwise stay for good.

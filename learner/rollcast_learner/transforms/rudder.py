@@ -15,7 +15,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from rollcast_common.spaces import Arrays
+from rollcast_common.data.spaces import Arrays
 from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch

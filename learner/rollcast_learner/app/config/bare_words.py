@@ -9,7 +9,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from rollcast_common import references, unity
+from rollcast_common.envs import unity
+from rollcast_common.user_code import references
 from rollcast_learner.core.config.yaml_dialect import BARE_WORDS, BareWord
 from rollcast_learner.core.config.yaml_text import KeyPath
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from rollcast_common.casting import DEFAULT_POLICY, policy_of_type
-from rollcast_common.spec import EnvSpec
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY, policy_of_type
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_learner.app.config.root import Config, own_sections
 from rollcast_learner.app.config.variables import with_variables
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from rollcast_common.casting import DEFAULT_POLICY
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError
-from rollcast_common.unity import is_unity
 from rollcast_learner.app.config.casting import is_frozen
 from rollcast_learner.app.config.root import Config
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollcast_common import references, secrecy
-from rollcast_common.channel import check_token
-from rollcast_common.errors import RollcastError, UsageError, suggest
-from rollcast_common.store import explaining, locate
+from rollcast_common.errors import RollcastError, UsageError, redaction, suggest
+from rollcast_common.storage.locations import locate, wrap_os_errors
+from rollcast_common.user_code import references
+from rollcast_common.wire.channel import check_token
 from rollcast_learner.app.config.bare_words import settle_words
 from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.layers import EnvLookup, Layer, merge, validate
@@ -54,7 +54,7 @@ def prepare(
     check_token(token)
     layers = [*([Layer.from_file(find_config(file))] if file else []), *overrides]
     started, given = False, merge(layers).values
-    secrecy.remember(secrecy.find_secrets(given))
+    redaction.remember(redaction.find_secrets(given))
     if resume:
         run_dir = _run_to_resume(merge(layers), file)
         if stored := stored_settings(run_dir):
@@ -72,9 +72,9 @@ def prepare(
     if not started:
         layers[:0] = _inherited_by_policies(merge(layers))
     whole = merge(layers)
-    secrecy.remember(secrecy.find_secrets(whole.values))
+    redaction.remember(redaction.find_secrets(whole.values))
     if isinstance(ship := whole.values.get("ship"), str):
-        references.also_look_in(Path(ship).expanduser().resolve())
+        references.set_search_folders(Path(ship).expanduser().resolve())
     whole.values = settle_words(whole.values, whole.values, layers[0].values if started else None)
     given = _as_in(whole.values, given)
     try:
@@ -116,14 +116,14 @@ def refuse_replacing_source(config: Config, run_dir: str) -> None:
 
 
 def has_begun(run_dir: str) -> bool:
-    with explaining(f"Cannot read {run_dir}"):
+    with wrap_os_errors(f"Cannot read {run_dir}"):
         return (locate(run_dir) / CONFIG_FILE).is_file() or bool(_newest_checkpoint(run_dir))
 
 
 def stored_settings(run_dir: str) -> Layer | None:
     """A run's config file or, if that is gone, the copy in its newest checkpoint."""
     file = locate(run_dir) / CONFIG_FILE
-    with explaining(f"Cannot read {run_dir}"):
+    with wrap_os_errors(f"Cannot read {run_dir}"):
         if not file.is_file():
             if not (checkpoint := _newest_checkpoint(run_dir)):
                 return None

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rollcast_common.errors import UsageError
-from rollcast_common.store import Location
+from rollcast_common.storage.locations import Location
 from rollcast_learner.app.config.problems import describe
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config import yaml_text

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollcast_common.lessons import Lesson, Syllabus
+from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_learner.app.config.root import Config
 
 
@@ -23,5 +23,5 @@ def fixed_lesson(config: Config, lesson: int | None = None) -> Lesson | None:
     return Lesson(0, parameters) if config.curricula else None
 
 
-def fixed_syllabus(config: Config, lesson: int | None) -> Syllabus | None:
-    return Syllabus(fixed_lesson(config, lesson)) if config.curricula else None
+def fixed_syllabus(config: Config, lesson: int | None) -> CurrentLesson | None:
+    return CurrentLesson(fixed_lesson(config, lesson)) if config.curricula else None

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from rollcast_common.flags import variable_for
+from rollcast_common.process.flags import variable_for
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.core.config.yaml_text import read_value
 

@@ -10,12 +10,12 @@ from pydantic import (
     field_validator,
 )
 
-from rollcast_common.bounds import MAX_POLICIES, MAX_SLOTS
-from rollcast_common.callbacks import parse_callback
-from rollcast_common.casting import DEFAULT_POLICY
+from rollcast_common.data.limits import MAX_POLICIES, MAX_SLOTS
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.stepping import DEFAULT_ENVS
 from rollcast_common.errors import UsageError, suggest
-from rollcast_common.references import names_code
-from rollcast_common.stepping import DEFAULT_ENVS
+from rollcast_common.user_code.callbacks import parse_callback
+from rollcast_common.user_code.references import is_reference
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.core.config.env import (
@@ -173,7 +173,7 @@ class Config(Section):
     @field_validator("policy_of")
     @classmethod
     def _check_function(cls, reference: str | None) -> str | None:
-        if reference is not None and not names_code(reference):
+        if reference is not None and not is_reference(reference):
             raise ValueError("should be package.module:function or path/to/file.py:function")
         return reference
 
@@ -229,4 +229,4 @@ def own_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> 
 
 def algorithm_name(section: dict[str, Any]) -> str:
     name = str(section.get("name") or DEFAULT_ALGORITHM).strip()
-    return name if names_code(name) else name.lower()
+    return name if is_reference(name) else name.lower()

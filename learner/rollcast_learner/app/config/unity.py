@@ -1,6 +1,6 @@
 """What a Unity env asks of a run's config."""
 
-from rollcast_common import unity
+from rollcast_common.envs import unity
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.variables import read_variables
@@ -10,7 +10,7 @@ def settle_unity(config: Config) -> Config:
     """Fill in the defaults that differ, and refuse now what would otherwise fail mid-run."""
     if not unity.is_unity(config.env.id):
         return config
-    unity.Settings.from_kwargs(read_variables(config.env.kwargs))
+    unity.UnitySettings.from_kwargs(read_variables(config.env.kwargs))
     for curriculum in config.curricula.values():
         for lesson in range(curriculum.last_lesson + 1):
             for name, value in curriculum.values(lesson).items():

@@ -7,9 +7,8 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
-from rollcast_common import secrecy
-from rollcast_common.errors import UsageError
-from rollcast_common.spec import EnvSpec
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import UsageError, redaction
 
 if TYPE_CHECKING:
     from rollcast_learner.app.config.root import Config
@@ -31,7 +30,7 @@ def read_variables(value: Any) -> Any:
         raise UsageError(f"{FROM_VARIABLE} takes the name of an environment variable, without $.")
     if name not in os.environ:
         raise UsageError(f"The config refers to the environment variable {name}, which is not set.")
-    secrecy.remember([os.environ[name]])
+    redaction.remember([os.environ[name]])
     return os.environ[name]
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollcast_common.references import names_code
+from rollcast_common.user_code.references import is_reference
 
 
 def holds_arguments(values: Any) -> bool:
@@ -10,7 +10,7 @@ def holds_arguments(values: Any) -> bool:
     if isinstance(values, list):
         return any(map(holds_arguments, values))
     return isinstance(values, dict) and any(
-        bool(inner) if key == "kwargs" or names_code(str(key)) else holds_arguments(inner)
+        bool(inner) if key == "kwargs" or is_reference(str(key)) else holds_arguments(inner)
         for key, inner in values.items()
     )
 

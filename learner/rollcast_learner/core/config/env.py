@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rollcast_common import patience
-from rollcast_common.bounds import MAX_SLOTS
+from rollcast_common.data.limits import MAX_SLOTS
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.spec import EnvSpec
-from rollcast_common.wrappers import parse_wrappers
+from rollcast_common.process import retries
 from rollcast_learner.core.config.section import (
     Count,
     LocalPath,
@@ -129,9 +129,9 @@ class StorageConfig(Section):
 class SupervisionConfig(Section):
     """For the actors that `rollcast train` starts. `actor` has flags of the same names."""
 
-    hang_seconds: Positive | None = patience.HANG_SECONDS
+    hang_seconds: Positive | None = retries.HANG_SECONDS
     """How long one call of an env may take before its actor is restarted; null for no limit."""
-    restarts: Annotated[int, Field(ge=0)] = patience.RESTARTS
+    restarts: Annotated[int, Field(ge=0)] = retries.RESTARTS
     """How many times in a row an env is rebuilt, and a process restarted."""
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from rollcast_common.bounds import MAX_METRIC_NAME
-from rollcast_common.lessons import check_parameter
+from rollcast_common.data.limits import MAX_METRIC_NAME
+from rollcast_common.envs.lessons import check_parameter
 from rollcast_learner.core.config.section import Place, Section, Text, as_plain_data
 
 T = TypeVar("T")

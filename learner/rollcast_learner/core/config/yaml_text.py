@@ -11,7 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.tokens import ScalarToken
 
 from rollcast_common.errors import UsageError
-from rollcast_common.store import Location
+from rollcast_common.storage.locations import Location
 from rollcast_learner.core.config.yaml_dialect import MOST_BYTES, LimitError, check_limits, new_yaml
 
 KeyPath: TypeAlias = tuple[str | int, ...]

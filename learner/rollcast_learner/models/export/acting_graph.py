@@ -10,9 +10,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.acting import UNIFORM, Contract, Graph
-from rollcast_common.onnx_policy import OnnxPolicy
-from rollcast_common.spaces import Arrays, Spec
+from rollcast_common.data.contract import UNIFORM, Contract, OnnxGraph
+from rollcast_common.data.spaces import Arrays, Spec
+from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 
 _OPSET = 17
@@ -37,7 +37,7 @@ class _Positional(nn.Module):
         return tuple(outputs[spec.name] for spec in contract.outputs)
 
 
-def export_graph(module: ActingModule) -> Graph:
+def export_graph(module: ActingModule) -> OnnxGraph:
     """The module's graph, with weights named as in its `state_dict`."""
     module = copy.deepcopy(module).cpu().eval()
     try:
@@ -105,7 +105,7 @@ def _trace(module: ActingModule) -> onnx.ModelProto:
     return onnx.load_from_string(file.getvalue())
 
 
-def _separate_weights(model: onnx.ModelProto, module: ActingModule) -> Graph:
+def _separate_weights(model: onnx.ModelProto, module: ActingModule) -> OnnxGraph:
     """Sort the graph's weight inputs into those that change and those that never do."""
     graph = model.graph
     changing = module.copy_weights()
@@ -136,13 +136,13 @@ def _separate_weights(model: onnx.ModelProto, module: ActingModule) -> Graph:
             tensor.data_location = onnx.TensorProto.EXTERNAL
             tensor.external_data.add(key="location", value="weights")
             graph.input.remove(entry)
-    return Graph(model.SerializeToString(), tuple(weights), constant)
+    return OnnxGraph(model.SerializeToString(), tuple(weights), constant)
 
 
-def _check(graph: Graph, module: ActingModule) -> None:
+def _check(graph: OnnxGraph, module: ActingModule) -> None:
     """Tracing records one path through the code, so try other weights and other rows."""
     inputs = example_inputs(module.contract, rows=3)
-    policy = OnnxPolicy(graph, module.contract)
+    policy = OnnxRunner(graph, module.contract)
     policy.load(module.copy_weights())
     actual, expected = policy.act(inputs), TorchPolicy(module, torch.device("cpu")).act(inputs)
     for name, rows in actual.items():

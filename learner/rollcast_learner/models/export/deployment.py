@@ -8,7 +8,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from rollcast_common.acting import NORMAL, UNIFORM, Contract
+from rollcast_common.data.contract import NORMAL, UNIFORM, Contract
 from rollcast_learner.models.acting import NOISE_STATE, ActingModule
 from rollcast_learner.models.export.acting_graph import export_graph
 

@@ -10,10 +10,10 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.acting import NORMAL, UNIFORM, Contract, next_name
+from rollcast_common.data.contract import NORMAL, UNIFORM, Contract, next_name
+from rollcast_common.data.spaces import Arrays, child_name
+from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Arrays, child_name
-from rollcast_common.unity import CONTINUOUS, DISCRETE, sensor_key
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.export.acting_graph import ExportError, example_inputs

@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections import Counter
 
-from rollcast_common.unrolls import Unroll
+from rollcast_common.data.unrolls import Unroll
 
 
 class UnrollQueue:

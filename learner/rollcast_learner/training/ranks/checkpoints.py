@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rollcast_common.spaces import Arrays, Spaces
+from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_learner.storage.format import Checkpoint, PolicyState
 from rollcast_learner.training.ranks.group import RankGroup
 

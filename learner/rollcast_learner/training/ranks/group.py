@@ -16,9 +16,9 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from rollcast_common import channel
+from rollcast_common.data.spaces import Arrays
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.spaces import Arrays
+from rollcast_common.wire import channel
 from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives

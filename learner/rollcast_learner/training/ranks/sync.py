@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rollcast_common.env_code import EnvCode
+from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.steps import Episodes
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.code import EnvCode
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
-from rollcast_common.spaces import Spaces
-from rollcast_common.spec import EnvSpec
-from rollcast_common.steps import Episodes
-from rollcast_common.unrolls import Unroll
 from rollcast_learner.reporting.metrics import additive_metrics
 from rollcast_learner.serving.flow.supply import Supply, mean_supply
-from rollcast_learner.serving.policy import Ended
+from rollcast_learner.serving.policy import EpisodesEnded
 from rollcast_learner.serving.server import Server
 from rollcast_learner.serving.spreading import Load
 from rollcast_learner.training.jobs import Jobs, Orders, Work
@@ -188,7 +188,7 @@ class RankSync(Jobs):
         for rank, standing in enumerate(followers, 1):
             counters.update(standing.counters)
             for episodes, actor, policy in standing.episodes:
-                fleet.episodes.append(Ended(Episodes(**episodes), actor, policy))
+                fleet.episodes.append(EpisodesEnded(Episodes(**episodes), actor, policy))
             for level, line in standing.lines:
                 log.log(level, "Rank %d: %s", rank, line)
         fleet.stats.elsewhere = dict(counters)

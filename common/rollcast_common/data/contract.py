@@ -1,0 +1,100 @@
+"""The one way to act: what goes into any policy, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+
+from rollcast_common.data.spaces import Arrays, Spaces, Spec
+from rollcast_common.data.steps import REWARD
+
+Inference: TypeAlias = Literal["central", "local"]
+
+UNIFORM = "noise/uniform"
+NORMAL = "noise/normal"
+EXPLORATION = Spec("exploration", np.dtype(np.float32), ())
+
+
+def next_name(state: str) -> str:
+    """The output that feeds the state input of this name on the slot's next row."""
+    return f"next_{state}"
+
+
+def history_name(leaf: str) -> str:
+    """The older frames of the stacked leaf of this name."""
+    return f"history/{leaf}"
+
+
+@dataclass(frozen=True)
+class Contract:
+    """All that is needed to run a policy without knowing its algorithm."""
+
+    spaces: Spaces
+    state: tuple[Spec, ...] = ()
+    extras: tuple[Spec, ...] = ()
+    uniform_noise: int = 0
+    normal_noise: int = 0
+
+    @cached_property
+    def inputs(self) -> tuple[Spec, ...]:
+        spaces = self.spaces
+        noise = {UNIFORM: self.uniform_noise, NORMAL: self.normal_noise}
+        return (
+            *(Spec(leaf.name, leaf.dtype, leaf.seen_shape) for leaf in spaces.observation),
+            *([spaces.mask] if spaces.mask else []),
+            REWARD,
+            *self.state,
+            *(Spec(name, np.dtype(np.float32), (size,)) for name, size in noise.items() if size),
+            EXPLORATION,
+        )
+
+    @cached_property
+    def outputs(self) -> tuple[Spec, ...]:
+        next_state = (Spec(next_name(spec.name), spec.dtype, spec.shape) for spec in self.state)
+        return (*self.spaces.action, *self.extras, *next_state)
+
+    @cached_property
+    def carried(self) -> tuple[Spec, ...]:
+        """What a row needs from the rows before it: the state, and older stacked frames."""
+        history = (
+            Spec(history_name(leaf.name), leaf.dtype, (leaf.stack - 1, *leaf.shape))
+            for leaf in self.spaces.observation
+            if leaf.stack
+        )
+        return (*self.state, *history)
+
+
+class PolicyRunner(Protocol):
+    """A policy that can be run: `Contract.inputs` to `Contract.outputs`, a row for each slot."""
+
+    def load(self, weights: Arrays) -> None: ...
+
+    def act(self, inputs: Arrays) -> Arrays: ...
+
+
+@runtime_checkable
+class GatheringRunner(PolicyRunner, Protocol):
+    """One that copies its inputs anyway, so that joining them beforehand would be a waste."""
+
+    def act_on_all(self, requests: Sequence[Arrays]) -> Arrays:
+        """The outputs for the rows of all requests, in order."""
+
+
+@dataclass(frozen=True)
+class OnnxGraph:
+    """A policy as an ONNX graph without the values of its weights."""
+
+    onnx: bytes
+    weights: tuple[Spec, ...]
+    constant_weights: bool
+    """Whether the weights are external initializers rather than inputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A policy's weights at one version. Nobody writes to the arrays."""
+
+    version: int
+    weights: Arrays

@@ -1,0 +1,159 @@
+"""Tells whether two names, or two machines, mean the same env code."""
+
+import hashlib
+import re
+import sys
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from rollcast_common.data.limits import MAX_CODE_FILES
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.unity import is_unity
+from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.user_code import references
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_NOT_THE_USERS = {
+    *("__main__", "__mp_main__", "sitecustomize", "usercustomize"),
+    *(f"rollcast{part}" for part in ("", "_actor", "_common", "_learner", "_proto")),
+}
+_STANDARD_LIBRARY = Path(hashlib.__file__).parent
+
+# A process runs a module as it was imported, whatever has become of its file since.
+_digests: WeakKeyDictionary[ModuleType, str] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class EnvCode:
+    """Checksums of the Python files behind an env. It is empty if they are unknown."""
+
+    main: str = ""
+    """Of the file that the env's id names."""
+    files: frozenset[tuple[str, str]] = frozenset()
+    """The name and checksum of each of the user's files that has been imported."""
+
+    def __bool__(self) -> bool:
+        return bool(self.main or self.files)
+
+    def differences(self, other: "EnvCode", env: str) -> list[str]:
+        """The names of the files that both have, with different contents."""
+        if self.main and other.main and self.main != other.main:
+            return [env.rpartition(":")[0]]
+        ours, theirs = self.files - other.files, other.files - self.files
+        return sorted({name for name, _ in ours} & {name for name, _ in theirs})
+
+    def to_json(self) -> dict[str, Any]:
+        return {"main": self.main, "files": sorted(map(list, self.files))}
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "EnvCode":
+        return cls(value.get("main", ""), frozenset(map(tuple, value.get("files", ()))))
+
+
+def same_env_name(one: str, other: str) -> bool:
+    """True for two spellings of one env, such as `envs:Pay` and `/home/me/envs.py:Pay`."""
+    if is_unity(one) or is_unity(other):
+        return is_unity(one) and is_unity(other)
+    (module, name), (other_module, other_name) = _split(one), _split(other)
+    registered = not (module and other_module) or bool(re.search(r"-v\d+$", name))
+    return name == other_name and (registered or module == other_module)
+
+
+def imported_code(spec: EnvSpec) -> EnvCode:
+    """The code that this process has imported for an env that it has built.
+
+    Installed packages are left out, but for those that the env or one of its wrappers names.
+    """
+    named = [spec.id, spec.policy_of or "", *(w.name for w in parse_wrappers(spec.wrappers))]
+    packages = {re.split("[.:]", name)[0] for name in named if _is_module(name)}
+    files = _listed((path, _digest_of(module)) for module, path in _users_modules(packages))
+    where, main = _file_or_module(spec.id), ""
+    if where and spec.id not in references.provided:
+        main = _digest_of(references.load_module(where))
+    return EnvCode(main, files)
+
+
+def files_on_disk() -> frozenset[tuple[str, str]]:
+    """The user's files that this process has imported, as they are now."""
+    return _listed((path, _digest(path)) for _, path in _users_modules(set()))
+
+
+def code_on_disk(env: str) -> EnvCode:
+    """The file that an env's id names, if it is here and not installed. Nothing is imported."""
+    where, folders = _file_or_module(env), references.search_folders()
+    if not where or env in references.provided:
+        return EnvCode()
+    if where.endswith(".py"):
+        paths = [folder / Path(where).expanduser() for folder in folders]
+        return EnvCode(next(filter(None, map(_digest, paths)), ""))
+    places, origin = [*sys.path, *map(str, folders)], None
+    for part in where.split("."):
+        if not (found := PathFinder.find_spec(part, places)):
+            return EnvCode()
+        places, origin = list(found.submodule_search_locations or ()), found.origin
+    path = Path(origin or "")
+    ours = path.suffix == ".py" and not _INSTALLED & set(path.parts)
+    return EnvCode(_digest(path) if ours else "")
+
+
+def _users_modules(packages: set[str]) -> Iterator[tuple[ModuleType, Path]]:
+    """The imported modules that are not installed, and those of `packages`."""
+    for name, module in sys.modules.copy().items():
+        package, path = name.partition(".")[0], _source_of(module)
+        if path is None or package in _NOT_THE_USERS:
+            continue
+        foreign = _INSTALLED & set(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
+        if package in packages or not foreign:
+            yield module, path
+
+
+def _listed(digests: Iterable[tuple[Path, str]]) -> frozenset[tuple[str, str]]:
+    """Files go by their own names, since their folders differ from one machine to the next."""
+    named = {("/".join(p.parts[-1 - (p.stem == "__init__") :]), d) for p, d in digests if d}
+    return frozenset(sorted(named)[:MAX_CODE_FILES])
+
+
+def _file_or_module(env: str) -> str:
+    return "" if is_unity(env) else env.rpartition(":")[0]
+
+
+def _is_module(reference: str) -> bool:
+    return bool(where := _file_or_module(reference)) and not where.endswith(".py")
+
+
+def _split(env: str) -> tuple[str, str]:
+    """The module's own name, without its folders or packages, and the name that follows it."""
+    where, _, name = env.rpartition(":")
+    parts = re.split(r"[/\\.]", where.removesuffix(".py"))
+    return next((part for part in reversed(parts) if part != "__init__"), ""), name
+
+
+def _source_of(module: object) -> Path | None:
+    if not issubclass(type(module), ModuleType):  # cffi's libraries only claim to be modules.
+        return None
+    # Asking a lazy module for an attribute would import it.
+    file = object.__getattribute__(module, "__dict__").get("__file__")
+    return Path(file) if isinstance(file, str) and file.endswith(".py") else None
+
+
+def _digest_of(module: ModuleType) -> str:
+    if not (path := _source_of(module)):
+        return ""
+    if module not in _digests:
+        _digests[module] = _digest(path)
+    return _digests[module]
+
+
+def _digest(path: Path) -> str:
+    """Empty if the file cannot be read. Line ends and a byte order mark make no difference."""
+    with suppress(OSError):
+        lines = path.read_bytes().removeprefix(BOM_UTF8).rstrip().splitlines()
+        return hashlib.sha256(b"\n".join(lines)).hexdigest()
+    return ""
