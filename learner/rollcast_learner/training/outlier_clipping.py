@@ -1,11 +1,11 @@
-"""Cuts down finite values that lie far outside all the others, before anything learns from them.
+"""Clips rewards and observations that lie far outside all the others, before they are trained on.
 
 One such value would otherwise stay in the normalisers, the replay and RUDDER for the rest of the
 run. Each value is compared with the range of those accepted so far. What lies too far outside is
 clipped, so that it is still a large value of the right sign, whatever its size was. The range
 follows values that keep coming, so a goal bonus and observations that grow are learned as they are.
 
-It works on the host, before a batch is uploaded. Every rank keeps ranges of its own.
+Clipping runs on the host, before a batch is uploaded. Every rank keeps its own ranges.
 """
 
 import logging
@@ -27,28 +27,30 @@ log = logging.getLogger("rollcast")
 REWARD_REACH = 100
 """A reward is clipped once it lies this many widths of the known range outside that range."""
 _REWARD_GROWTH = 10
-# The reach for observations. The normaliser clips its output sooner, so a policy sees no change.
-_OBSERVATION_REACH = 10
+# Observations are clipped this many widths outside. The normaliser clips its output sooner, so a
+# policy sees no change.
+_OBSERVATION_MARGIN = 10
 # An observation is reported once it lies this many widths outside.
-_REPORTED_REACH = 200
+_REPORTED_MARGIN = 200
 # The normaliser clips a value that is in fewer rows than this share, however large it is.
-_RARE = 0.01
-# Each batch adds its share of far rows, up to the first figure. At the second, they are real.
-_MOST_EVIDENCE, _ENOUGH_EVIDENCE = 0.05, 0.1
-# Declared bounds that are further apart may stand for infinity.
+_RARE_SHARE = 0.01
+# Each batch adds its share of outlying rows to the evidence, up to the first figure. When the
+# evidence reaches the second figure, the outlying values are accepted as real.
+_MAX_EVIDENCE, _ENOUGH_EVIDENCE = 0.05, 0.1
+# A space's declared bounds are ignored if they are further apart, as they may stand for infinity.
 _WIDEST_BOUNDS = 1000
 _SAMPLED_ROWS = 101
-_REMEMBERED = 100_000
+_MAX_REMEMBERED = 100_000
 
 
 class OutlierClipper:
-    """Clips the outliers in one policy's batches. Give it each batch once, in order."""
+    """Clips the outliers in one policy's batches. It must see each batch once, in order."""
 
     def __init__(
         self, spaces: Spaces, model: ModelConfig, known_rewards: tuple[float, float] | None = None
     ) -> None:
         self.rewards = RewardRange(known_rewards)
-        # Only these elements are each scaled by themselves. The others share a scale, and a range.
+        # The model scales all elements of an image alike, so they share one range too.
         images = {image.leaf.name for image in find_images(spaces, model)}
         self._observations = [
             _ObservationRange(leaf, model.normalize_observations and leaf.name not in images)
@@ -57,14 +59,14 @@ class OutlierClipper:
         ]
 
     def clip(self, unrolls: list[Unroll]) -> None:
-        """Give the unrolls that hold outliers new arrays, in which those are clipped."""
+        """Replaces the arrays that hold outliers with clipped copies."""
         self.rewards.clip(unrolls)
         for observation in self._observations:
             observation.clip(unrolls)
 
 
 class RewardRange:
-    """Each time that an actor repeats a far reward, the range grows tenfold towards it.
+    """The range of a policy's rewards, which grows tenfold when an actor repeats an outlier.
 
     So a rare bonus soon counts in full, but not a glitch that hits each actor or env once.
     """
@@ -74,14 +76,14 @@ class RewardRange:
         """The lowest and highest reward that was accepted. Any thread may read it."""
         self.clipped = 0
         """How many rewards were clipped."""
-        self._earlier: dict[tuple[str, bool], _FarReward] = {}
-        """Each actor's latest far reward of each sign."""
+        self._earlier: dict[tuple[str, bool], _RewardOutlier] = {}
+        """Each actor's latest outlier of each sign."""
 
     def limits(self, steps: int = 1) -> tuple[float, float]:
-        """What so many steps can earn without an outlier among their rewards."""
+        """Returns the lowest and highest sum of this many rewards, none of them an outlier."""
         low, high = self.known or (0.0, 0.0)
-        reach = REWARD_REACH * (high - low or 1)
-        return steps * low - reach, steps * high + reach
+        margin = REWARD_REACH * (high - low or 1)
+        return steps * low - margin, steps * high + margin
 
     def clip(self, unrolls: list[Unroll]) -> None:
         rewards = np.concatenate([unroll.reward.ravel() for unroll in unrolls])
@@ -96,13 +98,13 @@ class RewardRange:
         for unroll in unrolls:
             self._accept_repeats(unroll)
         for unroll in unrolls:
-            if (far := self._far(unroll)).any():
+            if (far := self._outliers(unroll)).any():
                 if far[1:].any() and not self.clipped:
                     _report(unroll, "reward", unroll.reward[1:][far[1:]][0], *self.known)
                 self.clipped += int(far[1:].sum())
                 unroll.reward = unroll.reward.clip(*self.limits())
 
-    def _far(self, unroll: Unroll) -> Array:
+    def _outliers(self, unroll: Unroll) -> Array:
         low, high = self.limits()
         far: Array = (unroll.reward < low) | (unroll.reward > high)
         return far
@@ -112,39 +114,39 @@ class RewardRange:
         self.known = min(known), max(known)
 
     def _accept_repeats(self, unroll: Unroll) -> None:
-        far = self._far(unroll)
-        far[0] = False  # It was the last row of the unroll before.
-        if len(self._earlier) > _REMEMBERED:
+        far = self._outliers(unroll)
+        far[0] = False  # Row 0 repeats the last row of the previous unroll.
+        if len(self._earlier) > _MAX_REMEMBERED:
             self._earlier.clear()
-        # Far rewards in consecutive steps count as one.
+        # Outliers in consecutive steps count as one.
         rows, columns = np.nonzero(far[1:] & ~far[:-1])
         envs = column_origins(unroll) if len(rows) else []
         for reward, column in zip(unroll.reward[rows + 1, columns].tolist(), columns, strict=True):
-            now, key = _FarReward(reward, *envs[column]), (unroll.actor, reward > 0)
+            now, key = _RewardOutlier(reward, *envs[column]), (unroll.actor, reward > 0)
             if (before := self._earlier.get(key)) and now.repeats(before):
                 sizes = [reward, before.value, self.limits()[reward > 0] / _REWARD_GROWTH]
                 self._accept(min(sizes, key=abs))
             self._earlier[key] = now
 
 
-class _FarReward(NamedTuple):
+class _RewardOutlier(NamedTuple):
     value: float
     env: int
     age: int
     """How many unrolls its env had sent before."""
 
-    def repeats(self, other: "_FarReward") -> bool:
-        """False for a glitch that hits several envs after about as many steps."""
+    def repeats(self, other: "_RewardOutlier") -> bool:
+        """True unless both look like one glitch that hit several envs at about the same step."""
         return self.env == other.env or abs(self.age - other.age) > 1 + self.age / 20
 
 
 class _ObservationRange:
-    """Far values of one part of the observation are taken as real once they are common."""
+    """The range of one part of the observation, which grows once outliers have become common."""
 
     def __init__(self, leaf: Leaf, by_element: bool) -> None:
         self._leaf = leaf
         self._shape = (leaf.size, 1) if by_element else (1, leaf.size)
-        """Features, and the elements that share each one's range."""
+        """The number of features, and of the elements that share each feature's range."""
         low, high = (bound.clip(-1e300, 1e300).reshape(self._shape) for bound in leaf.bounds())
         low, high = low.min(axis=1), high.max(axis=1)
         narrow = high - low <= _WIDEST_BOUNDS
@@ -152,20 +154,20 @@ class _ObservationRange:
         self._low = self._high = np.zeros(0)
         self._evidence = np.zeros(self._shape[0])
         self._envs: set[int] = set()
-        """Those that have sent a far value. Only their later ones are evidence."""
+        """The envs that have sent an outlier. Only an env's later outliers are evidence."""
         self._reported = False
 
     def clip(self, unrolls: list[Unroll]) -> None:
         if not len(self._low):
-            self._begin(unrolls)
+            self._initialize(unrolls)
         suspects = [unroll for unroll in unrolls if not self._accept_near(unroll)]
         if suspects or self._evidence.any():
             self._weigh_evidence(suspects, sum(unroll.version.size for unroll in unrolls))
         for unroll in suspects:
             self._clip(unroll)
 
-    def _begin(self, unrolls: list[Unroll]) -> None:
-        """Start from the middle half of the first batch, which may hold outliers itself."""
+    def _initialize(self, unrolls: list[Unroll]) -> None:
+        """Sets the range from the middle half of the first batch, which may hold outliers itself."""
         stride = max(1, sum(unroll.kind.size for unroll in unrolls) // _SAMPLED_ROWS) | 1
         sample = [self._values(u)[_every(stride, u.kind != PADDING)] for u in unrolls]
         rows = np.concatenate(sample)
@@ -175,17 +177,17 @@ class _ObservationRange:
             self._accept_near(unroll)
 
     def _values(self, unroll: Unroll) -> Array:
-        """[T + 1, B, features, elements]."""
+        """Returns this part of the observation as [T + 1, B, features, elements]."""
         return unroll.observation[self._leaf.name].reshape(*unroll.kind.shape, *self._shape)
 
-    def _limits(self, reach: float = _OBSERVATION_REACH) -> tuple[Array, Array]:
+    def _limits(self, widths: float = _OBSERVATION_MARGIN) -> tuple[Array, Array]:
         width = self._high - self._low
-        margin = reach * np.where(width > 0, width, np.maximum(np.abs(self._high), 1))
+        margin = widths * np.where(width > 0, width, np.maximum(np.abs(self._high), 1))
         low, high = self._declared
         return np.minimum(self._low - margin, low), np.maximum(self._high + margin, high)
 
     def _accept_near(self, unroll: Unroll) -> bool:
-        """Extend the range over the values that are within its reach. Returns whether all are."""
+        """Extends the range over the values within its margin. Returns True if all values are."""
         values, seen = self._values(unroll), unroll.kind != PADDING
         if not seen.all():
             if not seen.any():
@@ -206,34 +208,34 @@ class _ObservationRange:
         self._low, self._high = np.minimum(self._low, lowest), np.maximum(self._high, highest)
         return all_near
 
-    def _far(self, unroll: Unroll, reach: float = _OBSERVATION_REACH) -> Array:
-        """[T + 1, B, features, elements]."""
-        values, (low, high) = self._values(unroll), self._limits(reach)
+    def _outliers(self, unroll: Unroll, widths: float = _OBSERVATION_MARGIN) -> Array:
+        """Returns a mask in the shape of `_values`."""
+        values, (low, high) = self._values(unroll), self._limits(widths)
         far: Array = (values < low[:, None]) | (values > high[:, None])
         far[unroll.kind == PADDING] = False
         return far
 
     def _weigh_evidence(self, suspects: list[Unroll], rows: int) -> None:
-        """Widen the range of each feature whose far values have been common for some batches."""
+        """Widens the range of each feature whose outliers have been common for some batches."""
         share = sum(self._count_repeats(suspects), np.zeros_like(self._evidence)) / rows
-        self._evidence += share.clip(max=_MOST_EVIDENCE) - _RARE
+        self._evidence += share.clip(max=_MAX_EVIDENCE) - _RARE_SHARE
         self._evidence.clip(0, _ENOUGH_EVIDENCE, out=self._evidence)
         real, (low, high) = self._evidence >= _ENOUGH_EVIDENCE, self._limits()
         self._low, self._high = np.where(real, low, self._low), np.where(real, high, self._high)
 
     def _count_repeats(self, suspects: list[Unroll]) -> Iterator[Array]:
-        if len(self._envs) > _REMEMBERED:
+        if len(self._envs) > _MAX_REMEMBERED:
             self._envs.clear()
         for unroll in suspects:
-            # Row 0 was the last of the unroll before.
-            far = np.asarray(self._far(unroll)[1:].any(axis=3))
+            # Row 0 repeats the last row of the previous unroll.
+            far = np.asarray(self._outliers(unroll)[1:].any(axis=3))
             envs = np.array([env for env, _ in column_origins(unroll)])
             yield far[:, [env in self._envs for env in envs.tolist()]].sum(axis=(0, 1))
             self._envs.update(envs[far.any(axis=(0, 2))].tolist())
 
     def _clip(self, unroll: Unroll) -> None:
         name, values = self._leaf.name, self._values(unroll)
-        if not self._reported and (far := self._far(unroll, _REPORTED_REACH)).any():
+        if not self._reported and (far := self._outliers(unroll, _REPORTED_MARGIN)).any():
             self._reported = True
             where = np.unravel_index(far.argmax(), far.shape)
             feature = where[2]
