@@ -141,7 +141,7 @@ class _RewardOutlier(NamedTuple):
 
 
 class _ObservationRange:
-    """The range of one part of the observation, which grows once outliers have become common."""
+    """The range of one part of the observation, which grows once outliers are common."""
 
     def __init__(self, leaf: Leaf, by_element: bool) -> None:
         self._leaf = leaf
@@ -167,7 +167,7 @@ class _ObservationRange:
             self._clip(unroll)
 
     def _initialize(self, unrolls: list[Unroll]) -> None:
-        """Sets the range from the middle half of the first batch, which may hold outliers itself."""
+        """Starts the range as the middle half of the first batch, which may hold outliers."""
         stride = max(1, sum(unroll.kind.size for unroll in unrolls) // _SAMPLED_ROWS) | 1
         sample = [self._values(u)[_every(stride, u.kind != PADDING)] for u in unrolls]
         rows = np.concatenate(sample)
