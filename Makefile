@@ -29,7 +29,7 @@ test-all: .venv/.dev
 	$(BIN)/$(PYTEST)
 
 # All of them with the lowest versions that are supported, and with the newest that PYTHON can have.
-test-oldest: CONSTRAINTS := --constraint tests/oldest.txt
+test-oldest: CONSTRAINTS := --constraint tests/support/requirements/oldest.txt
 test-oldest test-newest: test-%:
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --upgrade --upgrade-strategy eager $(CONSTRAINTS) --editable '.[dev]'
@@ -78,7 +78,7 @@ settings: .venv/.installed
 
 # Adds to the record of what is public. It takes nothing out, so a break still fails the tests.
 surface: .venv/.dev
-	$(BIN)/python tests/surface.py | LC_ALL=C sort --unique --output tests/surface.txt - tests/surface.txt
+	PYTHONPATH=tests $(BIN)/python -m support.surface | LC_ALL=C sort --unique --output tests/support/surface.txt - tests/support/surface.txt
 
 dashboards:
 	$(PYTHON) deploy/grafana/generate.py
@@ -99,7 +99,7 @@ fuzz: .venv/.dev
 	$(BIN)/python benchmarks/fuzz.py $(ARGS)
 
 installs:
-	PYTHON=$(PYTHON) tests/installs.sh
+	PYTHON=$(PYTHON) tests/deploy/installs.sh
 
 clean:
 	rm -rf .venv .venv-* .tools $(JAVASCRIPT)/node_modules
@@ -121,13 +121,13 @@ clean:
 	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
 	touch .venv/.installed $@
 
-.tools/.installed: tests/tools.txt
+.tools/.installed: tests/support/requirements/tools.txt
 	@command -v $(MAMBA) >/dev/null || { echo "This needs micromamba, or MAMBA=conda."; exit 1; }
 	rm -rf .tools
 	$(MAMBA) create --yes --quiet --prefix ./.tools --override-channels --channel conda-forge --file $<
 	touch $@
 
-.tools/.prometheus: tests/get_prometheus.sh .tools/.installed
+.tools/.prometheus: tests/support/get_prometheus.sh .tools/.installed
 	$< .tools/bin
 	touch $@
 
@@ -136,14 +136,14 @@ $(JAVASCRIPT)/node_modules/.installed: $(JAVASCRIPT)/package-lock.json | .tools/
 	touch $@
 
 # Unity's own package runs only on Python 3.10. It waits its turn for micromamba's cache.
-.venv-mlagents/.installed: tests/mlagents.txt | .tools/.installed
+.venv-mlagents/.installed: tests/support/requirements/mlagents.txt | .tools/.installed
 	rm -rf .venv-mlagents
 	$(MAMBA) create --yes --quiet --prefix ./.venv-mlagents --override-channels --channel conda-forge python=3.10.12 pip
 	$(INSTALL) --no-deps --no-compile --requirement $<
 	touch $@
 
 # Flatland needs numpy 1, so its tests have the slim actor in an environment of their own.
-.venv-flatland/.installed: tests/flatland.txt actor/pyproject.toml constraints.txt
+.venv-flatland/.installed: tests/support/requirements/flatland.txt actor/pyproject.toml constraints.txt
 	$(NEW_VENV)
 	grep -v '^numpy=' constraints.txt > .venv-flatland/constraints.txt
 	$(INSTALL) --no-compile --constraint .venv-flatland/constraints.txt --requirement $< ./actor

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from mutations import Target
+from support.mutations import Target
 
 MOST_SECONDS = 5
 MOST_MEGABYTES = 100

@@ -25,8 +25,8 @@ from statistics import median
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from minio_server import ACCESS_KEY, BUCKET, SECRET_KEY, Minio
-from processes import ANY_PORTS, Command, free_port, program, sets, wait_until
+from support.minio_server import ACCESS_KEY, BUCKET, SECRET_KEY, Minio
+from support.processes import ANY_PORTS, Command, free_port, program, sets, wait_until
 
 URL = f"s3://{BUCKET}/soak"
 ACTORS = 8

@@ -13,8 +13,7 @@ import torch
 import rollcast
 
 sys.path.insert(0, str(Path(__file__).absolute().parent.parent / "tests"))
-from test_unity_runs import LESSONS
-from unity_builds import build
+from support.unity_builds import LESSONS, build
 
 STEPS, EPISODES = 15_000, 50
 

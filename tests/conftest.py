@@ -3,16 +3,18 @@ import os
 import signal
 import sys
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-import warm
-from minio_server import ACCESS_KEY, SECRET_KEY
-from processes import Command, free_port
 from rollcast_common.user_code import references
+from support import warm
+from support.minio_server import ACCESS_KEY, SECRET_KEY
+from support.paths import TESTS, USER_CODE
+from support.processes import Command, free_port
+
+pytest_plugins = ["support.buckets"]
 
 CLOSED_PORT = free_port()
 
@@ -74,7 +76,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{CLOSED_PORT}")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [USER_CODE, TESTS])))
 
 
 @pytest.fixture

@@ -1,0 +1,194 @@
+"""`learner`, `actor` and `rollcast train`, as real processes."""
+
+import os
+import re
+import signal
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rollcast_actor import cli
+from support.processes import (
+    ANY_PORTS,
+    ENDLESS,
+    free_port,
+    printed_by,
+    sets,
+    summary_of,
+    wait_until,
+)
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.cold
+def test_the_actor_may_start_first_and_needs_only_the_address(start):
+    port = free_port()
+    # The proxy is a closed port on this machine.
+    proxy = {"http_proxy": f"http://127.0.0.1:{port + 1}", "no_proxy": ""}
+    actor = start("actor", "--learner", f"localhost:{port}", env=proxy)
+    actor.expect("Waiting for a learner")
+    output = start("learner", "--port", port, "--metrics-port", 0, "--updates", 3).exits(0)
+    assert "training CartPole-v1" in output
+    assert re.search(r"Inference is local: .* µs a step", output)
+    assert "The run is finished: the limit of 3 updates was reached" in actor.exits(0)
+    (run_dir,) = Path("runs").glob("CartPole-v1-*")
+    assert summary_of(run_dir)["updates"] == 3
+    assert {path.name for path in run_dir.iterdir()} >= {
+        "config.yaml", "log.txt", "metrics.jsonl", "episodes.csv", "tensorboard", "checkpoints"
+    }  # fmt: skip
+
+
+def test_the_learner_takes_its_first_actors_env_once_it_has_been_built(start):
+    learner = start("learner", *ENDLESS)
+    assert "Did you mean 'Acrobot-v1'" in start(
+        "actor", "--learner", learner.address, "--env", "Acrobat-v1"
+    ).exits(2)
+    learner.expect(r"failed: There is no env 'Acrobat-v1'[\s\S]*Waiting for actors")
+    start("actor", "--learner", learner.address, "--env", "Acrobot-v1", "--envs", 4).expect(
+        "4 x Acrobot"
+    )
+    start("actor", "--learner", learner.address).expect(r"Stepping \d+ x Acrobot-v1")
+    assert "id: Acrobot-v1" in Path("run/config.yaml").read_text()
+
+
+@pytest.mark.parametrize("inference", ["central", "local"])
+@pytest.mark.slow("local")
+def test_actors_come_and_go(start, inference):
+    learner = start(
+        "learner",
+        *ENDLESS,
+        "--inference",
+        inference,
+        *sets(flow__credit_seconds=1, flow__max_lag=4),
+    )
+    first, second = (start("actor", "--learner", learner.address) for _ in range(2))
+    for actor in (first, second):
+        actor.expect("Stepping")
+    learner.train_on()
+    assert learner.metrics()["rollcast_actors"] == 2
+    assert not any("libtorch" in m.path for m in psutil.Process(first.process.pid).memory_maps())
+
+    first.signal(signal.SIGSTOP)
+    learner.expect("has fallen silent")
+    learner.train_on(20)
+    first.kill()
+    second.signal(signal.SIGINT)
+    assert "Traceback" not in second.exits(0)
+    learner.expect("left. Waiting for actors")
+    start("actor", "--learner", learner.address, "--processes", 2)
+    wait_until(lambda: learner.metrics()["rollcast_actors"] == 2)
+    learner.train_on()
+    metrics = learner.metrics()
+    assert metrics["rollcast_peak_lag"] <= 4
+    assert 0 < metrics["rollcast_steps_total"] <= 1024 * (metrics["rollcast_updates_total"] + 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.cold
+@pytest.mark.slow("15")
+def test_no_actor_outlives_rollcast_train(start, number):
+    train = start("rollcast", "train", *ENDLESS, "--actors", 2, "--env", "faulty:Parent")
+    train.train_on()
+    wait_until(lambda: len(psutil.Process(train.process.pid).children(recursive=True)) == 4)
+    children = psutil.Process(train.process.pid).children(recursive=True)
+    train.signal(number)
+    graceful = number != signal.SIGKILL
+    assert "Traceback" not in train.exits(0 if graceful else -number)
+    wait_until(lambda: not any(map(alive, children)), "the actors to end")
+    assert any(Path("run/checkpoints").glob("*/checkpoint.json")) == graceful
+    socket.create_server(("127.0.0.1", int(train.address.split(":")[1]))).close()
+
+
+def test_an_actor_runs_no_code_that_the_learner_names_unless_told_to(start):
+    Path("my env.py").write_text(
+        "open('imported', 'w').close()\nfrom toy_envs import Match as make"
+    )
+    learner = start("learner", *ENDLESS, "--env", "my env.py:make")
+    assert "--trust-learner" in start("actor", "--learner", learner.address).exits(2)
+    assert not Path("imported").exists()
+    start("actor", "--learner", learner.address, "--env", "my env.py:make").expect("Stepping")
+    assert Path("imported").exists()
+
+
+@pytest.mark.cold
+def test_an_actor_that_is_in_a_long_step_when_the_run_ends_still_exits(start):
+    env = ("--env", "toy_envs:Gated", "--envs", 2, "--inference", "central")
+    learner = start("learner", *ANY_PORTS, *env, "--updates", 3, "--set=mixed_envs=true")
+    slow = start("actor", "--learner", learner.address, "--trust-learner")
+    wait_until(Path("waiting").exists)
+    start("actor", "--learner", learner.address, "--env", "toy_envs:Match", "--envs", 16)
+    learner.exits(0)
+    Path("go").touch()
+    assert "The run is finished" in slow.exits(0)
+
+
+def test_a_second_learner_on_the_same_port_or_directory_fails_at_once(start):
+    first = start("learner", *ENDLESS)
+    port = first.address.split(":")[1]
+    same_port = start("learner", "--port", port, "--metrics-port", 0, "--run-dir", "other")
+    same_directory = start("learner", *ENDLESS, "--force")
+    assert "address already in use" in same_port.exits(2)
+    assert "Another learner is using run" in same_directory.exits(2)
+    assert not Path("other").exists()
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="the machine has no IPv6 loopback")
+def test_ipv6(start):
+    learner = start("learner", *ANY_PORTS, "--host", "::1", "--updates", 2)
+    assert learner.address.startswith("[::1]:")
+    start("actor", "--learner", learner.address).exits(0)
+    learner.exits(0)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_the_live_view():
+    import pty
+    import subprocess
+    import sys
+
+    screen, terminal = pty.openpty()
+    words = [sys.executable, "-m", "rollcast", "train", "--updates", "60", "--metrics-port", "0"]
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen(words, stdout=terminal, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        try:
+            while chunk := os.read(screen, 65536):
+                shown += chunk
+        except OSError:  # How Linux says that the other end has closed.
+            pass
+    os.close(screen)
+    assert process.returncode == 0
+    text = re.sub(r"\x1b\[[0-9;?]*\w", "", shown.decode())
+    assert re.search(
+        r"━.* \d+%\s+steps +steps/s +return +episodes +actors +lag +elapsed +left", text
+    )
+    assert "Waiting for actors." in text or "Nothing has been measured yet." in text
+
+
+@pytest.mark.parametrize(("flags", "processes"), [((), 3), (("--threads", 2), 1)])
+def test_processes_auto_starts_an_actor_for_each_core(start, flags, processes):
+    flags = ("--learner", "./run", "--processes", "auto", "--give-up-seconds", 0.1, *flags)
+    output = start("actor", *flags, env={"_ROLLCAST_CORES": "3"}).exits(1)
+    assert output.count("so this actor gives up") == processes
+
+
+def test_a_bad_number_of_processes_is_told_of_auto():
+    result = printed_by(cli.main, "--learner", "./run", "--processes", "all")
+    assert result.exit_code == 2 and "from 1 up, or auto, but is 'all'" in result.output

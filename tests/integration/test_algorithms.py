@@ -1,0 +1,130 @@
+"""Every algorithm with real actors: both kinds of inference, a resume, evaluation and export."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import rollcast
+import toy_envs
+from rollcast.plotting import plot
+from rollcast_learner.storage.finding import find_checkpoint
+from support.paths import EXAMPLES, STORED_RUNS
+from support.processes import metrics_of, summary_of
+
+SMALL = {"envs": 4, "model": {"hidden": [16]}, "seed": 0, "metrics_port": 0, "run_dir": "run"}
+FAST = {"unroll_length": 4, "batch_size": 64, "gamma": 0.5, "lr": 0.01}
+REPLAY = {"warmup": 200, "ratio": 1 / 32, "batch_size": 64, "save": True}
+TD3 = {"twin_critics": True, "policy_delay": 2, "target_noise": 0.2}
+
+
+def train_and_resume(env, algo, then=None):
+    """Under local inference, and then central. Returns the last metrics of each."""
+    rollcast.train(env=env, algo=FAST | algo, inference="local", actors=2, steps=4000, **SMALL)
+    before = metrics_of("run")[-1]
+    rollcast.train(run_dir="run", resume=True, inference="central", actors=1, steps=5000, algo=then)
+    assert summary_of("run")["inference"] == "central"
+    assert rollcast.evaluate("run", 16).mean_return > 8
+
+    policy = rollcast.load_policy("run")
+    policy.export("policy.onnx")
+    session = onnxruntime.InferenceSession("policy.onnx")
+    inputs = {i.name: np.zeros((2, *i.shape[1:]), "f4") for i in session.get_inputs()}
+    assert "state/noise" not in inputs
+    inputs["observation"] = np.float32([[-0.5], [0.5]])
+    (actions,) = session.run(["action"], inputs)
+    np.testing.assert_allclose(actions, [policy(row) for row in inputs["observation"]], rtol=1e-5)
+    return before, metrics_of("run")[-1]
+
+
+def test_a3c_on_whole_episodes():
+    for metrics in train_and_resume("toy_envs:Match", {"name": "a3c", "whole_episodes": True}):
+        assert metrics["whole_share"] == 1
+
+
+@pytest.mark.parametrize("name", ["nstep-q", "sarsa"])
+@pytest.mark.slow("sarsa")
+def test_epsilon_goes_on_from_where_it_was(name):
+    algo = {"name": name, "epsilon_over": 1, "final_epsilon": 0}
+    before, after = train_and_resume("toy_envs:Match", algo, {"initial_epsilon": 0.9})
+    # Begun anew, it would have ended at 0.7. The newest batch is a few updates old.
+    assert before["epsilon"] < 0.3 and after["epsilon"] < 0.3
+    assert rollcast.evaluate("run", 16, stochastic=True).mean_return == 10
+
+
+@pytest.mark.parametrize(
+    ("env", "algo"),
+    [("Match", {"name": "q", "double": True}), ("MatchQuantity", {"name": "ddpg", **TD3})],
+)
+def test_replay_holds_its_ratio_and_goes_on_after_a_resume(env, algo):
+    for metrics in train_and_resume(f"toy_envs:{env}", algo | {"replay": REPLAY}):
+        assert metrics["replay_ratio"] == pytest.approx(1 / 32, rel=0.05)
+        assert metrics["replay_steps"] == metrics["steps"]
+    greedy, noisy = (rollcast.evaluate("run", 32, stochastic=s).mean_return for s in (False, True))
+    assert noisy < greedy
+
+    for file in Path("run").glob("checkpoints/*/data-0-rank-0.safetensors"):
+        file.unlink()
+    assert rollcast.evaluate("run", 32).mean_return == greedy
+    with pytest.raises(rollcast.RollcastError, match="damaged"):
+        find_checkpoint("run", with_data=True)
+
+
+def test_rudder_reports_the_envs_own_returns_and_is_plotted():
+    algo = {"name": "impala", "rudder": {"steps": 1}}
+    for metrics in train_and_resume("toy_envs:Match", algo, {"rudder": {"weight": 0.4}}):
+        assert 0 <= metrics["rudder_quality"] <= 1
+        assert metrics["rudder_error"] >= 0 and metrics["rudder_loss"] >= 0
+    returns = np.loadtxt("run/episodes.csv", delimiter=",", skiprows=1, usecols=3)
+    assert set(returns) <= set(range(11))
+    plot(["run"], Path("rewards.svg"), "steps", "rewards")
+    assert "redistributed" in Path("rewards.svg").read_text()
+    with pytest.raises(rollcast.UsageError, match=r"algo\.rudder"):
+        rollcast.train(run_dir="run", resume=True, steps=6000, algo={"rudder": False})
+    stored = STORED_RUNS / "format-1"
+    with pytest.raises(rollcast.UsageError, match="has no redistributed episode"):
+        plot([str(stored)], Path("rewards.svg"), "steps", "rewards")
+
+
+def test_replay_and_rudder_side_by_side_for_agents_that_come_and_go():
+    dogs = {"agents": "dog_*", "algo": FAST | {"name": "impala", "rudder": {"steps": 1}}}
+    algo = FAST | {"name": "nstep-q", "replay": REPLAY}
+    rollcast.train(env="toy_agents:Crowd", algo=algo, policies={"dogs": dogs}, steps=5000, **SMALL)
+    metrics = metrics_of("run")[-1]
+    assert metrics["replay_steps/default"] == metrics["policy_steps/default"]
+    assert metrics["replay_ratio/default"] == pytest.approx(1 / 32, rel=0.05)
+    assert metrics["whole_share/dogs"] > 0 and metrics["rudder_error/dogs"] >= 0
+    saved = find_checkpoint("run", with_data=True).policies
+    assert "replay/kind" in saved["default"].data[0] and "lessons/facts" in saved["dogs"].data[0]
+
+
+def test_an_algorithm_of_ones_own(tmp_path, monkeypatch):
+    shutil.copy(EXAMPLES / "reinforce.py", "Mine.py")
+    _, after = train_and_resume("toy_envs:Match", {"name": "Mine.py:Reinforce", "return_scale": 1})
+    assert after["algo_mean_advantage"] is not None
+    monkeypatch.chdir("run")
+    assert rollcast.evaluate(tmp_path / "run").mean_return > 8
+
+
+@pytest.mark.parametrize(
+    ("algo", "message"),
+    [
+        ("nowhere:Mine", "There is no module 'nowhere'"),
+        ("toy_envs:Match", "should be a subclass of rollcast.Algorithm"),
+        ("rollcast:Algorithm", "should define __init__ and update"),
+        ({"name": f"{EXAMPLES}/reinforce.py:Reinforce", "retrun_scale": 1}, "mean algo.return_sc"),
+        ({"name": "q", "replay": {"capcity": 5}}, "Did you mean algo.replay.capacity"),
+        ({"name": "q", "replay": {"capacity": 5}}, r"warmup \(1000\) should be at most capacity"),
+        ({"name": "sarsa", "replay": True}, "It belongs to q, and this run uses sarsa"),
+        ({"name": "a3c", "rudder": True}, "It belongs to ppo, and this run uses a3c"),
+        ({"name": "q", "final_epsilon": 2}, "final_epsilon.* should be less than or equal to 1"),
+        ({"name": "ddpg", "replay": False}, "algo.replay should not be true or false"),
+        ("ddpg", "These algorithms fit: ppo, impala, a3c, q, nstep-q, sarsa"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(algo, message):
+    with pytest.raises(rollcast.UsageError, match=message):
+        rollcast.train(env=toy_envs.Match, algo=algo, **SMALL)
+    assert not Path("run/config.yaml").exists()

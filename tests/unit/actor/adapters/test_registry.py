@@ -1,0 +1,65 @@
+"""Finding and building the env that an id names."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+from rollcast_actor.envs.build import EnvPool, check_env
+from rollcast_actor.envs.making import make_env
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import UsageError
+from rollcast_common.user_code import references
+from support.processes import in_process
+
+
+@pytest.mark.parametrize(("env", "extra"), [("Hopper-v5", "mujoco"), ("ALE/Nothing-v5", "atari")])
+def test_a_missing_package_names_the_extra(env, extra, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(UsageError, match=rf"pip install '\.\[{extra}\]'"):
+        check_env(EnvSpec(env))
+
+
+def test_a_vector_factory_that_takes_a_seed_gets_one_for_each_group(monkeypatch):
+    def make(num_envs, seed):
+        given.append((num_envs, seed))
+        return gym.make_vec("CartPole-v1", num_envs)
+
+    given = []
+    monkeypatch.setitem(references.provided, "seeded:make", make)
+    EnvPool(EnvSpec("seeded:make"), 5, first_seed=100).groups(2)
+    assert given == [(2, 100), (3, 102)]
+
+
+def test_flatland_is_told_to_use_its_own_time_limit():
+    with pytest.raises(UsageError, match=r"Set env\.kwargs\.horizon instead"):
+        make_env(EnvSpec("flatland", max_episode_steps=100))
+
+
+def test_an_id_that_old_gym_has_is_told_how_to_convert_it(monkeypatch):
+    Path("gym/envs").mkdir(parents=True)
+    Path("gym/__init__.py").touch()
+    Path("gym/envs/registration.py").write_text("registry = {}\n")
+    Path("dated.py").write_text(
+        "from gym.envs.registration import registry\nregistry['Dated-v0'] = None\n"
+    )
+    try:
+        with pytest.raises(UsageError, match=r"old gym package.*shimmy") as caught:
+            check_env(EnvSpec("dated:Dated-v0"))
+        assert "its_module" not in str(caught.value)
+        with pytest.raises(UsageError, match=r"Importing dated did not register 'Nothing-v0' with"):
+            check_env(EnvSpec("dated:Nothing-v0"))
+    finally:
+        for name in ("dated", "gym", "gym.envs", "gym.envs.registration"):
+            sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("marker", ["__init__.py", "notes.txt"])
+def test_a_file_with_a_relative_import_is_told_its_name_as_a_module(marker):
+    Path("sim").mkdir()
+    Path("sim", marker).touch()
+    Path("sim/env.py").write_text("from .physics import World\n")
+    result = in_process("check-env", "sim/env.py:Arm")
+    assert result.exit_code == 2 and "Name it as sim.env:Arm." in result.output

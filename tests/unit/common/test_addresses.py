@@ -1,0 +1,35 @@
+"""Network addresses as users type them, and as gRPC reports them."""
+
+import pytest
+
+from rollcast_common.errors import UsageError
+from rollcast_common.wire import channel
+from rollcast_common.wire.channel import parse_address
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("learner", "learner:50051"),
+        ("localhost:7", "localhost:7"),
+        ("[::1]:7", "[::1]:7"),
+        ("[::1]", "[::1]:50051"),
+        ("::1", "[::1]:50051"),
+    ],
+)
+def test_addresses(text, address):
+    assert parse_address(text) == address
+
+
+@pytest.mark.parametrize("text", ["", ":7", "host:port", "host:0", "host:70000", "http://host:7"])
+def test_bad_addresses(text):
+    with pytest.raises(UsageError, match="host:port"):
+        parse_address(text)
+
+
+@pytest.mark.parametrize(
+    ("peer", "near"),
+    [("ipv4:127.0.0.1:5", True), ("ipv6:%5B::1%5D:5", True), ("ipv4:192.0.2.1:5", False)],
+)
+def test_only_an_actor_on_another_machine_counts_as_remote(peer, near):
+    assert channel.is_loopback(channel.peer_host(peer)) == near

@@ -1,0 +1,98 @@
+"""The updates of PPO and IMPALA, on unrolls that are collected in this process."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+import toy_envs
+from outlier_envs import Cue
+from support.harness import AlgorithmHarness, TrainerHarness
+
+
+@pytest.mark.parametrize("env", [toy_envs.Match, toy_envs.MatchQuantity, toy_envs.MatchImage])
+def test_the_learner_recomputes_the_actors_log_probabilities(env):
+    harness = AlgorithmHarness(env)
+    harness.train(2)
+    batch = harness.collect()
+    recomputed = harness.module.predict(batch.rows).log_prob
+    torch.testing.assert_close(recomputed, batch.rows.extras["extra/log_prob"], atol=1e-5, rtol=0)
+
+
+def test_rows_that_are_no_transition_teach_nothing():
+    harness = AlgorithmHarness(
+        toy_envs.Match, entropy=0.1, kl_penalty=0.1, model={"normalize_observations": False}
+    )
+    batch, twin = (
+        harness.collect(),
+        AlgorithmHarness(
+            toy_envs.Match, entropy=0.1, kl_penalty=0.1, model={"normalize_observations": False}
+        ),
+    )
+    spoiled, void = copy.deepcopy(batch), ~batch.valid
+    assert void.any()
+    spoiled.reward[void] = 1e6
+    spoiled.rows.action["action"][void] ^= 1
+    spoiled.rows.extras["extra/log_prob"][void] = -500
+    harness.algorithm.update(batch, 0)
+    twin.algorithm.update(spoiled, 0)
+    torch.testing.assert_close(harness.algorithm.state_dict(), twin.algorithm.state_dict())
+
+
+def test_ppo_clips_around_its_own_policy_and_weights_by_the_actors():
+    """Old data from a very different policy must not count as already beyond the clip."""
+    settings = {"epochs": 1, "normalize_advantages": False, "normalize_rewards": False}
+    harness = AlgorithmHarness(toy_envs.Match, gamma=0, **settings)
+    batch = harness.collect()
+    batch.rows.extras["extra/log_prob"] += (
+        torch.tensor([np.log(4), np.log(1 / 4)]).repeat(8).float()
+    )
+    harness.module.features.normalizer = None
+    with torch.no_grad():
+        predicted = harness.module.predict(batch.rows)
+    weights = (predicted.log_prob - batch.rows.extras["extra/log_prob"]).exp().clamp(max=2)
+    expected = -(weights * (batch.reward - predicted.value))[batch.valid].mean()
+
+    diagnostics = harness.algorithm.update(batch, 0)()
+    assert diagnostics["clip_share"] == 0
+    torch.testing.assert_close(diagnostics["policy_loss"].detach(), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "model", "settings"),
+    [
+        ("ppo", toy_envs.MatchQuantity, {}, {"epochs": 2}),
+        ("ppo", lambda: toy_envs.Masked("info"), {}, {"epochs": 2, "minibatches": 2}),
+        ("ppo", toy_envs.Recall, {"recurrent": "lstm", "feed_action_reward": True}, {"epochs": 2}),
+        ("impala", toy_envs.Match, {"custom": "toy_models:Elman"}, {}),
+    ],
+)
+def test_microbatches_learn_the_same_from_fewer_rows_at_a_time(name, env, model, settings):
+    states, most_rows = [], []
+    for parts in (1, 3):
+        harness, rows = AlgorithmHarness(env, name, model, microbatches=parts, **settings), []
+        layer = next(m for m in harness.module.modules() if isinstance(m, torch.nn.Linear))
+        layer.register_forward_hook(lambda _, inputs, __, rows=rows: rows.append(len(inputs[0])))
+        harness.algorithm.update(harness.collect(), 0)
+        states.append(harness.algorithm.state_dict())
+        most_rows.append(max(rows))
+    torch.testing.assert_close(*states, atol=2e-5, rtol=1e-4)
+    assert most_rows[1] < 0.4 * most_rows[0]
+
+
+def test_dropout_and_batch_normalisation_do_not_change_the_probabilities():
+    harness = AlgorithmHarness(Cue, model={"encoder": "toy_models:Regularised"})
+    harness.train(3)
+    rows = harness.collect().rows
+    torch.testing.assert_close(harness.module.predict(rows).log_prob, rows.extras["extra/log_prob"])
+
+
+def test_a_learning_rate_of_zero_leaves_the_whole_policy_as_it_is():
+    harness = TrainerHarness(Cue, {"lr": 0, "unroll_length": 8, "batch_size": 32})
+    before = harness.algorithm.policy.copy_weights()
+    harness.train(2)
+    assert all(
+        (array == before[name]).all()
+        for name, array in harness.algorithm.policy.copy_weights().items()
+    )

@@ -1,0 +1,54 @@
+"""The config's sections for policies, curricula and Unity."""
+
+from pathlib import Path
+
+import pytest
+
+import rollcast
+from rollcast_common.errors import UsageError
+from rollcast_learner.app.config.casting import for_policy
+from rollcast_learner.app.config.launch import prepare
+
+
+def test_a_policys_settings_lie_over_the_common_ones():
+    Path("run.yaml").write_text(
+        "algo: {lr: 0.5, epochs: 3}\nmodel: {hidden: [7]}\npolicies:\n"
+        "  a: {algo: {epochs: 2}}\n  b: {algo: IMPALA, model: {activation: relu}}\n  c:\n"
+    )
+    config = prepare(Path("run.yaml"), []).config
+    a, b, c = (for_policy(config, name) for name in "abc")
+    assert (a.algo.lr.start, a.algo.epochs, c.algo.epochs) == (0.5, 2, 3)
+    assert b.algo == rollcast.ImpalaConfig()
+    assert (b.model.hidden, b.model.activation) == ((7,), "relu")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("policies:\n  a:\n    algo:\n      epohcs: 2", r"run.yaml:4.*Did you mean algo.epochs"),
+        ("policies:\n  a: {frozn: true}", r"run.yaml:2.*Did you mean 'frozen'"),
+        ("policies:\n  a: {init_policy: b}", "needs init_from"),
+        ("policies: {a: {}}\nsync: true\nactors: 1", "single-agent"),
+    ],
+)
+def test_a_mistake_in_a_policy_is_located(text, words):
+    Path("run.yaml").write_text(text)
+    with pytest.raises(rollcast.UsageError, match=words):
+        prepare(Path("run.yaml"), [])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("kwargs: {timescale: 1}", "no env.kwargs.timescale. Did you mean 'time_scale'"),
+        ("kwargs: {args: -x, width: 0.5}", "args should be a list.*\n.*width should be a whole"),
+        ("kwargs: {no_graphics: 1, time_scale: 0}", "true or false.*\n.*above 0"),
+        ("\ncurricula: {a: {thresholds: 1, parameters: {map: [1, cave]}}}", "sets map to 'cave'"),
+        ("\ncurricula: {a: {parameters: {size: [[1, 2]]}}}", r"sets size to \[1, 2\]"),
+        ("\ncurricula: {a: {parameters: {höhe: 1}}}", "ASCII"),
+    ],
+)
+def test_a_mistake_in_the_config_is_refused_at_the_start(text, words):
+    Path("run.yaml").write_text(f"env:\n  id: 'unity:'\n  {text}", encoding="utf-8")
+    with pytest.raises(UsageError, match=words):
+        prepare(Path("run.yaml"), [])

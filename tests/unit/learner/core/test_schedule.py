@@ -1,0 +1,22 @@
+"""Values that change over the course of a run."""
+
+import pytest
+import torch
+
+from rollcast_learner.core.schedule import Schedule
+
+
+@pytest.mark.parametrize(
+    ("settings", "values"),
+    [
+        ({}, [8, 6.5, 5, 2]),
+        ({"over": 0.5}, [8, 5, 2, 2]),
+        ({"shape": "exponential"}, [8, 8 / 2**0.5, 4, 2]),
+        ({"shape": "cosine"}, [8, 5 + 3 / 2**0.5, 5, 2]),
+    ],
+)
+def test_schedules(settings, values):
+    schedule = Schedule(start=8, end=2, **settings)
+    assert [schedule.at(progress) for progress in (0, 0.25, 0.5, 1)] == pytest.approx(values)
+    on_device = schedule.at(torch.tensor([0, 0.25, 0.5, 1]))
+    assert on_device.tolist() == pytest.approx(values)

@@ -1,0 +1,22 @@
+"""Where `--inference auto` runs an actor's policy."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from rollcast_learner.serving.placement import place_inference
+
+
+@pytest.mark.parametrize(
+    ("round_trip", "row_seconds", "can_run_onnx", "place"),
+    [
+        (0.0005, 0.0003, True, "central"),
+        (0.02, 0.0003, True, "local"),
+        (0.02, 0.0003, False, "central"),
+        (0.02, None, True, "central"),
+    ],
+)
+def test_auto_gives_a_distant_actor_the_policy(round_trip, row_seconds, can_run_onnx, place):
+    offer = SimpleNamespace(inference="central", row_seconds=row_seconds)
+    policy = SimpleNamespace(offer=offer, column_bytes=1000, weight_bytes=1000)
+    assert place_inference(policy, 16, can_run_onnx, round_trip)[0] == place

@@ -1,0 +1,298 @@
+"""One bad number reaches no statistic, and a divergence is noticed."""
+
+import csv
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import rollcast
+from outlier_envs import Cue, Growing, Lottery
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.steps import MID, PADDING, Episodes
+from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.batch import make_batch
+from rollcast_learner.core.serials import Serials
+from rollcast_learner.core.stats import Stats
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.training.divergence import DivergedError
+from rollcast_learner.training.outlier_clipping import OutlierClipper
+from rollcast_learner.training.outliers import OutlierFilter
+from support.harness import CPU, ClippingHarness, TrainerHarness
+
+QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "lr": 5e-3}
+ACTION = Leaf("action", np.dtype(np.int64), (), LeafKind.DISCRETE, (0,), (1,))
+
+
+class Stream:
+    """Unrolls of four envs, with standard normal observations and rewards from 0 to 1."""
+
+    def __init__(self, shape=(3,), dtype=np.float32, stack=0, low=-np.inf, high=np.inf):
+        leaf = Leaf("observation", np.dtype(dtype), shape, LeafKind.BOX, (low,), (high,), stack)
+        self.spaces = Spaces((leaf,), (ACTION,))
+        self.clipper = OutlierClipper(self.spaces, ModelConfig())
+        self.serials, self.random = Serials(4), np.random.default_rng(0)
+
+    def unroll(self):
+        unroll = Unroll.zeros(Contract(self.spaces), 64, 4)
+        unroll.kind[:], unroll.reward[:] = MID, self.random.random(unroll.reward.shape)
+        rows = unroll.observation["observation"]
+        rows[:] = self.random.standard_normal(rows.shape)
+        return self.serials.stamp(unroll)
+
+    def clipped(self, unroll):
+        self.clipper.clip([unroll])
+        return unroll.observation["observation"]
+
+
+def state_of(harness):
+    return harness.trainer.get_state().tensors
+
+
+@pytest.mark.parametrize("key", ["observation", "reward"])
+@pytest.mark.parametrize(
+    "algo",
+    [
+        {"name": "ppo", "epochs": 2},
+        {"name": "ppo", "epochs": 2, "rudder": {"steps": 2}},
+        {"name": "q", "replay": {"warmup": 0}},
+    ],
+    ids=["ppo", "rudder", "replay"],
+)
+def test_no_statistic_depends_on_the_size_of_an_outlier(key, algo):
+    states = []
+    for size in (1e4, 1e12):
+        harness = ClippingHarness(partial(Cue, at=20, **{key: size}), QUICK | algo)
+        harness.train(4)
+        states.append(state_of(harness))
+    assert all(np.array_equal(states[0][name], states[1][name]) for name in states[0])
+    variances = [tensor.max() for name, tensor in states[0].items() if name.endswith("variance")]
+    assert max(variances) < 200
+
+
+def test_a_clean_run_is_unchanged():
+    harnesses = [kind(Cue, QUICK) for kind in (TrainerHarness, ClippingHarness)]
+    for harness in harnesses:
+        torch.manual_seed(0)
+        harness.train(5)
+    plain, clipped = map(state_of, harnesses)
+    assert all(np.array_equal(plain[name], clipped[name]) for name in plain)
+
+
+@pytest.mark.parametrize("at", [3, 100])
+@pytest.mark.parametrize("bad", [{"observation": 1e6}, {"reward": -1e6}], ids=["seen", "paid"])
+def test_it_learns_though_every_env_has_an_outlier(at, bad):
+    harness = ClippingHarness(partial(Cue, at=at, everywhere=True, **bad), QUICK)
+    harness.train(20)
+    assert harness.greedy_return() == 10
+    assert state_of(harness)["policy.features.normalizer.variance"][0] < 10
+    assert harness.clipper.rewards.known == (0, 1)
+
+
+def test_observations_that_grow_a_thousandfold_are_learned():
+    harness = ClippingHarness(Growing, QUICK)
+    harness.train(40)
+    assert harness.greedy_return() == 10
+    assert state_of(harness)["policy.features.normalizer.variance"][0] > 500**2
+
+
+def test_a_rare_bonus_is_learned_at_its_real_size():
+    harness = ClippingHarness(Lottery, QUICK | {"name": "q", "gamma": 0, "final_epsilon": 1})
+    harness.train(100)
+    assert harness.clipper.rewards.known == (0, 1e4)
+    # Clipped to 101 for good, the bonus would be worth half as much as the sure reward.
+    assert (
+        harness.algorithm.policy.values(
+            make_batch(harness.unroll(), harness.contract, CPU).rows, slice(None)
+        )
+        .best()
+        .float()
+        .mean()
+        > 0.9
+    )
+
+
+def test_one_feature_is_judged_by_its_own_scale(caplog):
+    stream = Stream()
+    for _ in range(2):
+        unroll = stream.unroll()
+        rows = unroll.observation["observation"]
+        rows *= np.float32([1e-3, 1, 1e6])
+        rows[5, 1, 0] = 10
+        rows.flags.writeable = False
+        clipped = stream.clipped(unroll)
+        assert 0.01 < clipped[5, 1, 0] < 0.1
+        assert np.count_nonzero(clipped != rows) == 1
+    (message,) = caplog.messages
+    assert "outlier in observation[0]: 10," in message
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int32])
+def test_outliers_are_clipped_in_images_and_in_older_frames(dtype):
+    stream = Stream((16, 16), dtype, stack=2)
+    unroll = stream.unroll()
+    unroll.observation["observation"][3, 0, 4, 4] = 30_000
+    unroll.state["history/observation"][1, 0, 4, 4] = 30_000
+    clipped = stream.clipped(unroll)
+    assert (clipped.dtype, clipped.shape) == (dtype, (65, 4, 16, 16))
+    assert 10 < clipped.max() < 150
+    assert 10 < unroll.state["history/observation"].max() < 150
+
+
+def test_padding_and_values_within_declared_bounds_are_no_outliers(caplog):
+    offset, bounded = Stream(), Stream(low=-500, high=500)
+    unroll = offset.unroll()
+    rows = unroll.observation["observation"]
+    rows += 1e5
+    rows[40:, 2], unroll.kind[40:, 2] = 0, PADDING
+    assert offset.clipped(unroll) is rows
+    unroll = bounded.unroll()
+    unroll.observation["observation"][7, 0] = 500
+    assert bounded.clipped(unroll).max() == 500
+    assert not caplog.messages
+
+
+def test_an_outlier_that_returns_now_and_then_stays_clipped():
+    stream = Stream()
+    for _ in range(50):
+        unroll = stream.unroll()
+        unroll.observation["observation"][9, 0, 0] = 1e6
+        assert stream.clipped(unroll).max() < 150
+
+
+def test_a_glitch_does_not_pass_for_a_bonus_of_the_same_env():
+    stream, largest = Stream(), []
+    for reward in (500, 1e12, 500):
+        unroll = stream.unroll()
+        unroll.reward[9, 0] = reward
+        stream.clipped(unroll)
+        largest.append(unroll.reward.max())
+    assert largest == pytest.approx([101, 1020, 500], rel=0.02)
+
+
+def judge(sync=True):
+    stream, stats = Stream(), Stats()
+    outliers = OutlierFilter(Config(sync=sync, actors=1), stats)
+    outliers.add_policy("default", stream.spaces)
+    outliers.clip("default", [stream.unroll()])
+
+    def scored(*returns, actor=1):
+        result = outliers.for_scores(Episodes([*returns], [10] * len(returns)), actor, "default")
+        return result and [None if np.isnan(earned) else earned for earned in result.returns]
+
+    return stream, stats, outliers, scored
+
+
+def test_a_return_waits_for_its_rewards():
+    stream, stats, outliers, scored = judge(sync=False)
+    assert scored(5, 300) is None
+    unroll = stream.unroll()
+    unroll.reward[9, 0] = 295
+    outliers.clip("default", [unroll])
+    stats.updates += 10
+    assert scored(5, 300) == [5, None]
+
+
+def test_returns_that_arrive_together_wait_together():
+    _, stats, outliers, _ = judge(sync=False)
+    queue = [Episodes([1000.0 * 3**power], [10]) for power in range(12)]
+    while queue:
+        if outliers.for_scores(queue[0], 1, "default", len(queue)):
+            del queue[0]
+        else:
+            stats.updates += 1
+    assert stats.updates == 2
+    assert outliers.for_scores(Episodes([1e12], [10]), 1, "default") is None
+
+
+def test_a_return_whose_rewards_never_come_does_not_reach_the_last_score():
+    _, _, outliers, scored = judge(sync=False)
+    assert scored(5) == [5]
+    assert scored(300, 6) is None
+    assert outliers.stop_waiting()
+    assert scored(300, 6) == [None, 6]
+
+
+def test_a_short_run_records_the_episodes_that_were_waiting():
+    env = {"id": "outlier_envs:Rich", "wrappers": [{"clip_reward": [-1, 1]}]}
+    summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=4, updates=2, seed=0)
+    assert summary.episodes >= 40
+    assert 3e3 < summary.mean_return <= 1e4
+
+
+def test_returns_count_when_a_wrapper_has_scaled_the_rewards():
+    _, _, outliers, scored = judge()
+    assert scored(0, 5000, 0, 20_000) == [0, 5000, 0, 20_000]
+    assert scored(1e12, 6000) == [None, 6000]
+    assert outliers.for_evaluation([9e4, 8e4, 1e12, 9e4], [10] * 4) == [2]
+
+
+@pytest.mark.parametrize("sync", [True, False])
+def test_an_outlier_is_reported_once_and_does_not_stop_the_run(capsys, sync):
+    kwargs = {"at": 45, "observation": 1e6, "reward": 1e4, "everywhere": True}
+    # Left to choose how to step its envs, an actor would use up one's outlier in timing it.
+    env = {"id": "outlier_envs:Recounting", "kwargs": kwargs, "vectorize": "sync"}
+    limits = {"updates": 30, "stop_at": 11}
+    summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=16, sync=sync, seed=0, **limits)
+    assert summary.stop_reason == "updates"
+    assert 9 < summary.mean_return <= 10
+    reports = re.findall(
+        r"(Actor 1) \(.*\) sent an outlier in (\S+): (\S+),", capsys.readouterr().out
+    )
+    assert sorted(reports) == [
+        ("Actor 1", "observation[0]", "1e+06"),
+        ("Actor 1", "reward", "1e+04"),
+    ]
+    with (summary.run_dir / "episodes.csv").open() as file:
+        assert sum(float(row["return"]) > 1e4 - 1 for row in csv.DictReader(file)) == 16
+    assert find_checkpoint(str(summary.run_dir)).run["stats"]["reward_ranges"] == {
+        "default": [0, 1]
+    }
+
+
+def test_a_resumed_run_knows_its_rare_rewards():
+    stream, before, after = Stream(), Stats(), Stats()
+    before.reward_ranges = {"default": (0, 1e4)}
+    after.set_state(before.get_state())
+    outliers = OutlierFilter(Config(), after)
+    outliers.add_policy("default", stream.spaces)
+    unroll = stream.unroll()
+    unroll.reward[9, 0] = 1e4
+    outliers.clip("default", [unroll])
+    assert unroll.reward.max() == 1e4
+
+
+def test_a_diverged_run_fails_and_keeps_its_checkpoints():
+    run = {"run_dir": "run", "checkpoint": {"every_updates": 1, "keep": 1}, "actors": 1}
+    rollcast.train(env="outlier_envs:Cue", algo=QUICK, updates=15, **run)
+    saved = sorted(Path("run/checkpoints").iterdir())
+    with pytest.raises(rollcast.RollcastError, match=r"diverged.*rate of 1e\+30") as raised:
+        rollcast.train(resume=True, algo={"lr": 1e30}, updates=100, **run)
+    assert not isinstance(raised.value, rollcast.UsageError)
+    assert sorted(Path("run/checkpoints").iterdir()) == saved
+    assert rollcast.evaluate("run").mean_return == 10
+
+
+@pytest.mark.parametrize("name", ["ppo", "impala", "q"])
+def test_large_but_finite_weights_are_a_divergence(name):
+    with pytest.raises(DivergedError, match="one update took the largest weight"):
+        TrainerHarness(Cue, QUICK | {"name": name, "lr": 100}).train(1)
+
+
+def test_gradients_that_stay_nan_are_a_divergence():
+    harness = TrainerHarness(Cue, QUICK | {"name": "impala"})
+    hook = harness.algorithm.policy.value_head.bias.register_hook(lambda grad: grad * np.nan)
+    harness.train(9)
+    assert harness.trainer.may_be_diverging
+    hook.remove()
+    harness.train(1)
+    assert not harness.trainer.may_be_diverging
+    harness.algorithm.policy.value_head.bias.register_hook(lambda grad: grad * np.nan)
+    with pytest.raises(DivergedError, match="last 10 updates were NaN"):
+        harness.train(10)

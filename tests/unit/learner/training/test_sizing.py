@@ -1,0 +1,346 @@
+"""Sizes that follow the fleet: the rule, and the feedback from the learner's speed."""
+
+import itertools
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+
+import rollcast
+import toy_envs
+from rollcast import forecast
+from rollcast.status import ask
+from rollcast_actor.options import ActorOptions
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.stepping import EnvCost
+from rollcast_learner.app.config.launch import prepare
+from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.batch import make_batch
+from rollcast_learner.core.stats import Stats
+from rollcast_learner.serving.flow.supply import Supply
+from rollcast_learner.training import limits
+from rollcast_learner.training.ranks.sync import choose_updates
+from rollcast_learner.training.sizing.noise_scale import NoiseScale
+from rollcast_learner.training.sizing.outlook import outlook
+from rollcast_learner.training.sizing.rounds import fit_rounds
+from rollcast_learner.training.sizing.sizer import BatchSizer
+from rollcast_learner.training.sizing.sizes import SizeRule
+from rollcast_learner.training.trainer import BatchStats
+from support.harness import AlgorithmHarness
+from support.paths import TESTS
+from support.processes import ANY_PORTS, ENDLESS, in_process, metrics_of, sets, wait_until
+
+ALGORITHMS = ["ppo", "impala", "a3c"]
+
+
+def rule_for(recurrent=False, **config):
+    return SizeRule.for_config(Config.model_validate(config), recurrent)
+
+
+def shape(sizes):
+    return sizes.unroll_length, sizes.batch_size, sizes.epochs, sizes.minibatches, sizes.lr_scale
+
+
+@pytest.mark.parametrize(
+    ("envs", "steps", "most_work", "least_work"),
+    [
+        (16, 0, (64, 1024, 16, 4, 1), (64, 1024, 4, 4, 1)),
+        (64, 0, (16, 1024, 16, 4, 1), (16, 1024, 4, 4, 1)),
+        (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 2, 8, 2)),
+        (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 2, 16, 2)),
+        (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 2, 16, 2)),
+    ],
+)
+def test_the_sizes_of_ppo(envs, steps, most_work, least_work):
+    choices = rule_for().choices(envs, steps)
+    assert (shape(choices[0]), shape(choices[-1])) == (most_work, least_work)
+
+
+@given(st.sampled_from(ALGORITHMS), st.integers(1, 20_000), st.integers(0, 10**9), st.booleans())
+def test_any_fleet_gets_a_valid_config_and_room_to_collect(name, envs, steps, recurrent):
+    rule = rule_for(recurrent, algo=name)
+    for sizes in rule.choices(envs, steps):
+        algo = sizes.applied_to(rule.algo)
+        assert type(algo).model_validate(algo.model_dump()).batch_size == sizes.batch_size
+        assert not recurrent or sizes.minibatches <= sizes.batch_columns
+        assert envs > 2048 or sizes.max_lag * sizes.batch_columns >= envs
+
+
+def test_sizes_come_from_a_small_set():
+    every = {sizes for envs in range(1, 5000) for sizes in rule_for().choices(envs)}
+    assert {sizes.unroll_length for sizes in every} == {8, 16, 32, 64}
+    assert {sizes.batch_size for sizes in every} == {1024, 1536, 2048, 3072, 4096, 6144, 8192}
+    assert {sizes.minibatches for sizes in every} == {4, 8, 16}
+
+
+GIVEN = {"unroll_length": 20, "batch_size": 1000, "epochs": 3, "minibatches": 5, "lr": 0.5}
+
+
+@pytest.mark.parametrize("count", range(len(GIVEN) + 1))
+def test_what_the_user_set_is_kept(count):
+    for keys in itertools.combinations(GIVEN, count):
+        rule = rule_for(algo={key: GIVEN[key] for key in keys}, flow={"max_lag": 3})
+        for sizes in (*rule.choices(5), *rule.choices(3000, 1e8)):
+            values = sizes.applied_to(rule.algo).model_dump()
+            assert {key: values[key] for key in keys} == {key: GIVEN[key] for key in keys}
+            assert sizes.max_lag == 3 and not sizes.batch_size % sizes.unroll_length
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"auto_size": False},
+        {"algo": "q"},
+        {"algo": {"rudder": True}},
+        {"algo": {"whole_episodes": True}},
+    ],
+    ids=["switched-off", "q", "rudder", "whole-episodes"],
+)
+def test_where_only_the_lag_follows_the_fleet(config):
+    rule = rule_for(**config)
+    (small,), (large,) = rule.choices(16), rule.choices(1024)
+    assert shape(small) == shape(large) and large.max_lag > small.max_lag
+
+
+def test_a_short_run_keeps_its_updates_and_a_batch_fits_into_memory():
+    assert rule_for(steps=100_000).choices(4096)[0].batch_size == 1536
+    config = Config()
+    assert SizeRule.for_config(config, False, most_rows=3000).choices(4096)[0].batch_size == 2048
+
+
+def test_steps_are_used_less_often_where_the_aim_is_a_score():
+    assert [rule_for(**aim).choices(64)[-1].epochs for aim in ({}, {"stop_at": 1})] == [4, 2]
+
+
+def test_unrolls_stay_long_where_credit_must_reach_far():
+    assert rule_for(recurrent=True).choices(1024)[0].unroll_length == 32
+    assert rule_for(algo={"gamma": 0.999, "gae_lambda": 0.99}).choices(1024)[0].unroll_length == 32
+    assert rule_for().choices(1024, fixed_length=True)[0].unroll_length == 64
+
+
+def test_a_sync_run_is_sized_by_its_envs_alone():
+    def sized(envs):
+        algo = fit_rounds(Config(sync=True, actors=2, envs=envs // 2)).algo
+        return algo.unroll_length, algo.batch_size, algo.epochs, algo.minibatches
+
+    assert sized(16) == (64, 1024, 8, 1)
+    given = Config(sync=True, actors=2, algo={"unroll_length": 64, "batch_size": 1024})
+    assert fit_rounds(given).algo.batch_size == 2048
+    assert sized(256) == (8, 2048, 6, 8)
+    assert sized(330) == (8, 2640, 6, 8)
+
+
+class Learner:
+    """A learner whose gradient steps take a fixed time, under a clock that the test turns."""
+
+    def __init__(self, step_seconds, state=None):
+        self.now, self.step_seconds, self.seen = 1.0, step_seconds, []
+        self.sizer = BatchSizer(rule_for(), state or {}, lambda: self.now)
+
+    def run(self, envs, seconds):
+        end = self.now + seconds
+        while self.now < end:
+            sizes = self.sizer.follow(Supply(envs, envs, envs * 50), steps=0)
+            self.seen += [sizes] * (sizes not in self.seen[-1:])
+            took = sizes.epochs * sizes.minibatches * self.step_seconds
+            self.sizer.record_update(sizes.batch_size, took)
+            self.now += max(took, sizes.batch_size / (envs * 50))
+        return shape(self.sizer.sizes)
+
+
+def test_the_work_of_an_update_follows_the_learners_speed_and_then_holds_still():
+    learner = Learner(step_seconds=0.0004)
+    assert learner.run(256, 10) == (8, 2048, 16, 8, 2)
+    learner.step_seconds = 0.005
+    assert learner.run(256, 60) == (8, 2048, 3, 8, 2)
+    learner.step_seconds = 0.0004
+    assert learner.run(256, 60) == (8, 2048, 16, 8, 2)
+    assert len(learner.seen) <= 5
+
+
+def test_sizes_follow_a_fleet_up_at_once_and_down_after_a_moment():
+    learner = Learner(step_seconds=0.0001)
+    small = learner.run(16, 5)
+    large = learner.run(1024, 0.01)
+    assert large[:2] == (8, 8192)
+    assert learner.run(16, 0.01) == large
+    assert learner.run(16, 15) == small
+
+
+def test_a_sizer_goes_on_from_its_state():
+    learner = Learner(step_seconds=0.005)
+    learner.run(256, 10)
+    state = json.loads(json.dumps(learner.sizer.get_state()))
+    assert Learner(0, state).sizer.follow(Supply(), 0) == learner.sizer.sizes
+
+
+def test_the_noise_scale_of_gradients_whose_noise_is_known():
+    scale, random = NoiseScale(), torch.Generator().manual_seed(0)
+    for _ in range(30):  # Each row's gradient is 1 ± 20 in every weight, and a part has 100 rows.
+        scale.add(1 + 2 * torch.randn(8, 500, generator=random), rows=100, seconds=0)
+    assert scale.rows == pytest.approx(400, rel=0.05)
+
+
+@pytest.mark.parametrize("model", [{}, {"recurrent": "lstm"}], ids=["plain", "recurrent"])
+def test_measuring_the_gradients_changes_nothing(model):
+    harness = AlgorithmHarness(toy_envs.Match, model=model)
+    algorithm = harness.algorithm
+    batch = make_batch(harness.unroll(), algorithm.policy.contract, torch.device("cpu"))
+    before = {name: tensor.clone() for name, tensor in algorithm.state_dict().items()}
+    (whole,), halves = algorithm.policy_gradients(batch, 1), algorithm.policy_gradients(batch, 2)
+    assert whole.norm() > 0
+    torch.testing.assert_close(halves.mean(0), whole)
+    torch.testing.assert_close(algorithm.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("name", "keys"), [("ppo", 4), ("sarsa", 3)])
+def test_the_advised_settings_let_every_env_collect(name, keys):
+    def room(settings):
+        layers = [Layer.from_setting(key, value, "test") for key, value in settings.items()]
+        config = prepare(None, layers).config
+        rule = SizeRule.for_config(config, False)
+        return outlook(rule, rule.choices(2000)[0], config, envs=2000, row_bytes=100)
+
+    fixed = {"algo.unroll_length": 64, "algo.batch_size": 1024, "flow.max_lag": 4}
+    fixed |= {"flow.max_queue_bytes": 1_000_000, "algo.name": name}
+    before = room(fixed)
+    advised = dict(re.findall(r"(\S+)=(\S+)", before.more_room))
+    after = room(fixed | advised)
+    assert before.room == 64 and len(advised) == keys
+    assert after.room >= 2000 and after.more_room == ""
+
+
+def test_ranks_do_not_wait_for_a_slow_one_once_batches_pile_up():
+    standings = [(["p"], ["p"]), ([], ["p"])]
+    assert choose_updates(standings) == []
+    assert choose_updates(standings, urgent={"p"}) == ["p"]
+
+
+def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
+    """A third of the episodes fail, and so last until the time limit."""
+    config, stats, random = Config(stop_at=0.9, steps=10**9), Stats(), np.random.default_rng(0)
+    stats.envs, ages = 1000, np.zeros(1000, int)
+    lengths = np.where(random.random(1000) < 2 / 3, 10, 300)
+    for _ in range(1500):
+        ages += 1
+        stats.steps += 1000
+        ended = ages == lengths
+        stats.add_episodes(Episodes((ages[ended] < 300).tolist(), ages[ended].tolist()), 1000)
+        ages[ended], lengths[ended] = 0, np.where(random.random(ended.sum()) < 2 / 3, 10, 300)
+        assert limits.stop_reason(config, stats) is None
+    stats.add_episodes(Episodes([1.0] * 1000, [10] * 1000), 1000)
+    assert limits.stop_reason(config, stats) == "stop_at"
+
+
+def test_the_speed_is_steady_between_rare_updates(monkeypatch):
+    stats, speeds = Stats(), []
+    pace = limits.ProgressTracker(Config(steps=10**9), stats)
+    for tenth in range(1200):
+        monkeypatch.setattr(Stats, "seconds", tenth / 10)
+        if tenth % 200 == 0:
+            pace.count("default", [BatchStats(1000, 0, 0)])
+        pace.refresh()
+        speeds.append(stats.steps_per_second)
+    assert set(speeds[200:]) == {50}
+    monkeypatch.setattr(Stats, "seconds", 300)
+    pace.refresh()
+    assert stats.steps_per_second == 0
+
+
+def sizes_of(learner):
+    metrics = learner.metrics()
+    return metrics.get("rollcast_unroll_length"), metrics.get("rollcast_batch_size")
+
+
+@pytest.mark.parametrize(
+    ("algo", "inference", "small", "large"),
+    [
+        ("ppo", "local", (64, 1024), 8),
+        ("ppo", "central", (64, 1024), 8),
+        ("impala", "local", (32, 512), 8),
+    ],
+)
+def test_a_run_follows_its_fleet(start, algo, inference, small, large):
+    flags = ("--env", "toy_envs:Match", "--algo", algo, "--inference", inference)
+    learner = start("learner", *ENDLESS, *flags, *sets(model__hidden="[8]"))
+    joining = ("actor", "--learner", learner.address, "--trust-learner", "--envs")
+    start(*joining, 16)
+    wait_until(lambda: sizes_of(learner) == small)
+    many = start(*joining, 1024)
+    learner.expect(rf"For [\d,]+ envs: batches of [\d,]+ rows in unrolls of {large}\b")
+    learner.train_on(10)
+    many.kill()
+    wait_until(lambda: sizes_of(learner) == small)
+    learner.train_on()
+    assert learner.metric("stale_steps_total") == learner.metric("actor_refusals_total") == 0
+
+
+def test_a_slow_actors_steps_are_trained_on_and_nobody_calls_it_silent(start):
+    flags = ("--env", "toy_envs:Match", "--envs", 4, *sets(env__vectorize="sync", mixed_envs=True))
+    learner = start("learner", *ENDLESS, *flags, *sets(flow__credit_seconds=1))
+    Path("slow.py").write_text("import toy_envs\nmake = lambda: toy_envs.Match(step_seconds=0.1)")
+    start("actor", "--learner", learner.address, "--trust-learner")
+    learner.train_on()
+    start("actor", "--learner", learner.address, "--env", "slow.py:make", "--envs", 1)
+
+    def slow_steps():
+        actors = ask(ActorOptions(learner.address))["actors"]
+        return next((actor["steps"] for actor in actors if actor["envs"] == 1), 0)
+
+    wait_until(lambda: slow_steps() > 20 and learner.metric("peak_lag") > learner.metric("max_lag"))
+    assert learner.metric("stale_steps_total") == 0
+    assert "silent" not in learner.output
+
+
+def test_sizes_stay_open_in_the_stored_config_and_survive_a_resume():
+    def sizes():
+        last = metrics_of("run")[-1]
+        return [last[key] for key in ("unroll_length", "batch_size", "epochs", "lr_scale")]
+
+    flags = ("train", "--run-dir", "run", *ANY_PORTS, "--actors", 1)
+    first = in_process(
+        *flags, "--env=CartPole-v1", "--envs=512", "--updates=3", "--set=algo.epochs=2"
+    )
+    assert first.exit_code == 0 and sizes() == [8, 4096, 2, 2]
+    algo = YAML().load(Path("run/config.yaml"))["algo"]
+    assert (algo["batch_size"], algo["lr"], algo["epochs"]) == ("auto", "auto", 2)
+    resumed = in_process(*flags, "--resume", "--updates", 4)
+    assert resumed.exit_code == 0 and sizes() == [8, 4096, 2, 2]
+    assert "For 512 envs: batches of 4,096 rows" in resumed.output
+    assert rollcast.evaluate("run", 1).mean_return > 0
+
+
+@pytest.mark.parametrize("run", ["stored_runs/format-1", "stored_samples/policies"])
+def test_a_run_of_the_last_release_keeps_its_sizes(run):
+    folder = TESTS / run
+    layers = [Layer.from_setting("run_dir", str(folder), "test")]
+    config = prepare(None, layers, resume=True).config
+    stored = YAML().load(folder / "config.yaml")
+    (sizes,) = SizeRule.for_config(config, False).choices(4096)
+    assert (sizes.batch_size, sizes.unroll_length, sizes.max_lag, sizes.lr_scale) == (
+        stored["algo"]["batch_size"],
+        stored["algo"]["unroll_length"],
+        0 if stored["sync"] else stored["flow"]["max_lag"],
+        1,
+    )
+
+
+def test_check_env_says_how_many_actors_are_worth_starting():
+    fixed = sets(algo__unroll_length=64, algo__batch_size=1024, flow__max_lag=4, envs=16)
+    slow = sets(env__kwargs__step_seconds=0.005, env__vectorize="sync")
+    output = in_process("check-env", "toy_envs:Match", "--seconds", 0.1, *fixed, *slow).output
+    assert "up to about 4 such actor(s) would shorten the run; the settings let no more" in output
+
+
+def test_check_env_counts_the_overlap_of_envs_that_are_told_to_run_in_processes(monkeypatch):
+    monkeypatch.setattr(forecast, "measure_cost", lambda *_: EnvCost(compute=0, wait=0.02))
+    config = Config(envs=8, env={"id": "toy_envs:Match", "vectorize": "subprocess"})
+    spaces = AlgorithmHarness(toy_envs.Match).algorithm.policy.contract.spaces
+    assert "about 400 steps/s" in next(forecast.forecast(config, config.env.spec(), spaces, None))

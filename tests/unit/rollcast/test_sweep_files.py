@@ -1,0 +1,48 @@
+"""A sweep's file: its limits, and the bare words in it."""
+
+from pathlib import Path
+
+import pytest
+
+from rollcast.sweeps.ledger import as_begun
+from rollcast.sweeps.plan import read_plan
+from support.processes import in_process
+
+TEN = list(range(10))
+
+
+@pytest.mark.parametrize(
+    ("sweep", "words"),
+    [
+        ("{seeds: 1e9, parameters: {envs: [1]}}", "seeds should be less than or equal to 10000"),
+        ({"parameters": {f"env.kwargs.a{n}": TEN for n in range(40)}}, "the limit is 100,000"),
+        ({"parameters": {f"env.kwargs.a{n}": [0] for n in range(999)}}, "at most 50 keys"),
+    ],
+)
+def test_a_sweep_past_a_limit_is_refused(sweep, words):
+    Path("big.yaml").write_text(f"sweep: {sweep}")
+    result = in_process("sweep", "big.yaml")
+    assert (result.exit_code, Path("sweeps").exists()) == (2, False)
+    assert words in result.output
+
+
+@pytest.mark.parametrize("words", [("train", "--runs=1e9"), ("sweep", "a.yaml", "--parallel=1e9")])
+def test_too_many_runs_are_refused(words):
+    result = in_process(*words)
+    assert result.exit_code == 2
+    assert "from 1 to 10,000" in result.output
+
+
+def test_trials_get_bare_words_as_false_and_true_unless_the_sweep_began_with_text():
+    file = "env: {id: FrozenLake-v1, kwargs: {a: Q off Q}}\n"
+    file += "sweep: {parameters: {env.kwargs.b: [Q no Q]}}"
+    Path("new.yaml").write_text(file.replace("Q", ""))
+    Path("text.yaml").write_text(file.replace("Q ", "'").replace(" Q", "'"))
+
+    def kwargs(plan):
+        return plan.values(next(plan.sweep.grid()))["env"]["kwargs"]
+
+    plan = read_plan(Path("new.yaml"), [])
+    assert kwargs(as_begun(plan, Path())) == {"a": False, "b": False}
+    Path(".fingerprint").write_text(read_plan(Path("text.yaml"), []).fingerprint())
+    assert kwargs(as_begun(plan, Path())) == {"a": "off", "b": "no"}

@@ -1,0 +1,321 @@
+"""How a sweep chooses, shares out and ranks its trials. No trial trains here."""
+
+import json
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import rollcast
+from rollcast.sweeps import database, places
+from rollcast.sweeps import ledger as ledgers
+from rollcast.sweeps import sweep as sweeping
+from rollcast.sweeps.ledger import Key, Ledger
+from rollcast.sweeps.plan import read_plan
+from support.sweeps import GRID, rows, write
+
+
+def stand_in(monkeypatch, script):
+    """A shell script in place of each run's Python."""
+    Path("trial").write_text(f"#!/bin/sh\n{script}")
+    Path("trial").chmod(0o700)
+    monkeypatch.setattr(sys, "executable", "./trial")
+
+
+@pytest.fixture
+def sweep_on_paper(monkeypatch):
+    """Runs a sweep whose trials only write the metrics that a function of their settings gives."""
+    tried = []
+
+    def run(score, *settings, folder="sweeps/tiny", **options):
+        class Child(places.Child):
+            running = was_killed = False
+
+            def __init__(self, values, run_dir, place, **_):
+                self.run_dir, self.place, self._last = run_dir, place, score(values)
+                tried.append(run_dir)
+
+            def failure(self):
+                return None if self._last else "It broke."
+
+            def summary(self):
+                return {"stop_reason": "updates"}
+
+            def metrics(self):
+                return [{"progress": 1} | (self._last or {})]
+
+        monkeypatch.setattr(sweeping, "Child", Child)
+        monkeypatch.setattr(sweeping, "TICK_SECONDS", 0)
+        before = len(tried)
+        plan = read_plan(Path("tiny.yaml"), list(settings))
+        sweeping.run_sweep(plan, Path(folder), None, 1, **options)
+        return [run_dir.removeprefix(f"{folder}/") for run_dir in tried[before:]]
+
+    return run
+
+
+def by_envs(values):
+    return {"mean_return": values["envs"]}
+
+
+def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
+    script = """
+        echo >> tries; [ $(wc -l < tries) -le 4 ] && kill -9 $$
+        mkdir -p sweeps/tiny/envs=1/seed-0; cd sweeps/tiny/envs=1/seed-0
+        echo '{"stop_reason": "steps"}' > summary.json; echo '{"mean_return": 7}' > metrics.jsonl
+    """
+    stand_in(monkeypatch, script)
+    monkeypatch.setattr(sweeping, "TICK_SECONDS", 0.01)
+    plan = read_plan(write({"parameters": {"envs": [1]}}), [])
+    with pytest.raises(rollcast.RollcastError, match="No trial has finished"):
+        sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    (row,) = rows("trials.csv")
+    assert (row["state"], Path("tries").stat().st_size) == ("killed", 3)
+    assert "lower --parallel" in row["error"]
+
+    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    (row,) = rows("trials.csv")
+    assert (row["state"], row["mean_return"], row["error"]) == ("finished", "7.0", "")
+
+
+def test_a_trial_that_finished_unseen_is_scored_as_it_is():
+    (run := Path("sweeps/tiny/envs=1/seed-0")).mkdir(parents=True)
+    (run / "summary.json").write_text('{"stop_reason": "updates"}')
+    (run / "metrics.jsonl").write_text('{"custom/goals": 7}\n{"eval_return": 1}\n')
+    plan = read_plan(write({"parameters": {"envs": [1]}, "metric": "custom/goals"}), [])
+    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    assert [row["custom/goals"] for row in rows("trials.csv")] == ["7.0"]
+
+
+@pytest.mark.parametrize("search", ["random", "tpe"])
+@pytest.mark.slow("random")
+def test_a_search_tries_no_combination_twice_and_ends_when_none_is_left(sweep_on_paper, search):
+    parameters = {"envs": {"low": 1, "high": 3}, "algo.gamma": [0.99995, 0.99999]}
+    write({"search": search, "parameters": parameters, "seeds": 2, "goal": "min"})
+    tried = [name.partition("-")[2] for name in sweep_on_paper(by_envs)]
+    assert sorted(tried) == [
+        f"envs={envs},gamma={gamma}/seed-{seed}"
+        for envs in (1, 2, 3)
+        for gamma in parameters["algo.gamma"]
+        for seed in (0, 1)
+    ]
+    assert [row["envs"] for row in rows("results.csv")] == [*"112233"]
+
+
+def test_failed_trials_are_repeated_only_on_request(sweep_on_paper):
+    write({"parameters": {"envs": [1, 2]}})
+    with pytest.raises(rollcast.RollcastError, match=r"trials.csv says why.*--retry"):
+        sweep_on_paper(lambda _: None)
+    assert len(sweep_on_paper(lambda v: v["envs"] == 1 and by_envs(v), retry=True)) == 2
+    assert sweep_on_paper(by_envs) == []
+    assert sweep_on_paper(by_envs, retry=True) == ["envs=2/seed-0"]
+    assert [row["state"] for row in rows("trials.csv")] == ["finished"] * 2
+
+
+def test_a_missing_metric_stops_the_sweep_once_and_can_be_mended(sweep_on_paper):
+    write({"parameters": {"envs": [1, 2, 3]}, "metric": "mean_retrun"})
+    with pytest.raises(rollcast.UsageError, match="Did you mean 'mean_return'"):
+        sweep_on_paper(by_envs)
+    assert len(sweep_on_paper(by_envs, "sweep.metric=mean_return")) == 3
+
+    def only_the_last(values):
+        return by_envs(values) | ({"rare": 1} if values["envs"] == 3 else {})
+
+    with pytest.raises(rollcast.UsageError, match="the same command goes on"):
+        sweep_on_paper(only_the_last, "sweep.metric=rare", folder="other")
+    assert len(sweep_on_paper(only_the_last, "sweep.metric=rare", folder="other")) == 2
+
+
+def test_seeds_beyond_those_now_asked_for_give_no_higher_rank(sweep_on_paper):
+    write({"parameters": {"envs": [1, 2]}, "seeds": 2})
+    sweep_on_paper(lambda v: (v["envs"], v["seed"]) != (2, 1) and by_envs(v))
+    assert rows("results.csv")[0]["envs"] == "1"
+    sweep_on_paper(by_envs, "sweep.seeds=1")
+    assert rows("results.csv")[0]["envs"] == "2"
+
+
+def test_a_folder_keeps_its_trials_when_renamed_and_its_settings_without_its_study(sweep_on_paper):
+    write({"parameters": {"envs": [1]}})
+    sweep_on_paper(by_envs, folder="before")
+    Path("before").rename("after")
+    assert sweep_on_paper(by_envs, folder="after") == []
+    Path("after/study.db").unlink()
+    with pytest.raises(rollcast.UsageError, match="other settings"):
+        sweep_on_paper(by_envs, "updates=9", folder="after")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "words"),
+    [({"device": ["cpu", "cuda"]}, "no GPU"), ({"env": ["CartPole-v1", "unity:"]}, "one Unity")],
+)
+def test_each_swept_device_and_env_is_checked(monkeypatch, sweep_on_paper, parameters, words):
+    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 0)
+    write({"parameters": parameters})
+    with pytest.raises(rollcast.UsageError, match=words):
+        sweep_on_paper(by_envs)
+
+
+def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
+    plan = read_plan(write(GRID), [])
+    workers, point = [Ledger(plan, Path("shared"), None) for _ in range(4)], next(plan.sweep.grid())
+    with ThreadPoolExecutor(len(workers)) as pool:
+        for seed in range(4):
+            won = []
+            while not won:
+                won = list(filter(None, pool.map(lambda w: w.claim(Key(0, seed), point), workers)))  # noqa: B023
+                won = won or [workers[0].claim(Key(0, seed), point)]
+            assert len(won) == 1 and won[0]
+
+
+def test_a_combination_goes_to_one_of_two_workers_that_draw_it_at_once(monkeypatch):
+    plan = read_plan(write({"search": "random", "parameters": {"envs": [1, 2]}}), [])
+    here, there = (Ledger(plan, Path("shared"), None) for _ in range(2))
+    here.end(here.claim(Key(0, 0), {"envs": 2}).number, "void")  # Withdrawn, so it is still free.
+    draw = here._sampler.begin_another
+
+    def draw_as_the_other_does(tried):
+        trial, point = draw(tried)
+        assert there.claim(Key(0, 0), point)
+        return trial, point
+
+    with monkeypatch.context() as patch:
+        patch.setattr(here._sampler, "begin_another", draw_as_the_other_does)
+        assert here.claim(Key(1, 0), None) is None
+    assert here.claim(Key(1, 0), None)
+    assert sorted(a.point["envs"] for a in here.attempts() if a.holds_trial) == [1, 2]
+
+
+def test_a_silent_workers_trial_is_taken_over_and_it_learns_of_that(monkeypatch):
+    plan = read_plan(write(GRID), [])
+    here, there = (Ledger(plan, Path(m, "tiny"), "sqlite:///common.db") for m in ("a", "b"))
+    point = next(plan.sweep.grid())
+    number = there.claim(Key(0, 0), point).number
+    assert not here.release_lost(here.attempts()) and not here.claim(Key(0, 0), point)
+    monkeypatch.setattr(ledgers, "LEASE_SECONDS", 0)
+    assert there.beat(number) and not here.release_lost(here.attempts())
+    assert here.release_lost(here.attempts()) and here.claim(Key(0, 0), point)
+    assert not there.beat(number)
+    there.end(number, "finished", 1.0)
+    assert [a.state for a in here.attempts()] == ["void", "void", "running"]
+
+
+def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
+    ranges = {"algo.lr": {"low": 1e-4, "high": 1.0, "log": True}, "envs": {"low": 1, "high": 3}}
+    file = write({"search": "random", "parameters": ranges})
+    ledger = Ledger(read_plan(file, []), Path("s"), None)
+    points = [ledger.claim(Key(sample, 0), None).point for sample in range(8)]
+    assert all(1e-4 <= point["algo.lr"] <= 1 and point["envs"] in (1, 2, 3) for point in points)
+    assert len({point["algo.lr"] for point in points}) == 8
+    Ledger(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
+    with pytest.raises(rollcast.UsageError, match="other settings"):
+        Ledger(read_plan(file, ["algo.gamma=0.5"]), Path("s"), None)
+    reordered = write({"search": "random", "parameters": dict(reversed(ranges.items()))})
+    with pytest.raises(rollcast.UsageError, match="other settings"):
+        Ledger(read_plan(reordered, []), Path("s"), None)
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgresql+psycopg://me:sesame@127.0.0.1/x", r"pip install 'psycopg\[binary\]'"),
+        ("postgresql+psycopg://me:{sesame}@127.0.0.1/x", "the database's driver"),
+        ("postgresql+psycopg://me:open@sesame@127.0.0.1/x", "write it as %40"),
+        ("postgresql+psycopg://me:sesame/x", "should be like"),
+        ("me:sesame@127.0.0.1/x", "should be like"),
+        ("sqlite:///no/such/folder.db", "unable to open database file"),
+    ],
+)
+def test_a_database_that_cannot_be_opened_is_explained_without_its_password(
+    monkeypatch, url, words
+):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    monkeypatch.setattr(database, "_RETRIES", 0)
+    with pytest.raises(rollcast.UsageError, match=words) as raised:
+        database.open_database(url)
+    assert "sesame" not in str(raised.value)
+
+
+def test_a_database_or_a_folder_that_fails_is_explained():
+    plan = read_plan(write(GRID), [])
+    ledger = Ledger(plan, Path("{s}"), None)
+    with closing(sqlite3.connect("{s}/study.db")) as connection:
+        connection.execute("DROP TABLE trials")
+    with pytest.raises(rollcast.RollcastError, match="same command"), database.explaining_outage():
+        ledger.attempts()
+    with pytest.raises(rollcast.UsageError, match="as --sweep-dir"):
+        Ledger(plan, Path("tiny.yaml"), None)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "words"),
+    [
+        ({"parameters": {"algo.learning_rate": [1, 2]}}, r"tiny.yaml:\d+.*Did you mean algo.lr"),
+        ({"parameters": {"algo.lr": {"low": 1, "high": 2}}}, "a grid needs lists"),
+        ({"search": "tpe", "parameters": {"envs": {"low": 1e1, "high": 1e2}}}, "a whole number"),
+        ({"search": "tpe", "parameters": {"envs": {"low": 2, "high": 1}}}, "envs needs two"),
+        ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
+        ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
+        (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),
+        (GRID | {"sedes": 2}, "Did you mean 'sweep.seeds'"),
+    ],
+)
+def test_a_bad_sweep_is_refused_at_the_start(sweep, words):
+    with pytest.raises(rollcast.UsageError, match=words):
+        read_plan(write(sweep), [])
+
+
+@pytest.mark.parametrize(
+    ("cores", "share", "device", "most", "visible", "gpus"),
+    [
+        (2, None, "auto", None, "", "01"),
+        (2, 0.25, "auto", None, "", "01010101"),
+        (1, 1 / 3, "cuda", None, "", "010101"),
+        (1, 0.6, "auto", None, "", "01"),
+        (5, 0.1, "auto", None, "", "010"),
+        (8, 0, "auto", None, "", "--"),
+        (32, None, "cpu", None, "", "-"),
+        (2, 0.5, "auto", None, "7,4", "7474"),
+        (2, 0.5, "cuda:1", None, "7,4", "44"),
+        (2, None, "auto", 3, "", "010"),
+    ],
+)
+def test_cores_and_gpu_shares_decide_how_many_run(
+    monkeypatch, cores, share, device, most, visible, gpus
+):
+    monkeypatch.setenv("_ROLLCAST_CORES", "16")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(places.torch.cuda, "is_available", lambda: True)
+    found = places.find_places(rollcast.Config(device=device), cores, share, most)
+    assert "".join(place.gpu or "-" for place in found) == gpus
+    assert {(place.cores, place.gpu_share) for place in found} == {(cores, share or 1)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "share", "count", "words"),
+    [
+        ({"env": "unity:"}, None, 0, "one Unity Editor"),
+        ({}, 0.5, 0, "there is none to use"),
+        ({"device": "cuda"}, None, 0, "no GPU that this torch can use"),
+        ({"device": "cuda"}, 0, 1, "sweep.gpus is 0"),
+    ],
+)
+def test_what_no_run_could_use_is_refused_before_any_starts(
+    monkeypatch, settings, share, count, words
+):
+    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: count)
+    monkeypatch.setattr(places.torch.cuda, "is_available", lambda: count > 0)
+    with pytest.raises(rollcast.UsageError, match=words):
+        places.find_places(rollcast.Config(**settings), 2, share, None)
+
+
+def test_a_run_sees_only_its_own_gpu_and_is_told_its_share(monkeypatch):
+    stand_in(monkeypatch, 'head -n 1 > order; echo "$CUDA_VISIBLE_DEVICES $_ROLLCAST_CORES" > seen')
+    child = places.Child({"device": "cuda:1"}, "run", places.Place(3, "4", 0.25))
+    assert child.failure() is None
+    order = json.loads(Path("order").read_text())
+    assert (order["values"]["device"], order["gpu_share"]) == ("cuda", 0.25)
+    assert Path("seen").read_text() == "4 3\n"
