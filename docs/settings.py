@@ -46,7 +46,7 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
         default = shown(value)
         if key in getattr(section, "image_defaults", {}):
             default += f"; with images {shown(section.image_defaults[key])}"
-        if key in getattr(section, "sized", ()):
+        if key in getattr(section, "sized_keys", ()):
             default = f"`auto`, [from](scale.md#how-a-run-sizes-itself) {default}"
         if not (inner and value):
             yield f"| `{prefix}{key}` | {default} | {' '.join(field.description.split())} |"

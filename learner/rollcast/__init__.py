@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.ddpg import DDPGConfig as DDPGConfig
     from rollcast_learner.algorithms.impala import ImpalaConfig as ImpalaConfig
     from rollcast_learner.algorithms.nstep_q import NStepQConfig as NStepQConfig
-    from rollcast_learner.algorithms.optimizer import Optimizer as Optimizer
     from rollcast_learner.algorithms.ppo import PPOConfig as PPOConfig
     from rollcast_learner.algorithms.q import QConfig as QConfig
     from rollcast_learner.algorithms.sarsa import SarsaConfig as SarsaConfig
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from rollcast_learner.buffers.base import WholeEpisodes as WholeEpisodes
     from rollcast_learner.core.batch import Batch as Batch
     from rollcast_learner.core.config.env import EnvConfig as EnvConfig
+    from rollcast_learner.core.optimizer import Optimizer as Optimizer
     from rollcast_learner.core.schedule import Schedule as Schedule
     from rollcast_learner.models.actor_critic import actor_critic as actor_critic
     from rollcast_learner.models.config import ModelConfig as ModelConfig
@@ -57,7 +57,7 @@ _HOMES = {
     "DDPGConfig": "rollcast_learner.algorithms.ddpg",
     "ImpalaConfig": "rollcast_learner.algorithms.impala",
     "NStepQConfig": "rollcast_learner.algorithms.nstep_q",
-    "Optimizer": "rollcast_learner.algorithms.optimizer",
+    "Optimizer": "rollcast_learner.core.optimizer",
     "PPOConfig": "rollcast_learner.algorithms.ppo",
     "QConfig": "rollcast_learner.algorithms.q",
     "SarsaConfig": "rollcast_learner.algorithms.sarsa",

@@ -76,7 +76,7 @@ def _draw_curves(figure: "Figure", runs: Sequence[str], x: str, y: str) -> None:
 def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
     """Along the last episode that RUDDER saw before the run's newest checkpoint."""
     from rollcast_learner.storage.finding import find_checkpoint
-    from rollcast_learner.transforms.rudder import REAL, REDISTRIBUTED
+    from rollcast_learner.transforms.rudder.transform import REAL, REDISTRIBUTED
 
     if len(runs) > 1:
         raise UsageError("--y rewards draws one episode, so give one run.")

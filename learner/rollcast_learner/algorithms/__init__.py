@@ -47,10 +47,10 @@ def build_algorithm(
     from rollcast_learner.models.acting import NOISE_STATE
 
     kind = find_algorithm(config.name)
-    if not kind.fits(spaces):
-        fitting = [name for name in BUILT_IN if find_algorithm(name).fits(spaces)]
+    if not kind.supports(spaces):
+        fitting = [name for name in BUILT_IN if find_algorithm(name).supports(spaces)]
         raise UsageError(
-            f"{config.name} needs {kind.takes}, and the env has "
+            f"{config.name} needs {kind.supported_actions}, and the env has "
             f"{'; '.join(map(str, spaces.action))}. These algorithms fit: {', '.join(fitting)}."
         )
     algorithm = kind(config, model, spaces, device)

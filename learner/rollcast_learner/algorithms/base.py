@@ -29,8 +29,8 @@ class Algorithm(nn.Module, ABC):
     """A promise that `update` runs the same tensor operations every time, and changes nothing but
     this module's parameters and buffers, in place. It can then be recorded once and replayed, and
     may get its `progress` as a tensor."""
-    takes: ClassVar[str] = "any action"
-    """What `fits` asks for, in words."""
+    supported_actions: ClassVar[str] = "any action"
+    """What `supports` asks for, in words."""
     config: Any
     """The `algo` section, as a `Config`."""
     policy: ActingModule
@@ -49,7 +49,7 @@ class Algorithm(nn.Module, ABC):
         """Learn from a batch. `progress` runs from 0 to 1 over the run, for `Schedule.at`."""
 
     @classmethod
-    def fits(cls, spaces: Spaces) -> bool:
+    def supports(cls, spaces: Spaces) -> bool:
         """Whether it can act in this action space."""
         return True
 

@@ -16,7 +16,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class BootstrappingConfig(AlgoConfig):
-    fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
 
     max_grad_norm: Positive | None = 10.0
     """Longer gradients are scaled down to this."""

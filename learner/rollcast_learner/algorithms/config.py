@@ -13,9 +13,9 @@ class AlgoConfig(Section):
 
     image_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when the observation has an image."""
-    fixed: ClassVar[tuple[str, ...]] = ()
+    fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
-    sized: ClassVar[tuple[str, ...]] = ()
+    sized_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that follow the fleet, unless the user gives them a value other than `auto`."""
 
     name: str
@@ -34,12 +34,12 @@ class AlgoConfig(Section):
 
     @property
     def can_follow_fleet(self) -> bool:
-        return bool(self.sized)
+        return bool(self.sized_keys)
 
     @property
     def open_keys(self) -> frozenset[str]:
-        """Those of `sized` that the user has left to the run."""
-        return frozenset(self.sized if self.can_follow_fleet else ()) - self.model_fields_set
+        """Those of `sized_keys` that the user has left to the run."""
+        return frozenset(self.sized_keys if self.can_follow_fleet else ()) - self.model_fields_set
 
     def for_images(self) -> Self:
         """The same settings, with `image_defaults` wherever the user gave none."""
@@ -64,7 +64,7 @@ class AlgoConfig(Section):
                 isinstance(k, type) and issubclass(k, Section) for k in get_args(field.annotation)
             )
         }
-        left_open = {key for key in cls.sized if is_auto(values.get(key))}
+        left_open = {key for key in cls.sized_keys if is_auto(values.get(key))}
         return {key: value for key, value in (values | switched).items() if key not in left_open}
 
     @model_validator(mode="after")

@@ -21,11 +21,11 @@ from rollcast_learner.algorithms.bootstrapping import (
     RewardScale,
     TargetNetwork,
 )
-from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, NonNegative, Positive
+from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.schedule import Schedule, constant
 from rollcast_learner.models.actions import SAMPLE, is_bounded
 from rollcast_learner.models.config import ModelConfig
@@ -46,7 +46,7 @@ class _Replay(ReplayConfig):
 
 class DDPGConfig(BootstrappingConfig):
     image_defaults: ClassVar[dict[str, Any]] = {"lr": constant(1e-4)}
-    fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards", "twin_critics")
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "twin_critics")
 
     name: Literal["ddpg"] = "ddpg"
     unroll_length: Count = 4
@@ -83,7 +83,7 @@ class DDPGConfig(BootstrappingConfig):
 
 class DDPG(Algorithm):
     Config = DDPGConfig
-    takes = "continuous actions with finite bounds"
+    supported_actions = "continuous actions with finite bounds"
     config: DDPGConfig
     policy: Deterministic
 
@@ -107,7 +107,7 @@ class DDPG(Algorithm):
         self._of_policy: dict[str, Scalar] = {}
 
     @classmethod
-    def fits(cls, spaces: Spaces) -> bool:
+    def supports(cls, spaces: Spaces) -> bool:
         return all(leaf.kind is LeafKind.BOX and is_bounded(leaf) for leaf in spaces.action)
 
     def exploration(self, slots: range, progress: float) -> Array:

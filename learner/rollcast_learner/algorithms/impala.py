@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Literal
 
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
-from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
+from rollcast_learner.algorithms.policy_gradient import VTraceConfig, VTracePolicyGradient
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Positive
@@ -27,7 +27,7 @@ class ImpalaConfig(VTraceConfig):
     """The most importance weight that a step gets in the policy gradient."""
 
 
-class Impala(CorrectedPolicyGradient):
+class Impala(VTracePolicyGradient):
     Config = ImpalaConfig
     static_update = True
     config: ImpalaConfig

@@ -10,7 +10,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from rollcast_learner.algorithms.action_values import QLearning, QLearningConfig
+from rollcast_learner.algorithms.value_based import QLearning, QLearningConfig
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count

@@ -8,11 +8,11 @@ from torch import Tensor
 from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import WholeEpisodes
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive
+from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
 from rollcast_learner.core.schedule import Schedule, constant
 from rollcast_learner.models.actions import LOG_PROB
@@ -20,12 +20,12 @@ from rollcast_learner.models.actor_critic import ActorCritic, Prediction, actor_
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import train_in_eval_mode
 from rollcast_learner.models.normalizer import Normalizer
-from rollcast_learner.transforms.rudder import Rudder, RudderConfig
+from rollcast_learner.transforms.rudder.transform import Rudder, RudderConfig
 
 
 class PolicyGradientConfig(AlgoConfig):
-    fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
-    sized: ClassVar[tuple[str, ...]] = ("unroll_length", "batch_size", "lr")
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
+    sized_keys: ClassVar[tuple[str, ...]] = ("unroll_length", "batch_size", "lr")
 
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
@@ -53,7 +53,7 @@ class PolicyGradientConfig(AlgoConfig):
 class VTraceConfig(PolicyGradientConfig):
     """For the algorithms that correct for lag."""
 
-    fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards", "rudder_units")
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "rudder_units")
 
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
@@ -144,7 +144,7 @@ class PolicyGradient(Algorithm):
         )
 
 
-class CorrectedPolicyGradient(PolicyGradient):
+class VTracePolicyGradient(PolicyGradient):
     """One whose advantages are corrected for lag, and may be mixed with RUDDER's."""
 
     config: VTraceConfig

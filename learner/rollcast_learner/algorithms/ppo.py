@@ -19,7 +19,7 @@ from torch import Tensor
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
-from rollcast_learner.algorithms.policy_gradient import CorrectedPolicyGradient, VTraceConfig
+from rollcast_learner.algorithms.policy_gradient import VTraceConfig, VTracePolicyGradient
 from rollcast_learner.core import collectives, losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, NonNegative, Positive
@@ -35,7 +35,7 @@ class PPOConfig(VTraceConfig):
         "lr": Schedule(start=3e-4, end=0),
         "clip": 0.1,
     }
-    sized: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized, "epochs", "minibatches")
+    sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
 
     name: Literal["ppo"] = "ppo"
     epochs: Count = 8
@@ -64,7 +64,7 @@ class PPOConfig(VTraceConfig):
         return self
 
 
-class PPO(CorrectedPolicyGradient):
+class PPO(VTracePolicyGradient):
     Config = PPOConfig
     static_update = True
     config: PPOConfig
@@ -125,7 +125,9 @@ class PPO(CorrectedPolicyGradient):
             # the square of the step; the share falls fast and recovers slowly.
             kl = losses.mean(losses.approximate_kl(log_ratios.detach()), weights).nan_to_num(1)
             change = (
-                (config.max_kl / collectives.average(kl).clamp(min=1e-9)).sqrt().clamp(0.5, 1.1)
+                (config.max_kl / collectives.mean_over_ranks(kl).clamp(min=1e-9))
+                .sqrt()
+                .clamp(0.5, 1.1)
             )
             self.lr_share.mul_(change).clamp_(0.01, 1)
 

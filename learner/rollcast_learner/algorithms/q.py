@@ -7,7 +7,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from rollcast_learner.algorithms.action_values import QLearning, QLearningConfig
+from rollcast_learner.algorithms.value_based import QLearning, QLearningConfig
 from rollcast_learner.core.batch import Batch
 
 

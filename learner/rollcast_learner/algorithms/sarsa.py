@@ -11,16 +11,16 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rollcast_learner.algorithms.action_values import NEXT, ActionValueConfig, ActionValues
+from rollcast_learner.algorithms.value_based import NEXT, ValueBased, ValueBasedConfig
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.models.epsilon_greedy import EPSILON
 
 
-class SarsaConfig(ActionValueConfig):
+class SarsaConfig(ValueBasedConfig):
     name: Literal["sarsa"] = "sarsa"
 
 
-class Sarsa(ActionValues):
+class Sarsa(ValueBased):
     Config = SarsaConfig
 
     def targets(self, batch: Batch, rewards: Tensor, discounts: Tensor) -> Tensor:

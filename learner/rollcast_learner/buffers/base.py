@@ -49,7 +49,7 @@ class WholeEpisodes:
     """One that is still going after this many steps comes in parts."""
 
 
-class Feed(Protocol):
+class Buffer(Protocol):
     """Turns fresh unrolls into the batches that an algorithm needs."""
 
     def batches(self, unrolls: list[Unroll], version: int) -> Iterator[Batch]:

@@ -20,7 +20,7 @@ from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.buffers.base import WholeEpisodes
 from rollcast_learner.core import collectives
-from rollcast_learner.core.batch import Batch, Span, make_batch
+from rollcast_learner.core.batch import Batch, EpisodeSpan, make_batch
 from rollcast_learner.core.serials import column_origins
 
 log = logging.getLogger("rollcast")
@@ -49,7 +49,7 @@ class _Episode:
     heard: int = 0
 
 
-class EpisodeFeed:
+class EpisodeBuffer:
     def __init__(
         self, needs: WholeEpisodes, batch_size: int, contract: Contract, device: torch.device
     ) -> None:
@@ -69,12 +69,15 @@ class EpisodeFeed:
         silent = [slot for slot, e in self._open.items() if version - e.heard >= _PATIENCE]
         self._ready += map(self._open.pop, silent)
 
-        count = collectives.weigh(sum(episode.steps for episode in self._ready)) // self._batch_size
+        count = (
+            collectives.set_rank_weight(sum(episode.steps for episode in self._ready))
+            // self._batch_size
+        )
         if not count:
             return
         ready, self._ready = self._ready, []
         for episodes in (ready[index::count] for index in range(count)):
-            if collectives.weigh(sum(episode.steps for episode in episodes)):
+            if collectives.set_rank_weight(sum(episode.steps for episode in episodes)):
                 yield self._batch_of(episodes, version)
 
     def diagnostics(self) -> dict[str, float]:
@@ -140,21 +143,21 @@ class EpisodeFeed:
         )
 
 
-def _lay_out(episodes: list[_Episode]) -> list[Span]:
+def _lay_out(episodes: list[_Episode]) -> list[EpisodeSpan]:
     """End to end in columns as long as the longest, so that padding never dwarfs the data."""
-    spans: dict[int, Span] = {}
+    spans: dict[int, EpisodeSpan] = {}
     column, start, length = -1, 0, 0
     for index, episode in sorted(enumerate(episodes), key=lambda pair: -pair[1].steps):
         length = length or episode.steps
         # Only a column's first row can be given the state that a later part needs.
         if column < 0 or start + episode.steps > length or not episode.began:
             column, start = column + 1, 0
-        spans[index] = Span(column, start, start + episode.steps)
+        spans[index] = EpisodeSpan(column, start, start + episode.steps)
         start += episode.steps + 1
     return [spans[index] for index in range(len(episodes))]
 
 
-def _copy(episode: _Episode, into: Unroll, span: Span) -> None:
+def _copy(episode: _Episode, into: Unroll, span: EpisodeSpan) -> None:
     if not episode.began:
         opening = episode.stretches[0]
         for name, state in into.state.items():

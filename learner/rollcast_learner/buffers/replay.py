@@ -15,10 +15,10 @@ from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import ReplayConfig
-from rollcast_learner.buffers.replay_storage import Ring, older_frames, row_specs
+from rollcast_learner.buffers.replay_storage import ReplayStorage, older_frames, row_specs
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import Batch, Rows, make_batch
-from rollcast_learner.core.memory import in_units
+from rollcast_learner.core.memory import format_bytes
 
 log = logging.getLogger("rollcast")
 
@@ -27,7 +27,7 @@ _PREFIX = "replay/"
 _COPIES_WHILE_SAVING = 4
 
 
-class ReplayFeed:
+class ReplayBuffer:
     def __init__(
         self,
         config: ReplayConfig,
@@ -52,7 +52,7 @@ class ReplayFeed:
                 f"algo.replay.capacity should be at least {least * ranks:,}, to hold two batches."
             )
         _check_memory(config, contract, ranks, loaded_bytes)
-        self._ring = Ring(contract, self._capacity)
+        self._ring = ReplayStorage(contract, self._capacity)
         self._random = np.random.default_rng(torch.initial_seed())
         self._stored = self._steps = 0
         self._collected = self._drawn = 0
@@ -62,9 +62,11 @@ class ReplayFeed:
         self._observe(fresh)
         for unroll in unrolls:
             self._ring.add(unroll)
-        collected = collectives.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
+        collected = collectives.set_rank_weight(
+            sum(int(unroll.transitions().sum()) for unroll in unrolls)
+        )
         # By the size of its shard, so that every transition of the fleet counts alike.
-        self._steps = collectives.weigh(self._ring.steps)
+        self._steps = collectives.set_rank_weight(self._ring.steps)
         self._stored += collected
         if not self._steps or max(self._stored, self._steps) < self._config.warmup:
             return
@@ -130,13 +132,15 @@ def _check_memory(config: ReplayConfig, contract: Contract, ranks: int, loaded: 
     if available is not None:
         available = available // collectives.count_local_ranks() + loaded
     if available is not None and size * copies > available:
-        saving = f", and {in_units(size * copies)} while it is saved" * config.save
+        saving = f", and {format_bytes(size * copies)} while it is saved" * config.save
         raise UsageError(
-            f"A replay of {config.capacity:,} rows takes {in_units(size)}"
-            f"{' on each learner' * (ranks > 1)}{saving}, and {in_units(available)} of memory is "
+            f"A replay of {config.capacity:,} rows takes {format_bytes(size)}"
+            f"{' on each learner' * (ranks > 1)}{saving}, and {format_bytes(available)} of memory is "
             f"available. Lower algo.replay.capacity to well under "
             f"{max(0, available) // (row * copies) * ranks:,}."
         )
     log.info(
-        "The replay has room for %s rows in %s.", f"{config.capacity // ranks:,}", in_units(size)
+        "The replay has room for %s rows in %s.",
+        f"{config.capacity // ranks:,}",
+        format_bytes(size),
     )

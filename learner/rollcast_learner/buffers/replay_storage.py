@@ -30,7 +30,7 @@ def older_frames(contract: Contract) -> int:
     return max(max(1, leaf.stack) for leaf in contract.spaces.observation) - 1
 
 
-class Ring:
+class ReplayStorage:
     def __init__(self, contract: Contract, capacity: int) -> None:
         self._contract = contract
         self._capacity = capacity

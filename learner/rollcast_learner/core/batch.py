@@ -15,7 +15,7 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core.masks import unmask_final_rows
 
 Tensors: TypeAlias = dict[str, Tensor]
-Pick: TypeAlias = Callable[[Tensor], Tensor]
+Selector: TypeAlias = Callable[[Tensor], Tensor]
 """Takes a minibatch's share of any tensor whose first axes are time and column."""
 
 
@@ -39,7 +39,7 @@ class Rows:
     def flat_observation(self) -> Tensors:
         return {name: rows.flatten(0, 1) for name, rows in self.observation.items()}
 
-    def select(self, pick: Pick) -> "Rows":
+    def select(self, pick: Selector) -> "Rows":
         def each(tensors: Tensors) -> Tensors:
             return {name: pick(tensor) for name, tensor in tensors.items()}
 
@@ -70,7 +70,7 @@ class Rows:
         return [self.select(_pick_range(at, at + width)) for at in range(0, columns, width)]
 
 
-class Span(NamedTuple):
+class EpisodeSpan(NamedTuple):
     """An episode's place in a batch: `reward[start:stop, column]` is all that it earned."""
 
     column: int
@@ -88,13 +88,15 @@ class Batch:
     valid: Tensor  # [T, B] bool: whether this is a transition at all
     fresh: Tensor  # [T + 1, B] bool: rows that are no padding and will not open the next unroll
     steps: Tensor | None = None  # [T, B], from replay: how many steps lie between two rows
-    episodes: tuple[Span, ...] = ()  # with `WholeEpisodes`: those that are here from start to end
+    episodes: tuple[
+        EpisodeSpan, ...
+    ] = ()  # with `WholeEpisodes`: those that are here from start to end
 
     def discounts(self, gamma: float) -> Tensor:
         """[T, B]: what the value of row t + 1 counts for at row t."""
         return (gamma if self.steps is None else gamma**self.steps) * ~self.terminated
 
-    def minibatches(self, count: int) -> Iterator[Pick]:
+    def minibatches(self, count: int) -> Iterator[Selector]:
         """Split the rows that were acted on at random; by whole columns, if there is state."""
         length, columns = self.valid.shape
         if count == 1:
@@ -109,21 +111,23 @@ class Batch:
             yield _pick_columns(index, length) if self.rows.state else _pick_rows(index)
 
 
-def _pick_range(start: int, stop: int) -> Pick:
+def _pick_range(start: int, stop: int) -> Selector:
     return lambda tensor: tensor[:, start:stop]
 
 
-def _pick_columns(index: Tensor, length: int) -> Pick:
+def _pick_columns(index: Tensor, length: int) -> Selector:
     return lambda tensor: tensor[:length].index_select(1, index)
 
 
-def _pick_rows(index: Tensor) -> Pick:
+def _pick_rows(index: Tensor) -> Selector:
     return lambda tensor: tensor.flatten(0, 1).index_select(0, index)[None]
 
 
 def make_batch(unroll: Unroll, contract: Contract, device: torch.device) -> Batch:
     arrays = batch_arrays(unroll, contract)
-    return assemble({name: torch.from_numpy(a).to(device) for name, a in arrays.items()}, contract)
+    return assemble_batch(
+        {name: torch.from_numpy(a).to(device) for name, a in arrays.items()}, contract
+    )
 
 
 def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
@@ -142,7 +146,7 @@ def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
     return arrays
 
 
-def assemble(tensors: Tensors, contract: Contract) -> Batch:
+def assemble_batch(tensors: Tensors, contract: Contract) -> Batch:
     """The device's share: `batch_arrays` to a batch, with its frames stacked."""
 
     def each(specs: Iterable[Spec]) -> Tensors:

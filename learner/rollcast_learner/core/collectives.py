@@ -25,7 +25,7 @@ _share: Tensor | None = None
 
 
 @contextmanager
-def among_ranks(device: torch.device) -> Iterator[None]:
+def distributed(device: torch.device) -> Iterator[None]:
     """Share through torch's default process group."""
     global _share
     _share = torch.full((), 1 / dist.get_world_size(), device=device)
@@ -36,7 +36,7 @@ def among_ranks(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def noticing_losses() -> Iterator[None]:
+def detect_lost_rank() -> Iterator[None]:
     """Around a collective, which fails if another rank has ended or fallen silent."""
     try:
         yield
@@ -48,7 +48,7 @@ def noticing_losses() -> Iterator[None]:
         ) from None
 
 
-def is_on() -> bool:
+def is_distributed() -> bool:
     return _share is not None
 
 
@@ -61,28 +61,28 @@ def count_local_ranks() -> int:
     return 1 if _share is None else int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
 
 
-def weigh(rows: int) -> int:
+def set_rank_weight(rows: int) -> int:
     """Say how much data this rank has, for the averages that follow. Returns all ranks' sum."""
     if _share is None:
         return rows
-    total = int(add_up(torch.tensor(rows)))
+    total = int(sum_over_ranks(torch.tensor(rows)))
     _share.fill_(rows / max(1, total))
     if _share.is_cuda:
         torch.cuda.current_stream().synchronize()  # Updates run on a stream of their own.
     return total
 
 
-def add_up(tensor: Tensor) -> Tensor:
+def sum_over_ranks(tensor: Tensor) -> Tensor:
     """Replace it by its sum over the ranks."""
     if _share is not None:
-        with noticing_losses():
+        with detect_lost_rank():
             dist.all_reduce(tensor)
     return tensor
 
 
-def average(tensor: Tensor) -> Tensor:
+def mean_over_ranks(tensor: Tensor) -> Tensor:
     """Replace it by its mean over the ranks, weighted by their data."""
     if _share is not None:
         # A rank without data must count for nothing, even if it has computed NaN.
-        add_up(tensor.mul_(_share).masked_fill_(_share == 0, 0))
+        sum_over_ranks(tensor.mul_(_share).masked_fill_(_share == 0, 0))
     return tensor

@@ -29,7 +29,7 @@ def available_bytes() -> int | None:
     return min(limits, default=None)
 
 
-def in_units(size: float) -> str:
+def format_bytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
 
 

@@ -52,9 +52,9 @@ def capture_on_all_ranks(function: Callable[[], T]) -> Callable[[], T]:
     try:
         replay = capture(function)
     except GraphError:
-        collectives.add_up(torch.ones(()))
+        collectives.sum_over_ranks(torch.ones(()))
         raise
-    if collectives.add_up(torch.zeros(())):
+    if collectives.sum_over_ranks(torch.zeros(())):
         raise GraphError("another rank could not capture it")
     return replay
 

@@ -11,7 +11,7 @@ from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.core.batch import assemble, batch_arrays, make_batch
+from rollcast_learner.core.batch import assemble_batch, batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.graph_check import dry_run, example_unroll, largest_relative_error
 from rollcast_learner.cuda.packed import PackedTensors, download
@@ -86,7 +86,7 @@ class GpuUpdates:
                 return shape.replay(), upload.versions
             # Copies, since an algorithm is free to keep its batch, as for replay.
             tensors = {name: tensor.clone() for name, tensor in upload.batch.tensors.items()}
-            batch = assemble(tensors, self._contract)
+            batch = assemble_batch(tensors, self._contract)
             return self._algorithm.update(batch, progress), upload.versions
 
     def download(self, tensors: Mapping[str, Tensor]) -> Arrays:
@@ -115,7 +115,7 @@ class GpuUpdates:
         ]
 
         def eager() -> Diagnostics:
-            return algorithm.update(assemble(batch.tensors, self._contract), self._progress)
+            return algorithm.update(assemble_batch(batch.tensors, self._contract), self._progress)
 
         def twice(update: Callable[[], Diagnostics]) -> None:
             """A graph cannot follow what Python changes between updates; a second one shows it."""

@@ -50,7 +50,7 @@ class Normalizer(nn.Module):
             torch.add, (share @ (part.double() - mean).square_() for share, part in parts)
         )
         gap = mean - self.mean
-        if collectives.is_on():
+        if collectives.is_distributed():
             added, gap, variance = _pooled(added, gap, variance)
         self.count += added
         share = added / self.count.clamp(min=1)
@@ -63,6 +63,6 @@ class Normalizer(nn.Module):
 def _pooled(count: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The same for all ranks' rows together."""
     sums = torch.stack([torch.ones_like(mean), mean, variance + mean.square()]) * count
-    counts, first, second = collectives.add_up(sums)
+    counts, first, second = collectives.sum_over_ranks(sums)
     mean, square = first / counts.clamp(min=1), second / counts.clamp(min=1)
     return counts.flatten()[0], mean, (square - mean.square()).clamp(min=0)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from rollcast_common.errors import RollcastError
-from rollcast_learner.algorithms.optimizer import Optimizer
+from rollcast_learner.core.optimizer import Optimizer
 
 # How many times the largest weight may grow in one gradient update, and since the learner started.
 # Adam moves a weight by about the learning rate in each step, so training stays far below both.

@@ -75,7 +75,7 @@ def _check_fits(before: Config, now: Config, where: str) -> None:
     fixed = {f"model.{key}": (value, getattr(now.model, key)) for key, value in before.model}
     fixed |= {
         f"algo.{key}": (getattr(before.algo, key), getattr(now.algo, key, None))
-        for key in ("name", *before.algo.fixed)
+        for key in ("name", *before.algo.fixed_keys)
     }
     for key, (old, new) in fixed.items():
         # The user's own classes may move; their weights' names and shapes are checked on loading.

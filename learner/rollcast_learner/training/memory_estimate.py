@@ -104,7 +104,7 @@ def estimate_memory(
 def log_memory(estimate: MemoryEstimate, rows: int) -> None:
     needed = estimate.bytes_for(rows)
     level = logging.INFO if needed >= _WORTH_LOGGING else logging.DEBUG
-    log.log(level, "The learner will take about %s of memory.", memory.in_units(needed))
+    log.log(level, "The learner will take about %s of memory.", memory.format_bytes(needed))
 
 
 def check_memory(estimate: MemoryEstimate, config: Config, local_actors: bool) -> None:
@@ -128,8 +128,8 @@ def check_memory(estimate: MemoryEstimate, config: Config, local_actors: bool) -
         else "Lower algo.batch_size and algo.unroll_length, or make the observation smaller."
     )
     raise UsageError(
-        f"Training would take about {memory.in_units(weights + rows * row)} of memory, and "
-        f"{memory.in_units(available)} is available. The model's {estimate.parameters:,} "
-        f"parameters take {memory.in_units(weights)}, and a batch of {rows:,} rows "
-        f"{memory.in_units(rows * row)}. {advice}"
+        f"Training would take about {memory.format_bytes(weights + rows * row)} of memory, and "
+        f"{memory.format_bytes(available)} is available. The model's {estimate.parameters:,} "
+        f"parameters take {memory.format_bytes(weights)}, and a batch of {rows:,} rows "
+        f"{memory.format_bytes(rows * row)}. {advice}"
     )

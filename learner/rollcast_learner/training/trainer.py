@@ -17,9 +17,9 @@ from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.buffers.base import Feed, ReplayConfig
-from rollcast_learner.buffers.episodes import EpisodeFeed
-from rollcast_learner.buffers.replay import ReplayFeed
+from rollcast_learner.buffers.base import Buffer, ReplayConfig
+from rollcast_learner.buffers.episodes import EpisodeBuffer
+from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.cuda.device import choose_kernels, explain_out_of_memory, use_bfloat16
@@ -151,8 +151,8 @@ class Trainer:
         if self._measures_noise and unrolls and self.noise_scale.due:
             self._measure_noise(unrolls)
         began = time.perf_counter()
-        if collectives.is_on():
-            collectives.weigh(sum(int(unroll.transitions().sum()) for unroll in unrolls))
+        if collectives.is_distributed():
+            collectives.set_rank_weight(sum(int(unroll.transitions().sum()) for unroll in unrolls))
             shape = self._algo.unroll_length, self._algo.batch_columns
             unrolls = unrolls or [Unroll.zeros(self.algorithm.policy.contract, *shape)]
         if self._feed:
@@ -228,14 +228,14 @@ class Trainer:
         rows = unroll.transitions().sum() / parts
         self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
 
-    def _make_feed(self, loaded_bytes: int) -> Feed | None:
+    def _make_feed(self, loaded_bytes: int) -> Buffer | None:
         algorithm, algo, device = self.algorithm, self._algo, self._device
         needs, contract = algorithm.needs, algorithm.policy.contract
         if isinstance(needs, ReplayConfig):
-            return ReplayFeed(needs, algo, contract, device, algorithm.observe, loaded_bytes)
-        return EpisodeFeed(needs, algo.batch_size, contract, device) if needs else None
+            return ReplayBuffer(needs, algo, contract, device, algorithm.observe, loaded_bytes)
+        return EpisodeBuffer(needs, algo.batch_size, contract, device) if needs else None
 
-    def _train_through(self, feed: Feed, unrolls: list[Unroll], progress: float) -> Array:
+    def _train_through(self, feed: Buffer, unrolls: list[Unroll], progress: float) -> Array:
         """Returns the version that made each fresh transition."""
         with explain_out_of_memory(self._algo), self.gpu.stream() if self.gpu else nullcontext():
             for batch in feed.batches(unrolls, self.version):

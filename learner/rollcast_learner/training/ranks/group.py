@@ -72,7 +72,7 @@ class RankGroup:
         """What `source` gives, on `target`. Only those two call it."""
         content = safetensors.numpy.save(arrays) if self.rank == source else b""
         size = torch.tensor(len(content))
-        with collectives.noticing_losses():
+        with collectives.detect_lost_rank():
             if self.rank == source:
                 dist.send(size, target)
                 dist.send(_as_tensor(content), target)
@@ -82,7 +82,7 @@ class RankGroup:
         return safetensors.numpy.load(received.numpy().tobytes())
 
     def broadcast_module(self, module: nn.Module) -> None:
-        with collectives.noticing_losses():
+        with collectives.detect_lost_rank():
             for tensor in module.state_dict().values() if self.size > 1 else ():
                 dist.broadcast(copy := tensor.to("cpu", copy=True).contiguous(), 0)
                 tensor.copy_(copy)
@@ -90,7 +90,7 @@ class RankGroup:
     def _gather(self, content: bytes) -> list[bytes]:
         def gather(part: bytes, size: int) -> list[bytes]:
             parts = [torch.empty(size, dtype=torch.uint8) for _ in range(self.size)]
-            with collectives.noticing_losses():
+            with collectives.detect_lost_rank():
                 dist.all_gather(parts, _as_tensor(part.ljust(size)))
             return [part.numpy().tobytes() for part in parts]
 
@@ -128,7 +128,7 @@ def joining(launch: Launch) -> Iterator[tuple[RankGroup, Launch]]:
         given = ranks.broadcast(config.model_dump(mode="json", exclude_unset=True))
         own = {key: getattr(config, key) for key in _OWN_SETTINGS}
         config = config if ranks.is_leader else Config.model_validate(given).model_copy(update=own)
-        with collectives.among_ranks(device):
+        with collectives.distributed(device):
             yield ranks, dataclasses.replace(launch, config=config)
     finally:
         dist.destroy_process_group()
@@ -162,7 +162,7 @@ def _open_group(ranks: RankGroup, backend: str, timeout: timedelta) -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
             store = _loopback_store(ranks, host, port)
-    with collectives.noticing_losses():
+    with collectives.detect_lost_rank():
         dist.init_process_group(
             backend, store=store, rank=ranks.rank, world_size=ranks.size, timeout=timeout
         )
@@ -176,7 +176,7 @@ def _loopback_store(ranks: RankGroup, host: str, port: int) -> Any:
         )
     except OSError as error:
         raise UsageError(f"Cannot listen on MASTER_PORT {port}: {error.strerror}.") from None
-    with collectives.noticing_losses():
+    with collectives.detect_lost_rank():
         return dist.TCPStore(  # type: ignore[attr-defined]
             host, port, ranks.size, ranks.is_leader, master_listen_fd=bound
         )

@@ -55,7 +55,7 @@ class Sizes:
         lr, scale = algo.lr, self.lr_scale
         scaled = lr.model_copy(update={"start": lr.start * scale, "end": lr.end * scale})
         values = vars(self) | {"lr": scaled}
-        changed = {key: values[key] for key in algo.sized if values[key] != getattr(algo, key)}
+        changed = {key: values[key] for key in algo.sized_keys if values[key] != getattr(algo, key)}
         return algo.model_copy(update=changed)
 
     def __str__(self) -> str:
@@ -114,7 +114,7 @@ class SizeRule:
         """
         algo, envs = self.algo, max(1.0, envs)
         length = algo.unroll_length if fixed_length else self._unroll_length(envs, steps)
-        if "epochs" in algo.sized:
+        if "epochs" in algo.sized_keys:
             batch = self._batch_size(envs, length, steps, updates=1)
             options = [(batch, *passes) for passes in self._passes(batch, length, envs)]
         else:
@@ -139,7 +139,7 @@ class SizeRule:
         The updates that a run needs go as 1 + noise scale / batch (McCandlish et al., 2018). At a
         batch of twice the noise scale, twice the envs save only a sixth of the time.
         """
-        updates = 1 if "epochs" in self.algo.sized else _UPDATES_PER_UNROLL
+        updates = 1 if "epochs" in self.algo.sized_keys else _UPDATES_PER_UNROLL
         return 2 * max(noise_scale, self.algo.batch_size) * updates / self.shortest_unroll
 
     def _unroll_length(self, envs: float, steps: float) -> int:

@@ -4,7 +4,7 @@ import copy
 
 import torch
 
-from rollcast_learner.algorithms.optimizer import Optimizer
+from rollcast_learner.core.optimizer import Optimizer
 
 
 def test_the_optimizer_is_adam_with_clipping():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import toy_envs
 from rollcast_common.data.steps import FIRST, TERMINATED
 from rollcast_learner.buffers.base import WholeEpisodes
-from rollcast_learner.buffers.episodes import EpisodeFeed
+from rollcast_learner.buffers.episodes import EpisodeBuffer
 from support.harness import CPU, TrainerHarness
 from support.numbered_rows import CONTRACT, moves_of, stamped
 from support.strategies import randoms
@@ -23,7 +23,7 @@ def test_every_step_comes_once_and_only_whole_episodes_are_listed(
     rows, unrolls = stamped(length, 3, sparse, random)
     arrived = [unroll for unroll in unrolls if not lossy or random.random() > 0.2]
     record = {row["number"]: row for each in rows.values() for row in each}
-    feed, trained, listed = EpisodeFeed(WholeEpisodes(bound), 1, CONTRACT, CPU), [], []
+    feed, trained, listed = EpisodeBuffer(WholeEpisodes(bound), 1, CONTRACT, CPU), [], []
     for batch in (batch for unroll in arrived for batch in feed.batches([unroll], 0)):
         stacks = batch.rows.observation["observation"]
         numbers = stacks[..., -1]

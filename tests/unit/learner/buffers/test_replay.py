@@ -15,8 +15,8 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import ReplayConfig
-from rollcast_learner.buffers.replay import ReplayFeed
-from rollcast_learner.buffers.replay_storage import Ring
+from rollcast_learner.buffers.replay import ReplayBuffer
+from rollcast_learner.buffers.replay_storage import ReplayStorage
 from rollcast_learner.core import memory
 from support.harness import CPU, TrainerHarness, make_trainer
 from support.numbered_rows import CONTRACT, moves_of, stamped
@@ -28,7 +28,7 @@ GAMMA = 0.5
 def make_feed(length=2, **config):
     algo = AlgoConfig(name="", unroll_length=length, batch_size=3 * length, gamma=GAMMA)
     config = ReplayConfig(**{"warmup": 0, "batch_size": 1500, "ratio": 1, "save": True} | config)
-    return ReplayFeed(config, algo, CONTRACT, CPU, lambda _: None)
+    return ReplayBuffer(config, algo, CONTRACT, CPU, lambda _: None)
 
 
 def check(batch, rows, stored, n_step):
@@ -78,7 +78,7 @@ def test_a_full_replay_forgets_the_oldest_and_mixes_up_no_frames(length, sparse,
 
 def test_each_frame_is_stored_once_and_each_transition_is_drawn_as_often():
     _, unrolls = stamped(2, 3, False, np.random.default_rng(0))
-    ring = Ring(CONTRACT, 1000)
+    ring = ReplayStorage(CONTRACT, 1000)
     for unroll in unrolls:
         ring.add(unroll)
     frames = ring.get_rows()["observation"]
@@ -97,7 +97,7 @@ def test_leaves_with_stacks_of_different_depths_survive_a_gap():
         unroll.observation[leaf.name][:, 0] = [8, 9]
         if leaf.stack:
             unroll.state[f"history/{leaf.name}"][0] = range(9 - leaf.stack, 8)
-    ring = Ring(contract, 10)
+    ring = ReplayStorage(contract, 10)
     ring.add(unroll)
     drawn = ring.transitions(ring.draw(1, np.random.default_rng(0))[0], 1, 1.0)
     assert [drawn[leaf.name][:, 0].tolist() for leaf in leaves] == [

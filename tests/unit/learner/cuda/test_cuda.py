@@ -8,8 +8,8 @@ import torch
 
 import toy_envs
 from rollcast_common.errors import RollcastError
-from rollcast_learner.algorithms import optimizer
 from rollcast_learner.algorithms.ppo import PPO, PPOConfig
+from rollcast_learner.core import optimizer
 from rollcast_learner.core.batch import batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import explain_out_of_memory

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import toy_envs
 from rollcast_common.errors import UsageError
-from rollcast_learner.transforms import redistribution
-from rollcast_learner.transforms.lessons import Lesson, Lessons
-from rollcast_learner.transforms.rudder import REAL, REDISTRIBUTED
+from rollcast_learner.transforms.rudder import redistribution
+from rollcast_learner.transforms.rudder.lessons_buffer import Lesson, Lessons
+from rollcast_learner.transforms.rudder.transform import REAL, REDISTRIBUTED
 from support.harness import TrainerHarness, make_trainer
 from support.paths import EXAMPLES
 from support.strategies import randoms

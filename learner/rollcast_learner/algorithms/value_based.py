@@ -15,11 +15,11 @@ from rollcast_learner.algorithms.bootstrapping import (
     RewardScale,
     TargetNetwork,
 )
-from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Fraction
+from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.epsilon_greedy import EPSILON, EpsilonGreedyPolicy
@@ -27,7 +27,7 @@ from rollcast_learner.models.epsilon_greedy import EPSILON, EpsilonGreedyPolicy
 ACTED, NEXT = slice(None, -1), slice(1, None)
 
 
-class ActionValueConfig(BootstrappingConfig):
+class ValueBasedConfig(BootstrappingConfig):
     image_defaults: ClassVar[dict[str, Any]] = {
         "lr": Schedule(start=2.5e-4, end=0),
         "target_every": 500,
@@ -57,20 +57,20 @@ class ActionValueConfig(BootstrappingConfig):
         return [value] if type(value) in (int, float) else value
 
 
-class QLearningConfig(ActionValueConfig):
+class QLearningConfig(ValueBasedConfig):
     double: bool = True
     """Double Q-learning: the network picks the next action, and the target network values it."""
     replay: ReplayConfig | None = None
     """Learn from replay and not from each fresh batch: `true`, or its settings."""
 
 
-class ActionValues(Algorithm):
-    takes = "discrete actions"
-    config: ActionValueConfig
+class ValueBased(Algorithm):
+    supported_actions = "discrete actions"
+    config: ValueBasedConfig
     policy: EpsilonGreedyPolicy
 
     def __init__(
-        self, config: ActionValueConfig, model: ModelConfig, spaces: Spaces, device: torch.device
+        self, config: ValueBasedConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
         self.policy = EpsilonGreedyPolicy(
@@ -81,7 +81,7 @@ class ActionValues(Algorithm):
         self.target = TargetNetwork(self.policy)
 
     @classmethod
-    def fits(cls, spaces: Spaces) -> bool:
+    def supports(cls, spaces: Spaces) -> bool:
         return all(leaf.kind is not LeafKind.BOX for leaf in spaces.action)
 
     @abstractmethod
@@ -123,7 +123,7 @@ class ActionValues(Algorithm):
         }
 
 
-class QLearning(ActionValues):
+class QLearning(ValueBased):
     """Learns the values of the greedy policy, whichever policy acted. It may so use replay."""
 
     config: QLearningConfig

@@ -42,7 +42,7 @@ class Optimizer(nn.Module):
         """Take one step, unless the gradient is not finite. Returns its norm before clipping."""
         self._grad.zero_()
         loss.backward()
-        norm: Tensor = torch.linalg.vector_norm(collectives.average(self._grad))
+        norm: Tensor = torch.linalg.vector_norm(collectives.mean_over_ranks(self._grad))
         adam(
             [self._weights],
             [self._grad],

@@ -16,17 +16,17 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from rollcast_common.data.spaces import Arrays
-from rollcast_learner.algorithms.optimizer import Optimizer
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive, Section
+from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import reverse_scan
 from rollcast_learner.models import custom
 from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.normalizer import Normalizer
-from rollcast_learner.models.return_predictor import ReturnPredictor
-from rollcast_learner.transforms import redistribution
-from rollcast_learner.transforms.lessons import Lesson, Lessons
+from rollcast_learner.transforms.rudder import redistribution
+from rollcast_learner.transforms.rudder.lessons_buffer import EncodedEpisode, LessonsBuffer
+from rollcast_learner.transforms.rudder.predictor import ReturnPredictor
 
 REAL, REDISTRIBUTED = "rudder/real", "rudder/redistributed"
 """In `get_data`: the rewards along the latest episode."""
@@ -71,7 +71,7 @@ class Rudder(nn.Module):
         self.returns = Normalizer().to(device)
         """Of whole episodes: the units of the predictor."""
         self.optimizer = Optimizer(self.predictor, max_grad_norm=1.0)
-        self.lessons = Lessons(config.lessons)
+        self.lessons = LessonsBuffer(config.lessons)
         self.diagnostics: dict[str, float] = {}
         self._latest: Arrays = {}
 
@@ -122,7 +122,7 @@ class Rudder(nn.Module):
         for shard in shards:
             self._latest |= {name: shard[name] for name in (REAL, REDISTRIBUTED) if name in shard}
 
-    def _read(self, batch: Batch, policy: ActorCritic) -> list[Lesson]:
+    def _read(self, batch: Batch, policy: ActorCritic) -> list[EncodedEpisode]:
         if not batch.episodes:
             return []
         rows, rewards = batch.rows, batch.reward.cpu().numpy()
@@ -133,7 +133,7 @@ class Rudder(nn.Module):
         features = torch.cat(parts, dim=1)
         actions = policy.actions.as_features(policy.actions.taken(rows.action, rows.extras))
         return [
-            Lesson(
+            EncodedEpisode(
                 features[start : stop + 1, column].clone(),
                 actions[start:stop, column].clone(),
                 float(rewards[start:stop, column].sum()),
@@ -141,7 +141,7 @@ class Rudder(nn.Module):
             for column, start, stop in batch.episodes
         ]
 
-    def _predict(self, episodes: list[Lesson]) -> tuple[Tensor, Tensor]:
+    def _predict(self, episodes: list[EncodedEpisode]) -> tuple[Tensor, Tensor]:
         """[T, E] predictions in the predictor's units, and [E] lengths. Notes each one's error."""
         lengths = torch.tensor([len(episode.actions) for episode in episodes], device=self._device)
         predicted: Tensor = self.predictor(
@@ -156,9 +156,9 @@ class Rudder(nn.Module):
         return predicted, lengths
 
     @torch.enable_grad()
-    def _learn(self, new: list[Lesson]) -> None:
+    def _learn(self, new: list[EncodedEpisode]) -> None:
         config, returns = self._config, self.returns
-        anywhere = collectives.add_up(torch.tensor(len(new)))
+        anywhere = collectives.sum_over_ranks(torch.tensor(len(new)))
         for _ in range(config.steps if anywhere else 0):
             chosen = [new[index] for index in torch.randperm(len(new))[: config.episodes].tolist()]
             if episodes := chosen + self.lessons.draw(config.episodes):

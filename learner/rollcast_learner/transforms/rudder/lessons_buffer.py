@@ -14,7 +14,7 @@ _LIFETIME = 100
 
 
 @dataclass(eq=False)
-class Lesson:
+class EncodedEpisode:
     features: Tensor  # [length + 1, F]
     actions: Tensor  # [length, A]
     earned: float
@@ -23,19 +23,19 @@ class Lesson:
     age: int = 0
 
 
-class Lessons:
+class LessonsBuffer:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self.kept: list[Lesson] = []
+        self.kept: list[EncodedEpisode] = []
 
-    def add(self, new: list[Lesson]) -> None:
+    def add(self, new: list[EncodedEpisode]) -> None:
         """Call it once for each update."""
         for lesson in self.kept:
             lesson.age += 1
         young = [lesson for lesson in self.kept + new if lesson.age < _LIFETIME]
         self.kept = sorted(young, key=lambda lesson: -lesson.error)[: self._capacity]
 
-    def draw(self, count: int) -> list[Lesson]:
+    def draw(self, count: int) -> list[EncodedEpisode]:
         """Up to `count` different ones, each with odds in proportion to the rank of its error."""
         if len(self.kept) <= count:
             return list(self.kept)
@@ -62,7 +62,7 @@ class Lessons:
             actions = np.split(shard["lessons/actions"], lengths.cumsum()[:-1])
             saved += zip(features, actions, facts.tolist(), strict=True)
         ours = [
-            Lesson(
+            EncodedEpisode(
                 torch.tensor(seen).to(device),
                 torch.tensor(done).to(device),
                 earned,
