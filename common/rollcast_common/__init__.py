@@ -1,1 +1,1 @@
-"""What learner and actor share. Internal to Rollcast."""
+"""Code that both the learner and the actor use. It is internal to Rollcast."""

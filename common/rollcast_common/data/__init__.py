@@ -1,0 +1,1 @@
+"""The formats of experience: spaces, steps, unrolls and the contract of an acting policy."""

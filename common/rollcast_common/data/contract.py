@@ -1,4 +1,4 @@
-"""The one way to act: what goes into any policy, and what comes out."""
+"""The acting contract: the inputs that every policy takes, and the outputs that it gives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,18 +18,18 @@ EXPLORATION = Spec("exploration", np.dtype(np.float32), ())
 
 
 def next_name(state: str) -> str:
-    """The output that feeds the state input of this name on the slot's next row."""
+    """Returns the name of the output that becomes this state input on the next step."""
     return f"next_{state}"
 
 
 def history_name(leaf: str) -> str:
-    """The older frames of the stacked leaf of this name."""
+    """Returns the name of the array that holds a stacked leaf's older frames."""
     return f"history/{leaf}"
 
 
 @dataclass(frozen=True)
 class Contract:
-    """All that is needed to run a policy without knowing its algorithm."""
+    """Describes a policy well enough to run it without knowing its algorithm."""
 
     spaces: Spaces
     state: tuple[Spec, ...] = ()
@@ -57,7 +57,7 @@ class Contract:
 
     @cached_property
     def carried(self) -> tuple[Spec, ...]:
-        """What a row needs from the rows before it: the state, and older stacked frames."""
+        """The arrays that a row needs from earlier rows: recurrent state and older frames."""
         history = (
             Spec(history_name(leaf.name), leaf.dtype, (leaf.stack - 1, *leaf.shape))
             for leaf in self.spaces.observation
@@ -67,7 +67,7 @@ class Contract:
 
 
 class PolicyRunner(Protocol):
-    """A policy that can be run: `Contract.inputs` to `Contract.outputs`, a row for each slot."""
+    """Maps `Contract.inputs` to `Contract.outputs`, with one row for each slot."""
 
     def load(self, weights: Arrays) -> None: ...
 
@@ -76,25 +76,25 @@ class PolicyRunner(Protocol):
 
 @runtime_checkable
 class GatheringRunner(PolicyRunner, Protocol):
-    """One that copies its inputs anyway, so that joining them beforehand would be a waste."""
+    """A runner that copies its inputs anyway, so requests need not be concatenated for it."""
 
     def act_on_all(self, requests: Sequence[Arrays]) -> Arrays:
-        """The outputs for the rows of all requests, in order."""
+        """Returns the outputs for the rows of all requests, in order."""
 
 
 @dataclass(frozen=True)
 class OnnxGraph:
-    """A policy as an ONNX graph without the values of its weights."""
+    """A policy as an ONNX graph, without the values of its weights."""
 
     onnx: bytes
     weights: tuple[Spec, ...]
     constant_weights: bool
-    """Whether the weights are external initializers rather than inputs."""
+    """True if the weights are external initializers, and False if they are inputs."""
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A policy's weights at one version. Nobody writes to the arrays."""
+    """A policy's weights at one version. The arrays must not be modified."""
 
     version: int
     weights: Arrays

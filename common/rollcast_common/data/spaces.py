@@ -50,22 +50,22 @@ class Leaf(Spec):
 
     kind: LeafKind
     low: tuple[float, ...]
-    """Inclusive bounds: one for all elements, or one for each."""
+    """The bounds are inclusive. There is one for all elements, or one for each."""
     high: tuple[float, ...]
     stack: int = 0
     """If not 0, the policy sees this many of the newest values, along a new first axis."""
 
     @property
     def seen_shape(self) -> tuple[int, ...]:
-        """The shape that the policy sees."""
+        """The shape that the policy sees, which includes the stacked frames."""
         return (self.stack, *self.shape) if self.stack else self.shape
 
     def bounds(self) -> tuple[Array, Array]:
-        """The low and high bound of each element, flat."""
+        """Returns the low and the high bound of each element, as flat arrays."""
         return np.full(self.size, self.low), np.full(self.size, self.high)
 
     def choices(self) -> list[int]:
-        """How many values each element can take; empty for a Box."""
+        """Returns how many values each element can take, or an empty list for a Box."""
         if self.kind is LeafKind.BOX:
             return []
         low, high = self.bounds()
@@ -79,7 +79,7 @@ class Leaf(Spec):
 
 @dataclass(frozen=True)
 class Spaces:
-    """What one type of agent sees and does."""
+    """The observation and action spaces of one type of agent."""
 
     observation: tuple[Leaf, ...]
     action: tuple[Leaf, ...]
@@ -87,13 +87,13 @@ class Spaces:
 
     @cached_property
     def mask(self) -> Spec | None:
-        """One flag for each choice of each discrete element of the action, side by side."""
+        """The action mask, which has a flag for each choice of each discrete action element."""
         if not self.masked:
             return None
         return Spec("mask", np.dtype(bool), (sum(sum(leaf.choices()) for leaf in self.action),))
 
     def excess(self) -> str | None:
-        """The first stated limit that the spaces break. It allocates nothing of their size."""
+        """Describes the first limit that the spaces exceed, if any, without allocating them."""
 
         def choices(leaf: Leaf) -> float:
             if leaf.kind is LeafKind.BOX:
@@ -180,24 +180,24 @@ def check_same_spaces(of_run: Spaces, of_env: Spaces) -> None:
 
 
 def compact_bounds(ends: npt.ArrayLike) -> tuple[float, ...]:
-    """Bounds as a `Leaf` holds them: a single number if all are equal."""
+    """Returns bounds in the form that a `Leaf` holds: a single number if all are equal."""
     flat = np.asarray(ends, np.float64).ravel()
     return tuple((flat[:1] if (flat == flat[:1]).all() else flat).tolist())
 
 
 def child_name(parent: str, key: str | int) -> str:
-    """The name of a dictionary's entry, or of a tuple's if `key` is a number."""
+    """Returns the name of a dictionary's entry, or of a tuple's if `key` is a number."""
     return f"{parent}/[{key}]" if isinstance(key, int) else f"{parent}/{quote(key, safe='')}"
 
 
 def key_path(name: str) -> list[str | int]:
-    """The keys that lead from the top of a space to the leaf of this name."""
+    """Returns the keys that lead from the top of a space to the leaf of this name."""
     parts = name.split("/")[1:]
     return [int(part[1:-1]) if part.startswith("[") else unquote(part) for part in parts]
 
 
 def nest(leaves: Mapping[str, Any]) -> Any:
-    """Put values that are keyed by leaf name back into their dictionaries and tuples."""
+    """Puts values that are keyed by leaf name back into their dictionaries and tuples."""
 
     def build(items: list[tuple[list[str | int], Any]]) -> Any:
         if not items[0][0]:

@@ -1,4 +1,4 @@
-"""The one format in which every kind of env reports."""
+"""What an actor reports about its envs, whatever their kind: steps, episodes and timings."""
 
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -19,12 +19,12 @@ KIND = Spec("kind", np.dtype(np.uint8), ())
 SLOTS = Spec("slots", np.dtype(np.int32), ())
 
 CUT = "cut"
-"""An evaluation's metric: 1 for an episode that was cut off at the limit of steps, or else 0."""
+"""An evaluation metric that is 1 for an episode that was cut off at the step limit, or else 0."""
 
 
 @dataclass(slots=True)
 class Step:
-    """One row for each slot that has something to report.
+    """The result of one call of a group's envs: a row for each slot that has news.
 
     An episode's last observation is a row of its own, whose action is ignored. The move from it
     to the next episode's first row is no transition.
@@ -32,7 +32,7 @@ class Step:
 
     observation: Arrays
     reward: Array
-    """All that each agent earned since its last action."""
+    """The total that each agent earned since its last action."""
     kind: Array
     mask: Array | None = None
     slots: Array | None = None
@@ -41,36 +41,36 @@ class Step:
 
 @dataclass(slots=True)
 class Episodes:
-    """Episodes that ended, with the env's own returns."""
+    """Finished episodes, with the env's own returns."""
 
     returns: list[float]
     lengths: list[int]
     slots: list[int] = field(default_factory=list)
-    """Where each ended. Known only on the actor."""
+    """The slot in which each episode ended. Only the actor knows these."""
     metrics: dict[str, list[float]] = field(default_factory=dict)
-    """The user's own, with a value or NaN for each episode."""
+    """The user's metrics, with a value or NaN for each episode."""
     lessons: list[int] = field(default_factory=list)
-    """The revision of the lesson under which each began. Empty without a curriculum."""
+    """The lesson revision under which each episode began. It is empty without a curriculum."""
     agent_types: dict[str, list[float]] = field(default_factory=dict)
-    """Of an evaluation: the mean return of each type's agents in each episode, or NaN."""
+    """In an evaluation, each agent type's mean return in each episode, or NaN."""
     video: bytes = b""
-    """Of an evaluation's first episode, as an MP4 file."""
+    """An MP4 file of an evaluation's first episode."""
     video_problem: str = ""
 
     def to_json(self) -> dict[str, Any]:
-        """Of training episodes, as arguments for this class."""
+        """Returns the fields that training episodes use, as arguments for this class."""
         return {key: getattr(self, key) for key in ("returns", "lengths", "metrics", "lessons")}
 
 
 @dataclass(slots=True)
 class Timing:
-    """Seconds. The first four add up to the time that they cover."""
+    """Where an actor's time went, in seconds. The first four fields add up to the total."""
 
     env: float = 0.0
     inference: float = 0.0
     messages: float = 0.0
-    """Encoding, sending and decoding."""
+    """The time spent on encoding, sending and decoding."""
     waiting: float = 0.0
-    """For credit, or for actions."""
+    """The time spent waiting for credit or for actions."""
     round_trips: float = 0.0
-    """From each step to its actions, summed over the groups."""
+    """The time from each step to its actions, summed over the groups."""

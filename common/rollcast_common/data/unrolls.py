@@ -29,7 +29,7 @@ class Unroll:
     state: Arrays  # [B, ...], what row 0 needs from the rows before it
     slots: Array  # [B]
     serials: Array | None = None  # [B], given by the learner; a slot's next column has one more
-    actor: str = ""  # who sent it, given by the learner
+    actor: str = ""  # the sender's name, given by the learner
 
     @classmethod
     def zeros(cls, contract: Contract, length: int, columns: int) -> "Unroll":
@@ -52,7 +52,7 @@ class Unroll:
 
     @property
     def length(self) -> int:
-        """T."""
+        """The number of actions in a column, T."""
         return len(self.version)
 
     def with_length(self, length: int) -> "Unroll":
@@ -72,18 +72,18 @@ class Unroll:
         return _combine([self], fit)
 
     def transitions(self) -> Array:
-        """bool [T, B]: whether the move from row t to row t + 1 is a step of one episode."""
+        """Returns bool [T, B], which is True where rows t and t + 1 are one step of an episode."""
         before, after = self.kind[:-1], self.kind[1:]
         result: Array = (before != PADDING) & (before <= MID) & (after > FIRST)
         return result
 
     def row_arrays(self) -> list[Array]:
-        """The arrays that are written when a row is observed."""
+        """Returns the arrays that are written when a row is observed."""
         mask = [] if self.mask is None else [self.mask]
         return [*self.observation.values(), self.reward, self.kind, *mask]
 
     def action_arrays(self) -> list[Array]:
-        """The arrays that are written when a row is acted on."""
+        """Returns the arrays that are written when a row is acted on."""
         return [*self.action.values(), *self.extras.values(), self.version]
 
     def select(self, columns: slice | Array) -> "Unroll":
@@ -93,9 +93,9 @@ class Unroll:
 
 
 def concatenate(unrolls: Sequence[Unroll], into: Arrays | None = None) -> Unroll:
-    """Lay unrolls side by side: in new arrays, but for the leaves that `into` has by name.
+    """Lays unrolls side by side, and pads the shorter ones to the length of the longest.
 
-    Shorter ones are padded to the length of the longest.
+    A leaf is written into the array of its name in `into`, if there is one.
     """
     out, length = into or {}, max(unroll.length for unroll in unrolls)
     unrolls = [unroll.with_length(length) for unroll in unrolls]
@@ -103,14 +103,14 @@ def concatenate(unrolls: Sequence[Unroll], into: Arrays | None = None) -> Unroll
 
 
 def column_bytes(contract: Contract, length: int) -> int:
-    """The size of one column of an unroll."""
+    """Returns the size of one column of an unroll."""
     column = Unroll.zeros(contract, length, 1)
     arrays = [*column.row_arrays(), *column.action_arrays(), *column.state.values()]
     return sum(array.nbytes for array in arrays)
 
 
 def _combine(unrolls: Sequence[Unroll], join: Callable[[str, list[Array], int], Array]) -> Unroll:
-    """Apply `join(name, arrays, column_axis)` to each field. Only leaves have names."""
+    """Applies `join(name, arrays, column_axis)` to each field. Only leaves have names."""
 
     def each(dicts: list[Arrays], axis: int) -> Arrays:
         return {name: join(name, [arrays[name] for arrays in dicts], axis) for name in dicts[0]}

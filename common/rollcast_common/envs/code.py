@@ -20,7 +20,7 @@ from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.user_code import references
 
 _INSTALLED = {"site-packages", "dist-packages"}
-_NOT_THE_USERS = {
+_NOT_USER_PACKAGES = {
     *("__main__", "__mp_main__", "sitecustomize", "usercustomize"),
     *(f"rollcast{part}" for part in ("", "_actor", "_common", "_learner", "_proto")),
 }
@@ -35,7 +35,7 @@ class EnvCode:
     """Checksums of the Python files behind an env. It is empty if they are unknown."""
 
     main: str = ""
-    """Of the file that the env's id names."""
+    """The checksum of the file that the env's id names."""
     files: frozenset[tuple[str, str]] = frozenset()
     """The name and checksum of each of the user's files that has been imported."""
 
@@ -43,7 +43,7 @@ class EnvCode:
         return bool(self.main or self.files)
 
     def differences(self, other: "EnvCode", env: str) -> list[str]:
-        """The names of the files that both have, with different contents."""
+        """Returns the names of the files that both sides have, with different contents."""
         if self.main and other.main and self.main != other.main:
             return [env.rpartition(":")[0]]
         ours, theirs = self.files - other.files, other.files - self.files
@@ -67,13 +67,13 @@ def same_env_name(one: str, other: str) -> bool:
 
 
 def imported_code(spec: EnvSpec) -> EnvCode:
-    """The code that this process has imported for an env that it has built.
+    """Returns the checksums of the code that this process imported to build an env.
 
     Installed packages are left out, but for those that the env or one of its wrappers names.
     """
     named = [spec.id, spec.policy_of or "", *(w.name for w in parse_wrappers(spec.wrappers))]
     packages = {re.split("[.:]", name)[0] for name in named if _is_module(name)}
-    files = _listed((path, _digest_of(module)) for module, path in _users_modules(packages))
+    files = _by_file_name((path, _digest_of(module)) for module, path in _user_modules(packages))
     where, main = _file_or_module(spec.id), ""
     if where and spec.id not in references.provided:
         main = _digest_of(references.load_module(where))
@@ -81,12 +81,12 @@ def imported_code(spec: EnvSpec) -> EnvCode:
 
 
 def files_on_disk() -> frozenset[tuple[str, str]]:
-    """The user's files that this process has imported, as they are now."""
-    return _listed((path, _digest(path)) for _, path in _users_modules(set()))
+    """Returns the current checksums of the user's files that this process has imported."""
+    return _by_file_name((path, _digest(path)) for _, path in _user_modules(set()))
 
 
 def code_on_disk(env: str) -> EnvCode:
-    """The file that an env's id names, if it is here and not installed. Nothing is imported."""
+    """Returns the checksum of the user's file that an env id names, without importing it."""
     where, folders = _file_or_module(env), references.search_folders()
     if not where or env in references.provided:
         return EnvCode()
@@ -103,19 +103,19 @@ def code_on_disk(env: str) -> EnvCode:
     return EnvCode(_digest(path) if ours else "")
 
 
-def _users_modules(packages: set[str]) -> Iterator[tuple[ModuleType, Path]]:
-    """The imported modules that are not installed, and those of `packages`."""
+def _user_modules(packages: set[str]) -> Iterator[tuple[ModuleType, Path]]:
+    """Yields the imported modules that are not installed, and those of `packages`."""
     for name, module in sys.modules.copy().items():
         package, path = name.partition(".")[0], _source_of(module)
-        if path is None or package in _NOT_THE_USERS:
+        if path is None or package in _NOT_USER_PACKAGES:
             continue
         foreign = _INSTALLED & set(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
         if package in packages or not foreign:
             yield module, path
 
 
-def _listed(digests: Iterable[tuple[Path, str]]) -> frozenset[tuple[str, str]]:
-    """Files go by their own names, since their folders differ from one machine to the next."""
+def _by_file_name(digests: Iterable[tuple[Path, str]]) -> frozenset[tuple[str, str]]:
+    """Names each file without its folder, which differs from one machine to the next."""
     named = {("/".join(p.parts[-1 - (p.stem == "__init__") :]), d) for p, d in digests if d}
     return frozenset(sorted(named)[:MAX_CODE_FILES])
 
@@ -129,7 +129,7 @@ def _is_module(reference: str) -> bool:
 
 
 def _split(env: str) -> tuple[str, str]:
-    """The module's own name, without its folders or packages, and the name that follows it."""
+    """Returns the module's name, without folders or packages, and the name after the colon."""
     where, _, name = env.rpartition(":")
     parts = re.split(r"[/\\.]", where.removesuffix(".py"))
     return next((part for part in reversed(parts) if part != "__init__"), ""), name
@@ -152,7 +152,7 @@ def _digest_of(module: ModuleType) -> str:
 
 
 def _digest(path: Path) -> str:
-    """Empty if the file cannot be read. Line ends and a byte order mark make no difference."""
+    """Returns a checksum that ignores line ends and a byte order mark, or "" on an error."""
     with suppress(OSError):
         lines = path.read_bytes().removeprefix(BOM_UTF8).rstrip().splitlines()
         return hashlib.sha256(b"\n".join(lines)).hexdigest()

@@ -14,24 +14,26 @@ SAMPLERS = {
 
 @dataclass(frozen=True)
 class Lesson:
-    revision: int
-    """It rises whenever any curriculum advances."""
-    parameters: dict[str, Any]
-    """Constants, and samplers: mappings with one key of `SAMPLERS`."""
+    """The env parameters that the current lessons of all curricula set."""
 
-    def draw(self, chance: random.Random) -> dict[str, Any]:
-        return {name: _draw(value, chance) for name, value in self.parameters.items()}
+    revision: int
+    """The revision rises whenever any curriculum advances."""
+    parameters: dict[str, Any]
+    """Each value is a constant, or a sampler: a mapping with one key of `SAMPLERS`."""
+
+    def draw(self, rng: random.Random) -> dict[str, Any]:
+        return {name: _draw(value, rng) for name, value in self.parameters.items()}
 
 
 @dataclass
 class CurrentLesson:
-    """Where envs look up the current lesson when an episode begins."""
+    """Holds the lesson that envs look up when an episode begins."""
 
     lesson: Lesson | None = None
 
 
 def check_parameter(value: Any) -> None:
-    """Raises `ValueError` for a mapping that is no sampler."""
+    """Raises `ValueError` for a mapping that is not a valid sampler."""
     if not isinstance(value, dict):
         return
     if len(value) != 1 or (kind := next(iter(value))) not in SAMPLERS:
@@ -53,13 +55,13 @@ def _is_pair(pair: Any) -> bool:
     )
 
 
-def _draw(value: Any, chance: random.Random) -> Any:
+def _draw(value: Any, rng: random.Random) -> Any:
     match value:
         case {"uniform": [low, high]}:
-            return chance.uniform(low, high)
+            return rng.uniform(low, high)
         case {"gaussian": [mean, deviation]}:
-            return chance.gauss(mean, deviation)
+            return rng.gauss(mean, deviation)
         case {"ranges": ranges}:
             widths = [high - low for low, high in ranges]
-            return chance.uniform(*chance.choices(ranges, widths if any(widths) else None)[0])
+            return rng.uniform(*rng.choices(ranges, widths if any(widths) else None)[0])
     return value

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """How to build an env: the `env` section of a config."""
+    """Says how to build an env. It is made from the `env` section of a config."""
 
     id: str
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -15,10 +15,10 @@ class EnvSpec:
     vectorize: str = "auto"
     metrics: dict[str, str] = field(default_factory=dict)
     callbacks: list[Any] = field(default_factory=list)
-    """Those of the config's own list that have work to do on an actor."""
+    """The config's callbacks that have a method which runs on an actor."""
     policies: dict[str, list[str]] = field(default_factory=dict)
     """Each policy's patterns for the names of its agents."""
     policy_of: str | None = None
-    """A function from an agent's name to its policy's, which beats the patterns."""
+    """A function from an agent's name to its policy's name. It overrides the patterns."""
     legacy: bool = False
     """True for a run that 0.1.0 began, whose masks and wrappers must be read as they were then."""

@@ -4,27 +4,27 @@ import math
 from dataclasses import dataclass
 
 DEFAULT_ENVS = 16
-"""The count where nothing may be measured, as under `--sync`."""
+"""The number of envs where timing must not decide it, as under `--sync`."""
 MAX_CHOSEN_ENVS = 64
-"""The most that an actor chooses. More gain little, and make each episode last longer."""
+"""The most envs that an actor chooses. More gain little, and make each episode last longer."""
 
 # A step of all envs should take about this long, beside which the policy's call is cheap.
 _ROUND_SECONDS = 0.008
 # The processor time that it takes to have one step made in another process.
 _HANDOVER_SECONDS = 150e-6
-_MOST_PROCESSES = 32
+_MAX_PROCESSES = 32
 # What a forked process takes besides its env and the env's imports.
 _PROCESS_BYTES = 8 << 20
-_PROCESS_BYTES_IN_ALL = 2 << 30
-_START_SECONDS_IN_ALL = 30.0
-_ENV_BYTES_IN_ALL = 512 << 20
-_OBSERVATION_BYTES_IN_ALL = 512 << 10
-_BUILD_SECONDS_IN_ALL = 10.0
+_PROCESS_BYTES_TOTAL = 2 << 30
+_START_SECONDS_TOTAL = 30.0
+_ENV_BYTES_TOTAL = 512 << 20
+_OBSERVATION_BYTES_TOTAL = 512 << 10
+_BUILD_SECONDS_TOTAL = 10.0
 
 
 @dataclass(frozen=True)
 class EnvCost:
-    """What one env costs. Times are in seconds, and those of a step include its share of resets."""
+    """The cost of one env. Times are in seconds, and a step's include its share of resets."""
 
     compute: float
     """The processor time of a step."""
@@ -43,7 +43,7 @@ class EnvCost:
 
 @dataclass(frozen=True)
 class Stepping:
-    """How an actor runs its envs."""
+    """The number of envs that an actor runs, and how it steps them."""
 
     envs: int
     processes: int
@@ -68,13 +68,13 @@ def choose_stepping(
     """Returns the number of envs and the way to step them that suit this cost.
 
     Args:
-        cost: As measured on one env.
+        cost: The cost that was measured on one env.
         envs: A count that the user gave, which is kept.
-        most_envs: The most to choose otherwise.
+        most_envs: The most envs to choose if the user gave no count.
         may_overlap: Whether the envs may be moved to processes, where their steps overlap.
         vectorized: Whether it is a vector env. A call of one may take as long at any size, so
             its time is no reason to go below the default count.
-        cores: Those that the actor has to itself.
+        cores: The cores that the actor has to itself.
         free_bytes: The memory that the actor's envs may take.
     """
     # A long computation holds the others up as a wait does, if there is a core for them.
@@ -94,10 +94,10 @@ def choose_stepping(
         return Stepping(envs, 0, reason)
     count, limit = _lowest(
         (max(DEFAULT_ENVS if vectorized else 2, _ROUND_SECONDS / max(busy + idle, 1e-9)), ""),
-        (max(2, _ENV_BYTES_IN_ALL / max(cost.memory_bytes, 1)), _memory(cost.memory_bytes)),
+        (max(2, _ENV_BYTES_TOTAL / max(cost.memory_bytes, 1)), _memory(cost.memory_bytes)),
         (free_bytes / max(cost.memory_bytes, 1), _memory(cost.memory_bytes)),
         (
-            max(2, _BUILD_SECONDS_IN_ALL / max(cost.build_seconds, 1e-9)),
+            max(2, _BUILD_SECONDS_TOTAL / max(cost.build_seconds, 1e-9)),
             f", and an env takes {_duration(cost.build_seconds)} to build",
         ),
         _observation_limit(cost),
@@ -114,10 +114,10 @@ def _count_processes(
         return int(min(MAX_CHOSEN_ENVS, (free_bytes - envs * cost.memory_bytes) / overhead)), ""
     each = overhead + cost.memory_bytes
     return _lowest(
-        (min(wanted, _MOST_PROCESSES), ""),
-        (min(free_bytes, max(4 * each, _PROCESS_BYTES_IN_ALL)) / each, _memory(each)),
+        (min(wanted, _MAX_PROCESSES), ""),
+        (min(free_bytes, max(4 * each, _PROCESS_BYTES_TOTAL)) / each, _memory(each)),
         (
-            max(4, cores * _START_SECONDS_IN_ALL / max(cost.start_seconds, 1e-9)),
+            max(4, cores * _START_SECONDS_TOTAL / max(cost.start_seconds, 1e-9)),
             f", and a process takes {_duration(cost.start_seconds)} to start",
         ),
         _observation_limit(cost),
@@ -125,7 +125,7 @@ def _count_processes(
 
 
 def _lowest(*limits: tuple[float, str]) -> tuple[int, str]:
-    """Returns the lowest limit and its words. It is a power of two, so that it divides a batch."""
+    """Returns the lowest limit and its reason. It is a power of two, so it divides a batch."""
     counts = [
         (1 << int(math.log2(max(1, min(most, MAX_CHOSEN_ENVS)))), words) for most, words in limits
     ]
@@ -134,7 +134,7 @@ def _lowest(*limits: tuple[float, str]) -> tuple[int, str]:
 
 def _observation_limit(cost: EnvCost) -> tuple[float, str]:
     size = cost.observation_bytes
-    return max(2, _OBSERVATION_BYTES_IN_ALL / max(size, 1)), f", and shows {size / 1e3:,.0f} KB"
+    return max(2, _OBSERVATION_BYTES_TOTAL / max(size, 1)), f", and shows {size / 1e3:,.0f} KB"
 
 
 def _memory(size: int) -> str:

@@ -1,4 +1,4 @@
-"""What learner and actor both know of Unity envs: their ids, kwargs, parameters and spaces."""
+"""The ids, kwargs, parameters and space keys of Unity envs."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, suggest
 
 EDITOR = "unity:"
-"""The Editor's id. A build's has its path after this."""
+"""The env id of the Unity Editor. A build's id is this prefix and the build's path."""
 
 CONTINUOUS, DISCRETE = "continuous", "discrete"
 """The keys of an action."""
@@ -19,7 +19,7 @@ REAL_SPEED = {
     "time_scale": 1,
     **dict.fromkeys(("width", "height", "target_frame_rate", "capture_frame_rate")),
 }
-"""The kwargs for watching, over those of a run."""
+"""The kwargs that override a run's own when a person watches the env."""
 
 _LARGEST_INT, _LARGEST_FLOAT = 2**31 - 1, 3.4e38
 _WHOLE = {
@@ -38,20 +38,20 @@ def is_unity(env: str | None) -> bool:
 
 
 def with_env(spec: EnvSpec, env: str) -> EnvSpec:
-    """The same kwargs for another env. The Editor would not call the port of a build."""
+    """Returns the spec with another env id. The Editor does not keep a build's `base_port`."""
     to_editor = env == EDITOR and spec.id != EDITOR
     kwargs = {k: v for k, v in spec.kwargs.items() if not (to_editor and k == "base_port")}
     return replace(spec, id=env, kwargs=kwargs)
 
 
 def sensor_key(index: int) -> str:
-    """The key of a sensor in an observation, and its input in a model for Unity."""
+    """Returns a sensor's key in an observation, which also names its input in an export."""
     return f"obs_{index}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class UnitySettings:
-    """`env.kwargs`. Where a default is None, it depends on the rest."""
+    """The `env.kwargs` of a Unity env. A default of None depends on the other settings."""
 
     base_port: int | None = None
     no_graphics: bool = False
@@ -67,7 +67,7 @@ class UnitySettings:
 
     @classmethod
     def from_kwargs(cls, kwargs: Mapping[str, Any]) -> "UnitySettings":
-        """Raises one `UsageError` with every problem. Null stands for the default."""
+        """Raises one `UsageError` that lists every problem. Null stands for the default."""
         known, values, problems = [field.name for field in fields(cls)], {}, []
         for key, value in kwargs.items():
             if key not in known:
@@ -84,7 +84,7 @@ class UnitySettings:
 
 
 def check_parameter(name: str, value: Any) -> None:
-    """`value` is a lesson's constant or sampler."""
+    """Raises `UsageError` unless Unity can take this constant or sampler of a lesson."""
     if not name.isascii():
         raise UsageError(f"Unity takes only ASCII names of parameters, so rename {name!r}.")
     if not _all_floats(list(value.values()) if isinstance(value, dict) else [value], value):
@@ -95,7 +95,7 @@ def check_parameter(name: str, value: Any) -> None:
 
 
 def _all_floats(values: list[Any], given: Any) -> bool:
-    """Only a sampler has lists in it."""
+    """True if all values fit a 32-bit float. Only a sampler may hold nested lists."""
     return all(
         _all_floats(value, given)
         if isinstance(value, list) and isinstance(given, dict)
@@ -105,7 +105,7 @@ def _all_floats(values: list[Any], given: Any) -> bool:
 
 
 def _read(key: str, value: Any) -> Any:
-    """Raises `ValueError` with what it should have been."""
+    """Returns a setting's value, or raises `ValueError` with what it should have been."""
     number = value if type(value) in (int, float) else math.nan
     if key == "no_graphics":
         if not isinstance(value, bool):

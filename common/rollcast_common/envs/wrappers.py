@@ -10,7 +10,7 @@ from rollcast_common.user_code.references import is_reference
 class Wrapper(NamedTuple):
     name: str
     argument: Any
-    """For the user's own wrapper, a mapping of keyword arguments."""
+    """For the user's own wrapper, this is a mapping of keyword arguments."""
 
 
 def _is_number(value: Any) -> bool:
@@ -39,7 +39,7 @@ def _is_combinations(value: Any) -> bool:
     )
 
 
-# Each built-in wrapper: a test of its argument, and an example.
+# Each built-in wrapper has a test of its argument, and an example.
 BUILT_IN: dict[str, tuple[Callable[[Any], bool], str]] = {
     "resize": (lambda size: _is_list(size, _is_count) and len(size) == 2, "{resize: [84, 84]}"),
     "grey": (lambda nothing: nothing is None, "grey"),
@@ -57,7 +57,7 @@ _CHANGE_OBSERVATIONS = ("resize", "grey", "keep", "drop", "frame_skip", "frame_s
 
 
 def parse_wrappers(entries: Iterable[Any]) -> list[Wrapper]:
-    """Each entry is a name, or a mapping from one name to its argument."""
+    """Parses entries, each of which is a name or a mapping from one name to its argument."""
     wrappers: list[Wrapper] = []
     for entry in entries:
         wrapper = _parse(entry)

@@ -25,13 +25,13 @@ class RollcastError(Exception):
 
 
 class UsageError(RollcastError):
-    """Bad arguments, a bad config, an env that cannot be built, or a refused handshake."""
+    """The arguments, the config or the env are wrong, or a handshake was refused."""
 
     exit_status = 2
 
 
 class FinalError(RollcastError):
-    """An actor cannot go on, and another in its place would fare no better."""
+    """An actor cannot go on, and restarting it would not help."""
 
 
 class ProtocolError(RollcastError):
@@ -44,7 +44,7 @@ class BadValueError(RollcastError):
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """Turn a `RollcastError` into its message on stderr and its exit status."""
+    """Prints a `RollcastError` to stderr, and exits with its status."""
     try:
         yield
     except RollcastError as error:
@@ -58,7 +58,7 @@ def wrap_user_errors(
     kind: type[RollcastError] = UsageError,
     bad_value: type[RollcastError] | None = None,
 ) -> Iterator[None]:
-    """Report an exception from the user's code as `kind`, with that code's own traceback."""
+    """Reraises an exception from the user's code as `kind`, with that code's own traceback."""
     try:
         yield
     except BadValueError as error:
@@ -85,19 +85,19 @@ def missing_extra(user: str, package: str, extra: str) -> UsageError:
 
 
 def printable(text: str, most: int) -> str:
-    """Somebody else's words as one line, without what would steer a terminal."""
+    """Returns untrusted text as one line of at most `most` characters, without control codes."""
     return "".join(filter(str.isprintable, text[:most]))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names the closest choice; empty if none is close."""
+    """Returns " Did you mean ...?" with the closest choice, or "" if none is close."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean '{by_lowercase[close[0]]}'?" if close else ""
 
 
 def user_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """The frames that are not Rollcast's own, nor those of what started it."""
+    """Returns the frames that belong neither to Rollcast nor to the program that called it."""
     frames = list(stack)
     ours = [not _OUR_PACKAGES.isdisjoint(Path(frame.filename).parts) for frame in frames]
     start = ours.index(True) if any(ours) else 0

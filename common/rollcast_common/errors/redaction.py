@@ -33,7 +33,7 @@ def is_secret(name: object, value: Any) -> bool:
 
 
 def find_secrets(value: Any, name: object = "") -> Iterator[str]:
-    """The credentials in nested settings: those that are named so, and those inside URLs."""
+    """Yields the credentials in nested settings, found by their names or inside URLs."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from find_secrets(inner, key)
@@ -47,26 +47,26 @@ def find_secrets(value: Any, name: object = "") -> Iterator[str]:
 
 
 def remember(secrets: Iterable[str]) -> None:
-    """Have `hide` remove these for as long as this process lives."""
+    """Makes `hide` remove these secrets for as long as this process lives."""
     global _known
     _known |= {secret for secret in secrets if len(secret) >= _SHORTEST}
 
 
 def known_in(value: Any) -> list[str]:
-    """The remembered secrets that occur in nested settings."""
+    """Returns the remembered secrets that occur in nested settings."""
     text = repr(value)
     return sorted(secret for secret in _known if secret in text or repr(secret)[1:-1] in text)
 
 
 def hide(text: str) -> str:
-    """The text without the passwords of URLs, and without any remembered secret."""
+    """Returns the text without the passwords of URLs, and without any remembered secret."""
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN).replace(repr(secret)[1:-1], HIDDEN)
     return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
 
 
 def hide_in_output() -> None:
-    """From now on, applies `hide` to all that this process prints from Python."""
+    """Applies `hide` to everything that this process prints from Python from now on."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream and not isinstance(stream, _HidingStream):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable
 
 _QUIET_SECONDS = 60
-_MOST_KINDS = 100
+_MAX_KINDS = 100
 
 
 class LogThrottle:
@@ -17,9 +17,9 @@ class LogThrottle:
 
     def warn(self, kind: Hashable, message: str) -> None:
         now = time.monotonic()
-        if kind not in self._kinds and len(self._kinds) >= _MOST_KINDS:
+        if kind not in self._kinds and len(self._kinds) >= _MAX_KINDS:
             self._kinds = {k: seen for k, seen in self._kinds.items() if now < seen[0]}
-            kind = kind if len(self._kinds) < _MOST_KINDS else None
+            kind = kind if len(self._kinds) < _MAX_KINDS else None
         quiet_until, skipped = self._kinds.get(kind, (now, 0))
         if now < quiet_until:
             self._kinds[kind] = quiet_until, skipped + 1

@@ -12,7 +12,7 @@ from rollcast_common.inference.state import ActingState
 
 
 class UnrollBuilder:
-    """Call `observe`, `inputs` and `record` in turn.
+    """Records unrolls. Call `observe`, `inputs` and `record` in turn for each step.
 
     An unroll ends when any slot has T + 1 rows, before that row is acted on, so that the next
     unroll can be collected wholly under newer weights. Slots that have fallen behind are padded
@@ -22,17 +22,17 @@ class UnrollBuilder:
     def __init__(self, contract: Contract, length: int, slots: int, seed: Sequence[int]) -> None:
         self._contract = contract
         self.length = length
-        """T. A lower one ends the unroll under way sooner, and a higher holds from the next."""
-        self._memory = ActingState(contract, slots, seed)
+        """T. Lowering it ends the current unroll sooner; raising it applies from the next."""
+        self._state = ActingState(contract, slots, seed)
         self._unroll = Unroll.zeros(contract, length, slots)
-        # Each slot's latest row: one number for as long as all slots move together, so that
-        # writing a step is a plain copy.
+        # The index of each slot's latest row. It is one number while all slots move together,
+        # which makes writing a step a plain copy.
         self._latest: int | Array = -1
         self._where: int | tuple[Array, Array] = 0
 
     def observe(self, step: Step) -> Unroll | None:
-        """Add a step's rows. Returns the unroll that they complete, if they do."""
-        self._memory.observe(step)
+        """Adds a step's rows. Returns the unroll that they complete, or None."""
+        self._state.observe(step)
         unroll = self._unroll
         if step.slots is None and isinstance(self._latest, int):
             self._latest = self._where = furthest = self._latest + 1
@@ -55,12 +55,12 @@ class UnrollBuilder:
         return self._cut(step).with_length(furthest)
 
     def inputs(self, exploration: Array) -> Arrays:
-        """The policy's inputs for the rows that were just observed."""
-        return self._memory.inputs(exploration)
+        """Returns the policy's inputs for the rows that were just observed."""
+        return self._state.inputs(exploration)
 
     def record(self, outputs: Arrays, version: int) -> None:
-        """Add the policy's answer to those inputs."""
-        self._memory.advance(outputs)
+        """Adds the policy's outputs for those inputs."""
+        self._state.advance(outputs)
         unroll, where = self._unroll, self._where
         for name, rows in unroll.action.items():
             rows[where] = outputs[name]
@@ -74,7 +74,7 @@ class UnrollBuilder:
     def _cut(self, step: Step) -> Unroll:
         done, latest = self._unroll, self._latest
         fresh = self._unroll = Unroll.zeros(self._contract, self.length, done.columns)
-        fresh.state = self._memory.carried()
+        fresh.state = self._state.carried()
         if isinstance(latest, int):
             for source, target in zip(done.row_arrays(), fresh.row_arrays(), strict=True):
                 target[0] = source[latest]

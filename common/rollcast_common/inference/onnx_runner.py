@@ -21,7 +21,7 @@ _BINDING_BYTES = 16 << 20
 
 @dataclass(slots=True)
 class _Binding:
-    """Buffers that the session reads and writes in place: a third faster for a small model."""
+    """Buffers that the session reads and writes in place, which speeds up a small model."""
 
     io: Any
     inputs: Arrays
@@ -29,6 +29,8 @@ class _Binding:
 
 
 class OnnxRunner:
+    """A `PolicyRunner` on ONNX Runtime. It has its own copy of the weights."""
+
     def __init__(self, graph: OnnxGraph, contract: Contract, threads: int = 1) -> None:
         self._graph = graph
         self._contract = contract

@@ -9,31 +9,31 @@ from rollcast_common.data.spaces import Array, Arrays, Leaf
 from rollcast_common.data.steps import FIRST, Step
 
 
-class _Frames:
-    """Each slot's newest frames, as a window that slides along a tape.
+class _FrameStack:
+    """Holds each slot's newest frames, as a window that slides along a longer buffer.
 
-    While all slots move together, a step so writes one frame instead of shifting the whole stack.
+    While all slots move together, a step then writes one frame instead of shifting the stack.
     """
 
     def __init__(self, leaf: Leaf, slots: int) -> None:
         self._stack = self._end = leaf.stack
-        self._tape = leaf.zeros(slots, 3 * leaf.stack)
+        self._buffer = leaf.zeros(slots, 3 * leaf.stack)
 
     @property
     def window(self) -> Array:
-        return self._tape[:, self._end - self._stack : self._end]
+        return self._buffer[:, self._end - self._stack : self._end]
 
     def push(self, slots: Array | None, newest: Array, first: Array) -> Array:
-        """The stacks of these slots, or of all. An episode's first frame fills its stack."""
+        """Adds a frame, and returns the slots' stacks. An episode's first frame fills its stack."""
         if slots is not None:
             stacked = np.concatenate([self.window[slots, 1:], newest[:, None]], axis=1)
             stacked[first] = newest[first, None]
             self.window[slots] = stacked
             return stacked
-        if self._end == self._tape.shape[1]:
-            self._tape[:, : self._stack - 1] = self.window[:, 1:]
+        if self._end == self._buffer.shape[1]:
+            self._buffer[:, : self._stack - 1] = self.window[:, 1:]
             self._end = self._stack - 1
-        self._tape[:, self._end] = newest
+        self._buffer[:, self._end] = newest
         self._end += 1
         if first.any():
             self.window[first] = newest[first, None]
@@ -41,7 +41,7 @@ class _Frames:
 
 
 class ActingState:
-    """What a group's slots remember between steps: state, stacked frames and a source of noise.
+    """Holds a group's recurrent state, stacked frames and source of noise between steps.
 
     Call `observe`, `inputs` and `advance` in turn.
     """
@@ -52,7 +52,9 @@ class ActingState:
         self._state = {spec.name: spec.zeros(slots) for spec in contract.state}
         self._next_state = {spec.name: spec.zeros(slots) for spec in contract.state}
         self._frames = {
-            leaf.name: _Frames(leaf, slots) for leaf in contract.spaces.observation if leaf.stack
+            leaf.name: _FrameStack(leaf, slots)
+            for leaf in contract.spaces.observation
+            if leaf.stack
         }
         self._rows: Array | slice = slice(None)
         self._observed: Arrays = {}
@@ -73,7 +75,7 @@ class ActingState:
             observed[name] = frames.push(step.slots, step.observation[name], first)
 
     def inputs(self, exploration: Array) -> Arrays:
-        """The policy's inputs for the observed rows, valid until the next `observe`.
+        """Returns the policy's inputs for the observed rows, valid until the next `observe`.
 
         `exploration` has a number for every slot.
         """
@@ -91,7 +93,7 @@ class ActingState:
             state[self._rows] = outputs[next_name(name)]
 
     def carried(self) -> Arrays:
-        """A copy of `Contract.carried`, as of each slot's latest row."""
+        """Returns a copy of the arrays in `Contract.carried`, as of each slot's latest row."""
         state = {name: array.copy() for name, array in self._state.items()}
         history = {history_name(name): f.window[:, :-1].copy() for name, f in self._frames.items()}
         return state | history

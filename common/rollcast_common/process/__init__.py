@@ -1,0 +1,1 @@
+"""What a command needs from its process and machine: flags, signals, resources and retries."""

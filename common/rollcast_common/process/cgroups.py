@@ -1,4 +1,4 @@
-"""The limits that Linux control groups, of version 1 or 2, put on this process.
+"""Reads the limits that Linux control groups, of version 1 or 2, put on this process.
 
 A limit may be set on the process's own group or on any group above it, and the lowest applies.
 `root` is the root of the file system in which `/proc` and `/sys` are read.

@@ -1,4 +1,4 @@
-"""How long an actor puts up with a fault, unless it is told otherwise."""
+"""The defaults for how long an actor tolerates a fault, and its pauses between retries."""
 
 import random
 
@@ -8,5 +8,5 @@ RESTARTS = 5
 
 
 def backoff(failures: int, first: float, most: float) -> float:
-    """Seconds to wait: doubled by each failure, and spread so that a fleet does not act at once."""
+    """Returns the seconds to wait: doubled for each failure, with jitter to spread a fleet."""
     return min(first * 2.0 ** min(failures - 1, 32), most) * random.uniform(0.5, 1.5)

@@ -5,7 +5,7 @@ import signal
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Ctrl-C, SIGTERM and a closed terminal's SIGHUP. Under `nohup`, SIGHUP stays ignored."""
+    """Returns SIGINT, SIGTERM and SIGHUP, but leaves SIGHUP ignored under `nohup`."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     hangup = getattr(signal, "SIGHUP", None)  # Windows has none.
     if hangup and signal.getsignal(hangup) != signal.SIG_IGN:
@@ -14,7 +14,7 @@ def stop_signals() -> list[signal.Signals]:
 
 
 def leave_closed_terminal() -> None:
-    """Discard output to a terminal that has hung up, so that printing cannot cut a stop short."""
+    """Discards output to a terminal that has hung up, so that printing cannot abort a stop."""
     for descriptor in (1, 2):
         try:
             os.write(descriptor, b"")

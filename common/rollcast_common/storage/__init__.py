@@ -1,0 +1,1 @@
+"""Access to run directories, whether they are folders or prefixes in a bucket."""

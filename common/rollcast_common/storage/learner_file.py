@@ -1,4 +1,4 @@
-"""`learner.json`, in which a learner says where it is. Actors find it there."""
+"""`learner.json`, the file in a run directory that tells actors where the learner listens."""
 
 import json
 from dataclasses import asdict, dataclass, fields
@@ -9,26 +9,26 @@ LEARNER_FILE = "learner.json"
 @dataclass(frozen=True)
 class LearnerInfo:
     address: str | None = None
-    """Where the learner listens; None while it starts, and after it has stopped."""
+    """The learner's address. It is None while the learner starts, and after it has stopped."""
     finished: str | None = None
-    """Why the run is over, if it is."""
+    """The reason why the run is over, or None."""
     holder: str | None = None
-    """In a bucket, the learner that holds the lease."""
+    """The id of the learner that holds the lease on a run in a bucket."""
     lease_seconds: float | int = 0
     renewals: int = 0
-    """Makes each renewal's content, and so its tag, a new one."""
+    """The count of lease renewals. It gives each renewal new content, and so a new ETag."""
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self), indent=2).encode() + b"\n"
 
     @staticmethod
     def recognizes(content: bytes) -> bool:
-        """Whether a learner wrote this, and not somebody who has a file of the same name."""
+        """True if a learner wrote this content, as opposed to another file of the same name."""
         return b'"lease_seconds"' in content and b'"renewals"' in content
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "LearnerInfo":
-        """A file that cannot be understood says nothing."""
+        """Parses the file. Content that cannot be understood gives the defaults."""
         try:
             given = json.loads(content)
             known = {f.name: (given[f.name], f.type) for f in fields(cls) if f.name in given}

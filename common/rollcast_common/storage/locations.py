@@ -1,4 +1,4 @@
-"""Where runs are kept: a folder, or a prefix in an S3 bucket that is read like one."""
+"""The location of a run: a folder, or a prefix in an S3 bucket that is read like one."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ _REFUSALS = {
     "InvalidTokenId": "the session token is not valid ({}); check AWS_SESSION_TOKEN",
     "RequestTimeTooSkewed": "this machine's clock is too far from the store's ({})",
 }
-"""By S3's error code, what the user has to mend."""
+"""What the user has to fix, by S3's error code."""
 
 
 class ConflictError(Exception):
@@ -31,12 +31,15 @@ class ConflictError(Exception):
 
 
 class _UnlistableError(PermissionError):
-    """A listing met a key that is no path, such as `a//b`, and the client gave up on it."""
+    """The client gave up on a listing because a key, such as `a//b`, is not a valid path."""
 
 
 @dataclass(frozen=True, eq=False)
 class BucketPath:
-    """The part of `Path` that reading a run takes, and writing. Failures are `OSError`s."""
+    """A key or prefix in a bucket, with the methods of `Path` that a run needs.
+
+    Failures are raised as `OSError`.
+    """
 
     client: Any
     bucket: str
@@ -68,7 +71,7 @@ class BucketPath:
         return (self / name for name in [*folders, *files])
 
     def walk_files(self) -> list[str]:
-        """All objects under this prefix, relative to it, but for keys that are no paths."""
+        """Returns the relative keys of all objects under this prefix that are valid paths."""
         try:
             return self._list_all()
         except _UnlistableError:
@@ -79,7 +82,7 @@ class BucketPath:
         return self.read_tagged()[0]
 
     def read_tagged(self) -> tuple[bytes, str]:
-        """The content, and the tag for `replace`."""
+        """Returns the content and its ETag, which `replace` takes."""
         with self._translating():
             result = self.client.get(self.key)
             tag = result.meta["e_tag"]
@@ -95,7 +98,7 @@ class BucketPath:
             self.client.put(self.key, content)
 
     def replace(self, content: bytes, tag: str | None) -> str:
-        """Write only over the content with this tag, or without one, where there is nothing."""
+        """Writes only if the object has this ETag or, if `tag` is None, does not exist."""
         with self._translating():
             mode = {"e_tag": tag} if tag else "create"
             return str(self.client.put(self.key, content, mode=mode)["e_tag"])
@@ -112,7 +115,7 @@ class BucketPath:
         return [key.removeprefix(self.key).lstrip("/") for key in keys]
 
     def _list_level(self) -> tuple[list[str], list[str]]:
-        """The names of the folders, and of the files, that lie directly under this prefix."""
+        """Returns the names of the folders, and of the files, directly under this prefix."""
         try:
             with self._translating():
                 found = self.client.list_with_delimiter(self.key)
@@ -151,12 +154,12 @@ def _find(pattern: str, text: str) -> str:
 
 
 def _status_and_code(text: str) -> tuple[str, str]:
-    """The HTTP status, such as `501 Not Implemented`, and S3's code. Each may be empty."""
+    """Returns the HTTP status, such as `501 Not Implemented`, and S3's code, or "" for each."""
     return _find(r"status code: (\d{3}[\w ]*)", text).strip(), _find(r"<Code>(\w+)</Code>", text)
 
 
 def _explain_refusal(text: str, denied: bool) -> str | None:
-    """What the user has to mend, if the client's error says that trying again will not help."""
+    """Returns what the user has to fix, or None if trying again may help."""
     status, code = _status_and_code(text)
     if code in _REFUSALS:
         return _REFUSALS[code].format(code)
@@ -190,7 +193,7 @@ Location: TypeAlias = Path | BucketPath
 
 @contextmanager
 def wrap_os_errors(failure: str) -> Iterator[None]:
-    """A store that refuses is the user's to mend. One that is out may be back for the next try."""
+    """Reraises a refusal as `UsageError`, and any other `OSError` as `RollcastError`."""
     try:
         yield
     except OSError as error:
@@ -203,7 +206,7 @@ def is_url(text: str) -> bool:
 
 
 def locate(place: str | os.PathLike[str]) -> Location:
-    """A local path, or `s3://bucket/prefix`."""
+    """Returns the location of a local path, or of `s3://bucket/prefix`."""
     text = os.fspath(place)
     if not is_url(text):
         return Path(text).expanduser()

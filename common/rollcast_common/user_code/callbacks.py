@@ -23,51 +23,51 @@ LEARNER_HOOKS = ("on_update", "on_evaluation")
 
 @dataclass
 class Episode:
-    """One training episode. Its start and its end get the same object."""
+    """One training episode. `on_episode_start` and `on_episode_end` get the same object."""
 
     env: Any
     """The env with its wrappers, or None where envs are stepped as a vector."""
     info: dict[str, Any]
-    """From the reset, and then from the last step."""
+    """The `info` of the reset at the start, and that of the last step at the end."""
     total_reward: float = 0.0
     length: int = 0
     data: dict[str, Any] = field(default_factory=dict)
-    """Yours, to carry anything from the start to the end."""
+    """A place for callbacks to carry anything from the episode's start to its end."""
 
 
 class RunState(Protocol):
-    """What a callback on the learner sees."""
+    """The view of the run that a callback on the learner gets."""
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        """As a line of `metrics.jsonl` would have them now. A labelled one may be absent."""
+        """The current metrics, named as in `metrics.jsonl`. One with labels may be absent."""
 
     def stop(self) -> None:
-        """End the run as if it had reached a limit."""
+        """Ends the run as if it had reached a limit."""
 
 
 class Callback:
-    """Override any of these. Numbers that a method returns by name become metrics."""
+    """The base class of callbacks. The numbers that a method returns by name become metrics."""
 
     def on_episode_start(self, episode: Episode) -> CallbackMetrics:
-        """On the actor, after a reset."""
+        """Runs on the actor, after a reset."""
         return None
 
     def on_episode_end(self, episode: Episode) -> CallbackMetrics:
-        """On the actor, after the last step. An episode that a fault cuts off has no end."""
+        """Runs on the actor after the last step, unless a fault cuts the episode off."""
         return None
 
     def on_update(self, run: RunState) -> CallbackMetrics:
-        """On the learner, whose next update waits for it."""
+        """Runs on the learner after each update. The next update waits for it."""
         return None
 
     def on_evaluation(self, run: RunState) -> CallbackMetrics:
-        """On the learner, when an evaluation's result is in."""
+        """Runs on the learner when an evaluation's result has arrived."""
         return None
 
 
 def parse_callback(entry: Any) -> tuple[str, dict[str, Any]]:
-    """An entry is `module:Class`, or a mapping from that to keyword arguments."""
+    """Returns the name and the kwargs of an entry: `module:Class` or `{module:Class: kwargs}`."""
     single = isinstance(entry, dict) and len(entry) == 1
     name, kwargs = next(iter(entry.items())) if single else (entry, None)
     if not (
@@ -80,7 +80,7 @@ def parse_callback(entry: Any) -> tuple[str, dict[str, Any]]:
 
 
 def hooks_of(entry: Any) -> set[str]:
-    """The methods that a callback defines for itself."""
+    """Returns the names of the hook methods that a callback overrides."""
     name, _ = parse_callback(entry)
     found, known = references.resolve(name), ACTOR_HOOKS + LEARNER_HOOKS
     kind = found if inspect.isclass(found) else type(found)
@@ -92,12 +92,12 @@ def hooks_of(entry: Any) -> set[str]:
 
 
 def actor_callbacks(entries: list[Any]) -> list[Any]:
-    """It imports them all, to see which have work to do on an actor."""
+    """Returns the entries that have a hook which runs on an actor. It imports all of them."""
     return [entry for entry in entries if hooks_of(entry) & set(ACTOR_HOOKS)]
 
 
 class CallbackRunner:
-    """The callbacks of one process, built once."""
+    """Builds the callbacks of one process once, and calls their hooks."""
 
     def __init__(self, entries: list[Any], wanted: Iterable[str]) -> None:
         self.entries = entries
@@ -126,7 +126,7 @@ class CallbackRunner:
 
 
 def as_number(name: object, value: Any) -> float:
-    """NaN stands for no value."""
+    """Returns a metric's value as a float. None becomes NaN."""
     try:
         if isinstance(value, str | bytes):
             raise TypeError

@@ -19,7 +19,7 @@ _other_folders: list[Path] = []
 
 
 def set_search_folders(*folders: Path) -> None:
-    """Find there what the working directory lacks, for a run that was begun there."""
+    """Sets the folders to search after the working directory, such as where a run was begun."""
     _other_folders[:] = folders
 
 
@@ -28,7 +28,7 @@ def search_folders() -> list[Path]:
 
 
 def is_reference(text: str) -> bool:
-    """Whether using this name would import a module of the writer's choice."""
+    """True if using this name would import a module of the writer's choice."""
     return ":" in text
 
 
@@ -50,7 +50,7 @@ def resolve(reference: str) -> Any:
 
 
 def load_module(where: str, wanted: str = "name") -> ModuleType:
-    """Import a module by name, from the usual places or the working directory, or by path.
+    """Imports a module by path, or by name from the usual places or the search folders.
 
     `wanted` is the name that will be looked up in it, for messages.
     """

@@ -13,9 +13,9 @@ METHOD = "Connect"
 REPORT_METHOD = "Report"
 STATUS_METHOD = "Status"
 INTERNAL_ERROR = "The learner could not handle it"
-"""Tells the learner's own INTERNAL status from those of a broken connection."""
+"""This prefix tells the learner's own INTERNAL status from that of a broken connection."""
 
-_BOTH = [
+_COMMON_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # gRPC's own threads answer pings, so a slow env or update is never taken for a dead peer.
     ("grpc.keepalive_time_ms", 5_000),
@@ -24,7 +24,7 @@ _BOTH = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 SERVER_OPTIONS = [
-    *_BOTH,
+    *_COMMON_OPTIONS,
     # Otherwise a second learner shares the port in silence.
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 2_000),
@@ -33,7 +33,7 @@ SERVER_OPTIONS = [
     ("grpc.max_connection_idle_ms", 30_000),
 ]
 CLIENT_OPTIONS = [
-    *_BOTH,
+    *_COMMON_OPTIONS,
     # Otherwise `http_proxy` captures even localhost.
     ("grpc.enable_http_proxy", 0),
     # Each attempt has a new channel, which must not inherit the last one's backoff.
@@ -45,9 +45,9 @@ CLIENT_OPTIONS = [
 
 
 def keep_grpc_running() -> None:
-    """Call it on the event loop, so that `grpc.aio` does not shut down with its last object.
+    """Keeps `grpc.aio` from shutting down with its last object. Call it on the event loop.
 
-    Before grpcio 1.75.1, that may wait for ever for a thread which Python's exit has ended.
+    Before grpcio 1.75.1, that shutdown may wait for ever for a thread that Python's exit has ended.
     """
     import grpc  # Not at the top, where `--help` would wait for it.
 
@@ -59,7 +59,7 @@ def join_address(host: str, port: int) -> str:
 
 
 def parse_address(text: str, default_port: int = DEFAULT_PORT) -> str:
-    """`host:port`, from a host name or an IP address with or without a port."""
+    """Returns `host:port` for a host name or an IP address, with or without a port."""
     host, port = text.strip(), str(default_port)
     if host.startswith("["):
         host, _, rest = host[1:].partition("]")
@@ -75,13 +75,13 @@ def parse_address(text: str, default_port: int = DEFAULT_PORT) -> str:
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """The inverse of `join_address`."""
+    """Returns the host and the port of an address from `join_address`."""
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)
 
 
 def peer_host(peer: str) -> str:
-    """From gRPC's name for the other side, such as `ipv6:%5B::1%5D:50051`."""
+    """Returns the host in gRPC's name for a peer, such as `ipv6:%5B::1%5D:50051`."""
     return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
@@ -98,5 +98,5 @@ def check_token(token: str | None) -> None:
 
 
 def authorization(token: str) -> str:
-    """The value of the `authorization` metadata for this token."""
+    """Returns the value of the `authorization` metadata for this token."""
     return f"Bearer {token}"

@@ -1,4 +1,4 @@
-"""What learner and actor agree on before any experience flows."""
+"""The plain values that the learner sends to set an actor up."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ PROTOCOL_VERSION = 1
 
 @dataclass(frozen=True)
 class Shipment:
-    """A zip archive of one folder with the user's env code and files."""
+    """Identifies the zip archive of the user's env code and files that `--ship` sends."""
 
     sha256: str
     size: int
@@ -18,6 +18,8 @@ class Shipment:
 
 @dataclass(frozen=True)
 class Welcome:
+    """The learner's answer to an actor's Hello."""
+
     actor_id: int
     incarnation: int
     env: EnvSpec
@@ -33,18 +35,18 @@ class Welcome:
     most_envs: int = 0
     """If not 0, the actor may choose up to this many envs in place of `envs`."""
     free_running: bool = False
-    """Whether timing may decide how envs are stepped, which it may not under `--sync`."""
+    """True if timing may decide how envs are stepped, which it may not under `--sync`."""
     secrets: tuple[str, ...] = ()
-    """Texts in `env` that the actor must not print."""
+    """The texts in `env` that the actor must not print."""
 
     def noise_seed(self, group: int) -> tuple[int, ...]:
-        """The seed of a group's action noise, distinct from every env's."""
+        """Returns the seed of a group's action noise, which differs from every env's seed."""
         return (self.first_seed, group + 1)
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Which policy acts for one type of agent, and where."""
+    """Says which policy acts for one type of agent, and where it runs."""
 
     policy: str
     inference: Inference
@@ -52,7 +54,7 @@ class Assignment:
     contract: Contract
     graph: OnnxGraph | None
     exploration: float = 0.0
-    """In an evaluation."""
+    """The policy's `exploration` input during an evaluation."""
 
 
 @dataclass(frozen=True)

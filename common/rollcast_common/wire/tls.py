@@ -1,4 +1,4 @@
-"""Certificates and keys, checked before gRPC sees them, since it does not say what is wrong."""
+"""Loads certificates and keys, and checks them first, since gRPC does not say what is wrong."""
 
 import codecs
 import os
@@ -28,12 +28,12 @@ _PEM_CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----.*?-----END CERTIFICAT
 
 @dataclass(frozen=True)
 class Tls:
-    """One side's PEM files. An actor reads them for each connection, a learner once."""
+    """One side's PEM files. An actor reads them for each connection, and a learner once."""
 
     cert: Path | None = None
     key: Path | None = None
     ca: Path | None = None
-    """Who must have signed the other side's certificate."""
+    """The authority that must have signed the other side's certificate."""
 
     def server_credentials(self) -> grpc.ServerCredentials:
         self.context()
@@ -47,7 +47,7 @@ class Tls:
         return grpc.ssl_channel_credentials(authorities, _read(self.key), _read(self.cert))
 
     def context(self) -> ssl.SSLContext:
-        """A client's context with these files. Raises `UsageError` if they are of no use."""
+        """Returns a client context with these files. Raises `UsageError` if they are unusable."""
         if bool(self.cert) != bool(self.key):
             raise UsageError("--tls-cert and --tls-key go together.")
         for flag, path in (("cert", self.cert), ("key", self.key), ("ca", self.ca)):
@@ -76,7 +76,7 @@ class Tls:
 
 
 def key_problem(certificate: bytes) -> str | None:
-    """The rest of a sentence about a DER certificate whose key gRPC cannot use, or else None."""
+    """Returns why gRPC cannot use a DER certificate's key, as the end of a sentence, or None."""
     if any(bytes.fromhex(mark) in certificate for mark in _USABLE_KEYS.values()):
         return None
     kinds = (kind for kind, mark in _OTHER_KEYS.items() if bytes.fromhex(mark) in certificate)
@@ -87,7 +87,7 @@ def key_problem(certificate: bytes) -> str | None:
 
 
 def _authorities_of_environment() -> bytes | None:
-    """What OpenSSL trusts under `SSL_CERT_FILE` or `SSL_CERT_DIR`, which gRPC does not read."""
+    """Returns the authorities in `SSL_CERT_FILE` and `SSL_CERT_DIR`, which gRPC ignores."""
     file, folders = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
     if not (file or folders):
         return None

@@ -1,4 +1,4 @@
-"""Tensors, steps and unrolls."""
+"""Encodes and decodes tensors, steps and unrolls."""
 
 import contextlib
 import math
@@ -22,7 +22,7 @@ DTYPES: dict[int, np.dtype[Any]] = {
 }
 DTYPE_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
 
-# Of one observation. Pixels and grids are bytes, and fewer than this are not worth the call.
+# An observation of at least this many single bytes is taken for an image, and worth compressing.
 _IMAGE_BYTES = 256
 
 
@@ -36,7 +36,7 @@ def encode_tensor(message: pb.Tensor, array: Array, compress: bool = False) -> N
 
 
 def decode_tensor(message: pb.Tensor, spec: Spec, *leading: int) -> Array:
-    """A read-only array of shape `[*leading, *spec.shape]`."""
+    """Returns a read-only array of shape `[*leading, *spec.shape]`."""
     shape = (*leading, *spec.shape)
     dtype = DTYPES.get(message.dtype)
     if dtype is None or dtype != spec.dtype or tuple(message.shape[:]) != shape:
@@ -134,7 +134,7 @@ def _encode_observation(
 
 
 def _decompress(message: pb.Tensor, name: str, size: int) -> bytes:
-    """Never more than the `size` that was agreed."""
+    """Decompresses a tensor, to at most the `size` that the handshake agreed on."""
     if message.compression == pb.COMPRESSION_LZ4:
         with contextlib.suppress(lz4.block.LZ4BlockError, OverflowError, ValueError):
             return bytes(lz4.block.decompress(message.data, uncompressed_size=size))
@@ -142,7 +142,7 @@ def _decompress(message: pb.Tensor, name: str, size: int) -> bytes:
 
 
 def _check_choices(spaces: Spaces, observation: Arrays, kind: Array) -> None:
-    """A model may use a discrete observation as an index, where a stray value would crash it."""
+    """Refuses discrete observations outside their space, which a model may use as indices."""
     for leaf in spaces.observation:
         if leaf.kind is LeafKind.DISCRETE:
             values = observation[leaf.name][kind != PADDING].reshape(-1, leaf.size)

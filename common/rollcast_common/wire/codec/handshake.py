@@ -1,4 +1,4 @@
-"""Envs, welcomes, spaces and assignments."""
+"""Encodes and decodes envs, welcomes, lessons, spaces and assignments."""
 
 import dataclasses
 import itertools
@@ -25,7 +25,7 @@ _INFERENCE_CODES: dict[Inference | None, Any] = {mode: code for code, mode in _I
 
 
 def encode_env(env: EnvSpec) -> pb.Env:
-    """Defaults are left out, so that an older actor fails only on a key that is really used."""
+    """Leaves defaults out, so that an older actor fails only on a key that is really used."""
     defaults = dataclasses.asdict(EnvSpec(env.id))
     options = {
         key: value for key, value in dataclasses.asdict(env).items() if value != defaults[key]
@@ -237,7 +237,7 @@ def _decode_leaf(message: pb.Leaf, root: str) -> Leaf:
 
 
 def _holds(spec: Spec, low: Array, high: Array) -> bool:
-    """Whether the choices are whole numbers of the spec's dtype."""
+    """True if the bounds are whole numbers that the spec's dtype holds exactly."""
     ends = np.concatenate([low, high])
     with np.errstate(invalid="ignore", over="ignore"):
         exact = (ends.astype(spec.dtype) == ends) & (ends.round() == ends)

@@ -1,4 +1,4 @@
-"""Episodes and timings."""
+"""Encodes and decodes episodes and timings."""
 
 import dataclasses
 from collections.abc import Sequence
