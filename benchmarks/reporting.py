@@ -69,7 +69,7 @@ class CountUpdates:
     def __init__(self, out: str, seconds: float) -> None:
         from rich.live import Live
 
-        from rollcast_learner.reporting.histogram import Histogram
+        from rollcast_learner.core.stats import Histogram
         from rollcast_learner.serving.fleet import Fleet
         from rollcast_learner.training.bookkeeper import Bookkeeper
         from rollcast_learner.training.limits import ProgressTracker
@@ -77,7 +77,7 @@ class CountUpdates:
         for owner, name in ((Live, "refresh"), (ProgressTracker, "refresh"), (Histogram, "add")):
             switch(owner, name)
         switch(Bookkeeper, "report")
-        switch(Fleet, "_judge", lambda fleet, _: fleet.stats.verdict)
+        switch(Fleet, "_judge", lambda fleet, _: fleet.stats.fleet.verdict)
         self._out, self._phases, self._counts = Path(out), seconds / PHASE_SECONDS, Counter[int]()
 
     def on_update(self, run: Any) -> None:

@@ -43,7 +43,7 @@ def test_mutated_conversations():
     assert [(seed, why) for seed, (code, why) in enumerate(outcomes) if code == "INTERNAL"] == []
     counts = Counter(code for code, _ in outcomes)
     assert min(counts[code] for code in ("OK", "INVALID_ARGUMENT", "FAILED_PRECONDITION")) > 20
-    assert (errors, target.stats.actors) == ([], 0)
+    assert (errors, target.stats.fleet.actors) == ([], 0)
     assert target.trainer.updates > 100
     assert all(np.isfinite(t).all() for t in target.trainer.get_state().tensors.values())
 
@@ -103,9 +103,9 @@ def test_streams_past_a_limit(monkeypatch):
             patch.setattr(limits, "HELLO_SECONDS", 0)
             assert "no Hello came" in await ending()
         monkeypatch.setattr(roster, "MAX_CONNECTIONS", 0)
-        before = target.stats.sent_bytes
+        before = target.stats.traffic.sent_bytes
         assert await ending(steps=[pb.Step()]) == ""
-        assert target.stats.sent_bytes > before
+        assert target.stats.traffic.sent_bytes > before
 
     target = Target()
     asyncio.run(check())

@@ -29,10 +29,10 @@ from rollcast_actor.running import Running
 from rollcast_common.data.steps import Timing
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
+from rollcast_learner.core.stats import Histogram
 from rollcast_learner.core.verdict import Load, Outlook, Shares, judge
 from rollcast_learner.reporting import transcript
 from rollcast_learner.reporting.appender import Appender
-from rollcast_learner.reporting.histogram import Histogram
 from rollcast_learner.serving.usage import Usage
 from support.paths import STORED_RUNS
 from support.processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, wait_until

@@ -19,7 +19,7 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_common.wire import codec
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.connection import Connection
 from rollcast_learner.serving.fleet import Fleet
 from rollcast_learner.storage.starts import Starts
@@ -82,7 +82,7 @@ class Target:
             seed=0,
             steps=1,
         )
-        starts, self.stats, self._batches = Starts(0), Stats(), []
+        starts, self.stats, self._batches = Starts(0), RunStats(), []
         policies = Policies(config, self.stats, starts, local_actors=False)
         self._offer = policies.offer("default", SPACES, EnvSpec("Fuzz-v0"), self._batches.append)
         self.trainer = policies.trainers["default"]

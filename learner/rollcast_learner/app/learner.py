@@ -25,7 +25,8 @@ from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.interpreter import tuned_for_training
 from rollcast_learner.app.restarts import FruitlessRestarts
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
+from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
@@ -69,7 +70,7 @@ def run_learner(
 def _run_rank(
     launch: Launch, ranks: RankGroup, start_actors: StartActors | None, spaces: dict[str, Spaces]
 ) -> Summary:
-    config, stats, access = launch.config, Stats(), Access(launch)
+    config, stats, access = launch.config, RunStats(), Access(launch)
     default_port = 0 if start_actors else channel.DEFAULT_PORT
     keep_freed_memory()
     if config.ship:
@@ -99,7 +100,7 @@ def _run_rank(
         if metrics:
             metrics.ready = True
         run.meet_ranks(public)
-        server.start(run.fleet)
+        server.start(run.fleet, partial(describe_run, stats))
         run.books.announce(public)
         if metrics:
             address = channel.join_address(config.host, server.port)
@@ -109,7 +110,9 @@ def _run_rank(
             log.info("Taking its share of the actors at %s.", public)
         actors, reached = None, limits.stop_reason(config, stats)
         places = hardware.count_local_actors(config) + config.eval.enabled
-        restarts = FruitlessRestarts(stats, places * config.supervision.restarts)
+        restarts = FruitlessRestarts(
+            stats.training, stats.traffic, places * config.supervision.restarts
+        )
         if start_actors and (not reached or run.owes_evaluation(reached)):
 
             def on_death(name: str, cause: str, restarted: bool) -> None:
@@ -125,7 +128,7 @@ def _run_rank(
             log.info("Waiting for actors.")
 
         reason, summary = _train(run, config, stats, actors, restarts, interrupted)
-        why, attended = limits.explain(reason, config), stats.actors > 0
+        why, attended = limits.explain(reason, config), stats.fleet.actors > 0
         finished = reason != "interrupted"
         run.books.announce(None, why if finished else None)
         server.close(finished, why)
@@ -139,7 +142,7 @@ def _run_rank(
 def _train(
     run: Run,
     config: Config,
-    stats: Stats,
+    stats: RunStats,
     actors: LocalActors | None,
     restarts: FruitlessRestarts,
     interrupted: threading.Event,
@@ -149,8 +152,8 @@ def _train(
         needed = config.actors if config.sync and config.actors else 1
         return (
             actors is not None
-            and stats.actors - stats.evaluators < needed
-            and actors.exit_status(spare=needed - 1 + stats.evaluators) is not None
+            and stats.fleet.actors - stats.fleet.evaluators < needed
+            and actors.exit_status(spare=needed - 1 + stats.fleet.evaluators) is not None
         )
 
     try:

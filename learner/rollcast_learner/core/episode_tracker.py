@@ -1,16 +1,34 @@
-"""Whether the episodes that have ended so far are a fair sample of all that were begun."""
+"""Statistics of finished episodes: mean returns and lengths, and the user's own metrics."""
 
-# Of the steps since counting began, this share must be in episodes that have ended. Since some may
-# never end, this many for each env will do as well.
+import logging
+import math
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_METRICS
+from rollcast_common.data.steps import Episodes
+from rollcast_common.errors import printable
+from rollcast_learner.core.screening import is_valid_number
+
+log = logging.getLogger("rollcast")
+
+RECENT_EPISODES = 100
+
+# A sample is fair once this share of all steps is in episodes that have ended. Some episodes may
+# never end, so this many for each env are also enough.
 _ENDED_SHARE = 0.75
-_SURE_EPISODES = 20
+_ENOUGH_EPISODES = 20
 
 
 class Coverage:
-    """The first episodes to end are the shortest, and in a large fleet they can fill a window."""
+    """Tells whether the episodes that have ended are a fair sample of all that were begun.
+
+    The first episodes to end are the shortest, and in a large fleet they can fill a whole window.
+    """
 
     def __init__(self, steps: int = 0) -> None:
-        """Counts from this step of the run."""
+        """Counting begins at this step of the run."""
         self._steps_before = steps
         self._episodes = self._steps = 0
 
@@ -20,4 +38,95 @@ class Coverage:
 
     def is_fair(self, steps: int, envs: int) -> bool:
         mostly_ended = self._steps >= _ENDED_SHARE * (steps - self._steps_before)
-        return self._episodes >= envs * (1 if mostly_ended else _SURE_EPISODES)
+        return self._episodes >= envs * (1 if mostly_ended else _ENOUGH_EPISODES)
+
+
+class EpisodeTracker:
+    """Counts episodes, and averages the recent ones. The training thread writes it."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.recent_lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
+        self.mean_return: float | None = None
+        self.mean_length: float | None = None
+        self.coverage = Coverage()
+        self._added_since_average = 0
+
+    def add(self, episodes: Episodes, envs: int = 0) -> None:
+        """The means cover at least one episode for each of `envs`.
+
+        Long episodes end together at a time limit, and would otherwise drop out of them in between.
+        """
+        self.count += len(episodes.returns)
+        self.coverage.count(len(episodes.lengths), sum(episodes.lengths))
+        window = self._resize_window(envs)
+        # An env that pays NaN or 1e30 is reported where its steps are dropped. Such a return must
+        # neither blank the mean nor reach `stop_at`.
+        self.recent_returns.extend(filter(is_valid_number, episodes.returns[-window:]))
+        self.recent_lengths.extend(episodes.lengths[-window:])
+        # A large window is averaged less often, so that the cost of an episode stays the same.
+        self._added_since_average += len(episodes.returns)
+        if self._added_since_average >= len(self.recent_returns) // RECENT_EPISODES:
+            self._average()
+
+    def forget_returns(self, steps: int) -> None:
+        """Starts the means afresh at this step of the run. The count goes on."""
+        self.recent_returns.clear()
+        self.recent_lengths.clear()
+        self.coverage = Coverage(steps)
+        self.mean_return = self.mean_length = None
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "episodes": self.count,
+            "recent_returns": list(self.recent_returns),
+            "recent_lengths": list(self.recent_lengths),
+        }
+
+    def set_state(self, state: dict[str, Any], steps: int) -> None:
+        self.count = state["episodes"]
+        self.coverage = Coverage(steps)
+        self._resize_window(len(state["recent_returns"]))
+        self.recent_returns.extend(state["recent_returns"])
+        self.recent_lengths.extend(state["recent_lengths"])
+        self._average()
+
+    def _resize_window(self, at_least: int) -> int:
+        window = max(RECENT_EPISODES, at_least)
+        if window != self.recent_returns.maxlen:
+            self.recent_returns = deque(self.recent_returns, window)
+            self.recent_lengths = deque(self.recent_lengths, window)
+        return window
+
+    def _average(self) -> None:
+        self._added_since_average = 0
+        returns, lengths = self.recent_returns, self.recent_lengths
+        self.mean_return = sum(returns) / len(returns) if returns else None
+        self.mean_length = sum(lengths) / len(lengths) if lengths else None
+
+
+class CustomMetrics:
+    """Averages the newest values of each of the user's metrics. The training thread writes it.
+
+    The number of names is limited, since each becomes a time series.
+    """
+
+    def __init__(self) -> None:
+        self.means: dict[str, float] = {}
+        self._recent: dict[str, deque[float]] = {}
+        self._warned = False
+
+    def add(self, name: str, values: Iterable[float], window: int) -> str | None:
+        """Returns the name under which the values are kept, or None if there is no room for it."""
+        name = printable(name, MAX_METRIC_NAME)
+        if name not in self._recent and len(self._recent) == MAX_METRICS:
+            if not self._warned:
+                self._warned = True
+                log.warning("Only %d metrics of your own are kept; %r is not.", MAX_METRICS, name)
+            return None
+        recent = self._recent.setdefault(name, deque(maxlen=window))
+        recent.extend(filter(math.isfinite, values))
+        if recent:
+            self.means = self.means | {name: sum(recent) / len(recent)}
+        return name

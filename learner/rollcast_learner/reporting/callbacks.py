@@ -5,14 +5,14 @@ from typing import Any
 
 from rollcast_common.user_code.callbacks import LEARNER_HOOKS, CallbackRunner
 from rollcast_learner.app.config.variables import read_variables
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import flat_metrics
 
 
 class Callbacks:
     """It is also the `RunState` that they are given."""
 
-    def __init__(self, entries: list[Any], stats: Stats, refresh: Callable[[], None]) -> None:
+    def __init__(self, entries: list[Any], stats: RunStats, refresh: Callable[[], None]) -> None:
         """`refresh` brings the diagnostics up to date, which is only worth it if they are read."""
         self._refresh = refresh
         self._hooks = CallbackRunner(read_variables(entries), LEARNER_HOOKS)
@@ -24,7 +24,7 @@ class Callbacks:
         return flat_metrics(self._stats)
 
     def stop(self) -> None:
-        self._stats.stop_requested = True
+        self._stats.training.stop_requested = True
 
     def call(self, hook: str) -> None:
         for name, value in self._hooks.call(hook, self).items():

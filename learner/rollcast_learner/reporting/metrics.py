@@ -1,116 +1,121 @@
-"""Each metric, defined once for Prometheus, TensorBoard and `metrics.jsonl`."""
+"""Each metric, defined once for Prometheus, TensorBoard, `metrics.jsonl` and `rollcast status`."""
 
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias
 
 from rollcast_common.process.machine import resident_bytes
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.core.verdict import LIMITS
+
+Kind: TypeAlias = Literal["counter", "gauge", "histogram"]
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
     """In Prometheus, it gains the prefix `rollcast_`, and a counter the suffix `_total`."""
-    kind: Literal["counter", "gauge", "histogram"]
+    kind: Kind
     help: str
-    read: Callable[[Stats], Any] | None = None
-    """Without it, the value is the attribute of `Stats` with the metric's name."""
+    read: Callable[[RunStats], Any] = lambda _: None
     label: str | None = None
-    """With it, the value is a mapping from the label's values to numbers."""
-
-    def value(self, stats: Stats) -> Any:
-        return self.read(stats) if self.read else getattr(stats, self.name)
+    """If it is set, the value is a mapping from the label's values to numbers."""
 
 
-def _per_policy(key: str, kind: Literal["counter", "gauge"], text: str) -> Metric:
-    def read(stats: Stats) -> dict[str, Any]:
-        return {name: getattr(score, key) for name, score in stats.named_policies.items()}
+def _attribute(
+    kind: Kind, path: str, text: str, name: str = "", label: str | None = None
+) -> Metric:
+    """Returns a metric that reads an attribute of `RunStats`, and by default takes its name."""
+    return Metric(name or path.rpartition(".")[2], kind, text, attrgetter(path), label)
 
-    return Metric(f"policy_{key}", kind, text, read, "policy")
 
+def _per_policy(kind: Kind, path: str, text: str, name: str = "") -> Metric:
+    """Returns a metric that reads an attribute of each `PolicyStats`."""
+    own = _attribute(kind, path, text, name)
+
+    def read(stats: RunStats) -> dict[str, Any]:
+        return {key: attrgetter(path)(each) for key, each in stats.training.named_policies.items()}
+
+    return Metric(f"policy_{own.name}", kind, text, read, "policy")
+
+
+_counter = partial(_attribute, "counter")
+_gauge = partial(_attribute, "gauge")
+_histogram = partial(_attribute, "histogram")
 
 RUN_METRICS = (
-    Metric("steps", "counter", "Transitions that were trained on."),
-    Metric("updates", "counter", "Batches that were trained on."),
-    Metric("episodes", "counter", "Training episodes that ended."),
-    Metric("seconds", "counter", "Time that the run's learners have been up."),
-    Metric("progress", "gauge", "The share of the run that is done, by its nearest limit."),
-    Metric("steps_per_second", "gauge", "Trained steps per second, lately."),
-    Metric("mean_return", "gauge", "Mean return of the last 100 episodes, or one for each env."),
-    Metric("mean_length", "gauge", "Mean length of the same training episodes."),
-    Metric("eval_return", "gauge", "Mean return of the latest evaluation."),
-    Metric("eval_standard_error", "gauge", "Standard error of the latest evaluation's mean."),
-    Metric("eval_length", "gauge", "Mean length of the latest evaluation's episodes."),
-    Metric("best_eval_return", "gauge", "Mean return of the best evaluation."),
-    _per_policy("steps", "counter", "Transitions that each policy was trained on."),
-    _per_policy("updates", "counter", "Batches that each policy was trained on."),
-    _per_policy("episodes", "counter", "Lives of each policy's agents that ended."),
-    _per_policy("mean_return", "gauge", "Mean return of each policy's last 100 lives."),
-    _per_policy("mean_length", "gauge", "Mean length of each policy's last 100 lives."),
-    _per_policy("eval_return", "gauge", "Each policy's mean return in the latest evaluation."),
-    Metric("lesson", "gauge", "Each curriculum's, from 0.", lambda s: s.lessons, "curriculum"),
-    Metric("actors", "gauge", "Connected actors."),
-    Metric("envs", "gauge", "Envs of the connected actors."),
-    Metric("lag", "gauge", "Mean updates between collecting a step and training on it, lately."),
-    Metric("peak_lag", "gauge", "The greatest lag of any step since the learner started."),
-    Metric("queued_bytes", "gauge", "Experience that waits to be trained on."),
-    Metric("queue_fill", "gauge", "The share of the most experience that may wait."),
-    Metric("abandoned_steps", "counter", "Steps dropped because their actor left in mid-unroll."),
-    Metric("stale_steps", "counter", "Steps dropped because they came too late."),
-    Metric(
-        "invalid_steps", "counter", "Steps dropped because their unroll held NaN or huge numbers."
+    _counter("training.steps", "Transitions that were trained on."),
+    _counter("training.updates", "Batches that were trained on."),
+    _counter("episodes.count", "Training episodes that ended.", "episodes"),
+    _counter("training.seconds", "Time that the run's learners have been up."),
+    _gauge("training.progress", "The share of the run that is done, by its nearest limit."),
+    _gauge("training.steps_per_second", "Trained steps per second, lately."),
+    _gauge("episodes.mean_return", "Mean return of the last 100 episodes, or one for each env."),
+    _gauge("episodes.mean_length", "Mean length of the same training episodes."),
+    _gauge("evaluation.mean_return", "Mean return of the latest evaluation.", "eval_return"),
+    _gauge(
+        "evaluation.standard_error",
+        "Standard error of the latest evaluation's mean.",
+        "eval_standard_error",
     ),
-    Metric("received_bytes", "counter", "Bytes of messages from actors."),
-    Metric("sent_bytes", "counter", "Bytes of messages to actors."),
-    Metric("inference_batches", "counter", "Batches of central inference."),
-    Metric("inference_rows", "counter", "Rows in all batches of central inference."),
-    Metric("inference_batch_rows", "histogram", "Rows in each batch of central inference."),
-    Metric("inference_seconds", "histogram", "From a step's having credit to its actions."),
-    Metric("actor_errors", "counter", "Failures that actors reported, such as an env that raised."),
-    Metric("actor_restarts", "counter", "Actor processes that a supervisor restarted."),
-    Metric("actor_refusals", "counter", "Streams ended for a bad token, handshake or message."),
-    Metric(
-        "save_failures", "counter", "Failed attempts to write a checkpoint or to reach the bucket."
+    _gauge(
+        "evaluation.mean_length", "Mean length of the latest evaluation's episodes.", "eval_length"
     ),
-    Metric("checkpoint_age_seconds", "gauge", "Time since a checkpoint was last made safe."),
+    _gauge("evaluation.best_return", "Mean return of the best evaluation.", "best_eval_return"),
+    _per_policy("counter", "steps", "Transitions that each policy was trained on."),
+    _per_policy("counter", "updates", "Batches that each policy was trained on."),
+    _per_policy("counter", "episodes.count", "Each policy's episodes that ended.", "episodes"),
+    _per_policy("gauge", "episodes.mean_return", "Mean return of each policy's last 100 episodes."),
+    _per_policy("gauge", "episodes.mean_length", "Mean length of each policy's last 100 episodes."),
+    _per_policy("gauge", "eval_return", "Each policy's mean return in the latest evaluation."),
+    _gauge("training.lessons", "Each curriculum's lesson, from 0.", "lesson", label="curriculum"),
+    _gauge("fleet.actors", "Connected actors."),
+    _gauge("fleet.envs", "Envs of the connected actors."),
+    _gauge("training.lag", "Mean updates between collecting a step and training on it, lately."),
+    _gauge("training.peak_lag", "The greatest lag of any step since the learner started."),
+    _gauge("traffic.queued_bytes", "Experience that waits to be trained on."),
+    _gauge("traffic.queue_fill", "The share of the most experience that may wait."),
+    _counter("traffic.abandoned_steps", "Steps dropped because their actor left in mid-unroll."),
+    _counter("traffic.stale_steps", "Steps dropped because they came too late."),
+    _counter(
+        "traffic.invalid_steps", "Steps dropped because their unroll held NaN or huge numbers."
+    ),
+    _counter("traffic.received_bytes", "Bytes of messages from actors."),
+    _counter("traffic.sent_bytes", "Bytes of messages to actors."),
+    _counter("traffic.inference_batches", "Batches of central inference."),
+    _counter("traffic.inference_rows", "Rows in all batches of central inference."),
+    _histogram("traffic.inference_batch_rows", "Rows in each batch of central inference."),
+    _histogram("traffic.inference_seconds", "From a step's having credit to its actions."),
+    _counter("fleet.actor_errors", "Failures that actors reported, such as an env that raised."),
+    _counter("fleet.actor_restarts", "Actor processes that a supervisor restarted."),
+    _counter("fleet.actor_refusals", "Streams ended for a bad token, handshake or message."),
+    _counter(
+        "saves.failures",
+        "Failed attempts to write a checkpoint or to reach the bucket.",
+        "save_failures",
+    ),
+    _gauge("saves.checkpoint_age_seconds", "Time since a checkpoint was last made safe."),
     Metric("memory_bytes", "gauge", "The learner's resident memory.", lambda _: resident_bytes()),
-    Metric(
-        "device_memory_bytes",
-        "gauge",
-        "GPU memory that torch holds.",
-        lambda stats: stats.read_device_memory(),
-    ),
-    Metric(
-        "time_share",
-        "gauge",
+    _gauge("training.device_memory_bytes", "GPU memory that torch holds."),
+    _gauge(
+        "fleet.verdict.time_share",
         "Where the actors' time goes. The parts add up to 1.",
-        lambda stats: stats.verdict.time_share,
-        "part",
+        label="part",
     ),
-    Metric(
-        "training_share",
-        "gauge",
-        "The share of the learner's time that goes to updates.",
-        lambda stats: stats.verdict.training_share,
-    ),
+    _gauge("fleet.verdict.training_share", "The share of the learner's time that goes to updates."),
     Metric(
         "bottleneck",
         "gauge",
         "1 for what limits the run, and 0 for the rest.",
-        lambda stats: {limit: int(limit == stats.verdict.limit) for limit in LIMITS},
+        lambda stats: {limit: int(limit == stats.fleet.verdict.limit) for limit in LIMITS},
         "limit",
     ),
-    Metric(
-        "wanted_actors",
-        "gauge",
-        "Actor processes that would still shorten the run.",
-        lambda stats: stats.verdict.wanted_actors,
-    ),
-    Metric("custom", "gauge", "The user's own metrics.", lambda stats: stats.custom.means, "name"),
+    _gauge("fleet.verdict.wanted_actors", "Actor processes that would still shorten the run."),
+    _gauge("custom.means", "The user's own metrics.", "custom", label="name"),
 )
 
 # Each of several learners counts these for its own actors, and the leader reports their sum.
@@ -151,40 +156,40 @@ DIAGNOSTICS = {
 }
 
 
-def read_metrics(stats: Stats) -> Iterator[tuple[Metric, Any]]:
+def read_metrics(stats: RunStats) -> Iterator[tuple[Metric, Any]]:
     """Every metric and its value. A number is None if there is none yet, and never NaN."""
     for metric in RUN_METRICS:
-        value = metric.value(stats)
-        if others := stats.elsewhere.get(metric.name):
+        value = metric.read(stats)
+        if others := stats.training.other_ranks.get(metric.name):
             value = (value or 0) + others
         if metric.label:
             yield metric, _all_finite(value)
         else:
             yield metric, value if metric.kind == "histogram" else _finite(value)
-    sizes = {policy: score.sizes for policy, score in stats.policies.items()}
+    sizes = {policy: score.sizes for policy, score in stats.training.policies.items()}
     yield from _of_policies(stats, sizes, SIZES)
-    diagnostics = {policy: score.diagnostics for policy, score in stats.policies.items()}
+    diagnostics = {policy: score.diagnostics for policy, score in stats.training.policies.items()}
     yield from _of_policies(stats, diagnostics, DIAGNOSTICS)
 
 
 def _of_policies(
-    stats: Stats, by_policy: dict[str, dict[str, float]], known: dict[str, str]
+    stats: RunStats, by_policy: dict[str, dict[str, float]], known: dict[str, str]
 ) -> Iterator[tuple[Metric, Any]]:
     for name in dict.fromkeys(name for values in by_policy.values() for name in values):
         text, values = known.get(name, name), {p: v.get(name) for p, v in by_policy.items()}
         if name not in known:  # The user's own algorithm may use any, even one that is taken.
             name = "algo_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
-        if stats.named_policies:
+        if stats.training.named_policies:
             yield Metric(name, "gauge", text, label="policy"), _all_finite(values)
         else:
             yield Metric(name, "gauge", text), _finite(*values.values())
 
 
-def additive_metrics(stats: Stats) -> dict[str, float]:
-    return {m.name: m.value(stats) or 0 for m in RUN_METRICS if m.name in _ADDITIVE}
+def additive_metrics(stats: RunStats) -> dict[str, float]:
+    return {m.name: m.read(stats) or 0 for m in RUN_METRICS if m.name in _ADDITIVE}
 
 
-def flat_metrics(stats: Stats) -> dict[str, float | None]:
+def flat_metrics(stats: RunStats) -> dict[str, float | None]:
     """One number to a key. A label's value, or a histogram's statistic, follows a slash."""
     flat: dict[str, float | None] = {}
     for metric, value in read_metrics(stats):
@@ -194,6 +199,13 @@ def flat_metrics(stats: Stats) -> dict[str, float | None]:
         else:
             flat[metric.name] = value
     return flat
+
+
+def describe_run(stats: RunStats) -> dict[str, Any]:
+    """Returns the part of `rollcast status` that is about the run as a whole."""
+    verdict = stats.fleet.verdict
+    figures = {"bottleneck": verdict.limit, "verdict": verdict.sentence}
+    return stats.info | figures | {"metrics": flat_metrics(stats)}
 
 
 def _all_finite(values: Mapping[str, float | None]) -> dict[str, float]:

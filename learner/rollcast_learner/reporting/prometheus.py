@@ -21,7 +21,7 @@ from prometheus_client.registry import Collector
 
 from rollcast_common.errors import UsageError
 from rollcast_common.wire.channel import join_address
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import read_metrics
 
 DEFAULT_PORT = 9464
@@ -66,7 +66,7 @@ class _Server(ThreadingMixIn, WSGIServer):
 class MetricsServer(Collector):
     """Reads the stats when it is scraped, so it costs nothing in between."""
 
-    def __init__(self, stats: Stats, host: str, port: int | None) -> None:
+    def __init__(self, stats: RunStats, host: str, port: int | None) -> None:
         self.ready = False
         """Until a resumed run's counters are restored, their zeros would look like a reset."""
         self._stats = stats

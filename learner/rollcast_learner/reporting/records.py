@@ -8,7 +8,7 @@ from pathlib import Path
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.errors.throttle import LogThrottle
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.metrics import flat_metrics
 from rollcast_learner.reporting.tensorboard import EventFile
@@ -41,7 +41,7 @@ class Records:
     """Opens the files as they were at a checkpoint, so that a resumed run counts nothing twice."""
 
     def __init__(
-        self, run_dir: Path, stats: Stats, sizes: dict[str, int], start: int, thin: bool = True
+        self, run_dir: Path, stats: RunStats, sizes: dict[str, int], start: int, thin: bool = True
     ) -> None:
         """With `thin`, a very long run records a sample of its episodes and reports."""
         self._thin = thin
@@ -54,13 +54,18 @@ class Records:
         for name, file in self._files.items():
             if not file.size:
                 file.write(_HEADERS[name])
-        self._tensorboard = EventFile(run_dir / TENSORBOARD, start, stats.steps + 1)
+        self._tensorboard = EventFile(run_dir / TENSORBOARD, start, stats.training.steps + 1)
 
     def write_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
         """Call it before the episodes are added to the stats."""
         stats = self._stats
-        when, who = f"{stats.steps},{stats.seconds:.2f}", f"{actor},{_as_text(policy)}"
-        rows = enumerate(zip(episodes.returns, episodes.lengths, strict=True), stats.episodes + 1)
+        when, who = (
+            f"{stats.training.steps},{stats.training.seconds:.2f}",
+            f"{actor},{_as_text(policy)}",
+        )
+        rows = enumerate(
+            zip(episodes.returns, episodes.lengths, strict=True), stats.episodes.count + 1
+        )
         lines = [
             f"{number},{when},{earned!r},{length},{who}\n"
             for number, (earned, length) in rows
@@ -77,7 +82,7 @@ class Records:
 
     def write_measure(self, name: str, values: list[float]) -> None:
         """One of the user's metrics, for the episodes that are about to be added to the stats."""
-        text, rows = _as_text(name), enumerate(values, self._stats.episodes + 1)
+        text, rows = _as_text(name), enumerate(values, self._stats.episodes.count + 1)
         self._measures.add(name)
         lines = [
             f"{number},{text},{value!r}\n"
@@ -91,9 +96,9 @@ class Records:
         """The stats' latest, at the steps and time at which its policy was frozen."""
         mean, error = (
             "" if v is None else repr(v)
-            for v in (self._stats.eval_return, self._stats.eval_standard_error)
+            for v in (self._stats.evaluation.mean_return, self._stats.evaluation.standard_error)
         )
-        names = self._stats.named_policies
+        names = self._stats.training.named_policies
         lines = [
             f"{steps},{seconds:.2f},{mean},{error},{episodes},{'' if names else DEFAULT_POLICY}\n"
         ]
@@ -107,7 +112,7 @@ class Records:
 
     def write_metrics(self, scheduled: bool = False) -> None:
         """A `scheduled` report, unlike a run's last, is left out if the record is being thinned."""
-        seconds = self._stats.seconds
+        seconds = self._stats.training.seconds
         if (
             scheduled
             and self._thin
@@ -118,10 +123,10 @@ class Records:
             return
         self._last_report = seconds
         values = flat_metrics(self._stats)
-        self._stats.inference_seconds.mark()
-        self._stats.inference_batch_rows.mark()
+        self._stats.traffic.inference_seconds.mark()
+        self._stats.traffic.inference_batch_rows.mark()
         self._files[METRICS_FILE].write(json.dumps(values).encode() + b"\n")
-        self._tensorboard.add_scalars(values, self._stats.steps)
+        self._tensorboard.add_scalars(values, self._stats.training.steps)
         self.flush()
 
     def flush(self) -> dict[str, int]:

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import PolicyStats, RunStats
 from rollcast_learner.storage.directory import SUMMARY_FILE
 from rollcast_learner.storage.files import write_json
-
-_SCORE = ("steps", "updates", "episodes", "mean_return", "eval_return")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,16 +39,30 @@ class Summary:
     """A folder, or a bucket's URL. None if the learner stopped before it knew its env."""
 
 
-def summarize(stats: Stats, **others: Any) -> Summary:
+def summarize(stats: RunStats, **others: Any) -> Summary:
     """`others` are the fields that the stats do not have."""
+    training, evaluation = stats.training, stats.evaluation
+    whole_run = PolicyStats(
+        training.steps, training.updates, stats.episodes, evaluation.mean_return
+    )
     return Summary(
-        **{key: getattr(stats, key) for key in (*_SCORE, "best_eval_return", "seconds", "lessons")},
-        policies={
-            name: {key: getattr(score, key) for key in _SCORE}
-            for name, score in stats.named_policies.items()
-        },
+        **_totals(whole_run),
+        best_eval_return=evaluation.best_return,
+        seconds=training.seconds,
+        lessons=training.lessons,
+        policies={name: _totals(policy) for name, policy in training.named_policies.items()},
         **others,
     )
+
+
+def _totals(policy: PolicyStats) -> dict[str, Any]:
+    return {
+        "steps": policy.steps,
+        "updates": policy.updates,
+        "episodes": policy.episodes.count,
+        "mean_return": policy.episodes.mean_return,
+        "eval_return": policy.eval_return,
+    }
 
 
 def write_summary(summary: Summary, folder: Path) -> None:

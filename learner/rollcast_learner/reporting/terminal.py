@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rollcast_common.errors import redaction
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.transcript import Transcript
 
 log = logging.getLogger("rollcast")
@@ -27,7 +27,7 @@ class Terminal(logging.Handler):
     """Takes over the `rollcast` logger until it is closed."""
 
     def __init__(
-        self, stats: Stats, debug: bool, secrets: Iterable[str | None], silent: bool = False
+        self, stats: RunStats, debug: bool, secrets: Iterable[str | None], silent: bool = False
     ) -> None:
         """A follower among several learners is `silent`, since the leader shows its log."""
         super().__init__(logging.CRITICAL if silent else logging.NOTSET)
@@ -66,8 +66,8 @@ class Terminal(logging.Handler):
     def report_progress(self) -> None:
         """Log the figures. Where the live view shows them, they go to the file alone."""
         line = "  ".join(f"{name} {value}" for name, value in self._figures().items())
-        verdict, hidden = self._stats.verdict, {"file_only": bool(self._live)}
-        log.info("%3.0f%%  %s", 100 * self._stats.progress, line, extra=hidden)
+        verdict, hidden = self._stats.fleet.verdict, {"file_only": bool(self._live)}
+        log.info("%3.0f%%  %s", 100 * self._stats.training.progress, line, extra=hidden)
         advice = verdict.limit, verdict.wanted_actors
         if verdict.training_share is not None and advice != self._logged:
             self._logged = advice
@@ -91,26 +91,41 @@ class Terminal(logging.Handler):
     def _figures(self) -> dict[str, str]:
         stats = self._stats
         return {
-            "steps": f"{stats.steps:,}",
-            "steps/s": f"{stats.steps_per_second:,.0f}",
-            "return": "none" if stats.mean_return is None else f"{stats.mean_return:,.5g}",
-            **({} if stats.eval_return is None else {"eval": f"{stats.eval_return:,.5g}"}),
+            "steps": f"{stats.training.steps:,}",
+            "steps/s": f"{stats.training.steps_per_second:,.0f}",
+            "return": "none"
+            if stats.episodes.mean_return is None
+            else f"{stats.episodes.mean_return:,.5g}",
+            **(
+                {}
+                if stats.evaluation.mean_return is None
+                else {"eval": f"{stats.evaluation.mean_return:,.5g}"}
+            ),
             **{
-                f"return/{name}": f"{score.mean_return:,.4g}"
-                for name, score in list(stats.named_policies.items())[:_MOST_POLICIES]
-                if score.mean_return is not None
+                f"return/{name}": f"{score.episodes.mean_return:,.4g}"
+                for name, score in list(stats.training.named_policies.items())[:_MOST_POLICIES]
+                if score.episodes.mean_return is not None
             },
-            **({"lesson": "/".join(map(str, stats.lessons.values()))} if stats.lessons else {}),
-            "episodes": f"{stats.episodes:,}",
-            "actors": str(stats.actors + stats.elsewhere.get("actors", 0)),
-            "lag": "none" if stats.lag is None else f"{stats.lag:.1f}",
-            "elapsed": _duration(stats.seconds),
-            "left": "unknown" if stats.seconds_left is None else _duration(stats.seconds_left),
+            **(
+                {"lesson": "/".join(map(str, stats.training.lessons.values()))}
+                if stats.training.lessons
+                else {}
+            ),
+            "episodes": f"{stats.episodes.count:,}",
+            "actors": str(stats.fleet.actors + stats.training.other_ranks.get("actors", 0)),
+            "lag": "none" if stats.training.lag is None else f"{stats.training.lag:.1f}",
+            "elapsed": _duration(stats.training.seconds),
+            "left": "unknown"
+            if stats.training.seconds_left is None
+            else _duration(stats.training.seconds_left),
         }
 
     def _view(self) -> RenderableType:
         bar = Table.grid(padding=(0, 1))
-        bar.add_row(ProgressBar(1, self._stats.progress, width=64), f"{self._stats.progress:.0%}")
+        bar.add_row(
+            ProgressBar(1, self._stats.training.progress, width=64),
+            f"{self._stats.training.progress:.0%}",
+        )
         figures = self._figures()
         table = Table(
             *(Column(Text(title)) for title in figures),
@@ -119,7 +134,7 @@ class Terminal(logging.Handler):
             pad_edge=False,
         )
         table.add_row(*figures.values(), style="bold")
-        return Group("", bar, table, Text(self._stats.verdict.sentence, "cyan"))
+        return Group("", bar, table, Text(self._stats.fleet.verdict.sentence, "cyan"))
 
 
 def _duration(seconds: float) -> str:

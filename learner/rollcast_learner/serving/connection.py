@@ -40,7 +40,7 @@ class Connection:
     def __init__(self, fleet: Fleet, context: Context) -> None:
         self._fleet = fleet
         self._context = context
-        self._outbox = Outbox(fleet.stats)
+        self._outbox = Outbox(fleet.stats.traffic)
         self._allowance = Allowance(fleet.config.flow.max_queue_bytes)
         self._assigned: dict[str, tuple[ServedPolicy, Inference]] = {}
         self._settled = False
@@ -124,7 +124,7 @@ class Connection:
         message = await self._context.read()
         if not isinstance(message, bytes):
             return None
-        self._fleet.stats.received_bytes += len(message)
+        self._fleet.stats.traffic.received_bytes += len(message)
         self._allowance.check_message(len(message))
         try:
             return pb.ConnectRequest.FromString(message)
@@ -224,14 +224,16 @@ class Connection:
         who = str(member), member.number, opening.id
         seat = Seat(*who, slots, noise_seed, member.usage, follows, opening.any_length)
         if member.evaluates:
-            self._evaluator = self._evaluator or Evaluator(self._outbox, self._fleet.stats)
+            self._evaluator = self._evaluator or Evaluator(self._outbox, self._fleet.stats.traffic)
             member.groups[opening.id] = self._evaluator.open(seat, policy, inference == "central")
             self._fleet.set_evaluator(self._evaluator)
             return
         if opening.party and not policy.offer.frozen:
             self._paced_parties.add(opening.party)
         kind = CentralGroup if inference == "central" else LocalGroup
-        group = member.groups[opening.id] = kind(seat, policy, self._outbox, self._fleet.stats)
+        group = member.groups[opening.id] = kind(
+            seat, policy, self._outbox, self._fleet.stats.traffic
+        )
         policy.open(group.account)
 
     def _group(self, number: int) -> Group | EvaluatingGroup:

@@ -11,7 +11,7 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError, printable
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import FleetStats, TrainingStats
 from rollcast_learner.serving.policy import EpisodesEnded
 from rollcast_learner.serving.roster import ActorRegistry, Applicant, Member
 
@@ -23,9 +23,12 @@ _TO_MIX = "To train on both, give the learner --set mixed_envs=true."
 class EnvCheck:
     """Names are compared when an actor says Hello, and files when it has built its envs."""
 
-    def __init__(self, config: Config, stats: Stats, roster: ActorRegistry) -> None:
+    def __init__(
+        self, config: Config, stats: FleetStats, training: TrainingStats, roster: ActorRegistry
+    ) -> None:
         self._config = config
         self._stats = stats
+        self._training = training
         self._roster = roster
         self._source = ""
         """Whose code `stats.env_code` describes."""
@@ -75,7 +78,7 @@ class EnvCheck:
             self._set_apart(member, f"{own}@{printable(checksum, 8)}", refusal)
         elif code:
             if ours is not self._stats.env_code:
-                self._source, self._steps_then = f"that of {member}", self._stats.steps
+                self._source, self._steps_then = f"that of {member}", self._training.steps
                 self._checked.clear()
                 self._stats.env_code = code
             self._checked.add(member.number)
@@ -99,7 +102,7 @@ class EnvCheck:
     def _reference(self, member: Member, env: str) -> tuple[EnvCode, str]:
         """The code to compare with. Code that nobody runs and nothing was trained on is none."""
         in_use = any(other.number in self._checked for other in self._roster)
-        if self._source and (in_use or self._agreed or self._stats.steps > self._steps_then):
+        if self._source and (in_use or self._agreed or self._training.steps > self._steps_then):
             return self._stats.env_code, self._source
         shipped = self._config.ship and not member.applicant.own_env
         known = self._config.env.id and not shipped

@@ -11,7 +11,7 @@ from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.errors import ProtocolError
 from rollcast_common.inference.state import ActingState
 from rollcast_common.wire.handshake import EvaluationTask
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.groups import Seat
 from rollcast_learner.serving.inference import Batcher
 from rollcast_learner.serving.outbox import Outbox
@@ -29,7 +29,7 @@ class Order:
 
 
 class Evaluator:
-    def __init__(self, outbox: Outbox, stats: Stats) -> None:
+    def __init__(self, outbox: Outbox, stats: TrafficStats) -> None:
         self.outbox = outbox
         self.order: Order | None = None
         self._stats = stats

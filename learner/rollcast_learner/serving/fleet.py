@@ -25,7 +25,7 @@ from rollcast_learner.app.config.casting import policy_name, with_policies
 from rollcast_learner.app.config.lessons import fixed_lesson
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.variables import with_variables
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.core.verdict import Verdict, judge
 from rollcast_learner.serving.env_check import EnvCheck
 from rollcast_learner.serving.evaluator import Evaluator, Order
@@ -62,16 +62,16 @@ class Fleet:
         self,
         config: Config,
         starts: Starts,
-        stats: Stats,
+        stats: RunStats,
         make_offer: MakeOffer,
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
         self.config = config
         self.stats = stats
-        self.roster = ActorRegistry(config, starts, stats, rank, ranks)
+        self.roster = ActorRegistry(config, starts, stats.fleet, stats.evaluation, rank, ranks)
         self.spreading = Spreading(rank)
-        self.incidents = Incidents(stats)
+        self.incidents = Incidents(stats.fleet)
         self.parcel = CodeArchive.for_run(config)
         self.policies: dict[str, ServedPolicy] = {}
         """Replaced whole, so that any thread may read it."""
@@ -80,12 +80,12 @@ class Fleet:
         self._starts = starts
         self._make_offer = make_offer
         self._env = config.env.spec()
-        self.env_check = EnvCheck(config, stats, self.roster)
+        self.env_check = EnvCheck(config, stats.fleet, stats.training, self.roster)
         self._evaluator: Evaluator | None = None
         self._lesson: Lesson | None = None
         self._turned_away = -math.inf
         self._callbacks = actor_callbacks(config.callbacks)
-        self._meter = LoadMeter(config, stats)
+        self._meter = LoadMeter(config, stats.training)
         self._next_verdict = 0.0
         self._building = asyncio.Lock()
         self._goodbye: tuple[bool, str] | None = None
@@ -138,7 +138,7 @@ class Fleet:
 
     def set_evaluator(self, evaluator: Evaluator | None) -> None:
         self._evaluator = evaluator
-        self.stats.evaluators = int(evaluator is not None)
+        self.stats.fleet.evaluators = int(evaluator is not None)
 
     def teach(self, lesson: Lesson) -> None:
         """For all training actors, now and when they join. An evaluator plays the last lesson."""
@@ -179,7 +179,10 @@ class Fleet:
         if offer.name not in self.policies:
             self._env = offer.env
             kind = Lockstep if self.config.sync else FreeRunning
-            parts = self.stats, lambda ended: self.episodes.append(self.env_check.sort(ended))
+            parts = (
+                self.stats.traffic,
+                lambda ended: self.episodes.append(self.env_check.sort(ended)),
+            )
             policy = Frozen(offer, *parts) if offer.frozen else kind(offer, self.config, *parts)
             self.policies = self.policies | {offer.name: policy}
 
@@ -195,7 +198,7 @@ class Fleet:
 
     def collecting(self) -> list[str]:
         """The policies of which a batch can be expected. Any thread may ask."""
-        hopeless = self.stats.invalid_streak > 0
+        hopeless = self.stats.fleet.invalid_streak > 0
         return [name for name, p in self.policies.items() if p.collecting and not hopeless]
 
     def tick(self) -> None:
@@ -209,8 +212,10 @@ class Fleet:
         if (now := time.monotonic()) >= self._next_verdict:
             self._next_verdict = now + _VERDICT_SECONDS
             trainers = [member for member in self.roster if not member.evaluates]
-            self.stats.invalid_streak = min((m.usage.invalid_streak for m in trainers), default=0)
-            self.stats.verdict = self._judge(trainers)
+            self.stats.fleet.invalid_streak = min(
+                (m.usage.invalid_streak for m in trainers), default=0
+            )
+            self.stats.fleet.verdict = self._judge(trainers)
         silent = {account for policy in self.policies.values() for account in policy.expire()}
         for member in self.roster if silent and self.roster.trainers > 1 else ():
             groups = (group for group in member.groups.values() if isinstance(group, Group))
@@ -253,10 +258,10 @@ class Fleet:
 
     def _crowded(self) -> bool:
         """Whether a second group would cost the learner a message, and gain the actor nothing."""
-        outlooks = (score.outlook for score in self.stats.policies.values())
+        outlooks = (score.outlook for score in self.stats.training.policies.values())
         room = min((outlook.room for outlook in outlooks if outlook), default=math.inf)
-        taking_turns = self.stats.envs > 2 * room
-        return not self.config.sync and (taking_turns or self.stats.verdict.serving_is_full)
+        taking_turns = self.stats.fleet.envs > 2 * room
+        return not self.config.sync and (taking_turns or self.stats.fleet.verdict.serving_is_full)
 
     def _judge(self, trainers: list[Member]) -> Verdict:
         evaluators = int(self.roster.evaluating)
@@ -266,7 +271,9 @@ class Fleet:
         trainers = [member for member in trainers if member.groups]
         if not trainers:
             return Verdict(sentence="Actors are building their envs.")
-        outlooks = [score.outlook for score in self.stats.policies.values() if score.outlook]
+        outlooks = [
+            score.outlook for score in self.stats.training.policies.values() if score.outlook
+        ]
         load = self._meter.read(
             [member.usage for member in trainers],
             outlooks,
@@ -276,8 +283,10 @@ class Fleet:
         if not load:
             return Verdict()
         # Rank 0's verdict is the run's, and takes the other ranks' actors to be like its own.
-        everybody = load.actors + int(self.stats.elsewhere.get("actors", 0))
-        return judge(dataclasses.replace(load, actors=everybody), evaluators, self.stats.verdict)
+        everybody = load.actors + int(self.stats.training.other_ranks.get("actors", 0))
+        return judge(
+            dataclasses.replace(load, actors=everybody), evaluators, self.stats.fleet.verdict
+        )
 
     def _name_silent(self, member: Member, timed: bool) -> None:
         """An actor that is only slow still sends messages, or has not shown its pace yet."""

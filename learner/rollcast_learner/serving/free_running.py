@@ -7,7 +7,7 @@ from collections.abc import Callable
 from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.flow.flow import Flow
 from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
@@ -28,7 +28,7 @@ class FreeRunning(ServedPolicy):
         self,
         offer: PolicySpec,
         config: Config,
-        stats: Stats,
+        stats: TrafficStats,
         on_episodes: Callable[[EpisodesEnded], None],
     ) -> None:
         super().__init__(offer, stats, on_episodes)

@@ -18,7 +18,7 @@ from rollcast_common.inference.builder import UnrollBuilder
 from rollcast_learner.core.masks import unmask_final_rows
 from rollcast_learner.core.screening import screen
 from rollcast_learner.core.serials import Serials
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.outbox import Outbox
 from rollcast_learner.serving.policy import EpisodesEnded, ServedPolicy
@@ -47,7 +47,9 @@ class Seat:
 class Group(ABC):
     credit_depth: int
 
-    def __init__(self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: Stats) -> None:
+    def __init__(
+        self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: TrafficStats
+    ) -> None:
         self.seat = seat
         self.policy = policy
         self.account = Account(
@@ -112,7 +114,9 @@ class LocalGroup(Group):
     # Enough to cover a long round trip. It is the pool that bounds them.
     credit_depth = 4
 
-    def __init__(self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: Stats) -> None:
+    def __init__(
+        self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: TrafficStats
+    ) -> None:
         super().__init__(seat, policy, outbox, stats)
         self.account.on_weights = partial(outbox.newer_weights, policy)
         if seat.any_length:
@@ -133,7 +137,9 @@ class CentralGroup(Group):
 
     credit_depth = 1
 
-    def __init__(self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: Stats) -> None:
+    def __init__(
+        self, seat: Seat, policy: ServedPolicy, outbox: Outbox, stats: TrafficStats
+    ) -> None:
         super().__init__(seat, policy, outbox, stats)
         offer = policy.offer
         self._builder = UnrollBuilder(

@@ -6,13 +6,13 @@ import re
 from rollcast_common.data.limits import MAX_REPORT
 from rollcast_common.errors import printable
 from rollcast_common.errors.throttle import LogThrottle
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import FleetStats
 
 log = logging.getLogger("rollcast")
 
 
 class Incidents:
-    def __init__(self, stats: Stats) -> None:
+    def __init__(self, stats: FleetStats) -> None:
         self.last_failure = ""
         self._stats = stats
         self._throttle = LogThrottle(log)

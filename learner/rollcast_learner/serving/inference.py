@@ -9,7 +9,7 @@ import numpy as np
 
 from rollcast_common.data.contract import GatheringRunner, PolicyRunner, Snapshot
 from rollcast_common.data.spaces import Arrays
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrafficStats
 
 Reply: TypeAlias = Callable[[Arrays, int], None]
 """Takes a request's outputs, and the version of the weights that gave them."""
@@ -27,7 +27,7 @@ class Batcher:
         make_policy: Callable[[], PolicyRunner],
         snapshot: Snapshot,
         cheap: bool,
-        stats: Stats,
+        stats: TrafficStats,
         apart: bool = False,
     ) -> None:
         """With `apart`, each request is a batch, so that its rounding does not depend on timing."""

@@ -10,7 +10,7 @@ from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.envs.lessons import Lesson
 from rollcast_common.wire import codec
 from rollcast_common.wire.handshake import Assignment, EvaluationTask, Welcome
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.policy import ServedPolicy
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
@@ -25,7 +25,7 @@ class Outbox:
     looked up at the moment of sending, so a slow actor skips to the newest.
     """
 
-    def __init__(self, stats: Stats) -> None:
+    def __init__(self, stats: TrafficStats) -> None:
         self._stats = stats
         self._response = pb.ConnectResponse()
         self._ready = asyncio.Event()

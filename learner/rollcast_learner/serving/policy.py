@@ -13,7 +13,7 @@ from rollcast_common.data.unrolls import Unroll, column_bytes
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.wire.handshake import Assignment
 from rollcast_learner.core.masks import fully_masked_action
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.flow.accounts import Account
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.serving.inference import Batcher
@@ -73,7 +73,7 @@ class ServedPolicy(ABC):
     def __init__(
         self,
         offer: PolicySpec,
-        stats: Stats,
+        stats: TrafficStats,
         on_episodes: Callable[[EpisodesEnded], None],
         apart: bool = False,
     ) -> None:

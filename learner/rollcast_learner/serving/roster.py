@@ -12,7 +12,7 @@ from rollcast_common.envs.stepping import MAX_CHOSEN_ENVS
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import EvaluationStats, FleetStats
 from rollcast_learner.serving.evaluator import EvaluatingGroup
 from rollcast_learner.serving.groups import Group
 from rollcast_learner.serving.outbox import Outbox
@@ -69,10 +69,19 @@ class Member:
 
 
 class ActorRegistry:
-    def __init__(self, config: Config, starts: Starts, stats: Stats, rank: int, ranks: int) -> None:
+    def __init__(
+        self,
+        config: Config,
+        starts: Starts,
+        stats: FleetStats,
+        evaluations: EvaluationStats,
+        rank: int,
+        ranks: int,
+    ) -> None:
         self._config = config
         self._starts = starts
         self._stats = stats
+        self._evaluations = evaluations
         self._members: dict[Member, None] = {}
         self._numbers = itertools.count(rank + 1, ranks)
         self.evaluating = config.eval.enabled and rank == 0
@@ -175,10 +184,10 @@ class ActorRegistry:
         self._vacant_since = self._vacant_since or now
         able = (member for member in reversed(self._members) if member.applicant.can_evaluate)
         # If it is evaluating that kills actors, they must not all go the same way in a hurry.
-        in_vain = self._drafts[1] if self._drafts[0] == self._stats.evaluations else 0
+        in_vain = self._drafts[1] if self._drafts[0] == self._evaluations.count else 0
         due = now - self._vacant_since > _VACANCY_SECONDS * 10**in_vain
         if due and (member := next(able, None)):
-            self._vacant_since, self._drafts = None, (self._stats.evaluations, in_vain + 1)
+            self._vacant_since, self._drafts = None, (self._evaluations.count, in_vain + 1)
             log.info("%s is asked to evaluate, since nobody does.", member)
             member.outbox.goodbye(False, "it needs this actor to evaluate")
 

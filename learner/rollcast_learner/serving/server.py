@@ -52,7 +52,9 @@ class Server:
             self.child_address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         _open_servers.add(self)
 
-    def start(self, fleet: Fleet) -> None:
+    def start(self, fleet: Fleet, describe_run: Callable[[], dict[str, Any]]) -> None:
+        """`describe_run` gives the part of a status that is not about the actors."""
+        self._describe_run = describe_run
         self._fleet = fleet
         self._wait_for(self._start())
 
@@ -121,7 +123,8 @@ class Server:
         return pb.ReportResponse().SerializeToString()
 
     async def _status(self, _: object, context: Context) -> bytes:
-        status = describe(await self._let_in(context))
+        fleet = await self._let_in(context)
+        status = self._describe_run() | describe(fleet)
         return pb.StatusResponse(json=json.dumps(status)).SerializeToString()
 
     async def _let_in(self, context: Context) -> Fleet:

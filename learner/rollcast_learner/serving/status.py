@@ -4,18 +4,12 @@ import dataclasses
 import time
 from typing import Any
 
-from rollcast_learner.reporting.metrics import flat_metrics
 from rollcast_learner.serving.fleet import Fleet
 from rollcast_learner.serving.roster import Member
 
 
 def describe(fleet: Fleet) -> dict[str, Any]:
-    stats = fleet.stats
     return {
-        **stats.info,
-        "bottleneck": stats.verdict.limit,
-        "verdict": stats.verdict.sentence,
-        "metrics": flat_metrics(stats),
         "ranks": [load._asdict() for load in fleet.spreading.loads],
         "actors": [_actor(member) for member in fleet.roster],
     }

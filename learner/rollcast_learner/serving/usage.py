@@ -8,7 +8,7 @@ from dataclasses import astuple
 
 from rollcast_common.data.steps import Timing
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.core.verdict import Load, Outlook, Shares
 
 _WINDOW_SECONDS = 5.0
@@ -55,7 +55,7 @@ class Usage:
 class LoadMeter:
     """Read it on the serving thread, whose own CPU time it measures."""
 
-    def __init__(self, config: Config, stats: Stats) -> None:
+    def __init__(self, config: Config, stats: TrainingStats) -> None:
         self._sync = config.sync
         self._stats = stats
         self._marks: deque[tuple[float, float, float]] = deque()

@@ -11,7 +11,7 @@ from rollcast_common.errors.throttle import LogThrottle
 from rollcast_common.process.retries import backoff
 from rollcast_common.storage.locations import BucketPath, wrap_os_errors
 from rollcast_learner.core.config.env import StorageConfig
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import SaveStats
 from rollcast_learner.storage import copies
 from rollcast_learner.storage.directory import (
     OWN_FILES,
@@ -43,7 +43,7 @@ def _own_names(remote: BucketPath) -> list[str]:
 
 class BucketDirectory(RunDirectory):
     def __init__(
-        self, remote: BucketPath, config: StorageConfig, stats: Stats, resume: bool, force: bool
+        self, remote: BucketPath, config: StorageConfig, stats: SaveStats, resume: bool, force: bool
     ) -> None:
         with wrap_os_errors(f"Cannot use {remote} as the run directory"), ExitStack() as on_failure:
             # Taking the lease is a write, which a start that is refused should not make.
@@ -154,7 +154,7 @@ class BucketDirectory(RunDirectory):
                 self._stats.saved_at = began
         except OSError as error:
             self._failures += 1
-            self._stats.save_failures += 1
+            self._stats.upload_failures += 1
             self._throttle.warn(
                 error.errno,
                 f"Could not save to {self.location}: {error.strerror}. It will be tried again.",

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from rollcast_common.errors import RollcastError
 from rollcast_common.errors.throttle import LogThrottle
 from rollcast_common.storage.locations import BucketPath, Location
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import SaveStats
 from rollcast_learner.storage.directory import is_checkpoint_file
 from rollcast_learner.storage.format import (
     MANIFEST,
@@ -52,7 +52,7 @@ class CheckpointManager:
     """
 
     def __init__(
-        self, folder: Path, series: str, keep: int, stats: Stats, on_saved: Callable[[], None]
+        self, folder: Path, series: str, keep: int, stats: SaveStats, on_saved: Callable[[], None]
     ) -> None:
         self._folder = folder
         self._series = series
@@ -119,7 +119,7 @@ class CheckpointManager:
             write_checkpoint(folder, checkpoint)
         except OSError as error:
             self._unsaved = job
-            self._stats.save_failures += 1
+            self._stats.write_failures += 1
             self._throttle.warn(
                 error.errno,
                 f"Could not save {folder}: {error.strerror}. Earlier checkpoints are intact, and "

@@ -17,7 +17,7 @@ from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
 from rollcast_common.storage.locations import Location, wrap_os_errors
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.arguments import holds_arguments
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import SaveStats
 from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
 
 log = logging.getLogger("rollcast")
@@ -145,7 +145,7 @@ def new_run_folder(env: str) -> Path:
 class RunDirectory:
     """Holds the directory's lock from creation until `close`. Changes nothing until asked."""
 
-    def __init__(self, path: Path, stats: Stats) -> None:
+    def __init__(self, path: Path, stats: SaveStats) -> None:
         self.path = path
         """Where to write."""
         self.location: Location = path
@@ -171,7 +171,7 @@ class RunDirectory:
             raise UsageError(f"Cannot use {path} as the run directory: {error.strerror}.") from None
 
     @classmethod
-    def for_env(cls, env: str, stats: Stats) -> "RunDirectory":
+    def for_env(cls, env: str, stats: SaveStats) -> "RunDirectory":
         parents = _missing_folders(RUNS)
         directory = cls(new_run_folder(env), stats)
         directory._made = [directory.path, *parents]

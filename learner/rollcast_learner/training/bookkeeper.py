@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from rollcast_common.storage.locations import locate, wrap_os_errors
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.summary import Summary, write_summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.storage.bucket import BucketDirectory
@@ -26,7 +26,7 @@ class Bookkeeper:
         self,
         policies: Policies,
         curricula: Curricula,
-        stats: Stats,
+        stats: RunStats,
         starts: Starts,
         terminal: Terminal,
     ) -> None:
@@ -59,13 +59,15 @@ class Bookkeeper:
         """
         config, stats = self._policies.config, self._stats
         if not config.run_dir:
-            self._directory = RunDirectory.for_env(config.env.id, stats) if config.env.id else None
+            self._directory = (
+                RunDirectory.for_env(config.env.id, stats.saves) if config.env.id else None
+            )
             return None
         place = locate(config.run_dir)
         if isinstance(place, Path):
-            self._directory = RunDirectory(place, stats)
+            self._directory = RunDirectory(place, stats.saves)
         else:
-            self._directory = BucketDirectory(place, config.storage, stats, resume, force)
+            self._directory = BucketDirectory(place, config.storage, stats.saves, resume, force)
         self._directory.check(resume, force)
         with wrap_os_errors(f"Cannot read {place}"):
             return restore(self._directory, config, stats, self._starts) if resume else None
@@ -98,7 +100,7 @@ class Bookkeeper:
     def begin_for(self, env: str) -> None:
         """Begin now, if the directory has waited for the env's name."""
         if not self._directory:
-            self._directory = RunDirectory.for_env(env, self._stats)
+            self._directory = RunDirectory.for_env(env, self._stats.saves)
             self.begin(None)
             self.announce(self._address)
 

@@ -12,9 +12,9 @@ from rollcast_learner.app.config.casting import is_frozen
 from rollcast_learner.app.config.lessons import lessons_at, parameters_of
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.policies import CurriculumConfig, of_lesson
-from rollcast_learner.core.episode_tracker import Coverage
+from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
-from rollcast_learner.core.stats import RECENT_EPISODES, Score, Stats
+from rollcast_learner.core.stats import PolicyStats, RunStats
 from rollcast_learner.storage.starts import Starts
 
 log = logging.getLogger("rollcast")
@@ -41,7 +41,7 @@ class _Window(Coverage):
 class _Course:
     """One curriculum's standing."""
 
-    def __init__(self, config: CurriculumConfig, stats: Stats, lesson: int) -> None:
+    def __init__(self, config: CurriculumConfig, stats: RunStats, lesson: int) -> None:
         self.config = config
         self._stats = stats
         self.enter(lesson, since=0)
@@ -69,14 +69,16 @@ class _Course:
         measure = of_lesson(config.measure, lesson)
         if measure == "reward" and not self.window.is_fair(self._steps(), _all_envs(stats)):
             return None
-        value = self.reward if measure == "reward" else stats.progress
+        value = self.reward if measure == "reward" else stats.training.progress
         if value is None or value <= config.thresholds[lesson]:
             return None
         return f"{measure} {value:.4g} is above {config.thresholds[lesson]:g}"
 
     def _steps(self) -> int:
         return (
-            self._stats.policies.get(self.policy, Score()) if self.policy else self._stats
+            self._stats.training.policies.get(self.policy, PolicyStats())
+            if self.policy
+            else self._stats.training
         ).steps
 
 
@@ -84,7 +86,7 @@ class Curricula:
     """The leader's decides. Those of other ranks `follow` it."""
 
     def __init__(
-        self, config: Config, stats: Stats, starts: Starts, on_lesson: Callable[[Lesson], None]
+        self, config: Config, stats: RunStats, starts: Starts, on_lesson: Callable[[Lesson], None]
     ) -> None:
         self._config = config
         self._stats = stats
@@ -120,19 +122,19 @@ class Curricula:
                 self._final.add(earned, length)
             self.advance()
         full = len(self._final.returns) == RECENT_EPISODES
-        if full and self._at_last() and self._final.is_fair(stats.steps, _all_envs(stats)):
-            stats.final_lesson_return = self._final.mean
+        if full and self._at_last() and self._final.is_fair(stats.training.steps, _all_envs(stats)):
+            stats.training.final_lesson_return = self._final.mean
 
     def advance(self) -> None:
         for name, course in self._courses.items():
             if why := course.passed():
                 course.enter(course.lesson + 1, self._advances() + 1)
-                self._final = _Window(RECENT_EPISODES, self._stats.steps)
+                self._final = _Window(RECENT_EPISODES, self._stats.training.steps)
                 log.info("The curriculum %s moves on to %s, as %s.", name, _describe(course), why)
                 self._announce()
 
     def follow(self, lessons: dict[str, int]) -> None:
-        if lessons != self._stats.lessons:
+        if lessons != self._stats.training.lessons:
             for name, lesson in lessons.items():
                 self._courses[name].enter(lesson, 0)
             self._announce()
@@ -142,19 +144,19 @@ class Curricula:
             name: {"lesson": c.lesson, "returns": [*c.window.returns], "reward": c.reward}
             for name, c in self._courses.items()
         }
-        return {"courses": courses, "final_return": self._stats.final_lesson_return}
+        return {"courses": courses, "final_return": self._stats.training.final_lesson_return}
 
     def resume(self, state: dict[str, Any], first_lesson: int | None) -> None:
         """`first_lesson` is the run's `lesson` until now. A new one beats the checkpoint."""
         saved = state.get("courses", {}) if self._config.lesson == first_lesson else {}
-        self._final = _Window(RECENT_EPISODES, self._stats.steps)
+        self._final = _Window(RECENT_EPISODES, self._stats.training.steps)
         for name, course in self._courses.items():
             own = saved.get(name, {"lesson": course.lesson, "returns": [], "reward": None})
             course.enter(min(own["lesson"], course.config.last_lesson), 0)
             course.window.returns.extend(own["returns"])
             course.reward = own["reward"]
         if saved and saved.keys() == self._courses.keys() and self._at_last():
-            self._stats.final_lesson_return = state["final_return"]
+            self._stats.training.final_lesson_return = state["final_return"]
 
     def _at_last(self) -> bool:
         return all(c.lesson == c.config.last_lesson for c in self._courses.values())
@@ -163,10 +165,14 @@ class Curricula:
         return sum(course.lesson for course in self._courses.values())
 
     def _announce(self) -> None:
-        self._stats.lessons = {name: course.lesson for name, course in self._courses.items()}
+        self._stats.training.lessons = {
+            name: course.lesson for name, course in self._courses.items()
+        }
         if self._courses:
             revision = self._starts.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
-            self._on_lesson(Lesson(revision, parameters_of(self._config, self._stats.lessons)))
+            self._on_lesson(
+                Lesson(revision, parameters_of(self._config, self._stats.training.lessons))
+            )
 
 
 def without_scores(state: dict[str, Any]) -> dict[str, Any]:
@@ -176,7 +182,7 @@ def without_scores(state: dict[str, Any]) -> dict[str, Any]:
     return {"courses": blank, "final_return": None}
 
 
-def _all_envs(stats: Stats) -> int:
+def _all_envs(stats: RunStats) -> int:
     """A resumed run has none at first, and has seen nothing under this start."""
     return max(1, stats.all_envs)
 

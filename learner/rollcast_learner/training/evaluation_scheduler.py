@@ -12,7 +12,7 @@ from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
 from rollcast_common.wire.handshake import EvaluationTask
 from rollcast_learner.core.screening import is_valid_number
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.evaluator import Order
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.history import History
@@ -43,7 +43,7 @@ class EvaluationScheduler:
     def __init__(
         self,
         policies: Policies,
-        stats: Stats,
+        stats: RunStats,
         outliers: OutlierFilter,
         send: Callable[[Order], None],
         post: Callable[[Callable[[], None]], None],
@@ -57,11 +57,13 @@ class EvaluationScheduler:
         self._seed = _FIRST_SEED + zlib.crc32(str(config.seed).encode()) % _SEED_CHOICES
         self._send = send
         self._post = post
-        self._interval = Interval(stats, config.eval.every_steps, None, config.eval.every_seconds)
+        self._interval = Interval(
+            stats.training, config.eval.every_steps, None, config.eval.every_seconds
+        )
         self._on_result = on_result
         self._began = self._next_progress = 0.0
         self._patience = _LEAST_PATIENCE_SECONDS
-        self._video_interval = Interval(stats, config.eval.video_every_steps, None, None)
+        self._video_interval = Interval(stats.training, config.eval.video_every_steps, None, None)
         self._said_waiting = False
         self._losses = 0
         """Evaluations in a row that were lost with their actors."""
@@ -71,13 +73,16 @@ class EvaluationScheduler:
     @property
     def behind(self) -> bool:
         """Whether the present weights are yet to be evaluated."""
-        return self._config.eval.enabled and self._stats.evaluated_updates != self._stats.updates
+        return (
+            self._config.eval.enabled
+            and self._stats.evaluation.updates != self._stats.training.updates
+        )
 
     def start_counting(self) -> None:
         """From where the run stands, which after a resume is not at zero."""
         self._interval.restart()
         self._video_interval.restart()
-        self._first_updates = self._stats.updates
+        self._first_updates = self._stats.training.updates
 
     def catch_up(
         self,
@@ -95,7 +100,7 @@ class EvaluationScheduler:
                 return
             if not self._running:
                 deadline = min(deadline, time.monotonic() + self._worth_waiting(local_actors))
-                if self._stats.evaluators and tries < _LAST_TRIES:
+                if self._stats.fleet.evaluators and tries < _LAST_TRIES:
                     self._start(history)
                     tries, deadline = tries + 1, math.inf
                 elif time.monotonic() >= deadline or tries == _LAST_TRIES:
@@ -108,7 +113,7 @@ class EvaluationScheduler:
         self._report_progress()
         if self._running or not self._trainers or not (self._losses or self._interval.due()):
             return
-        if self._stats.evaluators:
+        if self._stats.fleet.evaluators:
             self._start(history)
         elif not self._said_waiting:
             self._said_waiting = True
@@ -128,8 +133,8 @@ class EvaluationScheduler:
     def _worth_waiting(self, local_actors: bool) -> float:
         if local_actors:
             return _LOCAL_EVALUATOR_SECONDS
-        just_resumed = self._stats.updates == self._first_updates
-        expected = just_resumed or self._losses or self._stats.actors > 1
+        just_resumed = self._stats.training.updates == self._first_updates
+        expected = just_resumed or self._losses or self._stats.fleet.actors > 1
         return _REMOTE_EVALUATOR_SECONDS if expected else 0
 
     def _start(self, history: History) -> None:
@@ -152,9 +157,9 @@ class EvaluationScheduler:
         if played is None:
             log.warning("The evaluation of step %s was lost with its actor.", f"{then['steps']:,}")
             return
-        stats.evaluations += 1
+        stats.evaluation.count += 1
         self._patience = max(self._patience, 5 * (time.monotonic() - self._began))
-        stats.evaluated_updates = then["evaluated_updates"] = then["updates"]
+        stats.evaluation.updates = then["evaluated_updates"] = then["updates"]
         outliers = self._outliers.for_evaluation(played.returns, played.lengths)
         every_return, by_policy = score(played, self._config, outliers)
         counted = [
@@ -170,15 +175,18 @@ class EvaluationScheduler:
                 "An evaluation is left out: each episode had NaN or an outlier as a reward."
             )
             return
-        mean = stats.eval_return = statistics.fmean(returns)
+        mean = stats.evaluation.mean_return = statistics.fmean(returns)
         error = statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
-        stats.eval_standard_error, stats.eval_length = error, statistics.fmean(lengths)
+        stats.evaluation.standard_error, stats.evaluation.mean_length = (
+            error,
+            statistics.fmean(lengths),
+        )
         for name in self._trainers:
-            stats.of(name).eval_return = (
+            stats.training.policy(name).eval_return = (
                 own if is_valid_number(own := by_policy.get(name, math.nan)) else None
             )
         history.records.write_evaluation(then["steps"], then["seconds"], len(returns))
-        best = stats.best_eval_return is None or mean >= stats.best_eval_return
+        best = stats.evaluation.best_return is None or mean >= stats.evaluation.best_return
         log.info(
             "Evaluation at step %s: %.5g%s over %d episodes%s.%s",
             f"{then['steps']:,}",
@@ -193,7 +201,7 @@ class EvaluationScheduler:
             ),
         )
         if best:
-            stats.best_eval_return = mean
+            stats.evaluation.best_return = mean
             then.update(eval_return=mean, eval_standard_error=error)
             history.best.save(frozen)
         self._on_result()

@@ -13,7 +13,8 @@ from rollcast_common.errors import UsageError
 from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import RECENT_EPISODES, Stats
+from rollcast_learner.core.episode_tracker import RECENT_EPISODES
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.records import Records
 from rollcast_learner.storage import directory, rollback
 from rollcast_learner.storage.checkpoint_manager import (
@@ -40,7 +41,7 @@ _MOST_TIME_SAVING = 0.05
 
 
 def restore(
-    run_dir: RunDirectory, config: Config, stats: Stats, starts: Starts
+    run_dir: RunDirectory, config: Config, stats: RunStats, starts: Starts
 ) -> Checkpoint | None:
     """Load the newest checkpoint, and set the counters to it. Writes nothing."""
     path, folder, best = run_dir.location, run_dir.path / directory.CHECKPOINTS, None
@@ -48,7 +49,7 @@ def restore(
         best = load_newest(folder, BEST)
     task = Task.as_seen_here(config)
     if best and not Task.of(best).changes_to(task):
-        stats.best_eval_return = best.run["stats"]["eval_return"]
+        stats.evaluation.best_return = best.run["stats"]["eval_return"]
     checkpoint = load_newest(folder, with_data=True) or best
     if checkpoint is None:
         rollback.refuse_if_checkpoints_are_lost(run_dir)
@@ -61,11 +62,11 @@ def restore(
         _check_fits(for_policy(before, name), for_policy(config, name), f"{path} are for {whose}")
     stats.set_state(checkpoint.run["stats"])
     starts.continue_from(**checkpoint.run["starts"])
-    log.info("Resuming %s at step %s.", path, f"{stats.steps:,}")
+    log.info("Resuming %s at step %s.", path, f"{stats.training.steps:,}")
     if changes := Task.of(checkpoint).changes_to(task):
         start_scores_afresh(stats, changes)
         checkpoint.run["curricula"] = without_scores(checkpoint.run.get("curricula", {}))
-    old, new = (c.algo.lr.at(limits.progress(c, stats)) for c in (before, config))
+    old, new = (c.algo.lr.at(limits.progress(c, stats.training)) for c in (before, config))
     if f"{old:.3g}" != f"{new:.3g}":
         log.info("The learning rate was %.3g, and under the new settings is %.3g.", old, new)
     return checkpoint
@@ -90,7 +91,7 @@ class History:
         self,
         run_dir: RunDirectory,
         config: Config,
-        stats: Stats,
+        stats: RunStats,
         starts: Starts,
         curricula: Curricula,
         resumed: Checkpoint | None,
@@ -114,16 +115,16 @@ class History:
         self.records = Records(path, stats, sizes, starts.incarnation, config.storage.thin_records)
         every = config.checkpoint
         self.interval = limits.Interval(
-            stats, every.every_steps, every.every_updates, every.every_seconds
+            stats.training, every.every_steps, every.every_updates, every.every_seconds
         )
         folder, saved = path / directory.CHECKPOINTS, partial(run_dir.changed, True)
-        self._latest = CheckpointManager(folder, LATEST, every.keep, stats, saved)
-        self.best = CheckpointManager(folder, BEST, 1, stats, saved)
+        self._latest = CheckpointManager(folder, LATEST, every.keep, stats.saves, saved)
+        self.best = CheckpointManager(folder, BEST, 1, stats.saves, saved)
         # Copies of one state must not push older checkpoints out.
         has_latest = any(folder.glob(f"{LATEST}-*/{MANIFEST}"))
         self._saved = self._position() if resumed and has_latest else None
         self._timed = every.every_seconds is not None
-        self._saved_seconds, self._saved_updates = stats.seconds, stats.updates
+        self._saved_seconds, self._saved_updates = stats.training.seconds, stats.training.updates
         self._copy_seconds = 0.0
 
     @property
@@ -144,7 +145,7 @@ class History:
 
     def add_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
         """Record episodes. Call it before the stats count them."""
-        if self._stats.env_code and self._stats.env_code is not self._task.code:
+        if self._stats.fleet.env_code and self._stats.fleet.env_code is not self._task.code:
             self._follow_task(self._task.config)
         self.records.write_episodes(episodes, actor, policy)
         for name, values in episodes.metrics.items():
@@ -153,7 +154,7 @@ class History:
                 self.records.write_measure(kept, values)
         if log.isEnabledFor(logging.DEBUG):
             ended = zip(episodes.returns, episodes.lengths, strict=True)
-            for number, (earned, length) in enumerate(ended, self._stats.episodes + 1):
+            for number, (earned, length) in enumerate(ended, self._stats.episodes.count + 1):
                 log.debug(
                     "Episode %d: return %g, length %d, actor %d.", number, earned, length, actor
                 )
@@ -176,7 +177,10 @@ class History:
         interim = scheduled and not self.interval.due()
         if not interim:
             self.interval.restart()
-        self._saved_seconds, self._saved_updates = self._stats.seconds, self._stats.updates
+        self._saved_seconds, self._saved_updates = (
+            self._stats.training.seconds,
+            self._stats.training.updates,
+        )
         if self._saved != (now := self._position()):
             # An interim checkpoint does not stand in for a regular one of the same state.
             self._saved, began = None if interim else now, time.monotonic()
@@ -201,8 +205,8 @@ class History:
     def _follow_task(self, config: Config) -> None:
         """Once an actor has shown that the settings fit, part with another task's scores."""
         stats, folder = self._stats, self._run_dir.path / directory.CHECKPOINTS
-        task = Task(config, stats.env_code or code_on_disk(config.env.id or ""))
-        scored = stats.mean_return is not None or stats.eval_return is not None
+        task = Task(config, stats.fleet.env_code or code_on_disk(config.env.id or ""))
+        scored = stats.episodes.mean_return is not None or stats.evaluation.mean_return is not None
         if scored and (changes := self._task.changes_to(task)):
             start_scores_afresh(stats, changes)
         self._task = task
@@ -211,15 +215,19 @@ class History:
                 return
             if Task.of(best).changes_to(task):
                 retire_best(folder)
-                stats.best_eval_return = None
-            elif stats.best_eval_return is None:
-                stats.best_eval_return = best.run["stats"]["eval_return"]
+                stats.evaluation.best_return = None
+            elif stats.evaluation.best_return is None:
+                stats.evaluation.best_return = best.run["stats"]["eval_return"]
 
     def _interim_is_due(self) -> bool:
         stats, cost = self._stats, self._copy_seconds + self._latest.write_seconds
-        gap = max(_LEAST_INTERIM_SECONDS, _INTERIM_SHARE * stats.seconds, cost / _MOST_TIME_SAVING)
-        unsaved = stats.updates != self._saved_updates
-        return self._timed and unsaved and stats.seconds - self._saved_seconds >= gap
+        gap = max(
+            _LEAST_INTERIM_SECONDS,
+            _INTERIM_SHARE * stats.training.seconds,
+            cost / _MOST_TIME_SAVING,
+        )
+        unsaved = stats.training.updates != self._saved_updates
+        return self._timed and unsaved and stats.training.seconds - self._saved_seconds >= gap
 
     def _position(self) -> tuple[int, int]:
-        return self._stats.updates, self._stats.evaluated_updates
+        return self._stats.training.updates, self._stats.evaluation.updates

@@ -4,7 +4,8 @@ import logging
 from collections import deque
 
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import RECENT_EPISODES, Stats
+from rollcast_learner.core.episode_tracker import RECENT_EPISODES
+from rollcast_learner.core.stats import RunStats, TrainingStats
 from rollcast_learner.training.trainer import BatchStats
 
 log = logging.getLogger("rollcast")
@@ -20,22 +21,26 @@ _WINDOW_SECONDS = 5.0
 _MARK_SECONDS = 0.5
 
 
-def progress(config: Config, stats: Stats) -> float:
+def progress(config: Config, stats: TrainingStats) -> float:
     """The share that is done of whichever limit is nearest."""
     return min(1.0, max(_shares(config, stats).values()))
 
 
-def stop_reason(config: Config, stats: Stats) -> str | None:
+def stop_reason(config: Config, stats: RunStats) -> str | None:
     """The config key of a limit that has been reached."""
-    fair = stats.coverage.is_fair(stats.steps, stats.all_envs)
-    enough = fair and len(stats.recent_returns) >= RECENT_EPISODES
-    training_score = stats.mean_return if enough else None
+    fair = stats.episodes.coverage.is_fair(stats.training.steps, stats.all_envs)
+    enough = fair and len(stats.episodes.recent_returns) >= RECENT_EPISODES
+    training_score = stats.episodes.mean_return if enough else None
     if config.curricula:
-        training_score = stats.final_lesson_return
-    score = stats.eval_return if config.eval.enabled else training_score
+        training_score = stats.training.final_lesson_return
+    score = stats.evaluation.mean_return if config.eval.enabled else training_score
     solved = config.stop_at is not None and score is not None and score >= config.stop_at
-    reached = (key for key, share in _shares(config, stats).items() if share >= 1)
-    return "stop_at" if solved else next(reached, "callback" if stats.stop_requested else None)
+    reached = (key for key, share in _shares(config, stats.training).items() if share >= 1)
+    return (
+        "stop_at"
+        if solved
+        else next(reached, "callback" if stats.training.stop_requested else None)
+    )
 
 
 def explain(reason: str, config: Config) -> str:
@@ -48,7 +53,7 @@ def explain(reason: str, config: Config) -> str:
     return f"the limit of {getattr(config, reason):,.12g} {reason.removeprefix('max_')} was reached"
 
 
-def _shares(config: Config, stats: Stats) -> dict[str, float]:
+def _shares(config: Config, stats: TrainingStats) -> dict[str, float]:
     done = {"steps": stats.steps, "updates": stats.updates, "max_seconds": stats.seconds}
     return {key: count / limit for key, count in done.items() if (limit := getattr(config, key))}
 
@@ -57,7 +62,7 @@ class Interval:
     """Comes due whenever steps, updates or seconds pass a multiple of their interval."""
 
     def __init__(
-        self, stats: Stats, steps: int | None, updates: int | None, seconds: float | None
+        self, stats: TrainingStats, steps: int | None, updates: int | None, seconds: float | None
     ) -> None:
         self._stats = stats
         self._intervals = (steps, updates, seconds)
@@ -77,7 +82,7 @@ class Interval:
 class ProgressTracker:
     """Keeps the stats' counters, rates and lag up to date."""
 
-    def __init__(self, config: Config, stats: Stats) -> None:
+    def __init__(self, config: Config, stats: RunStats) -> None:
         self._config = config
         self._stats = stats
         self._total_lag = 0
@@ -89,8 +94,8 @@ class ProgressTracker:
 
     def count(self, policy: str, intakes: list[BatchStats]) -> None:
         """One update, with what each rank brought to it."""
-        stats = self._stats
-        for score in (stats, stats.of(policy)):
+        stats = self._stats.training
+        for score in (stats, stats.policy(policy)):
             score.updates += 1
             score.steps += sum(intake.steps for intake in intakes)
         for intake in intakes:
@@ -101,7 +106,7 @@ class ProgressTracker:
         self._updated = True
 
     def refresh(self) -> None:
-        stats, marks = self._stats, self._marks
+        stats, marks = self._stats.training, self._marks
         now, stats.progress = stats.seconds, progress(self._config, stats)
         if self._first is None:
             return
@@ -126,7 +131,7 @@ class ProgressTracker:
     def warn_of_endless_episodes(self) -> None:
         """Logs once if the run waits for returns, and no episode ends."""
         stats, config = self._stats, self._config
-        if self._warned or stats.episodes or not stats.envs:
+        if self._warned or stats.episodes.count or not stats.fleet.envs:
             return
         waiting = ["--stop-at cannot fire"] * (
             config.stop_at is not None and not config.eval.enabled
@@ -134,8 +139,8 @@ class ProgressTracker:
         waiting += ["no lesson can end by its reward"] * any(
             course.thresholds and "reward" in course.measure for course in config.curricula.values()
         )
-        each = stats.steps // stats.envs
-        if waiting and (each >= _ENDLESS_STEPS or stats.progress >= _ENDLESS_SHARE):
+        each = stats.training.steps // stats.fleet.envs
+        if waiting and (each >= _ENDLESS_STEPS or stats.training.progress >= _ENDLESS_SHARE):
             self._warned = True
             log.warning(
                 "No episode has ended after %s steps of each env. Until one does there is no "

@@ -11,7 +11,7 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import is_valid_number
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.training.outlier_clipping import REWARD_REACH, OutlierClipper, RewardRange
 
 log = logging.getLogger("rollcast")
@@ -27,7 +27,7 @@ class OutlierFilter:
     return, `stop_at`, a curriculum or the best checkpoint.
     """
 
-    def __init__(self, config: Config, stats: Stats) -> None:
+    def __init__(self, config: Config, stats: RunStats) -> None:
         self._config = config
         self._stats = stats
         self._clippers: dict[str, OutlierClipper] = {}
@@ -39,15 +39,20 @@ class OutlierFilter:
 
     def add_policy(self, name: str, spaces: Spaces) -> None:
         if name not in self._clippers and not is_frozen(self._config, name):
-            model, known = for_policy(self._config, name).model, self._stats.reward_ranges.get(name)
+            model, known = (
+                for_policy(self._config, name).model,
+                self._stats.traffic.reward_ranges.get(name),
+            )
             clipper = self._clippers[name] = OutlierClipper(spaces, model, known)
-            self._returns[name] = _Returns(clipper.rewards, [*self._stats.of(name).recent_returns])
+            self._returns[name] = _Returns(
+                clipper.rewards, [*self._stats.training.policy(name).episodes.recent_returns]
+            )
 
     def clip(self, name: str, unrolls: list[Unroll]) -> None:
         clipper, stats = self._clippers[name], self._stats
         clipper.clip(unrolls)
         if known := clipper.rewards.known:
-            stats.reward_ranges = stats.reward_ranges | {name: known}
+            stats.traffic.reward_ranges = stats.traffic.reward_ranges | {name: known}
 
     def for_scores(
         self, episodes: Episodes, actor: int, policy: str, queued: int = 1
@@ -64,8 +69,8 @@ class OutlierFilter:
         if returns and not (self._config.sync or over) and any(returns.in_doubt(*e) for e in ended):
             if not self._sharing_wait:
                 self._sharing_wait = queued
-                self._wait_until = self._stats.updates + self._updates_to_wait()
-            if self._stats.updates < self._wait_until:
+                self._wait_until = self._stats.training.updates + self._updates_to_wait()
+            if self._stats.training.updates < self._wait_until:
                 self._holding = True
                 return None
         self._sharing_wait = max(0, self._sharing_wait - 1)
@@ -93,7 +98,9 @@ class OutlierFilter:
         ]
 
     def _updates_to_wait(self) -> int:
-        lags = (self._stats.of(name).sizes.get("max_lag", 0) for name in self._clippers)
+        lags = (
+            self._stats.training.policy(name).sizes.get("max_lag", 0) for name in self._clippers
+        )
         return sum(int(lag) + 2 for lag in lags)
 
 

@@ -20,7 +20,7 @@ from rollcast_learner.app.config.frozen import refuse_frozen_config, refuse_if_a
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.collectives import LostRankError
 from rollcast_learner.core.config.env import EnvConfig
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.models.images import find_images
 from rollcast_learner.serving.policy import PolicySpec
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
@@ -47,7 +47,7 @@ class Policies:
     def __init__(
         self,
         config: Config,
-        stats: Stats,
+        stats: RunStats,
         starts: Starts,
         local_actors: bool,
         ranks: RankGroup = SINGLE_RANK,
@@ -79,22 +79,26 @@ class Policies:
 
     def refresh_diagnostics(self) -> None:
         for name, trainer in self.trainers.items():
-            self._stats.of(name).diagnostics = trainer.diagnostics()
+            self._stats.training.policy(name).diagnostics = trainer.diagnostics()
 
     def refuse_if_none_is_trained(self) -> None:
         """Raises if only frozen policies have played for long, and the config names no other."""
         given, stats = self._given, self._stats
         names = [*self.trainers, *given.policies]
-        if not (self.trainers and stats.actors and all(is_frozen(given, name) for name in names)):
+        if not (
+            self.trainers and stats.fleet.actors and all(is_frozen(given, name) for name in names)
+        ):
             self._frozen_since = None
             return
-        since = self._frozen_since = self._frozen_since or stats.seconds
-        episodes = sum(score.episodes for score in stats.policies.values())
-        if episodes >= _FROZEN_EPISODES or stats.seconds - since >= _FROZEN_SECONDS:
+        since = self._frozen_since = self._frozen_since or stats.training.seconds
+        episodes = sum(score.episodes.count for score in stats.training.policies.values())
+        if episodes >= _FROZEN_EPISODES or stats.training.seconds - since >= _FROZEN_SECONDS:
             refuse_if_all_frozen(given, self.trainers)
 
     def warn_of_unused(self) -> None:
-        if self._warned or not any(score.episodes for score in self._stats.policies.values()):
+        if self._warned or not any(
+            score.episodes.count for score in self._stats.training.policies.values()
+        ):
             return
         self._warned, given = True, self._given
         named = [*given.policies, *(name for c in given.curricula.values() for name in c.policy)]
@@ -188,7 +192,7 @@ class Policies:
             cheap=trainer.plan.cheap,
             row_seconds=trainer.plan.row_seconds,
             snapshot=trainer.snapshot(),
-            progress=limits.progress(config, self._stats),
+            progress=limits.progress(config, self._stats.training),
             exploration=partial(_steady, training_exploration)
             if frozen
             else trainer.algorithm.exploration,
@@ -206,7 +210,7 @@ class Policies:
         assert config.seed is not None
         # Policies must not start out alike, whichever is built first.
         own_seed = zlib.crc32(name.encode()) * (name != DEFAULT_POLICY)
-        torch.manual_seed(config.seed + self._stats.updates + own_seed)
+        torch.manual_seed(config.seed + self._stats.training.updates + own_seed)
         if config.sync:
             torch.set_num_threads(1)  # The initial weights' rounding depends on it.
         with self._ranks.failing_together():
@@ -217,7 +221,7 @@ class Policies:
             trainer = Trainer(config, *parts, frozen=is_frozen(config, name), loaded_bytes=loaded)
             if name in self._sources:
                 state = _inherit(trainer.get_state(), self._sources[name])
-            elif config.init_from and not (state or self._stats.updates):
+            elif config.init_from and not (state or self._stats.training.updates):
                 log.warning("%s has no policy %s, so that starts afresh.", config.init_from, name)
             if state:
                 trainer.set_state(state)
@@ -226,11 +230,13 @@ class Policies:
         self._configs[name], self.trainers[name] = config, trainer
         algo = config.algo if self.settled else self._given.algo
         self.config = self.config.model_copy(update={"algo": algo})
-        self._stats.of(name)
+        self._stats.training.policy(name)
 
         self._stats.info |= {"device": str(self._device), "inference": trainer.plan.inference}
         if self._device.type == "cuda":
-            self._stats.read_device_memory = partial(torch.cuda.memory_reserved, self._device)
+            self._stats.training.read_device_memory = partial(
+                torch.cuda.memory_reserved, self._device
+            )
 
         policy = trainer.algorithm.policy
         torch.set_num_threads(trainer.threads)

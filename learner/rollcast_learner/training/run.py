@@ -12,7 +12,7 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError
 from rollcast_learner.app.config.casting import is_frozen, policy_name
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.callbacks import Callbacks
 from rollcast_learner.reporting.summary import Summary, summarize
 from rollcast_learner.reporting.terminal import Terminal
@@ -52,7 +52,7 @@ class Run:
     def __init__(
         self,
         config: Config,
-        stats: Stats,
+        stats: RunStats,
         server: Server,
         terminal: Terminal,
         local_actors: bool,
@@ -64,7 +64,7 @@ class Run:
         self._config = config
         self._stats = stats
         stats.info |= {"env": config.env.id or "", "algo": config.algo.name, "version": _version()}
-        stats.lists_policies = bool(config.policies)
+        stats.training.lists_policies = bool(config.policies)
         self._server = server
         self._local_actors = local_actors
         self._policies = Policies(config, stats, self.starts, local_actors, ranks)
@@ -81,7 +81,10 @@ class Run:
             config, self.starts, stats, self._jobs.ask_for_policy, ranks.rank, ranks.size
         )
         self._sizes = PolicySizes(
-            config, stats, ranks, lambda *new: server.call(partial(self.fleet.resize, *new))
+            config,
+            stats.training,
+            ranks,
+            lambda *new: server.call(partial(self.fleet.resize, *new)),
         )
         self._curricula = Curricula(
             config,
@@ -196,7 +199,7 @@ class Run:
         if offer.contract.spaces == spaces:
             self.books.write_config()
         if not offer.frozen:
-            sizes = self._sizes.add(name, self._policies.trainers[name], self._stats.envs)
+            sizes = self._sizes.add(name, self._policies.trainers[name], self._stats.fleet.envs)
             offer = dataclasses.replace(offer, sizes=sizes)
         self._server.call(partial(self.fleet.serve, offer))
 
@@ -206,20 +209,20 @@ class Run:
             return
         config, stats, trainer = self._config, self._stats, self._policies.trainers[name]
         self._updating = True
-        stats.set_training(True)
+        stats.training.set_training(True)
         if progress is None:
-            progress = limits.progress(config, stats)
+            progress = limits.progress(config, stats.training)
         intake = vars(trainer.train(unrolls, progress))
         self.books.has_trained()
         rows = sum(unroll.columns * unroll.length for unroll in unrolls)
         # A rank without a batch has trained on a blank one, which takes as long.
         self._sizes.record_update(name, rows or trainer.sizes.batch_size, trainer.update_seconds)
         self._pace.count(name, [BatchStats(**each) for each in self._ranks.all_gather(intake)])
-        snapshot, progress = trainer.snapshot(), limits.progress(config, stats)
+        snapshot, progress = trainer.snapshot(), limits.progress(config, stats.training)
         self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))
         self._updating = False
         self._callbacks.call("on_update")
-        stats.set_training(False)
+        stats.training.set_training(False)
 
     def _orders(self, should_stop: Callable[[], bool]) -> Orders:
         config, stats = self._config, self._stats
@@ -228,8 +231,8 @@ class Run:
         return Orders(
             reason or ("interrupted" if should_stop() else None),
             self.books.save_is_due and not diverging,
-            limits.progress(config, stats),
-            stats.lessons,
+            limits.progress(config, stats.training),
+            stats.training.lessons,
             self._sizes.choose(self._jobs.supplies),
         )
 
@@ -257,10 +260,11 @@ class Run:
             raise self._server.error
         self.books.raise_if_lost()
         # A learner that does not start its own actors waits for a better one.
-        if self._local_actors and self._stats.invalid_streak >= _HOPELESS_UNROLLS:
+        if self._local_actors and self._stats.fleet.invalid_streak >= _HOPELESS_UNROLLS:
             raise RollcastError(
-                f"The last {self._stats.invalid_streak} unrolls of each actor held NaN, infinite "
-                "or huge numbers, so there is nothing to train on. Try `rollcast check-env`."
+                f"The last {self._stats.fleet.invalid_streak} unrolls of each actor held NaN, "
+                "infinite or huge numbers, so there is nothing to train on. Try `rollcast "
+                "check-env`."
             )
 
     def _take_episodes(self, history: History) -> None:
@@ -273,7 +277,7 @@ class Run:
                 return
             if not is_frozen(self._config, policy):
                 history.add_episodes(episodes, actor, policy)
-                self._stats.add_episodes(scored, envs)
-            self._stats.of(policy).add_episodes(scored, envs)
+                self._stats.episodes.add(scored, envs)
+            self._stats.training.policy(policy).episodes.add(scored, envs)
             self._curricula.add_episodes(scored, policy)
             waiting.popleft()

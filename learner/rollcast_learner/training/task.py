@@ -12,8 +12,7 @@ from rollcast_common.envs.code import EnvCode, code_on_disk, files_on_disk, same
 from rollcast_common.errors import redaction
 from rollcast_learner.app.config.lessons import lessons_at, parameters_of
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.episode_tracker import Coverage
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, oldest_first
 from rollcast_learner.storage.directory import is_checkpoint_file
 from rollcast_learner.storage.format import Checkpoint
@@ -60,15 +59,9 @@ class Task:
         return changes
 
 
-def start_scores_afresh(stats: Stats, changes: list[str]) -> None:
+def start_scores_afresh(stats: RunStats, changes: list[str]) -> None:
     log.warning("The task has changed, so the scores start afresh: %s.", "; ".join(changes[:10]))
-    for score in (stats, *stats.policies.values()):
-        score.recent_returns.clear()
-        score.recent_lengths.clear()
-        score.coverage = Coverage(score.steps)
-        score.mean_return = score.mean_length = score.eval_return = None
-    stats.eval_standard_error = stats.eval_length = stats.final_lesson_return = None
-    stats.evaluated_updates, stats.reward_ranges = 0, {}
+    stats.reset_scores()
 
 
 def retire_best(folder: Path) -> None:

@@ -166,14 +166,14 @@ class RankSync(Jobs):
             vars(orders),
             self._ready(),
             fleet.collecting(),
-            (fleet.spreading.address, stats.actors - stats.evaluators),
+            (fleet.spreading.address, stats.fleet.actors - stats.fleet.evaluators),
             self._work.starts.used,
             [(name, s.to_json(), dataclasses.asdict(env)) for _, name, s, env in self._wanted],
             {name: vars(supply) for name, supply in fleet.supplies().items()},
             [name for name, batches in self._batches.items() if len(batches) > 1],
         )
-        if standing.ready and stats.env_code and not self._code_agreed:
-            standing.env_code = stats.env_code.to_json()
+        if standing.ready and stats.fleet.env_code and not self._code_agreed:
+            standing.env_code = stats.fleet.env_code.to_json()
         if not self._ranks.is_leader:
             standing.counters = additive_metrics(stats)
             while fleet.episodes:
@@ -191,7 +191,7 @@ class RankSync(Jobs):
                 fleet.episodes.append(EpisodesEnded(Episodes(**episodes), actor, policy))
             for level, line in standing.lines:
                 log.log(level, "Rank %d: %s", rank, line)
-        fleet.stats.elsewhere = dict(counters)
+        fleet.stats.training.other_ranks = dict(counters)
 
 
 def _speeds(standing: _Standing) -> dict[str, float]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.training.ranks.group import RankGroup
 from rollcast_learner.training.sizing.outlook import outlook
@@ -30,7 +30,7 @@ class PolicySizes:
     def __init__(
         self,
         config: Config,
-        stats: Stats,
+        stats: TrainingStats,
         ranks: RankGroup,
         serve: Callable[[str, Sizes, bool], None],
     ) -> None:
@@ -47,7 +47,7 @@ class PolicySizes:
     def add(self, name: str, trainer: Trainer, envs: int) -> Sizes:
         """Returns the sizes that a policy begins with: its last ones, or those for these envs."""
         if name not in self._policies:
-            sizer = BatchSizer(trainer.size_rule, self._stats.of(name).sizing or {"envs": envs})
+            sizer = BatchSizer(trainer.size_rule, self._stats.policy(name).sizing or {"envs": envs})
             self._policies[name] = sizer, trainer
             self._use(name, sizer.sizes)
             self._look_ahead()
@@ -64,7 +64,7 @@ class PolicySizes:
         loads = {name: sizer.load for name, (sizer, _) in self._policies.items()}
         total, known = sum(filter(None, loads.values())), supplies()
         for name, (sizer, _) in self._policies.items():
-            score, load = self._stats.of(name), loads[name]
+            score, load = self._stats.policy(name), loads[name]
             sizes = sizer.follow(
                 known.get(name, Supply()), score.steps // self._ranks.size, total - (load or 0)
             )
@@ -90,7 +90,7 @@ class PolicySizes:
     def _use(self, name: str, sizes: Sizes) -> None:
         sizer, trainer = self._policies[name]
         trainer.resize(sizes)
-        self._stats.of(name).sizes = dataclasses.asdict(sizes)
+        self._stats.policy(name).sizes = dataclasses.asdict(sizes)
         if self._ranks.is_leader:
             whose = f" of the policy {name}" * bool(self._stats.named_policies)
             where = " on each rank" * (self._ranks.size > 1)
@@ -98,7 +98,7 @@ class PolicySizes:
 
     def _look_ahead(self) -> None:
         for name, (sizer, trainer) in self._policies.items():
-            score, noise = self._stats.of(name), trainer.noise_scale.rows
+            score, noise = self._stats.policy(name), trainer.noise_scale.rows
             score.sizes = score.sizes | ({"gradient_noise_scale": noise} if noise else {})
             score.outlook = outlook(
                 sizer.rule,

@@ -11,7 +11,7 @@ import pytest
 import rollcast
 from rollcast import curves
 from rollcast_common.data.steps import Episodes
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting import records
 from support.processes import in_process, metrics_of
 
@@ -24,7 +24,8 @@ def numbers_in(path):
 def recorded(after, count=200_000):
     """Which of `count` episodes are in each file, in a run that has had `after` before them."""
     Path("run").mkdir(exist_ok=True)
-    stats = Stats(episodes=after)
+    stats = RunStats()
+    stats.episodes.count = after
     writer = records.Records(Path("run"), stats, {}, 1)
     writer.write_episodes(Episodes([1.0] * count, [1] * count), 1, "default")
     for name in ("a", "b"):

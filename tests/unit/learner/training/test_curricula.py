@@ -12,7 +12,7 @@ from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_learner.app.config.launch import prepare
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.curricula import Curricula
 from rollcast_learner.training.limits import stop_reason
@@ -22,7 +22,7 @@ from support.processes import ENDLESS, metrics_of, sets, wait_until
 
 class School:
     def __init__(self, **settings):
-        self.config, self.stats, self.sent = rollcast.Config(steps=100, **settings), Stats(), []
+        self.config, self.stats, self.sent = rollcast.Config(steps=100, **settings), RunStats(), []
         self.curricula = Curricula(self.config, self.stats, Starts(0), self.sent.append)
         self.curricula.start()
 
@@ -32,7 +32,7 @@ class School:
         self.curricula.add_episodes(
             Episodes([*returns], [1] * len(returns), lessons=lessons), policy
         )
-        return list(self.stats.lessons.values())
+        return list(self.stats.training.lessons.values())
 
 
 def curriculum(name="x", **settings):
@@ -63,9 +63,9 @@ def test_episodes_of_an_earlier_lesson_do_not_count_but_another_curriculums_chan
 
 def test_the_shortest_episodes_of_a_large_fleet_do_not_end_a_lesson():
     school = School(curricula={"a": curriculum(min_lesson_length=10)})
-    school.stats.envs = 100
+    school.stats.fleet.envs = 100
     assert school.play(*[9] * 60) == [0]
-    school.stats.steps = 200  # The rest are in episodes that go on.
+    school.stats.training.steps = 200  # The rest are in episodes that go on.
     assert school.play(*[9] * 60) == [0]
     assert school.play(*[0] * 30) == [0]
     assert school.play(*[9] * 6) == [1]
@@ -88,7 +88,7 @@ def test_only_the_named_policys_episodes_count_and_never_a_frozen_ones_by_defaul
 
 def test_progress_needs_the_least_length_too():
     school = School(curricula={"a": curriculum(measure="progress", thresholds=[0.2, 0.5])})
-    school.stats.progress = 0.3
+    school.stats.training.progress = 0.3
     assert [school.play(0), school.play(0), school.play(0, 0)] == [[0], [1], [1]]
 
 

@@ -18,7 +18,7 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.serials import Serials
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training.divergence import DivergedError
@@ -177,7 +177,7 @@ def test_a_glitch_does_not_pass_for_a_bonus_of_the_same_env():
 
 
 def judge(sync=True):
-    stream, stats = Stream(), Stats()
+    stream, stats = Stream(), RunStats()
     outliers = OutlierFilter(Config(sync=sync, actors=1), stats)
     outliers.add_policy("default", stream.spaces)
     outliers.clip("default", [stream.unroll()])
@@ -195,7 +195,7 @@ def test_a_return_waits_for_its_rewards():
     unroll = stream.unroll()
     unroll.reward[9, 0] = 295
     outliers.clip("default", [unroll])
-    stats.updates += 10
+    stats.training.updates += 10
     assert scored(5, 300) == [5, None]
 
 
@@ -206,8 +206,8 @@ def test_returns_that_arrive_together_wait_together():
         if outliers.for_scores(queue[0], 1, "default", len(queue)):
             del queue[0]
         else:
-            stats.updates += 1
-    assert stats.updates == 2
+            stats.training.updates += 1
+    assert stats.training.updates == 2
     assert outliers.for_scores(Episodes([1e12], [10]), 1, "default") is None
 
 
@@ -257,8 +257,8 @@ def test_an_outlier_is_reported_once_and_does_not_stop_the_run(capsys, sync):
 
 
 def test_a_resumed_run_knows_its_rare_rewards():
-    stream, before, after = Stream(), Stats(), Stats()
-    before.reward_ranges = {"default": (0, 1e4)}
+    stream, before, after = Stream(), RunStats(), RunStats()
+    before.traffic.reward_ranges = {"default": (0, 1e4)}
     after.set_state(before.get_state())
     outliers = OutlierFilter(Config(), after)
     outliers.add_policy("default", stream.spaces)

@@ -23,7 +23,7 @@ from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.core.stats import Stats
+from rollcast_learner.core.stats import RunStats, TrainingStats
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.training import limits
 from rollcast_learner.training.ranks.sync import choose_updates
@@ -225,33 +225,33 @@ def test_ranks_do_not_wait_for_a_slow_one_once_batches_pile_up():
 
 def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
     """A third of the episodes fail, and so last until the time limit."""
-    config, stats, random = Config(stop_at=0.9, steps=10**9), Stats(), np.random.default_rng(0)
-    stats.envs, ages = 1000, np.zeros(1000, int)
+    config, stats, random = Config(stop_at=0.9, steps=10**9), RunStats(), np.random.default_rng(0)
+    stats.fleet.envs, ages = 1000, np.zeros(1000, int)
     lengths = np.where(random.random(1000) < 2 / 3, 10, 300)
     for _ in range(1500):
         ages += 1
-        stats.steps += 1000
+        stats.training.steps += 1000
         ended = ages == lengths
-        stats.add_episodes(Episodes((ages[ended] < 300).tolist(), ages[ended].tolist()), 1000)
+        stats.episodes.add(Episodes((ages[ended] < 300).tolist(), ages[ended].tolist()), 1000)
         ages[ended], lengths[ended] = 0, np.where(random.random(ended.sum()) < 2 / 3, 10, 300)
         assert limits.stop_reason(config, stats) is None
-    stats.add_episodes(Episodes([1.0] * 1000, [10] * 1000), 1000)
+    stats.episodes.add(Episodes([1.0] * 1000, [10] * 1000), 1000)
     assert limits.stop_reason(config, stats) == "stop_at"
 
 
 def test_the_speed_is_steady_between_rare_updates(monkeypatch):
-    stats, speeds = Stats(), []
+    stats, speeds = RunStats(), []
     pace = limits.ProgressTracker(Config(steps=10**9), stats)
     for tenth in range(1200):
-        monkeypatch.setattr(Stats, "seconds", tenth / 10)
+        monkeypatch.setattr(TrainingStats, "seconds", tenth / 10)
         if tenth % 200 == 0:
             pace.count("default", [BatchStats(1000, 0, 0)])
         pace.refresh()
-        speeds.append(stats.steps_per_second)
+        speeds.append(stats.training.steps_per_second)
     assert set(speeds[200:]) == {50}
-    monkeypatch.setattr(Stats, "seconds", 300)
+    monkeypatch.setattr(TrainingStats, "seconds", 300)
     pace.refresh()
-    assert stats.steps_per_second == 0
+    assert stats.training.steps_per_second == 0
 
 
 def sizes_of(learner):
