@@ -15,8 +15,8 @@ from statistics import fmean
 
 import torch
 
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.episodes import acting_for, acting_with, play_episodes
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.rollout.evaluation import make_act_fn, make_batch_act_fn, play_episodes
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.algorithms import build_algorithm
@@ -36,7 +36,7 @@ class Player:
         module = build_algorithm(config.algo, config.model, spaces, torch.device("cpu")).policy
         self._contract = module.contract
         self._policy = OnnxRunner(export_graph(module), module.contract)
-        (self._envs,) = EnvPool(EnvSpec(env), _TRIALS[0][0], spawn=False).groups(1)
+        (self._envs,) = EnvPool(EnvSpec(env), _TRIALS[0][0], spawn=False).batches(1)
 
     def reaches(self, checkpoint: Checkpoint, score: float) -> bool:
         tensors = checkpoint.policies["default"].tensors
@@ -44,9 +44,9 @@ class Player:
         return all(self._play(episodes, seed) >= score for episodes, seed in _TRIALS)
 
     def _play(self, episodes: int, seed: int) -> float:
-        act = acting_for(
+        act = make_batch_act_fn(
             self._envs,
-            lambda _, squad: acting_with(self._policy, self._contract, squad.slots, [0], 0),
+            lambda _, group: make_act_fn(self._policy, self._contract, group.slots, [0], 0),
         )
         return fmean(play_episodes(self._envs, act, episodes, seed, 100_000).returns)
 

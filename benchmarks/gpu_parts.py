@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollcast_actor.envs.build import check_env
+from rollcast_actor.pool.env_pool import check_env
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.cuda.graph_check import example_unroll

@@ -45,12 +45,12 @@ def switch(owner: Any, name: str, instead: Any = lambda *_, **__: None) -> None:
 
 @functools.cache
 def switch_the_actor() -> None:
-    from rollcast_actor.client import Client
-    from rollcast_actor.envs.tally import Tally
+    from rollcast_actor.envs.episodes import SingleAgentEpisodeLog
+    from rollcast_actor.transport.client import LearnerClient
 
-    switch(Tally, "add")
-    switch(Client, "add_episodes")
-    switch(Client, "_add_timing")
+    switch(SingleAgentEpisodeLog, "add")
+    switch(LearnerClient, "add_episodes")
+    switch(LearnerClient, "_add_timing")
 
 
 def plain() -> gym.Env[Any, Any]:

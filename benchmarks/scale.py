@@ -22,7 +22,7 @@ import psutil
 
 from commands import ENVIRONMENT, as_flags, command, free_port, output_of
 from rollcast.status import ask
-from rollcast_actor.options import ActorOptions
+from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.errors import RollcastError
 
 HERE = Path(__file__).parent

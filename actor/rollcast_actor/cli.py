@@ -7,8 +7,8 @@ import signal
 from collections.abc import Sequence
 from functools import partial
 
-from rollcast_actor.options import ActorOptions
-from rollcast_actor.worker import log_to_stdout, work
+from rollcast_actor.process.worker import log_to_stdout, work
+from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.errors import exit_on_error
 from rollcast_common.process.flags import Flags, path, seconds, whole
 from rollcast_common.process.machine import usable_cores
@@ -72,15 +72,15 @@ def _flags() -> Flags:
 def _supervise(options: ActorOptions, processes: int) -> int:
     from concurrent.futures import ThreadPoolExecutor
 
-    from rollcast_actor.supervisor import Death, Supervisor
+    from rollcast_actor.process.supervisor import Supervisor, WorkerFailure
 
-    def tell_learner(death: Death) -> None:
-        from rollcast_actor.endpoint import Endpoint
+    def tell_learner(death: WorkerFailure) -> None:
+        from rollcast_actor.transport.endpoint import Endpoint
 
         if death.address:
             Endpoint(death.address, options).report(death.name, death.cause, death.restarted)
 
-    def on_death(death: Death) -> None:
+    def on_death(death: WorkerFailure) -> None:
         fate = "is restarted" if death.restarted else "has failed too often to be restarted"
         log.warning("The actor %s %s. %s", death.name, fate, death.cause)
         reporter.submit(tell_learner, death)

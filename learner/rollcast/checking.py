@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from rollcast.forecast import forecast
-from rollcast_actor.envs.build import EnvPool, check_env
-from rollcast_actor.envs.group import Party, Squad, Steps
-from rollcast_actor.envs.registry import find_env
-from rollcast_actor.envs.seed_check import IGNORES_SEEDS, SeedCheck
-from rollcast_actor.episodes import Act, ActAll, acting_for, acting_with
+from rollcast_actor.adapters.registry import find_env
+from rollcast_actor.envs.batch import AgentGroup, EnvBatch, Steps
+from rollcast_actor.pool.env_pool import EnvPool, check_env
+from rollcast_actor.pool.seed_check import IGNORES_SEEDS, SeedCheck
+from rollcast_actor.rollout.evaluation import ActFn, BatchActFn, make_act_fn, make_batch_act_fn
 from rollcast_common.data.spaces import Array, Arrays, LeafKind
 from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.envs.spec import EnvSpec
@@ -75,23 +75,23 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     findings = _Findings()
     seeds, syllabus = SeedCheck(), fixed_syllabus(config, config.lesson or 0)
     with closing(EnvPool(spec, 1, spawn=False, syllabus=syllabus)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         with wrap_user_errors(f"{spec.id} could not be reset"):
-            envs.begin(0)
+            envs.reset_groups(0)
             envs.check_policies(spec.policies)
         seeds.look(envs)
         with wrap_user_errors(f"{spec.id} could not be reset"):
-            steps = envs.begin(0)
+            steps = envs.reset_groups(0)
         print(spec.id)
         modules: dict[str, ActingModule] = {}
 
-        def act_for(_: int, squad: Squad) -> Act:
-            if (name := policy_name(config, squad.agent_type)) not in modules:
-                modules[name] = _show_policy(config, name, squad, findings)
+        def act_for(_: int, group: AgentGroup) -> ActFn:
+            if (name := policy_name(config, group.agent_type)) not in modules:
+                modules[name] = _show_policy(config, name, group, findings)
             runner = TorchPolicy(modules[name], torch.device("cpu"))
-            return acting_with(runner, modules[name].contract, squad.slots, [0], exploration=1)
+            return make_act_fn(runner, modules[name].contract, group.slots, [0], exploration=1)
 
-        act = acting_for(envs, act_for)
+        act = make_batch_act_fn(envs, act_for)
         act(steps)
         try:
             with wrap_user_errors(f"{spec.id} failed", RollcastError):
@@ -104,7 +104,7 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     if seeds.needs_second_copy and not findings.fatal:
         check_env(spec, 0, syllabus, seeds.look)
     if not (findings.fatal or envs.coupled or is_unity(spec.id)):
-        print("\nEach actor", *forecast(config, spec, envs.squads[0].spaces, syllabus), sep="\n  ")
+        print("\nEach actor", *forecast(config, spec, envs.groups[0].spaces, syllabus), sep="\n  ")
     if seeds.ignores_seeds:
         findings.pop("seeding", None)
         findings.warning("seeding", IGNORES_SEEDS.format(name=spec.id))
@@ -112,9 +112,9 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     return int(findings.fatal)
 
 
-def _show_policy(config: Config, name: str, squad: Squad, findings: _Findings) -> ActingModule:
-    spaces, own = squad.spaces, for_policy(config, name)
-    whose = f" of the policy {name}" * bool(squad.agent_type or config.policies)
+def _show_policy(config: Config, name: str, group: AgentGroup, findings: _Findings) -> ActingModule:
+    spaces, own = group.spaces, for_policy(config, name)
+    whose = f" of the policy {name}" * bool(group.agent_type or config.policies)
     print(f"\nSpaces{whose}", *spaces.observation, *spaces.action, sep="\n  ")
     if mask := spaces.mask:
         print(f"  an action mask of {mask.size} flags")
@@ -136,13 +136,13 @@ def _describe(module: ActingModule, findings: _Findings) -> Iterator[str]:
         )
 
 
-def _play(envs: Party, act: ActAll, seconds: float, findings: _Findings) -> list[str]:
-    latest, steps, rows, busy, end = envs.begin(0), 0, 0, 0.0, time.monotonic() + seconds
+def _play(envs: EnvBatch, act: BatchActFn, seconds: float, findings: _Findings) -> list[str]:
+    latest, steps, rows, busy, end = envs.reset_groups(0), 0, 0, 0.0, time.monotonic() + seconds
     varied, rewarded, ended = False, False, Episodes([], [])
     first: dict[tuple[int, str], Array] = {}
     while True:
         for index, step in latest.items():
-            _check_numbers(envs.squads[index], step, steps, findings)
+            _check_numbers(envs.groups[index], step, steps, findings)
             rewarded = rewarded or bool(step.reward.any())
             for name, seen in step.observation.items():
                 varied = varied or (seen != first.setdefault((index, name), seen[0].copy())).any()
@@ -151,13 +151,13 @@ def _play(envs: Party, act: ActAll, seconds: float, findings: _Findings) -> list
         if steps >= _REPLAYED_STEPS and time.monotonic() >= end:
             break
         actions, start = act(latest), time.perf_counter()
-        latest = envs.advance(actions)
+        latest = envs.step_groups(actions)
         busy, steps = busy + time.perf_counter() - start, steps + 1
         rows += sum(len(step.kind) for step in latest.values())
 
-    for squad in envs.squads:
-        ended.returns += squad.tally.ended.returns
-        ended.lengths += squad.tally.take().lengths
+    for group in envs.groups:
+        ended.returns += group.episodes.ended.returns
+        ended.lengths += group.episodes.take().lengths
     if not ended.returns and steps >= _LONG_EPISODE:
         findings.warning(
             "endless",
@@ -183,7 +183,7 @@ def _play(envs: Party, act: ActAll, seconds: float, findings: _Findings) -> list
     return report
 
 
-def _check_numbers(envs: Squad, step: Step, number: int, findings: _Findings) -> None:
+def _check_numbers(envs: AgentGroup, step: Step, number: int, findings: _Findings) -> None:
     for name, rows in {**step.observation, "reward": step.reward}.items():
         if not (np.abs(rows, dtype=np.float64) <= MAX_MAGNITUDE).all():
             findings.error(
@@ -208,7 +208,7 @@ def _check_numbers(envs: Squad, step: Step, number: int, findings: _Findings) ->
             )
 
 
-def _check_seeding(envs: Party, act: ActAll, findings: _Findings) -> None:
+def _check_seeding(envs: EnvBatch, act: BatchActFn, findings: _Findings) -> None:
     """Play the same actions twice from the same seed."""
 
     def fingerprint(steps: Steps) -> list[bytes]:
@@ -216,17 +216,17 @@ def _check_seeding(envs: Party, act: ActAll, findings: _Findings) -> None:
         return [rows.tobytes() for each in arrays for rows in each if rows is not None]
 
     def replays(record: list[tuple[list[bytes], dict[int, Arrays]]]) -> bool:
-        steps = envs.begin(1)
+        steps = envs.reset_groups(1)
         for seen, actions in record:
             if fingerprint(steps) != seen:
                 return False
-            steps = envs.advance(actions)
+            steps = envs.step_groups(actions)
         return True
 
-    steps, record = envs.begin(1), []
+    steps, record = envs.reset_groups(1), []
     for _ in range(_REPLAYED_STEPS):
         record.append((fingerprint(steps), act(steps)))
-        steps = envs.advance(record[-1][1])
+        steps = envs.step_groups(record[-1][1])
     if not replays(record):
         findings.warning(
             "seeding",

@@ -41,7 +41,7 @@ def _train(flags: Flags, words: Sequence[str]) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE") != "1":
         raise UsageError("Under torchrun, start `learner`, and `actor --processes K` beside it.")
     with explaining_interrupt():
-        from rollcast_actor.envs.registry import find_env
+        from rollcast_actor.adapters.registry import find_env
 
         launch = settle(given, find_env)
         if runs:
@@ -101,7 +101,7 @@ def _status(flags: Flags, words: Sequence[str]) -> None:
     as_json = given.pop("json")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from rollcast.status import ask, show
-    from rollcast_actor.options import ActorOptions
+    from rollcast_actor.runtime.options import ActorOptions
 
     status = ask(ActorOptions(**given))
     print(json.dumps(status)) if as_json else show(status)

@@ -20,11 +20,11 @@ from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast.home import env_at_home, with_full_paths
 from rollcast.providing import provide, provide_with_arguments, providing
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.group import Squad, Steps
-from rollcast_actor.envs.registry import find_env
-from rollcast_actor.episodes import Act, acting_for, acting_with, play_episodes
-from rollcast_actor.screens import Screen, Video, Window, frames_per_second, picture_of
+from rollcast_actor.adapters.registry import find_env
+from rollcast_actor.envs.batch import AgentGroup, Steps
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.rollout.evaluation import ActFn, make_act_fn, make_batch_act_fn, play_episodes
+from rollcast_actor.rollout.video import Screen, VideoFile, Window, frames_per_second, render_frame
 from rollcast_common.data.spaces import Arrays, check_same_spaces
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.envs.spec import EnvSpec
@@ -131,19 +131,21 @@ def evaluate(
             first_seed=seed,
             syllabus=fixed_syllabus(config, lesson),
         )
-        (envs,) = stack.enter_context(closing(pool)).groups(1)
+        (envs,) = stack.enter_context(closing(pool)).batches(1)
         screens: list[Screen] = []
         if video:
-            screens.append(stack.enter_context(Video(Path(video), frames_per_second(envs, spec))))
+            screens.append(
+                stack.enter_context(VideoFile(Path(video), frames_per_second(envs, spec)))
+            )
         if render:
             screens.append(
                 stack.enter_context(closing(Window(spec.id, frames_per_second(envs, spec))))
             )
-        choose = acting_for(envs, partial(_act_for, policies, stochastic, seed))
+        choose = make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
 
         def act(steps: Steps) -> dict[int, Arrays]:
             if screens:
-                picture = picture_of(envs)
+                picture = render_frame(envs)
                 for screen in screens:
                     screen.show(picture)
             return choose(steps)
@@ -216,17 +218,17 @@ def _not_taken(reference: str, kwargs: dict[str, Any]) -> list[str]:
 
 
 def _act_for(
-    policies: dict[str, Trained], stochastic: bool, seed: int, index: int, squad: Squad
-) -> Act:
+    policies: dict[str, Trained], stochastic: bool, seed: int, index: int, group: AgentGroup
+) -> ActFn:
     """A frozen policy is part of the task, and acts as it did in training."""
     config = next(iter(policies.values())).config
-    name = pick_policy(policies, policy_name(config, squad.agent_type), "The run")
+    name = pick_policy(policies, policy_name(config, group.agent_type), "The run")
     module = policies[name].module
     try:
-        check_same_spaces(module.contract.spaces, squad.spaces)
+        check_same_spaces(module.contract.spaces, group.spaces)
     except UsageError as error:
         hint = "If the run's actors had an --env of their own, give that here too."
         raise UsageError(f"{error}\n{hint}") from None
     exploration = module.training_exploration * (stochastic or is_frozen(config, name))
     runner = TorchPolicy(module, torch.device("cpu"))
-    return acting_with(runner, module.contract, squad.slots, [seed + (index << 32)], exploration)
+    return make_act_fn(runner, module.contract, group.slots, [seed + (index << 32)], exploration)

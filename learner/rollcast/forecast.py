@@ -6,9 +6,9 @@ from contextlib import closing
 
 import torch
 
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.measuring import measure_cost
-from rollcast_actor.envs.sizing import Sizer
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.pool.profiling import measure_cost
+from rollcast_actor.pool.sizing import PoolSizer
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.unrolls import column_bytes
 from rollcast_common.envs.lessons import CurrentLesson
@@ -62,14 +62,14 @@ def _try_an_actor(
 ) -> tuple[int, float, str]:
     """Returns the envs that an actor would run, its steps per second, and its choice in words."""
     with closing(EnvPool(spec, config.envs_per_actor, spawn=False, syllabus=syllabus)) as pool:
-        sizer = Sizer(pool, 0 if config.envs or config.sync else MAX_CHOSEN_ENVS, cores=1)
+        sizer = PoolSizer(pool, 0 if config.envs or config.sync else MAX_CHOSEN_ENVS, cores=1)
         if not config.sync:
             sizer.measure(0)
         count, overlapping = pool.count, max(1, sizer.stepping.processes if sizer.stepping else 0)
         if not pool.has_vector_form():
             overlapping = count if spec.vectorize == "subprocess" else overlapping
             pool.resize(1, 0)
-        cost = measure_cost(pool.groups(1)[0], 0)
+        cost = measure_cost(pool.batches(1)[0], 0)
     seconds = max(cost.compute, (cost.compute + cost.stall + cost.wait) / overlapping, 1e-9)
     return count, 1 / seconds, str(sizer.stepping or f"{count} env(s)")
 

@@ -13,11 +13,11 @@ import torch
 
 from rollcast.home import env_at_home, with_full_paths
 from rollcast.providing import provide, providing
-from rollcast_actor.agents.world import World
-from rollcast_actor.envs.making import make_env, only_as_vector
+from rollcast_actor.adapters.factory import make_env, only_as_vector
 from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
+from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
 from rollcast_actor.envs.spaces import read_leaf
-from rollcast_actor.episodes import acting_with
+from rollcast_actor.rollout.evaluation import make_act_fn
 from rollcast_common.data.spaces import LeafKind, key_path, nest
 from rollcast_common.data.steps import FIRST, MID, Step
 from rollcast_common.envs.spec import EnvSpec
@@ -49,7 +49,7 @@ class Policy:
         self._spaces = contract.spaces
         self._masks = MaskReader(gymnasium_space(contract.spaces.action), trained.config.env.legacy)
         runner = TorchPolicy(trained.module, torch.device("cpu"))
-        self._act = acting_with(
+        self._act = make_act_fn(
             runner, contract, 1, [seed], trained.module.training_exploration * stochastic
         )
         self._kind = FIRST
@@ -94,7 +94,7 @@ class Policy:
             kwargs = with_full_paths(EnvSpec(spec.id, kwargs), here, Path.cwd()).kwargs
             spec = dataclasses.replace(spec, kwargs=spec.kwargs | kwargs)
             env = None if only_as_vector(spec) else make_env(spec)
-        if isinstance(env, World):
+        if isinstance(env, MultiAgentEnv):
             return env.env
         if not isinstance(env, gym.Env):
             raise UsageError(f"{spec.id} was trained on as a vector env. Use rollcast.evaluate.")

@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rollcast_actor.client import Finished
-from rollcast_actor.discovery import Finder, NotFoundError
-from rollcast_actor.endpoint import Endpoint
-from rollcast_actor.options import ActorOptions
+from rollcast_actor.runtime.options import ActorOptions
+from rollcast_actor.transport.client import RunFinished
+from rollcast_actor.transport.discovery import AddressResolver, NoAddressError
+from rollcast_actor.transport.endpoint import Endpoint
 from rollcast_common.errors import RollcastError
 from rollcast_common.wire.channel import check_token
 
@@ -29,10 +29,10 @@ _SHARES = ("env", "inference", "network", "waiting")
 def ask(options: ActorOptions) -> dict[str, Any]:
     check_token(options.token)
     try:
-        return Endpoint(Finder(options.learner).find(), options).status()
-    except NotFoundError as error:
+        return Endpoint(AddressResolver(options.learner).find(), options).status()
+    except NoAddressError as error:
         raise RollcastError(f"Cannot reach {options.learner}: {error}.") from None
-    except Finished as reason:
+    except RunFinished as reason:
         raise RollcastError(f"The run in {options.learner} is finished: {reason}.") from None
 
 

@@ -13,13 +13,13 @@ import gymnasium as gym
 from pydantic import BaseModel
 
 from rollcast.providing import provide, provide_with_arguments, providing
-from rollcast_actor.envs.build import check_env
-from rollcast_actor.envs.group import Party
-from rollcast_actor.envs.registry import find_env, is_known_family
-from rollcast_actor.envs.seed_check import IGNORES_SEEDS, SeedCheck
-from rollcast_actor.options import ActorOptions
-from rollcast_actor.supervisor import Supervisor, pack
-from rollcast_actor.worker import CHILD_VARIABLE
+from rollcast_actor.adapters.registry import find_env, is_known_family
+from rollcast_actor.envs.batch import EnvBatch
+from rollcast_actor.pool.env_pool import check_env
+from rollcast_actor.pool.seed_check import IGNORES_SEEDS, SeedCheck
+from rollcast_actor.process.supervisor import Supervisor, pickle_provided
+from rollcast_actor.process.worker import CHILD_VARIABLE
+from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import EDITOR
@@ -107,7 +107,7 @@ def train_locally(launch: Launch) -> Summary:
     config = launch.config
     with as_shipped(config, Path.cwd()) as spec:
         spaces = _check_env(spec, config) if spec and not editor else None
-        provided = pack(_needed_by_actors(spec or EnvSpec(""), config))
+        provided = pickle_provided(_needed_by_actors(spec or EnvSpec(""), config))
 
     def start_actors(
         address: str, token: str | None, on_death: OnDeath, on_output: Callable[[str], None]
@@ -138,7 +138,7 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
     """Builds the env once, to find mistakes before anything is written. Returns its spaces."""
     seeds = SeedCheck()
 
-    def look(envs: Party) -> None:
+    def look(envs: EnvBatch) -> None:
         if types := envs.agent_types():
             refuse_if_all_frozen(config, (policy_name(config, each) for each in types))
         seeds.look(envs)

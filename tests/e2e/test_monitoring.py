@@ -22,10 +22,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rollcast
 from rollcast.curves import read_bands
 from rollcast.status import ask
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.observer import Observer
-from rollcast_actor.options import ActorOptions
-from rollcast_actor.running import Running
+from rollcast_actor.envs.metrics import MetricsRecorder
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.rollout.running import RunningBatch
+from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.data.steps import Timing
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
@@ -156,10 +156,10 @@ def test_series_do_not_grow_with_the_fleet_and_the_service_can_be_reflected(star
 @pytest.mark.parametrize("mode", [None, "NextStep", "SameStep", "Disabled"])
 def test_info_keys_and_callbacks_see_each_episode_whole(mode):
     spec = EnvSpec("toy_callbacks:informative", {"mode": mode})
-    (envs,) = EnvPool(spec if mode else EnvSpec("toy_callbacks:Informative"), 3).groups(1)
+    (envs,) = EnvPool(spec if mode else EnvSpec("toy_callbacks:Informative"), 3).batches(1)
     keys = {"t": "sum", "twice": "mean", "deep.t": "max", "episode": "min", "rare": "last"}
     hooks = CallbackRunner(["toy_callbacks:Episodic"], ACTOR_HOOKS)
-    running = Running(envs, 0, lambda squad: Observer(squad, keys, hooks))
+    running = RunningBatch(envs, 0, lambda group: MetricsRecorder(group, keys, hooks))
     for _ in range(80):
         running.step({0: {"action": np.zeros(len(running.latest[0].kind), np.int64)}})
     ended = running.take_episodes(0)

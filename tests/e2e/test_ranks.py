@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rollcast.status import ask
-from rollcast_actor.options import ActorOptions
+from rollcast_actor.runtime.options import ActorOptions
 from rollcast_learner.storage.finding import find_checkpoint
 from support.processes import UNHURRIED, sets, summary_of, wait_until
 from support.ranks import ALIKE, RUN, start_ranks

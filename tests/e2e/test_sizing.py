@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 from rollcast.status import ask
-from rollcast_actor.options import ActorOptions
+from rollcast_actor.runtime.options import ActorOptions
 from support.processes import ENDLESS, UNHURRIED, sets, wait_until
 from support.ranks import ALIKE, start_ranks
 

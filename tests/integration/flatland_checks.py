@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from flatland.envs.observations import TreeObsForRailEnv
 
-from rollcast_actor.agents.world import METRICS
-from rollcast_actor.flatland import maps
-from rollcast_actor.flatland.env import OTHER, SHORTEST, WAIT, Flatland
-from rollcast_actor.flatland.forecast import Forecast
+from rollcast_actor.adapters.flatland import maps
+from rollcast_actor.adapters.flatland.env import OTHER, SHORTEST, WAIT, Flatland
+from rollcast_actor.adapters.flatland.predictor import RoutePredictor
+from rollcast_actor.envs.multi_agent.env import METRICS
 from rollcast_common.errors import UsageError
 
 QUICK = {"tree_depth": 1, "predictor_depth": 0, "episodes_per_map": 4}
@@ -115,8 +115,8 @@ def test_the_predictor_foretells_each_deadlock_and_its_place(settings):
             warned |= any(seen[6 + 3] < 1 for seen in observations.values())
             if not route:
                 route = list(env.traffic.shortest_route(0))
-                foretold = Forecast(env.traffic, 200).first_conflict(0, route, 0)
-                assert Forecast(env.traffic, 2).first_conflict(0, route, 0) == math.inf
+                foretold = RoutePredictor(env.traffic, 200).first_conflict(0, route, 0)
+                assert RoutePredictor(env.traffic, 2).first_conflict(0, route, 0) == math.inf
         outcomes.append((warned, bool(env.traffic.stuck)))
         if env.traffic.stuck:
             assert abs(route.index(env.traffic.place(0)) - foretold) <= 1

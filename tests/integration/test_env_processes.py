@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast_actor.envs import remote
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.processes import ProcessOptions
-from rollcast_actor.envs.repairs import Repairs
-from rollcast_actor.episodes import play_episodes
+from rollcast_actor.envs.restarts import RestartPolicy
+from rollcast_actor.pool import env_process
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.pool.process_batch import ProcessOptions
+from rollcast_actor.rollout.evaluation import play_episodes
 from rollcast_common.data.steps import FIRST, MID
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
@@ -34,7 +34,7 @@ def spread():
             stack.enter_context(closing(pool)).resize(
                 count, count if processes is None else processes
             )
-            return pool.groups(1)[0]
+            return pool.batches(1)[0]
 
         yield spread
     assert multiprocessing.active_children() == []
@@ -45,7 +45,7 @@ class Player:
 
     def __init__(self, envs):
         self.envs, self.rows = envs, defaultdict(list)
-        self.note(envs.begin(0))
+        self.note(envs.reset_groups(0))
 
     def note(self, steps):
         self.steps = steps
@@ -60,7 +60,7 @@ class Player:
                 if done():
                     return True
                 ones = {i: {"action": np.ones(len(s.kind), int)} for i, s in self.steps.items()}
-                self.note(self.envs.advance(ones))
+                self.note(self.envs.step_groups(ones))
             return False
 
         wait_until(play)
@@ -81,7 +81,7 @@ def test_in_lockstep_steps_and_episodes_are_those_of_one_process(spread, process
         assert all(map(np.array_equal, *arrays)) and pair[0].slots is None
         action = {"action": chance.integers(3, size=5)}
         pair = [envs.step(action) for envs in (ours, theirs)]
-    assert ours.tally.take() == theirs.tally.take()
+    assert ours.episodes.take() == theirs.episodes.take()
 
     def act(steps):
         return {0: {"action": np.zeros(5, int)}}
@@ -99,7 +99,7 @@ def test_the_others_go_on_while_one_env_is_stuck_and_none_of_its_steps_is_lost(s
     Path("open").touch()
     player.play_until(lambda: len(player.rows[0]) > 20)
     assert all(map(player.is_unbroken, range(3)))
-    ended = envs.tally.take()
+    ended = envs.episodes.take()
     for slot in range(3):
         lengths = [n for s, n in zip(ended.slots, ended.lengths, strict=True) if s == slot]
         assert lengths == [t for kind, _, _, t in player.rows[slot] if kind > MID]
@@ -116,11 +116,11 @@ def test_the_others_go_on_while_one_env_is_stuck_and_none_of_its_steps_is_lost(s
     ],
 )
 def test_an_env_that_fails_is_replaced_alone(spread, fault, words, closed):
-    repairs, told = Repairs(1), []
-    repairs.tell = told.append
+    restarts, told = RestartPolicy(1), []
+    restarts.on_failure = told.append
     options = ProcessOptions(lockstep=False, hang_seconds=2 if fault == "hang" else 60)
     envs = spread(
-        "timed_envs:Breaks", kwargs={"fault": fault}, repairs=repairs, process_options=options
+        "timed_envs:Breaks", kwargs={"fault": fault}, restarts=restarts, process_options=options
     )
     player = Player(envs)
     player.play_until(lambda: len(player.rows[0]) > 12)
@@ -128,7 +128,7 @@ def test_an_env_that_fails_is_replaced_alone(spread, fault, words, closed):
     assert player.rows[0][3] == (MID, 0, 1, 1)
     kind, seed, *start = player.rows[0][4]
     assert (kind, start) == (FIRST, [0, 0]) and seed > 1 and player.is_unbroken(1)
-    ended = envs.tally.take()
+    ended = envs.episodes.take()
     assert ended.returns == [length * (length + 1) / 2 for length in ended.lengths]
     envs.close()
     counts = [len(list(Path().glob(f"{name}-*"))) for name in ("opened", "closed", "exited")]
@@ -137,17 +137,17 @@ def test_an_env_that_fails_is_replaced_alone(spread, fault, words, closed):
 
 def test_failures_that_no_new_env_would_mend_are_raised(spread):
     with pytest.raises(RollcastError, match=r"2 times in a row[\s\S]*no level to load"):
-        spread("faulty:CannotReset", 1, repairs=Repairs(1)).begin(0)
+        spread("faulty:CannotReset", 1, restarts=RestartPolicy(1)).reset_groups(0)
     with pytest.raises(UsageError, match=r"could not be built[\s\S]*unexpected keyword"):
         spread("timed_envs:Timed", 1, kwargs={"typo": 1})
     callbacks = {"metrics": {"lock": "sum"}}
-    envs = spread("timed_envs:Scored", 1, spec=callbacks, repairs=Repairs(5))
+    envs = spread("timed_envs:Scored", 1, spec=callbacks, restarts=RestartPolicy(5))
     with pytest.raises(BadValueError, match="'lock' should be a number"):
         Player(envs).play_until(lambda: False)
 
 
 def test_closing_interrupts_a_step_and_names_an_env_that_hangs(spread, monkeypatch, caplog):
-    monkeypatch.setattr(remote, "CLOSE_SECONDS", 5)
+    monkeypatch.setattr(env_process, "CLOSE_SECONDS", 5)
     kwargs = {"fault": "hang", "slow_close": True}
     player = Player(spread("timed_envs:Breaks", 3, kwargs=kwargs, process_options=AS_READY))
     player.play_until(Path("hang-0.fired").exists)
@@ -161,20 +161,20 @@ def test_under_a_curriculum_an_episode_starts_with_the_mask_of_its_reset(nested)
     syllabus = CurrentLesson(Lesson(1, {"choice": 0}))
     spec = EnvSpec("timed_envs:MaskedInInfo", {"nested": nested}, vectorize="subprocess")
     with closing(EnvPool(spec, 2, syllabus=syllabus)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         steps = [envs.reset(0)]
         syllabus.lesson = Lesson(2, {"choice": 2})
         steps += [envs.step({x.name: x.zeros(2) for x in envs.spaces.action}) for _ in range(4)]
     firsts = [step.mask.astype(int).tolist() for step in steps if (step.kind == FIRST).all()]
     assert firsts == [[a + [0, 1] * nested] * 2 for a in ([1, 0, 0], [0, 0, 1], [0, 0, 1])]
-    assert envs.tally.take().lessons == [1, 1, 2, 2]
+    assert envs.episodes.take().lessons == [1, 1, 2, 2]
 
 
 def test_each_envs_info_keeps_its_own_type_and_callbacks_get_the_env(spread):
     spec = {"metrics": {"score": "last"}, "callbacks": ["timed_envs:ReadsEnv"]}
     player = Player(spread("timed_envs:Scored", spec=spec | {"vectorize": "subprocess"}))
     player.play_until(lambda: len(player.rows[0]) > 20)
-    ended = player.envs.tally.take()
+    ended = player.envs.episodes.take()
     assert set(ended.slots) == {0, 1}
     assert ended.metrics == {"score": [0.75 * s for s in ended.slots], "seed": ended.slots}
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.sizing import Sizer
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.pool.sizing import PoolSizer
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_learner.algorithms.ppo import PPO
 from support.processes import free_port
@@ -21,11 +21,11 @@ from toy_envs import Counter
 
 def sized(env, kwargs=None, given=None, most=64, build=False, **spec):
     with closing(EnvPool(EnvSpec(env, kwargs or {}, **spec), given or 16)) as pool:
-        sizer = Sizer(pool, 0 if given else most, cores=1)
+        sizer = PoolSizer(pool, 0 if given else most, cores=1)
         sizer.measure(seed=0)
         if build:
             sizer.build(lambda: 1)
-            assert pool.groups(1)[0].count == pool.count
+            assert pool.batches(1)[0].count == pool.count
         return pool.count, pool.processes
 
 

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from rollcast_actor.child import Child
-from rollcast_actor.options import ActorOptions
-from rollcast_actor.supervisor import Supervisor, pack
+from rollcast_actor.process.child import WorkerProcess
+from rollcast_actor.process.supervisor import Supervisor, pickle_provided
+from rollcast_actor.runtime.options import ActorOptions
 from support.processes import wait_until
 
 
@@ -17,7 +17,7 @@ def test_a_worker_that_cannot_be_started_leaves_no_file(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", "no-such-python")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(FileNotFoundError):
-        Child(ActorOptions("./run"), b"", None)
+        WorkerProcess(ActorOptions("./run"), b"", None)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -33,6 +33,6 @@ def test_a_supervisor_that_crashes_does_not_report_success(monkeypatch):
 def test_a_workers_output_keeps_its_letters_under_any_locale(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     lines = []
-    with closing(Child(ActorOptions("./Höhe γ"), pack({}), lines.append)):
+    with closing(WorkerProcess(ActorOptions("./Höhe γ"), pickle_provided({}), lines.append)):
         wait_until(lambda: lines, "its first line")
     assert lines[0].endswith("Waiting for a learner at Höhe γ.")

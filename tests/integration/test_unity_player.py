@@ -15,12 +15,12 @@ import numpy as np
 import psutil
 import pytest
 
-from rollcast_actor.agents.world import METRICS
-from rollcast_actor.envs.build import EnvPool, check_env
-from rollcast_actor.envs.making import make_env
-from rollcast_actor.envs.repairs import Repairs
-from rollcast_actor.episodes import play_episodes
-from rollcast_actor.pulse import PULSE
+from rollcast_actor.adapters.factory import make_env
+from rollcast_actor.envs.multi_agent.env import METRICS
+from rollcast_actor.envs.restarts import RestartPolicy
+from rollcast_actor.pool.env_pool import EnvPool, check_env
+from rollcast_actor.rollout.evaluation import play_episodes
+from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
@@ -52,7 +52,7 @@ def allowed_actions(world, sightings, chance):
 def first_allowed(envs, steps):
     actions = {}
     for index, step in steps.items():
-        rows = {leaf.name: leaf.zeros(len(step.kind)) for leaf in envs.squads[index].spaces.action}
+        rows = {leaf.name: leaf.zeros(len(step.kind)) for leaf in envs.groups[index].spaces.action}
         rows["action/discrete"][:, 0] = step.mask.argmax(axis=1)
         actions[index] = rows
     return actions
@@ -154,7 +154,7 @@ def test_players_take_the_free_ports_from_the_base_on_loopback_and_their_own_see
     base = free_port()
     spec = EnvSpec(build(), {"base_port": base, "time_scale": 1})
     with socket.create_server(("127.0.0.1", base)), closing(EnvPool(spec, 2)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         played = play_episodes(envs, lambda steps: first_allowed(envs, steps), 2, 40, 1000)
         ports = {int(told[0]["words"][3]) for told in notes().values()}
         listening = [c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"]
@@ -172,22 +172,22 @@ def test_an_episode_counts_under_the_lesson_that_the_player_began_it_with():
     syllabus = CurrentLesson(Lesson(0, {"shift": 0}))
     spec = EnvSpec(build(), policies={"rivals": ["Gunner?team=1"]})
     with closing(EnvPool(spec, 1, syllabus=syllabus)) as pool:
-        (envs,) = pool.groups(1)
-        steps, checked = envs.begin(0), 0
+        (envs,) = pool.batches(1)
+        steps, checked = envs.reset_groups(0), 0
         for tick in range(200):
             if tick > 20:  # Before an agent's first entry, nobody can tell since when it is there.
                 syllabus.lesson = Lesson(tick, {"shift": tick})
-            steps = envs.advance(first_allowed(envs, steps))
-            for squad in (squad for squad in envs.squads if squad.agent_type == "Spotter"):
-                ended = squad.tally.take()
+            steps = envs.step_groups(first_allowed(envs, steps))
+            for group in (group for group in envs.groups if group.agent_type == "Spotter"):
+                ended = group.episodes.take()
                 for slot, lesson in zip(ended.slots, ended.lessons, strict=True):
                     # A step's stats go to its first ending, and have the latest Spotter's shift.
-                    metrics = squad.info(slot, last=True)[METRICS]
+                    metrics = group.info(slot, last=True)[METRICS]
                     if metrics["Episodes"] == 1:
                         assert metrics["Spotter/Shift"] == lesson
                         checked += 1
         assert checked > 10
-        assert {squad.agent_type for squad in envs.squads} == {"Gunner", "rivals", "Spotter"}
+        assert {group.agent_type for group in envs.groups} == {"Gunner", "rivals", "Spotter"}
 
 
 @pytest.mark.parametrize(
@@ -195,17 +195,17 @@ def test_an_episode_counts_under_the_lesson_that_the_player_began_it_with():
     [("crash", "was killed by SIGKILL"), ("hang", "has not answered for"), ("stop", "has quit")],
 )
 def test_a_player_that_fails_is_replaced_and_no_ending_is_invented(fail, words):
-    repairs = Repairs(2)
-    repairs.tell = (told := []).append
+    restarts = RestartPolicy(2)
+    restarts.on_failure = (told := []).append
     spec = EnvSpec(build(), {"args": ["--fail", fail, "--fail-at", 3]})
-    with closing(EnvPool(spec, 1, repairs=repairs)) as pool:
-        (envs,) = pool.groups(1)
-        steps = envs.begin(0)
-        steps = envs.advance(first_allowed(envs, steps))
+    with closing(EnvPool(spec, 1, restarts=restarts)) as pool:
+        (envs,) = pool.batches(1)
+        steps = envs.reset_groups(0)
+        steps = envs.step_groups(first_allowed(envs, steps))
         if fail == "hang":  # From here on, so that a slow start is not taken for it.
-            envs.worlds[0]._timeout = 0.2
+            envs.envs[0]._timeout = 0.2
         while not told:
-            steps = envs.advance(first_allowed(envs, steps))
+            steps = envs.step_groups(first_allowed(envs, steps))
             assert all((step.kind < TERMINATED).all() for step in steps.values())
         assert all((step.kind == FIRST).all() for step in steps.values())
         assert words in told[0] and (fail != "crash" or "NullReferenceException" in told[0])
@@ -215,11 +215,11 @@ def test_a_player_that_fails_is_replaced_and_no_ending_is_invented(fail, words):
 
 
 def test_the_wait_for_play_is_no_hang():
-    port, waits = free_port(), PULSE.waits
+    port, waits = free_port(), HEARTBEAT.waits
     editor = world_of("unity:", base_port=port, timeout_seconds=120)
     with editor as world, ThreadPoolExecutor(1) as thread:
         reset = thread.submit(world.reset, 0, None)
-        wait_until(lambda: PULSE.waits > waits, "the watchdog to be told")
+        wait_until(lambda: HEARTBEAT.waits > waits, "the watchdog to be told")
         player = subprocess.Popen([sys.executable, PLAYER, "--mlagents-port", str(port)])
         assert {str(sighting.agent) for sighting in reset.result()} == {
             "Gunner?team=0",
@@ -241,7 +241,7 @@ def test_an_editor_in_the_middle_of_a_step_is_told_to_stop(start):
 
 def test_a_hung_player_does_not_outlive_a_killed_actor(start):
     spec = EnvSpec(build(), {"args": ["--fail", "hang", "--fail-at", 1], "timeout_seconds": 1e6})
-    code = "from rollcast_actor.envs.build import EnvSpec, check_env; "
+    code = "from rollcast_actor.pool.env_pool import EnvSpec, check_env; "
     owner = start("python", "-c", f"{code}check_env({spec!r})")
     wait_until(lambda: any(notes("failed").values()), "it to hang")
     assert running()
@@ -285,7 +285,7 @@ def test_an_actor_has_one_player_unless_told_and_one_editor_whatever_it_is_told(
 
     assert [envs(env="unity:Game"), envs(env="unity:Game", envs=16)] == [1, 16]
     with closing(EnvPool(EnvSpec("unity:", {"base_port": free_port()}), 4)) as pool:
-        assert [party.count for party in pool.groups(2)] == [1] == [pool.count]
+        assert [party.count for party in pool.batches(2)] == [1] == [pool.count]
 
 
 def test_a_missing_build_and_a_taken_editor_port_are_explained():

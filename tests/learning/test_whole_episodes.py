@@ -19,4 +19,4 @@ def test_it_learns_from_episodes_that_are_longer_than_an_unroll(algo, model):
     shape = {"unroll_length": 4, "batch_size": 32, "gamma": 0.5, "whole_episodes": True}
     harness = TrainerHarness(toy_envs.Match, algo | shape, model)
     assert harness.train(50)["whole_share"] == 1
-    assert np.mean(harness.envs.tally.take().returns[-20:]) > 8.5
+    assert np.mean(harness.envs.episodes.take().returns[-20:]) > 8.5

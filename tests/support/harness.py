@@ -5,8 +5,8 @@ from collections import deque
 import numpy as np
 import torch
 
-from rollcast_actor.envs.plain import PlainEnvs
-from rollcast_actor.episodes import acting_with
+from rollcast_actor.adapters.gymnasium import PlainEnvBatch
+from rollcast_actor.rollout.evaluation import make_act_fn
 from rollcast_common.inference.builder import UnrollBuilder
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.algorithms import find_algorithm
@@ -26,7 +26,7 @@ class AlgorithmHarness:
     def __init__(self, make_env, name="ppo", model=None, device=CPU, **settings):
         torch.manual_seed(0)
         self.device = device
-        self.envs = PlainEnvs([make_env() for _ in range(16)])
+        self.envs = PlainEnvBatch([make_env() for _ in range(16)])
         first = self.envs.reset(0)
         kind = find_algorithm(name)
         config, model = kind.Config(**settings), ModelConfig(**model or {})
@@ -57,7 +57,7 @@ class AlgorithmHarness:
         return diagnostics()
 
     def mean_return(self):
-        return np.mean(self.envs.tally.take().returns[-50:])
+        return np.mean(self.envs.episodes.take().returns[-50:])
 
     def value(self):
         value, returns = self.module.predict(self.collect().rows).bootstrap, self.algorithm.returns
@@ -76,7 +76,7 @@ class TrainerHarness:
         """`envs` is a group, or makes one env. Each update gets one unroll of every env."""
         config = Config(algo=algo).algo
         if callable(envs):
-            envs = PlainEnvs([envs() for _ in range(config.batch_columns)])
+            envs = PlainEnvBatch([envs() for _ in range(config.batch_columns)])
         self.envs, first = envs, envs.reset(1000 * seed)
         self.trainer = make_trainer(envs.spaces, algo, model, seed)
         self.algorithm, self.contract = (
@@ -106,12 +106,12 @@ class TrainerHarness:
     def greedy_return(self):
         """It resets the envs, so training cannot go on."""
         self.policy.load(self.trainer.snapshot().weights)
-        act = acting_with(self.policy, self.contract, self.envs.slots, [0], exploration=0)
+        act = make_act_fn(self.policy, self.contract, self.envs.slots, [0], exploration=0)
         step = self.envs.reset(0)
-        self.envs.tally.take()
-        while len(self.envs.tally.ended.returns) < 32:
+        self.envs.episodes.take()
+        while len(self.envs.episodes.ended.returns) < 32:
             step = self.envs.step(act(step))
-        return np.mean(self.envs.tally.take().returns)
+        return np.mean(self.envs.episodes.take().returns)
 
 
 class ClippingHarness(TrainerHarness):

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.layers import layers
+from rollcast_actor.envs.inspection import layers
 from rollcast_actor.envs.spaces import find_leaves
 from rollcast_common.data.spaces import Array
 from rollcast_common.errors import BadValueError, UsageError, suggest

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rollcast_actor.envs.layers import any_member_has, layers
+from rollcast_actor.envs.inspection import any_member_has, layers
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 

@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat, TypeAlias
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.group import RAW_RETURN
+from rollcast_actor.envs.batch import RAW_RETURN
 from rollcast_actor.envs.normalizing import reward_normalizer
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_common.envs.spec import EnvSpec

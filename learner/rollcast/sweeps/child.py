@@ -33,7 +33,7 @@ def _train(order: dict[str, Any]) -> None:
     import torch
 
     from rollcast.training import train_locally
-    from rollcast_actor.envs.registry import find_env
+    from rollcast_actor.adapters.registry import find_env
     from rollcast_learner.app.config.launch import prepare
     from rollcast_learner.app.config.layers import Layer
 

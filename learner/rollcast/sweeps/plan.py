@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rollcast.sweeps.config import Point, SweepConfig
-from rollcast_actor.envs.registry import find_env
+from rollcast_actor.adapters.registry import find_env
 from rollcast_common.errors import UsageError, redaction
 from rollcast_learner.app.config.bare_words import settle_words
 from rollcast_learner.app.config.launch import prepare

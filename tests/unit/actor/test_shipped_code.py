@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rollcast_actor.shipped import Shipped
+from rollcast_actor.rollout.shipped_code import ShippedCode
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES
 from rollcast_common.errors import ProtocolError
 from rollcast_common.wire.handshake import Shipment
@@ -42,14 +42,14 @@ def test_a_bad_archive_leaves_nothing_behind(files, digest, words):
     content = b"no archive" if files is None else archive_of(files)
     shipment = Shipment(digest or hashlib.sha256(content).hexdigest(), len(content))
     with pytest.raises(ProtocolError, match=words):
-        Shipped(Path("a/b/cache")).use(shipment, lambda offset: content[offset:])
+        ShippedCode(Path("a/b/cache")).use(shipment, lambda offset: content[offset:])
     assert [path for path in Path().rglob("*") if path.is_file()] == []
 
 
 def test_shipped_code_is_forgotten_whatever_it_did_to_the_imports(monkeypatch):
     """Folders without `__init__.py` are packages too, and `sys.path` may hold a `Path` or `.`."""
     monkeypatch.setattr(sys, "path", [*sys.path, Path("elsewhere"), "."])
-    content, shipped = archive_of({"sim/parts/wheels/tyre.py": 0}), Shipped(Path("cache"))
+    content, shipped = archive_of({"sim/parts/wheels/tyre.py": 0}), ShippedCode(Path("cache"))
     shipment = Shipment(hashlib.sha256(content).hexdigest(), len(content))
     shipped.use(shipment, lambda offset: content[offset:])
     importlib.import_module("parts.wheels.tyre")

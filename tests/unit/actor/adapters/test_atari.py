@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from rollcast_actor.envs.build import EnvPool, check_env
+from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_common.data.steps import FIRST, TERMINATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
@@ -16,10 +16,10 @@ from support.env_play import play
 def test_atari_reports_whole_games_unclipped(episodic_life):
     spec = EnvSpec("ALE/SpaceInvaders-v5", {"episodic_life": episodic_life})
     with closing(EnvPool(spec, 1)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         envs.reset(0)
         steps = []
-        while not (ended := envs.tally.take()).returns:
+        while not (ended := envs.episodes.take()).returns:
             steps.append(envs.step({"action": np.ones(1, np.int64)}))
             assert len(steps) < 5000
     assert {step.reward[0] for step in steps} == {0, 1}
@@ -32,9 +32,9 @@ def test_atari_reports_whole_games_under_life_loss_info():
     games = []
     for kwargs in ({}, {"life_loss_info": True}):
         with closing(EnvPool(EnvSpec("ALE/Breakout-v5", kwargs), 1)) as pool:
-            (envs,) = pool.groups(1)
+            (envs,) = pool.batches(1)
             kinds = [envs.reset(0).kind[0]]
-            while not (ended := envs.tally.take()).returns:
+            while not (ended := envs.episodes.take()).returns:
                 kinds.append(envs.step({"action": np.ones(1, np.int64)}).kind[0])
         games.append((ended.returns, ended.lengths))
     assert games[0] == games[1]

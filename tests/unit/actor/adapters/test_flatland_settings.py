@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast_actor.flatland.settings import Settings
+from rollcast_actor.adapters.flatland.settings import FlatlandSettings
 from support.paths import ROOT
 
 
@@ -33,14 +33,16 @@ def test_without_flatland_the_extra_is_named(monkeypatch, tmp_path):
 )
 def test_a_bad_setting_is_explained(given, words):
     with pytest.raises(rollcast.UsageError, match=words):
-        Settings().updated(given)
+        FlatlandSettings().updated(given)
 
 
 def test_a_lesson_cannot_change_the_spaces():
     with pytest.raises(rollcast.UsageError, match="cannot change Flatland's tree_depth"):
-        Settings().for_lesson({"tree_depth": 3})
+        FlatlandSettings().for_lesson({"tree_depth": 3})
 
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/flatland.md").read_text()
-    assert [one.name for one in dataclasses.fields(Settings) if f"`{one.name}`" not in page] == []
+    assert [
+        one.name for one in dataclasses.fields(FlatlandSettings) if f"`{one.name}`" not in page
+    ] == []

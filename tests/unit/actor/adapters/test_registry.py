@@ -7,8 +7,8 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from rollcast_actor.envs.build import EnvPool, check_env
-from rollcast_actor.envs.making import make_env
+from rollcast_actor.adapters.factory import make_env
+from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
@@ -29,7 +29,7 @@ def test_a_vector_factory_that_takes_a_seed_gets_one_for_each_group(monkeypatch)
 
     given = []
     monkeypatch.setitem(references.provided, "seeded:make", make)
-    EnvPool(EnvSpec("seeded:make"), 5, first_seed=100).groups(2)
+    EnvPool(EnvSpec("seeded:make"), 5, first_seed=100).batches(2)
     assert given == [(2, 100), (3, 102)]
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast_actor.unity.builds import find_build
-from rollcast_actor.unity.messages import ActionSizes, Entry, Report
-from rollcast_actor.unity.pictures import read_pngs
-from rollcast_actor.unity.scene import Scene
+from rollcast_actor.adapters.unity.builds import find_build
+from rollcast_actor.adapters.unity.images import read_pngs
+from rollcast_actor.adapters.unity.messages import ActionSizes, AgentInfo, PlayerOutput
+from rollcast_actor.adapters.unity.scene import Scene
 from rollcast_common.data.steps import TERMINATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import with_env
@@ -20,8 +20,10 @@ from support.unity_player import png
 def test_an_episode_that_ends_as_it_asks_keeps_its_reward_and_the_actions_their_order():
     def report(*rows):
         seen = [np.zeros(1, np.float32)]
-        entries = [Entry("A", id_, seen, reward, done, False, b"") for id_, reward, done in rows]
-        return Report({"A": ActionSizes(0, (5,))}, entries, b"")
+        entries = [
+            AgentInfo("A", id_, seen, reward, done, False, b"") for id_, reward, done in rows
+        ]
+        return PlayerOutput({"A": ActionSizes(0, (5,))}, entries, b"")
 
     scene = Scene()
     scene.see(report((1, 0, False), (2, 0, False)), None)

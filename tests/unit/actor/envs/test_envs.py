@@ -8,12 +8,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.plain import PlainEnvs
-from rollcast_actor.envs.repairs import Repairs
+from rollcast_actor.adapters.gymnasium import PlainEnvBatch
+from rollcast_actor.adapters.vector import VectorEnvBatch
+from rollcast_actor.envs.restarts import RestartPolicy
 from rollcast_actor.envs.spaces import find_leaves, row_reader
-from rollcast_actor.envs.vector import VectorEnvs
 from rollcast_actor.envs.wrappers import wrap
+from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.wrappers import parse_wrappers
@@ -25,7 +25,7 @@ ZERO = {"action": np.zeros(1, np.int64)}
 
 
 def started(env, *wrappers):
-    envs = PlainEnvs([wrap(env, parse_wrappers(wrappers))], "Scripted-v0")
+    envs = PlainEnvBatch([wrap(env, parse_wrappers(wrappers))], "Scripted-v0")
     return envs, envs.reset(0)
 
 
@@ -65,7 +65,7 @@ def test_a_bad_reward_under_a_wrapper_is_named_and_not_taken_for_a_crash():
     def make(_=None):
         return wrap(Scripted(box(0, 1), [[0], [0]], [None]), parse_wrappers([{"frame_skip": 2}]))
 
-    envs = PlainEnvs([make()], repairs=Repairs(5), rebuild=make)
+    envs = PlainEnvBatch([make()], restarts=RestartPolicy(5), rebuild=make)
     envs.reset(0)
     with pytest.raises(BadValueError, match="a reward should be one number, but is None"):
         envs.step(ZERO)
@@ -123,7 +123,7 @@ def test_wrappers_change_the_rewards_but_not_the_reported_return(wrappers, rewar
         steps = [envs.step(ZERO) for _ in rewards]
         assert [step.reward[0] for step in steps] == rewards
         assert (steps[-1].kind[0], steps[-1].observation["observation"][0, 0]) == (TERMINATED, 4)
-        ended = envs.tally.take()
+        ended = envs.episodes.take()
         assert (ended.returns, ended.lengths) == ([6], [len(rewards)])
         assert envs.step(ZERO).kind[0] == FIRST
 
@@ -146,11 +146,11 @@ def test_pictures_buttons_and_the_horizon():
 def test_a_native_vector_env_keeps_its_form_under_reward_wrappers_and_stacking():
     spec = EnvSpec("CartPole-v1", wrappers=[{"scale_reward": 0.5}, {"frame_stack": 3}])
     with closing(EnvPool(spec, 1)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         envs.reset(0)
         assert {envs.step(ZERO).reward[0] for _ in range(50)} == {0, 0.5}
-        ended = envs.tally.take()
-    assert type(envs).__name__ == "VectorEnvs"
+        ended = envs.episodes.take()
+    assert type(envs).__name__ == "VectorEnvBatch"
     assert envs.spaces.observation[0].seen_shape == (3, 4)
     assert ended.returns == ended.lengths != []
 
@@ -159,7 +159,7 @@ def test_a_vector_envs_info_keeps_a_fraction_that_follows_a_whole_number():
     def make(score):
         return lambda: Scripted(box(0, 1), [[0]] * 3, infos=[{"a": {"score": score}}] * 3)
 
-    envs = VectorEnvs(gym.vector.SyncVectorEnv([make(0), make(0.75)]))
+    envs = VectorEnvBatch(gym.vector.SyncVectorEnv([make(0), make(0.75)]))
     envs.reset(0)
     assert [envs.info(slot, last=False) for slot in (0, 1)] == [
         {"a": {"score": 0}},
@@ -182,7 +182,7 @@ def test_several_rewards_that_no_wrapper_joins_are_named():
 def test_a_tensor_with_a_gradient_is_named(what):
     tensor = torch.ones(1, requires_grad=True) * 2
     seen, earned = (tensor, 0) if what == "observation" else ([0], tensor)
-    envs = PlainEnvs([Scripted(box(0, 9), [[0], seen], [earned])])
+    envs = PlainEnvBatch([Scripted(box(0, 9), [[0], seen], [earned])])
     envs.reset(0)
     with pytest.raises(BadValueError, match=f"{what} should be .* a tensor with a gradient"):
         envs.step({"action": np.zeros(1, np.int64)})

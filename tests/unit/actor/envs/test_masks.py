@@ -9,10 +9,10 @@ import pytest
 from gymnasium import spaces
 
 import odd_envs
-from rollcast_actor.envs.build import EnvPool, check_env
+from rollcast_actor.adapters.gymnasium import PlainEnvBatch
+from rollcast_actor.adapters.vector import VectorEnvBatch
 from rollcast_actor.envs.masks import MaskReader, with_mask_method
-from rollcast_actor.envs.plain import PlainEnvs
-from rollcast_actor.envs.vector import VectorEnvs
+from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_common.data.steps import FIRST, MID
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, UsageError
@@ -36,14 +36,14 @@ ZERO = {"action": np.zeros(1, np.int64)}
 )
 def test_a_mask_method_is_used_through_wrappers_and_vectors(spec):
     with closing(EnvPool(spec, 3)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         step = envs.reset(0)
         for _ in range(30):
             acting = step.kind <= MID
             cues = step.observation["observation"][acting, 0] > 0
             assert step.mask[acting].tolist() == [[not cue, cue] for cue in cues]
             step = envs.step({"action": step.mask.argmax(axis=1)})
-        assert envs.tally.take().returns
+        assert envs.episodes.take().returns
 
 
 def test_a_mask_method_for_other_actions_than_the_wrappers_is_refused():
@@ -86,7 +86,7 @@ def test_masks_that_could_be_misread_are_refused(space, mask, message):
 
 def test_a_mask_that_the_first_reset_lacked_is_not_ignored():
     infos = [{}, {"action_mask": [1, 0]}, {}]
-    envs = PlainEnvs([Scripted(box(0, 1), [[0]] * 3, infos=infos)])
+    envs = PlainEnvBatch([Scripted(box(0, 1), [[0]] * 3, infos=infos)])
     envs.reset(0)
     with pytest.raises(BadValueError, match="Return one from reset too"):
         envs.step(ZERO)
@@ -95,7 +95,7 @@ def test_a_mask_that_the_first_reset_lacked_is_not_ignored():
 @pytest.mark.parametrize(("mask", "flags"), [([0, 1], [0, 1]), ([0, 0], [1, 1]), ([], [1, 1])])
 def test_a_truncated_episode_is_bootstrapped_under_its_last_mask(mask, flags):
     infos = [{"action_mask": [1, 0]}, {"action_mask": mask}, {}]
-    envs = PlainEnvs([gym.wrappers.TimeLimit(Scripted(box(0, 1), [[0]] * 3, infos=infos), 1)])
+    envs = PlainEnvBatch([gym.wrappers.TimeLimit(Scripted(box(0, 1), [[0]] * 3, infos=infos), 1)])
     envs.reset(0)
     assert envs.step(ZERO).mask.tolist() == [flags]
 
@@ -104,7 +104,7 @@ def test_a_truncated_episode_is_bootstrapped_under_its_last_mask(mask, flags):
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_vector_envs_new_episode_begins_under_the_mask_of_its_reset(mode, nested):
     makers = [partial(odd_envs.NoMaskAtTheEnd, length, nested) for length in (1, 2)]
-    envs = VectorEnvs(gym.vector.SyncVectorEnv(makers, autoreset_mode=mode))
+    envs = VectorEnvBatch(gym.vector.SyncVectorEnv(makers, autoreset_mode=mode))
     step, seen = envs.reset(0), set()
     for _ in range(12):
         seen |= {(k, *m) for k, m in zip(step.kind, step.mask, strict=True) if k <= MID}

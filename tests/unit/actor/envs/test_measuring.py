@@ -4,14 +4,14 @@ from contextlib import closing
 
 import pytest
 
-from rollcast_actor.envs.build import EnvPool
-from rollcast_actor.envs.measuring import CostWatch, measure_cost
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.pool.profiling import CostMonitor, measure_cost
 from rollcast_common.envs.spec import EnvSpec
 
 
 @pytest.mark.parametrize(("waits", "alarmed"), [([100], False), ([1] * 8, True), ([30] * 2, True)])
 def test_in_training_repeated_waits_count_and_a_single_pause_does_not(waits, alarmed):
-    watch = CostWatch(1e-5, lambda step: step.wait > 1e-3)
+    watch = CostMonitor(1e-5, lambda step: step.wait > 1e-3)
     for seconds, steps in [(0.6, 60_000)] * 9 + [(wait, 64) for wait in waits]:
         watch.start()
         watch.stop(seconds, steps)
@@ -20,6 +20,6 @@ def test_in_training_repeated_waits_count_and_a_single_pause_does_not(waits, ala
 
 def test_the_trial_takes_only_actions_that_are_allowed():
     with closing(EnvPool(EnvSpec("timed_envs:Strict"), 1)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         assert measure_cost(envs, seed=0).observation_bytes == 4
-        assert envs.tally.length(0) >= 4
+        assert envs.episodes.length(0) >= 4

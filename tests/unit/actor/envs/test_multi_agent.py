@@ -7,12 +7,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from rollcast_actor.agents.envs import AgentEnvs
-from rollcast_actor.agents.pettingzoo import as_world
-from rollcast_actor.envs.build import EnvPool, check_env
-from rollcast_actor.envs.repairs import Repairs
-from rollcast_actor.episodes import play_episodes
-from rollcast_actor.running import Running
+from rollcast_actor.adapters.pettingzoo import as_multi_agent_env
+from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
+from rollcast_actor.envs.restarts import RestartPolicy
+from rollcast_actor.pool.env_pool import EnvPool, check_env
+from rollcast_actor.rollout.evaluation import play_episodes
+from rollcast_actor.rollout.running import RunningBatch
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from toy_agents import Crowd, Scripted, Turns
@@ -21,7 +21,7 @@ KINDS = {1: "first", 2: "mid", 3: "terminated", 4: "truncated"}
 
 
 def party(*envs, **spec):
-    return AgentEnvs([as_world(env) for env in envs], EnvSpec("toy", **spec))
+    return MultiAgentEnvBatch([as_multi_agent_env(env) for env in envs], EnvSpec("toy", **spec))
 
 
 def zeros(steps):
@@ -30,7 +30,7 @@ def zeros(steps):
 
 def lives_of(envs, ticks):
     """Each life as the learner sees it: (kind, the step that it shows, reward) for each row."""
-    lives, current, steps = [], {}, envs.begin(0)
+    lives, current, steps = [], {}, envs.reset_groups(0)
     for tick in range(ticks + 1):
         for index, step in steps.items():
             slots = range(len(step.kind)) if step.slots is None else step.slots
@@ -40,7 +40,7 @@ def lives_of(envs, ticks):
                     current[index, slot] = lives[-1]
                 seen = step.observation["observation"][row, 0]
                 current[index, slot].append((KINDS[step.kind[row]], seen, step.reward[row]))
-        steps = envs.advance(zeros(steps)) if tick < ticks else steps
+        steps = envs.step_groups(zeros(steps)) if tick < ticks else steps
     return lives
 
 
@@ -89,8 +89,8 @@ def test_a_newcomer_waits_a_step_for_the_slot_of_one_that_ends():
         [("first", 0, 0), ("terminated", 1, 1)],
         [("first", 1, 0), ("mid", 2, 1), ("terminated", 3, 1)],
     ]
-    assert env.asked == ["a", "b", "b"] and [squad.slots for squad in envs.squads] == [1]
-    ended = envs.squads[0].tally.take()
+    assert env.asked == ["a", "b", "b"] and [group.slots for group in envs.groups] == [1]
+    ended = envs.groups[0].episodes.take()
     assert (ended.returns, ended.lengths) == ([1, 2], [1, 2])
 
 
@@ -116,7 +116,7 @@ def test_a_time_limit_ends_the_life_of_the_one_whose_turn_it_is_not():
 def test_episodes_of_an_earlier_stream_are_not_carried_into_new_ones():
     envs = party(Turns())
     lives_of(envs, ticks=5)
-    assert Running(envs, 0, None).take_episodes(0).returns == []
+    assert RunningBatch(envs, 0, None).take_episodes(0).returns == []
 
 
 def test_an_evaluation_scores_whole_games_by_policy():
@@ -129,34 +129,34 @@ def test_an_evaluation_scores_whole_games_by_policy():
 @pytest.mark.slow
 def test_fresh_ids_leave_nothing_behind():
     envs = party(Crowd(["cat"], most=6, life=1), Crowd(["cat"], most=6, life=2))
-    steps, sizes = envs.begin(0), []
+    steps, sizes = envs.reset_groups(0), []
     tracemalloc.start()
     for _ in range(3):
-        born = envs.worlds[0].env.born
-        while envs.worlds[0].env.born < born + 1500:
-            steps = envs.advance(zeros(steps))
-            envs.take_games(10**6)
-        envs.seating._policies.clear()  # It is bounded, but fills and empties in turn.
+        born = envs.envs[0].env.born
+        while envs.envs[0].env.born < born + 1500:
+            steps = envs.step_groups(zeros(steps))
+            envs.take_env_episodes(10**6)
+        envs.mapper._policies.clear()  # It is bounded, but fills and empties in turn.
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[2] - sizes[0] < 20_000
-    assert sum(squad.slots for squad in envs.squads) <= 8
+    assert sum(group.slots for group in envs.groups) <= 8
 
 
 def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_invented():
     def make():
-        return as_world(Scripted(script(a="...")))  # Its third step runs off the script.
+        return as_multi_agent_env(Scripted(script(a="...")))  # Its third step runs off the script.
 
-    repairs = Repairs(5)
-    repairs.tell = (told := []).append
-    envs = AgentEnvs([make()], EnvSpec("toy"), repairs=repairs, rebuild=lambda _: make())
+    restarts = RestartPolicy(5)
+    restarts.on_failure = (told := []).append
+    envs = MultiAgentEnvBatch([make()], EnvSpec("toy"), restarts=restarts, rebuild=lambda _: make())
     lives = lives_of(envs, ticks=4)
     assert [[row[0] for row in life] for life in lives] == [
         ["first", "mid", "mid"],
         ["first", "mid"],
     ]
-    assert "IndexError" in told[0] and not envs.squads[0].tally.take().returns
+    assert "IndexError" in told[0] and not envs.groups[0].episodes.take().returns
 
 
 @pytest.mark.parametrize(
@@ -176,9 +176,9 @@ def test_a_mistake_in_the_casting_is_explained(spec, words):
 
 
 def test_tic_tac_toe_has_its_mask_and_no_other_leaf():
-    (envs,) = EnvPool(EnvSpec("classic/tictactoe-v3"), 2).groups(1)
-    envs.begin(0)
-    (step,) = envs.advance({0: {"action": np.array([4, 0])}}).values()
+    (envs,) = EnvPool(EnvSpec("classic/tictactoe-v3"), 2).batches(1)
+    envs.reset_groups(0)
+    (step,) = envs.step_groups({0: {"action": np.array([4, 0])}}).values()
     assert [np.flatnonzero(~row).tolist() for row in step.mask] == [[4], [0]]
     assert list(step.observation) == ["observation/observation"]
 
@@ -193,13 +193,13 @@ def test_random_play_of_a_zero_sum_card_game_averages_exactly_zero():
         return {index: {"action": own.argmax(axis=1)} for index, own in scores.items()}
 
     with closing(EnvPool(EnvSpec("odd_envs:Folding"), 1)) as pool:
-        (envs,) = pool.groups(1)
+        (envs,) = pool.batches(1)
         assert set(play_episodes(envs, act, 50, 0, 100).returns) == {0}
-        steps = envs.begin(0)
-        envs.squads[0].tally.take()
+        steps = envs.reset_groups(0)
+        envs.groups[0].episodes.take()
         for _ in range(300):
-            steps = envs.advance(act(steps))
-        while envs.game_length(0):
-            steps = envs.advance(act(steps))
-        ended = envs.squads[0].tally.take()
+            steps = envs.step_groups(act(steps))
+        while envs.episode_length(0):
+            steps = envs.step_groups(act(steps))
+        ended = envs.groups[0].episodes.take()
     assert sum(ended.returns) == 0 and 0 in ended.lengths and len(ended.returns) % 2 == 0

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollcast_actor.envs.build import check_env
+from rollcast_actor.pool.env_pool import check_env
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from support.env_play import play

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from rollcast_actor.envs.build import EnvPool, check_env
-from rollcast_actor.envs.seed_check import SeedCheck
+from rollcast_actor.pool.env_pool import EnvPool, check_env
+from rollcast_actor.pool.seed_check import SeedCheck
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.user_code import references
 
@@ -46,7 +46,7 @@ def test_envpool_is_seeded(wrapped, monkeypatch):
 
     monkeypatch.setitem(references.provided, "pool:make", make)
     with closing(EnvPool(EnvSpec("pool:make"), 4)) as pool:
-        one, other = pool.groups(2)
+        one, other = pool.batches(2)
         first, second, again = (
             envs.reset(seed).observation["observation"].tolist()
             for envs, seed in [(one, 0), (other, 2), (other, 0)]
@@ -57,11 +57,11 @@ def test_envpool_is_seeded(wrapped, monkeypatch):
 def test_what_a_group_draws_from_global_generators_does_not_depend_on_the_order_of_turns():
     def draws(turns):
         with closing(EnvPool(EnvSpec("odd_envs:Dice"), 2, spawn=False)) as pool:
-            groups, seen = pool.groups(2), ([], [])
+            groups, seen = pool.batches(2), ([], [])
             for seed, envs in enumerate(groups):
-                envs.begin(seed)
+                envs.reset_groups(seed)
             for index in turns:
-                step = groups[index].advance({0: {"action": np.zeros(1, np.int64)}})[0]
+                step = groups[index].step_groups({0: {"action": np.zeros(1, np.int64)}})[0]
                 seen[index].append(step.observation["observation"].tolist())
         return seen
 

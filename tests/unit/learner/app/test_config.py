@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rollcast_actor.envs.registry import find_env
+from rollcast_actor.adapters.registry import find_env
 from rollcast_learner.app.config.launch import PRESETS, prepare
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.core.config import yaml_text

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rollcast
-from rollcast_actor.envs.build import EnvPool
+from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
@@ -117,19 +117,19 @@ def test_samplers_draw_what_they_say():
 def test_an_episode_has_the_parameters_and_the_revision_of_its_start(vectorize):
     syllabus = CurrentLesson(Lesson(7, {"low": 0.01, "high": 0.01}))
     pool = EnvPool(EnvSpec("CartPole-v1", vectorize=vectorize), 1, syllabus=syllabus)
-    (envs,) = pool.groups(1)
+    (envs,) = pool.batches(1)
     starts = [envs.reset(0).observation["observation"][0, 0]]
     syllabus.lesson = Lesson(8, {"low": 0.02, "high": 0.02})
     while len(starts) < 3:
         step = envs.step({"action": np.zeros(1, np.int64)})
         starts += list(step.observation["observation"][step.kind == 1, 0])
     pool.close()
-    assert starts == pytest.approx([0.01, 0.02, 0.02]) and envs.tally.take().lessons == [7, 8]
+    assert starts == pytest.approx([0.01, 0.02, 0.02]) and envs.episodes.take().lessons == [7, 8]
 
 
 def test_a_vector_env_that_resets_itself_is_refused():
     with pytest.raises(rollcast.UsageError, match="parameters cannot reach"):
-        EnvPool(EnvSpec("ALE/Pong-v5"), 1, syllabus=CurrentLesson(Lesson(0, {"x": 1}))).groups(1)
+        EnvPool(EnvSpec("ALE/Pong-v5"), 1, syllabus=CurrentLesson(Lesson(0, {"x": 1}))).batches(1)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import rollcast
 import toy_envs
 from rollcast import forecast
 from rollcast.status import ask
-from rollcast_actor.options import ActorOptions
+from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.stepping import EnvCost
 from rollcast_learner.app.config.launch import prepare

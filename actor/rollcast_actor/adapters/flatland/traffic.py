@@ -1,0 +1,157 @@
+"""One episode on Flatland's simulator: where each train can go, and which never will."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from flatland.envs.step_utils.states import TrainState
+
+from rollcast_actor.adapters.flatland.tracks import NOTHING, STOP, Cell, Place, Tracks, Way
+
+
+class Traffic:
+    """Trains are known by Flatland's handles, 0 to N - 1."""
+
+    def __init__(self, simulator: Any, tracks: Tracks) -> None:
+        self.simulator, self.tracks = simulator, tracks
+        self.limit: int = simulator._max_episode_steps
+        self.trains: list[Any] = simulator.agents
+        self.targets: list[Cell] = [next(iter(one.targets))[0] for one in self.trains]
+        self._distances = simulator.distance_map.get()
+        self._onward: list[dict[Place, list[Way]]] = [{} for _ in self.trains]
+        self.stuck: set[int] = set()
+        """Those that are deadlocked, or have no route left to their target."""
+        self.rewards = [0.0] * len(self.trains)
+        """The sum of Flatland's own, for each train."""
+        self.soonest = [0.0] * len(self.trains)
+        """When each would arrive if it were alone from now on, as last reckoned on its way."""
+        self._find_stuck()
+
+    @property
+    def time(self) -> int:
+        return int(self.simulator._elapsed_steps)
+
+    def has_arrived(self, train: int) -> bool:
+        return bool(self.trains[train].state == TrainState.DONE)
+
+    def is_on_map(self, train: int) -> bool:
+        return self.trains[train].current_configuration is not None
+
+    def is_running(self, train: int) -> bool:
+        return not (train in self.stuck or self.has_arrived(train) or self.time >= self.limit)
+
+    def place(self, train: int) -> Place:
+        """Before it departs, where it will."""
+        one = self.trains[train]
+        place: Place = one.current_configuration or one.initial_configuration
+        return place
+
+    def distance(self, train: int, place: Place | None = None) -> float:
+        """The fewest cells to its target, from that place or its own."""
+        if self.has_arrived(train):
+            return 0.0
+        (row, column), heading = place or self.place(train)
+        return float(self._distances[train, row, column, heading])
+
+    def time_to_go(self, train: int) -> float:
+        """The fewest ticks to its target, if it were alone."""
+        one = self.trains[train]
+        if self.has_arrived(train):
+            return 0.0
+        cells = self.distance(train) - float(one.speed_counter.distance)
+        return cells / float(one.speed_counter.max_speed) + (not self.is_on_map(train))
+
+    def pace(self, train: int) -> tuple[float, float]:
+        """When it counts as entering its cell, in ticks from now, and its ticks for each cell."""
+        one = self.trains[train]
+        ticks_per_cell = 1 / float(one.speed_counter.max_speed)
+        held = one.malfunction_handler.malfunction_down_counter
+        if self.is_on_map(train):
+            return held - float(one.speed_counter.distance) * ticks_per_cell, ticks_per_cell
+        return max(held, one.earliest_departure - self.time) + 1, ticks_per_cell
+
+    def ranked_ways(self, train: int, place: Place) -> list[Way]:
+        """The one that is nearer to its target first."""
+        if (ways := self._onward[train].get(place)) is None:
+            ways = sorted(self.tracks.ways(place), key=lambda way: self.distance(train, way.place))
+            self._onward[train][place] = ways
+        return ways
+
+    def routes(self, train: int) -> list[Way]:
+        """Its own ways on, ranked. Departing only puts it on its first cell."""
+        ways = self.ranked_ways(train, place := self.place(train))
+        return ways if self.is_on_map(train) else [Way(ways[0].action, place)]
+
+    def shortest_route(self, train: int) -> Iterator[Place]:
+        """From its own place to the last before its target. It must not be stuck."""
+        place = self.place(train)
+        while place[0] != self.targets[train]:
+            yield place
+            place = self.ranked_ways(train, place)[0].place
+
+    def has_choice(self, train: int) -> bool:
+        """Whether it can now depart, pick a branch, or give way where another track joins."""
+        one = self.trains[train]
+        if one.malfunction_handler.in_malfunction:
+            return False
+        if (place := one.current_configuration) is None:
+            # After a breakdown, Flatland lets a train depart without being ready first.
+            repaired = one.state == TrainState.MALFUNCTION_OFF_MAP
+            due = one.earliest_departure <= self.time + 1
+            return bool(one.state == TrainState.READY_TO_DEPART or (repaired and due))
+        if not one.speed_counter.is_cell_exit(one.speed_counter.max_speed):
+            return False
+        ways = self.tracks.ways(place)
+        return len(ways) > 1 or any(self.tracks.is_joined(way.place) for way in ways)
+
+    def waiting(self, train: int) -> int:
+        """The action that holds it. STOP would put a repaired train on the map."""
+        return STOP if self.is_on_map(train) else NOTHING
+
+    def tick(self, chosen: dict[int, int]) -> None:
+        """Advance by one of Flatland's steps. Trains that have no action here drive on."""
+        actions = {}
+        for train, one in enumerate(self.trains):
+            if train in chosen:
+                actions[train] = chosen[train]
+            elif train in self.stuck or one.current_configuration is None:
+                actions[train] = self.waiting(train)
+            else:
+                actions[train] = self.tracks.ways(one.current_configuration)[0].action
+        going = [train for train in actions if self.is_running(train)]
+        _, rewards, _, _ = self.simulator.step(actions)
+        for train in going:
+            self.rewards[train] += float(rewards[train])
+            if math.isfinite(to_go := self.time_to_go(train)):
+                self.soonest[train] = self.time + to_go
+        if self.time < self.limit:
+            self._find_stuck()
+
+    def score(self) -> float:
+        """Flatland's normalised reward: 1 if all are on time, and 0 at worst."""
+        capped = sum(max(reward, -self.limit) for reward in self.rewards)
+        return 1 + capped / (self.limit * len(self.trains))
+
+    def _find_stuck(self) -> None:
+        """Deadlocked are the trains of the largest set that blocks all its own ways on."""
+        going = [train for train in range(len(self.trains)) if not self.has_arrived(train)]
+        lost = {train for train in going if math.isinf(self.distance(train))}
+        track_of = self.simulator.resource_map.get_resource
+        held = {track_of(self.place(train)): train for train in going if self.is_on_map(train)}
+        while free := [
+            track
+            for track, train in held.items()
+            if train not in lost
+            and any(track_of(way.place) not in held for way in self.tracks.ways(self.place(train)))
+        ]:
+            for track in free:
+                del held[track]
+        for train in lost.union(held.values()) - self.stuck:
+            self.stuck.add(train)
+            # It will not move again, so what Flatland will charge at the end is known now.
+            simulator = self.simulator
+            self.rewards[train] += float(
+                simulator.rewards.end_of_episode_reward(
+                    self.trains[train], simulator.distance_map, self.limit
+                )
+            )

@@ -1,0 +1,127 @@
+"""PettingZoo's two interfaces. An env only has to look like one of them."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
+from rollcast_common.data.steps import TERMINATED, TRUNCATED
+from rollcast_common.errors import BadValueError
+
+# With more possible agents than this, room is made only for those that turn up.
+_SMALL_CAST = 64
+
+
+def as_multi_agent_env(env: Any) -> MultiAgentEnv | None:
+    if isinstance(env, MultiAgentEnv):
+        return env
+    if not callable(getattr(type(env), "observation_space", None)) or isinstance(env, gym.Env):
+        return None
+    return AecAdapter(env) if hasattr(type(env), "last") else ParallelAdapter(env)
+
+
+class _Zoo(MultiAgentEnv):
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._alive: dict[Agent, None] = {}
+        self.metadata = getattr(env, "metadata", {})
+        self.agents_are_known = 0 < len(getattr(env, "possible_agents", None) or ()) <= _SMALL_CAST
+
+    @property
+    def env(self) -> Any:
+        return self._env
+
+    def possible_agents(self) -> Collection[Agent]:
+        return list(self._env.possible_agents if self.agents_are_known else self._env.agents)
+
+    def spaces(self, agent: Agent) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        return self._env.observation_space(agent), self._env.action_space(agent)
+
+    def render(self) -> Any:
+        return self._env.render()
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            self._env.close()
+
+
+class ParallelAdapter(_Zoo):
+    """The parallel interface. An agent that is left out of the observations sits that step out."""
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> list[AgentStep]:
+        result = self._env.reset(seed=seed, options=options)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
+            raise BadValueError("reset should return (observations, infos), each by agent")
+        self._alive = {}
+        return self._sight(result[0], {}, {}, {}, result[1])
+
+    def step(self, actions: dict[Agent, Any]) -> list[AgentStep]:
+        return self._sight(*self._env.step(actions))
+
+    def _sight(
+        self,
+        observations: Mapping[Agent, Any],
+        rewards: Mapping[Agent, Any],
+        terminations: Mapping[Agent, Any],
+        truncations: Mapping[Agent, Any],
+        infos: Mapping[Agent, Any],
+    ) -> list[AgentStep]:
+        present, agent_steps = dict.fromkeys(self._env.agents), []
+        alive: dict[Agent, None] = {}
+        for agent in self._alive | present:
+            ending = _ending(
+                terminations.get(agent), truncations.get(agent) or agent not in present
+            )
+            seen, reward = observations.get(agent), rewards.get(agent, 0.0)
+            agent_steps.append(AgentStep(agent, seen, reward, infos.get(agent) or {}, ending))
+            if not ending:
+                alive[agent] = None
+        self._alive, self.over = alive, not alive
+        return agent_steps
+
+
+class AecAdapter(_Zoo):
+    """The AEC interface. Agents that are done take their empty turns at once."""
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> list[AgentStep]:
+        self._env.reset(seed=seed, options=options)
+        self._alive = {}
+        return self._to_next_turn([])
+
+    def step(self, actions: dict[Agent, Any]) -> list[AgentStep]:
+        (action,) = actions.values()
+        self._env.step(action)
+        # Not `last`'s sums, which an env that forgets to clear them would pay twice.
+        rewards = self._env.rewards.items()
+        return self._to_next_turn([AgentStep(agent, None, r, {}) for agent, r in rewards if r])
+
+    def last_look(self) -> list[AgentStep]:
+        env = self._env
+        waiting = [agent for agent in self._alive if agent != env.agent_selection]
+        return [AgentStep(agent, env.observe(agent), 0.0, env.infos[agent]) for agent in waiting]
+
+    def _to_next_turn(self, agent_steps: list[AgentStep]) -> list[AgentStep]:
+        env, ended = self._env, set()
+        while env.agents:
+            agent = env.agent_selection
+            if agent in ended:
+                raise BadValueError(f"{agent} is done, and step(None) did not remove it")
+            ending = _ending(env.terminations[agent], env.truncations[agent])
+            agent_steps.append(AgentStep(agent, env.observe(agent), 0.0, env.infos[agent], ending))
+            if not ending:
+                self._alive[agent] = None
+                break
+            self._alive.pop(agent, None)
+            ended.add(agent)
+            env.step(None)
+        present = set(env.agents)
+        for agent in [agent for agent in self._alive if agent not in present]:
+            del self._alive[agent]
+            agent_steps.append(AgentStep(agent, None, 0.0, {}, TRUNCATED))
+        self.over = not present
+        return agent_steps
+
+
+def _ending(terminated: Any, truncated: Any) -> int | None:
+    return TERMINATED if terminated else TRUNCATED if truncated else None

@@ -1,0 +1,99 @@
+"""Finds a build's executable, and a place where it may run."""
+
+import hashlib
+import logging
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from rollcast_actor.runtime.cache import default_cache, make_once
+from rollcast_common.errors import UsageError
+from rollcast_common.user_code import references
+
+log = logging.getLogger("rollcast.actor")
+
+_SUFFIXES = (".x86_64", ".x86", ".exe", ".app")
+# What a Linux build has beside its executable and the files that are named after that.
+_RUNTIME = ("*.so", "*.so.*", "MonoBleedingEdge")
+
+
+def find_build(given: str) -> Path:
+    """`given` is the executable, with or without its suffix, an `.app`, or the build's folder."""
+    for folder in references.search_folders():
+        if found := next(_executables((folder / Path(given).expanduser()).absolute()), None):
+            return found
+    raise UsageError(
+        f"There is no Unity build at {Path(given).expanduser().absolute()}. Name its executable, "
+        "as in unity:Builds/Game.x86_64, or give unity: alone for the Editor."
+    )
+
+
+def runnable(executable: Path) -> Path:
+    """Itself, or its copy in the cache if it lacks the permission or lies on a no-exec volume."""
+    if os.access(executable, os.X_OK):
+        return executable
+    cache = default_cache() / "unity"
+    try:
+        copy = _copied(executable, cache)
+    except OSError as error:
+        raise UsageError(
+            f"{executable} may not be run where it is, and cannot be copied to {cache}: {error}. "
+            "Give it the permission with chmod +x, or set XDG_CACHE_HOME to another folder."
+        ) from None
+    if not os.access(copy, os.X_OK):
+        raise UsageError(
+            f"{executable} may not be run where it is, nor in {cache}. Set XDG_CACHE_HOME to a "
+            "folder on a volume that is not mounted noexec."
+        )
+    return copy
+
+
+def _executables(path: Path) -> Iterator[Path]:
+    candidates = [path, *(Path(f"{path}{suffix}") for suffix in _SUFFIXES)]
+    if path.is_dir() and path.suffix != ".app":
+        inside = [
+            entry
+            for entry in path.iterdir()
+            if entry.suffix in _SUFFIXES and not entry.name.startswith("UnityCrashHandler")
+        ]
+        candidates += inside if len(inside) == 1 else []
+    for candidate in candidates:
+        if candidate.is_file():
+            yield candidate
+        elif candidate.suffix == ".app":
+            yield from sorted(candidate.glob("Contents/MacOS/*"))
+
+
+def _copied(executable: Path, cache: Path) -> Path:
+    """Actors that start together share one copy, and a new build gets a new one."""
+    root, files = _files_of(executable)
+    marks = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    target = cache / hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
+
+    def copy_into(folder: Path) -> None:
+        log.info("%s may not be run where it is, so it is copied to %s.", executable, target)
+        for file in files:
+            (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+            copy.chmod(stat.S_IRWXU)
+
+    make_once(target, copy_into)
+    return target / executable.relative_to(root)
+
+
+def _files_of(executable: Path) -> tuple[Path, list[Path]]:
+    """The build's folder, and the files in it that are the build's. It may hold much else."""
+    if executable.match("*.app/Contents/MacOS/*"):
+        root, parts = executable.parents[3], [executable.parents[2]]
+    else:
+        root = executable.parent
+        parts = [
+            entry
+            for entry in root.iterdir()
+            if entry.name.startswith((f"{executable.stem}_", f"{executable.stem}."))
+            or any(map(entry.match, _RUNTIME))
+        ]
+    below = (path for part in parts for path in (part, *part.rglob("*")))
+    return root, sorted({executable, *filter(Path.is_file, below)})

@@ -1,0 +1,165 @@
+"""The player's protobuf messages, to plain values and back."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from rollcast_actor.adapters.unity.images import read_pngs
+from rollcast_common.data.spaces import Array
+from rollcast_common.envs.unity import CONTINUOUS, DISCRETE
+from rollcast_common.errors import BadValueError, UsageError, printable
+from rollcast_proto.unity import player_pb2 as pb
+
+API_VERSION = "1.5.0"
+# The release of ML-Agents' trainer that speaks this API. Players warn of one that they do not know.
+_TRAINER_VERSION = "1.1.0"
+# Late players of com.unity.ml-agents 1.0.x refuse any trainer but those of their own time.
+_TRAINER_VERSION_FOR_1_0 = "0.16.1"
+_GO_ON, _END = 200, 400
+_RESET, _QUIT = 1, 2
+# The version of com.unity.ml-agents from which a sensor with three axes has its channels first.
+_CHANNELS_FIRST_SINCE = 3
+
+GOODBYE = pb.Envelope(
+    header=pb.Header(status=_END), to_player=pb.ToPlayer(orders=pb.Orders(command=_QUIT))
+).SerializeToString()
+
+
+class EndedError(Exception):
+    """The player has left the exchange. The text says how, as in "has quit"."""
+
+
+@dataclass(frozen=True)
+class ActionSizes:
+    continuous: int
+    branches: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class AgentInfo:
+    """An agent that wants a decision, unless it is `done`."""
+
+    behaviour: str
+    id: int
+    sensors: list[Array]
+    reward: float
+    done: bool
+    interrupted: bool
+    forbidden: bytes
+
+
+@dataclass(frozen=True)
+class PlayerOutput:
+    behaviours: dict[str, ActionSizes]
+    """Those that are new."""
+    entries: list[AgentInfo]
+    side_channels: bytes
+
+
+class PlayerCodec:
+    """With one player, whose version decides how some of its messages are read."""
+
+    def __init__(self, introduction: bytes) -> None:
+        theirs = _open(introduction).introduction
+        if _major(theirs.api_version) != _major(API_VERSION):
+            raise UsageError(
+                f"The player speaks version {printable(theirs.api_version, 20) or 'unknown'} of "
+                f"ML-Agents' protocol, and Rollcast speaks {API_VERSION}. Build it with "
+                "com.unity.ml-agents 1.0 or newer."
+            )
+        self._channels_last = 0 < _major(theirs.package_version) < _CHANNELS_FIRST_SINCE
+        first_release = theirs.package_version.startswith("1.0.")
+        self._trainer_version = _TRAINER_VERSION_FOR_1_0 if first_release else _TRAINER_VERSION
+
+    def setup(self, seed: int, areas: int) -> bytes:
+        can = dict.fromkeys(pb.Capabilities.DESCRIPTOR.fields_by_name, True)
+        setup = pb.Setup(
+            seed=seed % 2**31,
+            api_version=API_VERSION,
+            package_version=self._trainer_version,
+            capabilities=pb.Capabilities(**can),
+            areas=areas,
+        )
+        envelope = pb.Envelope(header=pb.Header(status=_GO_ON), to_player=pb.ToPlayer(setup=setup))
+        return envelope.SerializeToString()
+
+    def reset(self, side_channels: bytes) -> bytes:
+        envelope = _orders(side_channels)
+        envelope.to_player.orders.command = _RESET
+        return envelope.SerializeToString()
+
+    def step(
+        self, actions: Mapping[str, Sequence[Mapping[str, Any]]], side_channels: bytes
+    ) -> bytes:
+        envelope = _orders(side_channels)
+        for behaviour, own in actions.items():
+            add = envelope.to_player.orders.actions[behaviour].actions.add
+            for action in own:
+                continuous = action[CONTINUOUS].tolist() if CONTINUOUS in action else []
+                discrete = action[DISCRETE].tolist() if DISCRETE in action else []
+                add(old_values=continuous + discrete, continuous=continuous, discrete=discrete)
+        return envelope.SerializeToString()
+
+    def report(self, message: bytes) -> PlayerOutput:
+        said = _open(message)
+        if said.introduction.api_version:
+            raise EndedError("has started again from the beginning")
+        entries = [
+            AgentInfo(
+                behaviour,
+                agent.id,
+                [self._sensor(observation) for observation in agent.observations],
+                agent.reward + agent.group_reward,
+                agent.done,
+                agent.interrupted,
+                agent.forbidden,
+            )
+            # A map's order differs from one process to the next.
+            for behaviour in sorted(said.report.agents)
+            for agent in said.report.agents[behaviour].agents
+        ]
+        behaviours = {each.name: _sizes(each) for each in said.introduction.behaviours}
+        return PlayerOutput(behaviours, entries, said.report.side_channels)
+
+    def _sensor(self, observation: pb.Observation) -> Array:
+        shape = observation.shape[:]
+        if pngs := observation.pngs:
+            return read_pngs(pngs, shape, observation.channel_mapping)
+        values = observation.floats.values
+        if len(values) != 4 * math.prod(shape):
+            raise BadValueError(f"a sensor of shape {shape} has sent {len(values) // 4} values")
+        array = np.frombuffer(values, "<f4").reshape(shape)
+        return array.transpose(2, 0, 1) if self._channels_last and array.ndim == 3 else array
+
+
+def _open(message: bytes) -> pb.FromPlayer:
+    try:
+        envelope = pb.Envelope.FromString(message)
+    except DecodeError:
+        raise EndedError("has sent a message that cannot be read") from None
+    if envelope.header.status != _GO_ON:
+        raise EndedError("has quit")
+    return envelope.from_player
+
+
+def _orders(side_channels: bytes) -> pb.Envelope:
+    orders = pb.Orders(side_channels=side_channels)
+    return pb.Envelope(header=pb.Header(status=_GO_ON), to_player=pb.ToPlayer(orders=orders))
+
+
+def _sizes(behaviour: pb.Behaviour) -> ActionSizes:
+    if behaviour.actions.continuous or behaviour.actions.branches:
+        return ActionSizes(behaviour.actions.continuous, tuple(behaviour.actions.branches))
+    if behaviour.old_is_continuous:
+        return ActionSizes(sum(behaviour.old_sizes), ())
+    return ActionSizes(0, tuple(behaviour.old_sizes))
+
+
+def _major(version: str) -> int:
+    """0 if it has none."""
+    major = version.partition(".")[0]
+    return int(major) if major.isdecimal() else 0

@@ -1,0 +1,126 @@
+"""The gRPC server that one player calls. It has no authentication, so it stays on loopback."""
+
+import contextlib
+import queue
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import grpc
+
+from rollcast_actor.adapters.unity.messages import GOODBYE, EndedError
+from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_common.data.limits import MAX_MESSAGE_BYTES
+
+_HOST = "127.0.0.1"
+_SERVICE, _METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
+# With a shared port, a player would reach another actor's server half of the time.
+_OPTIONS = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)]
+_TICK_SECONDS = 0.5
+_GOODBYE_SECONDS = 1
+
+
+class NoPortError(Exception):
+    pass
+
+
+class PlayerServer:
+    """`receive` and `send` take turns: the player waits for the reply to each request."""
+
+    def __init__(self, ports: Sequence[int]) -> None:
+        """It takes the first of `ports` that is free. 0 is any."""
+        self._requests: queue.SimpleQueue[bytes | EndedError] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._closed = False
+        self._owes_reply = self._expects_request = False
+        handler: grpc.RpcMethodHandler[bytes, bytes]
+        handler = grpc.unary_unary_rpc_method_handler(self._exchange)
+        self._thread = _DaemonExecutor()
+        self._server = grpc.server(
+            self._thread,
+            [grpc.method_handlers_generic_handler(_SERVICE, {_METHOD: handler})],
+            options=_OPTIONS,
+        )
+        self.port = self._bind(ports)
+        self._thread.start()
+        self._server.start()
+
+    def receive(self, seconds: float) -> bytes:
+        """Raises `TimeoutError` or `EndedError`. A job that was suspended has not run out of time,
+        so it counts ticks."""
+        with HEARTBEAT:
+            while seconds > 0:
+                try:
+                    request = self._requests.get(timeout=min(seconds, _TICK_SECONDS))
+                except queue.Empty:
+                    seconds -= _TICK_SECONDS
+                    continue
+                self._expects_request = False
+                if isinstance(request, EndedError):
+                    raise request
+                self._owes_reply = True
+                return request
+        self._expects_request = False
+        raise TimeoutError
+
+    def send(self, reply: bytes) -> None:
+        self._owes_reply, self._expects_request = False, True
+        self._replies.put(reply)
+
+    def await_turn(self, seconds: float) -> bool:
+        """Let the player finish a step that is under way. Returns whether it now listens."""
+        if self._expects_request:
+            with contextlib.suppress(TimeoutError, EndedError):
+                self.receive(seconds)
+        return self._owes_reply
+
+    def cut(self, why: str) -> None:
+        """From any thread: no request will come any more."""
+        self._requests.put(EndedError(why))
+
+    def close(self) -> None:
+        self._closed = True
+        self._replies.put(GOODBYE)
+        self._server.stop(_GOODBYE_SECONDS).wait()
+        self._thread.shutdown()
+
+    def _exchange(self, request: bytes, _: grpc.ServicerContext) -> bytes:
+        if self._closed:
+            return GOODBYE
+        self._requests.put(request)
+        return self._replies.get()
+
+    def _bind(self, ports: Sequence[int]) -> int:
+        for port in ports:
+            try:
+                # gRPC logs each port that it fails to get, so it is only given likely ones.
+                socket.create_server((_HOST, port)).close()
+                return self._server.add_insecure_port(f"{_HOST}:{port}")
+            except (OSError, RuntimeError):
+                continue
+        raise NoPortError
+
+
+class _DaemonExecutor(ThreadPoolExecutor):
+    """One thread. Python would wait at exit for a usual pool's, while that waits for a reply."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+
+    def start(self) -> None:
+        threading.Thread(target=self._work, name="unity", daemon=True).start()
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._jobs.put(lambda: future.set_result(fn(*args, **kwargs)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()

@@ -1,0 +1,258 @@
+"""Gymnasium vector envs, under any of their autoreset modes."""
+
+import copy
+import random
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+
+from rollcast_actor.envs.batch import RAW_RETURN, SingleAgentEnvBatch
+from rollcast_actor.envs.inspection import any_member_has
+from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, mask_method_owner
+from rollcast_actor.envs.normalizing import reward_normalizer
+from rollcast_actor.envs.seeding import GlobalRandom, is_envpool, reseeded_envpool
+from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.wrappers import Wrapper
+
+
+class VectorEnvBatch(SingleAgentEnvBatch):
+    """Next-step autoreset is Rollcast's own step format.
+
+    Under the other modes an ended env has two rows to report at once: its last and its next
+    episode's first. The last rows then go ahead, as a step of their own slots alone.
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv[Any, Any, Any],
+        name: str = "the env",
+        wrappers: Sequence[Wrapper] = (),
+        syllabus: CurrentLesson | None = None,
+    ) -> None:
+        """With a `syllabus`, the env must leave its resets to the caller."""
+        super().__init__(name, env.num_envs, env.single_observation_space, env.single_action_space)
+        self._env = env
+        self.metadata = env.metadata
+        self._wrappers = list(wrappers)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._read_action = batch_reader(env.single_action_space)
+        self._all_mid = np.full(self.slots, MID, np.uint8)
+        self._ended = np.zeros(0, np.intp)
+        self._held_back: Step | None = None
+        self._syllabus = syllabus or CurrentLesson()
+        self._rng = random.Random()
+        self._stepping = False
+        self._info: dict[str, Any] = {}
+        self._reset_infos: dict[int, dict[str, Any]] = {}
+        self._global_random = GlobalRandom(env)
+        self._ask_for_masks = _mask_method(env)
+        self._raw: _RawRewards | None = None
+        if normalizer := reward_normalizer(env):
+            self._raw = normalizer.env = _RawRewards(normalizer.env)
+        if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            _keep_fractions_in_info(env.unwrapped)
+
+    def reset(self, first_seed: int) -> Step:
+        self._rng.seed(first_seed)
+        options = self._options(slice(None)) or None
+        seed: int | None = first_seed
+        if is_envpool(self._env.unwrapped):
+            self._env, seed = reseeded_envpool(self._env, first_seed), None
+        observation, info = self._env.reset(seed=seed, options=options)
+        if self._mask_observed or ACTION_MASK in info or self._legacy:
+            self._ask_for_masks = None
+        self._look_for_mask({ACTION_MASK: None} if self._ask_for_masks else info)
+        self._info, self._reset_infos = info, {}
+        self._ended, self._held_back = self._ended[:0], None
+        self.episodes.restart()
+        reward, kind = np.zeros(self.slots), np.full(self.slots, FIRST, np.uint8)
+        return self._report(observation, reward, kind, info)
+
+    def step(self, action: Arrays) -> Step:
+        if self._held_back:
+            step, self._held_back = self._held_back, None
+            return step
+        self._stepping = True
+        observation, earned, terminated, truncated, info = self._env.step(self._read_action(action))
+        self._stepping, self._info, self._reset_infos = False, info, {}
+        reward = read_rewards(earned, self.slots)
+        kind = self._all_mid.copy()
+        kind[np.asarray(truncated, bool)] = TRUNCATED
+        kind[np.asarray(terminated, bool)] = TERMINATED
+        if len(self._ended):
+            kind[self._ended], reward[self._ended] = FIRST, 0
+        (ended,) = (kind > MID).nonzero()
+        if self._expects_no_mask and ACTION_MASK in info and not len(ended):
+            raise self._late_mask()
+        raw = None if self._legacy else self._raw
+        unscaled = np.where(kind == FIRST, 0, raw.latest) if raw else reward
+        self._count(unscaled, kind, ended, info)
+        for name, argument in self._wrappers:
+            if name == "scale_reward":
+                reward *= argument
+            elif name == "clip_reward":
+                reward = np.where(kind == FIRST, 0, reward.clip(*argument))
+
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._ended = ended
+        elif len(ended):
+            return self._last_rows_first(observation, reward, kind, info)
+        return self._report(observation, reward, kind, info)
+
+    def info(self, slot: int, last: bool) -> dict[str, Any]:
+        if last:
+            return _info_row(self._info.get("final_info", self._info), slot)
+        return _info_row(self._reset_infos.get(slot, self._info), slot)
+
+    def member_seeds(self) -> tuple[int, ...]:
+        """The seed behind each env's `np_random`, if this is one of Gymnasium's own vectors."""
+        inner = self._env.unwrapped
+        return inner.np_random_seed if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else ()
+
+    def render(self) -> Any:
+        pictures = self._env.render()
+        return None if pictures is None else pictures[0]
+
+    def close(self) -> None:
+        # After an interrupted step, an orderly close would wait for replies that were already read.
+        if self._stepping and isinstance(self._env, AsyncVectorEnv):
+            with warnings.catch_warnings(action="ignore"):
+                self._env.close(terminate=True)
+        self._env.close()
+
+    def _options(self, slots: slice | Array) -> dict[str, Any]:
+        """Envs that are reset together share one draw, since a vector env takes no more."""
+        if not (lesson := self._syllabus.lesson):
+            return {}
+        self.episodes.begin_under(lesson.revision, slots)
+        return lesson.draw(self._rng)
+
+    def _count(self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]) -> None:
+        reset_ticks = int(self._mode is AutoresetMode.NEXT_STEP)
+        self.episodes.add(reward, ended, reset_ticks, info.get(RAW_RETURN))
+
+    def _last_rows_first(
+        self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]
+    ) -> Step:
+        ended = np.flatnonzero(kind > MID).astype(np.int32)
+        if self._mode is AutoresetMode.SAME_STEP:
+            final = info["final_obs"]
+            last = {
+                leaf.name: np.stack([read_leaf(final[index], leaf, keys) for index in ended])
+                for leaf, keys in self._leaves
+            }
+            masks = [
+                final[i].get(ACTION_MASK)
+                if self._mask_observed
+                else _mask_in(info.get("final_info", {}), i)
+                for i in ended.tolist()
+            ]
+        else:
+            masks = copy.deepcopy([self._mask_of(observation, info, i) for i in ended.tolist()])
+            last = {name: rows[ended] for name, rows in self._read(observation).items()}
+            observation, reset_info = self._env.reset(
+                options=self._options(ended) | {"reset_mask": kind > MID}
+            )
+            self._reset_infos = dict.fromkeys(ended.tolist(), reset_info)
+        mask = self._read_masks(masks, kind[ended]) if self.spaces.masked else None
+        last_rows = Step(last, reward[ended].astype(np.float32), kind[ended], mask, ended)
+        kind[ended], reward[ended] = FIRST, 0
+        self._held_back = self._report(observation, reward, kind, info)
+        return last_rows
+
+    def _report(self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]) -> Step:
+        step = Step(self._read(observation), reward.astype(np.float32), kind)
+        if self.spaces.masked:
+            if self._ask_for_masks:
+                masks = list(self._ask_for_masks())
+            else:
+                infos = (self._reset_infos.get(i, info) for i in range(self.slots))
+                masks = [self._mask_of(observation, own, i) for i, own in enumerate(infos)]
+            step.mask = self._read_masks(masks, kind)
+        return step
+
+    def _mask_of(self, observation: Any, info: dict[str, Any], index: int) -> Any:
+        if self._mask_observed:
+            return _row(observation.get(ACTION_MASK), index)
+        return _mask_in(info, index)
+
+    def _read(self, observation: Any) -> Arrays:
+        slots = self.slots
+        return {leaf.name: read_leaf(observation, leaf, keys, slots) for leaf, keys in self._leaves}
+
+
+class _RawRewards(VectorWrapper):
+    """Goes inside a NormalizeReward, and keeps the latest rewards as they were before it."""
+
+    latest: Array
+
+    def step(self, actions: Any) -> Any:
+        result = self.env.step(actions)
+        self.latest = read_rewards(result[1], self.num_envs)
+        return result
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """Returns a function that gives each env's mask, if the envs have `action_masks()`."""
+    if owner := mask_method_owner(env):
+        method: Callable[[], Any] = getattr(owner, MASK_METHOD)
+        return method
+    return partial(env.unwrapped.call, MASK_METHOD) if any_member_has(env, MASK_METHOD) else None
+
+
+def _keep_fractions_in_info(env: Any) -> None:
+    """Gymnasium gives each key of `info` the first env's type, so 0 and 0.75 would become 0 and 0.
+
+    This widens the type when a later env needs it. Gymnasium has no public way to do that.
+    """
+    add = env._add_info
+
+    def add_info(infos: dict[str, Any], own: dict[str, Any], index: int) -> Any:
+        for key in own.keys() & infos.keys():
+            so_far, value = infos[key], own[key]
+            numeric = isinstance(value, int | float | np.number | np.ndarray)
+            if numeric and isinstance(so_far, np.ndarray):
+                wider = np.promote_types(so_far.dtype, np.asarray(value).dtype)
+                infos[key] = so_far.astype(wider, copy=False)
+        return add(infos, own, index)
+
+    env._add_info = add_info
+
+
+def _mask_in(info: Mapping[str, Any], index: int) -> Any:
+    """Returns one env's mask from a vector env's `info`, or None if that env gave none."""
+    if ACTION_MASK not in info:
+        return None
+    wanted = {key: info.get(key) for key in (ACTION_MASK, f"_{ACTION_MASK}")}
+    return _info_row(wanted, index).get(ACTION_MASK)
+
+
+def _info_row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """Gymnasium marks the envs that have a key under the same key with an underscore."""
+    row = {}
+    for key, values in info.items():
+        marks = info.get(f"_{key}")
+        if str(key).startswith("_") or (marks is not None and not marks[index]):
+            continue
+        if isinstance(values, Mapping):
+            row[key] = _info_row(values, index)
+        elif isinstance(values, tuple) and key == ACTION_MASK:
+            row[key] = _row(values, index)
+        else:
+            row[key] = values[index] if np.ndim(values) else values
+    return row
+
+
+def _row(batch: Any, index: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row(part, index) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_row(part, index) for part in batch)
+    return None if batch is None else batch[index]

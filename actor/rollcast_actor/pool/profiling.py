@@ -1,0 +1,228 @@
+"""Measures what an env costs: before training, under random actions, and while it trains."""
+
+import contextlib
+import functools
+import mmap
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter, process_time
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from rollcast_actor.envs.batch import EnvBatch, Steps
+from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_common.data.spaces import Arrays, LeafKind, Spaces
+from rollcast_common.data.steps import FIRST, Step
+from rollcast_common.envs.stepping import EnvCost
+
+_ENOUGH_STEPS = 128
+_ENOUGH_SECONDS = 0.1
+_FEWEST_STEPS = 4
+_MOST_SECONDS = 1.0
+_SLOW_RESET_SECONDS = 0.02
+_WINDOW_SECONDS = 0.5
+_HISTORY_SECONDS = 3.0
+_STALL_SECONDS = 0.2
+
+Guard: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class StepTime(NamedTuple):
+    """Some calls of envs."""
+
+    compute: float = 0.0
+    wait: float = 0.0
+    stall: float = 0.0
+    steps: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.compute + self.wait + self.stall
+
+
+class Stopwatch:
+    """Time in which this thread could have run, but had no core, counts as neither part."""
+
+    def __init__(self) -> None:
+        self._queued = _queued_seconds()
+        self._compute, self._wall = process_time(), perf_counter()
+
+    def read(self) -> StepTime:
+        wall, compute = perf_counter() - self._wall, process_time() - self._compute
+        wall = max(0.0, wall - (_queued_seconds() - self._queued))
+        # A coarse clock charges one call with the processor time of many, so the wait may be
+        # negative. It evens out in a sum.
+        return StepTime(compute, wall - compute, steps=1)
+
+
+def measure_cost(
+    envs: EnvBatch,
+    seed: int,
+    resetting: Guard = contextlib.nullcontext,
+    stepping: Guard = contextlib.nullcontext,
+) -> EnvCost:
+    """Plays random actions for about a tenth of a second. Returns the cost for each env.
+
+    The envs must be begun again before they are used. `build_seconds` is the time of a reset.
+    `resetting` and `stepping` give the contexts in which the envs are called.
+    """
+    watch = Stopwatch()
+    with resetting():
+        steps = envs.reset_groups(seed)
+    reset = watch.read()
+    size = sum(rows.nbytes for step in steps.values() for rows in step.observation.values())
+    with stepping():
+        spans, resets = _play(envs, steps, seed, reset.seconds)
+    length = len(spans) / max(1, len(resets))
+    # The first step may compile or connect, and the slowest may have been disturbed.
+    compute, wait = _mean(sorted(spans[1:], key=lambda span: span.seconds)[:-1] or spans[-1:])[:2]
+    # The first reset may load what later ones reuse, so only those count.
+    slow = reset.seconds > max(_SLOW_RESET_SECONDS, 10 * (compute + wait))
+    if slow and not resets and wait < _SLOW_RESET_SECONDS / 10:
+        watch = Stopwatch()
+        with resetting():
+            envs.reset_groups(seed + envs.count)
+        resets = [watch.read()]
+    if resets and (reset := _mean(resets)).seconds > _SLOW_RESET_SECONDS:
+        compute, wait = compute + reset.compute / length, wait + reset.wait / length
+    return EnvCost(
+        compute / envs.count,
+        wait / envs.count,
+        observation_bytes=size // envs.count,
+        build_seconds=reset.seconds / envs.count,
+    )
+
+
+def _play(
+    envs: EnvBatch, steps: Steps, seed: int, reset_seconds: float
+) -> tuple[list[StepTime], list[StepTime]]:
+    """Returns the times of the steps, and of the resets between them."""
+    rng, began = np.random.default_rng(seed), perf_counter()
+    spans: list[StepTime] = []
+    resets: list[StepTime] = []
+    taken = 0
+    while True:
+        actions = {i: _random_actions(envs.groups[i].spaces, s, rng) for i, s in steps.items()}
+        setbacks, watch = HEARTBEAT.setbacks, Stopwatch()
+        steps = envs.step_groups(actions)
+        span, taken, elapsed = watch.read(), taken + 1, perf_counter() - began
+        HEARTBEAT.beats += 1
+        if setbacks == HEARTBEAT.setbacks:  # Otherwise, the env failed and was rebuilt.
+            was_reset = steps and all((step.kind == FIRST).all() for step in steps.values())
+            (resets if was_reset else spans).append(span)
+        enough = taken >= _ENOUGH_STEPS or (elapsed > _ENOUGH_SECONDS and taken >= _FEWEST_STEPS)
+        # What a slow reset costs depends on how long an episode lasts.
+        curious = reset_seconds > _SLOW_RESET_SECONDS and not resets and elapsed < reset_seconds
+        # A slow first step says little about the rest, unless it is very slow.
+        over = elapsed > _MOST_SECONDS and (taken > 1 or elapsed > 30 * _MOST_SECONDS)
+        if over or (enough and not curious):
+            return spans or [StepTime(steps=1)], resets
+
+
+def _seconds(spans: list[StepTime]) -> float:
+    return sum(span.seconds for span in spans)
+
+
+def _mean(spans: list[StepTime]) -> StepTime:
+    compute, wait, stall, steps = map(sum, zip(*spans, strict=True))
+    # Several threads may compute at once, and then the step still takes only its own time.
+    busy, count = max(0.0, compute + min(0.0, wait)), max(1, steps)
+    return StepTime(busy / count, max(0.0, wait) / count, stall / count, 1)
+
+
+def _random_actions(spaces: Spaces, step: Step, rng: np.random.Generator) -> Arrays:
+    """Returns an action for each row that is within its bounds, and that its mask allows."""
+    rows, actions, flag = len(step.kind), {}, 0
+    for leaf in spaces.action:
+        low, high = leaf.bounds()
+        if leaf.kind is LeafKind.BOX:
+            values = rng.normal(np.clip(0, low, high), size=(rows, leaf.size)).clip(low, high)
+        else:
+            columns = []
+            for count in leaf.choices():
+                scores = rng.random((rows, count))
+                if step.mask is not None:
+                    scores += step.mask[:, flag : flag + count]
+                columns.append(scores.argmax(axis=1))
+                flag += count
+            values = low + np.stack(columns, axis=1)
+        actions[leaf.name] = values.astype(leaf.dtype).reshape(rows, *leaf.shape)
+    return actions
+
+
+class CostMonitor:
+    """Times the steps of training, in which waits may show that a short trial has missed."""
+
+    def __init__(self, usual_seconds: float, is_too_costly: Callable[[StepTime], bool]) -> None:
+        """`usual_seconds` is what a step of one env is expected to take. `is_too_costly` is now
+        and then given the recent cost of one."""
+        self.alarmed = False
+        """Whether the envs should be stepped in another way."""
+        self._is_too_costly = is_too_costly
+        self._usual_seconds = usual_seconds
+        self._windows: deque[StepTime] = deque()
+        self._restart()
+
+    def start(self) -> None:
+        self._setbacks, self._compute_before = HEARTBEAT.setbacks, process_time()
+
+    def stop(self, seconds: float, steps: int) -> None:
+        """Adds the call since `start`, which took this long and stepped this many envs."""
+        compute = process_time() - self._compute_before
+        if self._setbacks != HEARTBEAT.setbacks:  # The pause before a rebuild is not the env's own.
+            return
+        self._seconds += seconds
+        self._steps += steps
+        if compute > _STALL_SECONDS and compute > 20 * self._usual_seconds * steps:
+            self._stall += min(compute, seconds)
+        else:
+            self._compute += min(compute, seconds) if compute > _STALL_SECONDS else compute
+        if self._seconds < _WINDOW_SECONDS:
+            return
+        queued = _queued_seconds() - self._queued
+        wait = max(0.0, self._seconds - self._compute - self._stall - queued)
+        self._windows.append(StepTime(self._compute, wait, self._stall, self._steps))
+        self._restart()
+        while len(self._windows) > 2 and _seconds([*self._windows][1:]) > _HISTORY_SECONDS:
+            self._windows.popleft()
+        # One bad moment, as when the process was suspended, says nothing of the env.
+        windows = sorted(self._windows, key=lambda span: span.wait + span.stall)[:-1]
+        if _seconds(windows) > 2 * _WINDOW_SECONDS and not self.alarmed:
+            self.alarmed = self._is_too_costly(_mean(windows))
+
+    def _restart(self) -> None:
+        self._seconds = self._compute = self._stall = 0.0
+        self._steps, self._queued = 0, _queued_seconds()
+
+
+def memory_in_use(pid: int | str = "self") -> int:
+    """Returns the bytes that a process and all that it has started hold, or 0 off Linux.
+
+    Files are left out, since processes share the libraries that they load.
+    """
+    total = 0
+    with contextlib.suppress(OSError):
+        resident, files = Path(f"/proc/{pid}/statm").read_bytes().split()[1:3]
+        total += (int(resident) - int(files)) * mmap.PAGESIZE
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            total += sum(memory_in_use(int(child)) for child in children.read_bytes().split())
+    return total
+
+
+def _queued_seconds() -> float:
+    """Returns how long this thread has waited for a core in all, or 0 off Linux."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return int(os.pread(_open_schedstat(threading.get_native_id()), 80, 0).split()[1]) / 1e9
+    return 0.0
+
+
+@functools.cache
+def _open_schedstat(thread: int) -> int:
+    """It stays open, since an env process reads it at every step."""
+    return os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)

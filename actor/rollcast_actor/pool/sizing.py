@@ -1,0 +1,177 @@
+"""Fits the number of an actor's envs, and the way they are stepped, to what they cost."""
+
+import dataclasses
+from collections.abc import Callable
+from time import perf_counter, process_time
+
+from rollcast_actor.envs.restarts import EnvError
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.pool.profiling import CostMonitor, StepTime, measure_cost, memory_in_use
+from rollcast_common.envs.stepping import DEFAULT_ENVS, EnvCost, Stepping, choose_stepping
+from rollcast_common.envs.unity import is_unity
+from rollcast_common.errors import FinalError, UsageError, wrap_user_errors
+from rollcast_common.process.machine import free_memory, usable_cores
+from rollcast_common.user_code import references
+
+_SLIM_ACTOR_BYTES = 64 << 20
+# A run counts its seeds up from one place, so with this bit flipped the trial repeats none of them.
+_TRIAL_SEED_BIT = 1 << 30
+
+
+class PoolSizer:
+    """Measures one env of a new pool, resizes the pool, and may do so once more in training."""
+
+    def __init__(self, pool: EnvPool, most_envs: int, cores: int) -> None:
+        """With `most_envs` at 0, the pool keeps its count."""
+        self.stepping: Stepping | None = None
+        """What was chosen, unless there was nothing to choose."""
+        self._pool = pool
+        self._usual = pool.count
+        self._given = None if most_envs else pool.count
+        self._most = most_envs or pool.count
+        self._cores = cores
+        # The other half is for the learner, and for envs that grow.
+        self._free_bytes = free_memory() / 2 * min(1, cores / usable_cores())
+        self._may_overlap = pool.spec.vectorize == "auto" and self._most > 1
+        self._cost = EnvCost(0)
+
+    def measure(self, seed: int) -> None:
+        """Builds and tries one env, which then stays in the pool if it can."""
+        pool = self._pool
+        if is_unity(pool.spec.id) or pool.spec.vectorize == "subprocess":
+            self._may_overlap = False
+            return
+        before, began = memory_in_use(), process_time()
+        if pool.has_vector_form():
+            self._may_overlap = False
+            if not self._given:
+                self._measure_vector(seed, before)
+        elif self._may_overlap or not self._given:
+            self._measure_single(seed, before, began)
+
+    def build(self, parts: Callable[[], int]) -> None:
+        """Builds the envs in `parts()` groups. A choice that cannot be built gives way to the
+        default, since a simulator may limit its clients, or tell them apart by a global counter."""
+        pool = self._pool
+        while True:
+            try:
+                pool.batches(parts())
+                break
+            except (UsageError, EnvError) as error:
+                if not self._retreat(str(error).splitlines()[-1].rstrip(".")):
+                    raise
+        if self.stepping:
+            self.stepping = Stepping(pool.count, pool.processes, self.stepping.reason)
+
+    def watch(self) -> CostMonitor | None:
+        """Returns a watch on training's steps, if what it sees could still change the choice."""
+        if not (self._may_overlap and self.stepping) or self._pool.processes:
+            return None
+        return CostMonitor(self._cost.compute + self._cost.wait, self._reconsider)
+
+    def vector_waits(self, seed: int) -> bool:
+        """Returns whether much of a vector env's step is a wait. It must be begun again after."""
+        cost = self._try(seed)
+        return cost.wait > cost.compute / 2
+
+    def apply(self) -> None:
+        """Makes the pool's next groups as chosen."""
+        if self.stepping:
+            self._pool.resize(self.stepping.envs, self.stepping.processes)
+
+    def _reconsider(self, step: StepTime) -> bool:
+        """Takes the cost of a step in training. Returns True if the envs should be moved."""
+        cost = dataclasses.replace(self._cost, compute=step.compute, wait=step.wait)
+        if (stepping := self._choose(dataclasses.replace(cost, stall=step.stall))).processes:
+            reason = f"in training {stepping.reason}, so the episodes under way were given up"
+            self.stepping = dataclasses.replace(stepping, reason=reason)
+        return bool(stepping.processes)
+
+    def _measure_vector(self, seed: int, memory_before: int) -> None:
+        began = perf_counter()
+        self._pool.batches(1)
+        seconds, count = perf_counter() - began, self._pool.count
+        cost = dataclasses.replace(
+            self._try(seed),
+            memory_bytes=max(0, memory_in_use() - memory_before) // count,
+            build_seconds=seconds / count,
+        )
+        self.stepping = self._choose(cost, vectorized=True)
+        self.apply()
+
+    def _measure_single(self, seed: int, memory_before: int, processor_before: float) -> None:
+        pool = self._pool
+        pool.resize(1, 0)
+        if pool.batches(1)[0].coupled:
+            # Each has several agents, and their steps cannot overlap.
+            self._may_overlap, self._most = False, min(self._most, DEFAULT_ENVS)
+        if pool.fixed_size:
+            self._may_overlap = False
+            return
+        if self._given and not self._may_overlap:
+            pool.resize(self._given, 0)
+            return
+        built, start = memory_in_use(), process_time() - processor_before
+        cost = dataclasses.replace(self._try(seed), start_seconds=start)
+        played = memory_in_use()
+        first = max(0, played - memory_before)
+        if pool.spec.id in references.provided:  # Its imports came before any measurement.
+            first = max(first, played - _SLIM_ACTOR_BYTES)
+        self._cost = dataclasses.replace(cost, import_bytes=first)
+        if first > self._free_bytes and not self._given:
+            self._cost = dataclasses.replace(cost, memory_bytes=first)
+        self.stepping = self._choose(self._cost)
+        if not (self.stepping.processes or self._given) and self.stepping.envs > 1:
+            # The first env came with its imports, so only a second shows what each one takes.
+            began = perf_counter()
+            if pool.add_env():
+                each = max(0, memory_in_use() - played) + max(0, played - built)
+                self._cost = dataclasses.replace(
+                    cost,
+                    memory_bytes=each,
+                    import_bytes=max(0, first - each),
+                    build_seconds=cost.build_seconds + perf_counter() - began,
+                )
+            else:
+                self._cost = dataclasses.replace(cost, memory_bytes=first)
+                self._most = min(self._most, DEFAULT_ENVS)
+            self.stepping = self._choose(self._cost)
+        self.apply()
+
+    def _try(self, seed: int) -> EnvCost:
+        """A failure here is the same as in training."""
+        (envs,), name = self._pool.batches(1), self._pool.spec.id
+        return measure_cost(
+            envs,
+            seed ^ _TRIAL_SEED_BIT,
+            resetting=lambda: wrap_user_errors(f"{name} could not be reset", EnvError, UsageError),
+            stepping=lambda: wrap_user_errors(f"{name} failed", EnvError, FinalError),
+        )
+
+    def _choose(self, cost: EnvCost, vectorized: bool = False) -> Stepping:
+        return choose_stepping(
+            cost,
+            envs=self._given,
+            most_envs=self._most,
+            may_overlap=self._may_overlap,
+            vectorized=vectorized,
+            cores=self._cores,
+            free_bytes=self._free_bytes,
+        )
+
+    def _retreat(self, failure: str) -> bool:
+        """Returns False if the pool is already as it would be without any choice."""
+        if not (chosen := self.stepping):
+            return False
+        if chosen.envs > self._usual:
+            envs, processes = self._usual, min(chosen.processes, self._usual)
+            why = "more could not be built"
+        elif chosen.processes:
+            envs, processes, self._may_overlap = chosen.envs, 0, False
+            why = "they could not be built in processes of their own"
+        else:
+            return False
+        self._most = envs
+        self.stepping = Stepping(envs, processes, f"{why} ({failure})")
+        self.apply()
+        return True

@@ -1,0 +1,196 @@
+"""What an actor keeps from one stream to the next: its envs, and their episodes under way."""
+
+import logging
+from functools import partial
+
+from rollcast_actor.envs.metrics import MetricsRecorder
+from rollcast_actor.envs.restarts import EnvError, RestartPolicy
+from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_actor.pool.process_batch import ProcessOptions
+from rollcast_actor.pool.profiling import CostMonitor
+from rollcast_actor.pool.sizing import PoolSizer
+from rollcast_actor.rollout.inference import Session
+from rollcast_actor.rollout.running import RunningBatch
+from rollcast_actor.rollout.shipped_code import ShippedCode
+from rollcast_actor.rollout.trust import choose_env
+from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_actor.runtime.options import ActorOptions
+from rollcast_actor.transport.client import LearnerClient
+from rollcast_common.data.contract import Inference
+from rollcast_common.envs.code import imported_code
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.stepping import Stepping
+from rollcast_common.errors import UsageError, wrap_user_errors
+from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
+from rollcast_common.wire.handshake import Welcome
+
+log = logging.getLogger("rollcast.actor")
+
+# Each takes a group for each of its agent types, and the learner allows `MAX_GROUPS`.
+_MOST_PARTS = 128
+
+
+class EnvCache:
+    """For each stream, call `build` and then `take_up_episodes`."""
+
+    def __init__(
+        self, options: ActorOptions, syllabus: CurrentLesson, restarts: RestartPolicy
+    ) -> None:
+        self.count = options.envs
+        """How many envs to ask the learner for."""
+        self._options = options
+        self._syllabus = syllabus
+        self._restarts = restarts
+        self._shipped = ShippedCode(options.cache_dir)
+        self._pool: EnvPool | None = None
+        self._sizer: PoolSizer | None = None
+        self._terms: tuple[int, int, bool] | None = None
+        """What the Welcome for which the pool was made allowed it to be."""
+        self._good: EnvSpec | None = None
+        """An env that this actor has built, so a failure to build it again may pass."""
+        self._vector_waits: bool | None = None
+        self._can_render = True
+        self._running: list[RunningBatch] = []
+        self._run_id = ""
+        self._hooks: CallbackRunner | None = None
+
+    def build(self, client: LearnerClient) -> EnvPool | None:
+        """None if the actor should say Hello again, with what it has found out."""
+        pool, welcome = self._pool_for(client), client.welcome
+        try:
+            if not self._sizer:
+                self._sizer = PoolSizer(pool, welcome.most_envs, self._options.threads)
+                if welcome.free_running:
+                    self._sizer.measure(welcome.first_seed)
+            self._sizer.build(partial(self._parts, pool, welcome, welcome.likely_inference))
+        except UsageError:
+            if not pool.render:
+                raise
+            self._can_render = False  # That should cost the videos, and not the evaluations.
+            return None
+        if pool.count != welcome.envs and pool.count > welcome.most_envs:
+            # The env has its own size, for which the learner must give seeds and room.
+            self.count = pool.count
+            return None
+        stepping = self._sizer.stepping
+        if welcome.most_envs or (stepping and stepping.processes):
+            chosen = stepping or Stepping(pool.count, pool.processes, _why_unmeasured(pool))
+            log.info("This actor runs %s.", chosen)
+            client.report_stepping(pool.count, str(chosen))
+        return pool
+
+    def watch(self, welcome: Welcome) -> CostMonitor | None:
+        """Returns what times training's steps, if their cost could still move the envs."""
+        return self._sizer.watch() if self._sizer and welcome.free_running else None
+
+    def resize(self) -> None:
+        """The next stream gets the envs that the watch has asked for."""
+        assert self._sizer
+        self._running = []
+        self._sizer.apply()
+
+    def take_up_episodes(
+        self, pool: EnvPool, session: Session
+    ) -> tuple[list[RunningBatch], Inference]:
+        """Go on with those of the last stream if that can be done, and else begin new ones."""
+        welcome = session.client.welcome
+        batches = pool.batches(self._parts(pool, welcome, welcome.likely_inference))
+        midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == batches
+        if not midway:
+            self._reset(pool, welcome, welcome.likely_inference)
+        session.client.code = imported_code(pool.spec)
+        assigned = [session.assignment(group) for envs in batches for group in envs.groups]
+        inference: Inference = "local" if all(a.graph for a in assigned) else "central"
+        regrouped = pool.batches(self._parts(pool, welcome, inference)) is not batches
+        # Recurrent state was made under weights that may be lost, and must fit the learner's.
+        if regrouped or not self._running or (midway and any(a.contract.state for a in assigned)):
+            self._reset(pool, welcome, inference)
+        elif midway:
+            for party in self._running:
+                party.rejoin()
+        running = self._running
+        if welcome.evaluates:  # It resets its envs by itself, so there is nothing to go on with.
+            self._running = []
+        return running, inference
+
+    def close(self) -> None:
+        """The next stream gets new envs."""
+        pool, self._pool, self._sizer, self._running = self._pool, None, None, []
+        self._vector_waits = None
+        if pool:
+            self._good = pool.spec if pool.known_good else None
+            pool.close()
+
+    def _pool_for(self, client: LearnerClient) -> EnvPool:
+        options, welcome = self._options, client.welcome
+        spec = choose_env(welcome.env, options, shipped=bool(welcome.shipment))
+        HEARTBEAT.name = spec.id
+        shipment = welcome.shipment if options.trust_learner and not options.env else None
+        if shipment != self._shipped.current:
+            self.close()
+            self._hooks = None
+            self._shipped.use(shipment, client.fetch)
+        render = welcome.renders and self._can_render
+        syllabus = self._syllabus if self._syllabus.lesson else None
+        lockstep = _in_lockstep(welcome)
+        terms = welcome.envs, welcome.most_envs, lockstep
+        if pool := self._pool:
+            as_told = pool.count == welcome.envs and not (welcome.most_envs or pool.processes)
+            same = (pool.spec, pool.render, pool.syllabus) == (spec, render, syllabus)
+            if not (same and (terms == self._terms or as_told)):
+                self.close()
+            elif terms != self._terms:
+                self._sizer = PoolSizer(pool, 0, options.threads)
+        self._terms = terms
+        self._pool = self._pool or EnvPool(
+            spec,
+            welcome.envs,
+            options.threads,
+            render=render,
+            first_seed=welcome.first_seed,
+            restarts=self._restarts,
+            known_good=spec == self._good,
+            syllabus=syllabus,
+            process_options=ProcessOptions(lockstep, options.hang_seconds),
+        )
+        return self._pool
+
+    def _parts(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> int:
+        """Under central inference, one group steps while another waits for its actions."""
+        if welcome.evaluates:
+            return 1
+        if welcome.group_size:
+            return min(-(-pool.count // welcome.group_size), _MOST_PARTS)
+        if inference != "central" or (pool.processes and not _in_lockstep(welcome)):
+            return 1
+        if not (welcome.free_running and self._sizer and pool.has_vector_form()):
+            return 2
+        if self._vector_waits is None:
+            self._running = []  # The trial ends any episodes that are under way.
+            self._vector_waits = self._sizer.vector_waits(welcome.first_seed)
+        # Each half of a vector env that waits would wait as long as the whole.
+        return 1 if self._vector_waits else 2
+
+    def _reset(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> None:
+        self._running, seed = [], welcome.first_seed
+        spec, observe = pool.spec, None
+        # Envs in processes of their own are observed there.
+        if (spec.metrics or spec.callbacks) and not (welcome.evaluates or pool.processes):
+            if self._hooks is None or self._hooks.entries != spec.callbacks:
+                self._hooks = CallbackRunner(spec.callbacks, ACTOR_HOOKS)
+            observe = partial(MetricsRecorder, keys=spec.metrics, hooks=self._hooks)
+        for envs in pool.batches(self._parts(pool, welcome, inference)):
+            with wrap_user_errors(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
+                self._running.append(RunningBatch(envs, seed, observe))
+            seed += envs.count
+        self._run_id = welcome.run_id
+
+
+def _in_lockstep(welcome: Welcome) -> bool:
+    """True if a step must wait for all of a group's envs."""
+    return welcome.evaluates or not welcome.free_running
+
+
+def _why_unmeasured(pool: EnvPool) -> str:
+    return "the env sets that number itself" if pool.fixed_size else "that is the default"

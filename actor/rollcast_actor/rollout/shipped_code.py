@@ -1,0 +1,120 @@
+"""The code and files that a learner ships: checked, unpacked into the cache, and put to use."""
+
+import hashlib
+import importlib
+import logging
+import os
+import re
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from rollcast_actor.runtime.cache import default_cache, make_once
+from rollcast_common.data.limits import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
+from rollcast_common.errors import ProtocolError, UsageError
+from rollcast_common.wire.handshake import Shipment
+
+log = logging.getLogger("rollcast.actor")
+
+# Room for the archive's own entries, on top of files that do not compress.
+_MAX_ARCHIVE_BYTES = MAX_SHIPPED_BYTES + 1024 * MAX_SHIPPED_FILES
+
+
+class ShippedCode:
+    """The shipment in use, if any. It is the working directory, and first on the import path."""
+
+    def __init__(self, cache_dir: Path | None) -> None:
+        self.current: Shipment | None = None
+        self._cache_dir = cache_dir
+        self._roots: list[str] = []
+        self._home = Path()
+
+    def use(self, shipment: Shipment | None, fetch: Callable[[int], bytes]) -> None:
+        """`fetch` returns a piece of the archive, from an offset."""
+        self._forget()
+        if shipment is None:
+            return
+        cache = (self._cache_dir or default_cache()).absolute() / "shipped"
+        try:
+            folder = _unpacked(shipment, cache, fetch)
+            self._home = Path.cwd()
+            os.chdir(folder)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot unpack the learner's files into {cache}: {error.strerror}. "
+                "Choose another --cache-dir."
+            ) from None
+        # The folder may hold modules, or be a package itself.
+        self.current, self._roots = shipment, [str(folder), str(folder.parent)]
+        sys.path[:0] = self._roots
+        importlib.invalidate_caches()
+        log.info("Using the learner's files, in %s.", folder)
+
+    def _forget(self) -> None:
+        """A restarted learner may ship newer code under the same module names."""
+        if self.current is None:
+            return
+        root = self._roots[-1]
+        # All are found before any goes, since a namespace package asks its parent where it lies.
+        for name in [name for name, module in sys.modules.copy().items() if _lies_in(module, root)]:
+            del sys.modules[name]
+        sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(root)]
+        os.chdir(self._home)
+        importlib.invalidate_caches()  # Or a relative entry in `sys.path` still leads there.
+        self.current = None
+
+
+def _lies_in(module: object, folder: str) -> bool:
+    known = getattr(module, "__dict__", {})
+    places = [known.get("__file__"), *(known.get("__path__") or [])]
+    return any(str(place).startswith(folder) for place in places)
+
+
+def _unpacked(shipment: Shipment, cache: Path, fetch: Callable[[int], bytes]) -> Path:
+    if not re.fullmatch("[0-9a-f]{64}", shipment.sha256) or shipment.size > _MAX_ARCHIVE_BYTES:
+        raise ProtocolError("The learner's files have no valid checksum, or are over the limit.")
+
+    def unpack(folder: Path) -> None:
+        with tempfile.TemporaryFile(dir=cache) as file:
+            _download(shipment, file, fetch)
+            _extract(file, folder)
+
+    make_once(target := cache / shipment.sha256, unpack)
+    return next(p for p in target.iterdir() if p.is_dir() and p.name != "__pycache__")
+
+
+def _download(shipment: Shipment, file: IO[bytes], fetch: Callable[[int], bytes]) -> None:
+    digest = hashlib.sha256()
+    while file.tell() < shipment.size and (piece := fetch(file.tell())):
+        digest.update(piece)
+        file.write(piece)
+    if digest.hexdigest() != shipment.sha256:
+        raise ProtocolError("The learner's files do not match their checksum.")
+
+
+def _extract(file: IO[bytes], folder: Path) -> None:
+    """Only plain files come out, so no link can lead out of the folder."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+            size = sum(entry.file_size for entry in entries)
+            if len(entries) > MAX_SHIPPED_FILES or size > MAX_SHIPPED_BYTES:
+                raise ProtocolError("The learner's files are over the limit once unpacked.")
+            paths = [entry.filename.split("/") for entry in entries]
+            if len({parts[0] for parts in paths}) != 1 or not all(map(_stays_inside, paths)):
+                raise ProtocolError("The learner's files do not all lie inside one folder.")
+            for entry in entries:
+                executable = entry.external_attr >> 16 & 0o100
+                Path(archive.extract(entry, folder)).chmod(0o755 if executable else 0o644)
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+        raise ProtocolError(f"The learner's files are not a zip archive: {error}.") from None
+
+
+def _stays_inside(parts: list[str]) -> bool:
+    return len(parts) > 1 and all(
+        part not in ("", ".", "..") and "\\" not in part for part in parts
+    )

@@ -1,0 +1,300 @@
+"""The actor's side of the protocol, in plain typed values."""
+
+from collections import deque
+from time import perf_counter
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_actor.transport.endpoint import Endpoint, as_report
+from rollcast_actor.transport.stream import GrpcStream, StreamEnded
+from rollcast_common.data.contract import EXPLORATION, Snapshot
+from rollcast_common.data.limits import MAX_UNROLL_PARTS
+from rollcast_common.data.spaces import Array, Arrays, Spaces
+from rollcast_common.data.steps import Episodes, Step, Timing
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.code import EnvCode
+from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.errors import FinalError, ProtocolError, RollcastError, UsageError, redaction
+from rollcast_common.wire import codec
+from rollcast_common.wire.channel import INTERNAL_ERROR, parse_address
+from rollcast_common.wire.handshake import PROTOCOL_VERSION, Assignment, EvaluationTask, Welcome
+from rollcast_proto.v1 import rollcast_pb2 as pb
+
+# On its way, a message is copied several times on each side. So a larger unroll goes in parts.
+_PART_BYTES = 8 << 20
+_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
+_FAILURES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
+_HANG_UP_SECONDS = 2
+_TIMING_SECONDS = 1
+_SILENCE_SECONDS = 3
+_PINGS = 3
+
+
+class RunFinished(RollcastError):
+    """The run is over."""
+
+
+class Disconnected(RollcastError):
+    """The learner is gone for now."""
+
+    address: str | None = None
+
+
+class Declined(Disconnected):
+    """The learner has no use for the actor just now, or has sent it to the one at `address`."""
+
+    def __init__(self, reason: str, address: str | None = None) -> None:
+        super().__init__(reason)
+        self.address = address
+
+
+class LearnerClient:
+    """One stream to the learner. `receive` sorts what arrives into the public attributes."""
+
+    def __init__(self, endpoint: Endpoint, syllabus: CurrentLesson) -> None:
+        self._syllabus = syllabus
+        self.address = endpoint.address
+        self.code = EnvCode()
+        """The files behind the envs, which each declaration reports."""
+        self.productive = False
+        """Whether this stream has carried a whole unroll's worth of steps, and an episode."""
+        self.actions: dict[int, Arrays] = {}
+        """Central inference: each group's actions, until they are taken."""
+        self.credits: dict[int, deque[Array]] = {}
+        """Local inference: each group's credits, as the exploration to collect each with."""
+        self.unroll_lengths: dict[int, int] = {}
+        """Local inference: each group's new unroll length, until it is taken."""
+        self.snapshots: dict[str, Snapshot] = {}
+        """Local inference: each policy's newest weights, until they are taken."""
+        self.evaluations: deque[EvaluationTask] = deque()
+        self.timing = Timing()
+        """The loops add their own parts. What is left over counts as handling messages."""
+        self._stream = GrpcStream(endpoint)
+        self._gathered: pb.ConnectRequest | None = None
+        self._timed_since = 0.0
+        self._sent_at: dict[int, float] = {}
+        self._chunk: bytes | None = None
+        self._ponged = False
+        self._round_trip: float | None = None
+        self._any_episode = False
+        self._steps_short = 0
+        self._welcome: Welcome | None = None
+        self._declared: dict[str, Spaces] = {}
+        self._assignments: dict[str, Assignment] = {}
+        self._groups: dict[int, tuple[Spaces, int]] = {}
+        self._rows_asked: dict[int, int] = {}
+
+    @property
+    def welcome(self) -> Welcome:
+        assert self._welcome
+        return self._welcome
+
+    def hello(self, name: str, env: str | None, envs: int | None) -> None:
+        hello = pb.Hello(
+            protocol_version=PROTOCOL_VERSION,
+            name=name,
+            env=env,
+            envs=envs,
+            can_evaluate=True,
+            can_choose_envs=True,
+        )
+        self._send(pb.ConnectRequest(hello=hello))
+
+    def report_stepping(self, envs: int, description: str) -> None:
+        stepping = pb.Stepping(envs=envs, description=as_report(redaction.hide(description)))
+        self._send(pb.ConnectRequest(stepping=stepping))
+
+    def welcomed(self, timeout: float) -> bool:
+        self.receive(timeout)
+        return self._welcome is not None
+
+    def fetch(self, offset: int) -> bytes:
+        """A piece of the shipment."""
+        self._send(pb.ConnectRequest(fetch=pb.Fetch(offset=offset)))
+        while self._chunk is None:
+            self.receive()
+        chunk, self._chunk = self._chunk, None
+        return chunk
+
+    def declare(self, agent_type: str, spaces: Spaces) -> Assignment:
+        if agent_type in self._assignments:
+            return self._assignments[agent_type]
+        request = pb.ConnectRequest()
+        if self._round_trip is None and self.welcome.likely_inference != "local":
+            self._round_trip = min(self._ping() for _ in range(_PINGS))
+        declaration = request.declarations.add(
+            agent_type=agent_type, can_run_onnx=True, round_trip_seconds=self._round_trip
+        )
+        codec.encode_spaces(declaration, spaces)
+        codec.encode_code(declaration.code, self.code)
+        self._declared[agent_type] = spaces
+        self._send(request)
+        while agent_type not in self._assignments:
+            self.receive()
+        return self._assignments[agent_type]
+
+    def open_group(self, group: int, agent_type: str, slots: int, party: int) -> None:
+        self._groups[group] = (self._declared[agent_type], slots)
+        self.credits[group] = deque()
+        self._restart_timing()
+        self._steps_short += self._assignments[agent_type].unroll_length + 1
+        opening = pb.Group(
+            id=group, agent_type=agent_type, slots=slots, party=party, any_length=True
+        )
+        self._send(pb.ConnectRequest(groups=[opening]))
+
+    def add_episodes(self, group: int, episodes: Episodes) -> None:
+        """What is added leaves in one message, with the next `flush`."""
+        if episodes.returns:
+            codec.encode_episodes(self._request().episodes.add(group=group), episodes)
+            self._any_episode = True
+
+    def add_step(self, group: int, step: Step) -> None:
+        self._steps_short -= 1
+        codec.encode_step(self._request().steps.add(group=group), step, self.welcome.compress)
+        self._rows_asked[group] = len(step.kind)
+        self._sent_at[group] = perf_counter()
+
+    def add_unroll(self, group: int, unroll: Unroll) -> None:
+        self._steps_short = 0
+        size = sum(rows.nbytes for rows in unroll.row_arrays())
+        width = -(-unroll.columns // min(1 + size // _PART_BYTES, MAX_UNROLL_PARTS))
+        for start in range(0, unroll.columns, width):
+            if start:
+                self.flush()
+            message = self._request().unrolls.add(group=group)
+            message.continues = start + width < unroll.columns
+            part = unroll.select(slice(start, start + width)) if width < unroll.columns else unroll
+            codec.encode_unroll(message, part, self.welcome.compress)
+
+    def flush(self) -> None:
+        if (request := self._gathered) is None:
+            return
+        self._gathered = None
+        if not self.productive and self._groups and self._steps_short <= 0:
+            HEARTBEAT.delivered = True
+            if self._any_episode:
+                self.productive = True
+                HEARTBEAT.on_productive()
+        if perf_counter() - self._timed_since > _TIMING_SECONDS:
+            self._add_timing(request)
+        self._send(request)
+
+    def send_evaluation(self, episodes: Episodes, video: tuple[bytes, str] | None) -> None:
+        episodes.video, episodes.video_problem = video or (b"", "")
+        self._steps_short = 0
+        self.add_episodes(0, episodes)
+        self.flush()
+
+    def report_failure(self, message: str, recovered: bool = False) -> None:
+        failure = pb.Failure(message=as_report(redaction.hide(message)), recovered=recovered)
+        self._send(pb.ConnectRequest(failure=failure))
+
+    def hang_up(self) -> None:
+        """Give all that was sent the time to arrive."""
+        self._stream.finish(_HANG_UP_SECONDS)
+
+    def poll(self) -> None:
+        """Take what has arrived. An actor whose unrolls take long also says what it is doing."""
+        self.receive(timeout=0)
+        if perf_counter() - self._timed_since > _SILENCE_SECONDS:
+            self._request()
+            self.flush()
+
+    def receive(self, timeout: float | None = None) -> None:
+        try:
+            began = perf_counter()
+            messages = self._stream.receive(timeout)
+            self.timing.waiting += (perf_counter() - began) * (timeout != 0)
+        except StreamEnded as ended:
+            raise self._explain(ended) from None
+        try:
+            for message in messages:
+                self._sort(pb.ConnectResponse.FromString(message))
+        except (DecodeError, KeyError, StopIteration) as error:
+            raise ProtocolError(
+                f"The learner at {self.address} sent what was not agreed: {error!r}."
+            ) from None
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _send(self, request: pb.ConnectRequest) -> None:
+        self._stream.send(request.SerializeToString())
+
+    def _ping(self) -> float:
+        self._ponged, began = False, perf_counter()
+        self._send(pb.ConnectRequest(ping=True))
+        while not self._ponged:
+            self.receive()
+        return perf_counter() - began
+
+    def _request(self) -> pb.ConnectRequest:
+        if self._gathered is None:
+            self._gathered = pb.ConnectRequest()
+        return self._gathered
+
+    def _add_timing(self, request: pb.ConnectRequest) -> None:
+        timing, elapsed = self.timing, perf_counter() - self._timed_since
+        timing.messages = max(0, elapsed - timing.env - timing.inference - timing.waiting)
+        codec.encode_timing(request.timing, timing)
+        self._restart_timing()
+
+    def _restart_timing(self) -> None:
+        self._timed_since, timing = perf_counter(), self.timing
+        timing.env = timing.inference = timing.waiting = timing.round_trips = 0
+
+    def _sort(self, response: pb.ConnectResponse) -> None:
+        if response.HasField("welcome"):
+            self._welcome = codec.decode_welcome(response.welcome)
+            redaction.remember(self._welcome.secrets)
+            self._syllabus.lesson = None
+        if response.HasField("redirect"):
+            address = parse_address(response.redirect.address)
+            raise Declined(f"it sent this actor to {address}", address)
+        for assignment in response.assignments:
+            spaces = self._declared[assignment.agent_type]
+            self._assignments[assignment.agent_type] = codec.decode_assignment(assignment, spaces)
+        for weights in response.weights:
+            assigned = self._assignments.values()
+            graph = next(a.graph for a in assigned if a.policy == weights.policy and a.graph)
+            arrays = codec.decode_tensors(weights.tensors, graph.weights)
+            self.snapshots[weights.policy] = Snapshot(weights.version, arrays)
+        for credit in response.credits:
+            _, slots = self._groups[credit.group]
+            exploration = codec.decode_tensor(credit.exploration, EXPLORATION, slots)
+            self.credits[credit.group].append(exploration)
+        for resized in response.unroll_lengths:
+            self.unroll_lengths[resized.group] = resized.length
+        for actions in response.actions:
+            spaces, _ = self._groups[actions.group]
+            rows = self._rows_asked[actions.group]
+            self.timing.round_trips += perf_counter() - self._sent_at[actions.group]
+            self.actions[actions.group] = codec.decode_tensors(actions.action, spaces.action, rows)
+        if response.HasField("evaluation"):
+            task = response.evaluation
+            self.evaluations.append(
+                EvaluationTask(task.episodes, task.first_seed, task.max_episode_steps, task.video)
+            )
+        if response.HasField("chunk"):
+            self._chunk = response.chunk.data
+        if response.HasField("lesson"):
+            self._syllabus.lesson = codec.decode_lesson(response.lesson)
+        self._ponged |= response.pong
+        if response.HasField("goodbye"):
+            goodbye = response.goodbye
+            raise RunFinished(goodbye.reason) if goodbye.finished else Declined(goodbye.reason)
+
+    def _explain(self, ended: StreamEnded) -> RollcastError:
+        if ended.code in _REFUSALS:
+            return UsageError(f"The learner at {self.address} refused this actor. {ended.details}")
+        if ended.code in _FAILURES or ended.details.startswith(INTERNAL_ERROR):
+            # What breaks the protocol or a limit once would do so again after a restart.
+            return (FinalError if ended.code in _FAILURES else RollcastError)(
+                f"The learner at {self.address} rejected a message: {ended.details}"
+            )
+        if ended.code is grpc.StatusCode.UNIMPLEMENTED:
+            return UsageError(f"The server at {self.address} is not a Rollcast learner.")
+        return Disconnected(ended.details)

@@ -1,0 +1,138 @@
+"""One gRPC stream of bytes, for a program with one thread."""
+
+import asyncio
+import contextlib
+import functools
+import signal
+from collections import deque
+from collections.abc import Callable
+
+import grpc
+
+from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_actor.transport.endpoint import Endpoint
+from rollcast_common.wire import channel
+
+# A message that has arrived takes this many turns of the loop to reach the inbox.
+_TURNS_PER_READ = 3
+
+
+@functools.cache
+def _process_loop() -> asyncio.AbstractEventLoop:
+    """gRPC goes on delivering events to a loop that it has used, so every stream has the same."""
+    return asyncio.new_event_loop()
+
+
+def interrupt() -> None:
+    """Raise `KeyboardInterrupt` from a signal handler, but not inside gRPC, which swallows it."""
+    loop = _process_loop()
+    if not loop.is_running():
+        raise KeyboardInterrupt
+    loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
+
+
+class StreamEnded(Exception):
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+        super().__init__(details)
+        self.code = code
+        self.details = details
+
+
+class GrpcStream:
+    """Drives a `grpc.aio` call by hand, turning its event loop only inside these methods.
+
+    gRPC's blocking API sends from a helper thread, which cannot get the GIL while envs step, so a
+    message would leave only when the actor next waits. Here it leaves at once, and gRPC's own
+    threads carry it on. Envs step outside the loop, so they are free to run one of their own.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._loop = _process_loop()
+        self._inbox: deque[bytes] = deque()
+        self._ended: StreamEnded | None = None
+        self._writing: asyncio.Task[None] | None = None
+        opening = self._loop.create_task(self._open(endpoint))
+        while not opening.done():
+            self._turn()
+        opening.result()
+        self._reading = self._loop.create_task(self._read())
+
+    def send(self, message: bytes) -> None:
+        """Start to send, once the previous message has left. A failure shows in `receive`."""
+        self.flush()
+        self._writing = self._loop.create_task(self._write(message))
+        self._turn()
+
+    def flush(self) -> None:
+        self._run_until(lambda: self._writing is None or self._ended is not None)
+
+    def receive(self, timeout: float | None) -> list[bytes]:
+        """All messages that have arrived, waiting up to `timeout` seconds for the first."""
+        if timeout == 0:
+            for _ in range(_TURNS_PER_READ):
+                self._turn()
+        else:
+            self._run_until(lambda: bool(self._inbox or self._ended), timeout)
+        if self._ended and not self._inbox:
+            raise self._ended
+        messages = list(self._inbox)
+        self._inbox.clear()
+        return messages
+
+    def finish(self, timeout: float) -> None:
+        """Send nothing more, and wait for the other side to have read it all."""
+        self._run_until(lambda: self._writing is None or self._ended is not None, timeout)
+        if self._writing is None:
+            self._writing = self._loop.create_task(self._write(None))
+        self._run_until(lambda: self._ended is not None, timeout)
+
+    def close(self) -> None:
+        self._reading.cancel()
+        self._loop.create_task(self._channel.close())
+        for task in asyncio.all_tasks(self._loop):
+            task.add_done_callback(lambda _: self._loop.stop())
+        self._run_until(lambda: not asyncio.all_tasks(self._loop), timeout=1)
+
+    async def _open(self, endpoint: Endpoint) -> None:
+        channel.keep_grpc_running()
+        self._channel: grpc.aio.Channel = endpoint.open(grpc.aio)
+        method: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
+        method = self._channel.stream_stream(f"/{channel.SERVICE}/{channel.METHOD}")
+        self._call = method(metadata=endpoint.metadata)
+
+    async def _read(self) -> None:
+        try:
+            async for message in self._call:
+                self._inbox.append(message)
+                self._loop.stop()
+            self._ended = StreamEnded(grpc.StatusCode.OK, "the learner ended the stream")
+        except grpc.aio.AioRpcError as error:
+            self._ended = StreamEnded(error.code(), error.details() or error.code().name)
+        except asyncio.CancelledError:
+            self._ended = StreamEnded(grpc.StatusCode.CANCELLED, "the stream was cancelled")
+        self._loop.stop()
+
+    async def _write(self, message: bytes | None) -> None:
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, asyncio.CancelledError):
+            await (self._call.done_writing() if message is None else self._call.write(message))
+        self._writing = None
+        self._loop.stop()
+
+    def _turn(self) -> None:
+        HEARTBEAT.beats += 1
+        self._loop.stop()
+        self._loop.run_forever()
+
+    def _run_until(self, done: Callable[[], bool], timeout: float | None = None) -> None:
+        if done():
+            return
+        with HEARTBEAT:
+            if timeout is None:
+                while not done():
+                    self._loop.run_forever()
+                return
+            deadline = self._loop.time() + timeout
+            while not done() and self._loop.time() < deadline:
+                timer = self._loop.call_at(deadline, self._loop.stop)
+                self._loop.run_forever()
+                timer.cancel()
