@@ -20,10 +20,8 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.app.config.casting import for_policy, policy_name
 from rollcast_learner.app.config.launch import PRESETS, prepare
 from rollcast_learner.app.config.layers import Layer
-from rollcast_learner.app.config.lessons import fixed_syllabus
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.masks import fully_masked_action
@@ -73,7 +71,7 @@ def check(config: Config, seconds: float) -> int:
 
 def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     findings = _Findings()
-    seeds, syllabus = SeedCheck(), fixed_syllabus(config, config.lesson or 0)
+    seeds, syllabus = SeedCheck(), config.fixed_syllabus(config.lesson or 0)
     with closing(EnvPool(spec, 1, spawn=False, syllabus=syllabus)) as pool:
         (envs,) = pool.batches(1)
         with wrap_user_errors(f"{spec.id} could not be reset"):
@@ -86,7 +84,7 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
         modules: dict[str, ActingModule] = {}
 
         def act_for(_: int, group: AgentGroup) -> ActFn:
-            if (name := policy_name(config, group.agent_type)) not in modules:
+            if (name := config.policy_name(group.agent_type)) not in modules:
                 modules[name] = _show_policy(config, name, group, findings)
             runner = TorchPolicy(modules[name], torch.device("cpu"))
             return make_act_fn(runner, modules[name].contract, group.slots, [0], exploration=1)
@@ -113,7 +111,7 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
 
 
 def _show_policy(config: Config, name: str, group: AgentGroup, findings: _Findings) -> ActingModule:
-    spaces, own = group.spaces, for_policy(config, name)
+    spaces, own = group.spaces, config.for_policy(name)
     whose = f" of the policy {name}" * bool(group.agent_type or config.policies)
     print(f"\nSpaces{whose}", *spaces.observation, *spaces.action, sep="\n  ")
     if mask := spaces.mask:

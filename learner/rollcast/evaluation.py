@@ -31,8 +31,6 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import REAL_SPEED, is_unity, with_env
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_common.user_code import references
-from rollcast_learner.app.config.casting import env_spec, is_frozen, policy_name
-from rollcast_learner.app.config.lessons import fixed_syllabus
 from rollcast_learner.app.trained import Trained, load_trained
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.models.acting import TorchPolicy
@@ -129,7 +127,7 @@ def evaluate(
             spawn=False,
             render=watched,
             first_seed=seed,
-            syllabus=fixed_syllabus(config, lesson),
+            syllabus=config.fixed_syllabus(lesson),
         )
         (envs,) = stack.enter_context(closing(pool)).batches(1)
         screens: list[Screen] = []
@@ -194,7 +192,7 @@ class _Progress:
 def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
     """The caller's env, with the run's kwargs wherever the caller has bound none."""
     reference, kwargs = provide_with_arguments(env) if callable(env) else (env, {})
-    spec = env_spec(trained.config)
+    spec = trained.config.env_spec()
     assert spec
     spec = with_env(with_full_paths(spec, trained.home, Path.cwd()), reference)
     inherited = spec.kwargs
@@ -222,13 +220,13 @@ def _act_for(
 ) -> ActFn:
     """A frozen policy is part of the task, and acts as it did in training."""
     config = next(iter(policies.values())).config
-    name = pick_policy(policies, policy_name(config, group.agent_type), "The run")
+    name = pick_policy(policies, config.policy_name(group.agent_type), "The run")
     module = policies[name].module
     try:
         check_same_spaces(module.contract.spaces, group.spaces)
     except UsageError as error:
         hint = "If the run's actors had an --env of their own, give that here too."
         raise UsageError(f"{error}\n{hint}") from None
-    exploration = module.training_exploration * (stochastic or is_frozen(config, name))
+    exploration = module.training_exploration * (stochastic or config.is_frozen(name))
     runner = TorchPolicy(module, torch.device("cpu"))
     return make_act_fn(runner, module.contract, group.slots, [seed + (index << 32)], exploration)

@@ -32,11 +32,8 @@ from rollcast_common.user_code.callbacks import (
     actor_callbacks,
     parse_callback,
 )
-from rollcast_learner.app.config.casting import policy_name
-from rollcast_learner.app.config.frozen import refuse_if_all_frozen
 from rollcast_learner.app.config.launch import Launch, prepare, refuse_stray_resume
 from rollcast_learner.app.config.layers import Layer, check_nesting
-from rollcast_learner.app.config.lessons import fixed_syllabus
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.unity import for_one_editor
 from rollcast_learner.core.config.env import EnvConfig
@@ -140,10 +137,10 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
 
     def look(envs: EnvBatch) -> None:
         if types := envs.agent_types():
-            refuse_if_all_frozen(config, (policy_name(config, each) for each in types))
+            config.refuse_if_all_frozen(config.policy_name(each) for each in types)
         seeds.look(envs)
 
-    syllabus = fixed_syllabus(config, config.lesson or 0)
+    syllabus = config.fixed_syllabus(config.lesson or 0)
     spaces = check_env(spec, config.supervision.restarts, syllabus, look)
     if seeds.needs_second_copy:
         check_env(spec, config.supervision.restarts, syllabus, seeds.look)

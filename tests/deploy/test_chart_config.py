@@ -3,7 +3,6 @@
 import json
 
 from rollcast_common.envs.policy_mapping import match_policy
-from rollcast_learner.app.config.casting import env_spec
 from support.configs import config, refusal
 from support.paths import DEPLOY
 from support.programs import documents, run
@@ -24,7 +23,7 @@ def test_the_narrowest_pattern_wins_after_helm_has_sorted_the_policies():
     patterns |= {"hunters": "adversary_*", "everyone_else": "*"}
     file = helm_config({name: {"agents": pattern} for name, pattern in patterns.items()})
     assert file.index("everyone_else") < file.index("hunters")
-    spec = env_spec(config("--env", "CartPole-v1", file=file))
+    spec = config("--env", "CartPole-v1", file=file).env_spec()
     agents = ("adversary_0", "agent_1", "agent_5", "adversary_1", "agent_9")
     assert [match_policy(spec.policies, agent) for agent in agents] == list(patterns)
 

@@ -9,7 +9,6 @@ import torch
 from rollcast_common.errors import UsageError, redaction
 from rollcast_common.user_code import references
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.models.acting import ActingModule, load_arrays
 from rollcast_learner.storage.finding import find_checkpoint
@@ -38,7 +37,7 @@ def load_trained(
     references.set_search_folders(home)  # The user's own algorithm defines a part of the config.
     config = Config.model_validate(checkpoint.config)
     references.set_search_folders(home, *([home / config.ship] if config.ship else []))
-    configs = {name: for_policy(config, name) for name in checkpoint.policies}
+    configs = {name: config.for_policy(name) for name in checkpoint.policies}
     if model and not any(own.model.encoder or own.model.custom for own in configs.values()):
         raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
     steps = checkpoint.run["stats"]["steps"]

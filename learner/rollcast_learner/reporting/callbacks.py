@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollcast_common.user_code.callbacks import LEARNER_HOOKS, CallbackRunner
-from rollcast_learner.app.config.variables import read_variables
+from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import flat_metrics
 

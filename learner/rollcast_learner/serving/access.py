@@ -12,7 +12,7 @@ from rollcast_common.errors import UsageError, redaction
 from rollcast_common.wire import channel
 from rollcast_common.wire.tls import Tls
 from rollcast_learner.app.config.launch import Launch
-from rollcast_learner.app.config.variables import read_variables
+from rollcast_learner.core.config.arguments import read_variables
 
 
 class Access:

@@ -21,10 +21,8 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable, redaction
 from rollcast_common.user_code.callbacks import actor_callbacks
 from rollcast_common.wire.handshake import Welcome
-from rollcast_learner.app.config.casting import policy_name, with_policies
-from rollcast_learner.app.config.lessons import fixed_lesson
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.app.config.variables import with_variables
+from rollcast_learner.core.config.arguments import with_variables
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.core.verdict import Verdict, judge
 from rollcast_learner.serving.env_check import EnvCheck
@@ -98,7 +96,7 @@ class Fleet:
         wire, env = self.config.wire, self._env or self._provisional_env(applicant.own_env)
         member = self.roster.add(applicant, env, outbox)
         env = dataclasses.replace(env, callbacks=[] if member.evaluates else self._callbacks)
-        env = with_variables(with_policies(self.config, env))
+        env = with_variables(self.config.with_policies(env))
         env = self.env_check.as_named_by(applicant, env)
         welcome = Welcome(
             actor_id=member.number,
@@ -121,7 +119,7 @@ class Fleet:
         size = "" if member.most_envs else f" with {member.envs} envs"
         log.info("%s joined%s%s.%s", member, size, role, self.roster.shortage())
         outbox.welcome(welcome)
-        if lesson := fixed_lesson(self.config) if member.evaluates else self._lesson:
+        if lesson := self.config.fixed_lesson() if member.evaluates else self._lesson:
             outbox.lesson(lesson)
         if self._goodbye:
             outbox.goodbye(*self._goodbye)
@@ -163,7 +161,7 @@ class Fleet:
         self, member: Member, agent_type: str, spaces: Spaces, code: EnvCode
     ) -> ServedPolicy:
         """The policy for agents of this type. The first to ask for it decides its spaces."""
-        name = policy_name(self.config, agent_type)
+        name = self.config.policy_name(agent_type)
         if named := self._env:
             self.env_check.check(member, named.id, code)
         # The policy is still wanted if this actor leaves while it is being built.

@@ -15,7 +15,6 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable
 from rollcast_common.user_code import references
 from rollcast_common.wire.handshake import Shipment
-from rollcast_learner.app.config.casting import env_spec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.serving.ship_selection import Selection, expand
 
@@ -85,7 +84,7 @@ class CodeArchive:
 @contextmanager
 def as_shipped(config: Config, home: Path) -> Iterator[EnvSpec | None]:
     """The run's env, while this process stands where an actor would. `home` is the learner's."""
-    spec = env_spec(config)
+    spec = config.env_spec()
     homes = [h for h in (Path.cwd(), home) if config.ship and (h / config.ship).is_dir()]
     if not (spec and homes and config.ship):
         yield spec

@@ -10,9 +10,9 @@ from rollcast_common.errors import RollcastError
 from rollcast_common.errors.throttle import LogThrottle
 from rollcast_common.process.retries import backoff
 from rollcast_common.storage.locations import BucketPath, wrap_os_errors
-from rollcast_learner.core.config.env import StorageConfig
 from rollcast_learner.core.stats import SaveStats
 from rollcast_learner.storage import copies
+from rollcast_learner.storage.config import StorageConfig
 from rollcast_learner.storage.directory import (
     OWN_FILES,
     OWN_FOLDERS,

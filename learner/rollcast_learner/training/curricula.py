@@ -8,10 +8,8 @@ from typing import Any
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.lessons import Lesson
-from rollcast_learner.app.config.casting import is_frozen
-from rollcast_learner.app.config.lessons import lessons_at, parameters_of
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.config.policies import CurriculumConfig, of_lesson
+from rollcast_learner.core.config.curricula import CurriculumConfig, of_lesson
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import PolicyStats, RunStats
@@ -92,7 +90,7 @@ class Curricula:
         self._stats = stats
         self._starts = starts
         self._on_lesson = on_lesson
-        first = lessons_at(config, config.lesson or 0)
+        first = config.lessons_at(config.lesson or 0)
         self._courses = {
             name: _Course(c, stats, first[name]) for name, c in config.curricula.items()
         }
@@ -108,7 +106,7 @@ class Curricula:
     def add_episodes(self, episodes: Episodes, policy: str) -> None:
         """One from before this start, or from an actor that knows no lessons, does not count."""
         base = self._starts.incarnation * _REVISIONS_PER_INCARNATION
-        frozen, courses = is_frozen(self._config, policy), self._courses.values()
+        frozen, courses = self._config.is_frozen(policy), self._courses.values()
         stats = self._stats
         ended = zip(episodes.returns, episodes.lengths, episodes.lessons, strict=False)
         for earned, length, revision in ended:
@@ -171,7 +169,7 @@ class Curricula:
         if self._courses:
             revision = self._starts.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
             self._on_lesson(
-                Lesson(revision, parameters_of(self._config, self._stats.training.lessons))
+                Lesson(revision, self._config.parameters_of(self._stats.training.lessons))
             )
 
 

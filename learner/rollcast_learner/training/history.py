@@ -11,7 +11,6 @@ from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.code import EnvCode, code_on_disk
 from rollcast_common.errors import UsageError
 from rollcast_common.storage.locations import wrap_os_errors
-from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES
 from rollcast_learner.core.stats import RunStats
@@ -59,7 +58,7 @@ def restore(
     before = Config.model_validate(checkpoint.config)
     for name in checkpoint.policies:
         whose = f"policies.{name}." * (name in before.policies)
-        _check_fits(for_policy(before, name), for_policy(config, name), f"{path} are for {whose}")
+        _check_fits(before.for_policy(name), config.for_policy(name), f"{path} are for {whose}")
     stats.set_state(checkpoint.run["stats"])
     starts.continue_from(**checkpoint.run["starts"])
     log.info("Resuming %s at step %s.", path, f"{stats.training.steps:,}")

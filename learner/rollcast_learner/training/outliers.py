@@ -8,7 +8,6 @@ import statistics
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import Episodes
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.app.config.casting import for_policy, is_frozen
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
@@ -38,9 +37,9 @@ class OutlierFilter:
         self._holding = self._training_is_over = False
 
     def add_policy(self, name: str, spaces: Spaces) -> None:
-        if name not in self._clippers and not is_frozen(self._config, name):
+        if name not in self._clippers and not self._config.is_frozen(name):
             model, known = (
-                for_policy(self._config, name).model,
+                self._config.for_policy(name).model,
                 self._stats.traffic.reward_ranges.get(name),
             )
             clipper = self._clippers[name] = OutlierClipper(spaces, model, known)

@@ -15,8 +15,6 @@ from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.user_code import references
-from rollcast_learner.app.config.casting import for_policy, is_frozen
-from rollcast_learner.app.config.frozen import refuse_frozen_config, refuse_if_all_frozen
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.collectives import LostRankError
 from rollcast_learner.core.config.env import EnvConfig
@@ -62,13 +60,13 @@ class Policies:
         self._others_data: dict[str, list[Arrays]] = {}
         self._warned = False
         self._frozen_since: float | None = None
-        refuse_frozen_config(config)
+        config.refuse_frozen_config()
         self._stats = stats
         self._starts = starts
         self._local_actors = local_actors
         self._device = hardware.choose_device(config.device)
         # A mistyped name should fail now, and not be held against each actor that comes.
-        for own in (config, *(for_policy(config, name) for name in config.policies)):
+        for own in (config, *(config.for_policy(name) for name in config.policies)):
             for reference in filter(None, (own.model.encoder, own.model.custom)):
                 references.resolve(reference)
 
@@ -86,14 +84,14 @@ class Policies:
         given, stats = self._given, self._stats
         names = [*self.trainers, *given.policies]
         if not (
-            self.trainers and stats.fleet.actors and all(is_frozen(given, name) for name in names)
+            self.trainers and stats.fleet.actors and all(given.is_frozen(name) for name in names)
         ):
             self._frozen_since = None
             return
         since = self._frozen_since = self._frozen_since or stats.training.seconds
         episodes = sum(score.episodes.count for score in stats.training.policies.values())
         if episodes >= _FROZEN_EPISODES or stats.training.seconds - since >= _FROZEN_SECONDS:
-            refuse_if_all_frozen(given, self.trainers)
+            given.refuse_if_all_frozen(self.trainers)
 
     def warn_of_unused(self) -> None:
         if self._warned or not any(
@@ -103,7 +101,7 @@ class Policies:
         self._warned, given = True, self._given
         named = [*given.policies, *(name for c in given.curricula.values() for name in c.policy)]
         unused = [name for name in dict.fromkeys(named) if name and name not in self.trainers]
-        if all(is_frozen(given, name) for name in self.trainers):
+        if all(given.is_frozen(name) for name in self.trainers):
             log.warning("Every agent so far has a frozen policy, so nothing is being trained.")
         if unused:
             log.warning("No agent has had the policy %s yet. Check `agents`.", " or ".join(unused))
@@ -176,7 +174,7 @@ class Policies:
         if trainer.spaces == spaces and not self.config.env.id:
             named = EnvConfig(**{key: getattr(env, key) for key in EnvConfig.model_fields})
             self.config = self.config.model_copy(update={"env": named})
-        config, algo, frozen = self.config, self._configs[name].algo, is_frozen(self.config, name)
+        config, algo, frozen = self.config, self._configs[name].algo, self.config.is_frozen(name)
         training_exploration = trainer.algorithm.policy.training_exploration
         self._stats.info |= {"env": config.env.id or ""}
         return PolicySpec(
@@ -202,7 +200,7 @@ class Policies:
         )
 
     def _add(self, name: str, spaces: Spaces, state: PolicyState | None) -> Trainer:
-        config = for_policy(self._given, name)
+        config = self._given.for_policy(name)
         _check_size(spaces, config)
         if any(image.large for image in find_images(spaces, config.model)):
             config = config.model_copy(update={"algo": config.algo.for_images()})
@@ -218,7 +216,7 @@ class Policies:
                 a.nbytes for shard in (state.data if state else ()) for a in shard.values()
             )
             parts = spaces, self._device, self._starts, self._local_actors
-            trainer = Trainer(config, *parts, frozen=is_frozen(config, name), loaded_bytes=loaded)
+            trainer = Trainer(config, *parts, frozen=config.is_frozen(name), loaded_bytes=loaded)
             if name in self._sources:
                 state = _inherit(trainer.get_state(), self._sources[name])
             elif config.init_from and not (state or self._stats.training.updates):
@@ -242,7 +240,7 @@ class Policies:
         torch.set_num_threads(trainer.threads)
         log.info(
             "%s %s%s on %s with %d thread(s), %s parameters and seed %d.",
-            "Running the frozen" if is_frozen(config, name) else "Training",
+            "Running the frozen" if config.is_frozen(name) else "Training",
             config.algo.name,
             f" policy {name}" * (not self.settled),
             self._device,

@@ -10,7 +10,6 @@ from rollcast_common.data.spaces import Spaces, check_same_spaces
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError
-from rollcast_learner.app.config.casting import is_frozen, policy_name
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.callbacks import Callbacks
@@ -119,7 +118,7 @@ class Run:
             self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
         for agent_type, own in spaces.items():
             check_same_spaces(
-                self._policies.trainer_for(policy_name(config, agent_type), own).spaces, own
+                self._policies.trainer_for(config.policy_name(agent_type), own).spaces, own
             )
         self.books.begin(resumed, replace=force)
         leader = ranks.broadcast(self.starts.to_json() | {"used": self.starts.used})
@@ -275,7 +274,7 @@ class Run:
                 return
             if (scored := self._outliers.for_scores(episodes, actor, policy, len(waiting))) is None:
                 return
-            if not is_frozen(self._config, policy):
+            if not self._config.is_frozen(policy):
                 history.add_episodes(episodes, actor, policy)
                 self._stats.episodes.add(scored, envs)
             self._stats.training.policy(policy).episodes.add(scored, envs)

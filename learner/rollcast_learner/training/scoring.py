@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rollcast_common.data.steps import CUT, Episodes
-from rollcast_learner.app.config.casting import is_frozen, policy_name
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import is_valid_number
 
@@ -21,9 +20,9 @@ def score(
     """
     by_policy: dict[str, list[list[float]]] = {}
     for agent_type, returns in played.agent_types.items():
-        by_policy.setdefault(policy_name(config, agent_type), []).append(returns)
+        by_policy.setdefault(config.policy_name(agent_type), []).append(returns)
     columns = {name: list(map(_mean, zip(*rows, strict=True))) for name, rows in by_policy.items()}
-    trained = [returns for name, returns in columns.items() if not is_frozen(config, name)]
+    trained = [returns for name, returns in columns.items() if not config.is_frozen(name)]
     if len(columns) < 2 or not trained:
         overall = played.returns
     else:

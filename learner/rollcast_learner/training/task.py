@@ -10,7 +10,6 @@ from typing import Any
 from rollcast_common.envs import unity
 from rollcast_common.envs.code import EnvCode, code_on_disk, files_on_disk, same_env_name
 from rollcast_common.errors import redaction
-from rollcast_learner.app.config.lessons import lessons_at, parameters_of
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, oldest_first
@@ -89,7 +88,7 @@ def _settings(config: Config) -> Iterator[tuple[str, Any]]:
     for name, policy in config.policies.items():
         yield f"policies.{name}.agents", sorted(policy.agents)
         yield f"policies.{name}.frozen", policy.frozen
-    yield from _flattened("the last lesson", parameters_of(config, lessons_at(config, None)))
+    yield from _flattened("the last lesson", config.parameters_of(config.lessons_at(None)))
 
 
 def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -12,9 +12,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 from rollcast.mlagents.conversion import convert
 from rollcast.mlagents.writing import report
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.layers import Layer, merge, validate
-from rollcast_learner.app.config.lessons import parameters_of
 from rollcast_learner.core.config import yaml_text
 from support.processes import in_process
 
@@ -70,7 +68,7 @@ def test_a_behaviours_settings_keep_their_meaning():
     }
     assert (config.model.hidden, config.model.normalize_observations) == ((48, 48, 48), True)
 
-    courier = for_policy(config, "Courier")
+    courier = config.for_policy("Courier")
     algo, model = courier.algo, courier.model
     assert (algo.unroll_length, algo.batch_size, algo.gamma) == (20, 2000, 0.8)
     # The defaults had settled beta's schedule before this behaviour made the rate constant.
@@ -114,8 +112,8 @@ def test_the_editor_is_one_player_unless_a_build_is_named():
 
 def test_other_trainers_become_ppo_and_that_is_said_first():
     config, notes = imported("current.yaml")
-    assert for_policy(config, "Guard").algo.epochs == 5
-    crane = for_policy(config, "Crane")
+    assert config.for_policy("Guard").algo.epochs == 5
+    crane = config.for_policy("Crane")
     assert (crane.algo.epochs, crane.algo.lr.start, crane.algo.batch_size) == (3, 3e-4, 10250)
     assert crane.model.hidden == (48, 48, 48)
     assert "- buffer_size (line 57), tau (line 58) It is tuned for sac" in notes
@@ -155,7 +153,7 @@ def test_the_flat_format():
     algo = config.algo
     assert (algo.gamma, algo.minibatches, algo.unroll_length) == (0.97, 20, 40)
     assert (algo.lr.end, algo.clip.end, algo.entropy.end) == (2e-4, 0.1, 1e-5)
-    diver, alias, shark = (for_policy(config, name) for name in ("Diver", "Snorkeler", "Shark"))
+    diver, alias, shark = (config.for_policy(name) for name in ("Diver", "Snorkeler", "Shark"))
     assert (diver.model.recurrent_size, diver.algo.unroll_length) == (48, 10)
     assert (alias.algo, alias.model) == (diver.algo, diver.model)
     assert (shark.model.hidden, shark.model.recurrent, shark.algo.gamma) == ((24,), None, 0.5)
@@ -166,7 +164,7 @@ def test_the_flat_format():
 def test_old_curricula_and_samplers():
     config, notes = imported(*OLD)
     assert config.steps == 70_000 + 40_000
-    assert parameters_of(config, {"fixed": 0, "Diver": 2, "Shark": 0}) == {
+    assert config.parameters_of({"fixed": 0, "Diver": 2, "Shark": 0}) == {
         "murk": {"uniform": [0.2, 0.9]},
         "depth": 9,
         "current": 0.4,
@@ -204,7 +202,7 @@ def test_behaviours_can_be_chosen():
 def test_a_policy_does_not_inherit_what_only_the_first_behaviour_has():
     network = "{memory: {}, vis_encode_type: fully_connected}"
     config, _ = imported(text=f"behaviors: {{A: {{network_settings: {network}}}, B: {{}}}}")
-    first, second = (for_policy(config, name).model for name in "AB")
+    first, second = (config.for_policy(name).model for name in "AB")
     assert (first.recurrent, first.image_layout) == ("lstm", "flat")
     assert (second.recurrent, second.image_layout) == (None, "auto")
 
@@ -239,7 +237,7 @@ behaviors:
 def test_messy_files(encoding):
     config, _ = imported(text=MESSY.replace("\n", "\r\n").encode(encoding))
     assert (list(config.policies), config.steps) == (["No", "1e3", "é: #1"], 4000)
-    assert for_policy(config, "1e3").algo.unroll_length == 32
+    assert config.for_policy("1e3").algo.unroll_length == 32
 
 
 def test_a_terminal_without_accents():

@@ -14,18 +14,19 @@ from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_common.user_code import references
 from rollcast_common.wire.channel import check_token
 from rollcast_learner.app.config.bare_words import settle_words
-from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.layers import EnvLookup, Layer, merge, validate
 from rollcast_learner.app.config.policy_order import narrowest_first
-from rollcast_learner.app.config.root import DEFAULT_STEPS, Config, algorithm_name
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.unity import settle_unity
-from rollcast_learner.app.config.variables import check_variables
+from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.storage.checkpoint_manager import BEST, load_newest
 from rollcast_learner.storage.directory import CHECKPOINTS, CONFIG_FILE, RUNS
 from rollcast_learner.storage.finding import belongs_to, find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, as_trained
+from rollcast_learner.training.config import algorithm_name
 
 PRESETS = Path(__file__).with_name("presets")
+DEFAULT_STEPS = 1_000_000
 _ENV_NAME = re.compile(r"(-v\d+|\w\w:\w+)$")
 
 
@@ -79,7 +80,7 @@ def prepare(
     given = _as_in(whole.values, given)
     try:
         config = validate(whole, find_env)
-        check_variables(config)
+        _check_variables(config)
         config = settle_unity(config)
     except UsageError as error:
         raise UsageError(f"{error}{_where_it_began(run_dir) if started else ''}") from None
@@ -187,12 +188,18 @@ def _inherited_by_policies(given: Layer) -> list[Layer]:
             their_name = pick_policy(
                 checkpoint.policies, own.get("init_policy"), str(source), like=name
             )
-            theirs = for_policy(Config.model_validate(checkpoint.config), their_name)
+            theirs = Config.model_validate(checkpoint.config).for_policy(their_name)
             values = theirs.model_dump(mode="json", include={"model", "algo"})
             if not own.get("frozen"):
                 del values["algo"]
             layers.append(Layer({"policies": {name: values}}, {("policies", name): str(source)}))
     return layers
+
+
+def _check_variables(config: Config) -> None:
+    """Raises `UsageError` for a variable that is not set, before anything has been started."""
+    models = [config.model.kwargs, *(policy.model for policy in config.policies.values())]
+    read_variables([config.env.kwargs, config.env.wrappers, config.callbacks, *models])
 
 
 def _as_in(whole: Any, part: Any) -> Any:

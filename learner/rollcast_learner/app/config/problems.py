@@ -11,8 +11,10 @@ from pydantic_core import ErrorDetails
 
 from rollcast_common.errors import UsageError, suggest
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
-from rollcast_learner.app.config.root import DEFAULT_ALGORITHM, Config, algorithm_name
-from rollcast_learner.core.config.policies import CurriculumConfig, PolicyConfig
+from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config.curricula import CurriculumConfig
+from rollcast_learner.core.config.policies import PolicyConfig
+from rollcast_learner.training.config import DEFAULT_ALGORITHM, algorithm_name
 
 # What other trainers call our keys.
 _OTHER_NAMES = {

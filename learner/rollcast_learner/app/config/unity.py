@@ -3,7 +3,7 @@
 from rollcast_common.envs import unity
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.app.config.variables import read_variables
+from rollcast_learner.core.config.arguments import read_variables
 
 
 def settle_unity(config: Config) -> Config:

@@ -1,0 +1,1 @@
+"""The config's base types, the sections that several layers read, and its YAML."""

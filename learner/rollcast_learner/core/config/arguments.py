@@ -1,8 +1,18 @@
-"""The parts of a config that go to the user's own code, and so may hold secrets."""
+"""The arguments that a config passes to the user's own code, which may hold secrets.
 
+`{from_variable: NAME}` among them stands for an environment variable. The config keeps that
+reference, and the value is read only where it is used, so that it is never stored.
+"""
+
+import dataclasses
+import os
 from typing import Any
 
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import UsageError, redaction
 from rollcast_common.user_code.references import is_reference
+
+_FROM_VARIABLE = "from_variable"
 
 
 def holds_arguments(values: Any) -> bool:
@@ -19,3 +29,31 @@ def without_arguments(env: dict[str, Any]) -> dict[str, Any]:
     """What acting needs of an `env` section: its id, and how its observations are prepared."""
     wrappers = [next(iter(entry)) if holds_arguments(entry) else entry for entry in env["wrappers"]]
     return {"id": env["id"], "wrappers": wrappers}
+
+
+def read_variables(value: Any) -> Any:
+    """Nested arguments, with each reference replaced by the text of its variable."""
+    if isinstance(value, list):
+        return [read_variables(inner) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() != {_FROM_VARIABLE}:
+        return {key: read_variables(inner) for key, inner in value.items()}
+    name = value[_FROM_VARIABLE]
+    if not (isinstance(name, str) and name.isidentifier()):
+        # It is not quoted, since a shell may have put the secret itself there.
+        raise UsageError(f"{_FROM_VARIABLE} takes the name of an environment variable, without $.")
+    if name not in os.environ:
+        raise UsageError(f"The config refers to the environment variable {name}, which is not set.")
+    redaction.remember([os.environ[name]])
+    return os.environ[name]
+
+
+def with_variables(spec: EnvSpec) -> EnvSpec:
+    """The spec from which an env is built. It must not find its way back into the config."""
+    return dataclasses.replace(
+        spec,
+        kwargs=read_variables(spec.kwargs),
+        wrappers=read_variables(spec.wrappers),
+        callbacks=read_variables(spec.callbacks),
+    )

@@ -1,4 +1,4 @@
-"""The sections of the config that no one component owns."""
+"""The `env` and `eval` sections of the config."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -8,16 +8,7 @@ from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
-from rollcast_common.process import retries
-from rollcast_learner.core.config.section import (
-    Count,
-    LocalPath,
-    NonNegative,
-    Positive,
-    Section,
-    Text,
-    as_plain_data,
-)
+from rollcast_learner.core.config.section import Count, Positive, Section, Text, as_plain_data
 
 
 class EnvConfig(Section):
@@ -68,19 +59,6 @@ class EnvConfig(Section):
         return as_plain_data(value)
 
 
-class CheckpointConfig(Section):
-    """When to save, besides at the end. Each interval that is set applies."""
-
-    every_steps: Count | None = None
-    """Steps between checkpoints."""
-    every_updates: Count | None = None
-    """Updates between checkpoints."""
-    every_seconds: Positive | None = 300
-    """Seconds between checkpoints."""
-    keep: Count = 5
-    """How many of the newest checkpoints to keep."""
-
-
 class EvalConfig(Section):
     """Evaluation during training, on an actor of its own. It is on if an interval is set."""
 
@@ -104,49 +82,3 @@ class EvalConfig(Section):
     @property
     def enabled(self) -> bool:
         return bool(self.every_steps or self.every_seconds)
-
-
-class WireConfig(Section):
-    """What actors are told about their messages."""
-
-    envs_per_message: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = None
-    """Default: all of an actor's; half under central inference, until the fleet is large."""
-    compress: bool | None = None
-    """Whether images travel under LZ4. Default: for actors on other machines."""
-
-
-class StorageConfig(Section):
-    """How large a run's records grow, and how a run directory in a bucket is kept."""
-
-    thin_records: bool = True
-    """Record ever fewer episodes and reports in a very long run. False keeps every one."""
-    lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 20
-    """How long a learner that has died keeps the next one out."""
-    retry_seconds: NonNegative = 600
-    """How long a learner that is stopping tries to save, while the store is out."""
-
-
-class SupervisionConfig(Section):
-    """For the actors that `rollcast train` starts. `actor` has flags of the same names."""
-
-    hang_seconds: Positive | None = retries.HANG_SECONDS
-    """How long one call of an env may take before its actor is restarted; null for no limit."""
-    restarts: Annotated[int, Field(ge=0)] = retries.RESTARTS
-    """How many times in a row an env is rebuilt, and a process restarted."""
-
-
-class TlsConfig(Section):
-    """PEM files. Only their paths are kept with the run."""
-
-    cert: LocalPath | None = None
-    """The learner's certificate, with its chain."""
-    key: LocalPath | None = None
-    """Its private key."""
-    ca: LocalPath | None = None
-    """For mutual TLS: only actors with a certificate from this authority get in."""
-
-    @model_validator(mode="after")
-    def _check_pair(self) -> Self:
-        if (self.cert or self.key or self.ca) and not (self.cert and self.key):
-            raise ValueError("needs both cert and key (--tls-cert and --tls-key)")
-        return self

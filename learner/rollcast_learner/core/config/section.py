@@ -1,8 +1,9 @@
 """The base of every section of the config, and the kinds of value that many have."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +20,7 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Port = Annotated[int, Field(ge=0, le=65535)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
 Place = Annotated[
@@ -46,6 +48,15 @@ class Section(BaseModel):
         if isinstance(value, str) and "Literal" in annotation and "dict" not in annotation:
             return value.strip().lower()
         return value
+
+
+class KeyGroup(Section):
+    """Top-level keys that one component reads. The root config inherits every group."""
+
+    @classmethod
+    def from_stored(cls, config: Mapping[str, Any]) -> Self:
+        """Returns this group's part of a whole config, such as a checkpoint holds."""
+        return cls.model_validate({key: config[key] for key in cls.model_fields if key in config})
 
 
 def is_auto(value: Any) -> bool:

@@ -6,7 +6,6 @@ import pytest
 
 import rollcast
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.casting import for_policy
 from rollcast_learner.app.config.launch import prepare
 
 
@@ -16,7 +15,7 @@ def test_a_policys_settings_lie_over_the_common_ones():
         "  a: {algo: {epochs: 2}}\n  b: {algo: IMPALA, model: {activation: relu}}\n  c:\n"
     )
     config = prepare(Path("run.yaml"), []).config
-    a, b, c = (for_policy(config, name) for name in "abc")
+    a, b, c = (config.for_policy(name) for name in "abc")
     assert (a.algo.lr.start, a.algo.epochs, c.algo.epochs) == (0.5, 2, 3)
     assert b.algo == rollcast.ImpalaConfig()
     assert (b.model.hidden, b.model.activation) == ((7,), "relu")

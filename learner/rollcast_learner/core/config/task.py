@@ -1,0 +1,143 @@
+"""The keys that say what the actors play: the env, its agents' policies and its lessons."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from rollcast_common.data.limits import MAX_POLICIES
+from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.envs.policy_mapping import DEFAULT_POLICY, policy_of_type
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.unity import is_unity
+from rollcast_common.errors import UsageError, suggest
+from rollcast_common.user_code.callbacks import parse_callback
+from rollcast_common.user_code.references import is_reference
+from rollcast_learner.core.config.arguments import with_variables
+from rollcast_learner.core.config.curricula import CurriculumConfig
+from rollcast_learner.core.config.env import EnvConfig, EvalConfig
+from rollcast_learner.core.config.policies import Name, PolicyConfig
+from rollcast_learner.core.config.section import KeyGroup, LocalPath, Text, as_plain_data
+
+
+class TaskConfig(KeyGroup):
+    """What the actors play, and the user's code that they need for it."""
+
+    env: EnvConfig = EnvConfig()
+    policies: Annotated[dict[Name, PolicyConfig], Field(max_length=MAX_POLICIES)] = Field(
+        default_factory=dict
+    )
+    """By name. Agents that none of them is for share one called `default`."""
+    policy_of: Text | None = None
+    """`module:function`, from an agent's name to its policy's, or to None for the patterns."""
+    curricula: dict[Name, CurriculumConfig] = Field(default_factory=dict)
+    """By name. They advance side by side."""
+    lesson: Annotated[int, Field(ge=0)] | None = None
+    """The lesson that each curriculum starts from, or its last if it has fewer. Default: 0."""
+    eval: EvalConfig = EvalConfig()
+    ship: LocalPath | None = None
+    """A folder of env code and files, for actors that were started with `--trust-learner`."""
+    ship_also: list[Text] = Field(default_factory=list)
+    """Paths or patterns in that folder to send even if they are private, hidden or git-ignored."""
+    callbacks: list[Any] = Field(default_factory=list)
+    """Your own `rollcast.Callback`s: `module:Class`, or a mapping from that to its arguments."""
+
+    def env_spec(self) -> EnvSpec | None:
+        """Returns the env to build in this process, with its policies and its variables' values."""
+        spec = self.env.spec()
+        return spec and with_variables(self.with_policies(spec))
+
+    def with_policies(self, spec: EnvSpec) -> EnvSpec:
+        """Returns `spec` with the rules that give each agent its policy."""
+        patterns = self._patterns()
+        if any(DEFAULT_POLICY in curriculum.policy for curriculum in self.curricula.values()):
+            patterns.setdefault(DEFAULT_POLICY, [])  # Actors then check that it has agents too.
+        return dataclasses.replace(spec, policies=patterns, policy_of=self.policy_of)
+
+    def policy_name(self, agent_type: str) -> str:
+        return policy_of_type(self._patterns(), agent_type)
+
+    def is_frozen(self, policy: str) -> bool:
+        return policy in self.policies and self.policies[policy].frozen
+
+    def refuse_frozen_config(self) -> None:
+        """Raises if the config alone shows that no agent can get a policy that is trained."""
+        # In Unity, an agent that no pattern matches gets the policy of its behaviour.
+        has_default = DEFAULT_POLICY in self.policies and not is_unity(self.env.id or "")
+        matches_all = any("*" in policy.agents for policy in self.policies.values())
+        if has_default or (matches_all and not self.policy_of):
+            self.refuse_if_all_frozen(self.policies)
+
+    def refuse_if_all_frozen(self, in_use: Iterable[str]) -> None:
+        """Raises if all the policies in use are frozen, since the run would never take a step."""
+        names = sorted(set(in_use))
+        if all(map(self.is_frozen, names)):
+            raise UsageError(
+                f"Every agent has a frozen policy ({', '.join(names)}), so there is nothing to "
+                "train. Remove `frozen: true` from one, or use `rollcast eval` to only play."
+            )
+
+    def lessons_at(self, lesson: int | None) -> dict[str, int]:
+        """Returns `lesson` for each curriculum, or its last one if it has fewer or for None."""
+        last = {name: curriculum.last_lesson for name, curriculum in self.curricula.items()}
+        return last if lesson is None else {name: min(lesson, n) for name, n in last.items()}
+
+    def parameters_of(self, lessons: dict[str, int]) -> dict[str, Any]:
+        """Returns the env parameters that these lessons set, one lesson for each curriculum."""
+        values = (self.curricula[name].values(lesson) for name, lesson in lessons.items())
+        return {name: value for each in values for name, value in each.items()}
+
+    def fixed_lesson(self, lesson: int | None = None) -> Lesson | None:
+        """Returns a lesson to play outside training: by default the last, which is the task."""
+        return Lesson(0, self.parameters_of(self.lessons_at(lesson))) if self.curricula else None
+
+    def fixed_syllabus(self, lesson: int | None) -> CurrentLesson | None:
+        return CurrentLesson(self.fixed_lesson(lesson)) if self.curricula else None
+
+    def _patterns(self) -> dict[str, list[str]]:
+        return {name: policy.agents or [name] for name, policy in self.policies.items()}
+
+    @field_validator("policies", "curricula", mode="before")
+    @classmethod
+    def _from_nothing(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("policy_of")
+    @classmethod
+    def _check_function(cls, reference: str | None) -> str | None:
+        if reference is not None and not is_reference(reference):
+            raise ValueError("should be package.module:function or path/to/file.py:function")
+        return reference
+
+    @field_validator("curricula")
+    @classmethod
+    def _check_curricula(cls, curricula: dict[str, CurriculumConfig], info: ValidationInfo) -> Any:
+        known = [*info.data.get("policies", {}), DEFAULT_POLICY]
+        owners: dict[str, str] = {}
+        for name, curriculum in curricula.items():
+            for policy in curriculum.policy if "policies" in info.data else ():
+                if policy and policy not in known:
+                    hint = suggest(policy, known) or f" There are {', '.join(known)}."
+                    raise ValueError(f"{name} names the policy {policy!r}, which is unknown.{hint}")
+            for parameter in curriculum.parameters:
+                if (owner := owners.setdefault(parameter, name)) != name:
+                    raise ValueError(f"both {owner} and {name} set {parameter}")
+        return curricula
+
+    @field_validator("lesson")
+    @classmethod
+    def _check_lesson(cls, lesson: int | None, info: ValidationInfo) -> int | None:
+        if lesson is not None and info.data.get("curricula") == {}:
+            raise ValueError("needs a curriculum, and there is none under curricula")
+        return lesson
+
+    @field_validator("callbacks")
+    @classmethod
+    def _check_callbacks(cls, entries: list[Any]) -> Any:
+        try:
+            for entry in entries:
+                parse_callback(entry)
+        except UsageError as error:
+            raise ValueError(error) from None
+        return as_plain_data(entries)

@@ -1,0 +1,76 @@
+"""The keys that say how actors reach the learner, and how they collect."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rollcast_common.data.limits import MAX_SLOTS
+from rollcast_common.envs.stepping import DEFAULT_ENVS
+from rollcast_learner.core.config.section import Count, KeyGroup, LocalPath, Port, Section, Text
+from rollcast_learner.core.config.task import TaskConfig
+from rollcast_learner.serving.flow.flow import FlowConfig
+
+
+class WireConfig(Section):
+    """What actors are told about their messages."""
+
+    envs_per_message: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = None
+    """Default: all of an actor's; half under central inference, until the fleet is large."""
+    compress: bool | None = None
+    """Whether images travel under LZ4. Default: for actors on other machines."""
+
+
+class TlsConfig(Section):
+    """PEM files. Only their paths are kept with the run."""
+
+    cert: LocalPath | None = None
+    """The learner's certificate, with its chain."""
+    key: LocalPath | None = None
+    """Its private key."""
+    ca: LocalPath | None = None
+    """For mutual TLS: only actors with a certificate from this authority get in."""
+
+    @model_validator(mode="after")
+    def _check_pair(self) -> Self:
+        if (self.cert or self.key or self.ca) and not (self.cert and self.key):
+            raise ValueError("needs both cert and key (--tls-cert and --tls-key)")
+        return self
+
+
+class NetworkConfig(KeyGroup):
+    """Where the learner listens, and how actors find it."""
+
+    tls: TlsConfig = TlsConfig()
+    host: Text = "127.0.0.1"
+    """The address to listen on. Off loopback, actors need the token."""
+    port: Port | None = None
+    """For actors; 0 is any free port. Default: 50051 for `learner`, any for `rollcast train`."""
+    advertise: Text | None = None
+    """The `host` or `host:port` to publish in the run directory. Default: where it listens."""
+
+
+class CollectionConfig(KeyGroup):
+    """How many actors and envs collect, and how far they may run ahead."""
+
+    flow: FlowConfig = FlowConfig()
+    envs: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = None
+    """Envs for each actor. Default: each chooses by the cost of a step, or 16 with `sync`."""
+    actors: Count | None = None
+    """Training actors to start, or to wait for with `sync`. Default: as cores and batch allow."""
+    inference: Literal["auto", "central", "local"] = "auto"
+    """Where the policy runs: on the learner, on the actors, or wherever it should be faster."""
+    sync: bool = False
+    """Collect and train in lockstep, so that a seed gives the same weights. It needs `actors`."""
+
+    @property
+    def envs_per_actor(self) -> int:
+        """The number of envs of an actor that does not choose its own."""
+        return self.envs or DEFAULT_ENVS
+
+
+class FleetConfig(TaskConfig, CollectionConfig):
+    """All that actors are told when they join, and which of them are let in."""
+
+    wire: WireConfig = WireConfig()
+    mixed_envs: bool = False
+    """Train on actors with another env, or other code for it, too. Their returns are kept apart."""

@@ -1,0 +1,102 @@
+"""The keys that say what is trained, on which hardware, and for how long."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from rollcast_common.errors import UsageError
+from rollcast_common.user_code.references import is_reference
+from rollcast_learner.algorithms import find_algorithm
+from rollcast_learner.algorithms.config import AlgoConfig
+from rollcast_learner.core.config.policies import PolicyConfig
+from rollcast_learner.core.config.section import Count, KeyGroup, Place, Positive, Text
+from rollcast_learner.core.config.task import TaskConfig
+from rollcast_learner.cuda.config import CudaConfig
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.serving.config import CollectionConfig
+
+DEFAULT_ALGORITHM = "ppo"
+
+
+class LimitsConfig(KeyGroup):
+    """When the run stops."""
+
+    steps: Count | None = None
+    """Stop after this many steps. Default: a million, unless `updates` or `max_seconds` is set."""
+    updates: Count | None = None
+    """Stop after this many updates."""
+    max_seconds: Positive | None = None
+    """Stop after this long. Like the other limits, it counts across resumes."""
+    stop_at: float | None = None
+    """Stop at this mean return: of an evaluation if that is on, else of the last 100 episodes."""
+
+
+class TrainerConfig(CollectionConfig, LimitsConfig):
+    """All that the training of one policy depends on."""
+
+    algo: SerializeAsAny[AlgoConfig] = Field(
+        default_factory=lambda: find_algorithm(DEFAULT_ALGORITHM).Config.model_validate({})
+    )
+    model: ModelConfig = ModelConfig()
+    cuda: CudaConfig = CudaConfig()
+    seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
+    """Default: drawn, and recorded in the run's config."""
+    auto_size: bool = True
+    """Let the sizes in `algo` that you leave unset, or set to `auto`, follow the fleet. If false,
+    they keep their defaults."""
+    device: Text = "auto"
+    """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one."""
+    threads: Count | None = None
+    """The learner's threads for torch. Default: one for a small model, else the cores left free."""
+    actor_threads: Count | None = None
+    """Threads of each actor that `rollcast train` starts. Default: a share of the cores."""
+
+    @field_validator("algo", mode="before")
+    @classmethod
+    def _choose_algorithm(cls, value: Any) -> Any:
+        value = {"name": value} if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            return value
+        name = algorithm_name(value)
+        try:
+            kind = find_algorithm(name)
+        except UsageError as error:
+            raise ValueError(error) from None
+        return kind.Config.model_validate({**value, "name": name})
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, device: str) -> str:
+        kind, colon, index = device.lower().partition(":")
+        if not (kind == "cuda" and index.isdecimal() if colon else kind in ("auto", "cpu", "cuda")):
+            raise ValueError("should be auto, cpu, cuda or cuda:N")
+        return device.lower()
+
+
+class PoliciesConfig(TaskConfig, TrainerConfig):
+    """The settings of all of a run's policies. `algo` and `model` hold what they share."""
+
+    init_from: Place | None = None
+    """Start from the weights of this run or checkpoint, and by default from its model and env."""
+
+    def for_policy(self, name: str) -> Self:
+        """Returns the settings of one policy, with its own `algo` and `model`."""
+        if name not in self.policies:
+            return self
+        own = TrainerConfig.model_validate(own_sections(self.algo, self.model, self.policies[name]))
+        return self.model_copy(update={"algo": own.algo, "model": own.model})
+
+
+def own_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:
+    """A policy's own keys, over those that the user gave for the whole run."""
+    common = algo.model_dump(exclude_unset=True) | {"name": algo.name}
+    same = algorithm_name(common | policy.algo) == algo.name
+    return {
+        "algo": (common if same else {}) | policy.algo,
+        "model": model.model_dump(exclude_unset=True) | policy.model,
+    }
+
+
+def algorithm_name(section: dict[str, Any]) -> str:
+    name = str(section.get("name") or DEFAULT_ALGORITHM).strip()
+    return name if is_reference(name) else name.lower()
