@@ -71,13 +71,13 @@ def check(config: Config, seconds: float) -> int:
 
 def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     findings = _Findings()
-    seeds, syllabus = SeedCheck(), config.fixed_syllabus(config.lesson or 0)
-    with closing(EnvPool(spec, 1, spawn=False, syllabus=syllabus)) as pool:
+    seeds, curriculum = SeedCheck(), config.fixed_syllabus(config.lesson or 0)
+    with closing(EnvPool(spec, 1, spawn=False, curriculum=curriculum)) as pool:
         (envs,) = pool.batches(1)
         with wrap_user_errors(f"{spec.id} could not be reset"):
             envs.reset_groups(0)
             envs.check_policies(spec.policies)
-        seeds.look(envs)
+        seeds.examine(envs)
         with wrap_user_errors(f"{spec.id} could not be reset"):
             steps = envs.reset_groups(0)
         print(spec.id)
@@ -100,9 +100,11 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
         except RollcastError as error:
             findings.error("failed", str(error))
     if seeds.needs_second_copy and not findings.fatal:
-        check_env(spec, 0, syllabus, seeds.look)
-    if not (findings.fatal or envs.coupled or is_unity(spec.id)):
-        print("\nEach actor", *forecast(config, spec, envs.groups[0].spaces, syllabus), sep="\n  ")
+        check_env(spec, 0, curriculum, seeds.examine)
+    if not (findings.fatal or envs.multi_agent or is_unity(spec.id)):
+        print(
+            "\nEach actor", *forecast(config, spec, envs.groups[0].spaces, curriculum), sep="\n  "
+        )
     if seeds.ignores_seeds:
         findings.pop("seeding", None)
         findings.warning("seeding", IGNORES_SEEDS.format(name=spec.id))

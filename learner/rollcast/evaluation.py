@@ -127,7 +127,7 @@ def evaluate(
             spawn=False,
             render=watched,
             first_seed=seed,
-            syllabus=config.fixed_syllabus(lesson),
+            curriculum=config.fixed_syllabus(lesson),
         )
         (envs,) = stack.enter_context(closing(pool)).batches(1)
         screens: list[Screen] = []

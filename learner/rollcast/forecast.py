@@ -30,10 +30,10 @@ _TIMED_BYTES = 8e6
 
 
 def forecast(
-    config: Config, spec: EnvSpec, spaces: Spaces, syllabus: CurrentLesson | None
+    config: Config, spec: EnvSpec, spaces: Spaces, curriculum: CurrentLesson | None
 ) -> Iterator[str]:
     """Yields lines on one actor of a single-agent env, and on how many are worth starting."""
-    envs, steps_per_second, description = _try_an_actor(config, spec, syllabus)
+    envs, steps_per_second, description = _try_an_actor(config, spec, curriculum)
     yield f"{description}, about {steps_per_second:,.0f} steps/s"
     if any(image.large for image in find_images(spaces, config.model)):
         config = config.model_copy(update={"algo": config.algo.for_images()})
@@ -58,10 +58,10 @@ def forecast(
 
 
 def _try_an_actor(
-    config: Config, spec: EnvSpec, syllabus: CurrentLesson | None
+    config: Config, spec: EnvSpec, curriculum: CurrentLesson | None
 ) -> tuple[int, float, str]:
     """Returns the envs that an actor would run, its steps per second, and its choice in words."""
-    with closing(EnvPool(spec, config.envs_per_actor, spawn=False, syllabus=syllabus)) as pool:
+    with closing(EnvPool(spec, config.envs_per_actor, spawn=False, curriculum=curriculum)) as pool:
         sizer = PoolSizer(pool, 0 if config.envs or config.sync else MAX_CHOSEN_ENVS, cores=1)
         if not config.sync:
             sizer.measure(0)

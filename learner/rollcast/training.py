@@ -138,12 +138,12 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
     def look(envs: EnvBatch) -> None:
         if types := envs.agent_types():
             config.refuse_if_all_frozen(config.policy_name(each) for each in types)
-        seeds.look(envs)
+        seeds.examine(envs)
 
-    syllabus = config.fixed_syllabus(config.lesson or 0)
-    spaces = check_env(spec, config.supervision.restarts, syllabus, look)
+    curriculum = config.fixed_syllabus(config.lesson or 0)
+    spaces = check_env(spec, config.supervision.restarts, curriculum, look)
     if seeds.needs_second_copy:
-        check_env(spec, config.supervision.restarts, syllabus, seeds.look)
+        check_env(spec, config.supervision.restarts, curriculum, seeds.examine)
     if seeds.ignores_seeds:
         log.warning(IGNORES_SEEDS.format(name=spec.id))
     return spaces

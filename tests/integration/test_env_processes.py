@@ -158,12 +158,12 @@ def test_closing_interrupts_a_step_and_names_an_env_that_hangs(spread, monkeypat
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_under_a_curriculum_an_episode_starts_with_the_mask_of_its_reset(nested):
-    syllabus = CurrentLesson(Lesson(1, {"choice": 0}))
+    curriculum = CurrentLesson(Lesson(1, {"choice": 0}))
     spec = EnvSpec("timed_envs:MaskedInInfo", {"nested": nested}, vectorize="subprocess")
-    with closing(EnvPool(spec, 2, syllabus=syllabus)) as pool:
+    with closing(EnvPool(spec, 2, curriculum=curriculum)) as pool:
         (envs,) = pool.batches(1)
         steps = [envs.reset(0)]
-        syllabus.lesson = Lesson(2, {"choice": 2})
+        curriculum.lesson = Lesson(2, {"choice": 2})
         steps += [envs.step({x.name: x.zeros(2) for x in envs.spaces.action}) for _ in range(4)]
     firsts = [step.mask.astype(int).tolist() for step in steps if (step.kind == FIRST).all()]
     assert firsts == [[a + [0, 1] * nested] * 2 for a in ([1, 0, 0], [0, 0, 1], [0, 0, 1])]

@@ -169,14 +169,14 @@ def test_players_take_the_free_ports_from_the_base_on_loopback_and_their_own_see
 
 
 def test_an_episode_counts_under_the_lesson_that_the_player_began_it_with():
-    syllabus = CurrentLesson(Lesson(0, {"shift": 0}))
+    curriculum = CurrentLesson(Lesson(0, {"shift": 0}))
     spec = EnvSpec(build(), policies={"rivals": ["Gunner?team=1"]})
-    with closing(EnvPool(spec, 1, syllabus=syllabus)) as pool:
+    with closing(EnvPool(spec, 1, curriculum=curriculum)) as pool:
         (envs,) = pool.batches(1)
         steps, checked = envs.reset_groups(0), 0
         for tick in range(200):
             if tick > 20:  # Before an agent's first entry, nobody can tell since when it is there.
-                syllabus.lesson = Lesson(tick, {"shift": tick})
+                curriculum.lesson = Lesson(tick, {"shift": tick})
             steps = envs.step_groups(first_allowed(envs, steps))
             for group in (group for group in envs.groups if group.agent_type == "Spotter"):
                 ended = group.episodes.take()

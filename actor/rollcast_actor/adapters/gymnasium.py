@@ -28,14 +28,14 @@ class PlainEnvBatch(SingleAgentEnvBatch):
         name: str = "the env",
         restarts: RestartPolicy | None = None,
         rebuild: Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]] | None = None,
-        syllabus: CurrentLesson | None = None,
+        curriculum: CurrentLesson | None = None,
     ) -> None:
         """With `restarts`, an env that raises is replaced by `rebuild`, and the others go on."""
         super().__init__(name, len(envs), envs[0].observation_space, envs[0].action_space)
         self.envs = list(envs)
         self._restarts = restarts
         self._rebuild = rebuild
-        self._syllabus = syllabus or CurrentLesson()
+        self._curriculum = curriculum or CurrentLesson()
         self._rng = random.Random()
         self._global_random = GlobalRandom(envs[0])
         self.metadata = envs[0].metadata
@@ -76,7 +76,7 @@ class PlainEnvBatch(SingleAgentEnvBatch):
         leaf, keys = self._leaves[0]
         rows, ndarray = self._observation[leaf.name], np.ndarray
         shape = None if keys else leaf.shape
-        heartbeat, replaced, taught = HEARTBEAT, [], self._syllabus.lesson is not None
+        heartbeat, replaced, taught = HEARTBEAT, [], self._curriculum.lesson is not None
 
         for index, env in enumerate(self.envs):
             heartbeat.env = index
@@ -139,7 +139,7 @@ class PlainEnvBatch(SingleAgentEnvBatch):
         if seed is not None:
             # An env may play an opponent with `self.action_space.sample()`.
             seed_spaces(self.envs[index], seed)
-        if not (lesson := self._syllabus.lesson):
+        if not (lesson := self._curriculum.lesson):
             return self.envs[index].reset(seed=seed)
         self.episodes.begin_under(lesson.revision, index)
         return self.envs[index].reset(seed=seed, options=lesson.draw(self._rng))

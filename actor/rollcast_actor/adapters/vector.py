@@ -34,9 +34,9 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         env: VectorEnv[Any, Any, Any],
         name: str = "the env",
         wrappers: Sequence[Wrapper] = (),
-        syllabus: CurrentLesson | None = None,
+        curriculum: CurrentLesson | None = None,
     ) -> None:
-        """With a `syllabus`, the env must leave its resets to the caller."""
+        """With a `curriculum`, the env must leave its resets to the caller."""
         super().__init__(name, env.num_envs, env.single_observation_space, env.single_action_space)
         self._env = env
         self.metadata = env.metadata
@@ -46,7 +46,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         self._all_mid = np.full(self.slots, MID, np.uint8)
         self._ended = np.zeros(0, np.intp)
         self._held_back: Step | None = None
-        self._syllabus = syllabus or CurrentLesson()
+        self._curriculum = curriculum or CurrentLesson()
         self._rng = random.Random()
         self._stepping = False
         self._info: dict[str, Any] = {}
@@ -129,7 +129,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
 
     def _options(self, slots: slice | Array) -> dict[str, Any]:
         """Envs that are reset together share one draw, since a vector env takes no more."""
-        if not (lesson := self._syllabus.lesson):
+        if not (lesson := self._curriculum.lesson):
             return {}
         self.episodes.begin_under(lesson.revision, slots)
         return lesson.draw(self._rng)

@@ -27,7 +27,7 @@ class VectorFactory:
     render: bool
     threads: int
     first_seed: int
-    syllabus: CurrentLesson | None
+    curriculum: CurrentLesson | None
 
     def native(self, sizes: Sequence[int]) -> list[EnvBatch] | None:
         """Groups of the env's own vector form, if it has one that suits the spec."""
@@ -59,7 +59,9 @@ class VectorFactory:
         if not isinstance(env, gym.vector.VectorEnv):
             raise UsageError(f"{spec.id} takes num_envs, so it should return a vector env.")
         self._check_resets(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        return VectorEnvBatch(env, spec.id, group_wrappers(spec, "is a vector env"), self.syllabus)
+        return VectorEnvBatch(
+            env, spec.id, group_wrappers(spec, "is a vector env"), self.curriculum
+        )
 
     def _from_factory(self, factory: Callable[..., Any], sizes: Sequence[int]) -> list[EnvBatch]:
         spec = self.spec
@@ -74,7 +76,7 @@ class VectorFactory:
 
     def _entry_point_suits(self, source: Registered) -> bool:
         spec, entry = self.spec, source.vector_entry_point
-        if not entry or spec.vectorize != "auto" or self.render or self.syllabus:
+        if not entry or spec.vectorize != "auto" or self.render or self.curriculum:
             return False
         if any(name not in FOR_GROUPS for name, _ in parse_wrappers(spec.wrappers)):
             return False
@@ -83,7 +85,7 @@ class VectorFactory:
         return all(takes(creator, key, or_any=True) for key in spec.kwargs)
 
     def _check_resets(self, mode: Any) -> None:
-        if self.syllabus and AutoresetMode(mode) is not AutoresetMode.DISABLED:
+        if self.curriculum and AutoresetMode(mode) is not AutoresetMode.DISABLED:
             raise UsageError(
                 f"{self.spec.id} is a vector env that resets its episodes by itself, so a "
                 "curriculum's parameters cannot reach them. Build it with AutoresetMode.DISABLED, "

@@ -61,7 +61,7 @@ class EnvBatch(ABC):
     """It may grow with any step."""
     metadata: dict[str, Any]
     """As Gymnasium has it."""
-    coupled = False
+    multi_agent = False
     """Whether it may have several squads, none of which can go on without the others."""
 
     @abstractmethod

@@ -42,7 +42,7 @@ class EnvPool:
         restarts: RestartPolicy | None = None,
         known_good: bool = False,
         first_seed: int = 0,
-        syllabus: CurrentLesson | None = None,
+        curriculum: CurrentLesson | None = None,
         process_options: ProcessOptions | None = None,
     ) -> None:
         """Without `spawn`, as in a user's own process, an env that needs a process runs alone."""
@@ -52,7 +52,7 @@ class EnvPool:
         self.render = render
         self.known_good = known_good
         """Whether the env has ever been built. If not, a failure to is the user's mistake."""
-        self.syllabus = syllabus
+        self.curriculum = curriculum
         """Given only if the run has a curriculum."""
         self.fixed_size = False
         """Whether the env has turned out to decide the count itself."""
@@ -62,7 +62,7 @@ class EnvPool:
         self._first_seed = first_seed
         self._restore_random: Callable[[], None] | None = None
         self._restarts = restarts
-        self._vectorizer = VectorFactory(spec, render, threads, first_seed, syllabus)
+        self._vectorizer = VectorFactory(spec, render, threads, first_seed, curriculum)
         self._frames = dict(parse_wrappers(spec.wrappers)).get("frame_stack")
         self._own_processes = spec.vectorize == "subprocess"
         self._spread_over = 0
@@ -160,7 +160,7 @@ class EnvPool:
             self.close()
             return self._in_processes(sizes)
         return [
-            PlainEnvBatch(envs, self.spec.id, self._restarts, self._rebuild, self.syllabus)
+            PlainEnvBatch(envs, self.spec.id, self._restarts, self._rebuild, self.curriculum)
             for envs in self._shares(self._fix_size(1) if self._own_processes else sizes)
         ]
 
@@ -176,7 +176,7 @@ class EnvPool:
                     first_seed=self._first_seed + sum(batch.count for batch in batches),
                     render=self.render,
                     restarts=self._restarts,
-                    syllabus=self.syllabus,
+                    curriculum=self.curriculum,
                     build_error=self._build_error(),
                 )
                 batches.append(on_failure.enter_context(closing(envs)))
@@ -195,7 +195,7 @@ class EnvPool:
         self._make_the_rest()
         return [
             MultiAgentEnvBatch(
-                envs, self.spec, wrappers, self.syllabus, self._restarts, self._rebuild
+                envs, self.spec, wrappers, self.curriculum, self._restarts, self._rebuild
             )
             for envs in self._shares(sizes)
         ]
@@ -234,18 +234,18 @@ class EnvPool:
 def check_env(
     spec: EnvSpec,
     retries: int = 0,
-    syllabus: CurrentLesson | None = None,
-    look: Callable[[EnvBatch], None] = lambda _: None,
+    curriculum: CurrentLesson | None = None,
+    examine: Callable[[EnvBatch], None] = lambda _: None,
 ) -> dict[str, Spaces]:
     """Raises unless one env can be built, and reset at one of the attempts.
 
-    Returns the spaces of each type of agent that is there from the start. `look` may make further
+    Returns the spaces of each type of agent that is there from the start. `examine` may make further
     checks of that env before it is closed.
     """
     restarts = RestartPolicy(retries)
     restarts.on_failure = log.debug
     while True:
-        with closing(EnvPool(spec, count=1, spawn=False, syllabus=syllabus)) as pool:
+        with closing(EnvPool(spec, count=1, spawn=False, curriculum=curriculum)) as pool:
             (envs,) = pool.batches(1)
             try:
                 with wrap_user_errors(
@@ -254,7 +254,7 @@ def check_env(
                     envs.reset_groups(0)
                     envs.check_policies(spec.policies)
                 spaces = {group.agent_type: group.spaces for group in envs.groups}
-                look(envs)
+                examine(envs)
                 return spaces
             except EnvError as error:
                 restarts.count(spec.id, error)

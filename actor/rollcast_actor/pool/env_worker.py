@@ -107,7 +107,7 @@ class _Host:
         self.opened: list[gym.Env[Any, Any]] = []
         self._recipe = recipe
         self._count = count
-        self._syllabus = CurrentLesson()
+        self._curriculum = CurrentLesson()
         self._hooks: CallbackRunner | None = None
         self._observer: MetricsRecorder | None = None
         self._envs: _Envs
@@ -125,7 +125,7 @@ class _Host:
         except RollcastError as error:
             raise EnvError(str(error)) from None
         first = self.opened[0]
-        self._envs = _Envs(self.opened, recipe.spec.id, syllabus=self._syllabus)
+        self._envs = _Envs(self.opened, recipe.spec.id, curriculum=self._curriculum)
         if recipe.spec.legacy:
             self._envs.read_masks_as_before()
         built = Built(first.observation_space, first.action_space, dict(first.metadata))
@@ -159,7 +159,7 @@ class _Host:
             return RollcastError(str(error) or repr(error))
 
     def _prepare(self, lesson: Lesson | None, masked: bool) -> Stopwatch:
-        self._syllabus.lesson = lesson
+        self._curriculum.lesson = lesson
         if masked:
             self._envs.expect_masks()
         return Stopwatch()

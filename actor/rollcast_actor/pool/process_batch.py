@@ -94,7 +94,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         first_seed: int = 0,
         render: bool = False,
         restarts: RestartPolicy | None = None,
-        syllabus: CurrentLesson | None = None,
+        curriculum: CurrentLesson | None = None,
         build_error: type[RollcastError] = EnvError,
     ) -> None:
         """Raises `build_error` unless all envs can be built."""
@@ -105,7 +105,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         )
         self._options = options
         self._restarts = restarts
-        self._syllabus = syllabus or CurrentLesson()
+        self._curriculum = curriculum or CurrentLesson()
         self._said: set[str] = set()
         self._processes: list[EnvProcess] = []
         self._asked: list[EnvProcess] = []
@@ -180,7 +180,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
             log.warning("%s", text)
 
     def _context(self) -> tuple[Any, bool]:
-        return self._syllabus.lesson, self.spaces.masked
+        return self._curriculum.lesson, self.spaces.masked
 
     def _busy(self) -> list[EnvProcess]:
         return [process for process in self._processes if process.busy]

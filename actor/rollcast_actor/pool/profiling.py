@@ -161,7 +161,7 @@ class CostMonitor:
     def __init__(self, usual_seconds: float, is_too_costly: Callable[[StepTime], bool]) -> None:
         """`usual_seconds` is what a step of one env is expected to take. `is_too_costly` is now
         and then given the recent cost of one."""
-        self.alarmed = False
+        self.triggered = False
         """Whether the envs should be stepped in another way."""
         self._is_too_costly = is_too_costly
         self._usual_seconds = usual_seconds
@@ -192,8 +192,8 @@ class CostMonitor:
             self._windows.popleft()
         # One bad moment, as when the process was suspended, says nothing of the env.
         windows = sorted(self._windows, key=lambda span: span.wait + span.stall)[:-1]
-        if _seconds(windows) > 2 * _WINDOW_SECONDS and not self.alarmed:
-            self.alarmed = self._is_too_costly(_mean(windows))
+        if _seconds(windows) > 2 * _WINDOW_SECONDS and not self.triggered:
+            self.triggered = self._is_too_costly(_mean(windows))
 
     def _restart(self) -> None:
         self._seconds = self._compute = self._stall = 0.0

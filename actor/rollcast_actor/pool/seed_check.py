@@ -30,7 +30,7 @@ _SECONDS = 2.0
 
 
 class SeedCheck:
-    """Call `look` with one copy of the env, and with a second if `needs_second_copy`.
+    """Call `examine` with one copy of the env, and with a second if `needs_second_copy`.
 
     Most envs are cleared by one more reset. An env without any chance in it is cleared too, since
     it has no seed to ignore.
@@ -48,7 +48,7 @@ class SeedCheck:
         # Slow envs may have played for different numbers of steps.
         return len(self._plays) == 2 and all(a == b for a, b in zip(*self._plays, strict=False))
 
-    def look(self, envs: EnvBatch) -> None:
+    def examine(self, envs: EnvBatch) -> None:
         # An env that fails here is left to the actors, which rebuild it and report the failure.
         with contextlib.suppress(Exception):
             seed = 1000 * (1 + len(self._plays))

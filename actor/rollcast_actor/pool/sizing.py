@@ -102,7 +102,7 @@ class PoolSizer:
     def _measure_single(self, seed: int, memory_before: int, processor_before: float) -> None:
         pool = self._pool
         pool.resize(1, 0)
-        if pool.batches(1)[0].coupled:
+        if pool.batches(1)[0].multi_agent:
             # Each has several agents, and their steps cannot overlap.
             self._may_overlap, self._most = False, min(self._most, DEFAULT_ENVS)
         if pool.fixed_size:

@@ -111,7 +111,7 @@ def _child_main() -> None:
         try:
             work(options, supervisor)
         except RollcastError as error:
-            if not options.beside_learner:
+            if not options.shares_terminal:
                 raise
             sys.exit(error.exit_status)
 

@@ -27,10 +27,10 @@ class Actor:
         self.ending = False
         """Whether the actor is already on its way out."""
         self._options = options
-        syllabus = CurrentLesson()
-        self._dialer = Connector(options, syllabus)
+        curriculum = CurrentLesson()
+        self._dialer = Connector(options, curriculum)
         self._restarts = RestartPolicy(options.restarts)
-        self._envs = EnvCache(options, syllabus, self._restarts)
+        self._envs = EnvCache(options, curriculum, self._restarts)
         self._throttle = LogThrottle(log)
 
     def run(self, on_finished: Callable[[], None]) -> None:
@@ -77,7 +77,7 @@ class Actor:
 
     def _tell(self, client: LearnerClient, failure: str) -> None:
         client.report_failure(failure, recovered=True)
-        if not self._options.beside_learner:
+        if not self._options.shares_terminal:
             self._throttle.warn(failure.splitlines()[-1], f"{failure}\nThe env is rebuilt.")
 
     def _collect(self, client: LearnerClient) -> None:

@@ -35,7 +35,7 @@ def run_training(
     It returns only if the `watch` finds that the envs should be stepped in another way.
     """
     collectors = [_Collector(session, running, watch) for running in parties]
-    while not (watch and watch.alarmed):
+    while not (watch and watch.triggered):
         stepped = False
         for collector in collectors:
             stepped |= collector.try_step()

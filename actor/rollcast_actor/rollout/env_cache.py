@@ -35,12 +35,12 @@ class EnvCache:
     """For each stream, call `build` and then `take_up_episodes`."""
 
     def __init__(
-        self, options: ActorOptions, syllabus: CurrentLesson, restarts: RestartPolicy
+        self, options: ActorOptions, curriculum: CurrentLesson, restarts: RestartPolicy
     ) -> None:
         self.count = options.envs
         """How many envs to ask the learner for."""
         self._options = options
-        self._syllabus = syllabus
+        self._curriculum = curriculum
         self._restarts = restarts
         self._shipped = ShippedCode(options.cache_dir)
         self._pool: EnvPool | None = None
@@ -132,12 +132,12 @@ class EnvCache:
             self._hooks = None
             self._shipped.use(shipment, client.fetch)
         render = welcome.renders and self._can_render
-        syllabus = self._syllabus if self._syllabus.lesson else None
+        curriculum = self._curriculum if self._curriculum.lesson else None
         lockstep = _in_lockstep(welcome)
         terms = welcome.envs, welcome.most_envs, lockstep
         if pool := self._pool:
             as_told = pool.count == welcome.envs and not (welcome.most_envs or pool.processes)
-            same = (pool.spec, pool.render, pool.syllabus) == (spec, render, syllabus)
+            same = (pool.spec, pool.render, pool.curriculum) == (spec, render, curriculum)
             if not (same and (terms == self._terms or as_told)):
                 self.close()
             elif terms != self._terms:
@@ -151,7 +151,7 @@ class EnvCache:
             first_seed=welcome.first_seed,
             restarts=self._restarts,
             known_good=spec == self._good,
-            syllabus=syllabus,
+            curriculum=curriculum,
             process_options=ProcessOptions(lockstep, options.hang_seconds),
         )
         return self._pool

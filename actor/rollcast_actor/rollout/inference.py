@@ -59,7 +59,7 @@ class Session:
 
     def open(self, envs: EnvBatch) -> None:
         """The largest goes first, since the learner paces a party by its first group."""
-        party = self._parties.setdefault(envs, len(self._parties) + 1) if envs.coupled else 0
+        party = self._parties.setdefault(envs, len(self._parties) + 1) if envs.multi_agent else 0
         for group in sorted(envs.groups, key=lambda group: -group.slots):
             if group not in self._numbers:
                 self.assignment(group)

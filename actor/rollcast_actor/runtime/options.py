@@ -27,6 +27,6 @@ class ActorOptions:
     log_level: str = "INFO"
 
     @property
-    def beside_learner(self) -> bool:
+    def shares_terminal(self) -> bool:
         """Whether its learner prints to the same screen, and so says there what has failed."""
         return self.log_level != "INFO"

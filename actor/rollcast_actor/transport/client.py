@@ -53,8 +53,8 @@ class Declined(Disconnected):
 class LearnerClient:
     """One stream to the learner. `receive` sorts what arrives into the public attributes."""
 
-    def __init__(self, endpoint: Endpoint, syllabus: CurrentLesson) -> None:
-        self._syllabus = syllabus
+    def __init__(self, endpoint: Endpoint, curriculum: CurrentLesson) -> None:
+        self._curriculum = curriculum
         self.address = endpoint.address
         self.code = EnvCode()
         """The files behind the envs, which each declaration reports."""
@@ -250,7 +250,7 @@ class LearnerClient:
         if response.HasField("welcome"):
             self._welcome = codec.decode_welcome(response.welcome)
             redaction.remember(self._welcome.secrets)
-            self._syllabus.lesson = None
+            self._curriculum.lesson = None
         if response.HasField("redirect"):
             address = parse_address(response.redirect.address)
             raise Declined(f"it sent this actor to {address}", address)
@@ -281,7 +281,7 @@ class LearnerClient:
         if response.HasField("chunk"):
             self._chunk = response.chunk.data
         if response.HasField("lesson"):
-            self._syllabus.lesson = codec.decode_lesson(response.lesson)
+            self._curriculum.lesson = codec.decode_lesson(response.lesson)
         self._ponged |= response.pong
         if response.HasField("goodbye"):
             goodbye = response.goodbye

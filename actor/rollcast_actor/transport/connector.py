@@ -24,12 +24,12 @@ _SAME_TLS_PROBLEMS = 3
 
 
 class Connector:
-    def __init__(self, options: ActorOptions, syllabus: CurrentLesson) -> None:
+    def __init__(self, options: ActorOptions, curriculum: CurrentLesson) -> None:
         check_token(options.token)
         if tls := tls_of(options):
             tls.context()
         self._options = options
-        self._syllabus = syllabus
+        self._curriculum = curriculum
         self._finder = AddressResolver(options.learner)
         self._last_address: str | None = None
         self._deadline = 0.0
@@ -85,7 +85,7 @@ class Connector:
         """A machine that has vanished does not refuse, so keep an eye on the run directory."""
         with contextlib.ExitStack() as on_failure:
             client = on_failure.enter_context(
-                contextlib.closing(LearnerClient(endpoint, self._syllabus))
+                contextlib.closing(LearnerClient(endpoint, self._curriculum))
             )
             client.hello(process_name(os.getpid()), self._options.env, envs)
             while not client.welcomed(_LOOK_SECONDS):

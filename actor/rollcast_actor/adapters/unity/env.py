@@ -80,7 +80,7 @@ class UnityEnv(MultiAgentEnv):
 
     def start_step(self, actions: dict[Agent, Any]) -> None:
         assert self._conversation, "reset comes first"
-        self._link.send(self._conversation.step(self._scene.in_order(actions), self._news()))
+        self._link.send(self._conversation.step(self._scene.order_actions(actions), self._news()))
         self._stepping = True
 
     def step(self, actions: dict[Agent, Any]) -> list[AgentStep]:
@@ -161,7 +161,7 @@ class UnityEnv(MultiAgentEnv):
         assert self._conversation
         self._stepping = False
         report = self._conversation.report(self._link.receive(self._timeout))
-        return self._scene.see(report, self._told.revision if self._told else None)
+        return self._scene.update(report, self._told.revision if self._told else None)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

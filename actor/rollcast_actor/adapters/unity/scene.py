@@ -31,7 +31,7 @@ class Scene:
         """A reset begins every agent's episode anew, and reports no ending."""
         self.alive, self._resting, self._filmed = {}, {}, None
 
-    def see(self, report: PlayerOutput, lesson: int | None) -> list[AgentStep]:
+    def update(self, report: PlayerOutput, lesson: int | None) -> list[AgentStep]:
         """Endings come first, so that the lives which follow them find their slots free at once."""
         self._sizes |= report.behaviours
         self._stats.read(report.side_channels)
@@ -61,7 +61,7 @@ class Scene:
         self.alive |= dict.fromkeys(deciding)
         return [*endings, *deciding.values()]
 
-    def in_order(self, actions: Mapping[Agent, Any]) -> dict[str, list[Any]]:
+    def order_actions(self, actions: Mapping[Agent, Any]) -> dict[str, list[Any]]:
         """Actions carry no id: the player pairs them with the last report's decisions."""
         ordered: dict[str, list[Any]] = {}
         for agent in self._asking:

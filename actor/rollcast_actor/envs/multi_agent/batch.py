@@ -55,14 +55,14 @@ class _Table:
 class MultiAgentEnvBatch(EnvBatch):
     """An env that is over spends a step on its reset, as single-agent ones do."""
 
-    coupled = True
+    multi_agent = True
 
     def __init__(
         self,
         envs: Sequence[MultiAgentEnv],
         spec: EnvSpec,
         wrappers: Sequence[Wrapper] = (),
-        syllabus: CurrentLesson | None = None,
+        curriculum: CurrentLesson | None = None,
         restarts: RestartPolicy | None = None,
         rebuild: Callable[[MultiAgentEnv], MultiAgentEnv] | None = None,
     ) -> None:
@@ -74,7 +74,7 @@ class MultiAgentEnvBatch(EnvBatch):
         self._tables = [_Table(index) for index in range(len(envs))]
         self._limit = spec.max_episode_steps
         self._reshaping = [w for w in wrappers if w.name in ("scale_reward", "clip_reward")]
-        self._syllabus = syllabus or CurrentLesson()
+        self._curriculum = curriculum or CurrentLesson()
         self._restarts = restarts
         self._rebuild = rebuild
         self._rng = random.Random()
@@ -201,7 +201,7 @@ class MultiAgentEnvBatch(EnvBatch):
         return agent_steps
 
     def _teach(self, table: _Table) -> MultiAgentEnv:
-        world, lesson = self.envs[table.index], self._syllabus.lesson
+        world, lesson = self.envs[table.index], self._curriculum.lesson
         if lesson is not table.lesson:
             table.lesson = lesson
             if lesson:

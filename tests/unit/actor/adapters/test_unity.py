@@ -26,12 +26,12 @@ def test_an_episode_that_ends_as_it_asks_keeps_its_reward_and_the_actions_their_
         return PlayerOutput({"A": ActionSizes(0, (5,))}, entries, b"")
 
     scene = Scene()
-    scene.see(report((1, 0, False), (2, 0, False)), None)
-    first, second = scene.see(
+    scene.update(report((1, 0, False), (2, 0, False)), None)
+    first, second = scene.update(
         report((1, 1, False), (2, 5, False), (1, 2, True), (3, 9, True)), None
     )
     assert (first.agent.id, first.reward, first.ending) == (1, 3, TERMINATED)
-    actions = scene.in_order({second.agent: {"discrete": [4]}})
+    actions = scene.order_actions({second.agent: {"discrete": [4]}})
     assert [action["discrete"][0] for action in actions["A"]] == [0, 4]
 
 

@@ -10,12 +10,12 @@ from rollcast_common.envs.spec import EnvSpec
 
 
 @pytest.mark.parametrize(("waits", "alarmed"), [([100], False), ([1] * 8, True), ([30] * 2, True)])
-def test_in_training_repeated_waits_count_and_a_single_pause_does_not(waits, alarmed):
+def test_in_training_repeated_waits_count_and_a_single_pause_does_not(waits, triggered):
     watch = CostMonitor(1e-5, lambda step: step.wait > 1e-3)
     for seconds, steps in [(0.6, 60_000)] * 9 + [(wait, 64) for wait in waits]:
         watch.start()
         watch.stop(seconds, steps)
-    assert watch.alarmed == alarmed
+    assert watch.triggered == triggered
 
 
 def test_the_trial_takes_only_actions_that_are_allowed():
