@@ -11,6 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from rollcast_learner.storage.directory import LOCK_FILE
 from support import loopback_torchrun
+from support.cases import cases
 from support.cluster import NAMESPACE, Cluster
 from support.containers import Localizer
 from support.paths import DEPLOY
@@ -224,9 +225,14 @@ def test_evicting_one_learner_pod_saves_and_replaces_all_and_the_first_ends_the_
     assert wait_until(lambda: cluster.outcome("duo-learner"), "its outcome") == "Complete"
 
 
-@pytest.mark.parametrize(
+@cases(
     ("index", "ending", "status"),
-    [("0", "exit 0", 0), ("1", "exit 0", 143), ("1", "exit 2", 2), ("0", "kill -KILL $$", 137)],
+    {
+        "first succeeds": ("0", "exit 0", 0),
+        "second succeeds": ("1", "exit 0", 143),
+        "bad usage": ("1", "exit 2", 2),
+        "killed": ("0", "kill -KILL $$", 137),
+    },
 )
 def test_only_the_first_learner_pod_can_succeed(tmp_path, index, ending, status):
     with programs(tmp_path) as launch:
@@ -324,15 +330,18 @@ def test_a_run_in_a_bucket_has_credentials_and_no_volume():
     assert not any("persistentVolumeClaim" in volume for volume in pod["volumes"])
 
 
-@pytest.mark.parametrize(
+@cases(
     ("values", "complaint"),
-    [
-        ({"preset": "atari", "config": {"steps": 5}}, "not both"),
-        ({"autoscaling": EVERYTHING["autoscaling"]}, "serviceMonitor.enabled"),
-        (EVERYTHING | {"autoscaling": {"enabled": True}}, "autoscaling.prometheusUrl"),
-        ({"learner": {"pods": 2}}, "ReadWriteMany"),
-        ({"learner": {"gpus": 2, "processes": 3}}, "a GPU of its own"),
-        (
+    {
+        "preset and config": ({"preset": "atari", "config": {"steps": 5}}, "not both"),
+        "no monitor": ({"autoscaling": EVERYTHING["autoscaling"]}, "serviceMonitor.enabled"),
+        "no prometheus": (
+            EVERYTHING | {"autoscaling": {"enabled": True}},
+            "autoscaling.prometheusUrl",
+        ),
+        "pods without shared storage": ({"learner": {"pods": 2}}, "ReadWriteMany"),
+        "too few gpus": ({"learner": {"gpus": 2, "processes": 3}}, "a GPU of its own"),
+        "auto processes": (
             {
                 "actors": {"processes": "auto"},
                 "autoscaling": {"enabled": True},
@@ -340,7 +349,7 @@ def test_a_run_in_a_bucket_has_credentials_and_no_volume():
             },
             "actors.processes as a number",
         ),
-    ],
+    },
 )
 def test_values_that_cannot_work_are_refused(values, complaint):
     assert complaint in render(values, fails=True)

@@ -7,9 +7,9 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-import pytest
 from packaging.requirements import Requirement
 
+from support.cases import cases
 from support.paths import ROOT
 
 
@@ -34,7 +34,10 @@ def test_the_slim_actor_can_import_a_callbacks_base_and_explains_the_rest(start)
     assert "Callback\n" in output and "rollcast.train is not part of the slim actor" in output
 
 
-@pytest.mark.parametrize("extras", ["", "atari", "flatland", "video,flatland"])
+@cases(
+    "extras",
+    {"none": "", "atari": "atari", "flatland": "flatland", "video and flatland": "video,flatland"},
+)
 def test_the_actors_image_pins_numpy_only_where_its_extras_allow(extras):
     """`make installs` resolves every extra with the real pip, which needs the package index."""
     image = (ROOT / "deploy/docker/actor.Dockerfile").read_text().split("ARG EXTRAS")[1]

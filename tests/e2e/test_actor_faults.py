@@ -13,6 +13,7 @@ import rollcast
 from faulty import fired
 from rollcast_learner.app.trained import load_trained
 from rollcast_learner.storage.finding import find_checkpoint
+from support.cases import cases
 from support.processes import (
     ANY_PORTS,
     ENDLESS,
@@ -58,9 +59,12 @@ def test_a_vector_env_that_raises_is_rebuilt_whole(start):
     assert fired("raise") == 1
 
 
-@pytest.mark.parametrize(
+@cases(
     ("env", "words"),
-    [("toy_envs:Crashes", "the simulator is on fire"), ("faulty:CannotReset", "no level to load")],
+    {
+        "in step": ("toy_envs:Crashes", "the simulator is on fire"),
+        "in reset": ("faulty:CannotReset", "no level to load"),
+    },
 )
 def test_an_env_that_always_fails_ends_the_run_with_its_own_traceback(start, env, words):
     flags = ("--env", env, "--run-dir", "run", *ANY_PORTS, *sets(supervision__restarts=2))
@@ -197,7 +201,7 @@ def test_a_first_actor_that_sends_only_nan_decides_nothing(start):
     assert "id: toy_envs:Match" in Path("run/config.yaml").read_text()
 
 
-@pytest.mark.parametrize("flags", [(), ("--processes", 2)])
+@cases("flags", {"alone": (), "with workers": ("--processes", 2)})
 @pytest.mark.parametrize("where", ["address", "folder"])
 def test_an_actor_gives_up(start, where, flags):
     place = f"127.0.0.1:{free_port()}" if where == "address" else "./run"

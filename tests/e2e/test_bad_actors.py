@@ -19,6 +19,7 @@ from rollcast_common.wire import codec
 from rollcast_common.wire.channel import split_address
 from rollcast_learner.serving import roster
 from rollcast_proto.v1 import rollcast_pb2 as pb
+from support.cases import cases
 from support.mutations import SPACES, Target
 from support.processes import ENDLESS, sets, wait_until
 from support.wire import WireActor, declaration, step
@@ -64,19 +65,25 @@ def leaf(name="observation", shape=(), high=1, kind=pb.LEAF_KIND_BOX, **more):
     return pb.Leaf(spec=spec, kind=kind, low=[0], high=[high], **more)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("leaves", "words"),
-    [
-        ([leaf(shape=[2**31, 2**31])], "bytes in an observation, and the limit is 268,435,456"),
-        ([leaf(shape=[1] * 9)], "at most 8 axes"),
-        ([leaf(stack=2**31)], "stacked frames, and the limit is 256"),
-        ([leaf(high=2**30, kind=pb.LEAF_KIND_DISCRETE)], "choices in an observation"),
-        ([leaf(high=2**40, kind=pb.LEAF_KIND_DISCRETE)], "impossible bounds"),
-        ([leaf("observation" + "/a" * 17)], "17 levels of nesting, and the limit is 16"),
-        ([leaf(f"observation/{i}") for i in range(1025)], "at most 1024"),
-        ([leaf("observation/a"), leaf("observation/a/b")], "none inside another"),
-        ([leaf("observation/[x]")], "should be named"),
-    ],
+    {
+        "bytes": (
+            [leaf(shape=[2**31, 2**31])],
+            "bytes in an observation, and the limit is 268,435,456",
+        ),
+        "axes": ([leaf(shape=[1] * 9)], "at most 8 axes"),
+        "stack": ([leaf(stack=2**31)], "stacked frames, and the limit is 256"),
+        "choices": ([leaf(high=2**30, kind=pb.LEAF_KIND_DISCRETE)], "choices in an observation"),
+        "bounds": ([leaf(high=2**40, kind=pb.LEAF_KIND_DISCRETE)], "impossible bounds"),
+        "nesting": ([leaf("observation" + "/a" * 17)], "17 levels of nesting, and the limit is 16"),
+        "leaves": ([leaf(f"observation/{i}") for i in range(1025)], "at most 1024"),
+        "leaf inside leaf": (
+            [leaf("observation/a"), leaf("observation/a/b")],
+            "none inside another",
+        ),
+        "bad name": ([leaf("observation/[x]")], "should be named"),
+    },
 )
 def test_spaces_past_a_limit(leaves, words):
     with pytest.raises(ProtocolError, match=words):

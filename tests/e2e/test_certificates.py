@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 
 import rollcast
+from support.cases import cases
 from support.processes import ENDLESS
 
 KEYS = {
@@ -60,9 +61,12 @@ def test_a_key_that_grpc_cannot_use_is_refused_on_either_side(kind, start):
     assert f"{kind} key, which gRPC cannot use" in actor.exits(2)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("authority", "kind", "words"),
-    [("P-256", "Ed25519", "has an Ed25519 key"), ("Ed448", "P-256", "own TLS handshake failed")],
+    {
+        "bad key": ("P-256", "Ed25519", "has an Ed25519 key"),
+        "bad authority": ("Ed448", "P-256", "own TLS handshake failed"),
+    },
 )
 def test_an_actor_names_what_is_wrong_with_a_servers_certificate(authority, kind, words, start):
     issue("server", kind, issue("ca", authority))

@@ -2,18 +2,26 @@
 
 import signal
 
-import pytest
+from support.cases import cases
 
 
-@pytest.mark.parametrize(
+@cases(
     ("env", "status", "words"),
-    [
-        ("doorkey", 0, ["channels_last, 3 channel(s) of 7x7, by the small CNN", "steps/s"]),
-        ("CartPole-v1", 0, ["observation: box float32[4]", "No problems found"]),
-        ("toy_envs:Sloppy", 0, ["leaves its space at step 0", "super().reset(seed=seed)"]),
-        ("toy_envs:PaysNaN", 1, ["reward is NaN"]),
-        ("toy_envs:Crashes", 1, ["the simulator is on fire"]),
-    ],
+    {
+        "images": (
+            "doorkey",
+            0,
+            ["channels_last, 3 channel(s) of 7x7, by the small CNN", "steps/s"],
+        ),
+        "sound": ("CartPole-v1", 0, ["observation: box float32[4]", "No problems found"]),
+        "sloppy": (
+            "toy_envs:Sloppy",
+            0,
+            ["leaves its space at step 0", "super().reset(seed=seed)"],
+        ),
+        "nan reward": ("toy_envs:PaysNaN", 1, ["reward is NaN"]),
+        "crash": ("toy_envs:Crashes", 1, ["the simulator is on fire"]),
+    },
 )
 def test_check_env(env, status, words, capsys):
     from rollcast.checking import check, config_for

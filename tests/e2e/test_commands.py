@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from rollcast_actor import cli
+from support.cases import cases
 from support.processes import (
     ANY_PORTS,
     ENDLESS,
@@ -182,7 +183,7 @@ def test_a_terminal_gets_the_live_view():
     assert "Waiting for actors." in text or "Nothing has been measured yet." in text
 
 
-@pytest.mark.parametrize(("flags", "processes"), [((), 3), (("--threads", 2), 1)])
+@cases(("flags", "processes"), {"one thread": ((), 3), "two threads": (("--threads", 2), 1)})
 def test_processes_auto_starts_an_actor_for_each_core(start, flags, processes):
     flags = ("--learner", "./run", "--processes", "auto", "--give-up-seconds", 0.1, *flags)
     output = start("actor", *flags, env={"_ROLLCAST_CORES": "3"}).exits(1)

@@ -34,6 +34,7 @@ from rollcast_learner.core.verdict import Load, Outlook, Shares, judge
 from rollcast_learner.reporting import transcript
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.serving.usage import Usage
+from support.cases import cases
 from support.paths import STORED_RUNS
 from support.processes import ANY_PORTS, ENDLESS, free_port, metrics_of, sets, wait_until
 from support.wire import WireActor
@@ -84,27 +85,87 @@ def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     )
 
 
-@pytest.mark.parametrize(
+@cases(
     ("shares", "load", "limit", "words", "wanted"),
-    [
-        (BUSY, {}, "actors", "about 6 more would still shorten the run (envs take 90%", 10),
-        (BUSY, {"room": 80}, "actors", "about 1 more", 5),
-        (BUSY, {"headroom": 2}, "actors", "about 16 more", 20),
-        (BUSY, {"useful_envs": 128}, "actors", "about 4 more", 8),
-        (BUSY, {"useful_envs": 60}, "noise", "More actors would not shorten the run", 4),
-        (BUSY, {"room": 64, "more_room": "set x"}, "credit", "collect at a time; set x.", 4),
-        (None, {}, "actors", "about 6 more would still shorten the run.", 10),
-        ((0.4, 0, 0, 0.6, 0.4), {"training": 0.97}, "training", "2 of the 4 actors would do", 2),
-        (BUSY, {"training": 0.9, "less_work": "set y"}, "training", "not help; set y, or", 4),
-        ((0.3, 0.6, 0.1, 0, 0.3), {"central": True}, "inference", "--inference local", 4),
-        ((0.3, 0.1, 0.6, 0, 0.3), {"central": True}, "network", "held up for 70%", 4),
-        ((0.3, 0.1, 0.6, 0, 0.3), {}, "network", "70% of the time; give each actor more --envs", 4),
-        ((0.3, 0.1, 0.6, 0, 0.3), {"remote": True}, "network", "The network is the limit", 4),
-        ((0.3, 0.1, 0.6, 0, 0.3), {"serving": 0.9}, "network", "fewer messages", 2),
+    {
+        "slow envs": (
+            BUSY,
+            {},
+            "actors",
+            "about 6 more would still shorten the run (envs take 90%",
+            10,
+        ),
+        "little room": (BUSY, {"room": 80}, "actors", "about 1 more", 5),
+        "headroom": (BUSY, {"headroom": 2}, "actors", "about 16 more", 20),
+        "few useful envs": (BUSY, {"useful_envs": 128}, "actors", "about 4 more", 8),
+        "noise": (BUSY, {"useful_envs": 60}, "noise", "More actors would not shorten the run", 4),
+        "credit": (
+            BUSY,
+            {"room": 64, "more_room": "set x"},
+            "credit",
+            "collect at a time; set x.",
+            4,
+        ),
+        "no timings": (None, {}, "actors", "about 6 more would still shorten the run.", 10),
+        "idle actors": (
+            (0.4, 0, 0, 0.6, 0.4),
+            {"training": 0.97},
+            "training",
+            "2 of the 4 actors would do",
+            2,
+        ),
+        "training": (
+            BUSY,
+            {"training": 0.9, "less_work": "set y"},
+            "training",
+            "not help; set y, or",
+            4,
+        ),
+        "inference": (
+            (0.3, 0.6, 0.1, 0, 0.3),
+            {"central": True},
+            "inference",
+            "--inference local",
+            4,
+        ),
+        "central round trips": (
+            (0.3, 0.1, 0.6, 0, 0.3),
+            {"central": True},
+            "network",
+            "held up for 70%",
+            4,
+        ),
+        "local round trips": (
+            (0.3, 0.1, 0.6, 0, 0.3),
+            {},
+            "network",
+            "70% of the time; give each actor more --envs",
+            4,
+        ),
+        "remote": (
+            (0.3, 0.1, 0.6, 0, 0.3),
+            {"remote": True},
+            "network",
+            "The network is the limit",
+            4,
+        ),
+        "busy server": ((0.3, 0.1, 0.6, 0, 0.3), {"serving": 0.9}, "network", "fewer messages", 2),
         # Eight of twelve idle: the sentence and the metric name the same number.
-        ((0.3, 0, 0, 0.7, 0.28), {"actors": 12, "more_room": "set x"}, "credit", "4 of the 12", 4),
-        ((0.3, 0.2, 0, 0.5, 0.5), {"sync": True, "more_room": "set z"}, "credit", "; set z.", 4),
-    ],
+        "most actors idle": (
+            (0.3, 0, 0, 0.7, 0.28),
+            {"actors": 12, "more_room": "set x"},
+            "credit",
+            "4 of the 12",
+            4,
+        ),
+        "sync": (
+            (0.3, 0.2, 0, 0.5, 0.5),
+            {"sync": True, "more_room": "set z"},
+            "credit",
+            "; set z.",
+            4,
+        ),
+    },
 )
 def test_each_verdict(shares, load, limit, words, wanted):
     usual = {"actors": 4, "training": 0.34, "serving": 0.1, "central": False, "sync": False}
@@ -234,15 +295,21 @@ def test_callbacks_from_python_and_a_video_of_an_evaluation():
     assert not list(Path("run/videos").iterdir())
 
 
-@pytest.mark.parametrize(
+@cases(
     ("settings", "words"),
-    [
-        ({"callbacks": ["toy_callbacks:Misspelt"]}, "Did you mean 'on_episode_end'"),
-        ({"callbacks": ["Learning"]}, "a callback is module:Class"),
-        ({"callbacks": ["toy_callbacks:Learning"]}, "(?s)could not be built.*evaluations"),
-        ({"env": {"metrics": {"x": "median"}}}, "'last', 'sum'"),
-        ({"eval": {"video_every_steps": 5}}, "needs every_steps"),
-    ],
+    {
+        "misspelt hook": (
+            {"callbacks": ["toy_callbacks:Misspelt"]},
+            "Did you mean 'on_episode_end'",
+        ),
+        "no module": ({"callbacks": ["Learning"]}, "a callback is module:Class"),
+        "missing argument": (
+            {"callbacks": ["toy_callbacks:Learning"]},
+            "(?s)could not be built.*evaluations",
+        ),
+        "unknown reduction": ({"env": {"metrics": {"x": "median"}}}, "'last', 'sum'"),
+        "video without evaluation": ({"eval": {"video_every_steps": 5}}, "needs every_steps"),
+    },
 )
 def test_mistakes_are_refused_at_the_start(settings, words):
     with pytest.raises(rollcast.UsageError, match=words):
@@ -275,7 +342,10 @@ def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):
     assert min(len(start.encode()), len(end.encode())) >= 249
 
 
-@pytest.mark.parametrize(("size", "kept"), [(4, "one\n"), (99, "one\ntwo\n"), (0, "")])
+@cases(
+    ("size", "kept"),
+    {"cut back": (4, "one\n"), "torn last line": (99, "one\ntwo\n"), "emptied": (0, "")},
+)
 def test_a_resumed_record_goes_on_after_a_whole_line(size, kept):
     Path("record").write_text("one\ntwo\nthr")
     with closing(Appender(Path("record"), size)) as record:

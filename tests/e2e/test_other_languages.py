@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support.cases import cases
 from support.paths import ROOT
 from support.processes import free_port, program, summary_of
 from support.programs import programs
@@ -45,13 +46,13 @@ def test_the_javascript_actors_env_is_learned_across_a_lost_learner(launch):
         assert {episode["length"] for episode in csv.DictReader(file)} == {"8"}
 
 
-@pytest.mark.parametrize(
+@cases(
     ("changed", "status"),
-    [
-        ("uint32 protocol_version = 1; string added = 99;", 0),
-        ("uint32 protocol_version = 99;", 100),
-        ("string protocol_version = 1;", 100),
-    ],
+    {
+        "new field": ("uint32 protocol_version = 1; string added = 99;", 0),
+        "renumbered": ("uint32 protocol_version = 99;", 100),
+        "retyped": ("string protocol_version = 1;", 100),
+    },
 )
 def test_buf_allows_a_new_field_and_refuses_a_break(start, tmp_path, changed, status):
     copy = shutil.copytree(ROOT / "proto", tmp_path / "proto")

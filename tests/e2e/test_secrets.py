@@ -10,6 +10,7 @@ import pytest
 
 import rollcast
 from rollcast_common.errors import redaction
+from support.cases import cases
 from support.processes import ANY_PORTS, ENDLESS, in_process, summary_of
 
 SECRET = "hunter2-4f9c1e"
@@ -132,15 +133,15 @@ def test_neither_status_nor_metrics_nor_an_actors_output_shows_it(start, vectori
     assert holding_it("run") == {}
 
 
-@pytest.mark.parametrize(
+@cases(
     "flags",
-    [
-        ("--env=CartPole-v1", f"--set=env.kwargs.login={SECRET}"),
-        (f"--set=env.kwargs.login: {SECRET}",),
-        (f"--set=env.wrappers=[{{grey: {{token: {SECRET}}}}}]",),
-        (f"--set=env.kwargs.login.from_variable={SECRET}",),
-        (f"--run-dir=s3://me:{SECRET}@bucket/run",),
-    ],
+    {
+        "unknown kwarg": ("--env=CartPole-v1", f"--set=env.kwargs.login={SECRET}"),
+        "colon for equals": (f"--set=env.kwargs.login: {SECRET}",),
+        "wrapper argument": (f"--set=env.wrappers=[{{grey: {{token: {SECRET}}}}}]",),
+        "as a variable's name": (f"--set=env.kwargs.login.from_variable={SECRET}",),
+        "in a url": (f"--run-dir=s3://me:{SECRET}@bucket/run",),
+    },
 )
 def test_a_refusal_does_not_quote_it(flags):
     result = in_process("train", *flags, *ANY_PORTS)

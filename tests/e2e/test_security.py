@@ -8,6 +8,7 @@ import pytest
 import trustme
 
 import rollcast
+from support.cases import cases
 from support.processes import ANY_PORTS, ENDLESS, UNHURRIED, Command, wait_until
 
 # The learner takes its loopback address for a public one, so nothing is really exposed.
@@ -48,27 +49,42 @@ def mutual(pem, tmp_path_factory):
     learner.kill()
 
 
-@pytest.mark.parametrize("name", [(), ("--tls-name", "learner.test")])
+@cases("name", {"by address": (), "by name": ("--tls-name", "learner.test")})
 def test_mutual_tls_lets_the_right_actor_in(mutual, pem, start, name):
     flags = ("--tls-ca", pem("ca"), *identity(pem, "actor"), "--token", "sesame", *name)
     start("actor", "--learner", mutual.address, *flags).expect("Stepping")
     mutual.train_on()
 
 
-@pytest.mark.parametrize(
+@cases(
     ("ca", "who", "more", "words"),
-    [
-        (None, None, (), "It uses TLS. Give --tls-ca"),
-        (None, "actor", (), "Its certificate is not accepted: unable to get local issuer"),
-        ("other-ca", "actor", (), "Its certificate is not accepted: unable to get local issuer"),
-        ("ca", "actor", ("--tls-name", "other.test"), "not valid for 'other.test'"),
-        ("ca", None, (), "It asks for a client certificate"),
-        ("ca", "stranger", (), "It rejects the client certificate"),
-        ("ca", "stranger", ("--processes", 1), "It rejects the client certificate"),
-        ("ca", "actor", ("--token", "wrong"), "The token is missing or wrong"),
-        ("actor.key", None, (), "holds no certificate"),
-        ("missing", None, (), "Cannot read --tls-ca"),
-    ],
+    {
+        "no tls": (None, None, (), "It uses TLS. Give --tls-ca"),
+        "no authority": (
+            None,
+            "actor",
+            (),
+            "Its certificate is not accepted: unable to get local issuer",
+        ),
+        "other authority": (
+            "other-ca",
+            "actor",
+            (),
+            "Its certificate is not accepted: unable to get local issuer",
+        ),
+        "other name": ("ca", "actor", ("--tls-name", "other.test"), "not valid for 'other.test'"),
+        "no client certificate": ("ca", None, (), "It asks for a client certificate"),
+        "stranger": ("ca", "stranger", (), "It rejects the client certificate"),
+        "stranger with workers": (
+            "ca",
+            "stranger",
+            ("--processes", 1),
+            "It rejects the client certificate",
+        ),
+        "wrong token": ("ca", "actor", ("--token", "wrong"), "The token is missing or wrong"),
+        "key as authority": ("actor.key", None, (), "holds no certificate"),
+        "missing file": ("missing", None, (), "Cannot read --tls-ca"),
+    },
 )
 def test_each_wrong_credential_has_its_own_message(mutual, pem, start, ca, who, more, words):
     flags = [*(("--tls-ca", pem(ca)) if ca else ()), *(identity(pem, who) if who else ())]
@@ -95,14 +111,17 @@ def test_tls_stays_on_across_a_resume_and_spares_the_learners_own_actors(pem, st
     learner.exits(0)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("files", "words"),
-    [
-        ({"cert": "learner"}, "needs both cert and key"),
-        ({"ca": "ca"}, "needs both cert and key"),
-        ({"cert": "learner", "key": "actor.key"}, "are not a certificate and its own key"),
-        ({"cert": "missing", "key": "actor.key"}, "Cannot read --tls-cert"),
-    ],
+    {
+        "no key": ({"cert": "learner"}, "needs both cert and key"),
+        "authority alone": ({"ca": "ca"}, "needs both cert and key"),
+        "another's key": (
+            {"cert": "learner", "key": "actor.key"},
+            "are not a certificate and its own key",
+        ),
+        "missing file": ({"cert": "missing", "key": "actor.key"}, "Cannot read --tls-cert"),
+    },
 )
 def test_the_learners_files_are_checked(pem, files, words):
     with pytest.raises(rollcast.UsageError, match=words):

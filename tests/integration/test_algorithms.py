@@ -11,6 +11,7 @@ import rollcast
 import toy_envs
 from rollcast.plotting import plot
 from rollcast_learner.storage.finding import find_checkpoint
+from support.cases import cases
 from support.paths import EXAMPLES, STORED_RUNS
 from support.processes import metrics_of, summary_of
 
@@ -54,9 +55,12 @@ def test_epsilon_goes_on_from_where_it_was(name):
     assert rollcast.evaluate("run", 16, stochastic=True).mean_return == 10
 
 
-@pytest.mark.parametrize(
+@cases(
     ("env", "algo"),
-    [("Match", {"name": "q", "double": True}), ("MatchQuantity", {"name": "ddpg", **TD3})],
+    {
+        "double q": ("Match", {"name": "q", "double": True}),
+        "td3": ("MatchQuantity", {"name": "ddpg", **TD3}),
+    },
 )
 def test_replay_holds_its_ratio_and_goes_on_after_a_resume(env, algo):
     for metrics in train_and_resume(f"toy_envs:{env}", algo | {"replay": REPLAY}):
@@ -108,21 +112,42 @@ def test_an_algorithm_of_ones_own(tmp_path, monkeypatch):
     assert rollcast.evaluate(tmp_path / "run").mean_return > 8
 
 
-@pytest.mark.parametrize(
+@cases(
     ("algo", "message"),
-    [
-        ("nowhere:Mine", "There is no module 'nowhere'"),
-        ("toy_envs:Match", "should be a subclass of rollcast.Algorithm"),
-        ("rollcast:Algorithm", "should define __init__ and update"),
-        ({"name": f"{EXAMPLES}/reinforce.py:Reinforce", "retrun_scale": 1}, "mean algo.return_sc"),
-        ({"name": "q", "replay": {"capcity": 5}}, "Did you mean algo.replay.capacity"),
-        ({"name": "q", "replay": {"capacity": 5}}, r"warmup \(1000\) should be at most capacity"),
-        ({"name": "sarsa", "replay": True}, "It belongs to q, and this run uses sarsa"),
-        ({"name": "a3c", "rudder": True}, "It belongs to ppo, and this run uses a3c"),
-        ({"name": "q", "final_epsilon": 2}, "final_epsilon.* should be less than or equal to 1"),
-        ({"name": "ddpg", "replay": False}, "algo.replay should not be true or false"),
-        ("ddpg", "These algorithms fit: ppo, impala, a3c, q, nstep-q, sarsa"),
-    ],
+    {
+        "no module": ("nowhere:Mine", "There is no module 'nowhere'"),
+        "no algorithm": ("toy_envs:Match", "should be a subclass of rollcast.Algorithm"),
+        "abstract": ("rollcast:Algorithm", "should define __init__ and update"),
+        "typo in own key": (
+            {"name": f"{EXAMPLES}/reinforce.py:Reinforce", "retrun_scale": 1},
+            "mean algo.return_sc",
+        ),
+        "typo in replay": (
+            {"name": "q", "replay": {"capcity": 5}},
+            "Did you mean algo.replay.capacity",
+        ),
+        "warmup over capacity": (
+            {"name": "q", "replay": {"capacity": 5}},
+            r"warmup \(1000\) should be at most capacity",
+        ),
+        "replay for sarsa": (
+            {"name": "sarsa", "replay": True},
+            "It belongs to q, and this run uses sarsa",
+        ),
+        "rudder for a3c": (
+            {"name": "a3c", "rudder": True},
+            "It belongs to ppo, and this run uses a3c",
+        ),
+        "epsilon over 1": (
+            {"name": "q", "final_epsilon": 2},
+            "final_epsilon.* should be less than or equal to 1",
+        ),
+        "ddpg without replay": (
+            {"name": "ddpg", "replay": False},
+            "algo.replay should not be true or false",
+        ),
+        "discrete ddpg": ("ddpg", "These algorithms fit: ppo, impala, a3c, q, nstep-q, sarsa"),
+    },
 )
 def test_mistakes_are_refused_before_anything_is_written(algo, message):
     with pytest.raises(rollcast.UsageError, match=message):

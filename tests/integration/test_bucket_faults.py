@@ -6,6 +6,7 @@ import pytest
 
 import rollcast
 from rollcast_learner.storage.finding import find_checkpoint
+from support.cases import cases
 from support.fake_bucket import FakeBucket
 from support.processes import in_process
 
@@ -22,16 +23,21 @@ def bucket(isolated, monkeypatch, tmp_path):
         server.shutdown()
 
 
-@pytest.mark.parametrize(
+@cases(
     ("status", "code", "exit_status", "words"),
-    [
-        (301, "PermanentRedirect", 2, "another region; set AWS_REGION"),
-        (400, "AuthorizationHeaderMalformed", 2, "set AWS_REGION to eu-west-3"),
-        (400, "ExpiredToken", 2, "the credentials have expired"),
-        (403, "RequestTimeTooSkewed", 2, "this machine's clock"),
-        (501, "NotImplemented", 2, "does not support the request .501 Not Implemented"),
-        (503, "SlowDown", 1, "the store answers 503 Service Unavailable .SlowDown"),
-    ],
+    {
+        "redirect": (301, "PermanentRedirect", 2, "another region; set AWS_REGION"),
+        "wrong region": (400, "AuthorizationHeaderMalformed", 2, "set AWS_REGION to eu-west-3"),
+        "expired token": (400, "ExpiredToken", 2, "the credentials have expired"),
+        "clock skew": (403, "RequestTimeTooSkewed", 2, "this machine's clock"),
+        "not implemented": (
+            501,
+            "NotImplemented",
+            2,
+            "does not support the request .501 Not Implemented",
+        ),
+        "slow down": (503, "SlowDown", 1, "the store answers 503 Service Unavailable .SlowDown"),
+    },
 )
 def test_each_refusal_of_a_store_is_named(bucket, status, code, exit_status, words):
     bucket.failure = status, code

@@ -15,6 +15,7 @@ from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.storage.lease import Lease
 from rollcast_learner.storage.mirror import Mirror
 from support.buckets import manifests
+from support.cases import cases
 from support.processes import ANY_PORTS, UNHURRIED, free_port, sets, wait_until
 
 MATCH = ("--env", "toy_envs:Match", *ANY_PORTS, UNHURRIED)
@@ -214,15 +215,25 @@ def test_an_upload_that_is_cut_off_anywhere_leaves_a_checkpoint(url):
     assert set(before) - set(locate(url).walk_files()) == {"summary.json"}
 
 
-@pytest.mark.parametrize(
+@cases(
     ("place", "variables", "status", "words"),
-    [
-        ("s3://nowhere/run", {}, 2, "there is no such bucket"),
-        ("s3://runs/run", {"AWS_SECRET_ACCESS_KEY": "wrong"}, 2, "access is denied"),
-        ("s3://runs/run", {"AWS_ENDPOINT_URL": "127.0.0.1"}, 2, "should begin with https://"),
-        ("s3://runs/run", {"AWS_ENDPOINT_URL": "closed"}, 1, "the store does not answer"),
-        ("gs://runs/run", {}, 2, "should be a folder, or s3://bucket/prefix"),
-    ],
+    {
+        "no bucket": ("s3://nowhere/run", {}, 2, "there is no such bucket"),
+        "wrong key": ("s3://runs/run", {"AWS_SECRET_ACCESS_KEY": "wrong"}, 2, "access is denied"),
+        "no scheme": (
+            "s3://runs/run",
+            {"AWS_ENDPOINT_URL": "127.0.0.1"},
+            2,
+            "should begin with https://",
+        ),
+        "closed port": (
+            "s3://runs/run",
+            {"AWS_ENDPOINT_URL": "closed"},
+            1,
+            "the store does not answer",
+        ),
+        "not s3": ("gs://runs/run", {}, 2, "should be a folder, or s3://bucket/prefix"),
+    },
 )
 def test_a_store_that_cannot_be_used(minio, monkeypatch, place, variables, status, words):
     for name, value in variables.items():

@@ -18,6 +18,7 @@ from rollcast_common.data.steps import FIRST, MID
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, RollcastError, UsageError
+from support.cases import cases
 from support.processes import ENDLESS, is_alive, sets, wait_until
 from toy_envs import Counter
 
@@ -106,14 +107,14 @@ def test_the_others_go_on_while_one_env_is_stuck_and_none_of_its_steps_is_lost(s
     assert ended.returns == [length * (length + 1) / 2 for length in ended.lengths]
 
 
-@pytest.mark.parametrize(
+@cases(
     ("fault", "words", "closed"),
-    [
-        ("raise", r'timed_envs.py", line[\s\S]*ZeroDivisionError', 3),
-        ("exit", "its process exited with status 0", 2),
-        ("kill", "its process was killed by SIGKILL", 2),
-        ("hang", r"it has hung for 2 s, at:[\s\S]*in hang_here", 3),
-    ],
+    {
+        "raise": ("raise", r'timed_envs.py", line[\s\S]*ZeroDivisionError', 3),
+        "exit": ("exit", "its process exited with status 0", 2),
+        "kill": ("kill", "its process was killed by SIGKILL", 2),
+        "hang": ("hang", r"it has hung for 2 s, at:[\s\S]*in hang_here", 3),
+    },
 )
 def test_an_env_that_fails_is_replaced_alone(spread, fault, words, closed):
     restarts, told = RestartPolicy(1), []

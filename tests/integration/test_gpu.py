@@ -16,6 +16,7 @@ from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.export.acting_graph import example_inputs
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.trainer import Trainer
+from support.cases import cases
 from support.harness import CPU, AlgorithmHarness
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -82,9 +83,13 @@ def test_inference_is_not_touched_by_updates_that_run_meanwhile():
     assert not np.allclose(acting(trainer, trainer.snapshot())(), expected)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("encoder", "reason"),
-    [("Peeking", "it waits for the GPU"), ("Counting", "off the eager"), ("Waiting", "CUDA error")],
+    {
+        "reads a value": ("Peeking", "it waits for the GPU"),
+        "keeps a count": ("Counting", "off the eager"),
+        "cuda error": ("Waiting", "CUDA error"),
+    },
 )
 def test_a_model_that_no_graph_can_follow_runs_eagerly(encoder, reason, caplog):
     trainer, batch = trainer_for(toy_envs.Match, model={"encoder": f"toy_models:{encoder}"})
@@ -134,7 +139,7 @@ def test_a_run_learns_from_images_and_is_evaluated_on_either_device():
     assert rollcast.evaluate(summary.run_dir, episodes=16).mean_return > 9
 
 
-@pytest.mark.parametrize("model", [{}, {"cnn": "resnet", "recurrent": "lstm"}], ids=str)
+@cases("model", {"nature cnn": {}, "resnet and lstm": {"cnn": "resnet", "recurrent": "lstm"}})
 def test_sync_gives_the_same_bits_for_the_same_seed(model):
     results = []
     try:

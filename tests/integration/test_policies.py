@@ -13,6 +13,7 @@ from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.storage.finding import find_checkpoint
+from support.cases import cases
 from support.processes import ANY_PORTS, metrics_of, sets, summary_of
 
 SMALL = {"unroll_length": 16, "batch_size": 128, "epochs": 1}
@@ -26,12 +27,12 @@ def test_a_policy_that_seldom_gets_a_turn_is_scored_on_all_its_games():
     assert scores["default"] == -scores["second"] < -0.5
 
 
-@pytest.mark.parametrize(
+@cases(
     ("env", "policies"),
-    [
-        ("CartPole-v1", {"default": {"frozen": True}}),
-        ("odd_envs:Folding", {name: {"frozen": True} for name in "ab"}),
-    ],
+    {
+        "one agent": ("CartPole-v1", {"default": {"frozen": True}}),
+        "two agents": ("odd_envs:Folding", {name: {"frozen": True} for name in "ab"}),
+    },
 )
 def test_a_run_with_nothing_to_train_is_refused_before_it_writes(env, policies):
     with pytest.raises(UsageError, match="Every agent has a frozen policy"):

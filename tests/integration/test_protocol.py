@@ -9,6 +9,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from rollcast_proto.v1 import rollcast_pb2 as pb
+from support.cases import cases
 from support.processes import ANY_PORTS, Command, summary_of, wait_until
 from support.wire import WireActor, declaration, step, tensor
 
@@ -40,7 +41,7 @@ def actor(learner):
         yield actor
 
 
-@pytest.mark.parametrize("service", ["", "rollcast.v1.LearnerService"])
+@cases("service", {"server": "", "service": "rollcast.v1.LearnerService"})
 def test_health_checks_need_no_token(learner, service):
     with grpc.insecure_channel(learner.address, [("grpc.enable_http_proxy", 0)]) as channel:
         reply = health_pb2_grpc.HealthStub(channel).Check(
@@ -56,14 +57,14 @@ def test_the_token_is_demanded(learner, token):
         assert actor.error()[0] == "UNAUTHENTICATED"
 
 
-@pytest.mark.parametrize(
+@cases(
     "method",
-    [
-        "rollcast.v1.LearnerService/Report",
-        "rollcast.v1.LearnerService/Status",
-        "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-        "grpc.health.v1.Health/Check",
-    ],
+    {
+        "report": "rollcast.v1.LearnerService/Report",
+        "status": "rollcast.v1.LearnerService/Status",
+        "reflection": "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+        "health": "grpc.health.v1.Health/Check",
+    },
 )
 def test_nothing_of_a_strangers_is_read(learner, method):
     def peak():
@@ -111,40 +112,72 @@ JOIN = {"hello": HELLO, "declarations": [declaration()], "groups": [pb.Group(slo
 TWICE = [declaration(), declaration()]
 
 
-@pytest.mark.parametrize(
+@cases(
     ("parts", "status", "words"),
-    [
-        ({"hello": pb.Hello(protocol_version=2)}, "FAILED_PRECONDITION", "protocol version 2"),
-        ({"hello": pb.Hello(protocol_version=1, envs=2**31)}, "FAILED_PRECONDITION", "at most"),
-        (
+    {
+        "protocol version": (
+            {"hello": pb.Hello(protocol_version=2)},
+            "FAILED_PRECONDITION",
+            "protocol version 2",
+        ),
+        "too many envs": (
+            {"hello": pb.Hello(protocol_version=1, envs=2**31)},
+            "FAILED_PRECONDITION",
+            "at most",
+        ),
+        "other spaces": (
             {"hello": HELLO, "declarations": [declaration(5)]},
             "FAILED_PRECONDITION",
             "spaces differ",
         ),
-        ({"raw": b"\xff\xff\xff"}, "INVALID_ARGUMENT", "not a ConnectRequest"),
-        ({"steps": [step([FIRST])]}, "INVALID_ARGUMENT", "should have a Hello"),
-        (
+        "no protobuf": ({"raw": b"\xff\xff\xff"}, "INVALID_ARGUMENT", "not a ConnectRequest"),
+        "no hello": ({"steps": [step([FIRST])]}, "INVALID_ARGUMENT", "should have a Hello"),
+        "no leaves": (
             {"hello": HELLO, "declarations": [pb.Declaration()]},
             "INVALID_ARGUMENT",
             "at least one leaf",
         ),
-        ({"hello": HELLO, "declarations": TWICE}, "INVALID_ARGUMENT", "already declared"),
-        ({"hello": HELLO, "groups": [pb.Group(slots=1)]}, "INVALID_ARGUMENT", "was not declared"),
-        (JOIN | {"groups": [pb.Group(slots=2**31)]}, "INVALID_ARGUMENT", "1 to 65536 slots"),
-        (JOIN | {"steps": [step([FIRST] * 2, group=5)]}, "INVALID_ARGUMENT", "group 5 is not open"),
-        (
+        "declared twice": (
+            {"hello": HELLO, "declarations": TWICE},
+            "INVALID_ARGUMENT",
+            "already declared",
+        ),
+        "undeclared type": (
+            {"hello": HELLO, "groups": [pb.Group(slots=1)]},
+            "INVALID_ARGUMENT",
+            "was not declared",
+        ),
+        "too many slots": (
+            JOIN | {"groups": [pb.Group(slots=2**31)]},
+            "INVALID_ARGUMENT",
+            "1 to 65536 slots",
+        ),
+        "unknown group": (
+            JOIN | {"steps": [step([FIRST] * 2, group=5)]},
+            "INVALID_ARGUMENT",
+            "group 5 is not open",
+        ),
+        "wrong shape": (
             JOIN | {"steps": [step([FIRST] * 3)]},
             "INVALID_ARGUMENT",
             "observation should be float32[2, 1]",
         ),
-        (
+        "step before actions": (
             JOIN | {"steps": [step([FIRST] * 2)] * 2},
             "INVALID_ARGUMENT",
             "before it had its actions",
         ),
-        (JOIN | {"unrolls": [pb.Unroll()]}, "INVALID_ARGUMENT", "should not send unrolls"),
-        (JOIN | {"episodes": [pb.Episodes(returns=[1])]}, "INVALID_ARGUMENT", "as many lengths"),
-    ],
+        "unroll under central": (
+            JOIN | {"unrolls": [pb.Unroll()]},
+            "INVALID_ARGUMENT",
+            "should not send unrolls",
+        ),
+        "episodes without lengths": (
+            JOIN | {"episodes": [pb.Episodes(returns=[1])]},
+            "INVALID_ARGUMENT",
+            "as many lengths",
+        ),
+    },
 )
 def test_a_bad_message_ends_its_stream_with_the_reason(actor, parts, status, words):
     actor.send(**parts)

@@ -13,6 +13,7 @@ import pytest
 import rollcast
 from rollcast_learner.algorithms.ppo import PPO
 from rollcast_learner.storage.format import read_checkpoint, write_checkpoint
+from support.cases import cases
 from support.paths import STORED_RUNS
 from support.processes import metrics_of, summary_of
 
@@ -132,20 +133,38 @@ def test_counts_past_two_to_the_31(run):
     assert 0 < metrics_of(run)[-1]["learning_rate"] < 1e-11
 
 
-@pytest.mark.parametrize(
+@cases(
     ("settings", "message"),
-    [
-        (SETTINGS, "already holds a run"),
-        ({"resume": True, "model": {"hidden": [8]}}, r"for model.hidden: \(64, 64\)"),
-        ({"resume": True, "model": {"activation": "relu"}}, "cannot become relu"),
-        ({"resume": True, "algo": {"normalize_rewards": False}}, "cannot become False"),
-        ({"resume": True, "updates": 99, "env": "toy_envs:Match", "token": "é"}, "printable ASCII"),
-        ({"resume": True, "updates": 99, "env": "toy_envs:MatchQuantity"}, "spaces differ"),
-        ({"force": True, "env": "Acrobot-v1", "model": {"encoder": "nowhere:Net"}}, "no module"),
-        ({"resume": True, "algo": "impala"}, "trained with ppo"),
-        ({"force": True, "env": {"id": "Acrobot-v1", "kwargs": {"x": 1}}}, "could not be built"),
-        ({"force": True, "env": "Acrobot-v1", "device": "cuda:99"}, "cuda:99 is not available"),
-    ],
+    {
+        "no flag": (SETTINGS, "already holds a run"),
+        "hidden": ({"resume": True, "model": {"hidden": [8]}}, r"for model.hidden: \(64, 64\)"),
+        "activation": ({"resume": True, "model": {"activation": "relu"}}, "cannot become relu"),
+        "normalize_rewards": (
+            {"resume": True, "algo": {"normalize_rewards": False}},
+            "cannot become False",
+        ),
+        "bad token": (
+            {"resume": True, "updates": 99, "env": "toy_envs:Match", "token": "é"},
+            "printable ASCII",
+        ),
+        "other spaces": (
+            {"resume": True, "updates": 99, "env": "toy_envs:MatchQuantity"},
+            "spaces differ",
+        ),
+        "bad encoder": (
+            {"force": True, "env": "Acrobot-v1", "model": {"encoder": "nowhere:Net"}},
+            "no module",
+        ),
+        "other algorithm": ({"resume": True, "algo": "impala"}, "trained with ppo"),
+        "bad kwargs": (
+            {"force": True, "env": {"id": "Acrobot-v1", "kwargs": {"x": 1}}},
+            "could not be built",
+        ),
+        "bad device": (
+            {"force": True, "env": "Acrobot-v1", "device": "cuda:99"},
+            "cuda:99 is not available",
+        ),
+    },
 )
 def test_a_refused_start_leaves_the_run_as_it_was(run, settings, message):
     before = files()

@@ -16,6 +16,7 @@ from rollcast_common.user_code import references
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training.task import Task
 from support.buckets import manifests
+from support.cases import cases
 from support.processes import ANY_PORTS, in_process, summary_of
 from task_envs import SHOP, write_shop
 
@@ -77,16 +78,25 @@ def test_a_learner_without_the_code_hears_of_a_change_from_its_actor(start):
     assert summary_of("run")["mean_return"] == -29
 
 
-@pytest.mark.parametrize(
+@cases(
     ("change", "words"),
-    [
-        ({"id": "./shop.py:Shop"}, []),
-        ({"kwargs": {"api_key": "rotated", "level": "one", "render_mode": "human"}}, []),
-        ({"id": "shop.py:Stall"}, ["env.id was shop.py:Shop and is shop.py:Stall"]),
-        ({"kwargs": {"api_key": "first", "level": "two"}}, ["env.kwargs.level has changed"]),
-        ({"wrappers": [{"horizon": 9}]}, ["env.wrappers.0.horizon was unset and is 9"]),
-        ({"max_episode_steps": 5}, ["env.max_episode_steps was unset and is 5"]),
-    ],
+    {
+        "other spelling": ({"id": "./shop.py:Shop"}, []),
+        "secret and render mode": (
+            {"kwargs": {"api_key": "rotated", "level": "one", "render_mode": "human"}},
+            [],
+        ),
+        "other class": ({"id": "shop.py:Stall"}, ["env.id was shop.py:Shop and is shop.py:Stall"]),
+        "other kwarg": (
+            {"kwargs": {"api_key": "first", "level": "two"}},
+            ["env.kwargs.level has changed"],
+        ),
+        "new wrapper": (
+            {"wrappers": [{"horizon": 9}]},
+            ["env.wrappers.0.horizon was unset and is 9"],
+        ),
+        "new time limit": ({"max_episode_steps": 5}, ["env.max_episode_steps was unset and is 5"]),
+    },
 )
 def test_what_counts_as_another_task(change, words):
     env = {"id": "shop.py:Shop", "kwargs": {"api_key": "first", "level": "one"}}

@@ -27,6 +27,7 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
+from support.cases import cases
 from support.paths import ROOT, SUPPORT
 from support.processes import free_port, wait_until
 from support.unity_builds import PLAYER, build, notes, running
@@ -190,9 +191,13 @@ def test_an_episode_counts_under_the_lesson_that_the_player_began_it_with():
         assert {group.agent_type for group in envs.groups} == {"Gunner", "rivals", "Spotter"}
 
 
-@pytest.mark.parametrize(
+@cases(
     ("fail", "words"),
-    [("crash", "was killed by SIGKILL"), ("hang", "has not answered for"), ("stop", "has quit")],
+    {
+        "crash": ("crash", "was killed by SIGKILL"),
+        "hang": ("hang", "has not answered for"),
+        "stop": ("stop", "has quit"),
+    },
 )
 def test_a_player_that_fails_is_replaced_and_no_ending_is_invented(fail, words):
     restarts = RestartPolicy(2)
@@ -261,14 +266,22 @@ def test_a_build_that_may_not_be_run_is_copied_once_without_its_neighbours():
     assert files == ["My Game.x86_64", "My Game_Data/level0", "UnityPlayer.so"]
 
 
-@pytest.mark.parametrize(
+@cases(
     ("script", "kwargs", "words"),
-    [
-        (None, {"args": ["--api", "0.15.0"]}, "speaks version 0.15.0"),
-        ("#!/bin/sh\necho No display; exit 3", {}, "exited with status 3.*\n.*log:\n  No display"),
-        ("#!/bin/sh\nexec tail -f /dev/null", {"timeout_seconds": 0.1}, "has not called port"),
-        ("\x7fELF for another machine", {}, "could not be started"),
-    ],
+    {
+        "old protocol": (None, {"args": ["--api", "0.15.0"]}, "speaks version 0.15.0"),
+        "exits": (
+            "#!/bin/sh\necho No display; exit 3",
+            {},
+            "exited with status 3.*\n.*log:\n  No display",
+        ),
+        "never calls": (
+            "#!/bin/sh\nexec tail -f /dev/null",
+            {"timeout_seconds": 0.1},
+            "has not called port",
+        ),
+        "cannot be run": ("\x7fELF for another machine", {}, "could not be started"),
+    },
 )
 def test_a_build_that_does_not_come_up_is_explained(script, kwargs, words):
     env = build()

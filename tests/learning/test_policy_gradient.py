@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import toy_envs
+from support.cases import cases
 from support.harness import AlgorithmHarness
 
 
@@ -35,21 +36,21 @@ def test_only_truncation_bootstraps(name, normalize, terminated, truncated, valu
     assert harness.value() == pytest.approx(value, rel=0.02)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("name", "env", "settings", "updates"),
-    [
-        ("ppo", toy_envs.Match, {}, 20),
-        (
+    {
+        "ppo": ("ppo", toy_envs.Match, {}, 20),
+        "ppo with every option": (
             "ppo",
             toy_envs.Match,
             {"minibatches": 3, "kl_penalty": 0.2, "value_clip": 0.2, "entropy": 0.01},
             20,
         ),
-        ("ppo", toy_envs.MatchQuantity, {"lr": 0.01}, 80),
-        ("ppo", toy_envs.MatchImage, {"lr": 3e-4, "epochs": 2}, 20),
-        ("impala", toy_envs.Match, {}, 120),
-        ("impala", toy_envs.MatchQuantity, {"lr": 0.01}, 300),
-    ],
+        "ppo continuous": ("ppo", toy_envs.MatchQuantity, {"lr": 0.01}, 80),
+        "ppo images": ("ppo", toy_envs.MatchImage, {"lr": 3e-4, "epochs": 2}, 20),
+        "impala": ("impala", toy_envs.Match, {}, 120),
+        "impala continuous": ("impala", toy_envs.MatchQuantity, {"lr": 0.01}, 300),
+    },
 )
 @pytest.mark.slow("impala-MatchQuantity-*")
 def test_it_learns_to_match_a_cue(name, env, settings, updates):

@@ -1,19 +1,22 @@
 """Algorithms learn from batches of whole episodes."""
 
 import numpy as np
-import pytest
 
 import toy_envs
+from support.cases import cases
 from support.harness import TrainerHarness
 
 
-@pytest.mark.parametrize(
+@cases(
     ("algo", "model"),
-    [
-        ({"name": "impala", "lr": 0.01}, {}),
+    {
+        "impala": ({"name": "impala", "lr": 0.01}, {}),
         # More minibatches than some batches have columns.
-        ({"minibatches": 8, "epochs": 1, "lr": 0.005}, {"recurrent": "gru", "recurrent_size": 8}),
-    ],
+        "ppo with gru": (
+            {"minibatches": 8, "epochs": 1, "lr": 0.005},
+            {"recurrent": "gru", "recurrent_size": 8},
+        ),
+    },
 )
 def test_it_learns_from_episodes_that_are_longer_than_an_unroll(algo, model):
     shape = {"unroll_length": 4, "batch_size": 32, "gamma": 0.5, "whole_episodes": True}

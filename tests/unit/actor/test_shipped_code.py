@@ -13,6 +13,7 @@ from rollcast_actor.rollout.shipped_code import ShippedCode
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES
 from rollcast_common.errors import ProtocolError
 from rollcast_common.wire.handshake import Shipment
+from support.cases import cases
 
 
 def archive_of(files):
@@ -24,19 +25,19 @@ def archive_of(files):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize(
+@cases(
     ("files", "digest", "words"),
-    [
-        ({"sim/a": 1}, "0" * 64, "do not match their checksum"),
-        ({"sim/a": 1}, "../elsewhere", "no valid checksum"),
-        ({"sim/../../../../a": 1}, None, "inside one folder"),
-        ({"/sim/a": 1}, None, "inside one folder"),
-        ({"sim/..\\..\\a": 1}, None, "inside one folder"),
-        ({"sim/a": 1, "other/a": 1}, None, "inside one folder"),
-        ({}, None, "inside one folder"),
-        ({"sim/a": MAX_SHIPPED_BYTES + 1}, None, "over the limit once unpacked"),
-        (None, None, "not a zip archive"),
-    ],
+    {
+        "wrong checksum": ({"sim/a": 1}, "0" * 64, "do not match their checksum"),
+        "path as checksum": ({"sim/a": 1}, "../elsewhere", "no valid checksum"),
+        "parent folders": ({"sim/../../../../a": 1}, None, "inside one folder"),
+        "absolute path": ({"/sim/a": 1}, None, "inside one folder"),
+        "backslashes": ({"sim/..\\..\\a": 1}, None, "inside one folder"),
+        "two folders": ({"sim/a": 1, "other/a": 1}, None, "inside one folder"),
+        "empty": ({}, None, "inside one folder"),
+        "too large": ({"sim/a": MAX_SHIPPED_BYTES + 1}, None, "over the limit once unpacked"),
+        "no zip": (None, None, "not a zip archive"),
+    },
 )
 def test_a_bad_archive_leaves_nothing_behind(files, digest, words):
     content = b"no archive" if files is None else archive_of(files)

@@ -5,31 +5,46 @@ import pytest
 from rollcast_common.errors import UsageError
 from rollcast_common.wire import channel
 from rollcast_common.wire.channel import parse_address
+from support.cases import cases
 
 
-@pytest.mark.parametrize(
+@cases(
     ("text", "address"),
-    [
-        ("learner", "learner:50051"),
-        ("localhost:7", "localhost:7"),
-        ("[::1]:7", "[::1]:7"),
-        ("[::1]", "[::1]:50051"),
-        ("::1", "[::1]:50051"),
-    ],
+    {
+        "name": ("learner", "learner:50051"),
+        "name and port": ("localhost:7", "localhost:7"),
+        "ipv6 and port": ("[::1]:7", "[::1]:7"),
+        "ipv6 in brackets": ("[::1]", "[::1]:50051"),
+        "bare ipv6": ("::1", "[::1]:50051"),
+    },
 )
 def test_addresses(text, address):
     assert parse_address(text) == address
 
 
-@pytest.mark.parametrize("text", ["", ":7", "host:port", "host:0", "host:70000", "http://host:7"])
+@cases(
+    "text",
+    {
+        "empty": "",
+        "no host": ":7",
+        "port as text": "host:port",
+        "port 0": "host:0",
+        "port too high": "host:70000",
+        "url": "http://host:7",
+    },
+)
 def test_bad_addresses(text):
     with pytest.raises(UsageError, match="host:port"):
         parse_address(text)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("peer", "near"),
-    [("ipv4:127.0.0.1:5", True), ("ipv6:%5B::1%5D:5", True), ("ipv4:192.0.2.1:5", False)],
+    {
+        "ipv4 loopback": ("ipv4:127.0.0.1:5", True),
+        "ipv6 loopback": ("ipv6:%5B::1%5D:5", True),
+        "remote": ("ipv4:192.0.2.1:5", False),
+    },
 )
 def test_only_an_actor_on_another_machine_counts_as_remote(peer, near):
     assert channel.is_loopback(channel.peer_host(peer)) == near

@@ -3,9 +3,8 @@
 import math
 from pathlib import Path
 
-import pytest
-
 from rollcast_common.process import cgroups
+from support.cases import cases
 
 V2 = "30 23 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw"
 V1 = "37 36 0:33 {} /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct"
@@ -20,17 +19,37 @@ def machine(own, mount, files):
     return Path.cwd()
 
 
-@pytest.mark.parametrize(
+@cases(
     ("own", "mount", "files", "cores"),
-    [
-        ("0::/", V2, {"cpu.max": "250000 100000"}, 2.5),
-        ("0::/", V2, {"cpu.max": "max 100000"}, math.inf),
-        ("0::/a/b", V2, {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
-        ("0::/a/b", V2, {"a/cpu.max": "300000 100000", "a/b/cpu.max": "50000 100000"}, 0.5),
-        ("4:cpu,cpuacct:/docker/x", V1.format("/docker/x"), {QUOTA: 400000, PERIOD: 100000}, 4),
-        ("4:cpu,cpuacct:/job", V1.format("/"), {f"job/{QUOTA}": 100, f"job/{PERIOD}": 50}, 2),
-        ("4:cpu,cpuacct:/", V1.format("/"), {QUOTA: -1, PERIOD: 100000}, math.inf),
-    ],
+    {
+        "v2": ("0::/", V2, {"cpu.max": "250000 100000"}, 2.5),
+        "v2 unlimited": ("0::/", V2, {"cpu.max": "max 100000"}, math.inf),
+        "v2 parent": (
+            "0::/a/b",
+            V2,
+            {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"},
+            3,
+        ),
+        "v2 child": (
+            "0::/a/b",
+            V2,
+            {"a/cpu.max": "300000 100000", "a/b/cpu.max": "50000 100000"},
+            0.5,
+        ),
+        "v1 docker": (
+            "4:cpu,cpuacct:/docker/x",
+            V1.format("/docker/x"),
+            {QUOTA: 400000, PERIOD: 100000},
+            4,
+        ),
+        "v1 job": (
+            "4:cpu,cpuacct:/job",
+            V1.format("/"),
+            {f"job/{QUOTA}": 100, f"job/{PERIOD}": 50},
+            2,
+        ),
+        "v1 unlimited": ("4:cpu,cpuacct:/", V1.format("/"), {QUOTA: -1, PERIOD: 100000}, math.inf),
+    },
 )
 def test_the_quota_of_either_cgroup_version_is_found(own, mount, files, cores):
     folder = "" if mount == V2 else "cpu,cpuacct/"

@@ -16,6 +16,7 @@ from rollcast_common.errors import ProtocolError
 from rollcast_common.wire import codec
 from rollcast_common.wire.handshake import Assignment
 from rollcast_proto.v1 import rollcast_pb2 as pb
+from support.cases import cases
 from support.strategies import box_leaf, choice_leaf, contracts, dtypes, randoms, scramble, shapes
 
 SPACES = Spaces((box_leaf("observation", (2,)),), (choice_leaf("action", 2),))
@@ -98,22 +99,22 @@ def test_env_kwargs_keep_their_types():
     assert repr(codec.decode_env(codec.encode_env(env))) == repr(env)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("changes", "message"),
-    [
-        (
+    {
+        "shape": (
             {"observation": {"x": np.zeros((2, 3), "f4")}},
             r"float32\[2, 2\], but is float32\[2, 3\]",
         ),
-        ({"observation": {"x": np.zeros((2, 2), "f8")}}, "but is float64"),
-        ({"observation": {}}, "a tensor for each of"),
-        ({"kind": np.array([2, 0], "u1")}, "kind should be from 1 to 4, not 0"),
-        ({"kind": np.array([2, 5], "u1")}, "not 5"),
-        ({"slots": np.array([1, 1], "i4")}, "distinct"),
-        ({"slots": np.array([0, 2], "i4")}, "from 0 to 1"),
-        ({"slots": np.array([0, -1], "i4")}, "from 0 to 1"),
-        ({"slots": np.zeros(0, "i4")}, "distinct"),
-    ],
+        "dtype": ({"observation": {"x": np.zeros((2, 2), "f8")}}, "but is float64"),
+        "no observation": ({"observation": {}}, "a tensor for each of"),
+        "kind 0": ({"kind": np.array([2, 0], "u1")}, "kind should be from 1 to 4, not 0"),
+        "kind 5": ({"kind": np.array([2, 5], "u1")}, "not 5"),
+        "slot twice": ({"slots": np.array([1, 1], "i4")}, "distinct"),
+        "slot too high": ({"slots": np.array([0, 2], "i4")}, "from 0 to 1"),
+        "negative slot": ({"slots": np.array([0, -1], "i4")}, "from 0 to 1"),
+        "no slots": ({"slots": np.zeros(0, "i4")}, "distinct"),
+    },
 )
 def test_a_step_that_does_not_fit_is_refused(changes, message):
     good = {"observation": {"x": np.zeros((2, 2), "f4")}, "kind": np.full(2, MID, "u1")}
@@ -128,7 +129,9 @@ def test_a_shape_that_claims_more_than_was_sent_is_refused():
         codec.decode_tensor(message, Spec("x", np.dtype("f4"), ()), 2**31)
 
 
-@pytest.mark.parametrize("data", [b"\xff\xff", lz4.block.compress(bytes(999), store_size=False)])
+@cases(
+    "data", {"broken": b"\xff\xff", "too large": lz4.block.compress(bytes(999), store_size=False)}
+)
 def test_a_block_that_is_broken_or_larger_than_agreed_is_refused(data):
     tensor = pb.Tensor(dtype="D_TYPE_UINT8", shape=[8], data=data, compression="COMPRESSION_LZ4")
     with pytest.raises(ProtocolError, match="not an LZ4 block of 8 bytes"):

@@ -3,24 +3,23 @@
 import sys
 from types import ModuleType
 
-import pytest
-
 from rollcast_common.envs.code import files_on_disk, same_env_name
+from support.cases import cases
 
 
-@pytest.mark.parametrize(
+@cases(
     ("one", "other", "same"),
-    [
-        ("shop.py:Shop", "./shop.py:Shop", True),
-        ("shop.py:Shop", r"C:\work\shop.py:Shop", True),
-        ("town/shop.py:Shop", "town.shop:Shop", True),
-        ("town/__init__.py:Shop", "town:Shop", True),
-        ("ALE/Pong-v5", "ale_py:ALE/Pong-v5", True),
-        ("unity:/a/Game", "unity:", True),
-        ("shop.py:Shop", "shop.py:Stall", False),
-        ("easy.py:make", "hard.py:make", False),
-        ("CartPole-v1", "CartPole-v0", False),
-    ],
+    {
+        "relative path": ("shop.py:Shop", "./shop.py:Shop", True),
+        "windows path": ("shop.py:Shop", r"C:\work\shop.py:Shop", True),
+        "module": ("town/shop.py:Shop", "town.shop:Shop", True),
+        "package": ("town/__init__.py:Shop", "town:Shop", True),
+        "registering module": ("ALE/Pong-v5", "ale_py:ALE/Pong-v5", True),
+        "unity editor": ("unity:/a/Game", "unity:", True),
+        "other class": ("shop.py:Shop", "shop.py:Stall", False),
+        "other file": ("easy.py:make", "hard.py:make", False),
+        "other version": ("CartPole-v1", "CartPole-v0", False),
+    },
 )
 def test_names_of_one_env(one, other, same):
     assert same_env_name(one, other) == same_env_name(other, one) == same

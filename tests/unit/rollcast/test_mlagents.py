@@ -14,6 +14,7 @@ from rollcast.mlagents.writing import report
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.layers import Layer, merge, validate
 from rollcast_learner.core.config import yaml_text
+from support.cases import cases
 from support.processes import in_process
 
 FIXTURES = Path(__file__).with_name("mlagents_files")
@@ -207,9 +208,13 @@ def test_a_policy_does_not_inherit_what_only_the_first_behaviour_has():
     assert (second.recurrent, second.image_layout) == (None, "auto")
 
 
-@pytest.mark.parametrize(
+@cases(
     ("buffer", "batch", "horizon", "expected"),
-    [(2024, 64, 128, (128, 2048, 32)), (256, 32, 1000, (256, 256, 8)), (60, 512, 8, (8, 64, 1))],
+    {
+        "rounded up": (2024, 64, 128, (128, 2048, 32)),
+        "horizon over buffer": (256, 32, 1000, (256, 256, 8)),
+        "batch over buffer": (60, 512, 8, (8, 64, 1)),
+    },
 )
 def test_sizes_that_do_not_divide(buffer, batch, horizon, expected):
     sizes = f"    hyperparameters: {{buffer_size: {buffer}, batch_size: {batch}}}\n"
@@ -268,37 +273,75 @@ def old_lessons(rest):
     return f"{PLAIN}curriculum:\n  Ant: {{measure: progress, {rest}}}"
 
 
-@pytest.mark.parametrize(
+@cases(
     ("text", "message"),
-    [
-        ("", ":1: the file has no settings"),
-        ("behaviors:\n\tAnt: {}", ":2: YAML does not allow a tab"),
-        ("behaviors:\n  A:\xa0x\n  B: {}", ":2: this line has a no-break space"),
-        (f"```yaml\n{PLAIN}```", ":1: this line is a Markdown fence"),
-        (f"// mine\n{PLAIN}", ":1: neither JSON nor YAML has // comments"),
-        (PLAIN.replace("ppo", "ppo."), ":3: trainer_type should be one of ppo, poca, sac"),
-        ("steps: 5", ":1: this is no ML-Agents trainer file"),
-        ("behaviors:\nAnt:\n  trainer_type: ppo", ":1: there is no behaviour"),
-        ("behaviours:\n  Ant: {trainer_type: ppo}", ":1: behaviours should be `behaviors`"),
-        ("Ant: {trainer_type: ppo}", ":1: `behaviors` is missing"),
-        ("Ant: {thresholds: [1]}", ":1: this is a curriculum file. Give it as --curriculum"),
-        ("default: {trainer: ppo}\nA: A", ":2: A stands for 'A', which leads back"),
-        ("default: {trainer: ppo}\nA: defualt", ":2: A stands for 'defualt', which is no section"),
-        (PLAIN + "    max_steps: 500,000", ":4: max_steps should be a number, written like"),
-        (PLAIN + "    max_steps: .inf", ":4: max_steps should be a number"),
-        (PLAIN + "    time_horizon: 0", ":4: time_horizon should be at least 1"),
-        (PLAIN + "    time_horizon: 6.5", ":4: time_horizon should be a whole number"),
-        (PLAIN + "    hyperparameters: [1]", ":4: hyperparameters should have `key: value`"),
-        (PLAIN + "    network_settings: {normalize: si}", ":4: normalize should be true or false"),
-        (PLAIN + "    network_settings: {vis_encode_type: resnt}", "Did you mean 'resnet'?"),
-        (lesson("{behavior: Antt}"), ":6: the trainer file has no behaviour 'Antt'. Did you"),
-        (lesson("{behaviour: Ant}"), ":6: completion_criteria has no behavior. Is it misspelt"),
-        (lesson("null"), ":6: curriculum has no completion_criteria"),
-        (old_lessons("thresholds: [0.5], parameters: {a: [1]}"), ":5: a has 1 value(s), but 1"),
-        (old_lessons("thresholds: [50], parameters: {a: [1, 2]}"), ":5: progress runs from 0 to"),
-        (f"behaviors:\n  {'A' * 101}: {{}}", ":2: a behaviour's name should be at most 100"),
-    ],
-    ids=lambda value: value[-30:],
+    {
+        "empty": ("", ":1: the file has no settings"),
+        "tab": ("behaviors:\n\tAnt: {}", ":2: YAML does not allow a tab"),
+        "no-break space": ("behaviors:\n  A:\xa0x\n  B: {}", ":2: this line has a no-break space"),
+        "markdown fence": (f"```yaml\n{PLAIN}```", ":1: this line is a Markdown fence"),
+        "slash comment": (f"// mine\n{PLAIN}", ":1: neither JSON nor YAML has // comments"),
+        "unknown trainer": (
+            PLAIN.replace("ppo", "ppo."),
+            ":3: trainer_type should be one of ppo, poca, sac",
+        ),
+        "another kind of file": ("steps: 5", ":1: this is no ML-Agents trainer file"),
+        "no behaviour": ("behaviors:\nAnt:\n  trainer_type: ppo", ":1: there is no behaviour"),
+        "british spelling": (
+            "behaviours:\n  Ant: {trainer_type: ppo}",
+            ":1: behaviours should be `behaviors`",
+        ),
+        "no behaviors key": ("Ant: {trainer_type: ppo}", ":1: `behaviors` is missing"),
+        "curriculum file": (
+            "Ant: {thresholds: [1]}",
+            ":1: this is a curriculum file. Give it as --curriculum",
+        ),
+        "alias loop": ("default: {trainer: ppo}\nA: A", ":2: A stands for 'A', which leads back"),
+        "unknown alias": (
+            "default: {trainer: ppo}\nA: defualt",
+            ":2: A stands for 'defualt', which is no section",
+        ),
+        "comma in number": (
+            PLAIN + "    max_steps: 500,000",
+            ":4: max_steps should be a number, written like",
+        ),
+        "infinite": (PLAIN + "    max_steps: .inf", ":4: max_steps should be a number"),
+        "zero horizon": (PLAIN + "    time_horizon: 0", ":4: time_horizon should be at least 1"),
+        "fraction": (PLAIN + "    time_horizon: 6.5", ":4: time_horizon should be a whole number"),
+        "list for a section": (
+            PLAIN + "    hyperparameters: [1]",
+            ":4: hyperparameters should have `key: value`",
+        ),
+        "text for a flag": (
+            PLAIN + "    network_settings: {normalize: si}",
+            ":4: normalize should be true or false",
+        ),
+        "unknown encoder": (
+            PLAIN + "    network_settings: {vis_encode_type: resnt}",
+            "Did you mean 'resnet'?",
+        ),
+        "lesson of unknown behaviour": (
+            lesson("{behavior: Antt}"),
+            ":6: the trainer file has no behaviour 'Antt'. Did you",
+        ),
+        "misspelt criterion": (
+            lesson("{behaviour: Ant}"),
+            ":6: completion_criteria has no behavior. Is it misspelt",
+        ),
+        "no criteria": (lesson("null"), ":6: curriculum has no completion_criteria"),
+        "too few values": (
+            old_lessons("thresholds: [0.5], parameters: {a: [1]}"),
+            ":5: a has 1 value(s), but 1",
+        ),
+        "progress over 1": (
+            old_lessons("thresholds: [50], parameters: {a: [1, 2]}"),
+            ":5: progress runs from 0 to",
+        ),
+        "long name": (
+            f"behaviors:\n  {'A' * 101}: {{}}",
+            ":2: a behaviour's name should be at most 100",
+        ),
+    },
 )
 def test_bad_files_are_refused_with_their_line(text, message):
     output = refusal(text=text)
@@ -332,7 +375,7 @@ def test_what_rollcast_would_refuse_is_not_written(monkeypatch):
     assert "initial_log_std should be a number" in refusal(text=PLAIN)
 
 
-@pytest.mark.parametrize("words", [("current.yaml",), OLD])
+@cases("words", {"current format": ("current.yaml",), "flat format": OLD})
 def test_the_file_has_the_whole_report(words):
     shown = invoke(*words).output.rpartition("\n\nWrote ")[0]
     assert len(shown.splitlines()) > 20

@@ -2,22 +2,27 @@
 
 from pathlib import Path
 
-import pytest
-
 from rollcast.sweeps.ledger import as_begun
 from rollcast.sweeps.plan import read_plan
+from support.cases import cases
 from support.processes import in_process
 
 TEN = list(range(10))
 
 
-@pytest.mark.parametrize(
+@cases(
     ("sweep", "words"),
-    [
-        ("{seeds: 1e9, parameters: {envs: [1]}}", "seeds should be less than or equal to 10000"),
-        ({"parameters": {f"env.kwargs.a{n}": TEN for n in range(40)}}, "the limit is 100,000"),
-        ({"parameters": {f"env.kwargs.a{n}": [0] for n in range(999)}}, "at most 50 keys"),
-    ],
+    {
+        "seeds": (
+            "{seeds: 1e9, parameters: {envs: [1]}}",
+            "seeds should be less than or equal to 10000",
+        ),
+        "combinations": (
+            {"parameters": {f"env.kwargs.a{n}": TEN for n in range(40)}},
+            "the limit is 100,000",
+        ),
+        "keys": ({"parameters": {f"env.kwargs.a{n}": [0] for n in range(999)}}, "at most 50 keys"),
+    },
 )
 def test_a_sweep_past_a_limit_is_refused(sweep, words):
     Path("big.yaml").write_text(f"sweep: {sweep}")
@@ -26,7 +31,9 @@ def test_a_sweep_past_a_limit_is_refused(sweep, words):
     assert words in result.output
 
 
-@pytest.mark.parametrize("words", [("train", "--runs=1e9"), ("sweep", "a.yaml", "--parallel=1e9")])
+@cases(
+    "words", {"runs": ("train", "--runs=1e9"), "parallel": ("sweep", "a.yaml", "--parallel=1e9")}
+)
 def test_too_many_runs_are_refused(words):
     result = in_process(*words)
     assert result.exit_code == 2

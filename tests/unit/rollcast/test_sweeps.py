@@ -15,6 +15,7 @@ from rollcast.sweeps import ledger as ledgers
 from rollcast.sweeps import sweep as sweeping
 from rollcast.sweeps.ledger import Key, Ledger
 from rollcast.sweeps.plan import read_plan
+from support.cases import cases
 from support.sweeps import GRID, rows, write
 
 
@@ -147,9 +148,12 @@ def test_a_folder_keeps_its_trials_when_renamed_and_its_settings_without_its_stu
         sweep_on_paper(by_envs, "updates=9", folder="after")
 
 
-@pytest.mark.parametrize(
+@cases(
     ("parameters", "words"),
-    [({"device": ["cpu", "cuda"]}, "no GPU"), ({"env": ["CartPole-v1", "unity:"]}, "one Unity")],
+    {
+        "device": ({"device": ["cpu", "cuda"]}, "no GPU"),
+        "env": ({"env": ["CartPole-v1", "unity:"]}, "one Unity"),
+    },
 )
 def test_each_swept_device_and_env_is_checked(monkeypatch, sweep_on_paper, parameters, words):
     monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 0)
@@ -217,16 +221,19 @@ def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
         Ledger(read_plan(reordered, []), Path("s"), None)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("url", "words"),
-    [
-        ("postgresql+psycopg://me:sesame@127.0.0.1/x", r"pip install 'psycopg\[binary\]'"),
-        ("postgresql+psycopg://me:{sesame}@127.0.0.1/x", "the database's driver"),
-        ("postgresql+psycopg://me:open@sesame@127.0.0.1/x", "write it as %40"),
-        ("postgresql+psycopg://me:sesame/x", "should be like"),
-        ("me:sesame@127.0.0.1/x", "should be like"),
-        ("sqlite:///no/such/folder.db", "unable to open database file"),
-    ],
+    {
+        "no driver": (
+            "postgresql+psycopg://me:sesame@127.0.0.1/x",
+            r"pip install 'psycopg\[binary\]'",
+        ),
+        "braces": ("postgresql+psycopg://me:{sesame}@127.0.0.1/x", "the database's driver"),
+        "at sign": ("postgresql+psycopg://me:open@sesame@127.0.0.1/x", "write it as %40"),
+        "no host": ("postgresql+psycopg://me:sesame/x", "should be like"),
+        "no scheme": ("me:sesame@127.0.0.1/x", "should be like"),
+        "no folder": ("sqlite:///no/such/folder.db", "unable to open database file"),
+    },
 )
 def test_a_database_that_cannot_be_opened_is_explained_without_its_password(
     monkeypatch, url, words
@@ -249,38 +256,50 @@ def test_a_database_or_a_folder_that_fails_is_explained():
         Ledger(plan, Path("tiny.yaml"), None)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("sweep", "words"),
-    [
-        ({"parameters": {"algo.learning_rate": [1, 2]}}, r"tiny.yaml:\d+.*Did you mean algo.lr"),
-        ({"parameters": {"algo.lr": {"low": 1, "high": 2}}}, "a grid needs lists"),
-        ({"search": "tpe", "parameters": {"envs": {"low": 1e1, "high": 1e2}}}, "a whole number"),
-        ({"search": "tpe", "parameters": {"envs": {"low": 2, "high": 1}}}, "envs needs two"),
-        ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
-        ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
-        (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),
-        (GRID | {"sedes": 2}, "Did you mean 'sweep.seeds'"),
-    ],
+    {
+        "unknown key": (
+            {"parameters": {"algo.learning_rate": [1, 2]}},
+            r"tiny.yaml:\d+.*Did you mean algo.lr",
+        ),
+        "range in a grid": (
+            {"parameters": {"algo.lr": {"low": 1, "high": 2}}},
+            "a grid needs lists",
+        ),
+        "fractional range": (
+            {"search": "tpe", "parameters": {"envs": {"low": 1e1, "high": 1e2}}},
+            "a whole number",
+        ),
+        "reversed range": (
+            {"search": "tpe", "parameters": {"envs": {"low": 2, "high": 1}}},
+            "envs needs two",
+        ),
+        "one value": ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
+        "seed": ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
+        "names collide": (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),
+        "typo": (GRID | {"sedes": 2}, "Did you mean 'sweep.seeds'"),
+    },
 )
 def test_a_bad_sweep_is_refused_at_the_start(sweep, words):
     with pytest.raises(rollcast.UsageError, match=words):
         read_plan(write(sweep), [])
 
 
-@pytest.mark.parametrize(
+@cases(
     ("cores", "share", "device", "most", "visible", "gpus"),
-    [
-        (2, None, "auto", None, "", "01"),
-        (2, 0.25, "auto", None, "", "01010101"),
-        (1, 1 / 3, "cuda", None, "", "010101"),
-        (1, 0.6, "auto", None, "", "01"),
-        (5, 0.1, "auto", None, "", "010"),
-        (8, 0, "auto", None, "", "--"),
-        (32, None, "cpu", None, "", "-"),
-        (2, 0.5, "auto", None, "7,4", "7474"),
-        (2, 0.5, "cuda:1", None, "7,4", "44"),
-        (2, None, "auto", 3, "", "010"),
-    ],
+    {
+        "one run a gpu": (2, None, "auto", None, "", "01"),
+        "quarters": (2, 0.25, "auto", None, "", "01010101"),
+        "thirds": (1, 1 / 3, "cuda", None, "", "010101"),
+        "over half": (1, 0.6, "auto", None, "", "01"),
+        "few cores": (5, 0.1, "auto", None, "", "010"),
+        "no gpu share": (8, 0, "auto", None, "", "--"),
+        "cpu": (32, None, "cpu", None, "", "-"),
+        "visible devices": (2, 0.5, "auto", None, "7,4", "7474"),
+        "one device named": (2, 0.5, "cuda:1", None, "7,4", "44"),
+        "at most 3": (2, None, "auto", 3, "", "010"),
+    },
 )
 def test_cores_and_gpu_shares_decide_how_many_run(
     monkeypatch, cores, share, device, most, visible, gpus
@@ -294,14 +313,14 @@ def test_cores_and_gpu_shares_decide_how_many_run(
     assert {(place.cores, place.gpu_share) for place in found} == {(cores, share or 1)}
 
 
-@pytest.mark.parametrize(
+@cases(
     ("settings", "share", "count", "words"),
-    [
-        ({"env": "unity:"}, None, 0, "one Unity Editor"),
-        ({}, 0.5, 0, "there is none to use"),
-        ({"device": "cuda"}, None, 0, "no GPU that this torch can use"),
-        ({"device": "cuda"}, 0, 1, "sweep.gpus is 0"),
-    ],
+    {
+        "unity editor": ({"env": "unity:"}, None, 0, "one Unity Editor"),
+        "share without gpu": ({}, 0.5, 0, "there is none to use"),
+        "cuda without gpu": ({"device": "cuda"}, None, 0, "no GPU that this torch can use"),
+        "cuda with share 0": ({"device": "cuda"}, 0, 1, "sweep.gpus is 0"),
+    },
 )
 def test_what_no_run_could_use_is_refused_before_any_starts(
     monkeypatch, settings, share, count, words

@@ -7,6 +7,7 @@ import pytest
 
 import rollcast
 from rollcast_actor.adapters.flatland.settings import FlatlandSettings
+from support.cases import cases
 from support.paths import ROOT
 
 
@@ -17,19 +18,22 @@ def test_without_flatland_the_extra_is_named(monkeypatch, tmp_path):
         rollcast.train("flatland")
 
 
-@pytest.mark.parametrize(
+@cases(
     ("given", "words"),
-    [
-        ({"widht": 9, "horizon": 0}, "(?s)Did you mean 'width'.*horizon should be a whole number"),
-        ({"number_of_agents": 2.5}, "whole number from 1, not 2.5"),
-        ({"tree_depth": None}, "from 1 to 6, not None"),
-        ({"delay_reward": float("nan")}, "should be a number, not nan"),
-        ({"timetable": "no"}, "true or false"),
-        ({"min_duration": 60}, "at most max_duration, 50"),
-        ({"speed_ratio_map": {1: 0.5}}, "add up to 1"),
-        ({"speed_ratio_map": {"2": 1}}, "speeds of 1/20 to 1"),
-        ({"speed_ratio_map": [1]}, "a map from speeds"),
-    ],
+    {
+        "two mistakes": (
+            {"widht": 9, "horizon": 0},
+            "(?s)Did you mean 'width'.*horizon should be a whole number",
+        ),
+        "fraction": ({"number_of_agents": 2.5}, "whole number from 1, not 2.5"),
+        "none": ({"tree_depth": None}, "from 1 to 6, not None"),
+        "nan": ({"delay_reward": float("nan")}, "should be a number, not nan"),
+        "text for a flag": ({"timetable": "no"}, "true or false"),
+        "min over max": ({"min_duration": 60}, "at most max_duration, 50"),
+        "shares do not add up": ({"speed_ratio_map": {1: 0.5}}, "add up to 1"),
+        "speed over 1": ({"speed_ratio_map": {"2": 1}}, "speeds of 1/20 to 1"),
+        "list for a map": ({"speed_ratio_map": [1]}, "a map from speeds"),
+    },
 )
 def test_a_bad_setting_is_explained(given, words):
     with pytest.raises(rollcast.UsageError, match=words):

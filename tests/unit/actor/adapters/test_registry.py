@@ -12,10 +12,11 @@ from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
+from support.cases import cases
 from support.processes import in_process
 
 
-@pytest.mark.parametrize(("env", "extra"), [("Hopper-v5", "mujoco"), ("ALE/Nothing-v5", "atari")])
+@cases(("env", "extra"), {"mujoco": ("Hopper-v5", "mujoco"), "atari": ("ALE/Nothing-v5", "atari")})
 def test_a_missing_package_names_the_extra(env, extra, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     with pytest.raises(UsageError, match=rf"pip install '\.\[{extra}\]'"):

@@ -13,6 +13,7 @@ from rollcast_common.data.steps import TERMINATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import with_env
 from rollcast_common.errors import BadValueError
+from support.cases import cases
 from support.unity_builds import build
 from support.unity_player import png
 
@@ -35,13 +36,13 @@ def test_an_episode_that_ends_as_it_asks_keeps_its_reward_and_the_actions_their_
     assert [action["discrete"][0] for action in actions["A"]] == [0, 4]
 
 
-@pytest.mark.parametrize(
+@cases(
     ("files", "given"),
-    [
-        (["a/Ball.x86_64"], "a/Ball"),
-        (["Ball.app/Contents/MacOS/Unity Environment"], "Ball"),
-        (["Ball/Game.exe", "Ball/UnityCrashHandler64.exe"], "Ball"),
-    ],
+    {
+        "linux": (["a/Ball.x86_64"], "a/Ball"),
+        "macos": (["Ball.app/Contents/MacOS/Unity Environment"], "Ball"),
+        "windows": (["Ball/Game.exe", "Ball/UnityCrashHandler64.exe"], "Ball"),
+    },
 )
 def test_a_build_is_found_by_its_usual_names(files, given):
     for file in files:

@@ -18,6 +18,7 @@ from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError
+from support.cases import cases
 from support.env_play import play
 from toy_envs import Scripted, box
 
@@ -46,14 +47,14 @@ def test_loose_values_are_cast_and_key_order_is_no_matter():
         assert (step.reward.dtype, step.reward.tolist()) == (np.float32, [0.5])
 
 
-@pytest.mark.parametrize(
+@cases(
     ("observation", "reward", "message"),
-    [
-        (1.0, 0, r"observation should have shape \(2,\), but has shape \(\)"),
-        (None, 0, "should be float32, but is None"),
-        ([0, 0], None, "a reward should be one number, but is None"),
-        ([0, 0], [1, 2], "a reward should be one number"),
-    ],
+    {
+        "wrong shape": (1.0, 0, r"observation should have shape \(2,\), but has shape \(\)"),
+        "no observation": (None, 0, "should be float32, but is None"),
+        "no reward": ([0, 0], None, "a reward should be one number, but is None"),
+        "two rewards": ([0, 0], [1, 2], "a reward should be one number"),
+    },
 )
 def test_bad_values_are_named(observation, reward, message):
     envs, _ = started(Scripted(box(0, 1, (2,)), [[0, 0], observation], [reward]))
@@ -82,8 +83,13 @@ def test_each_env_gets_an_action_of_its_own_that_it_may_write_to():
     assert not any(rows.any() for rows in leaves.values())
 
 
-@pytest.mark.parametrize(
-    "odd", [spaces.Text(5), spaces.Sequence(spaces.Discrete(2)), spaces.Graph(box(0, 1), None)]
+@cases(
+    "odd",
+    {
+        "text": spaces.Text(5),
+        "sequence": spaces.Sequence(spaces.Discrete(2)),
+        "graph": spaces.Graph(box(0, 1), None),
+    },
 )
 def test_a_space_without_a_shape_says_how_to_drop_it(odd):
     space = spaces.Dict({"seen": spaces.Dict({"note": odd, "x": box(0, 1)})})
@@ -104,18 +110,18 @@ def test_masks_of_hybrid_actions_and_masks_that_forbid_everything():
     assert step.mask.tolist() == [[1, 0, 0, 0, 0, 1, 1]]
 
 
-@pytest.mark.parametrize(
+@cases(
     ("wrappers", "rewards"),
-    [
-        ([{"scale_reward": 0.5}], [1.5, -1, 0.5, 2]),
-        ([{"clip_reward": [-1, 1]}], [1, -1, 1, 1]),
-        (["allow_backtracking"], [3, 0, 0, 3]),
-        ([{"frame_skip": 3}], [2, 4]),
-        (
+    {
+        "scale": ([{"scale_reward": 0.5}], [1.5, -1, 0.5, 2]),
+        "clip": ([{"clip_reward": [-1, 1]}], [1, -1, 1, 1]),
+        "backtracking": (["allow_backtracking"], [3, 0, 0, 3]),
+        "frame skip": ([{"frame_skip": 3}], [2, 4]),
+        "three wrappers": (
             [{"frame_skip": 2}, {"clip_reward": [0, 2]}, {"toy_envs:Bonus": {"amount": 10}}],
             [11, 12],
         ),
-    ],
+    },
 )
 def test_wrappers_change_the_rewards_but_not_the_reported_return(wrappers, rewards):
     envs, _ = started(Scripted(box(0, 9), [[t] for t in range(5)], [3, -2, 1, 4]), *wrappers)
@@ -167,7 +173,7 @@ def test_a_vector_envs_info_keeps_a_fraction_that_follows_a_whole_number():
     ]
 
 
-@pytest.mark.parametrize("after", [[], [{"scale_reward": 0.5}]])
+@cases("after", {"alone": [], "then scaled": [{"scale_reward": 0.5}]})
 def test_a_wrapper_may_make_one_reward_of_several(after):
     rewards, ended = play(EnvSpec("odd_envs:Objectives", wrappers=["odd_envs:Weighted", *after]))
     assert set(rewards) == {0, 10.5 if after else 21} and set(ended.returns) == {210}

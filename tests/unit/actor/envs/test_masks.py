@@ -16,6 +16,7 @@ from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_common.data.steps import FIRST, MID
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, UsageError
+from support.cases import cases
 from toy_envs import Scripted, box
 
 MOVE, ATTACK = spaces.Discrete(3), spaces.Discrete(2)
@@ -52,32 +53,52 @@ def test_a_mask_method_for_other_actions_than_the_wrappers_is_refused():
         with_mask_method(env, "it")
 
 
-@pytest.mark.parametrize(
+@cases(
     ("space", "mask", "flags"),
-    [
-        (SORTED, {"move": [1, 0, 1], "attack": [1, 0]}, [1, 0, 1, 0, 1]),
-        (SORTED, {"move": np.float32([1, 0, 1])}, [1, 1, 1, 0, 1]),
-        (spaces.Dict([("move", MOVE), ("attack", ATTACK)]), [1, 0, 1, 1, 0], [1, 0, 1, 1, 0]),
-        (spaces.Dict({"move": MOVE, "aim": box(0, 1)}), np.int8([1, 0, 1]), [1, 0, 1]),
-        (spaces.Tuple([MOVE, ATTACK]), np.int8([1, 0, 1, 1, 0]), [1, 0, 1, 1, 0]),
-        (spaces.Tuple([MOVE, ATTACK]), (None, [0, 1]), [1, 1, 1, 0, 1]),
-    ],
+    {
+        "nested": (SORTED, {"move": [1, 0, 1], "attack": [1, 0]}, [1, 0, 1, 0, 1]),
+        "one part missing": (SORTED, {"move": np.float32([1, 0, 1])}, [1, 1, 1, 0, 1]),
+        "ordered dict": (
+            spaces.Dict([("move", MOVE), ("attack", ATTACK)]),
+            [1, 0, 1, 1, 0],
+            [1, 0, 1, 1, 0],
+        ),
+        "one discrete part": (
+            spaces.Dict({"move": MOVE, "aim": box(0, 1)}),
+            np.int8([1, 0, 1]),
+            [1, 0, 1],
+        ),
+        "flat for a tuple": (
+            spaces.Tuple([MOVE, ATTACK]),
+            np.int8([1, 0, 1, 1, 0]),
+            [1, 0, 1, 1, 0],
+        ),
+        "none for a part": (spaces.Tuple([MOVE, ATTACK]), (None, [0, 1]), [1, 1, 1, 0, 1]),
+    },
 )
 def test_masks_whose_order_is_certain(space, mask, flags):
     assert MaskReader(space).read(mask).tolist() == flags
 
 
-@pytest.mark.parametrize(
+@cases(
     ("space", "mask", "message"),
-    [
-        (SORTED, np.int8([1, 0, 1, 1, 0]), r'Nest it like the action: \{"attack": .*"move"'),
-        (SORTED, [[1, 0, 1], [1, 0]], "Nest it like the action"),
-        (spaces.Tuple([SORTED]), np.ones(5, bool), "Nest it like the action"),
-        (SORTED, {"moves": [1, 0, 1]}, "has the key 'moves'.* Did you mean 'move'"),
-        (SORTED, {"move": [1, 0], "attack": [1, 0, 1]}, "attack should have 2 flags, but has 3"),
-        (MOVE, np.float32([0, -np.inf, 0]), "1 for allowed and 0 for forbidden"),
-        (MOVE, np.int8([1, 0]), "should have 3 flags, but has 2"),
-    ],
+    {
+        "flat for a sorted dict": (
+            SORTED,
+            np.int8([1, 0, 1, 1, 0]),
+            r'Nest it like the action: \{"attack": .*"move"',
+        ),
+        "list for a sorted dict": (SORTED, [[1, 0, 1], [1, 0]], "Nest it like the action"),
+        "dict in a tuple": (spaces.Tuple([SORTED]), np.ones(5, bool), "Nest it like the action"),
+        "typo in key": (SORTED, {"moves": [1, 0, 1]}, "has the key 'moves'.* Did you mean 'move'"),
+        "wrong part size": (
+            SORTED,
+            {"move": [1, 0], "attack": [1, 0, 1]},
+            "attack should have 2 flags, but has 3",
+        ),
+        "logits": (MOVE, np.float32([0, -np.inf, 0]), "1 for allowed and 0 for forbidden"),
+        "too short": (MOVE, np.int8([1, 0]), "should have 3 flags, but has 2"),
+    },
 )
 def test_masks_that_could_be_misread_are_refused(space, mask, message):
     with pytest.raises(BadValueError, match=message):
@@ -92,7 +113,10 @@ def test_a_mask_that_the_first_reset_lacked_is_not_ignored():
         envs.step(ZERO)
 
 
-@pytest.mark.parametrize(("mask", "flags"), [([0, 1], [0, 1]), ([0, 0], [1, 1]), ([], [1, 1])])
+@cases(
+    ("mask", "flags"),
+    {"usable": ([0, 1], [0, 1]), "all forbidden": ([0, 0], [1, 1]), "empty": ([], [1, 1])},
+)
 def test_a_truncated_episode_is_bootstrapped_under_its_last_mask(mask, flags):
     infos = [{"action_mask": [1, 0]}, {"action_mask": mask}, {}]
     envs = PlainEnvBatch([gym.wrappers.TimeLimit(Scripted(box(0, 1), [[0]] * 3, infos=infos), 1)])

@@ -2,14 +2,20 @@
 
 from contextlib import closing
 
-import pytest
-
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.profiling import CostMonitor, measure_cost
 from rollcast_common.envs.spec import EnvSpec
+from support.cases import cases
 
 
-@pytest.mark.parametrize(("waits", "alarmed"), [([100], False), ([1] * 8, True), ([30] * 2, True)])
+@cases(
+    ("waits", "alarmed"),
+    {
+        "one pause": ([100], False),
+        "many short waits": ([1] * 8, True),
+        "two long waits": ([30] * 2, True),
+    },
+)
 def test_in_training_repeated_waits_count_and_a_single_pause_does_not(waits, triggered):
     watch = CostMonitor(1e-5, lambda step: step.wait > 1e-3)
     for seconds, steps in [(0.6, 60_000)] * 9 + [(wait, 64) for wait in waits]:

@@ -15,6 +15,7 @@ from rollcast_actor.rollout.evaluation import play_episodes
 from rollcast_actor.rollout.running import RunningBatch
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
+from support.cases import cases
 from toy_agents import Crowd, Scripted, Turns
 
 KINDS = {1: "first", 2: "mid", 3: "terminated", 4: "truncated"}
@@ -159,16 +160,28 @@ def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_invented():
     assert "IndexError" in told[0] and not envs.groups[0].episodes.take().returns
 
 
-@pytest.mark.parametrize(
+@cases(
     ("spec", "words"),
-    [
-        (EnvSpec("mpe/simple_speaker_listener-v4"), "policies.other.agents=listener_0"),
-        (EnvSpec("toy_agents:Turns", policies={"c": ["c*"]}), "No agent has the policy c"),
-        (EnvSpec("toy_agents:Crowd", policy_of="toy_agents:by_kind"), "'hounds', which is not"),
-        (EnvSpec("toy_agents:Turns", wrappers=["grey"]), "cannot take the wrapper grey"),
-        (EnvSpec("CartPole-v1", policies={"red": ["*"]}), "has one agent"),
-        (EnvSpec("mpe/simple_spread-v9"), "Did you mean 'mpe/simple_spread-v4'"),
-    ],
+    {
+        "unequal spaces": (
+            EnvSpec("mpe/simple_speaker_listener-v4"),
+            "policies.other.agents=listener_0",
+        ),
+        "unused policy": (
+            EnvSpec("toy_agents:Turns", policies={"c": ["c*"]}),
+            "No agent has the policy c",
+        ),
+        "unknown policy": (
+            EnvSpec("toy_agents:Crowd", policy_of="toy_agents:by_kind"),
+            "'hounds', which is not",
+        ),
+        "image wrapper": (
+            EnvSpec("toy_agents:Turns", wrappers=["grey"]),
+            "cannot take the wrapper grey",
+        ),
+        "single agent": (EnvSpec("CartPole-v1", policies={"red": ["*"]}), "has one agent"),
+        "unknown version": (EnvSpec("mpe/simple_spread-v9"), "Did you mean 'mpe/simple_spread-v4'"),
+    },
 )
 def test_a_mistake_in_the_casting_is_explained(spec, words):
     with pytest.raises(UsageError, match=words):

@@ -5,6 +5,7 @@ import pytest
 from rollcast_actor.pool.env_pool import check_env
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
+from support.cases import cases
 from support.env_play import play
 
 
@@ -27,14 +28,18 @@ def test_frozen_statistics_are_the_same_everywhere_and_allowed():
     assert check_env(EnvSpec("odd_envs:normalizing", {"what": "Observation", "form": "frozen"}))
 
 
-@pytest.mark.parametrize(
+@cases(
     "spec",
-    [
-        EnvSpec("odd_envs:normalizing", {"what": "Reward", "form": "plain"}),
-        EnvSpec("odd_envs:normalizing", {"what": "Reward", "form": "plain"}, [{"horizon": 5}]),
-        EnvSpec("odd_envs:normalizing", {"what": "Reward", "form": "vector"}),
-        EnvSpec("CartPole-v1", wrappers=["gymnasium.wrappers:NormalizeReward"]),
-    ],
+    {
+        "plain": EnvSpec("odd_envs:normalizing", {"what": "Reward", "form": "plain"}),
+        "under a wrapper": EnvSpec(
+            "odd_envs:normalizing", {"what": "Reward", "form": "plain"}, [{"horizon": 5}]
+        ),
+        "vector": EnvSpec("odd_envs:normalizing", {"what": "Reward", "form": "vector"}),
+        "named in the config": EnvSpec(
+            "CartPole-v1", wrappers=["gymnasium.wrappers:NormalizeReward"]
+        ),
+    },
 )
 def test_normalised_rewards_are_trained_on_and_true_returns_reported(spec):
     rewards, ended = play(spec)

@@ -8,6 +8,7 @@ import torch
 
 import toy_envs
 from outlier_envs import Cue
+from support.cases import cases
 from support.harness import AlgorithmHarness, TrainerHarness
 
 
@@ -59,14 +60,19 @@ def test_ppo_clips_around_its_own_policy_and_weights_by_the_actors():
     torch.testing.assert_close(diagnostics["policy_loss"].detach(), expected)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("name", "env", "model", "settings"),
-    [
-        ("ppo", toy_envs.MatchQuantity, {}, {"epochs": 2}),
-        ("ppo", lambda: toy_envs.Masked("info"), {}, {"epochs": 2, "minibatches": 2}),
-        ("ppo", toy_envs.Recall, {"recurrent": "lstm", "feed_action_reward": True}, {"epochs": 2}),
-        ("impala", toy_envs.Match, {"custom": "toy_models:Elman"}, {}),
-    ],
+    {
+        "continuous": ("ppo", toy_envs.MatchQuantity, {}, {"epochs": 2}),
+        "masked": ("ppo", lambda: toy_envs.Masked("info"), {}, {"epochs": 2, "minibatches": 2}),
+        "lstm": (
+            "ppo",
+            toy_envs.Recall,
+            {"recurrent": "lstm", "feed_action_reward": True},
+            {"epochs": 2},
+        ),
+        "impala with own model": ("impala", toy_envs.Match, {"custom": "toy_models:Elman"}, {}),
+    },
 )
 def test_microbatches_learn_the_same_from_fewer_rows_at_a_time(name, env, model, settings):
     states, most_rows = [], []

@@ -18,6 +18,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import example_inputs
+from support.cases import cases
 from support.harness import CPU, TrainerHarness
 from support.strategies import box_leaf, choice_leaf
 
@@ -70,19 +71,39 @@ def learner(name, spaces=TABLE, **settings):
     return algorithm
 
 
-@pytest.mark.parametrize(
+@cases(
     ("name", "settings", "ending", "targets"),
-    [
-        ("q", {"double": False}, TRUNCATED, [1 + 40 / 2, 2 + 60 / 2, 3 + 40 / 2]),
-        ("q", {"double": False}, TERMINATED, [1 + 40 / 2, 2, 3 + 40 / 2]),
-        ("q", {"double": True}, TRUNCATED, [1 + 30 / 2, 2 + 50 / 2, 3 + 30 / 2]),
-        ("nstep-q", {"double": False}, TRUNCATED, [1 + 2 / 2 + 60 / 4, 2 + 60 / 2, 3 + 40 / 2]),
-        ("nstep-q", {"double": False}, TERMINATED, [1 + 2 / 2, 2, 3 + 40 / 2]),
-        ("nstep-q", {"double": True}, TRUNCATED, [1 + 2 / 2 + 50 / 4, 2 + 50 / 2, 3 + 30 / 2]),
+    {
+        "q-truncated": ("q", {"double": False}, TRUNCATED, [1 + 40 / 2, 2 + 60 / 2, 3 + 40 / 2]),
+        "q-terminated": ("q", {"double": False}, TERMINATED, [1 + 40 / 2, 2, 3 + 40 / 2]),
+        "double q": ("q", {"double": True}, TRUNCATED, [1 + 30 / 2, 2 + 50 / 2, 3 + 30 / 2]),
+        "nstep-truncated": (
+            "nstep-q",
+            {"double": False},
+            TRUNCATED,
+            [1 + 2 / 2 + 60 / 4, 2 + 60 / 2, 3 + 40 / 2],
+        ),
+        "nstep-terminated": ("nstep-q", {"double": False}, TERMINATED, [1 + 2 / 2, 2, 3 + 40 / 2]),
+        "double nstep": (
+            "nstep-q",
+            {"double": True},
+            TRUNCATED,
+            [1 + 2 / 2 + 50 / 4, 2 + 50 / 2, 3 + 30 / 2],
+        ),
         # The last action is not taken yet: it will be the greedy one, 0, or with ε = 0.2 any.
-        ("sarsa", {}, TRUNCATED, [1 + 30 / 2, 2 + 50 / 2, 3 + (0.9 * 30 + 0.1 * 40) / 2]),
-        ("sarsa", {}, TERMINATED, [1 + 30 / 2, 2, 3 + (0.9 * 30 + 0.1 * 40) / 2]),
-    ],
+        "sarsa-truncated": (
+            "sarsa",
+            {},
+            TRUNCATED,
+            [1 + 30 / 2, 2 + 50 / 2, 3 + (0.9 * 30 + 0.1 * 40) / 2],
+        ),
+        "sarsa-terminated": (
+            "sarsa",
+            {},
+            TERMINATED,
+            [1 + 30 / 2, 2, 3 + (0.9 * 30 + 0.1 * 40) / 2],
+        ),
+    },
 )
 def test_the_update_of_action_values(name, settings, ending, targets):
     algorithm = learner(name, **settings)
@@ -156,14 +177,17 @@ class Ledge(gym.Env):
         return 1, there * (1.0 - 2 * action), there, False, {}
 
 
-@pytest.mark.parametrize(
+@cases(
     ("algo", "value"),
-    [
-        ({"name": "q"}, 0.9),
-        ({"name": "q", "replay": {"ratio": 1 / 128, "warmup": 0}, "double": True}, 0.9),
+    {
+        "q": ({"name": "q"}, 0.9),
+        "double q with replay": (
+            {"name": "q", "replay": {"ratio": 1 / 128, "warmup": 0}, "double": True},
+            0.9,
+        ),
         # At ε = 0.5, a quarter of the steps on the ledge go wrong.
-        ({"name": "sarsa"}, 0.9 * (0.75 - 0.25)),
-    ],
+        "sarsa": ({"name": "sarsa"}, 0.9 * (0.75 - 0.25)),
+    },
 )
 def test_q_learning_finds_the_greedy_policys_values_and_sarsa_the_exploring_ones(algo, value):
     algo = algo | {"gamma": 0.9, "initial_epsilon": 0.5, "final_epsilon": 0.5, "target_every": 5}
@@ -175,7 +199,7 @@ def test_q_learning_finds_the_greedy_policys_values_and_sarsa_the_exploring_ones
     assert table.flatten().tolist() == pytest.approx([value, value, 1, -1], abs=0.04)
 
 
-@pytest.mark.parametrize(("ending", "beyond"), [(TRUNCATED, 8), (TERMINATED, 0)])
+@cases(("ending", "beyond"), {"truncated": (TRUNCATED, 8), "terminated": (TERMINATED, 0)})
 def test_the_update_of_a3c(ending, beyond):
     a3c = build("a3c", entropy=0.1, value_weight=0.5)
     fill(a3c.policy.value_head, [[2.0, 4.0, 8.0]])
@@ -222,9 +246,9 @@ def one_step(ddpg, ending=MID):
     return column(ddpg, [FIRST, ending], [1, 2], [0.5], [7], sample=[0.25])
 
 
-@pytest.mark.parametrize(
+@cases(
     ("ending", "target"),
-    [(TRUNCATED, 7 + (6 + 4 * math.tanh(2)) / 2), (TERMINATED, 7)],
+    {"truncated": (TRUNCATED, 7 + (6 + 4 * math.tanh(2)) / 2), "terminated": (TERMINATED, 7)},
 )
 def test_the_update_of_ddpg(ending, target):
     ddpg = linear_ddpg(lr=0.1, tau=0.25)
@@ -263,7 +287,7 @@ def test_td3_delays_the_policy_and_the_targets():
     assert moved == [[True, late, late] for late in (False, True, False, False, True)]
 
 
-@pytest.mark.parametrize(("noise", "kept"), [("ou", 0.85), ("gaussian", 0)])
+@cases(("noise", "kept"), {"ou": ("ou", 0.85), "gaussian": ("gaussian", 0)})
 def test_each_envs_noise_fades_as_theta_says_and_starts_anew_with_each_episode(noise, kept):
     algo = {"name": "ddpg", "noise": noise, "noise_scale": 0.1, "unroll_length": 22}
     harness = TrainerHarness(toy_envs.MatchQuantity, algo | {"batch_size": 22 * 500})
@@ -278,14 +302,14 @@ def test_each_envs_noise_fades_as_theta_says_and_starts_anew_with_each_episode(n
     assert samples[11].std() == pytest.approx(0.1, rel=0.1)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("name", "space", "fitting"),
-    [
-        ("q", "far", "ppo, impala, a3c, ddpg"),
-        ("sarsa", "nested", "ppo, impala, a3c"),
-        ("ddpg", "discrete", "ppo, impala, a3c, q, nstep-q, sarsa"),
-        ("ddpg", "half open", "ppo, impala, a3c"),
-    ],
+    {
+        "q continuous": ("q", "far", "ppo, impala, a3c, ddpg"),
+        "sarsa nested": ("sarsa", "nested", "ppo, impala, a3c"),
+        "ddpg discrete": ("ddpg", "discrete", "ppo, impala, a3c, q, nstep-q, sarsa"),
+        "ddpg unbounded": ("ddpg", "half open", "ppo, impala, a3c"),
+    },
 )
 def test_an_algorithm_that_does_not_fit_names_those_that_do(name, space, fitting):
     with pytest.raises(UsageError, match=rf"^{name} needs .* These algorithms fit: {fitting}\.$"):

@@ -8,6 +8,7 @@ from rollcast_actor.adapters.registry import find_env
 from rollcast_learner.app.config.launch import PRESETS, prepare
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.core.config import yaml_text
+from support.cases import cases
 from support.configs import config, refusal
 
 CLEAN = """\
@@ -22,9 +23,14 @@ seed: 3
 """
 
 
-@pytest.mark.parametrize(
+@cases(
     ("text", "number"),
-    [("1e6", 10**6), ("5.0e4", 50_000), ("1_000_000", 10**6), ("3e9", 3 * 10**9)],
+    {
+        "1e6": ("1e6", 10**6),
+        "5.0e4": ("5.0e4", 50_000),
+        "1_000_000": ("1_000_000", 10**6),
+        "3e9": ("3e9", 3 * 10**9),
+    },
 )
 def test_numbers_are_numbers_everywhere(text, number, monkeypatch):
     from_file = config(file=f"steps: {text}\nenv: {{id: CartPole-v1, kwargs: {{n: {text}}}}}")
@@ -35,17 +41,20 @@ def test_numbers_are_numbers_everywhere(text, number, monkeypatch):
     assert config().steps == number
 
 
-@pytest.mark.parametrize(
+@cases(
     "content",
-    [
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r\n").encode(),
-        CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.replace("ppo", "PPO"),
-        CLEAN.replace("lr: 1e-4", "lr: &small 0.0001").replace("clip: 1e-4", "clip: *small"),
-        "x-base: &base {lr: 1e-4, clip: 0.3}\n" + CLEAN.replace("lr: 1e-4", "<<: *base"),
-        f"---\n{CLEAN}model:\n# the end\n",
-    ],
+    {
+        "bom": CLEAN.encode("utf-8-sig"),
+        "crlf": CLEAN.replace("\n", "\r\n").encode(),
+        "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        "upper case": CLEAN.replace("ppo", "PPO"),
+        "anchor": CLEAN.replace("lr: 1e-4", "lr: &small 0.0001").replace(
+            "clip: 1e-4", "clip: *small"
+        ),
+        "merge key": "x-base: &base {lr: 1e-4, clip: 0.3}\n"
+        + CLEAN.replace("lr: 1e-4", "<<: *base"),
+        "document marker": f"---\n{CLEAN}model:\n# the end\n",
+    },
 )
 def test_a_file_reads_the_same_however_it_was_saved(content):
     clean = config(file=CLEAN)
@@ -100,77 +109,119 @@ def test_all_mistakes_come_at_once_with_their_lines():
     ]
 
 
-@pytest.mark.parametrize(
+@cases(
     ("file", "message"),
-    [
-        ("algo:\n\tlr: 1", "run.yaml:2: YAML does not allow a tab here. Indent with spaces."),
-        ("seed: 1\nlr: 1e-3", "run.yaml:2: there is no setting lr. Did you mean algo.lr?"),
-        ("algo: {name: impala, clip: 0.1}", "It belongs to ppo, and this run uses impala."),
-        ("algo: pop", "sarsa, ddpg, or your own module:Class. Did you mean 'ppo'?"),
-        (
+    {
+        "tab": (
+            "algo:\n\tlr: 1",
+            "run.yaml:2: YAML does not allow a tab here. Indent with spaces.",
+        ),
+        "key outside its section": (
+            "seed: 1\nlr: 1e-3",
+            "run.yaml:2: there is no setting lr. Did you mean algo.lr?",
+        ),
+        "another algorithm's key": (
+            "algo: {name: impala, clip: 0.1}",
+            "It belongs to ppo, and this run uses impala.",
+        ),
+        "unknown algorithm": (
+            "algo: pop",
+            "sarsa, ddpg, or your own module:Class. Did you mean 'ppo'?",
+        ),
+        "batch does not divide": (
             "algo: {batch_size: 500, unroll_length: 64}",
             "a multiple of unroll_length (64), such as 512",
         ),
-        ("algo: {lr: fast}", "algo.lr should be a number from 0 up, or a schedule"),
-        ("algo: {lr: {start: 1}}", "algo.lr.end is missing"),
-        ("algo: {lr: {start: 1, end: 0, shape: exponential}}", "cannot start or end at 0"),
-        ("algo: {gamma: .nan}", "algo.gamma should be a finite number"),
-        ("env: {kwargs: {limit: .inf}}", "env.kwargs should hold only finite numbers"),
-        ("env: {kwargs: {names: {1: a}}}", "keys should be text"),
-        ("env: {wrappers: [gray]}", "Did you mean 'grey'?"),
-        ("env: {wrappers: [{resize: 84}]}", "resize is written like {resize: [84, 84]}"),
-        ("env: {wrappers: [{frame_stack: 4}, grey]}", "grey should come before frame_stack"),
-        ("model: {feed_action_reward: true}", "needs recurrent"),
-        ("steps: true", "steps should not be true or false"),
-        ("steps: 1.5", "steps should be a whole number"),
-        ("device: gpu", "device should be auto, cpu, cuda or cuda:N"),
-        ("token: hunter2", "Give --token or ROLLCAST_TOKEN instead."),
-        ("- steps", "run.yaml:1: a config is made of `key: value` lines"),
-        ("steps: [1\nseed: 2", "run.yaml:2: "),
-        ("env: highway-fast-v0", "give its_module:highway-fast-v0."),
-        ("env: depot.py", "as depot.py:MyEnv"),
-        ("env: nowhere:make", "There is no module 'nowhere'"),
-        ("env: nowhere.py:make", "There is no file"),
-        ("env: toy_envs:Mach", "Did you mean 'Match'?"),
-        (
+        "text for a number": (
+            "algo: {lr: fast}",
+            "algo.lr should be a number from 0 up, or a schedule",
+        ),
+        "half a schedule": ("algo: {lr: {start: 1}}", "algo.lr.end is missing"),
+        "exponential to 0": (
+            "algo: {lr: {start: 1, end: 0, shape: exponential}}",
+            "cannot start or end at 0",
+        ),
+        "nan": ("algo: {gamma: .nan}", "algo.gamma should be a finite number"),
+        "infinite kwarg": (
+            "env: {kwargs: {limit: .inf}}",
+            "env.kwargs should hold only finite numbers",
+        ),
+        "number as key": ("env: {kwargs: {names: {1: a}}}", "keys should be text"),
+        "unknown wrapper": ("env: {wrappers: [gray]}", "Did you mean 'grey'?"),
+        "wrapper's argument": (
+            "env: {wrappers: [{resize: 84}]}",
+            "resize is written like {resize: [84, 84]}",
+        ),
+        "wrapper order": (
+            "env: {wrappers: [{frame_stack: 4}, grey]}",
+            "grey should come before frame_stack",
+        ),
+        "feed without memory": ("model: {feed_action_reward: true}", "needs recurrent"),
+        "bool for a number": ("steps: true", "steps should not be true or false"),
+        "fraction": ("steps: 1.5", "steps should be a whole number"),
+        "device": ("device: gpu", "device should be auto, cpu, cuda or cuda:N"),
+        "token": ("token: hunter2", "Give --token or ROLLCAST_TOKEN instead."),
+        "list": ("- steps", "run.yaml:1: a config is made of `key: value` lines"),
+        "open bracket": ("steps: [1\nseed: 2", "run.yaml:2: "),
+        "unregistered env": ("env: highway-fast-v0", "give its_module:highway-fast-v0."),
+        "file without a name": ("env: depot.py", "as depot.py:MyEnv"),
+        "no module": ("env: nowhere:make", "There is no module 'nowhere'"),
+        "no file": ("env: nowhere.py:make", "There is no file"),
+        "typo in class": ("env: toy_envs:Mach", "Did you mean 'Match'?"),
+        "python tag": (
             "env: !!python/object/apply:os.getcwd []",
             "run.yaml:1: could not determine a constructor",
         ),
-        (
+        "no-break space": (
             "env: CartPole-v1\u00a0# from a page",
             "run.yaml:1: this line has a no-break",
         ),
-        ("algo:\n\u00a0\u00a0lr: 1e-3", "run.yaml:2: this line has a no-break space"),
-        ("```yaml\nseed: 1\n```", "run.yaml:1: this line is a Markdown fence"),
-        (b"seed: \xe9\xff", "is not YAML in UTF-8 or UTF-16"),
-    ],
+        "no-break indent": (
+            "algo:\n\u00a0\u00a0lr: 1e-3",
+            "run.yaml:2: this line has a no-break space",
+        ),
+        "markdown fence": ("```yaml\nseed: 1\n```", "run.yaml:1: this line is a Markdown fence"),
+        "latin-1": (b"seed: \xe9\xff", "is not YAML in UTF-8 or UTF-16"),
+    },
 )
 def test_a_bad_file_names_the_cause(file, message):
     assert message in refusal(file=file)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("words", "message"),
-    [
-        (["absent.yaml"], "Cannot read the config absent.yaml"),
-        (["--set", "algo.lr"], "as key=value"),
-        (
+    {
+        "no file": (["absent.yaml"], "Cannot read the config absent.yaml"),
+        "set without value": (["--set", "algo.lr"], "as key=value"),
+        "unknown choice": (
             ["--inference", "remote"],
             "--inference: inference should be 'auto', 'central' or 'local'",
         ),
-        (["lunarlandr"], "Did you mean 'lunarlander'?"),
-        (["--stpes", "5"], "There is no option --stpes. Did you mean '--steps'?"),
-        (["--steps", "--force"], "--steps: expected one argument. See `rollcast train --help`."),
-        (["--runs", "0"], "--runs should be a whole number from 1 to 10,000, but is '0'."),
-        (["--parallel", "2"], "--parallel needs --runs"),
-        (["acrobot", "hopper"], "unrecognized arguments: hopper"),
-        (["CartPole-v1"], "give --env CartPole-v1"),
-        (["sim/depot.py:Depot"], "give --env sim/depot.py:Depot"),
-        (["--env", "CartPole-v1", "--sync"], "error: --sync: sync needs actors"),
-        (["--resume", "--run-dir", "runs/lern"], "There is no run to resume in runs/lern."),
-        (["--resume"], "--resume needs --run-dir"),
-        (["--resume", "--force"], "Give only one"),
-    ],
+        "typo in preset": (["lunarlandr"], "Did you mean 'lunarlander'?"),
+        "typo in flag": (["--stpes", "5"], "There is no option --stpes. Did you mean '--steps'?"),
+        "missing value": (
+            ["--steps", "--force"],
+            "--steps: expected one argument. See `rollcast train --help`.",
+        ),
+        "zero runs": (
+            ["--runs", "0"],
+            "--runs should be a whole number from 1 to 10,000, but is '0'.",
+        ),
+        "parallel alone": (["--parallel", "2"], "--parallel needs --runs"),
+        "two presets": (["acrobot", "hopper"], "unrecognized arguments: hopper"),
+        "env as config": (["CartPole-v1"], "give --env CartPole-v1"),
+        "env file as config": (["sim/depot.py:Depot"], "give --env sim/depot.py:Depot"),
+        "sync without actors": (
+            ["--env", "CartPole-v1", "--sync"],
+            "error: --sync: sync needs actors",
+        ),
+        "nothing to resume": (
+            ["--resume", "--run-dir", "runs/lern"],
+            "There is no run to resume in runs/lern.",
+        ),
+        "resume without folder": (["--resume"], "--resume needs --run-dir"),
+        "resume and force": (["--resume", "--force"], "Give only one"),
+    },
 )
 def test_bad_flags_name_the_cause(words, message):
     assert message in refusal(*words)

@@ -7,6 +7,7 @@ import pytest
 
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.core.config import yaml_text
+from support.cases import cases
 from support.configs import config, refusal
 from support.paths import STORED_RUNS
 
@@ -27,26 +28,26 @@ class Typed(Base):
 """
 
 
-@pytest.mark.parametrize(
+@cases(
     ("key", "text", "value"),
-    [
-        ("flag", "no", False),
-        ("flag", "Off", False),
-        ("flag", "yes", True),
-        ("flag", "None", None),
-        ("flag", "'no'", "no"),
-        ("flag", "!!str no", "no"),
-        ("unknown", "[on, n, none]", [True, "n", "none"]),
-        ("mode", "off", "off"),
-        ("name", "None", "None"),
-        ("inherited", "no", "no"),
-        ("maybe", "no", "no"),
-        ("maybe", "None", None),
-        ("either", "no", False),
-        ("choice", "off", "off"),
-        ("names", "[on, off]", ["on", "off"]),
-        ("options", "{on: off}", {"on": False}),
-    ],
+    {
+        "flag no": ("flag", "no", False),
+        "flag Off": ("flag", "Off", False),
+        "flag yes": ("flag", "yes", True),
+        "flag None": ("flag", "None", None),
+        "quoted": ("flag", "'no'", "no"),
+        "tagged": ("flag", "!!str no", "no"),
+        "unknown parameter": ("unknown", "[on, n, none]", [True, "n", "none"]),
+        "text default": ("mode", "off", "off"),
+        "str": ("name", "None", "None"),
+        "inherited str": ("inherited", "no", "no"),
+        "optional no": ("maybe", "no", "no"),
+        "optional None": ("maybe", "None", None),
+        "str or bool": ("either", "no", False),
+        "literal": ("choice", "off", "off"),
+        "list of str": ("names", "[on, off]", ["on", "off"]),
+        "dict": ("options", "{on: off}", {"on": False}),
+    },
 )
 def test_a_bare_word_is_text_only_for_a_parameter_that_takes_text(key, text, value):
     Path("typed.py").write_text(TYPED)
@@ -91,7 +92,16 @@ def test_a_stored_run_keeps_the_text_that_it_was_trained_with():
     assert config(*resume, "--set=env.kwargs.a=false").env.kwargs == {"a": False}
 
 
-@pytest.mark.parametrize("text", ["", "\n", "# steps: 5\n", "---\n", "\ufeff"])
+@cases(
+    "text",
+    {
+        "no bytes": "",
+        "newline": "\n",
+        "comment": "# steps: 5\n",
+        "document marker": "---\n",
+        "bom": "\ufeff",
+    },
+)
 def test_an_empty_file_is_refused(text):
     assert "run.yaml:1: the file has no settings" in refusal(file=text)
 
@@ -127,7 +137,7 @@ def test_a_file_past_a_limit_is_refused(text, words):
     assert words in refusal(file=text)
 
 
-@pytest.mark.parametrize("setting", ["steps=" + "[" * 600, "env.kwargs" + ".a" * 2000 + "=1"])
+@cases("setting", {"brackets": "steps=" + "[" * 600, "dots": "env.kwargs" + ".a" * 2000 + "=1"})
 def test_a_setting_past_a_limit_is_refused(setting):
     assert "at most 64 deep" in refusal("--set", setting)
 

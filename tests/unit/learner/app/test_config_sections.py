@@ -7,6 +7,7 @@ import pytest
 import rollcast
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.launch import prepare
+from support.cases import cases
 
 
 def test_a_policys_settings_lie_over_the_common_ones():
@@ -21,14 +22,17 @@ def test_a_policys_settings_lie_over_the_common_ones():
     assert (b.model.hidden, b.model.activation) == ((7,), "relu")
 
 
-@pytest.mark.parametrize(
+@cases(
     ("text", "words"),
-    [
-        ("policies:\n  a:\n    algo:\n      epohcs: 2", r"run.yaml:4.*Did you mean algo.epochs"),
-        ("policies:\n  a: {frozn: true}", r"run.yaml:2.*Did you mean 'frozen'"),
-        ("policies:\n  a: {init_policy: b}", "needs init_from"),
-        ("policies: {a: {}}\nsync: true\nactors: 1", "single-agent"),
-    ],
+    {
+        "typo in algo": (
+            "policies:\n  a:\n    algo:\n      epohcs: 2",
+            r"run.yaml:4.*Did you mean algo.epochs",
+        ),
+        "typo in key": ("policies:\n  a: {frozn: true}", r"run.yaml:2.*Did you mean 'frozen'"),
+        "init_policy alone": ("policies:\n  a: {init_policy: b}", "needs init_from"),
+        "sync": ("policies: {a: {}}\nsync: true\nactors: 1", "single-agent"),
+    },
 )
 def test_a_mistake_in_a_policy_is_located(text, words):
     Path("run.yaml").write_text(text)
@@ -36,16 +40,25 @@ def test_a_mistake_in_a_policy_is_located(text, words):
         prepare(Path("run.yaml"), [])
 
 
-@pytest.mark.parametrize(
+@cases(
     ("text", "words"),
-    [
-        ("kwargs: {timescale: 1}", "no env.kwargs.timescale. Did you mean 'time_scale'"),
-        ("kwargs: {args: -x, width: 0.5}", "args should be a list.*\n.*width should be a whole"),
-        ("kwargs: {no_graphics: 1, time_scale: 0}", "true or false.*\n.*above 0"),
-        ("\ncurricula: {a: {thresholds: 1, parameters: {map: [1, cave]}}}", "sets map to 'cave'"),
-        ("\ncurricula: {a: {parameters: {size: [[1, 2]]}}}", r"sets size to \[1, 2\]"),
-        ("\ncurricula: {a: {parameters: {höhe: 1}}}", "ASCII"),
-    ],
+    {
+        "typo": ("kwargs: {timescale: 1}", "no env.kwargs.timescale. Did you mean 'time_scale'"),
+        "wrong types": (
+            "kwargs: {args: -x, width: 0.5}",
+            "args should be a list.*\n.*width should be a whole",
+        ),
+        "bad values": ("kwargs: {no_graphics: 1, time_scale: 0}", "true or false.*\n.*above 0"),
+        "text parameter": (
+            "\ncurricula: {a: {thresholds: 1, parameters: {map: [1, cave]}}}",
+            "sets map to 'cave'",
+        ),
+        "list parameter": (
+            "\ncurricula: {a: {parameters: {size: [[1, 2]]}}}",
+            r"sets size to \[1, 2\]",
+        ),
+        "non-ascii name": ("\ncurricula: {a: {parameters: {höhe: 1}}}", "ASCII"),
+    },
 )
 def test_a_mistake_in_the_config_is_refused_at_the_start(text, words):
     Path("run.yaml").write_text(f"env:\n  id: 'unity:'\n  {text}", encoding="utf-8")

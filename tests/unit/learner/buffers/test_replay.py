@@ -18,6 +18,7 @@ from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.buffers.replay_storage import ReplayStorage
 from rollcast_learner.core import memory
+from support.cases import cases
 from support.harness import CPU, TrainerHarness, make_trainer
 from support.numbered_rows import CONTRACT, moves_of, stamped
 from support.strategies import box_leaf, choice_leaf, randoms
@@ -163,12 +164,12 @@ def test_a_replay_that_does_not_fit_is_refused_with_the_figure(monkeypatch):
         make_trainer(spaces, {"name": "q", "replay": {"save": True}})
 
 
-@pytest.mark.parametrize(
+@cases(
     ("replay", "model", "message"),
-    [
-        ({"capacity": 100, "warmup": 0}, {}, "capacity should be at least 576"),
-        (True, {"recurrent": "gru"}, "cannot train a recurrent model"),
-    ],
+    {
+        "too small": ({"capacity": 100, "warmup": 0}, {}, "capacity should be at least 576"),
+        "recurrent": (True, {"recurrent": "gru"}, "cannot train a recurrent model"),
+    },
 )
 def test_other_refusals(replay, model, message):
     spaces = Spaces((box_leaf("observation", (1,)),), (choice_leaf("action", 2),))

@@ -4,16 +4,17 @@ import pytest
 import torch
 
 from rollcast_learner.core.schedule import Schedule
+from support.cases import cases
 
 
-@pytest.mark.parametrize(
+@cases(
     ("settings", "values"),
-    [
-        ({}, [8, 6.5, 5, 2]),
-        ({"over": 0.5}, [8, 5, 2, 2]),
-        ({"shape": "exponential"}, [8, 8 / 2**0.5, 4, 2]),
-        ({"shape": "cosine"}, [8, 5 + 3 / 2**0.5, 5, 2]),
-    ],
+    {
+        "linear": ({}, [8, 6.5, 5, 2]),
+        "over half": ({"over": 0.5}, [8, 5, 2, 2]),
+        "exponential": ({"shape": "exponential"}, [8, 8 / 2**0.5, 4, 2]),
+        "cosine": ({"shape": "cosine"}, [8, 5 + 3 / 2**0.5, 5, 2]),
+    },
 )
 def test_schedules(settings, values):
     schedule = Schedule(start=8, end=2, **settings)

@@ -19,6 +19,7 @@ from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.cuda.uploads import Uploader
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.models.export.acting_graph import example_inputs
+from support.cases import cases
 from support.harness import CPU, AlgorithmHarness, TrainerHarness, make_trainer
 
 SHAPE = {"unroll_length": 16, "batch_size": 256}
@@ -145,16 +146,15 @@ def test_a_graph_follows_the_data_the_schedules_and_the_seed(task, device):
     assert assert_updates_as_usual(device, env, "ppo", model, epochs=2, minibatches=2)
 
 
-@pytest.mark.parametrize(
+@cases(
     "options",
-    [
-        {"name": "impala"},
-        {"name": "a3c"},
-        {"epochs": 2, "microbatches": 2},
-        {"epochs": 2, "model": {"encoder": "toy_models:Dropping"}},
-        {"epochs": 2, "columns": 11},
-    ],
-    ids=str,
+    {
+        "impala": {"name": "impala"},
+        "a3c": {"name": "a3c"},
+        "microbatches": {"epochs": 2, "microbatches": 2},
+        "dropout": {"epochs": 2, "model": {"encoder": "toy_models:Dropping"}},
+        "smaller batch": {"epochs": 2, "columns": 11},
+    },
 )
 def test_other_updates_and_a_batch_of_another_size(options, device):
     assert assert_updates_as_usual(device, toy_envs.Match, **options)
@@ -216,9 +216,12 @@ def empty(_):
     return dict
 
 
-@pytest.mark.parametrize(
+@cases(
     ("capture", "reasons"),
-    [(refused, ["it was refused"]), (empty, ["100% off the eager", "differs from"])],
+    {
+        "refused": (refused, ["it was refused"]),
+        "empty": (empty, ["100% off the eager", "differs from"]),
+    },
 )
 def test_a_failed_or_wrong_graph_is_replaced_by_eager_code(
     capture, reasons, device, monkeypatch, caplog
@@ -258,14 +261,20 @@ def test_neither_an_update_nor_acting_reads_a_value_on_the_host(name, task, monk
     assert all(output.is_meta for output in algorithm.policy.act(inputs).values())
 
 
-@pytest.mark.parametrize(
+@cases(
     ("env", "algo"),
-    [
-        (toy_envs.Masked, {"name": "sarsa"}),
-        (toy_envs.Masked, {"name": "nstep-q", "replay": {"warmup": 0, "ratio": 0.01}}),
-        (toy_envs.MatchQuantity, {"name": "ddpg", "replay": {"warmup": 0, "ratio": 0.02}}),
-        (toy_envs.Match, {"name": "impala", "rudder": {"steps": 1, "episodes": 999, "lessons": 0}}),
-    ],
+    {
+        "sarsa": (toy_envs.Masked, {"name": "sarsa"}),
+        "nstep-q with replay": (
+            toy_envs.Masked,
+            {"name": "nstep-q", "replay": {"warmup": 0, "ratio": 0.01}},
+        ),
+        "ddpg": (toy_envs.MatchQuantity, {"name": "ddpg", "replay": {"warmup": 0, "ratio": 0.02}}),
+        "rudder": (
+            toy_envs.Match,
+            {"name": "impala", "rudder": {"steps": 1, "episodes": 999, "lessons": 0}},
+        ),
+    },
 )
 def test_the_other_algorithms_learn_the_same_on_the_gpus_path(env, algo, device):
     harness = TrainerHarness(env, algo)

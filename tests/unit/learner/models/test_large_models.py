@@ -21,6 +21,7 @@ from rollcast_learner.models.export.acting_graph import example_inputs, export_g
 from rollcast_learner.models.sizes import network_size
 from rollcast_learner.serving.unroll_parts import UnrollParts
 from rollcast_learner.training.memory_estimate import estimate_memory
+from support.cases import cases
 from support.harness import CPU, make_trainer
 
 
@@ -47,7 +48,7 @@ def gradients(module, loss):
     return torch.cat([p.grad.flatten() for p in module.parameters() if p.grad is not None])
 
 
-@pytest.mark.parametrize("observation", [MIXED, (choice(2000, "observation"),)])
+@cases("observation", {"mixed": MIXED, "one discrete": (choice(2000, "observation"),)})
 def test_an_embedding_has_the_weights_and_results_of_a_one_hot_layer(observation, monkeypatch):
     spaces = Spaces(observation, (choice(3),))
     embedded = actor_critic(spaces, ModelConfig())
@@ -80,7 +81,7 @@ def test_ddpgs_critic_reads_an_embedded_observation_as_one_hot():
     assert torch.equal(policy.critics.encoder(policy.read(tensors)), expected)
 
 
-@pytest.mark.parametrize("model", [{}, {"recurrent": "gru", "recurrent_size": 8}])
+@cases("model", {"plain": {}, "gru": {"recurrent": "gru", "recurrent_size": 8}})
 def test_many_actions_in_parts_give_the_same_prediction(model, monkeypatch):
     module = actor_critic(Spaces((box(3),), (choice(500),), masked=True), ModelConfig(**model))
     rows = make_batch(example_unroll(module, 4, 6, 0), module.contract, CPU).rows
@@ -100,15 +101,18 @@ def test_many_actions_in_parts_give_the_same_prediction(model, monkeypatch):
     torch.testing.assert_close(parts[1:], whole[1:], atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("observation", "model"),
-    [
-        (MIXED, {"hidden": [7, 9]}),
-        (MIXED, {"recurrent": "lstm", "recurrent_size": 8, "feed_action_reward": True}),
-        ((box(40, 44, 3, dtype=np.uint8, high=255),), {}),
-        ((box(2, 17, 21),), {"cnn": "resnet"}),
-        ((box(2, 27, 30, name="observation/d"), *MIXED), {"shared_trunk": False}),
-    ],
+    {
+        "mlp": (MIXED, {"hidden": [7, 9]}),
+        "lstm": (MIXED, {"recurrent": "lstm", "recurrent_size": 8, "feed_action_reward": True}),
+        "nature cnn": ((box(40, 44, 3, dtype=np.uint8, high=255),), {}),
+        "resnet": ((box(2, 17, 21),), {"cnn": "resnet"}),
+        "image and vector": (
+            (box(2, 27, 30, name="observation/d"), *MIXED),
+            {"shared_trunk": False},
+        ),
+    },
 )
 def test_parameters_are_counted_without_building_them(observation, model):
     spaces = Spaces(observation, (choice(5, "action/a"), box(2, name="action/b")))
@@ -117,13 +121,25 @@ def test_parameters_are_counted_without_building_them(observation, model):
     assert counted == sum(parameter.numel() for parameter in built.parameters())
 
 
-@pytest.mark.parametrize(
+@cases(
     ("observation", "model", "message"),
-    [
-        (box(4), {"hidden": [200_000] * 2}, r"80,003,000,003 parameters take [\d,.]+ GB.*hidden"),
-        (box(4), {"recurrent": "gru", "recurrent_size": 10**6}, "Lower model.hidden"),
-        (box(250_000), {}, r"4.0 GB is available.*1,024 rows [\d.]+ GB. Lower algo.batch_size to"),
-    ],
+    {
+        "wide layers": (
+            box(4),
+            {"hidden": [200_000] * 2},
+            r"80,003,000,003 parameters take [\d,.]+ GB.*hidden",
+        ),
+        "large memory": (
+            box(4),
+            {"recurrent": "gru", "recurrent_size": 10**6},
+            "Lower model.hidden",
+        ),
+        "large observations": (
+            box(250_000),
+            {},
+            r"4.0 GB is available.*1,024 rows [\d.]+ GB. Lower algo.batch_size to",
+        ),
+    },
 )
 def test_what_cannot_fit_is_refused_with_the_figures(observation, model, message, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 4 * 10**9)

@@ -9,6 +9,7 @@ from rollcast_common.errors import UsageError
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.images import find_images
 from rollcast_learner.models.layers import Tanh
+from support.cases import cases
 from support.harness import AlgorithmHarness
 from support.strategies import box_leaf
 
@@ -22,20 +23,20 @@ def test_every_image_layout_acts_and_updates(name):
     assert ("small" if name == "(7, 7, 3)" else "nature") in next(harness.module.describe())
 
 
-@pytest.mark.parametrize(
+@cases(
     ("shape", "stack", "layout", "read"),
-    [
-        ((3, 64, 48), 0, "auto", (3, 64, 48)),
-        ((64, 48, 3), 0, "auto", (3, 64, 48)),
-        ((64, 48, 3), 2, "auto", (6, 64, 48)),
-        ((84, 84), 4, "auto", (4, 84, 84)),
-        ((4, 84, 84, 1), 0, "auto", (4, 84, 84)),
-        ((7, 7, 20), 0, "auto", (20, 7, 7)),
-        ((20, 7, 7), 0, "auto", (20, 7, 7)),
-        ((7, 7, 20), 0, "channels_first", (7, 7, 20)),
-        ((64, 48, 3), 0, "flat", None),
-        ((5, 5), 0, "auto", None),
-    ],
+    {
+        "channels first": ((3, 64, 48), 0, "auto", (3, 64, 48)),
+        "channels last": ((64, 48, 3), 0, "auto", (3, 64, 48)),
+        "stacked colour": ((64, 48, 3), 2, "auto", (6, 64, 48)),
+        "stacked grey": ((84, 84), 4, "auto", (4, 84, 84)),
+        "stack with one channel": ((4, 84, 84, 1), 0, "auto", (4, 84, 84)),
+        "many channels last": ((7, 7, 20), 0, "auto", (20, 7, 7)),
+        "many channels first": ((20, 7, 7), 0, "auto", (20, 7, 7)),
+        "layout given": ((7, 7, 20), 0, "channels_first", (7, 7, 20)),
+        "flat given": ((64, 48, 3), 0, "flat", None),
+        "small matrix": ((5, 5), 0, "auto", None),
+    },
 )
 def test_how_images_are_read(shape, stack, layout, read):
     spaces = Spaces((box_leaf("observation", shape, "uint8", stack),), ())
@@ -80,13 +81,19 @@ def test_the_cores_equal_torchs_own(kind):
     )
 
 
-@pytest.mark.parametrize(
+@cases(
     ("model", "message"),
-    [
-        ({"custom": "toy_models:WideValue"}, r"should return value of shape \[2\], not \[2, 1\]"),
-        ({"encoder": "toy_models:Encoder", "kwargs": {"depth": 1}}, "unexpected keyword argument"),
-        ({"encoder": "builtins:str"}, "should be a torch.nn.Module"),
-    ],
+    {
+        "wrong value shape": (
+            {"custom": "toy_models:WideValue"},
+            r"should return value of shape \[2\], not \[2, 1\]",
+        ),
+        "unknown argument": (
+            {"encoder": "toy_models:Encoder", "kwargs": {"depth": 1}},
+            "unexpected keyword argument",
+        ),
+        "no module": ({"encoder": "builtins:str"}, "should be a torch.nn.Module"),
+    },
 )
 def test_a_wrong_network_is_explained(model, message):
     with pytest.raises(UsageError, match=message):

@@ -13,6 +13,7 @@ from rollcast import curves
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting import records
+from support.cases import cases
 from support.processes import in_process, metrics_of
 
 
@@ -87,7 +88,7 @@ def test_reading_a_curve_takes_no_more_memory_for_ten_times_the_episodes(monkeyp
     assert peaks[1] < 2 * peaks[0]
 
 
-@pytest.mark.parametrize("saved_as", ["{}\n", "\ufeff{}\r\n", "{}\n\n"])
+@cases("saved_as", {"plain": "{}\n", "bom and crlf": "\ufeff{}\r\n", "blank lines": "{}\n\n"})
 def test_a_thinned_record_is_plotted_as_the_whole_would_be(saved_as, monkeypatch):
     monkeypatch.setattr(curves.directory, "ROWS_IN_FULL", 500)
     store_episodes([*range(1, 501), *range(510, 100_001, 10)], saved_as)

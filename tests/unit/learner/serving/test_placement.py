@@ -2,19 +2,18 @@
 
 from types import SimpleNamespace
 
-import pytest
-
 from rollcast_learner.serving.placement import place_inference
+from support.cases import cases
 
 
-@pytest.mark.parametrize(
+@cases(
     ("round_trip", "row_seconds", "can_run_onnx", "place"),
-    [
-        (0.0005, 0.0003, True, "central"),
-        (0.02, 0.0003, True, "local"),
-        (0.02, 0.0003, False, "central"),
-        (0.02, None, True, "central"),
-    ],
+    {
+        "near": (0.0005, 0.0003, True, "central"),
+        "distant": (0.02, 0.0003, True, "local"),
+        "distant without onnx": (0.02, 0.0003, False, "central"),
+        "policy does not export": (0.02, None, True, "central"),
+    },
 )
 def test_auto_gives_a_distant_actor_the_policy(round_trip, row_seconds, can_run_onnx, place):
     offer = SimpleNamespace(inference="central", row_seconds=row_seconds)

@@ -10,6 +10,7 @@ import pytest
 
 import rollcast
 from rollcast_learner.serving.shipping import CodeArchive
+from support.cases import cases
 from support.processes import program
 
 
@@ -56,7 +57,7 @@ def test_what_is_named_goes_although_it_is_private_hidden_or_ignored():
             shipped(ship_also=[pattern])
 
 
-@pytest.mark.parametrize("saved_as", ["{}\n", "\ufeff{}\r\n"])
+@cases("saved_as", {"plain": "{}\n", "bom and crlf": "\ufeff{}\r\n"})
 def test_what_is_shipped_is_what_git_does_not_ignore(saved_as):
     git = program("git")
     subprocess.run([git, "init", "--quiet", "."], check=True)
@@ -83,13 +84,13 @@ def test_what_is_shipped_is_what_git_does_not_ignore(saved_as):
     assert len(shipped("code/sim")) == 6
 
 
-@pytest.mark.parametrize(
+@cases(
     ("rules", "expected"),
-    [
-        ("*\n!*/\n!*.py\n", {"game.py", "deep/rules.py"}),
-        ("/*\n!/sim/\n*.json\n", {"game.py", "deep/rules.py", "deep/key"}),
-        ("deep/\n!sim/\n", {"game.py", "token.json"}),
-    ],
+    {
+        "by suffix": ("*\n!*/\n!*.py\n", {"game.py", "deep/rules.py"}),
+        "by folder": ("/*\n!/sim/\n*.json\n", {"game.py", "deep/rules.py", "deep/key"}),
+        "folder ignored": ("deep/\n!sim/\n", {"game.py", "token.json"}),
+    },
 )
 def test_an_ignore_file_may_list_what_is_not_ignored(rules, expected):
     subprocess.run([program("git"), "init", "--quiet", "."], check=True)

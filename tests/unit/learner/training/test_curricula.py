@@ -16,6 +16,7 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.curricula import Curricula
 from rollcast_learner.training.limits import stop_reason
+from support.cases import cases
 from support.paths import EXAMPLES
 from support.processes import ENDLESS, metrics_of, sets, wait_until
 
@@ -132,17 +133,29 @@ def test_a_vector_env_that_resets_itself_is_refused():
         EnvPool(EnvSpec("ALE/Pong-v5"), 1, curriculum=CurrentLesson(Lesson(0, {"x": 1}))).batches(1)
 
 
-@pytest.mark.parametrize(
+@cases(
     ("text", "words"),
-    [
-        ("{parameters: {x: [1, 2]}, thresholds: [1, 2]}", r"3 lesson\(s\), but x has 2 value"),
-        ("{parameters: {x: 1}, policy: red}", "names the policy 'red', which is unknown"),
-        ("{parameters: {x: {unifrom: [1, 2]}}}", "is no sampler"),
-        ("{parameters: {x: {uniform: [2, 1]}}}", "a high below its low"),
-        ("{parameters: {x: [1, 2]}, thresholds: [50], measure: progress}", "from 0 to 1"),
-        ("{parameters: {x: [1, 2]}, treshold: 1}", "Did you mean 'thresholds'"),
-        ("{parameters: {x: 1}}\n  b: {parameters: {x: 2}}", "both a and b set x"),
-    ],
+    {
+        "too few values": (
+            "{parameters: {x: [1, 2]}, thresholds: [1, 2]}",
+            r"3 lesson\(s\), but x has 2 value",
+        ),
+        "unknown policy": (
+            "{parameters: {x: 1}, policy: red}",
+            "names the policy 'red', which is unknown",
+        ),
+        "unknown sampler": ("{parameters: {x: {unifrom: [1, 2]}}}", "is no sampler"),
+        "reversed range": ("{parameters: {x: {uniform: [2, 1]}}}", "a high below its low"),
+        "progress over 1": (
+            "{parameters: {x: [1, 2]}, thresholds: [50], measure: progress}",
+            "from 0 to 1",
+        ),
+        "typo": ("{parameters: {x: [1, 2]}, treshold: 1}", "Did you mean 'thresholds'"),
+        "parameter set twice": (
+            "{parameters: {x: 1}}\n  b: {parameters: {x: 2}}",
+            "both a and b set x",
+        ),
+    },
 )
 def test_a_bad_curriculum_is_refused(text, words):
     Path("run.yaml").write_text(f"curricula:\n  a: {text}\n")

@@ -7,18 +7,19 @@ import pytest
 from rollcast_learner.serving.flow.supply import Supply, mean_supply
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.ranks.sync import choose_updates, without_slow_ranks
+from support.cases import cases
 
 
-@pytest.mark.parametrize(
+@cases(
     ("standings", "updates"),
-    [
-        ([(["a"], ["a"]), (["a"], ["a"])], ["a"]),
-        ([(["a"], ["a"]), ([], ["a"])], []),
-        ([(["a"], ["a"]), ([], [])], ["a"]),
-        ([(["a", "b"], ["a", "b"]), (["b"], ["a", "b"])], ["b"]),
-        ([(["b"], ["a", "b"]), (["a"], ["a", "b"])], ["a"]),
-        ([([], []), ([], [])], []),
-    ],
+    {
+        "both ready": ([(["a"], ["a"]), (["a"], ["a"])], ["a"]),
+        "one awaited": ([(["a"], ["a"]), ([], ["a"])], []),
+        "one has no actors": ([(["a"], ["a"]), ([], [])], ["a"]),
+        "one in common": ([(["a", "b"], ["a", "b"]), (["b"], ["a", "b"])], ["b"]),
+        "none in common": ([(["b"], ["a", "b"]), (["a"], ["a", "b"])], ["a"]),
+        "no actors": ([([], []), ([], [])], []),
+    },
 )
 def test_all_ranks_update_the_same_policy(standings, updates):
     assert choose_updates(standings) == updates

@@ -33,6 +33,7 @@ from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.sizing.sizer import BatchSizer
 from rollcast_learner.training.sizing.sizes import SizeRule
 from rollcast_learner.training.trainer import BatchStats
+from support.cases import cases
 from support.harness import AlgorithmHarness
 from support.paths import TESTS
 from support.processes import ANY_PORTS, ENDLESS, in_process, metrics_of, sets, wait_until
@@ -48,15 +49,15 @@ def shape(sizes):
     return sizes.unroll_length, sizes.batch_size, sizes.epochs, sizes.minibatches, sizes.lr_scale
 
 
-@pytest.mark.parametrize(
+@cases(
     ("envs", "steps", "most_work", "least_work"),
-    [
-        (16, 0, (64, 1024, 16, 4, 1), (64, 1024, 4, 4, 1)),
-        (64, 0, (16, 1024, 16, 4, 1), (16, 1024, 4, 4, 1)),
-        (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 2, 8, 2)),
-        (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 2, 16, 2)),
-        (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 2, 16, 2)),
-    ],
+    {
+        "16 envs": (16, 0, (64, 1024, 16, 4, 1), (64, 1024, 4, 4, 1)),
+        "64 envs": (64, 0, (16, 1024, 16, 4, 1), (16, 1024, 4, 4, 1)),
+        "256 envs": (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 2, 8, 2)),
+        "1024 envs": (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 2, 16, 2)),
+        "256 envs late in a run": (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 2, 16, 2)),
+    },
 )
 def test_the_sizes_of_ppo(envs, steps, most_work, least_work):
     choices = rule_for().choices(envs, steps)
@@ -200,7 +201,7 @@ def test_measuring_the_gradients_changes_nothing(model):
     torch.testing.assert_close(algorithm.state_dict(), before, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("name", "keys"), [("ppo", 4), ("sarsa", 3)])
+@cases(("name", "keys"), {"ppo": ("ppo", 4), "sarsa": ("sarsa", 3)})
 def test_the_advised_settings_let_every_env_collect(name, keys):
     def room(settings):
         layers = [Layer.from_setting(key, value, "test") for key, value in settings.items()]
@@ -259,13 +260,13 @@ def sizes_of(learner):
     return metrics.get("rollcast_unroll_length"), metrics.get("rollcast_batch_size")
 
 
-@pytest.mark.parametrize(
+@cases(
     ("algo", "inference", "small", "large"),
-    [
-        ("ppo", "local", (64, 1024), 8),
-        ("ppo", "central", (64, 1024), 8),
-        ("impala", "local", (32, 512), 8),
-    ],
+    {
+        "ppo-local": ("ppo", "local", (64, 1024), 8),
+        "ppo-central": ("ppo", "central", (64, 1024), 8),
+        "impala-local": ("impala", "local", (32, 512), 8),
+    },
 )
 def test_a_run_follows_its_fleet(start, algo, inference, small, large):
     flags = ("--env", "toy_envs:Match", "--algo", algo, "--inference", inference)
