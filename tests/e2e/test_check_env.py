@@ -2,7 +2,13 @@
 
 import signal
 
+import toy_envs
+from rollcast import forecast
+from rollcast_common.envs.stepping import EnvCost
+from rollcast_learner.app.config.root import Config
 from support.cases import cases
+from support.harness import AlgorithmHarness
+from support.processes import in_process, sets
 
 
 @cases(
@@ -38,3 +44,17 @@ def test_ctrl_c_ends_a_check_without_a_traceback(start):
     check.expect("parameters")
     check.signal(signal.SIGINT)
     assert "Traceback" not in check.exits(130)
+
+
+def test_check_env_says_how_many_actors_are_worth_starting():
+    fixed = sets(algo__unroll_length=64, algo__batch_size=1024, flow__max_lag=4, envs=16)
+    slow = sets(env__kwargs__step_seconds=0.005, env__vectorize="sync")
+    output = in_process("check-env", "toy_envs:Match", "--seconds", 0.1, *fixed, *slow).output
+    assert "up to about 4 such actor(s) would shorten the run; the settings let no more" in output
+
+
+def test_check_env_counts_the_overlap_of_envs_that_are_told_to_run_in_processes(monkeypatch):
+    monkeypatch.setattr(forecast, "measure_cost", lambda *_: EnvCost(compute=0, wait=0.02))
+    config = Config(envs=8, env={"id": "toy_envs:Match", "vectorize": "subprocess"})
+    spaces = AlgorithmHarness(toy_envs.Match).algorithm.policy.contract.spaces
+    assert "about 400 steps/s" in next(forecast.forecast(config, config.env.spec(), spaces, None))

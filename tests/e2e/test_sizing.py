@@ -3,9 +3,21 @@
 import signal
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
+import rollcast
 from rollcast.status import ask
 from rollcast_actor.runtime.options import ActorOptions
-from support.processes import ENDLESS, UNHURRIED, sets, wait_until
+from support.cases import cases
+from support.processes import (
+    ANY_PORTS,
+    ENDLESS,
+    UNHURRIED,
+    in_process,
+    metrics_of,
+    sets,
+    wait_until,
+)
 from support.ranks import ALIKE, start_ranks
 
 MATCH = (UNHURRIED, "--steps=1e9", "--env=toy_envs:Match")
@@ -69,3 +81,66 @@ def test_each_policy_follows_its_own_agents(start):
     for name in ("default", "dogs"):
         wait_until(lambda n=name: learner.metric(f"policy_updates_total/{n}") >= 3, name)
     assert learner.metric("stale_steps_total") == learner.metric("actor_refusals_total") == 0
+
+
+def sizes_of(learner):
+    metrics = learner.metrics()
+    return metrics.get("rollcast_unroll_length"), metrics.get("rollcast_batch_size")
+
+
+@cases(
+    ("algo", "inference", "small", "large"),
+    {
+        "ppo-local": ("ppo", "local", (64, 1024), 8),
+        "ppo-central": ("ppo", "central", (64, 1024), 8),
+        "impala-local": ("impala", "local", (32, 512), 8),
+    },
+)
+def test_a_run_follows_its_fleet(start, algo, inference, small, large):
+    flags = ("--env", "toy_envs:Match", "--algo", algo, "--inference", inference)
+    learner = start("learner", *ENDLESS, *flags, *sets(model__hidden="[8]"))
+    joining = ("actor", "--learner", learner.address, "--trust-learner", "--envs")
+    start(*joining, 16)
+    wait_until(lambda: sizes_of(learner) == small)
+    many = start(*joining, 1024)
+    learner.expect(rf"For [\d,]+ envs: batches of [\d,]+ rows in unrolls of {large}\b")
+    learner.train_on(10)
+    many.kill()
+    wait_until(lambda: sizes_of(learner) == small)
+    learner.train_on()
+    assert learner.metric("stale_steps_total") == learner.metric("actor_refusals_total") == 0
+
+
+def test_a_slow_actors_steps_are_trained_on_and_nobody_calls_it_silent(start):
+    flags = ("--env", "toy_envs:Match", "--envs", 4, *sets(env__vectorize="sync", mixed_envs=True))
+    learner = start("learner", *ENDLESS, *flags, *sets(flow__credit_seconds=1))
+    Path("slow.py").write_text("import toy_envs\nmake = lambda: toy_envs.Match(step_seconds=0.1)")
+    start("actor", "--learner", learner.address, "--trust-learner")
+    learner.train_on()
+    start("actor", "--learner", learner.address, "--env", "slow.py:make", "--envs", 1)
+
+    def slow_steps():
+        actors = ask(ActorOptions(learner.address))["actors"]
+        return next((actor["steps"] for actor in actors if actor["envs"] == 1), 0)
+
+    wait_until(lambda: slow_steps() > 20 and learner.metric("peak_lag") > learner.metric("max_lag"))
+    assert learner.metric("stale_steps_total") == 0
+    assert "silent" not in learner.output
+
+
+def test_sizes_stay_open_in_the_stored_config_and_survive_a_resume():
+    def sizes():
+        last = metrics_of("run")[-1]
+        return [last[key] for key in ("unroll_length", "batch_size", "epochs", "lr_scale")]
+
+    flags = ("train", "--run-dir", "run", *ANY_PORTS, "--actors", 1)
+    first = in_process(
+        *flags, "--env=CartPole-v1", "--envs=512", "--updates=3", "--set=algo.epochs=2"
+    )
+    assert first.exit_code == 0 and sizes() == [8, 4096, 2, 2]
+    algo = YAML().load(Path("run/config.yaml"))["algo"]
+    assert (algo["batch_size"], algo["lr"], algo["epochs"]) == ("auto", "auto", 2)
+    resumed = in_process(*flags, "--resume", "--updates", 4)
+    assert resumed.exit_code == 0 and sizes() == [8, 4096, 2, 2]
+    assert "For 512 envs: batches of 4,096 rows" in resumed.output
+    assert rollcast.evaluate("run", 1).mean_return > 0

@@ -64,3 +64,33 @@ def test_a_mistake_in_the_config_is_refused_at_the_start(text, words):
     Path("run.yaml").write_text(f"env:\n  id: 'unity:'\n  {text}", encoding="utf-8")
     with pytest.raises(UsageError, match=words):
         prepare(Path("run.yaml"), [])
+
+
+@cases(
+    ("text", "words"),
+    {
+        "too few values": (
+            "{parameters: {x: [1, 2]}, thresholds: [1, 2]}",
+            r"3 lesson\(s\), but x has 2 value",
+        ),
+        "unknown policy": (
+            "{parameters: {x: 1}, policy: red}",
+            "names the policy 'red', which is unknown",
+        ),
+        "unknown sampler": ("{parameters: {x: {unifrom: [1, 2]}}}", "is no sampler"),
+        "reversed range": ("{parameters: {x: {uniform: [2, 1]}}}", "a high below its low"),
+        "progress over 1": (
+            "{parameters: {x: [1, 2]}, thresholds: [50], measure: progress}",
+            "from 0 to 1",
+        ),
+        "typo": ("{parameters: {x: [1, 2]}, treshold: 1}", "Did you mean 'thresholds'"),
+        "parameter set twice": (
+            "{parameters: {x: 1}}\n  b: {parameters: {x: 2}}",
+            "both a and b set x",
+        ),
+    },
+)
+def test_a_bad_curriculum_is_refused(text, words):
+    Path("run.yaml").write_text(f"curricula:\n  a: {text}\n")
+    with pytest.raises(rollcast.UsageError, match=rf"run.yaml:\d.*{words}"):
+        prepare(Path("run.yaml"), [])

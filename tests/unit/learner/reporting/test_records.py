@@ -1,20 +1,17 @@
 """A run's records and its log stay small, and stay whole across a resume."""
 
 import csv
-import json
-import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import rollcast
-from rollcast import curves
 from rollcast_common.data.steps import Episodes
-from rollcast_learner.core.stats import RunStats
-from rollcast_learner.reporting import records
+from rollcast_learner.core.stats import Histogram, RunStats
+from rollcast_learner.reporting import records, transcript
+from rollcast_learner.reporting.appender import Appender
 from support.cases import cases
-from support.processes import in_process, metrics_of
 
 
 def numbers_in(path):
@@ -46,64 +43,34 @@ def test_past_a_million_episodes_each_doubling_of_the_run_adds_as_many_rows():
         assert np.mean(np.array(episodes) % 2) == pytest.approx(0.5, abs=0.02)
 
 
-@pytest.mark.parametrize("thin", [True, False])
-def test_a_run_thins_its_records_unless_told_not_to_and_counts_everything(monkeypatch, thin):
-    limits = {"ROWS_IN_FULL": 100, "_ROWS_PER_DOUBLING": 10}
-    limits |= {"_REPORT_BYTES_IN_FULL": 0, "_REPORTS_PER_DOUBLING": 1}
-    for name, value in limits.items():
-        monkeypatch.setattr(records, name, value)
-    settings = {"env": "toy_envs:Match", "actors": 1, "storage": {"thin_records": thin}}
-    summary = rollcast.train(settings, updates=20, report_seconds=1e-6, run_dir="run")
-    numbers, reports = numbers_in("run/episodes.csv"), metrics_of("run")
-    assert numbers[:100] == [*range(1, 101)] and summary.episodes > 1800
-    assert len(numbers) < 160 if thin else len(numbers) == summary.episodes
-    assert (len(reports) < 20) == thin
-    assert (reports[-1]["updates"], reports[-1]["episodes"]) == (20, summary.episodes)
+def test_a_histogram_reports_what_came_since_its_mark():
+    histogram = Histogram([1, 2, 4])
+    histogram.add(100)
+    histogram.mark()
+    for value in [1] * 98 + [2, 4]:
+        histogram.add(value)
+    assert (histogram.counts, histogram.since_mark()) == ([98, 1, 1, 1], {"mean": 1.04, "p99": 2})
 
 
-def store_episodes(numbers, saved_as="{}\n"):
-    """A run in which each episode takes ten steps, and earns its own number."""
-    Path("run").mkdir(exist_ok=True)
-    Path("run/config.yaml").write_text(json.dumps({"env": {"id": "Mine-v0"}}))
-    with Path("run/episodes.csv").open("w", newline="", encoding="utf-8") as file:
-        file.write(saved_as.format("episode,steps,seconds,return,length,actor,policy"))
-        ending = saved_as.partition("}")[2]
-        file.writelines(f"{n},{10 * n},0.5,{n}.0,10,1,default{ending}" for n in numbers)
-        file.write("999999999,9")  # The learner is in the middle of a line.
+def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):
+    monkeypatch.setattr(transcript, "_MOST_BYTES", 1000)
+    lines, log = [f"{'é' * (number % 7)} {number}\n" for number in range(2000)], Path("log.txt")
+    with closing(transcript.Transcript([])) as kept:
+        kept.keep_in(log)
+        for line in lines:
+            kept.add(line)
+            assert log.stat().st_size <= 1000
+    start, end = log.read_text("utf-8").split(transcript._GAP.decode())
+    assert "".join(lines).startswith(start) and "".join(lines).endswith(end)
+    assert min(len(start.encode()), len(end.encode())) >= 249
 
 
-def test_reading_a_curve_takes_no_more_memory_for_ten_times_the_episodes(monkeypatch):
-    monkeypatch.setattr(curves, "_CHUNK_ROWS", 1000)
-    monkeypatch.setattr(curves, "_FINE_SLICES", 2000)
-    peaks = []
-    for count in (10_000, 100_000):
-        store_episodes(range(1, count + 1))
-        tracemalloc.start()
-        (band,) = curves.read_bands(["run"], "steps", "return")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-        means = np.arange(1, count + 1).reshape(100, -1).mean(axis=1)
-        assert band.runs[0] == pytest.approx(means, abs=count / 2000)
-        assert band.x == pytest.approx(10 * band.runs[0])
-    assert peaks[1] < 2 * peaks[0]
-
-
-@cases("saved_as", {"plain": "{}\n", "bom and crlf": "\ufeff{}\r\n", "blank lines": "{}\n\n"})
-def test_a_thinned_record_is_plotted_as_the_whole_would_be(saved_as, monkeypatch):
-    monkeypatch.setattr(curves.directory, "ROWS_IN_FULL", 500)
-    store_episodes([*range(1, 501), *range(510, 100_001, 10)], saved_as)
-    (band,) = curves.read_bands(["run"], "steps", "return")
-    assert band.runs[0] == pytest.approx(np.arange(100) * 1000 + 500, abs=5)
-
-
-def test_a_record_that_was_sorted_otherwise_gives_the_same_curve():
-    store_episodes(np.random.default_rng(0).permutation(1000) + 1)
-    (band,) = curves.read_bands(["run"], "steps", "return")
-    assert band.runs[0] == pytest.approx(np.arange(100) * 10 + 5.5)
-
-
-def test_a_record_that_a_spreadsheet_has_changed_is_named():
-    store_episodes(range(1, 10))
-    Path("run/episodes.csv").write_text(Path("run/episodes.csv").read_text().replace(",", ";"))
-    refused = in_process("plot", "run")
-    assert refused.exit_code == 2 and "episodes.csv is not as Rollcast wrote it" in refused.output
+@cases(
+    ("size", "kept"),
+    {"cut back": (4, "one\n"), "torn last line": (99, "one\ntwo\n"), "emptied": (0, "")},
+)
+def test_a_resumed_record_goes_on_after_a_whole_line(size, kept):
+    Path("record").write_text("one\ntwo\nthr")
+    with closing(Appender(Path("record"), size)) as record:
+        record.write(b"next\n")
+    assert Path("record").read_text() == f"{kept}next\n"

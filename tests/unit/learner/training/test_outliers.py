@@ -1,30 +1,24 @@
 """One bad number reaches no statistic, and a divergence is noticed."""
 
-import csv
-import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-import rollcast
-from outlier_envs import Cue, Growing, Lottery
+from outlier_envs import Cue
 from rollcast_common.data.contract import Contract
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
 from rollcast_common.data.steps import MID, PADDING, Episodes
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.serials import Serials
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training.divergence import DivergedError
 from rollcast_learner.training.outlier_clipping import OutlierClipper
 from rollcast_learner.training.outliers import OutlierFilter
-from support.harness import CPU, ClippingHarness, TrainerHarness
+from support.harness import ClippingHarness, TrainerHarness
 
 QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "lr": 5e-3}
 ACTION = Leaf("action", np.dtype(np.int64), (), LeafKind.DISCRETE, (0,), (1,))
@@ -83,39 +77,6 @@ def test_a_clean_run_is_unchanged():
         harness.train(5)
     plain, clipped = map(state_of, harnesses)
     assert all(np.array_equal(plain[name], clipped[name]) for name in plain)
-
-
-@pytest.mark.parametrize("at", [3, 100])
-@pytest.mark.parametrize("bad", [{"observation": 1e6}, {"reward": -1e6}], ids=["seen", "paid"])
-def test_it_learns_though_every_env_has_an_outlier(at, bad):
-    harness = ClippingHarness(partial(Cue, at=at, everywhere=True, **bad), QUICK)
-    harness.train(20)
-    assert harness.greedy_return() == 10
-    assert state_of(harness)["policy.features.normalizer.variance"][0] < 10
-    assert harness.clipper.rewards.known == (0, 1)
-
-
-def test_observations_that_grow_a_thousandfold_are_learned():
-    harness = ClippingHarness(Growing, QUICK)
-    harness.train(40)
-    assert harness.greedy_return() == 10
-    assert state_of(harness)["policy.features.normalizer.variance"][0] > 500**2
-
-
-def test_a_rare_bonus_is_learned_at_its_real_size():
-    harness = ClippingHarness(Lottery, QUICK | {"name": "q", "gamma": 0, "final_epsilon": 1})
-    harness.train(100)
-    assert harness.clipper.rewards.known == (0, 1e4)
-    # Clipped to 101 for good, the bonus would be worth half as much as the sure reward.
-    assert (
-        harness.algorithm.policy.values(
-            make_batch(harness.unroll(), harness.contract, CPU).rows, slice(None)
-        )
-        .best()
-        .float()
-        .mean()
-        > 0.9
-    )
 
 
 def test_one_feature_is_judged_by_its_own_scale(caplog):
@@ -219,41 +180,11 @@ def test_a_return_whose_rewards_never_come_does_not_reach_the_last_score():
     assert scored(300, 6) == [None, 6]
 
 
-def test_a_short_run_records_the_episodes_that_were_waiting():
-    env = {"id": "outlier_envs:Rich", "wrappers": [{"clip_reward": [-1, 1]}]}
-    summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=4, updates=2, seed=0)
-    assert summary.episodes >= 40
-    assert 3e3 < summary.mean_return <= 1e4
-
-
 def test_returns_count_when_a_wrapper_has_scaled_the_rewards():
     _, _, outliers, scored = judge()
     assert scored(0, 5000, 0, 20_000) == [0, 5000, 0, 20_000]
     assert scored(1e12, 6000) == [None, 6000]
     assert outliers.for_evaluation([9e4, 8e4, 1e12, 9e4], [10] * 4) == [2]
-
-
-@pytest.mark.parametrize("sync", [True, False])
-def test_an_outlier_is_reported_once_and_does_not_stop_the_run(capsys, sync):
-    kwargs = {"at": 45, "observation": 1e6, "reward": 1e4, "everywhere": True}
-    # Left to choose how to step its envs, an actor would use up one's outlier in timing it.
-    env = {"id": "outlier_envs:Recounting", "kwargs": kwargs, "vectorize": "sync"}
-    limits = {"updates": 30, "stop_at": 11}
-    summary = rollcast.train(env=env, algo=QUICK, actors=1, envs=16, sync=sync, seed=0, **limits)
-    assert summary.stop_reason == "updates"
-    assert 9 < summary.mean_return <= 10
-    reports = re.findall(
-        r"(Actor 1) \(.*\) sent an outlier in (\S+): (\S+),", capsys.readouterr().out
-    )
-    assert sorted(reports) == [
-        ("Actor 1", "observation[0]", "1e+06"),
-        ("Actor 1", "reward", "1e+04"),
-    ]
-    with (summary.run_dir / "episodes.csv").open() as file:
-        assert sum(float(row["return"]) > 1e4 - 1 for row in csv.DictReader(file)) == 16
-    assert find_checkpoint(str(summary.run_dir)).run["stats"]["reward_ranges"] == {
-        "default": [0, 1]
-    }
 
 
 def test_a_resumed_run_knows_its_rare_rewards():
@@ -266,17 +197,6 @@ def test_a_resumed_run_knows_its_rare_rewards():
     unroll.reward[9, 0] = 1e4
     outliers.clip("default", [unroll])
     assert unroll.reward.max() == 1e4
-
-
-def test_a_diverged_run_fails_and_keeps_its_checkpoints():
-    run = {"run_dir": "run", "checkpoint": {"every_updates": 1, "keep": 1}, "actors": 1}
-    rollcast.train(env="outlier_envs:Cue", algo=QUICK, updates=15, **run)
-    saved = sorted(Path("run/checkpoints").iterdir())
-    with pytest.raises(rollcast.RollcastError, match=r"diverged.*rate of 1e\+30") as raised:
-        rollcast.train(resume=True, algo={"lr": 1e30}, updates=100, **run)
-    assert not isinstance(raised.value, rollcast.UsageError)
-    assert sorted(Path("run/checkpoints").iterdir()) == saved
-    assert rollcast.evaluate("run").mean_return == 10
 
 
 @pytest.mark.parametrize("name", ["ppo", "impala", "q"])

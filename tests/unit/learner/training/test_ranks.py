@@ -46,3 +46,9 @@ def test_many_slow_envs_on_one_rank_hardly_change_the_sizes_of_all():
     fast, slow = Supply(16, 16, 16_000), Supply(1024, 1024, 100)
     assert mean_supply([fast, slow, Supply()]).envs == pytest.approx(22, abs=1)
     assert mean_supply([Supply(16, 16), Supply(48, 48)]).envs == 32
+
+
+def test_ranks_do_not_wait_for_a_slow_one_once_batches_pile_up():
+    standings = [(["p"], ["p"]), ([], ["p"])]
+    assert choose_updates(standings) == []
+    assert choose_updates(standings, urgent={"p"}) == ["p"]

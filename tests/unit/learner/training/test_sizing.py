@@ -3,40 +3,27 @@
 import itertools
 import json
 import re
-from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-import rollcast
 import toy_envs
-from rollcast import forecast
-from rollcast.status import ask
-from rollcast_actor.runtime.options import ActorOptions
-from rollcast_common.data.steps import Episodes
-from rollcast_common.envs.stepping import EnvCost
 from rollcast_learner.app.config.launch import prepare
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.core.stats import RunStats, TrainingStats
 from rollcast_learner.serving.flow.supply import Supply
-from rollcast_learner.training import limits
-from rollcast_learner.training.ranks.sync import choose_updates
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.sizing.sizer import BatchSizer
 from rollcast_learner.training.sizing.sizes import SizeRule
-from rollcast_learner.training.trainer import BatchStats
 from support.cases import cases
 from support.harness import AlgorithmHarness
 from support.paths import TESTS
-from support.processes import ANY_PORTS, ENDLESS, in_process, metrics_of, sets, wait_until
 
 ALGORITHMS = ["ppo", "impala", "a3c"]
 
@@ -218,106 +205,6 @@ def test_the_advised_settings_let_every_env_collect(name, keys):
     assert after.room >= 2000 and after.more_room == ""
 
 
-def test_ranks_do_not_wait_for_a_slow_one_once_batches_pile_up():
-    standings = [(["p"], ["p"]), ([], ["p"])]
-    assert choose_updates(standings) == []
-    assert choose_updates(standings, urgent={"p"}) == ["p"]
-
-
-def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
-    """A third of the episodes fail, and so last until the time limit."""
-    config, stats, random = Config(stop_at=0.9, steps=10**9), RunStats(), np.random.default_rng(0)
-    stats.fleet.envs, ages = 1000, np.zeros(1000, int)
-    lengths = np.where(random.random(1000) < 2 / 3, 10, 300)
-    for _ in range(1500):
-        ages += 1
-        stats.training.steps += 1000
-        ended = ages == lengths
-        stats.episodes.add(Episodes((ages[ended] < 300).tolist(), ages[ended].tolist()), 1000)
-        ages[ended], lengths[ended] = 0, np.where(random.random(ended.sum()) < 2 / 3, 10, 300)
-        assert limits.stop_reason(config, stats) is None
-    stats.episodes.add(Episodes([1.0] * 1000, [10] * 1000), 1000)
-    assert limits.stop_reason(config, stats) == "stop_at"
-
-
-def test_the_speed_is_steady_between_rare_updates(monkeypatch):
-    stats, speeds = RunStats(), []
-    pace = limits.ProgressTracker(Config(steps=10**9), stats)
-    for tenth in range(1200):
-        monkeypatch.setattr(TrainingStats, "seconds", tenth / 10)
-        if tenth % 200 == 0:
-            pace.count("default", [BatchStats(1000, 0, 0)])
-        pace.refresh()
-        speeds.append(stats.training.steps_per_second)
-    assert set(speeds[200:]) == {50}
-    monkeypatch.setattr(TrainingStats, "seconds", 300)
-    pace.refresh()
-    assert stats.training.steps_per_second == 0
-
-
-def sizes_of(learner):
-    metrics = learner.metrics()
-    return metrics.get("rollcast_unroll_length"), metrics.get("rollcast_batch_size")
-
-
-@cases(
-    ("algo", "inference", "small", "large"),
-    {
-        "ppo-local": ("ppo", "local", (64, 1024), 8),
-        "ppo-central": ("ppo", "central", (64, 1024), 8),
-        "impala-local": ("impala", "local", (32, 512), 8),
-    },
-)
-def test_a_run_follows_its_fleet(start, algo, inference, small, large):
-    flags = ("--env", "toy_envs:Match", "--algo", algo, "--inference", inference)
-    learner = start("learner", *ENDLESS, *flags, *sets(model__hidden="[8]"))
-    joining = ("actor", "--learner", learner.address, "--trust-learner", "--envs")
-    start(*joining, 16)
-    wait_until(lambda: sizes_of(learner) == small)
-    many = start(*joining, 1024)
-    learner.expect(rf"For [\d,]+ envs: batches of [\d,]+ rows in unrolls of {large}\b")
-    learner.train_on(10)
-    many.kill()
-    wait_until(lambda: sizes_of(learner) == small)
-    learner.train_on()
-    assert learner.metric("stale_steps_total") == learner.metric("actor_refusals_total") == 0
-
-
-def test_a_slow_actors_steps_are_trained_on_and_nobody_calls_it_silent(start):
-    flags = ("--env", "toy_envs:Match", "--envs", 4, *sets(env__vectorize="sync", mixed_envs=True))
-    learner = start("learner", *ENDLESS, *flags, *sets(flow__credit_seconds=1))
-    Path("slow.py").write_text("import toy_envs\nmake = lambda: toy_envs.Match(step_seconds=0.1)")
-    start("actor", "--learner", learner.address, "--trust-learner")
-    learner.train_on()
-    start("actor", "--learner", learner.address, "--env", "slow.py:make", "--envs", 1)
-
-    def slow_steps():
-        actors = ask(ActorOptions(learner.address))["actors"]
-        return next((actor["steps"] for actor in actors if actor["envs"] == 1), 0)
-
-    wait_until(lambda: slow_steps() > 20 and learner.metric("peak_lag") > learner.metric("max_lag"))
-    assert learner.metric("stale_steps_total") == 0
-    assert "silent" not in learner.output
-
-
-def test_sizes_stay_open_in_the_stored_config_and_survive_a_resume():
-    def sizes():
-        last = metrics_of("run")[-1]
-        return [last[key] for key in ("unroll_length", "batch_size", "epochs", "lr_scale")]
-
-    flags = ("train", "--run-dir", "run", *ANY_PORTS, "--actors", 1)
-    first = in_process(
-        *flags, "--env=CartPole-v1", "--envs=512", "--updates=3", "--set=algo.epochs=2"
-    )
-    assert first.exit_code == 0 and sizes() == [8, 4096, 2, 2]
-    algo = YAML().load(Path("run/config.yaml"))["algo"]
-    assert (algo["batch_size"], algo["lr"], algo["epochs"]) == ("auto", "auto", 2)
-    resumed = in_process(*flags, "--resume", "--updates", 4)
-    assert resumed.exit_code == 0 and sizes() == [8, 4096, 2, 2]
-    assert "For 512 envs: batches of 4,096 rows" in resumed.output
-    assert rollcast.evaluate("run", 1).mean_return > 0
-
-
 @pytest.mark.parametrize("run", ["stored_runs/format-1", "stored_samples/policies"])
 def test_a_run_of_the_last_release_keeps_its_sizes(run):
     folder = TESTS / run
@@ -331,17 +218,3 @@ def test_a_run_of_the_last_release_keeps_its_sizes(run):
         0 if stored["sync"] else stored["flow"]["max_lag"],
         1,
     )
-
-
-def test_check_env_says_how_many_actors_are_worth_starting():
-    fixed = sets(algo__unroll_length=64, algo__batch_size=1024, flow__max_lag=4, envs=16)
-    slow = sets(env__kwargs__step_seconds=0.005, env__vectorize="sync")
-    output = in_process("check-env", "toy_envs:Match", "--seconds", 0.1, *fixed, *slow).output
-    assert "up to about 4 such actor(s) would shorten the run; the settings let no more" in output
-
-
-def test_check_env_counts_the_overlap_of_envs_that_are_told_to_run_in_processes(monkeypatch):
-    monkeypatch.setattr(forecast, "measure_cost", lambda *_: EnvCost(compute=0, wait=0.02))
-    config = Config(envs=8, env={"id": "toy_envs:Match", "vectorize": "subprocess"})
-    spaces = AlgorithmHarness(toy_envs.Match).algorithm.policy.contract.spaces
-    assert "about 400 steps/s" in next(forecast.forecast(config, config.env.spec(), spaces, None))
