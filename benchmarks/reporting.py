@@ -70,7 +70,7 @@ class CountUpdates:
         from rich.live import Live
 
         from rollcast_learner.core.stats import Histogram
-        from rollcast_learner.serving.fleet import Fleet
+        from rollcast_learner.serving.actors.fleet import Fleet
         from rollcast_learner.training.bookkeeper import Bookkeeper
         from rollcast_learner.training.limits import ProgressTracker
 

@@ -28,7 +28,7 @@ from rollcast_learner.core.masks import fully_masked_action
 from rollcast_learner.core.screening import MAX_MAGNITUDE
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import ExportError, export_graph
-from rollcast_learner.serving.shipping import as_shipped
+from rollcast_learner.serving.shipping.archive import as_shipped
 
 _REPLAYED_STEPS = 20
 _LONG_EPISODE = 2000

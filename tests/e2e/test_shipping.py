@@ -8,7 +8,7 @@ import pytest
 
 import rollcast
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES
-from rollcast_learner.serving.shipping import CodeArchive
+from rollcast_learner.serving.shipping.archive import CodeArchive
 from support.processes import ANY_PORTS, ENDLESS, free_port, sets, wait_until
 
 ENV = """

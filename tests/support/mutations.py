@@ -20,8 +20,8 @@ from rollcast_common.errors import UsageError
 from rollcast_common.wire import codec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.serving.connection import Connection
-from rollcast_learner.serving.fleet import Fleet
+from rollcast_learner.serving.actors.fleet import Fleet
+from rollcast_learner.serving.rpc.connection import Connection
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.policies import Policies
 from rollcast_proto.v1 import rollcast_pb2 as pb

@@ -30,8 +30,8 @@ from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
-from rollcast_learner.serving.access import Access
-from rollcast_learner.serving.server import Server
+from rollcast_learner.serving.rpc.access import Access
+from rollcast_learner.serving.rpc.server import Server
 from rollcast_learner.training import hardware, limits
 from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup, joining
 from rollcast_learner.training.run import Run

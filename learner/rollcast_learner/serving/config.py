@@ -8,7 +8,7 @@ from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.envs.stepping import DEFAULT_ENVS
 from rollcast_learner.core.config.section import Count, KeyGroup, LocalPath, Port, Section, Text
 from rollcast_learner.core.config.task import TaskConfig
-from rollcast_learner.serving.flow.flow import FlowConfig
+from rollcast_learner.serving.flow.credit import FlowConfig
 
 
 class WireConfig(Section):

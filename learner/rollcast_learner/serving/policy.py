@@ -14,9 +14,9 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.wire.handshake import Assignment
 from rollcast_learner.core.masks import fully_masked_action
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.flow.accounts import Account
+from rollcast_learner.serving.batcher import Batcher
+from rollcast_learner.serving.flow.controller import Account
 from rollcast_learner.serving.flow.supply import Supply
-from rollcast_learner.serving.inference import Batcher
 from rollcast_learner.training.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")

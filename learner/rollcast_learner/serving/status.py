@@ -4,8 +4,8 @@ import dataclasses
 import time
 from typing import Any
 
-from rollcast_learner.serving.fleet import Fleet
-from rollcast_learner.serving.roster import Member
+from rollcast_learner.serving.actors.fleet import Fleet
+from rollcast_learner.serving.actors.registry import Member
 
 
 def describe(fleet: Fleet) -> dict[str, Any]:

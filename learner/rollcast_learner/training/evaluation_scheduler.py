@@ -13,7 +13,7 @@ from rollcast_common.errors import printable
 from rollcast_common.wire.handshake import EvaluationTask
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.serving.evaluator import Order
+from rollcast_learner.serving.groups.evaluation import Order
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.history import History
 from rollcast_learner.training.limits import Interval

@@ -10,7 +10,7 @@ from typing import Protocol
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
-from rollcast_learner.serving.fleet import Fleet
+from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.flow.supply import Supply
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.policies import UnfitSpacesError

@@ -15,9 +15,9 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.callbacks import Callbacks
 from rollcast_learner.reporting.summary import Summary, summarize
 from rollcast_learner.reporting.terminal import Terminal
-from rollcast_learner.serving.fleet import Fleet
-from rollcast_learner.serving.server import Server
-from rollcast_learner.serving.spreading import Load
+from rollcast_learner.serving.actors.balancer import RankLoad
+from rollcast_learner.serving.actors.fleet import Fleet
+from rollcast_learner.serving.rpc.server import Server
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training import limits
 from rollcast_learner.training.bookkeeper import Bookkeeper
@@ -130,7 +130,7 @@ class Run:
         """Learn where the other learners are, if there are any, before an actor is let in."""
         self.fleet.spreading.address = address
         if self._ranks.size > 1:
-            self.fleet.spreading.learn([Load(a, 0) for a in self._ranks.all_gather(address)])
+            self.fleet.spreading.learn([RankLoad(a, 0) for a in self._ranks.all_gather(address)])
 
     def train(self, should_stop: Callable[[], bool]) -> str:
         """Work until a limit is reached or `should_stop` says so. Returns the stop reason."""

@@ -21,10 +21,10 @@ from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_learner.reporting.metrics import additive_metrics
+from rollcast_learner.serving.actors.balancer import RankLoad
 from rollcast_learner.serving.flow.supply import Supply, mean_supply
 from rollcast_learner.serving.policy import EpisodesEnded
-from rollcast_learner.serving.server import Server
-from rollcast_learner.serving.spreading import Load
+from rollcast_learner.serving.rpc.server import Server
 from rollcast_learner.training.jobs import Jobs, Orders, Work
 from rollcast_learner.training.ranks.group import RankGroup
 
@@ -114,7 +114,7 @@ class RankSync(Jobs):
         if (loads := [standing.load for standing in standings]) != self._loads:
             self._loads = loads
             spreading = self._work.fleet.spreading
-            self._server.call(partial(spreading.learn, [Load(*load) for load in loads]))
+            self._server.call(partial(spreading.learn, [RankLoad(*load) for load in loads]))
         reason = next(filter(None, (standing.orders["reason"] for standing in standings)), None)
         return dataclasses.replace(Orders(**standings[0].orders), reason=reason)
 

@@ -4,7 +4,7 @@ import pytest
 
 from rollcast_common.data.steps import Timing
 from rollcast_learner.core.verdict import Load, Outlook, Shares, judge
-from rollcast_learner.serving.usage import Usage
+from rollcast_learner.serving.groups.actor import ActorUsage
 from support.cases import cases
 
 BUSY = (0.9, 0.1, 0, 0, 1)
@@ -104,7 +104,7 @@ def test_each_verdict(shares, load, limit, words, wanted):
 
 
 def test_a_wait_for_actions_is_split_like_its_round_trips():
-    usage = Usage()
+    usage = ActorUsage()
     usage.parked, usage.served = 2, 4
     usage.add(Timing(env=1, messages=1, waiting=8, round_trips=16))
     assert usage.shares == Shares(env=0.1, inference=0.2, network=0.6, waiting=0.1, working=0.2)

@@ -8,7 +8,7 @@ import pytest
 
 from rollcast_common.data import limits
 from rollcast_common.wire import codec
-from rollcast_learner.serving import roster
+from rollcast_learner.serving.actors import registry
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.mutations import SPACES, Target
 
@@ -54,7 +54,7 @@ def test_streams_past_a_limit(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(limits, "HELLO_SECONDS", 0)
             assert "no Hello came" in await ending()
-        monkeypatch.setattr(roster, "MAX_CONNECTIONS", 0)
+        monkeypatch.setattr(registry, "MAX_CONNECTIONS", 0)
         before = target.stats.traffic.sent_bytes
         assert await ending(steps=[pb.Step()]) == ""
         assert target.stats.traffic.sent_bytes > before

@@ -9,8 +9,8 @@ from rollcast_common.data.contract import Contract
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import MID
 from rollcast_common.data.unrolls import Unroll, concatenate
-from rollcast_learner.serving.flow.accounts import Account
-from rollcast_learner.serving.flow.flow import Flow, FlowConfig
+from rollcast_learner.serving.flow.controller import Account
+from rollcast_learner.serving.flow.credit import Flow, FlowConfig
 from support.strategies import box_leaf, choice_leaf
 
 CONTRACT = Contract(Spaces((box_leaf("observation"),), (choice_leaf("action", 2),)))

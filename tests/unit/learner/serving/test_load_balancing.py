@@ -1,15 +1,15 @@
 """Actors are spread evenly over the ranks."""
 
-from rollcast_learner.serving import spreading
-from rollcast_learner.serving.spreading import Load, Spreading
+from rollcast_learner.serving.actors import balancer
+from rollcast_learner.serving.actors.balancer import RankBalancer, RankLoad
 
 
 def test_newcomers_go_to_the_emptiest_rank_and_the_rest_follow_in_time(monkeypatch):
-    door, now = Spreading(0), [1.0]
-    monkeypatch.setattr(spreading.time, "monotonic", lambda: now[0])
-    door.learn([Load("a", 2), Load("b", 0), Load("c", 1)])
+    door, now = RankBalancer(0), [1.0]
+    monkeypatch.setattr(balancer.time, "monotonic", lambda: now[0])
+    door.learn([RankLoad("a", 2), RankLoad("b", 0), RankLoad("c", 1)])
     assert [door.place_for_newcomer(2) for _ in range(4)] == ["b", "b", "c", None]
-    door.learn([Load("a", 6), Load("b", 1), Load("c", 0)])
+    door.learn([RankLoad("a", 6), RankLoad("b", 1), RankLoad("c", 0)])
     assert door.moves() == []
     now[0] += 6
     assert door.moves() == ["b", "c", "c"]

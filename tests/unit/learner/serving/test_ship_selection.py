@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast_learner.serving.shipping import CodeArchive
+from rollcast_learner.serving.shipping.archive import CodeArchive
 from support.cases import cases
 from support.processes import program
 

@@ -15,7 +15,7 @@ _WINDOW_SECONDS = 5.0
 _LEAST_SECONDS = 2.0
 
 
-class Usage:
+class ActorUsage:
     """One actor's own timing, joined with what the learner saw of its steps."""
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class LoadMeter:
         self._marks: deque[tuple[float, float, float]] = deque()
 
     def read(
-        self, usages: Iterable[Usage], outlooks: Sequence[Outlook], central: bool, remote: bool
+        self, usages: Iterable[ActorUsage], outlooks: Sequence[Outlook], central: bool, remote: bool
     ) -> Load | None:
         now, marks = time.monotonic(), self._marks
         marks.append((now, self._stats.training_seconds, time.thread_time()))

@@ -8,8 +8,8 @@ from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.flow.accounts import Account
-from rollcast_learner.serving.flow.flow import Flow
+from rollcast_learner.serving.flow.controller import Account
+from rollcast_learner.serving.flow.credit import Flow
 from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
 from rollcast_learner.training.sizing.sizes import Sizes
 

@@ -19,10 +19,10 @@ from rollcast_learner.core.masks import unmask_final_rows
 from rollcast_learner.core.screening import screen
 from rollcast_learner.core.serials import Serials
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.flow.accounts import Account
-from rollcast_learner.serving.outbox import Outbox
+from rollcast_learner.serving.flow.controller import Account
+from rollcast_learner.serving.groups.actor import ActorUsage
+from rollcast_learner.serving.groups.outbox import Outbox
 from rollcast_learner.serving.policy import EpisodesEnded, ServedPolicy
-from rollcast_learner.serving.usage import Usage
 
 log = logging.getLogger("rollcast")
 
@@ -37,7 +37,7 @@ class Seat:
     slots: range
     """The slots' numbers across the whole fleet."""
     noise_seed: Sequence[int]
-    usage: Usage
+    usage: ActorUsage
     follows: bool = False
     """Whether another group of the same envs sets its pace."""
     any_length: bool = False

@@ -16,14 +16,14 @@ from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.wire import codec
 from rollcast_common.wire.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Welcome
-from rollcast_learner.serving.allowance import Allowance
-from rollcast_learner.serving.evaluator import EvaluatingGroup, Evaluator
-from rollcast_learner.serving.fleet import Fleet
-from rollcast_learner.serving.groups import CentralGroup, Group, LocalGroup, Seat
-from rollcast_learner.serving.outbox import Outbox
+from rollcast_learner.serving.actors.fleet import Fleet
+from rollcast_learner.serving.actors.registry import Applicant, Member, NoPlaceError, SentOnError
+from rollcast_learner.serving.groups.evaluation import EvaluatingGroup, Evaluator
+from rollcast_learner.serving.groups.outbox import Outbox
+from rollcast_learner.serving.groups.training import CentralGroup, Group, LocalGroup, Seat
 from rollcast_learner.serving.placement import place_inference
 from rollcast_learner.serving.policy import ServedPolicy
-from rollcast_learner.serving.roster import Applicant, Member, NoPlaceError, SentOnError
+from rollcast_learner.serving.rpc.quota import Allowance
 from rollcast_learner.serving.unroll_parts import UnrollParts
 from rollcast_proto.v1 import rollcast_pb2 as pb
 

@@ -13,10 +13,10 @@ from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import EvaluationStats, FleetStats
-from rollcast_learner.serving.evaluator import EvaluatingGroup
-from rollcast_learner.serving.groups import Group
-from rollcast_learner.serving.outbox import Outbox
-from rollcast_learner.serving.usage import Usage
+from rollcast_learner.serving.groups.actor import ActorUsage
+from rollcast_learner.serving.groups.evaluation import EvaluatingGroup
+from rollcast_learner.serving.groups.outbox import Outbox
+from rollcast_learner.serving.groups.training import Group
 from rollcast_learner.storage.starts import Starts
 
 log = logging.getLogger("rollcast")
@@ -62,7 +62,7 @@ class Member:
     most_envs: int = 0
     """If not 0, it may choose up to this many envs, and has been given that many seeds."""
     groups: dict[int, Group | EvaluatingGroup] = field(default_factory=dict)
-    usage: Usage = field(default_factory=Usage)
+    usage: ActorUsage = field(default_factory=ActorUsage)
 
     def __str__(self) -> str:
         return f"Actor {self.number} ({self.applicant.name})"

@@ -12,8 +12,8 @@ from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError, printable
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import FleetStats, TrainingStats
+from rollcast_learner.serving.actors.registry import ActorRegistry, Applicant, Member
 from rollcast_learner.serving.policy import EpisodesEnded
-from rollcast_learner.serving.roster import ActorRegistry, Applicant, Member
 
 log = logging.getLogger("rollcast")
 

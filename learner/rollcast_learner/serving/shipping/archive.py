@@ -16,7 +16,7 @@ from rollcast_common.errors import UsageError, printable
 from rollcast_common.user_code import references
 from rollcast_common.wire.handshake import Shipment
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.serving.ship_selection import Selection, expand
+from rollcast_learner.serving.shipping.selection import FileSelection, expand
 
 log = logging.getLogger("rollcast")
 
@@ -35,7 +35,7 @@ class CodeArchive:
         if not (folder.is_dir() and folder.name):
             raise UsageError(f"--ship takes a folder, and {folder} is none.")
         self._paths: set[Path] = set()
-        selection = Selection(folder, named, secret and secret.resolve())
+        selection = FileSelection(folder, named, secret and secret.resolve())
         buffer, total, count = io.BytesIO(), 0, 0
         try:
             with zipfile.ZipFile(buffer, "w") as archive:

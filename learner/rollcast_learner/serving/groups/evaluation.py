@@ -12,9 +12,9 @@ from rollcast_common.errors import ProtocolError
 from rollcast_common.inference.state import ActingState
 from rollcast_common.wire.handshake import EvaluationTask
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.groups import Seat
-from rollcast_learner.serving.inference import Batcher
-from rollcast_learner.serving.outbox import Outbox
+from rollcast_learner.serving.batcher import Batcher
+from rollcast_learner.serving.groups.outbox import Outbox
+from rollcast_learner.serving.groups.training import Seat
 from rollcast_learner.serving.policy import ServedPolicy
 
 

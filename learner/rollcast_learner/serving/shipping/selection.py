@@ -47,7 +47,7 @@ class _IgnoreFile:
         return None
 
 
-class Selection:
+class FileSelection:
     """Iterating yields the files to send, in a fixed order, and fills `withheld`."""
 
     def __init__(self, folder: Path, named: Iterable[Path], secret: Path | None) -> None:

@@ -13,7 +13,7 @@ from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.flow.accounts import Account, Credit
+from rollcast_learner.serving.flow.controller import Account, Credit
 from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
 
 

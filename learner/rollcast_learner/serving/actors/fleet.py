@@ -25,20 +25,20 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.arguments import with_variables
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.core.verdict import Verdict, judge
-from rollcast_learner.serving.env_check import EnvCheck
-from rollcast_learner.serving.evaluator import Evaluator, Order
+from rollcast_learner.serving.actors.balancer import RankBalancer
+from rollcast_learner.serving.actors.env_check import EnvCheck
+from rollcast_learner.serving.actors.incidents import Incidents
+from rollcast_learner.serving.actors.registry import ActorRegistry, Applicant, Member, SentOnError
+from rollcast_learner.serving.flow.asynchronous import FreeRunning
+from rollcast_learner.serving.flow.lockstep import Lockstep
 from rollcast_learner.serving.flow.supply import Supply
-from rollcast_learner.serving.free_running import FreeRunning
 from rollcast_learner.serving.frozen import Frozen
-from rollcast_learner.serving.groups import Group
-from rollcast_learner.serving.incidents import Incidents
-from rollcast_learner.serving.lockstep import Lockstep
-from rollcast_learner.serving.outbox import Outbox
+from rollcast_learner.serving.groups.actor import LoadMeter
+from rollcast_learner.serving.groups.evaluation import Evaluator, Order
+from rollcast_learner.serving.groups.outbox import Outbox
+from rollcast_learner.serving.groups.training import Group
 from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
-from rollcast_learner.serving.roster import ActorRegistry, Applicant, Member, SentOnError
-from rollcast_learner.serving.shipping import CodeArchive
-from rollcast_learner.serving.spreading import Spreading
-from rollcast_learner.serving.usage import LoadMeter
+from rollcast_learner.serving.shipping.archive import CodeArchive
 from rollcast_learner.storage.starts import Starts
 from rollcast_learner.training.sizing.sizes import Sizes
 
@@ -68,7 +68,7 @@ class Fleet:
         self.config = config
         self.stats = stats
         self.roster = ActorRegistry(config, starts, stats.fleet, stats.evaluation, rank, ranks)
-        self.spreading = Spreading(rank)
+        self.spreading = RankBalancer(rank)
         self.incidents = Incidents(stats.fleet)
         self.parcel = CodeArchive.for_run(config)
         self.policies: dict[str, ServedPolicy] = {}

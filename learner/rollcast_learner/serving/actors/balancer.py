@@ -16,17 +16,17 @@ _FIRST_PAUSE_SECONDS = 5.0
 _LAST_PAUSE_SECONDS = 600.0
 
 
-class Load(NamedTuple):
+class RankLoad(NamedTuple):
     address: str
     actors: int
     """Those that train."""
 
 
-class Spreading:
+class RankBalancer:
     def __init__(self, rank: int) -> None:
         self.address = ""
         """This learner's own."""
-        self.loads: list[Load] = []
+        self.loads: list[RankLoad] = []
         """Of all ranks, as they last said. Empty for a learner on its own."""
         self._rank = rank
         self._throttle = LogThrottle(log)
@@ -34,7 +34,7 @@ class Spreading:
         self._uneven_since: float | None = None
         self._pause = _FIRST_PAUSE_SECONDS
 
-    def learn(self, loads: list[Load]) -> None:
+    def learn(self, loads: list[RankLoad]) -> None:
         self._travelling = self._travelling or [deque() for _ in loads]
         for before, now, sent in zip(self.loads, loads, self._travelling, strict=False):
             for _ in range(min(len(sent), now.actors - before.actors)):

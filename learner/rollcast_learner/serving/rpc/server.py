@@ -16,10 +16,10 @@ from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_REPORT
 from rollcast_common.errors import UsageError
 from rollcast_common.process.machine import allow_open_files
 from rollcast_common.wire import channel
-from rollcast_learner.serving.access import Access
-from rollcast_learner.serving.connection import Connection, Context
+from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.extras import add_health, add_reflection
-from rollcast_learner.serving.fleet import Fleet
+from rollcast_learner.serving.rpc.access import Access
+from rollcast_learner.serving.rpc.connection import Connection, Context
 from rollcast_learner.serving.status import describe
 from rollcast_proto.v1 import rollcast_pb2 as pb
 

@@ -26,7 +26,7 @@ from pydantic import Field, field_validator
 
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core.config.section import Count, Positive, Section, is_auto
-from rollcast_learner.serving.flow.accounts import Account, Credit
+from rollcast_learner.serving.flow.controller import Account, Credit
 from rollcast_learner.serving.flow.supply import Supply, typical_speed
 from rollcast_learner.serving.flow.unroll_queue import UnrollQueue, subtract
 
