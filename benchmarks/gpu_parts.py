@@ -15,7 +15,7 @@ from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models.export.acting_graph import example_inputs
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.trainer import Trainer
 from workloads import GPU_CARTPOLE, GPU_PONG, preset_config
 
@@ -31,7 +31,7 @@ def trainer_for(preset: str, device: str, settings: dict[str, Any]) -> tuple[Tra
     config = preset_config(preset, **settings)
     torch.manual_seed(0)
     trainer = Trainer(
-        config, check_env(config.env.spec())[""], torch.device(device), Starts(0), False
+        config, check_env(config.env.spec())[""], torch.device(device), SeedAllocator(0), False
     )
     shape = config.algo.unroll_length, config.algo.batch_columns
     return trainer, example_unroll(trainer.algorithm.policy, *shape, seed=7)

@@ -21,7 +21,7 @@ from typing import Any
 import psutil
 
 from commands import ENVIRONMENT, as_flags, command, free_port, output_of
-from rollcast.status import ask
+from rollcast.status import fetch_status
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.errors import RollcastError
 
@@ -62,7 +62,7 @@ class Scene(ExitStack):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
             with suppress(RollcastError):
-                if done(status := ask(ActorOptions(self.address))):
+                if done(status := fetch_status(ActorOptions(self.address))):
                     return status
             time.sleep(0.2)
         raise SystemExit(f"The learner at {self.address} did not get there.")
@@ -125,7 +125,7 @@ def solve_with(actors: int, seed: int, inference: str) -> tuple[int, float, floa
         while learner.poll() is None:
             time.sleep(0.5)
             with suppress(RollcastError):
-                status = ask(ActorOptions(scene.address))
+                status = fetch_status(ActorOptions(scene.address))
                 last = status if len(status["actors"]) == actors else last
         summary = scene.summary()
         final = json.loads((scene.run / "metrics.jsonl").read_text().splitlines()[-1])

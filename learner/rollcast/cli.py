@@ -100,11 +100,11 @@ def _status(flags: Flags, words: Sequence[str]) -> None:
     given = flags.parse(words)
     as_json = given.pop("json")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    from rollcast.status import ask, show
+    from rollcast.status import fetch_status, print_status
     from rollcast_actor.runtime.options import ActorOptions
 
-    status = ask(ActorOptions(**given))
-    print(json.dumps(status)) if as_json else show(status)
+    status = fetch_status(ActorOptions(**given))
+    print(json.dumps(status)) if as_json else print_status(status)
 
 
 def _check_env(flags: Flags, words: Sequence[str]) -> None:
@@ -147,7 +147,7 @@ def _sweep(flags: Flags, words: Sequence[str]) -> None:
             raise missing_extra("rollcast sweep", package, "sweep")
     import_torch()
     from rollcast.sweeps.plan import read_plan
-    from rollcast.sweeps.sweep import run_sweep
+    from rollcast.sweeps.worker import run_sweep
 
     plan = read_plan(given["config"], given["set"])
     sweep_dir = given["sweep_dir"] or Path("sweeps", given["config"].stem)

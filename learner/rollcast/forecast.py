@@ -18,7 +18,7 @@ from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.core.verdict import Load, worthwhile_actors
+from rollcast_learner.core.bottleneck import MeasuredLoad, worthwhile_actors
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models.images import find_images
 from rollcast_learner.training.sizing.outlook import outlook
@@ -48,7 +48,9 @@ def forecast(
     training = steps_per_second * sizes.epochs * _pass_seconds(algorithm, row_bytes)
     expected = outlook(rule, sizes, config, envs=envs, row_bytes=row_bytes)
     bound, actors = worthwhile_actors(
-        Load(1, [expected], shares=None, training=training, serving=0, central=False, sync=False)
+        MeasuredLoad(
+            1, [expected], shares=None, training=training, serving=0, central=False, sync=False
+        )
     )
     beyond = {
         "training": "a learner on this machine's CPU has no time for more",

@@ -59,10 +59,12 @@ def _is_own_plot(path: Path) -> bool:
 def _draw_curves(figure: "Figure", runs: Sequence[str], x: str, y: str) -> None:
     from matplotlib.ticker import EngFormatter
 
-    axes = figure.add_subplot(xlabel=x, ylabel=as_text(_TITLES.get(y, y)))
+    axes = figure.add_subplot(xlabel=x, ylabel=escape_label(_TITLES.get(y, y)))
     for band in read_bands(runs, x, y):
         marker = "o" if len(set(band.x)) < 10 else None
-        (line,) = axes.plot(band.x, band.runs.mean(0), label=as_text(band.label), marker=marker)
+        (line,) = axes.plot(
+            band.x, band.runs.mean(0), label=escape_label(band.label), marker=marker
+        )
         low, high = band.runs.min(0), band.runs.max(0)
         axes.fill_between(band.x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     if x == "steps":
@@ -97,6 +99,6 @@ def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
     below.set_xlabel("step")
 
 
-def as_text(label: str) -> str:
+def escape_label(label: str) -> str:
     """matplotlib reads what lies between dollar signs as mathematics, and hides `_labels`."""
     return label.replace("$", r"\$").lstrip("_")

@@ -26,7 +26,7 @@ _FIGURES = {
 _SHARES = ("env", "inference", "network", "waiting")
 
 
-def ask(options: ActorOptions) -> dict[str, Any]:
+def fetch_status(options: ActorOptions) -> dict[str, Any]:
     check_token(options.token)
     try:
         return Endpoint(AddressResolver(options.learner).find(), options).status()
@@ -36,7 +36,7 @@ def ask(options: ActorOptions) -> dict[str, Any]:
         raise RollcastError(f"The run in {options.learner} is finished: {reason}.") from None
 
 
-def show(status: dict[str, Any]) -> None:
+def print_status(status: dict[str, Any]) -> None:
     console, metrics = Console(highlight=False, markup=False), status["metrics"]
     known = (
         f"{key} {status[key]}" for key in ("env", "algo", "inference", "device") if status[key]

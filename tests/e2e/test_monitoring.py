@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from rollcast.curves import read_bands
-from rollcast.status import ask
+from rollcast.status import fetch_status
 from rollcast_actor.runtime.options import ActorOptions
 from support.paths import STORED_RUNS
 from support.processes import ENDLESS, free_port, sets, wait_until
@@ -35,7 +35,7 @@ def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     assert train.metric("wanted_actors") > 2
 
     def complete_status():
-        status = ask(ActorOptions("./run", token="sesame"))
+        status = fetch_status(ActorOptions("./run", token="sesame"))
         return [bool(actor["time_share"]) for actor in status["actors"]] == [True] * 2
 
     wait_until(complete_status)

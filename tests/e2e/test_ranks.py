@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast.status import ask
+from rollcast.status import fetch_status
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_learner.storage.finding import find_checkpoint
 from support.processes import UNHURRIED, sets, summary_of, wait_until
@@ -16,7 +16,7 @@ from support.ranks import ALIKE, RUN, start_ranks
 
 
 def spread(leader):
-    return [rank["actors"] for rank in ask(ActorOptions(leader.address))["ranks"]]
+    return [rank["actors"] for rank in fetch_status(ActorOptions(leader.address))["ranks"]]
 
 
 @pytest.mark.slow

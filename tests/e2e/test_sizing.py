@@ -6,7 +6,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 import rollcast
-from rollcast.status import ask
+from rollcast.status import fetch_status
 from rollcast_actor.runtime.options import ActorOptions
 from support.cases import cases
 from support.processes import (
@@ -32,8 +32,8 @@ def join(start, learner, envs, step_seconds=0):
 
 def delivered(leader):
     """The steps of the second rank's actors."""
-    address = ask(ActorOptions(leader.address))["ranks"][1]["address"]
-    return sum(actor["steps"] for actor in ask(ActorOptions(address))["actors"])
+    address = fetch_status(ActorOptions(leader.address))["ranks"][1]["address"]
+    return sum(actor["steps"] for actor in fetch_status(ActorOptions(address))["actors"])
 
 
 def test_ranks_go_on_without_a_slow_one_and_follow_the_fleet_together(start):
@@ -120,7 +120,7 @@ def test_a_slow_actors_steps_are_trained_on_and_nobody_calls_it_silent(start):
     start("actor", "--learner", learner.address, "--env", "slow.py:make", "--envs", 1)
 
     def slow_steps():
-        actors = ask(ActorOptions(learner.address))["actors"]
+        actors = fetch_status(ActorOptions(learner.address))["actors"]
         return next((actor["steps"] for actor in actors if actor["envs"] == 1), 0)
 
     wait_until(lambda: slow_steps() > 20 and learner.metric("peak_lag") > learner.metric("max_lag"))

@@ -14,7 +14,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.export.acting_graph import example_inputs
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.trainer import Trainer
 from support.cases import cases
 from support.harness import CPU, AlgorithmHarness
@@ -36,7 +36,7 @@ def trainer_for(env, device=GPU, algo=None, **settings):
     config = Config(algo=SMALL | (algo or {}), **settings)
     spaces = AlgorithmHarness(env).envs.spaces
     torch.manual_seed(0)
-    trainer = Trainer(config, spaces, device, Starts(0), local_actors=False)
+    trainer = Trainer(config, spaces, device, SeedAllocator(0), local_actors=False)
     return trainer, [example_unroll(trainer.algorithm.policy, 16, config.algo.batch_columns, 5)]
 
 

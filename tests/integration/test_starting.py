@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rollcast
-from rollcast.sweeps.places import find_places
+from rollcast.sweeps.processes import allocate_resources
 
 
 @pytest.fixture
@@ -29,9 +29,9 @@ def test_with_too_old_a_driver_auto_takes_the_cpu_and_says_why(old_driver, capsy
     output = capsys.readouterr().out
     assert re.search("Using the CPU.*driver on your system is too old", output)
     assert " on cpu " in output
-    assert {place.gpu for place in find_places(rollcast.Config(), 1, None, 2)} == {None}
+    assert {place.gpu for place in allocate_resources(rollcast.Config(), 1, None, 2)} == {None}
     with pytest.raises(rollcast.UsageError, match=r"cuda is not available.*too old"):
-        find_places(rollcast.Config(device="cuda"), 1, None, 2)
+        allocate_resources(rollcast.Config(device="cuda"), 1, None, 2)
 
 
 def test_a_resume_with_an_empty_replay_says_that_it_is_empty(capsys):

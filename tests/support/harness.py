@@ -15,7 +15,7 @@ from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.serials import Serials
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import export_graph
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.outlier_clipping import OutlierClipper
 from rollcast_learner.training.trainer import Trainer
 
@@ -66,7 +66,7 @@ class AlgorithmHarness:
 
 def make_trainer(spaces, algo, model=None, seed=0, device=CPU):
     torch.manual_seed(seed)
-    return Trainer(Config(algo=algo, model=model or {}), spaces, device, Starts(seed), False)
+    return Trainer(Config(algo=algo, model=model or {}), spaces, device, SeedAllocator(seed), False)
 
 
 class TrainerHarness:

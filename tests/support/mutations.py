@@ -22,7 +22,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.rpc.connection import Connection
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.policies import Policies
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.strategies import box_leaf, choice_leaf
@@ -82,7 +82,7 @@ class Target:
             seed=0,
             steps=1,
         )
-        starts, self.stats, self._batches = Starts(0), RunStats(), []
+        starts, self.stats, self._batches = SeedAllocator(0), RunStats(), []
         policies = Policies(config, self.stats, starts, local_actors=False)
         self._offer = policies.offer("default", SPACES, EnvSpec("Fuzz-v0"), self._batches.append)
         self.trainer = policies.trainers["default"]

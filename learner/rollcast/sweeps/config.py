@@ -89,7 +89,7 @@ class SweepConfig(Section):
             dict(zip(self.parameters, each, strict=True)) for each in itertools.product(*values)
         )
 
-    def public(self, point: Point) -> Point:
+    def without_secrets(self, point: Point) -> Point:
         """The point for names and tables. A value that holds a secret goes by its number."""
         return {
             key: f"secret-{values.index(value) + 1}"
@@ -102,10 +102,10 @@ class SweepConfig(Section):
         ends = [key.rpartition(".")[2] for key in point]
         keys = ends if len(set(ends)) == len(ends) else point
         name = ",".join(
-            f"{key}={shown(value)}" for key, value in zip(keys, point.values(), strict=True)
+            f"{key}={format_value(value)}" for key, value in zip(keys, point.values(), strict=True)
         )
         if self.name:
-            name = _PLACEHOLDER.sub(lambda found: shown(point[found[1]]), self.name)
+            name = _PLACEHOLDER.sub(lambda found: format_value(point[found[1]]), self.name)
         return re.sub(r"[^\w.,=+-]+", "_", name)[:120].strip("._") or "_"
 
     @field_validator("parameters", mode="before")
@@ -146,7 +146,7 @@ class SweepConfig(Section):
             )
         names = set()
         for point in self.grid():
-            if (name := self.folder_name(self.public(point)).lower()) in names:
+            if (name := self.folder_name(self.without_secrets(point)).lower()) in names:
                 raise ValueError(
                     "two points would share a folder; give a name that tells them apart"
                 )
@@ -167,7 +167,7 @@ def _check_range(key: str, values: dict[str, Any]) -> None:
         ) from None
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A number that is short enough to have been typed is not rounded."""
     if isinstance(value, float):
         return text if float(text := f"{value:.8g}") == value else f"{value:.4g}"

@@ -44,7 +44,7 @@ def open_database(url: str) -> RDBStorage:
 
 
 @contextmanager
-def explaining_outage() -> Iterator[None]:
+def wrap_database_errors() -> Iterator[None]:
     try:
         yield
     except (SQLAlchemyError, StorageInternalError) as error:

@@ -35,13 +35,13 @@ class _File(BaseModel):
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     sweep: SweepConfig
     base: Layer
     """All settings but the `sweep` section."""
     examples: list[Config]
     """That of one trial, and then the same with each swept device and env."""
-    as_text: "Plan | None" = None
+    with_text_words: "SweepPlan | None" = None
     """The same with `no`, `off` and `None` as text, which a sweep may have been begun with."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """Those of the release that began the sweep, where today's differ."""
@@ -86,7 +86,7 @@ class Plan:
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def read_plan(file: Path, settings: list[str]) -> Plan:
+def read_plan(file: Path, settings: list[str]) -> SweepPlan:
     """An invalid combination fails as a trial. If the first few are all invalid, it is a typo."""
     whole = merge([Layer.from_file(file), *setting_layers({}, settings)])
     if "sweep" not in whole.values:
@@ -106,7 +106,7 @@ def read_plan(file: Path, settings: list[str]) -> Plan:
             if "eval_" in (sweep.metric or "") and not example.eval.enabled:
                 raise UsageError(f"sweep.metric {sweep.metric} needs eval.every_steps.")
             examples = [example, *_variants(sweep, whole, point)]
-            return Plan(sweep, whole, examples, Plan(*written, examples))
+            return SweepPlan(sweep, whole, examples, SweepPlan(*written, examples))
     raise errors[0]
 
 

@@ -7,7 +7,13 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from rollcast.sweeps.places import CORES, TICK_SECONDS, Child, catching_signals, find_places
+from rollcast.sweeps.processes import (
+    CORES,
+    POLL_SECONDS,
+    RunProcess,
+    allocate_resources,
+    catching_signals,
+)
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.process.machine import usable_cores
 from rollcast_learner.app.config.launch import (
@@ -19,7 +25,7 @@ from rollcast_learner.app.config.launch import (
 )
 from rollcast_learner.app.config.layers import Layer, merge
 from rollcast_learner.storage.directory import new_run_folder
-from rollcast_learner.storage.format import as_trained
+from rollcast_learner.storage.format import migrate_config
 
 
 def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
@@ -29,8 +35,10 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
         raise UsageError(
             "Each of several runs takes free ports, so give no --port or --metrics-port."
         )
-    fit = find_places(config, config.actors + 1 if config.actors else CORES, None, parallel)[:runs]
-    free = [replace(place, cores=max(1, usable_cores() // len(fit))) for place in fit]
+    fit = allocate_resources(config, config.actors + 1 if config.actors else CORES, None, parallel)[
+        :runs
+    ]
+    free = [replace(resources, cores=max(1, usable_cores() // len(fit))) for resources in fit]
     parent = (config.run_dir or str(new_run_folder(config.env.id or "runs"))).rstrip("/")
     first = config.model_copy(update={"run_dir": f"{parent}/run-0"})
     refuse_stray_resume(replace(launch, config=first))
@@ -39,20 +47,20 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
     settings = [_settings(launch, parent, number) for number in range(runs)]
     print(f"Making {runs} run(s) in {parent}, {len(free)} at a time.", flush=True)
     start: dict[str, Any] = {"resume": launch.resume, "force": launch.force, "token": launch.token}
-    waiting, children = deque(range(runs)), list[Child]()
+    waiting, children = deque(range(runs)), list[RunProcess]()
     summaries: list[dict[str, Any]] = []
     with catching_signals() as interrupted:
         while children or (waiting and not interrupted.is_set()):
             while free and waiting and not interrupted.is_set():
                 number = waiting.popleft()
                 run_dir = f"{parent}/run-{number}"
-                children.append(Child(settings[number], run_dir, free.pop(), **start))
-            time.sleep(TICK_SECONDS)
+                children.append(RunProcess(settings[number], run_dir, free.pop(), **start))
+            time.sleep(POLL_SECONDS)
             for child in children if interrupted.is_set() else ():
                 child.stop()
             for child in [child for child in children if not child.running]:
                 children.remove(child)
-                free.append(child.place)
+                free.append(child.resources)
                 summaries += _conclude(child, interrupted.is_set())
     if interrupted.is_set():
         print(
@@ -75,13 +83,13 @@ def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
         seed = None
     first, own = (f"{parent}/run-{k}" for k in (0, number))
     if launch.resume and not has_begun(own) and (saved := stored_settings(first)):
-        saved.values = as_trained(saved.values)
+        saved.values = migrate_config(saved.values)
         values = merge([saved, Layer(values, {})]).values
         seed = saved.values["seed"] if seed is None else seed
     return values if seed is None else values | {"seed": seed + number}
 
 
-def _conclude(child: Child, stopping: bool) -> list[dict[str, Any]]:
+def _conclude(child: RunProcess, stopping: bool) -> list[dict[str, Any]]:
     if failure := child.failure():
         print(f"{child.run_dir} failed: {failure}", flush=True)
         return []

@@ -15,12 +15,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from rollcast.plotting import as_text
-from rollcast.sweeps.config import Point, shown
-from rollcast.sweeps.ledger import Attempt
-from rollcast.sweeps.plan import Plan
+from rollcast.plotting import escape_label
+from rollcast.sweeps.config import Point, format_value
+from rollcast.sweeps.plan import SweepPlan
+from rollcast.sweeps.trial_store import Attempt
 from rollcast_learner.core.config import yaml_text
-from rollcast_learner.reporting.records import not_a_formula
+from rollcast_learner.reporting.records import escape_formula
 from rollcast_learner.storage.files import write_atomically
 
 _ROWS_SHOWN = 20
@@ -43,13 +43,13 @@ class _Result:
         return statistics.stdev(self.values) if len(self.values) > 1 else None
 
 
-def trial_folder(plan: Plan, attempt: Attempt) -> str:
+def trial_folder(plan: SweepPlan, attempt: Attempt) -> str:
     number = f"{attempt.key.sample:03d}-" * (plan.sweep.search != "grid")
-    name = plan.sweep.folder_name(plan.sweep.public(attempt.point))
+    name = plan.sweep.folder_name(plan.sweep.without_secrets(attempt.point))
     return f"{number}{name}/seed-{attempt.key.seed}"
 
 
-def hide_secrets_in_folders(plan: Plan, folder: Path, attempts: list[Attempt]) -> None:
+def hide_secrets_in_folders(plan: SweepPlan, folder: Path, attempts: list[Attempt]) -> None:
     """Rename the folders of trials that were begun under a name with a secret in it."""
     for attempt in attempts:
         name = trial_folder(plan, attempt).partition("/")[0]
@@ -59,15 +59,22 @@ def hide_secrets_in_folders(plan: Plan, folder: Path, attempts: list[Attempt]) -
             before.rename(folder / name)
 
 
-def write_results(plan: Plan, folder: Path, attempts: list[Attempt]) -> bool:
+def write_results(plan: SweepPlan, folder: Path, attempts: list[Attempt]) -> bool:
     """Returns whether any trial has finished."""
     killed = {a.key: a for a in attempts if a.state == "killed"}
     # Of two that hold a trial, the later is a rival's claim that is about to be withdrawn.
     held = {a.key: a for a in reversed(attempts) if a.holds_trial}
     trials = sorted((killed | held).values(), key=lambda attempt: attempt.key)
-    public, private = plan.sweep.public, plan.is_private
+    without_secrets, private = plan.sweep.without_secrets, plan.is_private
     rows = (
-        [trial_folder(plan, t), *public(t.point).values(), t.key.seed, t.state, t.value, t.error]
+        [
+            trial_folder(plan, t),
+            *without_secrets(t.point).values(),
+            t.key.seed,
+            t.state,
+            t.value,
+            t.error,
+        ]
         for t in trials
     )
     keys = list(plan.sweep.parameters)
@@ -84,7 +91,7 @@ def write_results(plan: Plan, folder: Path, attempts: list[Attempt]) -> bool:
     rows = (
         [
             rank,
-            *public(r.point).values(),
+            *without_secrets(r.point).values(),
             r.mean,
             r.deviation,
             min(r.values),
@@ -103,7 +110,7 @@ def write_results(plan: Plan, folder: Path, attempts: list[Attempt]) -> bool:
     return True
 
 
-def _rank(plan: Plan, trials: list[Attempt]) -> list[_Result]:
+def _rank(plan: SweepPlan, trials: list[Attempt]) -> list[_Result]:
     """One that has failed on some seed comes after all that have not."""
     results: dict[int, _Result] = {}
     for trial in trials:
@@ -121,8 +128,8 @@ def _rank(plan: Plan, trials: list[Attempt]) -> list[_Result]:
 def _write_csv(path: Path, titles: list[str], rows: Iterable[list[Any]], private: bool) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return not_a_formula(value)
-        return shown(value) if isinstance(value, list | dict | bool) else value
+            return escape_formula(value)
+        return format_value(value) if isinstance(value, list | dict | bool) else value
 
     csv.writer(text := io.StringIO()).writerows([titles, *([*map(cell, row)] for row in rows)])
     write_atomically(path, text.getvalue().encode(), private)
@@ -132,7 +139,7 @@ def _show(titles: list[str], rows: list[list[Any]]) -> None:
     columns = (Column(Text(title), justify="right") for title in titles)
     table = Table(*columns, box=None, header_style="dim", pad_edge=False)
     for row in rows:
-        table.add_row(*(Text("" if value is None else shown(value)) for value in row))
+        table.add_row(*(Text("" if value is None else format_value(value)) for value in row))
     console = Console(highlight=False)
     console.width = max(console.width, 160)
     console.print(table)
@@ -140,11 +147,11 @@ def _show(titles: list[str], rows: list[list[Any]]) -> None:
 
 def _plot(results: list[_Result], metric: str, path: Path) -> None:
     figure = Figure((8, 1.2 + 0.3 * len(results)), layout="constrained")
-    axes = figure.add_subplot(xlabel=f"{as_text(metric)}: each seed, and their mean")
+    axes = figure.add_subplot(xlabel=f"{escape_label(metric)}: each seed, and their mean")
     for row, result in enumerate(results):
         axes.plot(result.values, [row] * len(result.values), "o-", color="C0", alpha=0.4)
         axes.plot(result.mean, row, "|", color="C3", markersize=14, markeredgewidth=2)
-    axes.set_yticks(range(len(results)), [as_text(result.name[:60]) for result in results])
+    axes.set_yticks(range(len(results)), [escape_label(result.name[:60]) for result in results])
     axes.set_ylim(len(results) - 0.5, -0.5)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="x", alpha=0.25)

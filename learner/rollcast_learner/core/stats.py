@@ -11,8 +11,8 @@ from typing import Any
 
 from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_learner.core.bottleneck import Outlook, Verdict
 from rollcast_learner.core.episode_tracker import CustomMetrics, EpisodeTracker
-from rollcast_learner.core.verdict import Outlook, Verdict
 
 _INFO_KEYS = ("run", "env", "algo", "inference", "device", "version")
 _SECONDS_BUCKETS = [float(f"{digits}e{power}") for power in range(-5, 1) for digits in (1, 2.5, 5)]

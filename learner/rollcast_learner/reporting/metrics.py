@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 from rollcast_common.process.machine import resident_bytes
+from rollcast_learner.core.bottleneck import LIMITS
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.core.verdict import LIMITS
 
 Kind: TypeAlias = Literal["counter", "gauge", "histogram"]
 

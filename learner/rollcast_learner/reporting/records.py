@@ -37,7 +37,7 @@ _REPORTS_PER_DOUBLING = 2_000
 _GOLDEN_RATIO_64 = 0x9E3779B97F4A7C15
 
 
-class Records:
+class RecordWriter:
     """Opens the files as they were at a checkpoint, so that a resumed run counts nothing twice."""
 
     def __init__(
@@ -80,7 +80,7 @@ class Records:
             )
         self._files[EPISODES_FILE].write("".join(lines).encode())
 
-    def write_measure(self, name: str, values: list[float]) -> None:
+    def write_episode_metric(self, name: str, values: list[float]) -> None:
         """One of the user's metrics, for the episodes that are about to be added to the stats."""
         text, rows = _as_text(name), enumerate(values, self._stats.episodes.count + 1)
         self._measures.add(name)
@@ -158,12 +158,12 @@ def _is_sampled(episode: int, rows_each: int = 1) -> bool:
     return episode * _GOLDEN_RATIO_64 % 2**64 < share * 2**64
 
 
-def not_a_formula(text: str) -> str:
+def escape_formula(text: str) -> str:
     """A spreadsheet would take a cell that begins with a sign for one."""
     return "'" * text.startswith(("=", "+", "-", "@")) + text
 
 
 def _as_text(name: str) -> str:
     """A CSV cell."""
-    text = not_a_formula(name).replace('"', '""')
+    text = escape_formula(name).replace('"', '""')
     return text if name.isidentifier() else f'"{text}"'

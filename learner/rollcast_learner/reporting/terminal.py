@@ -14,7 +14,7 @@ from rich.text import Text
 
 from rollcast_common.errors import redaction
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.reporting.transcript import Transcript
+from rollcast_learner.reporting.log_file import LogFile
 
 log = logging.getLogger("rollcast")
 
@@ -44,7 +44,7 @@ class Terminal(logging.Handler):
                 refresh_per_second=_FRAMES_PER_SECOND,
             )
             self._live.start()
-        self.transcript = Transcript(secrets)
+        self.log_file = LogFile(secrets)
         self.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
         self._before = log.level, log.propagate
         log.setLevel(logging.DEBUG if debug else logging.INFO)
@@ -57,7 +57,7 @@ class Terminal(logging.Handler):
         line = redaction.hide(line)
         # A closed pipe must not end the run.
         with self.lock, suppress(OSError, ValueError):
-            self.transcript.add(line + "\n")
+            self.log_file.add(line + "\n")
             if on_screen and self._live:
                 self._live.console.print(Text(line, style), soft_wrap=True)
             elif on_screen:
@@ -82,7 +82,7 @@ class Terminal(logging.Handler):
             log.removeHandler(self)
             level, log.propagate = self._before
             log.setLevel(level)
-            self.transcript.close()
+            self.log_file.close()
         if self._live:
             with suppress(OSError):  # The terminal may have closed.
                 self._live.stop()

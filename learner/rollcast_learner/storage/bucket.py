@@ -11,21 +11,21 @@ from rollcast_common.errors.throttle import LogThrottle
 from rollcast_common.process.retries import backoff
 from rollcast_common.storage.locations import BucketPath, wrap_os_errors
 from rollcast_learner.core.stats import SaveStats
-from rollcast_learner.storage import copies
+from rollcast_learner.storage import local_copies
 from rollcast_learner.storage.config import StorageConfig
 from rollcast_learner.storage.directory import (
-    OWN_FILES,
-    OWN_FOLDERS,
+    RUN_FILES,
+    RUN_FOLDERS,
     SET_ASIDE,
     STARTS_FILE,
     TENSORBOARD,
     VIDEOS,
     RunDirectory,
     check_occupancy,
-    is_own,
+    is_run_file,
 )
 from rollcast_learner.storage.format import MANIFEST
-from rollcast_learner.storage.lease import FencedError, Lease
+from rollcast_learner.storage.lease import Lease, LeaseLostError
 from rollcast_learner.storage.mirror import Mirror
 
 log = logging.getLogger("rollcast")
@@ -37,8 +37,8 @@ _NOT_NEEDED = (TENSORBOARD, VIDEOS, SET_ASIDE)
 
 def _own_names(remote: BucketPath) -> list[str]:
     """The whole prefix is not listed, since it may hold any number of the user's own objects."""
-    inner = [f"{f}/{name}" for f in OWN_FOLDERS for name in (remote / f).walk_files()]
-    return [name for name in OWN_FILES if (remote / name).is_file()] + [*filter(is_own, inner)]
+    inner = [f"{f}/{name}" for f in RUN_FOLDERS for name in (remote / f).walk_files()]
+    return [name for name in RUN_FILES if (remote / name).is_file()] + [*filter(is_run_file, inner)]
 
 
 class BucketDirectory(RunDirectory):
@@ -51,7 +51,7 @@ class BucketDirectory(RunDirectory):
             self._lease = Lease(remote, config.lease_seconds)
             on_failure.callback(self._lease.release, unused=True)
             self._names = _own_names(remote)
-            super().__init__(copies.new_copy(remote), stats)
+            super().__init__(local_copies.new_copy(remote), stats)
             on_failure.pop_all()
         self.location = self._remote = remote
         self._retry_seconds = config.retry_seconds
@@ -71,7 +71,7 @@ class BucketDirectory(RunDirectory):
             check_occupancy(self._remote, self._names, resume, force)
             needed = (name for name in self._names if not name.startswith(_NOT_NEEDED))
             self._mirror.fetch(needed if resume else ())
-            self._salvaged = resume and copies.salvage(self._remote, self.path)
+            self._salvaged = resume and local_copies.salvage(self._remote, self.path)
 
     def clear(self) -> None:
         # Checkpoints first: what is left if this is cut off must not pass for a run to resume.
@@ -88,7 +88,7 @@ class BucketDirectory(RunDirectory):
             self._unsent = self._salvaged
             self._mirror.push(everything=True)
         self._unsent = False
-        copies.remove_abandoned(self._remote, self.path)
+        local_copies.remove_abandoned(self._remote, self.path)
         self._thread.start()
 
     def announce(self, address: str | None, finished: str | None = None) -> None:
@@ -124,7 +124,7 @@ class BucketDirectory(RunDirectory):
         self._stop.set()
         self._wake.set()
         if settled:  # Only the log's last lines are left.
-            with suppress(OSError, FencedError):
+            with suppress(OSError, LeaseLostError):
                 self._mirror.push(everything=False)
         self._lease.release(unused=not self._begun)
         super().close()
@@ -138,7 +138,7 @@ class BucketDirectory(RunDirectory):
             shutil.rmtree(self.path, ignore_errors=True)
 
     def _keep_pushing(self) -> None:
-        with suppress(FencedError):
+        with suppress(LeaseLostError):
             while True:
                 pause = backoff(self._failures, 0.5, most=4) if self._failures else _PUSH_SECONDS
                 (self._stop if self._failures else self._wake).wait(pause)

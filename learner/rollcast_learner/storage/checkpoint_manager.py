@@ -18,7 +18,7 @@ from rollcast_learner.storage.directory import is_checkpoint_file
 from rollcast_learner.storage.format import (
     MANIFEST,
     Checkpoint,
-    DamagedError,
+    DamagedCheckpointError,
     read_checkpoint,
     write_checkpoint,
 )
@@ -171,7 +171,7 @@ def load_newest(
             try:
                 checkpoint = read_checkpoint(folder / name, with_data)
                 break
-            except DamagedError as error:
+            except DamagedCheckpointError as error:
                 damaged[name] = error
         if checkpoint and not damaged:
             return checkpoint

@@ -43,8 +43,8 @@ RECORDS = (LOG_FILE, METRICS_FILE, EPISODES_FILE, EPISODE_METRICS_FILE, EVALUATI
 """The files that are added to, where the others are replaced."""
 ROWS_IN_FULL = 1_000_000
 """Past this many, the records of episodes hold a sample."""
-OWN_FILES = (STARTS_FILE, CONFIG_FILE, *RECORDS, SUMMARY_FILE, SAVED_FILE)
-OWN_FOLDERS = (TENSORBOARD, VIDEOS, SET_ASIDE, CHECKPOINTS)
+RUN_FILES = (STARTS_FILE, CONFIG_FILE, *RECORDS, SUMMARY_FILE, SAVED_FILE)
+RUN_FOLDERS = (TENSORBOARD, VIDEOS, SET_ASIDE, CHECKPOINTS)
 
 _MAY_HOLD_ARGUMENTS = (LOG_FILE, CHECKPOINTS, SET_ASIDE)
 _CHECKPOINT_FOLDER = r"((former-)?best-)?step-[0-9]{12,}-start-[0-9]+"
@@ -53,7 +53,7 @@ _CHECKPOINT_FILE = rf"({_CHECKPOINT_PART}|\.{_CHECKPOINT_PART}\.partial)"
 _RECORD = f"({'|'.join(map(re.escape, RECORDS))})"
 # Each is the whole path of a file, with one pattern for each folder on the way and for its name.
 _OWN_PATHS = (
-    *((re.escape(name),) for name in OWN_FILES),
+    *((re.escape(name),) for name in RUN_FILES),
     (TENSORBOARD, r"events\.out\.tfevents\.[0-9]+\.start-[0-9]{6,}"),
     (VIDEOS, r"step-[0-9]{12,}\.mp4"),
     (SET_ASIDE, "start-[0-9]+", _RECORD),
@@ -61,12 +61,12 @@ _OWN_PATHS = (
 )
 
 
-def is_own(name: str) -> bool:
+def is_run_file(name: str) -> bool:
     """Whether Rollcast writes a file of exactly this name, relative to the run directory."""
     return any(re.fullmatch("/".join(parts), name) for parts in _OWN_PATHS)
 
 
-def own_files(folder: Path) -> list[str]:
+def list_run_files(folder: Path) -> list[str]:
     """The files in a run directory that Rollcast has written, relative to it."""
     found: list[Path] = []
     for parts in _OWN_PATHS:
@@ -179,7 +179,7 @@ class RunDirectory:
 
     @property
     def holds_run(self) -> bool:
-        return bool(own_files(self.path))
+        return bool(list_run_files(self.path))
 
     def check(self, resume: bool, force: bool) -> None:
         for name in (CHECKPOINTS, TENSORBOARD):
@@ -190,7 +190,7 @@ class RunDirectory:
                     f"{folder} is a link to {folder.readlink()}, and there is no such folder. "
                     "Mount or restore it, or remove the link."
                 )
-        files = own_files(self.path)
+        files = list_run_files(self.path)
         with wrap_os_errors(f"Cannot read {self.path}"):
             check_occupancy(self.path, files, resume, force)
             with suppress(FileNotFoundError):
@@ -207,7 +207,7 @@ class RunDirectory:
     def clear(self) -> None:
         """Remove the run, and nothing else. The file that marks it as Rollcast's goes last."""
         with wrap_os_errors(f"Cannot clear {self.path}"):
-            for name in sorted(own_files(self.path), key=STARTS_FILE.__eq__):
+            for name in sorted(list_run_files(self.path), key=STARTS_FILE.__eq__):
                 (self.path / name).unlink()
                 if name.count("/") == 2:
                     with suppress(OSError):  # The folder has more files, perhaps the user's.
@@ -219,7 +219,7 @@ class RunDirectory:
         write_atomically(self.path / CONFIG_FILE, yaml_text.write_stored(values).encode(), private)
         if private:
             (self.path / LOG_FILE).touch(PRIVATE)
-            for name in own_files(self.path):
+            for name in list_run_files(self.path):
                 if name.endswith((LOG_FILE, ".json")) and name.startswith(_MAY_HOLD_ARGUMENTS):
                     make_private(self.path / name)
 

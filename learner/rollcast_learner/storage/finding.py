@@ -8,7 +8,12 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.storage.locations import Location, locate, wrap_os_errors
 from rollcast_learner.storage.checkpoint_manager import BEST, LATEST, load_newest
 from rollcast_learner.storage.directory import CHECKPOINTS, STARTS_FILE, is_checkpoint_folder
-from rollcast_learner.storage.format import MANIFEST, Checkpoint, DamagedError, read_checkpoint
+from rollcast_learner.storage.format import (
+    MANIFEST,
+    Checkpoint,
+    DamagedCheckpointError,
+    read_checkpoint,
+)
 
 
 def find_checkpoint(
@@ -48,7 +53,7 @@ def _find(path: Location, best: bool, with_data: bool) -> Checkpoint:
     if (path / MANIFEST).is_file():
         try:
             return read_checkpoint(path, with_data)
-        except DamagedError as error:
+        except DamagedCheckpointError as error:
             raise RollcastError(f"The checkpoint {path} is damaged: {error}.") from None
     if checkpoint := load_newest(path / CHECKPOINTS, BEST if best else LATEST, with_data):
         return checkpoint

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
 
 
-class DamagedError(Exception):
+class DamagedCheckpointError(Exception):
     """A checkpoint is not what was written."""
 
 
@@ -70,20 +70,20 @@ def read_checkpoint(folder: Location, with_data: bool = False) -> Checkpoint:
                 f"{FORMAT_VERSION}. Upgrade Rollcast."
             )
         if body.pop("sha256") != _digest(body):
-            raise DamagedError(f"{MANIFEST} does not match its checksum")
+            raise DamagedCheckpointError(f"{MANIFEST} does not match its checksum")
         policies = {}
         for name, entry in body["policies"].items():
             spaces, tensors = Spaces.from_json(entry["spaces"]), _read_arrays(folder, entry)
             data = [_read_arrays(folder, shard) for shard in entry.get("data", ()) if with_data]
             policies[name] = PolicyState(spaces, entry["updates"], tensors, data)
-        return Checkpoint(as_trained(body["config"]), body["run"], policies)
+        return Checkpoint(migrate_config(body["config"]), body["run"], policies)
     except FileNotFoundError as error:
-        raise DamagedError(f"{Path(error.filename).name} is missing") from None
+        raise DamagedCheckpointError(f"{Path(error.filename).name} is missing") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedError(f"{MANIFEST} cannot be read ({error!r})") from None
+        raise DamagedCheckpointError(f"{MANIFEST} cannot be read ({error!r})") from None
 
 
-def as_trained(config: dict[str, Any]) -> dict[str, Any]:
+def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """Returns a stored config with the keys that keep its meaning, if it is older than those."""
     if isinstance(env := config.get("env"), dict):
         config = config | {"env": {"legacy": True} | env}
@@ -107,7 +107,7 @@ def _write_arrays(folder: Path, stem: str, arrays: Arrays) -> dict[str, Any]:
 def _read_arrays(folder: Location, entry: dict[str, Any]) -> Arrays:
     content = (folder / Path(entry["file"]).name).read_bytes()
     if hashlib.sha256(content).hexdigest() != entry["sha256"]:
-        raise DamagedError(f"{entry['file']} does not match its checksum")
+        raise DamagedCheckpointError(f"{entry['file']} does not match its checksum")
     return safetensors.numpy.load(content)
 
 

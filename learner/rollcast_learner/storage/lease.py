@@ -21,14 +21,14 @@ _RENEWALS_PER_LEASE = 4
 _NO_SUCH_TAG = f'"{0:032}"'
 
 
-class FencedError(RollcastError):
+class LeaseLostError(RollcastError):
     """Another learner has taken the run over, and this one must write nothing more."""
 
 
 class Lease:
     def __init__(self, run_dir: BucketPath, seconds: float) -> None:
         """Take the lease, after waiting out that of a learner that has died."""
-        self.lost: FencedError | None = None
+        self.lost: LeaseLostError | None = None
         self._run_dir = run_dir
         self._file = run_dir / LEARNER_FILE
         self._seconds = seconds
@@ -46,7 +46,7 @@ class Lease:
     def confirm(self) -> None:
         """Call it before each write. Raises unless the lease has a good while left to run."""
         if self._released.is_set():
-            raise FencedError(f"The lease of {self._run_dir} has been given up.")
+            raise LeaseLostError(f"The lease of {self._run_dir} has been given up.")
         # The monotonic clock stands still while a machine sleeps, and the other may be set back.
         age = max(time.monotonic() - self._renewed[0], time.time() - self._renewed[1])
         if self.lost or age > self._seconds / 2:
@@ -62,7 +62,7 @@ class Lease:
                 # A write that seemed to fail may have gone through, and changed the tag.
                 found, self._tag = self._read()
                 if self._tag and found.holder != self._holder:
-                    self.lost = FencedError(
+                    self.lost = LeaseLostError(
                         f"Another learner has taken over {self._run_dir}, since this one did not "
                         f"renew its lease for {self._seconds:g} s. It stops, and saves nothing."
                     )
@@ -71,7 +71,7 @@ class Lease:
     def release(self, unused: bool = False) -> None:
         """Let the next learner start at once. An `unused` lease leaves no trace."""
         self._released.set()
-        with suppress(OSError, FencedError):
+        with suppress(OSError, LeaseLostError):
             if unused:
                 self._restore()
             else:
@@ -80,7 +80,7 @@ class Lease:
     def _restore(self) -> None:
         self.renew()  # It raises if the file has become another learner's.
         with self._lock:
-            self.lost = FencedError(f"The lease of {self._run_dir} has been given up.")
+            self.lost = LeaseLostError(f"The lease of {self._run_dir} has been given up.")
             self._undo()
 
     def _acquire(self) -> None:
@@ -140,7 +140,7 @@ class Lease:
 
     def _keep(self) -> None:
         while not (self._released.wait(self._seconds / _RENEWALS_PER_LEASE) or self.lost):
-            with suppress(OSError, FencedError):  # An outage shows where saves fail.
+            with suppress(OSError, LeaseLostError):  # An outage shows where saves fail.
                 self.renew()
 
     def _read(self) -> tuple[LearnerInfo, str | None]:

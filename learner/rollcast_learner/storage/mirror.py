@@ -7,7 +7,7 @@ from typing import BinaryIO, TypeAlias
 
 from rollcast_common.storage.locations import BucketPath
 from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, LATEST, oldest_first
-from rollcast_learner.storage.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, own_files
+from rollcast_learner.storage.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, list_run_files
 from rollcast_learner.storage.format import MANIFEST
 
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
@@ -39,7 +39,7 @@ class Mirror:
         # These tell a resume that there is a checkpoint, so they must not arrive before it.
         last = [name for name in _SENT_LAST if (self._folder / name).exists()]
         checkpoints = self._read_new_checkpoints()
-        for name in own_files(self._folder):
+        for name in list_run_files(self._folder):
             if not name.startswith(CHECKPOINTS) and name not in _SENT_LAST:
                 self._send_file(name, whatever_its_size=everything or bool(checkpoints))
         for name, (content, stamp) in checkpoints.items():

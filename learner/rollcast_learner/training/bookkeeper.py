@@ -11,7 +11,7 @@ from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.storage.bucket import BucketDirectory
 from rollcast_learner.storage.directory import LOG_FILE, RunDirectory
 from rollcast_learner.storage.format import Checkpoint
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.curricula import Curricula
 from rollcast_learner.training.history import History, restore
 from rollcast_learner.training.policies import Policies
@@ -27,7 +27,7 @@ class Bookkeeper:
         policies: Policies,
         curricula: Curricula,
         stats: RunStats,
-        starts: Starts,
+        starts: SeedAllocator,
         terminal: Terminal,
     ) -> None:
         self.history: History | None = None
@@ -83,7 +83,7 @@ class Bookkeeper:
         config, stats = self._policies.config, self._stats
         with wrap_os_errors(f"Cannot write to {directory.location}"):
             self.history = History(directory, config, stats, self._starts, self._curricula, resumed)
-            self._terminal.transcript.keep_in(directory.path / LOG_FILE)
+            self._terminal.log_file.keep_in(directory.path / LOG_FILE)
         directory.begin()
         stats.info |= {"run": directory.location.name or str(directory.location)}
         log.info("The run directory is %s.", directory.location)

@@ -13,7 +13,7 @@ from rollcast_learner.core.config.curricula import CurriculumConfig, of_lesson
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import PolicyStats, RunStats
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 
 log = logging.getLogger("rollcast")
 
@@ -84,7 +84,11 @@ class Curricula:
     """The leader's decides. Those of other ranks `follow` it."""
 
     def __init__(
-        self, config: Config, stats: RunStats, starts: Starts, on_lesson: Callable[[Lesson], None]
+        self,
+        config: Config,
+        stats: RunStats,
+        starts: SeedAllocator,
+        on_lesson: Callable[[Lesson], None],
     ) -> None:
         self._config = config
         self._stats = stats

@@ -14,7 +14,7 @@ from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.reporting.records import Records
+from rollcast_learner.reporting.records import RecordWriter
 from rollcast_learner.storage import directory, rollback
 from rollcast_learner.storage.checkpoint_manager import (
     BEST,
@@ -26,7 +26,7 @@ from rollcast_learner.storage.checkpoint_manager import (
 from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.files import write_atomically
 from rollcast_learner.storage.format import MANIFEST, Checkpoint, PolicyState
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training import limits
 from rollcast_learner.training.curricula import Curricula, without_scores
 from rollcast_learner.training.task import Task, retire_best, start_scores_afresh
@@ -40,7 +40,7 @@ _MOST_TIME_SAVING = 0.05
 
 
 def restore(
-    run_dir: RunDirectory, config: Config, stats: RunStats, starts: Starts
+    run_dir: RunDirectory, config: Config, stats: RunStats, starts: SeedAllocator
 ) -> Checkpoint | None:
     """Load the newest checkpoint, and set the counters to it. Writes nothing."""
     path, folder, best = run_dir.location, run_dir.path / directory.CHECKPOINTS, None
@@ -91,7 +91,7 @@ class History:
         run_dir: RunDirectory,
         config: Config,
         stats: RunStats,
-        starts: Starts,
+        starts: SeedAllocator,
         curricula: Curricula,
         resumed: Checkpoint | None,
     ) -> None:
@@ -111,7 +111,9 @@ class History:
             # A resumed run keeps its file until an env has shown that the new settings fit.
             self.write_config(config, settled=False)
         sizes = resumed.run["record_sizes"] if resumed else {}
-        self.records = Records(path, stats, sizes, starts.incarnation, config.storage.thin_records)
+        self.records = RecordWriter(
+            path, stats, sizes, starts.incarnation, config.storage.thin_records
+        )
         every = config.checkpoint
         self.interval = limits.Interval(
             stats.training, every.every_steps, every.every_updates, every.every_seconds
@@ -150,7 +152,7 @@ class History:
         for name, values in episodes.metrics.items():
             # The returns of another task come without episodes, and so have no rows.
             if (kept := self._stats.custom.add(name, values, RECENT_EPISODES)) and episodes.returns:
-                self.records.write_measure(kept, values)
+                self.records.write_episode_metric(kept, values)
         if log.isEnabledFor(logging.DEBUG):
             ended = zip(episodes.returns, episodes.lengths, strict=True)
             for number, (earned, length) in enumerate(ended, self._stats.episodes.count + 1):

@@ -12,7 +12,7 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.flow.supply import Supply
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.policies import UnfitSpacesError
 from rollcast_learner.training.sizing.policy_sizes import Plan
 
@@ -36,7 +36,7 @@ class Work(Protocol):
     """The run, as its jobs see it."""
 
     fleet: Fleet
-    starts: Starts
+    starts: SeedAllocator
 
     def offer(self, name: str, spaces: Spaces, env: EnvSpec) -> None:
         """Have the fleet serve it. Raises `UnfitSpacesError` if its actor is to be refused."""

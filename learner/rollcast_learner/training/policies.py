@@ -23,7 +23,7 @@ from rollcast_learner.models.images import find_images
 from rollcast_learner.serving.policy import PolicySpec
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState, weights_sha256
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training import hardware, limits
 from rollcast_learner.training.ranks.checkpoints import gather_arrays
 from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup
@@ -46,7 +46,7 @@ class Policies:
         self,
         config: Config,
         stats: RunStats,
-        starts: Starts,
+        starts: SeedAllocator,
         local_actors: bool,
         ranks: RankGroup = SINGLE_RANK,
     ) -> None:

@@ -18,7 +18,7 @@ from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.actors.balancer import RankLoad
 from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.rpc.server import Server
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training import limits
 from rollcast_learner.training.bookkeeper import Bookkeeper
 from rollcast_learner.training.curricula import Curricula
@@ -59,7 +59,7 @@ class Run:
     ) -> None:
         assert config.seed is not None
         self._ranks = ranks
-        self.starts = Starts(config.seed, ranks.rank, ranks.size)
+        self.starts = SeedAllocator(config.seed, ranks.rank, ranks.size)
         self._config = config
         self._stats = stats
         stats.info |= {"env": config.env.id or "", "algo": config.algo.name, "version": _version()}

@@ -27,7 +27,7 @@ from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.models.acting import copy_arrays, load_arrays
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.storage.format import PolicyState
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.divergence import DivergenceCheck
 from rollcast_learner.training.hardware import count_learner_threads, plan_inference
 from rollcast_learner.training.memory_estimate import (
@@ -59,7 +59,7 @@ class Trainer:
         config: Config,
         spaces: Spaces,
         device: torch.device,
-        starts: Starts,
+        starts: SeedAllocator,
         local_actors: bool,
         frozen: bool = False,
         loaded_bytes: int = 0,

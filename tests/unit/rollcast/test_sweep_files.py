@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from rollcast.sweeps.ledger import as_begun
 from rollcast.sweeps.plan import read_plan
+from rollcast.sweeps.trial_store import plan_for_folder
 from support.cases import cases
 from support.processes import in_process
 
@@ -50,6 +50,6 @@ def test_trials_get_bare_words_as_false_and_true_unless_the_sweep_began_with_tex
         return plan.values(next(plan.sweep.grid()))["env"]["kwargs"]
 
     plan = read_plan(Path("new.yaml"), [])
-    assert kwargs(as_begun(plan, Path())) == {"a": False, "b": False}
+    assert kwargs(plan_for_folder(plan, Path())) == {"a": False, "b": False}
     Path(".fingerprint").write_text(read_plan(Path("text.yaml"), []).fingerprint())
-    assert kwargs(as_begun(plan, Path())) == {"a": "off", "b": "no"}
+    assert kwargs(plan_for_folder(plan, Path())) == {"a": "off", "b": "no"}

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast.sweeps import database, places
-from rollcast.sweeps import ledger as ledgers
-from rollcast.sweeps import sweep as sweeping
-from rollcast.sweeps.ledger import Key, Ledger
+from rollcast.sweeps import database, processes
+from rollcast.sweeps import trial_store as ledgers
+from rollcast.sweeps import worker as sweeping
 from rollcast.sweeps.plan import read_plan
+from rollcast.sweeps.trial_store import TrialKey, TrialStore
 from support.cases import cases
 from support.sweeps import GRID, rows, write
 
@@ -32,7 +32,7 @@ def sweep_on_paper(monkeypatch):
     tried = []
 
     def run(score, *settings, folder="sweeps/tiny", **options):
-        class Child(places.Child):
+        class RunProcess(processes.RunProcess):
             running = was_killed = False
 
             def __init__(self, values, run_dir, place, **_):
@@ -48,8 +48,8 @@ def sweep_on_paper(monkeypatch):
             def metrics(self):
                 return [{"progress": 1} | (self._last or {})]
 
-        monkeypatch.setattr(sweeping, "Child", Child)
-        monkeypatch.setattr(sweeping, "TICK_SECONDS", 0)
+        monkeypatch.setattr(sweeping, "RunProcess", RunProcess)
+        monkeypatch.setattr(sweeping, "POLL_SECONDS", 0)
         before = len(tried)
         plan = read_plan(Path("tiny.yaml"), list(settings))
         sweeping.run_sweep(plan, Path(folder), None, 1, **options)
@@ -69,7 +69,7 @@ def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
         echo '{"stop_reason": "steps"}' > summary.json; echo '{"mean_return": 7}' > metrics.jsonl
     """
     stand_in(monkeypatch, script)
-    monkeypatch.setattr(sweeping, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(sweeping, "POLL_SECONDS", 0.01)
     plan = read_plan(write({"parameters": {"envs": [1]}}), [])
     with pytest.raises(rollcast.RollcastError, match="No trial has finished"):
         sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
@@ -156,7 +156,7 @@ def test_a_folder_keeps_its_trials_when_renamed_and_its_settings_without_its_stu
     },
 )
 def test_each_swept_device_and_env_is_checked(monkeypatch, sweep_on_paper, parameters, words):
-    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(processes.torch.cuda, "device_count", lambda: 0)
     write({"parameters": parameters})
     with pytest.raises(rollcast.UsageError, match=words):
         sweep_on_paper(by_envs)
@@ -164,44 +164,51 @@ def test_each_swept_device_and_env_is_checked(monkeypatch, sweep_on_paper, param
 
 def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
     plan = read_plan(write(GRID), [])
-    workers, point = [Ledger(plan, Path("shared"), None) for _ in range(4)], next(plan.sweep.grid())
+    workers, point = (
+        [TrialStore(plan, Path("shared"), None) for _ in range(4)],
+        next(plan.sweep.grid()),
+    )
     with ThreadPoolExecutor(len(workers)) as pool:
         for seed in range(4):
             won = []
             while not won:
-                won = list(filter(None, pool.map(lambda w: w.claim(Key(0, seed), point), workers)))  # noqa: B023
-                won = won or [workers[0].claim(Key(0, seed), point)]
+                won = list(
+                    filter(None, pool.map(lambda w: w.claim(TrialKey(0, seed), point), workers))
+                )  # noqa: B023
+                won = won or [workers[0].claim(TrialKey(0, seed), point)]
             assert len(won) == 1 and won[0]
 
 
 def test_a_combination_goes_to_one_of_two_workers_that_draw_it_at_once(monkeypatch):
     plan = read_plan(write({"search": "random", "parameters": {"envs": [1, 2]}}), [])
-    here, there = (Ledger(plan, Path("shared"), None) for _ in range(2))
-    here.end(here.claim(Key(0, 0), {"envs": 2}).number, "void")  # Withdrawn, so it is still free.
+    here, there = (TrialStore(plan, Path("shared"), None) for _ in range(2))
+    here.end(
+        here.claim(TrialKey(0, 0), {"envs": 2}).number, "void"
+    )  # Withdrawn, so it is still free.
     draw = here._sampler.begin_another
 
     def draw_as_the_other_does(tried):
         trial, point = draw(tried)
-        assert there.claim(Key(0, 0), point)
+        assert there.claim(TrialKey(0, 0), point)
         return trial, point
 
     with monkeypatch.context() as patch:
         patch.setattr(here._sampler, "begin_another", draw_as_the_other_does)
-        assert here.claim(Key(1, 0), None) is None
-    assert here.claim(Key(1, 0), None)
+        assert here.claim(TrialKey(1, 0), None) is None
+    assert here.claim(TrialKey(1, 0), None)
     assert sorted(a.point["envs"] for a in here.attempts() if a.holds_trial) == [1, 2]
 
 
 def test_a_silent_workers_trial_is_taken_over_and_it_learns_of_that(monkeypatch):
     plan = read_plan(write(GRID), [])
-    here, there = (Ledger(plan, Path(m, "tiny"), "sqlite:///common.db") for m in ("a", "b"))
+    here, there = (TrialStore(plan, Path(m, "tiny"), "sqlite:///common.db") for m in ("a", "b"))
     point = next(plan.sweep.grid())
-    number = there.claim(Key(0, 0), point).number
-    assert not here.release_lost(here.attempts()) and not here.claim(Key(0, 0), point)
+    number = there.claim(TrialKey(0, 0), point).number
+    assert not here.release_lost(here.attempts()) and not here.claim(TrialKey(0, 0), point)
     monkeypatch.setattr(ledgers, "LEASE_SECONDS", 0)
-    assert there.beat(number) and not here.release_lost(here.attempts())
-    assert here.release_lost(here.attempts()) and here.claim(Key(0, 0), point)
-    assert not there.beat(number)
+    assert there.heartbeat(number) and not here.release_lost(here.attempts())
+    assert here.release_lost(here.attempts()) and here.claim(TrialKey(0, 0), point)
+    assert not there.heartbeat(number)
     there.end(number, "finished", 1.0)
     assert [a.state for a in here.attempts()] == ["void", "void", "running"]
 
@@ -209,16 +216,16 @@ def test_a_silent_workers_trial_is_taken_over_and_it_learns_of_that(monkeypatch)
 def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
     ranges = {"algo.lr": {"low": 1e-4, "high": 1.0, "log": True}, "envs": {"low": 1, "high": 3}}
     file = write({"search": "random", "parameters": ranges})
-    ledger = Ledger(read_plan(file, []), Path("s"), None)
-    points = [ledger.claim(Key(sample, 0), None).point for sample in range(8)]
+    ledger = TrialStore(read_plan(file, []), Path("s"), None)
+    points = [ledger.claim(TrialKey(sample, 0), None).point for sample in range(8)]
     assert all(1e-4 <= point["algo.lr"] <= 1 and point["envs"] in (1, 2, 3) for point in points)
     assert len({point["algo.lr"] for point in points}) == 8
-    Ledger(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
+    TrialStore(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
     with pytest.raises(rollcast.UsageError, match="other settings"):
-        Ledger(read_plan(file, ["algo.gamma=0.5"]), Path("s"), None)
+        TrialStore(read_plan(file, ["algo.gamma=0.5"]), Path("s"), None)
     reordered = write({"search": "random", "parameters": dict(reversed(ranges.items()))})
     with pytest.raises(rollcast.UsageError, match="other settings"):
-        Ledger(read_plan(reordered, []), Path("s"), None)
+        TrialStore(read_plan(reordered, []), Path("s"), None)
 
 
 @cases(
@@ -247,13 +254,16 @@ def test_a_database_that_cannot_be_opened_is_explained_without_its_password(
 
 def test_a_database_or_a_folder_that_fails_is_explained():
     plan = read_plan(write(GRID), [])
-    ledger = Ledger(plan, Path("{s}"), None)
+    ledger = TrialStore(plan, Path("{s}"), None)
     with closing(sqlite3.connect("{s}/study.db")) as connection:
         connection.execute("DROP TABLE trials")
-    with pytest.raises(rollcast.RollcastError, match="same command"), database.explaining_outage():
+    with (
+        pytest.raises(rollcast.RollcastError, match="same command"),
+        database.wrap_database_errors(),
+    ):
         ledger.attempts()
     with pytest.raises(rollcast.UsageError, match="as --sweep-dir"):
-        Ledger(plan, Path("tiny.yaml"), None)
+        TrialStore(plan, Path("tiny.yaml"), None)
 
 
 @cases(
@@ -306,9 +316,9 @@ def test_cores_and_gpu_shares_decide_how_many_run(
 ):
     monkeypatch.setenv("_ROLLCAST_CORES", "16")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(places.torch.cuda, "is_available", lambda: True)
-    found = places.find_places(rollcast.Config(device=device), cores, share, most)
+    monkeypatch.setattr(processes.torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(processes.torch.cuda, "is_available", lambda: True)
+    found = processes.allocate_resources(rollcast.Config(device=device), cores, share, most)
     assert "".join(place.gpu or "-" for place in found) == gpus
     assert {(place.cores, place.gpu_share) for place in found} == {(cores, share or 1)}
 
@@ -325,15 +335,15 @@ def test_cores_and_gpu_shares_decide_how_many_run(
 def test_what_no_run_could_use_is_refused_before_any_starts(
     monkeypatch, settings, share, count, words
 ):
-    monkeypatch.setattr(places.torch.cuda, "device_count", lambda: count)
-    monkeypatch.setattr(places.torch.cuda, "is_available", lambda: count > 0)
+    monkeypatch.setattr(processes.torch.cuda, "device_count", lambda: count)
+    monkeypatch.setattr(processes.torch.cuda, "is_available", lambda: count > 0)
     with pytest.raises(rollcast.UsageError, match=words):
-        places.find_places(rollcast.Config(**settings), 2, share, None)
+        processes.allocate_resources(rollcast.Config(**settings), 2, share, None)
 
 
 def test_a_run_sees_only_its_own_gpu_and_is_told_its_share(monkeypatch):
     stand_in(monkeypatch, 'head -n 1 > order; echo "$CUDA_VISIBLE_DEVICES $_ROLLCAST_CORES" > seen')
-    child = places.Child({"device": "cuda:1"}, "run", places.Place(3, "4", 0.25))
+    child = processes.RunProcess({"device": "cuda:1"}, "run", processes.Resources(3, "4", 0.25))
     assert child.failure() is None
     order = json.loads(Path("order").read_text())
     assert (order["values"]["device"], order["gpu_share"]) == ("cuda", 0.25)

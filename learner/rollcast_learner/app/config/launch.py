@@ -22,7 +22,7 @@ from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.storage.checkpoint_manager import BEST, load_newest
 from rollcast_learner.storage.directory import CHECKPOINTS, CONFIG_FILE, RUNS
 from rollcast_learner.storage.finding import belongs_to, find_checkpoint, pick_policy
-from rollcast_learner.storage.format import Checkpoint, as_trained
+from rollcast_learner.storage.format import Checkpoint, migrate_config
 from rollcast_learner.training.config import algorithm_name
 
 PRESETS = Path(__file__).with_name("presets")
@@ -61,7 +61,7 @@ def prepare(
         if stored := stored_settings(run_dir):
             started = True
             layers.insert(0, stored)
-            stored.values = as_trained(stored.values)
+            stored.values = migrate_config(stored.values)
             before, now = (_algorithm(merge(some)) for some in (layers[:1], layers))
             if before != now:
                 raise UsageError(

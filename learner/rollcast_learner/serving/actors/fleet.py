@@ -22,9 +22,9 @@ from rollcast_common.errors import UsageError, printable, redaction
 from rollcast_common.user_code.callbacks import actor_callbacks
 from rollcast_common.wire.handshake import Welcome
 from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.bottleneck import Verdict, judge
 from rollcast_learner.core.config.arguments import with_variables
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.core.verdict import Verdict, judge
 from rollcast_learner.serving.actors.balancer import RankBalancer
 from rollcast_learner.serving.actors.env_check import EnvCheck
 from rollcast_learner.serving.actors.incidents import Incidents
@@ -39,7 +39,7 @@ from rollcast_learner.serving.groups.outbox import Outbox
 from rollcast_learner.serving.groups.training import Group
 from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
 from rollcast_learner.serving.shipping.archive import CodeArchive
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.sizing.sizes import Sizes
 
 log = logging.getLogger("rollcast")
@@ -59,7 +59,7 @@ class Fleet:
     def __init__(
         self,
         config: Config,
-        starts: Starts,
+        starts: SeedAllocator,
         stats: RunStats,
         make_offer: MakeOffer,
         rank: int = 0,

@@ -17,7 +17,7 @@ from rollcast_learner.serving.groups.actor import ActorUsage
 from rollcast_learner.serving.groups.evaluation import EvaluatingGroup
 from rollcast_learner.serving.groups.outbox import Outbox
 from rollcast_learner.serving.groups.training import Group
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 
 log = logging.getLogger("rollcast")
 
@@ -72,7 +72,7 @@ class ActorRegistry:
     def __init__(
         self,
         config: Config,
-        starts: Starts,
+        starts: SeedAllocator,
         stats: FleetStats,
         evaluations: EvaluationStats,
         rank: int,

@@ -8,8 +8,8 @@ from dataclasses import astuple
 
 from rollcast_common.data.steps import Timing
 from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.bottleneck import Load, Outlook, Shares
 from rollcast_learner.core.stats import TrainingStats
-from rollcast_learner.core.verdict import Load, Outlook, Shares
 
 _WINDOW_SECONDS = 5.0
 _LEAST_SECONDS = 2.0

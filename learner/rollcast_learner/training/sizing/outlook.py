@@ -3,7 +3,7 @@
 import math
 
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.verdict import Outlook
+from rollcast_learner.core.bottleneck import Outlook
 from rollcast_learner.training.sizing.sizes import MOST_LAG, SizeRule, Sizes
 
 _ANY_FLEET = 1 << 24

@@ -9,7 +9,7 @@ import pytest
 
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import Histogram, RunStats
-from rollcast_learner.reporting import records, transcript
+from rollcast_learner.reporting import log_file, records
 from rollcast_learner.reporting.appender import Appender
 from support.cases import cases
 
@@ -24,10 +24,10 @@ def recorded(after, count=200_000):
     Path("run").mkdir(exist_ok=True)
     stats = RunStats()
     stats.episodes.count = after
-    writer = records.Records(Path("run"), stats, {}, 1)
+    writer = records.RecordWriter(Path("run"), stats, {}, 1)
     writer.write_episodes(Episodes([1.0] * count, [1] * count), 1, "default")
     for name in ("a", "b"):
-        writer.write_measure(name, [1.0] * count)
+        writer.write_episode_metric(name, [1.0] * count)
     writer.close()
     return numbers_in("run/episodes.csv"), numbers_in("run/episode_metrics.csv")
 
@@ -53,14 +53,14 @@ def test_a_histogram_reports_what_came_since_its_mark():
 
 
 def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):
-    monkeypatch.setattr(transcript, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(log_file, "_MOST_BYTES", 1000)
     lines, log = [f"{'é' * (number % 7)} {number}\n" for number in range(2000)], Path("log.txt")
-    with closing(transcript.Transcript([])) as kept:
+    with closing(log_file.LogFile([])) as kept:
         kept.keep_in(log)
         for line in lines:
             kept.add(line)
             assert log.stat().st_size <= 1000
-    start, end = log.read_text("utf-8").split(transcript._GAP.decode())
+    start, end = log.read_text("utf-8").split(log_file._GAP.decode())
     assert "".join(lines).startswith(start) and "".join(lines).endswith(end)
     assert min(len(start.encode()), len(end.encode())) >= 249
 

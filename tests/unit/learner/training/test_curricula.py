@@ -3,7 +3,7 @@
 import rollcast
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.curricula import Curricula
 from rollcast_learner.training.limits import stop_reason
 
@@ -11,7 +11,7 @@ from rollcast_learner.training.limits import stop_reason
 class School:
     def __init__(self, **settings):
         self.config, self.stats, self.sent = rollcast.Config(steps=100, **settings), RunStats(), []
-        self.curricula = Curricula(self.config, self.stats, Starts(0), self.sent.append)
+        self.curricula = Curricula(self.config, self.stats, SeedAllocator(0), self.sent.append)
         self.curricula.start()
 
     def play(self, *returns, under=-1, policy="default"):

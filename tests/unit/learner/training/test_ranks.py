@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from rollcast_learner.serving.flow.supply import Supply, mean_supply
-from rollcast_learner.storage.starts import Starts
+from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.ranks.sync import choose_updates, without_slow_ranks
 from support.cases import cases
 
@@ -26,7 +26,7 @@ def test_all_ranks_update_the_same_policy(standings, updates):
 
 
 def test_no_two_ranks_hand_out_the_same_seed():
-    ranks = [Starts(0, rank, 3) for rank in range(3)]
+    ranks = [SeedAllocator(0, rank, 3) for rank in range(3)]
     taken = sorted(
         (starts.take_seeds(count), count)
         for count in [16, 60_000, 9_000, 65_536]

@@ -19,7 +19,7 @@ _SEED_RANGE = 1 << 31
 _SEEDS_AHEAD = 4 * MAX_SLOTS
 
 
-class Starts:
+class SeedAllocator:
     """Counts the learner's incarnations and hands out env seeds, recording both ahead of use."""
 
     def __init__(self, run_seed: int, rank: int = 0, ranks: int = 1) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from rollcast_common.data.steps import Timing
-from rollcast_learner.core.verdict import Load, Outlook, Shares, judge
+from rollcast_learner.core.bottleneck import MeasuredLoad, Outlook, TimeShares, find_bottleneck
 from rollcast_learner.serving.groups.actor import ActorUsage
 from support.cases import cases
 
@@ -97,7 +97,9 @@ def test_each_verdict(shares, load, limit, words, wanted):
     ahead = {key: value for key, value in load.items() if key in Outlook.__dataclass_fields__}
     measured = usual | {key: value for key, value in load.items() if key not in ahead}
     outlooks = [Outlook(64, **ahead)]
-    verdict = judge(Load(outlooks=outlooks, shares=shares and Shares(*shares), **measured))
+    verdict = find_bottleneck(
+        MeasuredLoad(outlooks=outlooks, shares=shares and TimeShares(*shares), **measured)
+    )
     assert (verdict.limit, verdict.wanted_actors) == (limit, wanted)
     assert words in verdict.sentence
     assert sum(verdict.time_share.values()) == pytest.approx(1 if shares else 0)
@@ -107,4 +109,4 @@ def test_a_wait_for_actions_is_split_like_its_round_trips():
     usage = ActorUsage()
     usage.parked, usage.served = 2, 4
     usage.add(Timing(env=1, messages=1, waiting=8, round_trips=16))
-    assert usage.shares == Shares(env=0.1, inference=0.2, network=0.6, waiting=0.1, working=0.2)
+    assert usage.shares == TimeShares(env=0.1, inference=0.2, network=0.6, waiting=0.1, working=0.2)

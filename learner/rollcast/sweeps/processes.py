@@ -25,22 +25,22 @@ from rollcast_learner.training.hardware import choose_device
 
 CORES = 2
 """For each run, by default: a learner and an actor."""
-TICK_SECONDS = 0.2
+POLL_SECONDS = 0.2
 _ERROR_LINES = 12
 _KILLED = (-9, -15)  # SIGKILL, and SIGTERM before it can be caught. A crash ends in another.
 
 
 @dataclass(frozen=True)
-class Place:
+class Resources:
     cores: int
     gpu: str | None
     """As `CUDA_VISIBLE_DEVICES` names it."""
     gpu_share: float
 
 
-def find_places(
+def allocate_resources(
     config: Config, cores: int, gpu_share: float | None, most: int | None
-) -> list[Place]:
+) -> list[Resources]:
     """As many as fit, or else `most`. A run takes a whole GPU by default, if there is one."""
     if config.env.id == EDITOR:
         raise UsageError("There is one Unity Editor, so it cannot serve many runs. Make a build.")
@@ -49,7 +49,7 @@ def find_places(
     if gpus:
         fitting = min(fitting, len(gpus) * int(1 / (gpu_share or 1) + 1e-9))
     return [
-        Place(cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
+        Resources(cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
         for number in range(most or fitting)
     ]
 
@@ -68,30 +68,35 @@ def _find_gpus(device: str, share: float | None) -> list[str]:
     return [gpus[chosen.index]] if ":" in device else gpus
 
 
-class Child:
+class RunProcess:
     """It never outlives this process: a closed pipe makes it save and stop."""
 
     def __init__(
-        self, values: dict[str, Any], run_dir: str, place: Place, once: bool = False, **start: Any
+        self,
+        values: dict[str, Any],
+        run_dir: str,
+        resources: Resources,
+        once: bool = False,
+        **start: Any,
     ) -> None:
         """With `once`, a finished run is left alone. `start` is `resume`, `force` and `token`."""
-        self.place = place
+        self.resources = resources
         self.run_dir = run_dir
         self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rollcast.sweeps.child"],
+            [sys.executable, "-P", "-m", "rollcast.sweeps.run_one"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self._output,
             env=os.environ
-            | {CORES_VARIABLE: str(place.cores), "CUDA_VISIBLE_DEVICES": place.gpu or ""},
+            | {CORES_VARIABLE: str(resources.cores), "CUDA_VISIBLE_DEVICES": resources.gpu or ""},
             start_new_session=True,
             text=True,
         )
         values = values | {"run_dir": run_dir, "port": 0, "metrics_port": 0}
         if str(values.get("device")).startswith("cuda"):
             values["device"] = "cuda"
-        order = {"values": values, "gpu_share": place.gpu_share, "once": once, "start": start}
+        order = {"values": values, "gpu_share": resources.gpu_share, "once": once, "start": start}
         assert self._process.stdin
         with suppress(OSError):  # If it has died already, `failure` says so.
             print(json.dumps(order), file=self._process.stdin, flush=True)

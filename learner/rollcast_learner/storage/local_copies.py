@@ -19,7 +19,7 @@ from rollcast_learner.storage.directory import (
     LOCK_FILE,
     RECORDS,
     STARTS_FILE,
-    own_files,
+    list_run_files,
 )
 from rollcast_learner.storage.format import MANIFEST
 
@@ -37,7 +37,7 @@ def salvage(remote: BucketPath, fetched: Path) -> bool:
     for copy in found:
         log.info("Taking what the last learner left in %s.", copy)
         # A checkpoint's manifest goes last, as ever.
-        for name in sorted(own_files(copy), key=lambda name: name.endswith(MANIFEST)):
+        for name in sorted(list_run_files(copy), key=lambda name: name.endswith(MANIFEST)):
             source, target = copy / name, fetched / name
             if not target.exists() or (name in RECORDS and _size(source) > _size(target)):
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ _MOST_BYTES = 16 << 20
 _GAP = b"\n[The log grew too long, and its middle was dropped here.]\n"
 
 
-class Transcript:
+class LogFile:
     """From its creation until `close`, it also copies what the user's code prints from Python."""
 
     def __init__(self, secrets: Iterable[str | None]) -> None:
@@ -54,9 +54,9 @@ class Transcript:
 
 
 class _Tee:
-    def __init__(self, stream: TextIO, transcript: Transcript) -> None:
+    def __init__(self, stream: TextIO, log_file: LogFile) -> None:
         self._stream = stream
-        self._transcript = transcript
+        self._transcript = log_file
 
     def write(self, text: str) -> int:
         self._stream.write(redaction.hide(text))

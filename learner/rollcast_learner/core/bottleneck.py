@@ -18,7 +18,7 @@ _STEADY = 1.25
 
 
 @dataclass(frozen=True)
-class Shares:
+class TimeShares:
     """Of an actor's time. They add up to 1."""
 
     env: float
@@ -51,14 +51,14 @@ class Outlook:
 
 
 @dataclass(frozen=True)
-class Load:
+class MeasuredLoad:
     """What was measured lately."""
 
     actors: int
     """Those that train."""
     outlooks: Sequence[Outlook]
     """One for each policy that is trained."""
-    shares: Shares | None
+    shares: TimeShares | None
     """Their mean, if they report it."""
     training: float
     """The share of the time that the learner spends on updates."""
@@ -82,7 +82,9 @@ class Verdict:
     serving_is_full: bool = False
 
 
-def judge(load: Load, evaluators: int = 0, before: Verdict | None = None) -> Verdict:
+def find_bottleneck(
+    load: MeasuredLoad, evaluators: int = 0, before: Verdict | None = None
+) -> Verdict:
     """Returns the one verdict that the live view, the log, the status and the metrics all show.
 
     A count of wanted actors that differs little from the one `before` stays as it was.
@@ -106,7 +108,7 @@ def judge(load: Load, evaluators: int = 0, before: Verdict | None = None) -> Ver
     return Verdict(limit, f"{sentence}.", wanted, time_share, load.training, load.serving >= _FULL)
 
 
-def worthwhile_actors(load: Load) -> tuple[Limit, float]:
+def worthwhile_actors(load: MeasuredLoad) -> tuple[Limit, float]:
     """Returns how many actors like these would still shorten the run, and what sets that bound."""
     outlooks = [outlook for outlook in load.outlooks if outlook.envs] or [Outlook(1)]
     training = load.training / min(outlook.headroom for outlook in outlooks)
@@ -120,7 +122,7 @@ def worthwhile_actors(load: Load) -> tuple[Limit, float]:
     return bound, load.actors * growth[bound]
 
 
-def _diagnose(load: Load) -> tuple[Limit, str, int]:
+def _diagnose(load: MeasuredLoad) -> tuple[Limit, str, int]:
     """Returns the limit, a sentence without its end, and the training actors that are wanted."""
     shares, actors = load.shares, load.actors
     needed = max(1, min(actors, math.ceil(actors * shares.working / _FULL))) if shares else actors
@@ -165,7 +167,7 @@ def _diagnose(load: Load) -> tuple[Limit, str, int]:
     )
 
 
-def _short_of_actors(load: Load, more_room: str) -> tuple[Limit, str, int]:
+def _short_of_actors(load: MeasuredLoad, more_room: str) -> tuple[Limit, str, int]:
     actors = load.actors
     if load.sync:
         return "actors", "Actors are the limit: start the run with more --actors", actors

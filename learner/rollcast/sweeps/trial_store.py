@@ -23,13 +23,13 @@ from optuna.trial import TrialState
 
 from rollcast.sweeps.config import Point
 from rollcast.sweeps.database import open_database
-from rollcast.sweeps.plan import MAY_CHANGE, Plan
+from rollcast.sweeps.plan import MAY_CHANGE, SweepPlan
 from rollcast.sweeps.sampling import Sampler
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.layers import Layer
 from rollcast_learner.storage.directory import CONFIG_FILE
 from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
-from rollcast_learner.storage.format import as_trained
+from rollcast_learner.storage.format import migrate_config
 
 LEASE_SECONDS = 60.0
 """An attempt that has shown no sign of life for this long is given to another worker."""
@@ -50,7 +50,7 @@ _STATES: dict[TrialState, State] = {
 }
 
 
-class Key(NamedTuple):
+class TrialKey(NamedTuple):
     """Names a trial."""
 
     sample: int
@@ -60,7 +60,7 @@ class Key(NamedTuple):
 @dataclass(frozen=True)
 class Attempt:
     number: int
-    key: Key
+    key: TrialKey
     point: Point
     state: State
     value: float | None
@@ -78,8 +78,8 @@ def points_of(attempts: list[Attempt]) -> dict[int, Point]:
     return {a.key.sample: a.point for a in reversed(attempts) if a.holds_trial or a.beats}
 
 
-class Ledger:
-    def __init__(self, plan: Plan, folder: Path, storage: str | None) -> None:
+class TrialStore:
+    def __init__(self, plan: SweepPlan, folder: Path, storage: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         _refuse_foreign_files(folder)
@@ -123,14 +123,14 @@ class Ledger:
             if claim := (notes := trial.user_attrs).get("claim"):
                 state = _STATES.get(trial.state) or notes.get("ending", "void")
                 state = "void" if trial.number in forgiven else state
-                key, point, worker = Key(*claim["key"]), claim["point"], claim["worker"]
+                key, point, worker = TrialKey(*claim["key"]), claim["point"], claim["worker"]
                 beats, error = notes.get("beats", 0), notes.get("error")
                 found.append(
                     Attempt(trial.number, key, point, state, trial.value, worker, beats, error)
                 )
         return found
 
-    def claim(self, key: Key, point: Point | None) -> Attempt | None:
+    def claim(self, key: TrialKey, point: Point | None) -> Attempt | None:
         """Without a point, one is sampled. None if another worker has the trial, or wants it."""
         if point:
             (trial, point), is_new = self._sampler.begin(point), False
@@ -147,12 +147,12 @@ class Ledger:
         self.end(trial.number, "void")
         return None
 
-    def forgive(self) -> None:
+    def retry_failed(self) -> None:
         """Let the trials that have failed so far be attempted again."""
         failed = [attempt.number for attempt in self.attempts() if attempt.state == "failed"]
         self._study.set_user_attr("forgiven", self._study.user_attrs.get("forgiven", []) + failed)
 
-    def beat(self, number: int) -> bool:
+    def heartbeat(self, number: int) -> bool:
         """Show that the attempt lives. False if it has been taken for lost."""
         self._beats += 1
         try:
@@ -161,7 +161,7 @@ class Ledger:
             return False
         return True
 
-    def is_poor(self, number: int, stages: dict[int, float]) -> bool:
+    def should_stop_early(self, number: int, stages: dict[int, float]) -> bool:
         """Record the metric at each of the `STAGES` reached, and hold it against the others'."""
         trial = self._held[number]
         with suppress(UpdateFinishedTrialError), warnings.catch_warnings(action="ignore"):
@@ -201,7 +201,7 @@ class Ledger:
     def close(self) -> None:
         self._alive.release()
 
-    def _agrees_with(self, plan: Plan) -> bool:
+    def _agrees_with(self, plan: SweepPlan) -> bool:
         for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
             if key not in self._study.user_attrs:
                 self._study.set_user_attr(key, value)
@@ -213,7 +213,7 @@ class Ledger:
             if any(attempt.state in ("finished", "stopped") for attempt in self.attempts()):
                 return False
             self._study.set_user_attr("metric", plan.metric)
-            self.forgive()
+            self.retry_failed()
         return True
 
     def _died_here(self, worker: str) -> bool:
@@ -227,16 +227,19 @@ class Ledger:
         return False
 
 
-def as_begun(plan: Plan, folder: Path) -> Plan:
+def plan_for_folder(plan: SweepPlan, folder: Path) -> SweepPlan:
     """Returns the plan under which further trials can be compared with those in the folder.
 
     Those of release 0.1.0 got `no`, `off` and `None` as text, and had other defaults.
     """
     with suppress(OSError):
-        if plan.as_text and (folder / _FINGERPRINT).read_text() == plan.as_text.fingerprint():
-            plan = plan.as_text
+        if (
+            plan.with_text_words
+            and (folder / _FINGERPRINT).read_text() == plan.with_text_words.fingerprint()
+        ):
+            plan = plan.with_text_words
     for file in islice(folder.glob(f"*/seed-*/{CONFIG_FILE}"), 1):
-        trial = as_trained(Layer.from_file(file).values)
+        trial = migrate_config(Layer.from_file(file).values)
         if trial["env"]["legacy"] and not trial["auto_size"]:
             return replace(plan, defaults=_FIRST_DEFAULTS)
     return plan

@@ -11,11 +11,25 @@ from pathlib import Path
 from filelock import FileLock
 
 from rollcast.sweeps.config import Point
-from rollcast.sweeps.database import explaining_outage
-from rollcast.sweeps.ledger import LEASE_SECONDS, STAGES, Attempt, Key, Ledger, as_begun, points_of
-from rollcast.sweeps.places import TICK_SECONDS, Child, Place, catching_signals, find_places
-from rollcast.sweeps.plan import Plan
+from rollcast.sweeps.database import wrap_database_errors
+from rollcast.sweeps.plan import SweepPlan
+from rollcast.sweeps.processes import (
+    POLL_SECONDS,
+    Resources,
+    RunProcess,
+    allocate_resources,
+    catching_signals,
+)
 from rollcast.sweeps.results import hide_secrets_in_folders, trial_folder, write_results
+from rollcast.sweeps.trial_store import (
+    LEASE_SECONDS,
+    STAGES,
+    Attempt,
+    TrialKey,
+    TrialStore,
+    plan_for_folder,
+    points_of,
+)
 from rollcast_common.errors import RollcastError, UsageError, suggest
 
 _LOOK_SECONDS = 1.0
@@ -26,20 +40,22 @@ _MOST_KILLS = 3
 @dataclass
 class _Trial:
     attempt: Attempt
-    child: Child
+    child: RunProcess
     next_beat: float = 0.0
     poor: bool = False
 
 
 def run_sweep(
-    plan: Plan, folder: Path, storage: str | None, parallel: int | None, retry: bool = False
+    plan: SweepPlan, folder: Path, storage: str | None, parallel: int | None, retry: bool = False
 ) -> None:
-    plan = as_begun(plan, folder)
-    options = (find_places(c, plan.sweep.cores, plan.sweep.gpus, parallel) for c in plan.examples)
+    plan = plan_for_folder(plan, folder)
+    options = (
+        allocate_resources(c, plan.sweep.cores, plan.sweep.gpus, parallel) for c in plan.examples
+    )
     places = max(options, key=lambda found: found[0].gpu is not None)
     with (
-        explaining_outage(),
-        closing(Ledger(plan, folder, storage)) as ledger,
+        wrap_database_errors(),
+        closing(TrialStore(plan, folder, storage)) as ledger,
         catching_signals() as interrupted,
     ):
         print(
@@ -47,10 +63,10 @@ def run_sweep(
         )
         hide_secrets_in_folders(plan, folder, ledger.attempts())
         if retry:
-            ledger.forgive()
+            ledger.retry_failed()
         worker = _Worker(plan, folder, ledger, places)
         while worker.tend(stopping=interrupted.is_set()):
-            time.sleep(TICK_SECONDS)
+            time.sleep(POLL_SECONDS)
         if interrupted.is_set():
             print("Stopped. The same command goes on from here.")
             return
@@ -63,7 +79,9 @@ def run_sweep(
 
 
 class _Worker:
-    def __init__(self, plan: Plan, folder: Path, ledger: Ledger, places: list[Place]) -> None:
+    def __init__(
+        self, plan: SweepPlan, folder: Path, ledger: TrialStore, places: list[Resources]
+    ) -> None:
         self._plan = plan
         self._folder = folder
         self._ledger = ledger
@@ -98,27 +116,27 @@ class _Worker:
             return
         values = self._plan.values(attempt.point) | {"seed": attempt.key.seed}
         run_dir = str(self._folder / trial_folder(self._plan, attempt))
-        child = Child(values, run_dir, self._free.pop(), once=True, resume=True)
+        child = RunProcess(values, run_dir, self._free.pop(), once=True, resume=True)
         self._trials.append(_Trial(attempt, child))
         print(f"Started {run_dir}.", flush=True)
 
-    def _open_trials(self, attempts: list[Attempt]) -> Iterator[tuple[Key, Point | None]]:
+    def _open_trials(self, attempts: list[Attempt]) -> Iterator[tuple[TrialKey, Point | None]]:
         """A search spends further seeds only on a sample whose first has run to its end."""
         kills = _kills(attempts) - self._earlier_kills
         taken = {a.key: a for a in attempts if kills[a.key] >= _MOST_KILLS}
         taken |= {a.key: a for a in attempts if a.holds_trial}
         first, *others = seeds = self._plan.seeds
         if self._grid is not None:
-            keys = (Key(sample, seed) for seed in seeds for sample in range(len(self._grid)))
+            keys = (TrialKey(sample, seed) for seed in seeds for sample in range(len(self._grid)))
             yield from ((key, self._grid[key.sample]) for key in keys if key not in taken)
             return
         # A trial that was interrupted keeps its point, and so its folder and its checkpoint.
         points = points_of(attempts)
         for sample in range(int(min(self._plan.sweep.samples, self._plan.sweep.size))):
-            if (leading := taken.get(Key(sample, first))) is None:
-                yield Key(sample, first), points.get(sample)
+            if (leading := taken.get(TrialKey(sample, first))) is None:
+                yield TrialKey(sample, first), points.get(sample)
             elif leading.state == "finished":
-                keys = (Key(sample, seed) for seed in others)
+                keys = (TrialKey(sample, seed) for seed in others)
                 yield from ((key, leading.point) for key in keys if key not in taken)
 
     def _is_wanted(self, trial: _Trial) -> bool:
@@ -126,7 +144,7 @@ class _Worker:
             return True
         trial.next_beat = now + _BEAT_SECONDS
         trial.poor = trial.poor or self._is_poor(trial)
-        return self._ledger.beat(trial.attempt.number) and not trial.poor
+        return self._ledger.heartbeat(trial.attempt.number) and not trial.poor
 
     def _is_poor(self, trial: _Trial) -> bool:
         plan = self._plan
@@ -137,12 +155,12 @@ class _Worker:
             if line.get(plan.metric) is not None:
                 for stage in range(1, int(line["progress"] * STAGES) + 1):
                     stages.setdefault(stage, line[plan.metric])
-        return self._ledger.is_poor(trial.attempt.number, stages)
+        return self._ledger.should_stop_early(trial.attempt.number, stages)
 
     def _conclude(self, trial: _Trial, stopping: bool) -> None:
         child, number, metric = trial.child, trial.attempt.number, self._plan.metric
         self._trials.remove(trial)
-        self._free.append(child.place)
+        self._free.append(child.resources)
         self._more, self._next_look = True, 0.0
         failure = child.failure()
         # A start that only evaluates writes a line without the losses and the user's own metrics.
@@ -181,5 +199,5 @@ class _Worker:
         print(f"{child.run_dir} {news.rstrip('.')}.", flush=True)
 
 
-def _kills(attempts: list[Attempt]) -> Counter[Key]:
+def _kills(attempts: list[Attempt]) -> Counter[TrialKey]:
     return Counter(attempt.key for attempt in attempts if attempt.state == "killed")
