@@ -4,9 +4,14 @@ What this module exports is the public API, which docs/api.md describes. Its sub
 `rollcast_*` packages are internal.
 """
 
+import ast
+import functools
 import importlib.util
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+# To export a name, add one line here. It is imported on first use, so that neither
+# `rollcast --help` nor an actor waits for torch.
 if TYPE_CHECKING:
     from rollcast.evaluation import Evaluation as Evaluation
     from rollcast.evaluation import evaluate as evaluate
@@ -39,60 +44,35 @@ if TYPE_CHECKING:
     from rollcast_learner.models.custom import Model as Model
     from rollcast_learner.reporting.summary import Summary as Summary
 
-# Names are imported on first use, so that `rollcast --help` does not wait for torch.
-_HOMES = {
-    "Evaluation": "rollcast.evaluation",
-    "evaluate": "rollcast.evaluation",
-    "Policy": "rollcast.policy",
-    "load_policy": "rollcast.policy",
-    "train": "rollcast.training",
-    "Callback": "rollcast_common.user_code.callbacks",
-    "Episode": "rollcast_common.user_code.callbacks",
-    "RunState": "rollcast_common.user_code.callbacks",
-    "RollcastError": "rollcast_common.errors",
-    "UsageError": "rollcast_common.errors",
-    "A3CConfig": "rollcast_learner.algorithms.a3c",
-    "Algorithm": "rollcast_learner.algorithms.base",
-    "AlgoConfig": "rollcast_learner.algorithms.config",
-    "DDPGConfig": "rollcast_learner.algorithms.ddpg",
-    "ImpalaConfig": "rollcast_learner.algorithms.impala",
-    "NStepQConfig": "rollcast_learner.algorithms.nstep_q",
-    "Optimizer": "rollcast_learner.core.optimizer",
-    "PPOConfig": "rollcast_learner.algorithms.ppo",
-    "QConfig": "rollcast_learner.algorithms.q",
-    "SarsaConfig": "rollcast_learner.algorithms.sarsa",
-    "EnvConfig": "rollcast_learner.core.config.env",
-    "Config": "rollcast_learner.app.config.root",
-    "Schedule": "rollcast_learner.core.schedule",
-    "Batch": "rollcast_learner.core.batch",
-    "ReplayConfig": "rollcast_learner.buffers.base",
-    "WholeEpisodes": "rollcast_learner.buffers.base",
-    "actor_critic": "rollcast_learner.models.actor_critic",
-    "ModelConfig": "rollcast_learner.models.config",
-    "Model": "rollcast_learner.models.custom",
-    "Summary": "rollcast_learner.reporting.summary",
-}
-__all__ = sorted(_HOMES)
-
 
 def __getattr__(name: str) -> Any:
-    # The slim actor has this file, and nothing else of this package or of the learner.
+    if name == "__all__":
+        return __dir__()
     if name == "__version__":
         distribution = "rollcast-actor" if _is_slim() else "rollcast"
         return importlib.import_module("importlib.metadata").version(distribution)
-    if name not in _HOMES:
+    if (module := _exports().get(name)) is None:
         raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
-    if not _HOMES[name].startswith("rollcast_common.") and _is_slim():
+    if not module.startswith("rollcast_common") and _is_slim():
         raise ImportError(
             f"rollcast.{name} is not part of the slim actor. Keep envs and callbacks in a file "
             "that does not use it, or install all of Rollcast here."
         )
-    return getattr(importlib.import_module(_HOMES[name]), name)
-
-
-def _is_slim() -> bool:
-    return importlib.util.find_spec("rollcast_learner") is None
+    return getattr(__import__(module, fromlist=[name]), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_exports())
+
+
+@functools.cache
+def _exports() -> dict[str, str]:
+    """Returns the module of each public name, read from the `import X as X` lines above."""
+    source = ast.parse(Path(__file__).read_bytes())
+    imports = (node for node in ast.walk(source) if isinstance(node, ast.ImportFrom))
+    return {name.asname: str(node.module) for node in imports for name in node.names if name.asname}
+
+
+def _is_slim() -> bool:
+    """True in the slim actor, which has this file but no other of this package or the learner."""
+    return importlib.util.find_spec("rollcast_learner") is None
