@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_common.errors import UsageError, wrap_user_errors
 from rollcast_common.user_code import references
-from rollcast_learner.app.config.variables import read_variables
+from rollcast_learner.core.config.arguments import read_variables
 
 
 class Model(nn.Module):
