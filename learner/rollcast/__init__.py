@@ -18,30 +18,51 @@ if TYPE_CHECKING:
     from rollcast.policy import Policy as Policy
     from rollcast.policy import load_policy as load_policy
     from rollcast.training import train as train
+    from rollcast_common.data.spaces import Spaces as Spaces
     from rollcast_common.errors import RollcastError as RollcastError
     from rollcast_common.errors import UsageError as UsageError
     from rollcast_common.user_code.callbacks import Callback as Callback
     from rollcast_common.user_code.callbacks import Episode as Episode
     from rollcast_common.user_code.callbacks import RunState as RunState
+    from rollcast_learner.algorithms.a3c import A3C as A3C
     from rollcast_learner.algorithms.a3c import A3CConfig as A3CConfig
     from rollcast_learner.algorithms.base import Algorithm as Algorithm
+    from rollcast_learner.algorithms.base import Diagnostics as Diagnostics
+    from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig as BootstrappingConfig
     from rollcast_learner.algorithms.config import AlgoConfig as AlgoConfig
+    from rollcast_learner.algorithms.ddpg import DDPG as DDPG
     from rollcast_learner.algorithms.ddpg import DDPGConfig as DDPGConfig
+    from rollcast_learner.algorithms.impala import Impala as Impala
     from rollcast_learner.algorithms.impala import ImpalaConfig as ImpalaConfig
+    from rollcast_learner.algorithms.nstep_q import NStepQ as NStepQ
     from rollcast_learner.algorithms.nstep_q import NStepQConfig as NStepQConfig
+    from rollcast_learner.algorithms.ppo import PPO as PPO
     from rollcast_learner.algorithms.ppo import PPOConfig as PPOConfig
+    from rollcast_learner.algorithms.q import Q as Q
     from rollcast_learner.algorithms.q import QConfig as QConfig
+    from rollcast_learner.algorithms.sarsa import Sarsa as Sarsa
     from rollcast_learner.algorithms.sarsa import SarsaConfig as SarsaConfig
     from rollcast_learner.app.config.root import Config as Config
     from rollcast_learner.buffers.base import ReplayConfig as ReplayConfig
     from rollcast_learner.buffers.base import WholeEpisodes as WholeEpisodes
+    from rollcast_learner.core import losses as losses
     from rollcast_learner.core.batch import Batch as Batch
     from rollcast_learner.core.config.env import EnvConfig as EnvConfig
     from rollcast_learner.core.optimizer import Optimizer as Optimizer
     from rollcast_learner.core.schedule import Schedule as Schedule
+    from rollcast_learner.models.acting import ActingModule as ActingModule
+    from rollcast_learner.models.actions import ActionHead as ActionHead
+    from rollcast_learner.models.actions import RawAction as RawAction
+    from rollcast_learner.models.actor_critic import ActorCritic as ActorCritic
     from rollcast_learner.models.actor_critic import actor_critic as actor_critic
     from rollcast_learner.models.config import ModelConfig as ModelConfig
     from rollcast_learner.models.custom import Model as Model
+    from rollcast_learner.models.encoders import build_encoder as build_encoder
+    from rollcast_learner.models.layers import mlp as mlp
+    from rollcast_learner.models.layers import orthogonal as orthogonal
+    from rollcast_learner.models.normalizer import RewardScale as RewardScale
+    from rollcast_learner.models.preprocessing import Preprocessor as Preprocessor
+    from rollcast_learner.models.target import TargetNetwork as TargetNetwork
     from rollcast_learner.reporting.summary import Summary as Summary
 
 

@@ -4,32 +4,35 @@
     maximise Q(s, μ(s))                       for the policy
 
 μ⁻ and Q⁻ follow μ and Q softly. Plain DDPG has one critic, no such noise, and no delay.
+
+This file uses only names that `rollcast` exports, so it also shows how to write your own.
 """
 
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
-from torch import Tensor
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
 
-from rollcast_common.data.spaces import Array, LeafKind, Spaces
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
-from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
-from rollcast_learner.algorithms.bootstrapping import (
-    BootstrappingConfig,
-    RewardScale,
-    TargetNetwork,
-)
+from rollcast_learner.algorithms.base import Algorithm, Diagnostics
+from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.core.config.section import Count, NonNegative, Positive
 from rollcast_learner.core.optimizer import Optimizer
-from rollcast_learner.core.schedule import Schedule, constant
-from rollcast_learner.models.actions import SAMPLE, is_bounded
+from rollcast_learner.core.schedule import Schedule
+from rollcast_learner.models.acting import ActingModule
+from rollcast_learner.models.actions import ActionHead, RawAction
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.deterministic import Deterministic
+from rollcast_learner.models.encoders import build_encoder
+from rollcast_learner.models.layers import mlp, orthogonal
+from rollcast_learner.models.normalizer import RewardScale
+from rollcast_learner.models.preprocessing import Preprocessor
+from rollcast_learner.models.target import TargetNetwork
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -37,55 +40,108 @@ Share = Annotated[float, Field(gt=0, le=1)]
 _SATURATED = 3.0
 
 
-class _Replay(ReplayConfig):
-    batch_size: Count = 128
+class DDPGReplayConfig(ReplayConfig):
+    batch_size: PositiveInt = 128
     """Transitions in each gradient step, on all learners together."""
-    ratio: Positive = 0.5
+    ratio: PositiveFloat = 0.5
     """Gradient steps for each step that is collected."""
 
 
 class DDPGConfig(BootstrappingConfig):
-    image_defaults: ClassVar[dict[str, Any]] = {"lr": constant(1e-4)}
+    image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=1e-4, end=1e-4)}
     fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "twin_critics")
 
     name: Literal["ddpg"] = "ddpg"
-    unroll_length: Count = 4
+    unroll_length: PositiveInt = 4
     """Actions of one env in each unroll."""
-    batch_size: Count = 128
+    batch_size: PositiveInt = 128
     """Fresh rows in each update. A multiple of `unroll_length`."""
     lr: Schedule = Schedule(start=2e-3, end=0)
     """Adam's learning rate, for the policy and the critics."""
-    replay: _Replay = _Replay()
-    """Its settings."""
+    replay: DDPGReplayConfig = DDPGReplayConfig()
+    """The replay buffer's settings."""
     tau: Share = 0.01
     """The share of the way that the target networks move at each step of the policy."""
     noise: Literal["ou", "gaussian"] = "ou"
     """Each env's exploration: `ou` for Ornstein-Uhlenbeck, reset at each episode, or `gaussian`."""
-    noise_scale: Schedule = constant(0.2)
-    """Its σ, where the action's bounds are ±1."""
+    noise_scale: Schedule = Schedule(start=0.2, end=0.2)
+    """The σ of that noise, where the action's bounds are ±1."""
     noise_theta: Share = 0.15
     """Ornstein-Uhlenbeck's θ: the share of the noise that fades at each step."""
     twin_critics: bool = False
     """TD3: train two critics, and bootstrap from the lower."""
-    policy_delay: Count = 1
+    policy_delay: PositiveInt = 1
     """TD3 (2): steps of the critics for each step of the policy and the targets."""
-    target_noise: NonNegative = 0.0
+    target_noise: NonNegativeFloat = 0.0
     """TD3 (0.2): the σ of noise on the action that a target bootstraps from."""
-    target_noise_clip: Positive = 0.5
-    """The most of that noise."""
+    target_noise_clip: PositiveFloat = 0.5
+    """The bound on that noise."""
 
     @model_validator(mode="before")
     @classmethod
-    def _replay_is_on(cls, values: Any) -> Any:
+    def _accept_replay_true(cls, values: Any) -> Any:
         on = isinstance(values, dict) and values.get("replay") is True
         return values | {"replay": {}} if on else values
+
+
+class Critics(nn.Module):
+    """MLPs that value an observation and an action. They share any CNN, or the user's encoder."""
+
+    def __init__(self, features: Preprocessor, actions: int, count: int) -> None:
+        super().__init__()
+        self.encoder, size = build_encoder(features, hidden=())
+        sizes = (size + actions, *features.config.hidden)
+        self.heads = nn.ModuleList()
+        for _ in range(count):
+            layers = mlp(sizes[0], sizes[1:], features.config.activation)
+            self.heads.append(layers.append(orthogonal(nn.Linear(sizes[-1], 1), gain=1.0)))
+
+    def forward(self, features: Any, action: Tensor) -> Tensor:
+        """Returns each critic's values, [critics, N]."""
+        inputs = torch.cat([self.encoder(features), action], dim=1)
+        return torch.stack([head(inputs)[:, 0] for head in self.heads])
+
+    def first(self, features: Any, action: Tensor) -> Tensor:
+        """Returns the first critic's values, [N], with no gradient for the encoder."""
+        with torch.no_grad():
+            encoded = self.encoder(features)
+        values: Tensor = self.heads[0](torch.cat([encoded, action], dim=1))
+        return values[:, 0]
+
+
+class DeterministicPolicy(ActingModule):
+    """Acts with `tanh(actor(features))` plus noise, whose σ is the input `exploration`."""
+
+    def __init__(self, spaces: Spaces, model: ModelConfig, config: DDPGConfig) -> None:
+        super().__init__()
+        self.training_exploration = config.noise_scale.end
+        self._theta = config.noise_theta if config.noise == "ou" else None
+        self.features = Preprocessor(spaces, model)
+        self.actions = ActionHead(spaces)
+        size = self.actions.outputs
+        trunk, width = build_encoder(self.features)
+        self.actor = nn.Sequential(trunk, orthogonal(nn.Linear(width, size), gain=0.01))
+        self.critics = Critics(self.features, size, count=1 + config.twin_critics)
+        state = {"noise": (size,)} if self._theta else {}
+        self.declare(spaces, state=state, extras={"sample": (size,)}, normal_noise=size)
+
+    def describe(self) -> Iterator[str]:
+        yield from self.features.describe()
+        yield f"{len(self.critics.heads)} critic(s) of the same size"
+
+    def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        noise, state = inputs["noise/normal"], {}
+        if self._theta:  # Ornstein-Uhlenbeck: x ← (1 - θ) x + N(0, 1)
+            noise = state["next_state/noise"] = (1 - self._theta) * inputs["state/noise"] + noise
+        action = self.actor(self.features(inputs)).tanh() + inputs["exploration"][:, None] * noise
+        return self.actions.to_env(RawAction(continuous=action.clamp(-1, 1))) | state
 
 
 class DDPG(Algorithm):
     Config = DDPGConfig
     supported_actions = "continuous actions with finite bounds"
     config: DDPGConfig
-    policy: Deterministic
+    policy: DeterministicPolicy
 
     def __init__(
         self, config: DDPGConfig, model: ModelConfig, spaces: Spaces, device: torch.device
@@ -97,20 +153,19 @@ class DDPG(Algorithm):
                 "frame_stack wrapper; for a network of your own, model.encoder."
             )
         self.needs = config.replay
-        theta = config.noise_theta if config.noise == "ou" else None
-        critics, training_exploration = 1 + config.twin_critics, config.noise_scale.end
-        self.policy = Deterministic(spaces, model, critics, theta, training_exploration).to(device)
-        self.returns = RewardScale(config).to(device)
+        self.policy = DeterministicPolicy(spaces, model, config).to(device)
+        self.returns = RewardScale(config.gamma, config.normalize_rewards).to(device)
         self.actor_optimizer = Optimizer(self.policy.actor, config.max_grad_norm)
         self.critic_optimizer = Optimizer(self.policy.critics, config.max_grad_norm)
         self.target = TargetNetwork(self.policy)
-        self._of_policy: dict[str, Scalar] = {}
+        self._policy_metrics: dict[str, Tensor] = {}
 
     @classmethod
     def supports(cls, spaces: Spaces) -> bool:
-        return all(leaf.kind is LeafKind.BOX and is_bounded(leaf) for leaf in spaces.action)
+        actions = ActionHead(spaces)
+        return actions.bounded and not actions.uniform_noise
 
-    def exploration(self, slots: range, progress: float) -> Array:
+    def exploration(self, slots: range, progress: float) -> np.ndarray[Any, Any]:
         return np.full(len(slots), self.config.noise_scale.at(progress), np.float32)
 
     def observe(self, batch: Batch) -> None:
@@ -119,9 +174,9 @@ class DDPG(Algorithm):
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
-        """[B]: what the value of each action that was taken should be."""
+        """Returns [B]: what the value of each action that was taken should be."""
         config, target = self.config, self.target.network
-        after = target.read({name: rows[1] for name, rows in batch.rows.observation.items()})
+        after = target.features({name: rows[1] for name, rows in batch.rows.observation.items()})
         action = target.actor(after).tanh()
         if config.target_noise:
             noise, most = torch.randn_like(action) * config.target_noise, config.target_noise_clip
@@ -129,27 +184,27 @@ class DDPG(Algorithm):
         values: Tensor = target.critics(after, action).amin(0)
         return batch.reward[0] * self.returns.scale + batch.discounts(config.gamma)[0] * values
 
-    def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
+    def update(self, batch: Batch, progress: Tensor | float) -> Diagnostics:
         config, policy, lr = self.config, self.policy, self.config.lr.at(progress)
         if (step := self.target.count_step()) == 0:
-            self.target.follow()  # The weights may have come from another run since it was made.
+            self.target.update()  # The weights may have come from another run since it was made.
         targets, weights = self.targets(batch), losses.mean_weights(batch.valid[0])
 
-        read = policy.read({name: rows[0] for name, rows in batch.rows.observation.items()})
-        values = policy.critics(read, batch.rows.extras[SAMPLE][0])
+        features = policy.features({name: rows[0] for name, rows in batch.rows.observation.items()})
+        values = policy.critics(features, batch.rows.extras["extra/sample"][0])
         value_loss = losses.mean((values - targets).square().mean(0), weights)
         grad_norm = self.critic_optimizer.minimize(value_loss, lr)
 
         if (step + 1) % config.policy_delay == 0:
-            raw = policy.actor(read)
-            policy_loss = -losses.mean(policy.critics.guide(read, raw.tanh()), weights)
+            raw = policy.actor(features)
+            policy_loss = -losses.mean(policy.critics.first(features, raw.tanh()), weights)
             excess = (raw.abs() - _SATURATED).relu().square().sum(1)
             self.actor_optimizer.minimize(policy_loss + losses.mean(excess, weights), lr)
-            self.target.follow(config.tau)
-            self._of_policy = {"policy_loss": policy_loss.detach()}
+            self.target.update(config.tau)
+            self._policy_metrics = {"policy_loss": policy_loss.detach()}
 
         return lambda: {
-            **self._of_policy,
+            **self._policy_metrics,
             "value_loss": value_loss,
             "action_value": losses.mean(values[0], weights) / self.returns.scale,
             "explained_variance": losses.explained_variance(values[0], targets, weights),

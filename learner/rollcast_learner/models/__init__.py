@@ -1,1 +1,1 @@
-"""Models, and how they are run and exported."""
+"""The parts that policies are built from, the built-in policies, and their export to ONNX."""

@@ -1,6 +1,6 @@
-"""The user's own encoders and models: their base class, and how they are built and checked."""
+"""Builds, checks and runs the user's own encoders and models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +11,12 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_common.errors import UsageError, wrap_user_errors
 from rollcast_common.user_code import references
+from rollcast_learner.core.batch import Rows, Tensors
 from rollcast_learner.core.config.arguments import read_variables
+from rollcast_learner.models.actor_critic import ActorCritic
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.preprocessing import Preprocessor
+from rollcast_learner.models.recurrent import scan
 
 
 class Model(nn.Module):
@@ -27,7 +32,7 @@ class Model(nn.Module):
     def forward(
         self, observation: Any, state: dict[str, Tensor]
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """One step of N agents.
+        """Computes one step of N agents.
 
         Args:
             observation: Tensors of [N, ...], nested like the observation space. Discrete parts are
@@ -41,8 +46,58 @@ class Model(nn.Module):
         raise NotImplementedError
 
 
+class CustomActorCritic(ActorCritic):
+    """Wraps the user's `Model`."""
+
+    def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
+        super().__init__(spaces, config)
+        reference, outputs = str(config.custom), self.actions.outputs
+        self.model = build(reference, self.features, gymnasium_space(spaces.action), outputs)
+        shapes = self._state_shapes = getattr(self.model, "state_shapes", {})
+        self.declare_state(spaces, shapes)
+
+        state = {name: torch.zeros(2, *shape) for name, shape in shapes.items()}
+        result = call_on_blank(reference, self.model, self.features, state)
+        if not (isinstance(result, tuple) and len(result) == 3 and isinstance(result[2], dict)):
+            raise UsageError(
+                f"{reference} should return (outputs, value, state), with a dict as the state."
+            )
+        parts = [("outputs", result[0], [2, outputs]), ("value", result[1], [2])]
+        parts += [(f"state[{k!r}]", result[2].get(k), [2, *shape]) for k, shape in shapes.items()]
+        for part, value, shape in parts:
+            if shape_of(value) != str(shape):
+                raise UsageError(
+                    f"For 2 rows, {reference} should return {part} of shape {shape}, "
+                    f"not {shape_of(value)}."
+                )
+
+    def describe(self) -> Iterator[str]:
+        yield f"your {self.config.custom}"
+
+    def step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+        (outputs, _), state = self._call(inputs, inputs)
+        return outputs, state
+
+    def unroll(self, rows: Rows, length: int) -> tuple[Tensor, Tensor]:
+        def step(t: int, state: Tensors) -> tuple[tuple[Tensor, Tensor], Tensors]:
+            return self._call({name: leaf[t] for name, leaf in rows.observation.items()}, state)
+
+        if self._state_shapes:
+            outputs, values = map(torch.cat, zip(*scan(step, rows.first, rows.state), strict=True))
+        else:
+            (outputs, values), _ = self._call(rows.flat_observation(), {})
+        return outputs[: length * rows.first.shape[1]], values
+
+    def _call(
+        self, observation: Mapping[str, Tensor], state: Mapping[str, Tensor]
+    ) -> tuple[tuple[Tensor, Tensor], Tensors]:
+        own = {name: state[f"state/{name}"] for name in self._state_shapes}
+        outputs, value, new = self.model(self.features.nested(observation), own)
+        return (outputs, value), {f"state/{name}": new[name] for name in self._state_shapes}
+
+
 def gymnasium_space(leaves: Sequence[Leaf]) -> gym.Space[Any]:
-    """The space as the policy sees it, with any stacked frames."""
+    """Returns the space as the policy sees it, with any stacked frames."""
 
     def space(part: Any) -> gym.Space[Any]:
         if isinstance(part, dict):
@@ -54,9 +109,8 @@ def gymnasium_space(leaves: Sequence[Leaf]) -> gym.Space[Any]:
         if part.kind is LeafKind.BINARY:
             return gym.spaces.MultiBinary(shape)
         if part.kind is LeafKind.BOX:
-            return gym.spaces.Box(
-                low.astype(part.dtype), high.astype(part.dtype), shape, part.dtype.type
-            )
+            dtype = part.dtype.type
+            return gym.spaces.Box(low.astype(dtype), high.astype(dtype), shape, dtype)
         counts, start = (high - low + 1).astype(np.int64), low.astype(np.int64)
         if shape:
             return gym.spaces.MultiDiscrete(counts, start=start)
@@ -66,7 +120,7 @@ def gymnasium_space(leaves: Sequence[Leaf]) -> gym.Space[Any]:
 
 
 def blank_observation(spaces: Spaces, rows: int) -> dict[str, Tensor]:
-    """Raw rows within the space, as near to zero as they can be."""
+    """Returns raw observations that are as near to zero as their space allows."""
     blank = {}
     for leaf in spaces.observation:
         one = np.clip(0, *leaf.bounds()).astype(leaf.dtype).reshape(leaf.shape)
@@ -74,27 +128,31 @@ def blank_observation(spaces: Spaces, rows: int) -> dict[str, Tensor]:
     return blank
 
 
-def build(reference: str, *arguments: Any, **kwargs: Any) -> nn.Module:
+def build(reference: str, features: Preprocessor, *arguments: Any) -> nn.Module:
+    """Calls the user's class with the observation space, `arguments` and `model.kwargs`."""
+    space = gymnasium_space(features.spaces.observation)
     with wrap_user_errors(f"{reference} could not be built"):
-        module = references.resolve(reference)(*arguments, **read_variables(kwargs))
+        factory = references.resolve(reference)
+        module = factory(space, *arguments, **read_variables(features.config.kwargs))
     if not isinstance(module, nn.Module):
         raise UsageError(f"{reference} should be a torch.nn.Module, not {type(module).__name__}.")
     return module
 
 
 @torch.no_grad()
-def try_out(reference: str, module: nn.Module, *inputs: Any) -> Any:
-    """Run the module once, without a trace in its statistics."""
+def call_on_blank(reference: str, module: nn.Module, features: Preprocessor, *inputs: Any) -> Any:
+    """Runs the module on two blank observations, without changing its statistics."""
+    observation = features.nested(blank_observation(features.spaces, 2))
     modes = {part: part.training for part in module.modules()}
     with wrap_user_errors(f"{reference} failed on its first input"):
-        result = module.eval()(*inputs)
+        result = module.eval()(observation, *inputs)
     for part, training in modes.items():
         part.training = training
     return result
 
 
 def train_in_eval_mode(module: nn.Module) -> None:
-    """Turn dropout off and hold batch normalisation's statistics, as they are when it acts."""
+    """Turns dropout off and holds batch normalisation's statistics, as they are when it acts."""
     module.eval()
     for part in module.modules():
         if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass for one in evaluation mode.

@@ -1,14 +1,16 @@
 """Running statistics that are saved and published with the weights."""
 
+import math
 from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
 from rollcast_learner.core import collectives
+from rollcast_learner.core.batch import Batch
 
 _CLIP = 10.0
-# On a CPU, so many numbers are taken to double precision at a time.
+# A CPU converts only this many numbers to double precision at a time, to save memory.
 _AT_ONCE = 1 << 20
 
 
@@ -24,8 +26,8 @@ class Normalizer(nn.Module):
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.frozen = False
-        """Whether `update` leaves the statistics as they are."""
-        # Double precision, or a batch would stop making a difference after millions of rows.
+        """If true, `update` leaves the statistics as they are."""
+        # In single precision, a batch would stop making a difference after millions of rows.
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
@@ -37,7 +39,7 @@ class Normalizer(nn.Module):
 
     @torch.no_grad()
     def update(self, rows: Tensor, counted: Tensor) -> None:
-        """Merge in those of `rows` [N, *shape] where `counted` [N] is true (Chan et al., 1979)."""
+        """Merges in the `rows` [N, *shape] where `counted` [N] is true (Chan et al., 1979)."""
         if self.frozen:
             return
         weights = counted.double()
@@ -60,8 +62,26 @@ class Normalizer(nn.Module):
         self.scale.copy_((self.variance + 1e-8).rsqrt())
 
 
+class RewardScale(Normalizer):
+    """Multiplying rewards by its `scale` gives values of about 1, whatever the rewards' size.
+
+    The unit is the deviation of a discounted sum of independent rewards of the size seen so far.
+    """
+
+    def __init__(self, gamma: float, enabled: bool = True) -> None:
+        super().__init__()
+        self._enabled = enabled
+        self._horizon = math.sqrt(1 / max(1 - gamma**2, 1e-3))
+
+    def observe(self, batch: Batch) -> None:
+        if self._enabled:
+            self.update(batch.reward.flatten(), batch.valid.flatten())
+            size = (self.variance + self.mean.square()).sqrt() * self._horizon
+            self.scale.copy_(torch.where(size > 1e-30, 1 / size, 1))
+
+
 def _pooled(count: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The same for all ranks' rows together."""
+    """Returns the count, mean and variance of all ranks' rows together."""
     sums = torch.stack([torch.ones_like(mean), mean, variance + mean.square()]) * count
     counts, first, second = collectives.sum_over_ranks(sums)
     mean, square = first / counts.clamp(min=1), second / counts.clamp(min=1)

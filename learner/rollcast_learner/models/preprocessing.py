@@ -1,7 +1,7 @@
 """Turns raw observations into what encoders take."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.images import ImageSpec, find_images
+from rollcast_learner.models.layers import is_recording, join, register_constants, split
 from rollcast_learner.models.normalizer import Normalizer
 
 # Discrete observations are embedded from this many choices in all, and for each element on average.
@@ -17,95 +18,104 @@ _MANY_CHOICES, _MANY_CHOICES_EACH = 1024, 128
 
 
 class EncoderInputs(NamedTuple):
-    vector: Tensor | None
-    images: list[Tensor]
-    hot: Tensor | None = None
-    """[N, elements], if the one-hot part is left out of `vector`: where in that part each element's
-    1 would be, or -1 for a value outside its space."""
+    """What the built-in encoder takes."""
+
+    vector: Tensor | None  # [N, features]
+    images: list[Tensor]  # each [N, channels, height, width]
+    indices: Tensor | None = None
+    """[N, elements]. If there are many choices, this replaces the one-hot part of `vector`. It has
+    the place of each element's 1, or -1 for a value outside its space."""
 
     def head(self, rows: int) -> "EncoderInputs":
-        vector, hot = (None if part is None else part[:rows] for part in (self.vector, self.hot))
-        return EncoderInputs(vector, [image[:rows] for image in self.images], hot)
+        vector, indices = (None if x is None else x[:rows] for x in (self.vector, self.indices))
+        return EncoderInputs(vector, [image[:rows] for image in self.images], indices)
 
 
 class Preprocessor(nn.Module):
-    """Quantities are flattened and normalised, choices are one-hot, and images stay images.
+    """Flattens and normalises quantities, makes choices one-hot, and scales images.
 
-    Every method takes an observation with one leading axis of rows.
+    Its methods take tensors of [N, ...] by name, and ignore those that are not in its spaces.
     """
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__()
+        self.spaces = spaces
+        self.config = config
         self.low_precision = False
-        """Whether, on a GPU, the built-in CNNs get their images, and so compute, in bfloat16."""
+        """If true, the built-in CNNs get their images on a GPU in bfloat16, and compute in it."""
+        normalize = config.normalize_observations
         self.images = find_images(spaces, config)
-        self.readers = nn.ModuleList(
-            _ImageReader(i, config.normalize_observations) for i in self.images
-        )
-        self._leaves = spaces.observation
-        pictured = {image.leaf.name for image in self.images}
-        others = [leaf for leaf in spaces.observation if leaf.name not in pictured]
+        self.readers = nn.ModuleList(_ImageReader(image, normalize) for image in self.images)
+        images = [image.leaf for image in self.images]
+        others = [leaf for leaf in spaces.observation if leaf not in images]
         self._flags = [leaf for leaf in others if _is_flag(leaf)]
-        self._quantities = [
-            leaf for leaf in others if leaf.kind is LeafKind.BOX and not _is_flag(leaf)
-        ]
-        discrete = [leaf for leaf in others if leaf.kind is LeafKind.DISCRETE]
-        self.choices = nn.ModuleList(map(_OneHot, discrete))
+        self._quantities = [x for x in others if x.kind is LeafKind.BOX and not _is_flag(x)]
+        self._discrete = [leaf for leaf in others if leaf.kind is LeafKind.DISCRETE]
+        self.choices = nn.ModuleList(map(_OneHot, self._discrete))
         quantities = sum(map(_seen_size, self._quantities))
-        normalize = config.normalize_observations and quantities
-        self.normalizer = Normalizer(quantities) if normalize else None
+        self.normalizer = Normalizer(quantities) if normalize and quantities else None
         self.one_hot_size = one_hot_size(spaces)
         self._embeds = embeds_choices(spaces, config)
         self.vector_size = quantities + sum(map(_seen_size, self._flags)) + self.one_hot_size
 
-    def forward(self, observation: Mapping[str, Tensor], one_hot: bool = False) -> EncoderInputs:
-        """One vector, and images of [N, channels, height, width].
+    def forward(self, observation: Mapping[str, Tensor]) -> Any:
+        """Returns the input for any encoder that `build_encoder` makes of this preprocessor."""
+        if self.config.encoder:
+            return self.nested(observation)
+        parts = self._vector_parts(observation, one_hot=not self._embeds)
+        indices = self._indices(observation) if self._embeds else None
+        images = [reader(observation, self.low_precision) for reader in self.readers]
+        return EncoderInputs(join(parts) if parts else None, images, indices)
 
-        Large discrete observations come as indices, unless `one_hot` asks for the whole vector.
-        """
-        parts = [self._normalized(observation)] if self._quantities else []
-        if self._flags:
-            parts.append(_flatten(observation, self._flags))
-        hot = self._hot(observation) if self._embeds and not one_hot else None
-        if hot is None:
-            parts += [choices(observation) for choices in self.choices]
-        images = [read(observation, self.low_precision) for read in self.readers]
-        return EncoderInputs(join(parts) if parts else None, images, hot)
+    def vector(self, observation: Mapping[str, Tensor]) -> Tensor:
+        """Returns all but the images as one [N, vector_size] tensor."""
+        return join(self._vector_parts(observation, one_hot=True))
 
     def nested(self, observation: Mapping[str, Tensor]) -> Any:
-        """For the user's networks: scaled alike, but in the structure and shapes of the space."""
-        leaves = {
-            leaf.name: observation[leaf.name].long()
-            for leaf in self._leaves
-            if leaf.kind is LeafKind.DISCRETE
-        }
+        """Returns the scaled observation in the structure and the shapes of its space."""
+        leaves = {leaf.name: observation[leaf.name].long() for leaf in self._discrete}
         leaves |= {leaf.name: observation[leaf.name].float() for leaf in self._flags}
         if self._quantities:
             parts = split(self._normalized(observation), [*map(_seen_size, self._quantities)])
             for leaf, part in zip(self._quantities, parts, strict=True):
                 leaves[leaf.name] = part.reshape(-1, *leaf.seen_shape)
-        for image, read in zip(self.images, self.readers, strict=True):
-            rows, shape = read(observation), image.leaf.seen_shape
+        for image, reader in zip(self.images, self.readers, strict=True):
+            rows, shape = reader(observation), image.leaf.seen_shape
             if image.channels_last:
                 rows = rows.reshape(-1, *shape[:-3], shape[-1], *shape[-3:-1])
                 rows = rows.movedim(rows.ndim - 3, rows.ndim - 1)
             leaves[image.leaf.name] = rows.reshape(-1, *shape)
-        return nest({leaf.name: leaves[leaf.name] for leaf in self._leaves})
+        return nest({leaf.name: leaves[leaf.name] for leaf in self.spaces.observation})
 
     def observe(self, observation: Mapping[str, Tensor], counted: Tensor) -> None:
-        """Update the normalisers with the rows where `counted` is true."""
+        """Updates the normalisers with the rows where `counted` is true."""
         if self.normalizer:
             self.normalizer.update(_flatten(observation, self._quantities), counted)
         for reader in self.readers:
             assert isinstance(reader, _ImageReader)
             reader.observe(observation, counted)
 
-    def _hot(self, observation: Mapping[str, Tensor]) -> Tensor:
+    def describe(self) -> Iterator[str]:
+        """Yields phrases on the encoder that each part of the observation goes to."""
+        if self.config.encoder:
+            yield f"the encoder is {self.config.encoder}"
+            return
+        yield from (f"{image}, by the {image.choose_cnn(self.config)} CNN" for image in self.images)
+        if self.vector_size:
+            yield f"{self.vector_size} feature(s) go to an MLP of {list(self.config.hidden)}"
+
+    def _vector_parts(self, observation: Mapping[str, Tensor], one_hot: bool) -> list[Tensor]:
+        parts = [self._normalized(observation)] if self._quantities else []
+        if self._flags:
+            parts.append(_flatten(observation, self._flags))
+        return parts + [choices(observation) for choices in self.choices if one_hot]
+
+    def _indices(self, observation: Mapping[str, Tensor]) -> Tensor:
         parts, start = [], 0
         for choices in self.choices:
             assert isinstance(choices, _OneHot)
             parts.append(choices.indices(observation, start))
-            start += choices.size
+            start += len(choices.element)
         return join(parts)
 
     def _normalized(self, observation: Mapping[str, Tensor]) -> Tensor:
@@ -114,7 +124,7 @@ class Preprocessor(nn.Module):
 
 
 class _ImageReader(nn.Module):
-    """Pixels are scaled to 0..1, flags are left alone, and all else is normalised by channel."""
+    """Scales pixels to 0..1, leaves flags alone, and normalises any other image by channel."""
 
     def __init__(self, image: ImageSpec, normalize: bool) -> None:
         super().__init__()
@@ -129,8 +139,8 @@ class _ImageReader(nn.Module):
             # One pass over memory transposes, converts and scales.
             scaled = torch.empty_like(rows, dtype=dtype, memory_format=torch.channels_last)
             return torch.mul(rows, 1 / 255, out=scaled)
-        if not torch.onnx.is_in_onnx_export():
-            # Half as fast again on a CPU. ONNX Runtime picks its own layout.
+        if not is_recording():
+            # This layout makes a CNN 1.5 times as fast on a CPU. ONNX Runtime picks its own.
             rows = rows.contiguous(memory_format=torch.channels_last)
         if self.normalizer:
             rows = self.normalizer.forward(rows.float().permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
@@ -150,8 +160,8 @@ class _ImageReader(nn.Module):
 
 
 class _OneHot(nn.Module):
-    element: Tensor
-    value: Tensor
+    element: Tensor  # For each place in the one-hot vector: the element that it belongs to,
+    value: Tensor  # and the value that it stands for.
     low: Tensor
     counts: Tensor
     starts: Tensor
@@ -162,20 +172,18 @@ class _OneHot(nn.Module):
         counts = torch.tensor(leaf.choices() * max(1, leaf.stack))
         low = torch.from_numpy(leaf.bounds()[0]).long().repeat(max(1, leaf.stack))
         element = torch.repeat_interleave(counts)
-        value = torch.arange(len(element)) + (low + counts - counts.cumsum(0))[element]
-        self.register_buffer("element", element, persistent=False)
-        self.register_buffer("value", value, persistent=False)
-        self.register_buffer("low", low, persistent=False)
-        self.register_buffer("counts", counts, persistent=False)
-        self.register_buffer("starts", counts.cumsum(0) - counts, persistent=False)
-        self.size = len(element)
+        starts = counts.cumsum(0) - counts
+        value = torch.arange(len(element)) + (low - starts)[element]
+        register_constants(
+            self, element=element, value=value, low=low, counts=counts, starts=starts
+        )
 
     def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
         rows = observation[self._leaf.name].reshape(-1, _seen_size(self._leaf)).long()
         return (rows.index_select(1, self.element) == self.value).float()
 
     def indices(self, observation: Mapping[str, Tensor], start: int) -> Tensor:
-        """Where `forward` has its ones, counted from `start`. See `EncoderInputs.hot`."""
+        """Returns where `forward` would have its ones, counted from `start`."""
         rows = observation[self._leaf.name].reshape(-1, _seen_size(self._leaf)).long() - self.low
         return torch.where((rows >= 0) & (rows < self.counts), rows + self.starts + start, -1)
 
@@ -186,21 +194,10 @@ def one_hot_size(spaces: Spaces) -> int:
 
 
 def embeds_choices(spaces: Spaces, config: ModelConfig) -> bool:
-    """Whether the first layer looks its weights up, and no one-hot vector is made."""
-    discrete = [leaf for leaf in spaces.observation if leaf.kind is LeafKind.DISCRETE]
-    elements = sum(map(_seen_size, discrete))
-    return bool(config.hidden) and one_hot_size(spaces) >= max(
-        _MANY_CHOICES, _MANY_CHOICES_EACH * elements
-    )
-
-
-def join(parts: list[Tensor]) -> Tensor:
-    """Concatenate along the last axis, without a copy if there is one part."""
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
-
-
-def split(rows: Tensor, sizes: list[int]) -> list[Tensor]:
-    return [rows] if len(sizes) == 1 else list(rows.split(sizes, dim=-1))
+    """True if the first layer looks its weights up, so that no one-hot vector is made."""
+    elements = sum(_seen_size(x) for x in spaces.observation if x.kind is LeafKind.DISCRETE)
+    least = max(_MANY_CHOICES, _MANY_CHOICES_EACH * elements)
+    return bool(config.hidden) and one_hot_size(spaces) >= least
 
 
 def _is_flag(leaf: Leaf) -> bool:

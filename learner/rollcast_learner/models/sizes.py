@@ -1,4 +1,4 @@
-"""How large the built-in networks are, worked out without building them."""
+"""Works out how large the built-in networks are, without building them."""
 
 import math
 from dataclasses import dataclass
@@ -6,27 +6,23 @@ from itertools import pairwise
 
 from rollcast_common.data.spaces import LeafKind, Spaces
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.encoders import choose_cnn
+from rollcast_learner.models.encoders import CNN_OUTPUTS, RESNET_CHANNELS, Convolution, convolutions
 from rollcast_learner.models.images import ImageSpec, find_images
 from rollcast_learner.models.preprocessing import embeds_choices, one_hot_size
 
 
 @dataclass(frozen=True)
 class NetworkSize:
-    """Counts of numbers. Of the user's own networks, only the inputs and outputs are known."""
+    """Counts a network's numbers. Of the user's own, only the inputs and outputs are known."""
 
-    parameters: int
-    """Of the policy and the value function together."""
-    inputs: int
-    """What the encoders get for each row."""
-    activations: int
-    """What the layers compute for each row."""
-    outputs: int
-    """The policy's logits and means for each row."""
+    parameters: int  # of the policy and the value function together
+    inputs: int  # that the encoders get for each row
+    activations: int  # that the layers compute for each row
+    outputs: int  # the policy's logits and means for each row
 
 
 def network_size(spaces: Spaces, config: ModelConfig) -> NetworkSize:
-    """Of `actor_critic`. The other built-in policies are about as large."""
+    """Returns the size of `actor_critic`'s network. Other built-in policies are about as large."""
     images = find_images(spaces, config)
     plain = [leaf for leaf in spaces.observation if leaf.kind is not LeafKind.DISCRETE]
     inputs = sum(math.prod(leaf.seen_shape) for leaf in plain)
@@ -60,22 +56,13 @@ def network_size(spaces: Spaces, config: ModelConfig) -> NetworkSize:
 
 
 def _cnn_size(image: ImageSpec, config: ModelConfig) -> tuple[int, int, int]:
-    """The parameters, activations and outputs of the CNN that `encoders` builds for this image."""
-    channels, height, width = image.shape
-    # Each layer's channels, kernel, stride and padding. A pooling layer has no channels.
-    layers: list[tuple[int, int, int, int]] = []
-    match choose_cnn(image, config):
-        case "nature":
-            layers, outputs = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], 512
-        case "resnet":
-            for size in (16, 32, 32):
-                layers += [(size, 3, 1, 1), (0, 3, 2, 1), *[(size, 3, 1, 1)] * 4]
-            outputs = 256
-        case _:
-            side, outputs = min(height, width), 128
-            while side > 12:
-                layers, side = [*layers, (16, 3, 2, 1)], (side + 1) // 2
-            layers.append((16, min(3, side), 1, 0))
+    """Returns the parameters, activations and outputs of the CNN for this image."""
+    kind, (channels, height, width) = image.choose_cnn(config), image.shape
+    layers, outputs = convolutions(kind, image), CNN_OUTPUTS[kind]
+    if kind == "resnet":
+        pool = Convolution(0, 3, 2, 1)  # It has no channels of its own, and so no parameters.
+        stages = [Convolution(size, 3, 1, 1) for size in RESNET_CHANNELS]
+        layers = [layer for conv in stages for layer in (conv, pool, conv, conv, conv, conv)]
     parameters = activations = 0
     for size, kernel, stride, padding in layers:
         parameters += (channels * kernel**2 + 1) * size

@@ -1,4 +1,4 @@
-"""A policy as one ONNX file that needs nothing of Rollcast."""
+"""Exports a policy as one ONNX file that needs nothing of Rollcast."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from rollcast_learner.models.export.acting_graph import export_graph
 
 
 class _Deployed(ActingModule):
-    """The same policy without its extras, and with its exploration fixed."""
+    """Hides a policy's extras and its critic's inputs, and fixes its exploration."""
 
     def __init__(self, policy: ActingModule, stochastic: bool) -> None:
         super().__init__()
@@ -22,24 +22,23 @@ class _Deployed(ActingModule):
         inner = policy.contract
         noise = (inner.uniform_noise, inner.normal_noise) if stochastic else (0, 0)
         state = tuple(spec for spec in inner.state if stochastic or spec.name != NOISE_STATE)
-        self.contract = Contract(inner.spaces, state, (), *noise)
+        self.contract = Contract(policy.acting_spaces(inner.spaces), state, (), *noise)
         self._exploration = policy.training_exploration * stochastic
 
     def act(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         inner = self.policy.contract
-        rows = inputs[inner.spaces.observation[0].name].shape[0]
+        rows = inputs[self.contract.spaces.observation[0].name].shape[0]
         fixed = {
             UNIFORM: torch.full((rows, inner.uniform_noise), 0.5),
             NORMAL: torch.zeros((rows, inner.normal_noise)),
             NOISE_STATE: torch.zeros((rows, inner.normal_noise)),
         }
         exploration = torch.full((rows,), self._exploration)
-        outputs = self.policy.act({**fixed, **inputs, "exploration": exploration})
-        return {spec.name: outputs[spec.name] for spec in self.contract.outputs}
+        return self.policy.act({**fixed, **inputs, "exploration": exploration})
 
 
 def standalone_onnx(policy: ActingModule, stochastic: bool, about: Mapping[str, Any]) -> bytes:
-    """Raises `ExportError`. Each entry of `about` becomes metadata, as JSON."""
+    """Returns the file, with each entry of `about` as JSON metadata. Raises `ExportError`."""
     deployed = _Deployed(policy, stochastic)
     graph, weights = export_graph(deployed), deployed.copy_weights()
     model = onnx.load_from_string(graph.onnx)
@@ -48,9 +47,8 @@ def standalone_onnx(policy: ActingModule, stochastic: bool, about: Mapping[str, 
     for entries in (model.graph.input, model.graph.initializer):
         for entry in [entry for entry in entries if entry.name in names]:
             entries.remove(entry)
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(weights[n], n) for n in sorted(names)
-    )
+    for name in sorted(names):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights[name], name))
     _add_unread_inputs(model.graph, deployed.contract)
     model.producer_name = "rollcast"
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
@@ -58,7 +56,7 @@ def standalone_onnx(policy: ActingModule, stochastic: bool, about: Mapping[str, 
 
 
 def _add_unread_inputs(graph: onnx.GraphProto, contract: Contract) -> None:
-    """The exporter drops what a model does not read, but a caller should not have to know that."""
+    """Restores inputs that the model does not read, so that a caller need not know which."""
     read = {entry.name for entry in graph.input}
     promised = {spec.name for spec in (*contract.spaces.observation, *contract.state)}
     for spec in contract.inputs:

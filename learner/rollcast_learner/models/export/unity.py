@@ -1,9 +1,7 @@
-"""A policy as the ONNX file that Unity's ML-Agents package runs."""
+"""Exports a policy as the ONNX file that Unity's ML-Agents package runs."""
 
 import copy
-import io
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
@@ -14,17 +12,18 @@ from rollcast_common.data.contract import NORMAL, UNIFORM, Contract, next_name
 from rollcast_common.data.spaces import Arrays, child_name
 from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
 from rollcast_common.errors import UsageError
-from rollcast_learner.models.acting import ActingModule, TorchPolicy
+from rollcast_learner.models.acting import ActingModule, TorchPolicy, example_inputs
 from rollcast_learner.models.actor_critic import ActorCritic
-from rollcast_learner.models.export.acting_graph import ExportError, example_inputs
+from rollcast_learner.models.export.converter import check_outputs, exporting, to_onnx
 
 _OPSET = 9
+_NEWEST_OPSET = 15  # Unity's inference package reads none after this.
 _MODEL_VERSION = 3
 _MASKS, _MEMORY_IN, _MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
 
 
-class _ForUnity(nn.Module):
-    """Unity feeds floats alone, keeps one vector of memory, and leaves the noise to the graph."""
+class _UnityPolicy(nn.Module):
+    """Wraps a policy for Unity, which feeds only floats, one vector of memory, and no noise."""
 
     def __init__(self, policy: ActingModule) -> None:
         super().__init__()
@@ -48,13 +47,11 @@ class _ForUnity(nn.Module):
                 "Unity would not stack this policy's frames. Train without frame_stack, and stack "
                 "them in the agent's sensors."
             )
-        remembers = bool(contract.state)
-        self.inputs = [*self._sensors, *[_MASKS] * spaces.masked, *[_MEMORY_IN] * remembers]
         self.outputs = [*self._parts, *(f"deterministic_{name}" for name in self._parts)]
-        self.outputs += [_MEMORY_OUT] * remembers
+        self.outputs += [_MEMORY_OUT] * bool(contract.state)
 
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        contract, given = self._contract, dict(zip(self.inputs, tensors, strict=True))
+    def act(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        contract = self._contract
         inputs = {
             leaf.name: given[key] * 255 if leaf.dtype == np.uint8 else given[key]
             for key, leaf in self._sensors.items()
@@ -65,7 +62,7 @@ class _ForUnity(nn.Module):
             memory = given[_MEMORY_IN].flatten(1).split([s.size for s in contract.state], dim=1)
             for spec, part in zip(contract.state, memory, strict=True):
                 inputs[spec.name] = part.reshape(-1, *spec.shape)
-        rows = tensors[0].shape[0]
+        rows = given[sensor_key(0)].shape[0]
         inputs["reward"] = zero = torch.zeros(rows)
         sizes = {UNIFORM: contract.uniform_noise, NORMAL: contract.normal_noise}
         sizes = {name: size for name, size in sizes.items() if size}
@@ -74,20 +71,15 @@ class _ForUnity(nn.Module):
         # Unity's importer evaluates once whatever depends on constants and shapes alone, random
         # nodes included. So the noise takes its shape from an output of the network.
         column = likeliest[next(iter(self._parts.values()))][:, :1].float()
-        noise = {
-            name: (torch.rand_like if name == UNIFORM else torch.randn_like)(
-                column + torch.ones(1, size)
-            )
-            for name, size in sizes.items()
-        }
-        sampled = self._act(
-            inputs | noise | {"exploration": zero + self.policy.training_exploration}
-        )
+        draw = {UNIFORM: torch.rand_like, NORMAL: torch.randn_like}
+        noise = {name: draw[name](column + torch.ones(1, size)) for name, size in sizes.items()}
+        exploration = zero + self.policy.training_exploration
+        sampled = self._act(inputs | noise | {"exploration": exploration})
         outputs = [each[name] for each in (sampled, likeliest) for name in self._parts.values()]
         if contract.state:
             state = [likeliest[next_name(spec.name)].flatten(1) for spec in contract.state]
             outputs.append(torch.cat(state, dim=1).unsqueeze(1))
-        return tuple(outputs)
+        return dict(zip(self.outputs, outputs, strict=True))
 
     def _act(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """Gives the policy copies, so that both passes are traced from the same inputs.
@@ -97,43 +89,42 @@ class _ForUnity(nn.Module):
         """
         return self.policy.act({name: rows.clone() for name, rows in inputs.items()})
 
-    def from_ours(self, inputs: Arrays) -> Arrays:
-        """Rollcast's inputs as Unity would give them."""
-        theirs = {
+    def unity_inputs(self, inputs: Arrays) -> Arrays:
+        """Converts the policy's own inputs to those that Unity would give."""
+        converted = {
             key: inputs[leaf.name] / (255 if leaf.dtype == np.uint8 else 1)
             for key, leaf in self._sensors.items()
         }
-        if _MASKS in self.inputs:
-            theirs[_MASKS] = inputs["mask"]
+        if "mask" in inputs:
+            converted[_MASKS] = inputs["mask"]
         if state := [inputs[spec.name].reshape(-1, 1, spec.size) for spec in self._contract.state]:
-            theirs[_MEMORY_IN] = np.concatenate(state, axis=2)
-        return {name: rows.astype(np.float32) for name, rows in theirs.items()}
+            converted[_MEMORY_IN] = np.concatenate(state, axis=2)
+        return {name: rows.astype(np.float32) for name, rows in converted.items()}
 
     def check(self, model: bytes) -> None:
-        """Tracing records one path through the code, so try other rows."""
-        import onnxruntime  # Only now, since `export` has turned its telemetry off.
+        """Tries the file on other rows, since a graph records one path through the code."""
+        import onnxruntime  # Only now, since `onnx_runner` first turns its telemetry off.
 
         inputs = example_inputs(self._contract, rows=3)
         inputs["exploration"] *= 0
-        expected = TorchPolicy(self.policy, torch.device("cpu")).act(inputs)
+        expected = TorchPolicy(self.policy).act(inputs)
         session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-        for output, name in self._parts.items():
-            (actual,) = session.run([f"deterministic_{output}"], self.from_ours(inputs))
-            if not np.allclose(actual, expected[name], rtol=1e-3, atol=1e-4):
-                raise ExportError(f"the graph's {output} differ from the model's")
+        names = [f"deterministic_{output}" for output in self._parts]
+        actual = session.run(names, self.unity_inputs(inputs))
+        check_outputs(dict(zip(self._parts.values(), actual, strict=True)), expected)
 
 
 def unity_onnx(policy: ActingModule) -> bytes:
-    """Raises `ExportError`, or `UsageError` for a policy that Unity cannot feed."""
+    """Returns the file. Raises `ExportError`, or `UsageError` if Unity cannot feed the policy."""
     if any(isinstance(m, ActorCritic) and m.config.feed_action_reward for m in policy.modules()):
         raise UsageError(
             "Unity gives a model no rewards, and this one takes them. Train without "
             "model.feed_action_reward."
         )
-    module = _ForUnity(copy.deepcopy(policy).cpu()).eval()
-    try:
-        model = _trace(module)
-        _merge_twins(model.graph)
+    module = _UnityPolicy(copy.deepcopy(policy).cpu()).eval()
+    with exporting():
+        model = _convert(module)
+        _merge_duplicates(model.graph)
         for name, value in _constants(policy.contract).items():
             array = np.array(value, np.float32)
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
@@ -142,8 +133,6 @@ def unity_onnx(policy: ActingModule) -> bytes:
         model.producer_name = "rollcast"
         content = bytes(model.SerializeToString())
         module.check(content)
-    except Exception as error:
-        raise ExportError(str(error).strip().split("\n")[0] or type(error).__name__) from error
     return content
 
 
@@ -154,33 +143,22 @@ def describe_for_unity(graph: onnx.GraphProto) -> Iterator[str]:
             yield f"  {side} {entry.name}: [{', '.join(map(str, axes))}]"
 
 
-def _trace(module: _ForUnity) -> onnx.ModelProto:
-    example, file = module.from_ours(example_inputs(module.policy.contract, rows=2)), io.BytesIO()
-    tensors = tuple(torch.from_numpy(example[name]) for name in module.inputs)
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            module,
-            tensors,
-            file,  # type: ignore[arg-type]
-            dynamo=False,
-            opset_version=_OPSET,
-            input_names=module.inputs,
-            output_names=module.outputs,
-            dynamic_axes={name: {0: "batch"} for name in module.inputs + module.outputs},
-        )
-    model = onnx.load_from_string(file.getvalue())
+def _convert(module: _UnityPolicy) -> onnx.ModelProto:
+    example = module.unity_inputs(example_inputs(module.policy.contract, rows=2))
+    model = to_onnx(module, example, module.outputs, "batch", _OPSET, weights=True)
+    if model.opset_import[0].version > _NEWEST_OPSET:
+        model = onnx.version_converter.convert_version(model, _NEWEST_OPSET)
     # The exporter leaves some of the outputs' widths open.
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        results = module(*tensors)
-    for output, rows in zip(model.graph.output, results, strict=True):
-        tensor_type, shape = output.type.tensor_type, ["batch", *rows.shape[1:]]
-        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(tensor_type.elem_type, shape))
+    with torch.no_grad():
+        results = module.act({name: torch.from_numpy(rows) for name, rows in example.items()})
+    for output in model.graph.output:
+        kind, shape = output.type.tensor_type.elem_type, ["batch", *results[output.name].shape[1:]]
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shape))
     return model
 
 
-def _merge_twins(graph: onnx.GraphProto) -> None:
-    """The policy was traced twice, for both kinds of action, but its network should run once."""
+def _merge_duplicates(graph: onnx.GraphProto) -> None:
+    """Makes the network run once, though it was recorded for the sampled and the best action."""
     outputs = {output.name for output in graph.output}
     first: dict[tuple[object, ...], list[str]] = {}
     renamed: dict[str, str] = {}
@@ -198,7 +176,7 @@ def _merge_twins(graph: onnx.GraphProto) -> None:
 
 
 def _constants(contract: Contract) -> dict[str, object]:
-    """Unity's loader reads these to learn what the model is."""
+    """Returns the outputs from which Unity's loader learns what kind of model it has."""
     constants: dict[str, object] = {
         "version_number": [_MODEL_VERSION],
         "memory_size": [sum(spec.size for spec in contract.state)],

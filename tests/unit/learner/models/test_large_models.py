@@ -59,7 +59,7 @@ def test_an_embedding_has_the_weights_and_results_of_a_one_hot_layer(observation
     inputs = example_inputs(embedded.contract, 5)
     inputs[observation[0].name][:2] = [[1999], [-1]] if observation is MIXED else [1999, 2000]
     tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    assert embedded.features(tensors).hot.shape[1] <= 4
+    assert embedded.features(tensors).indices.shape[1] <= 4
     assert one_hot.features(tensors).vector.shape[1] >= 2000
     ours, theirs = (module.step(tensors)[0] for module in (embedded, one_hot))
     torch.testing.assert_close(ours, theirs)
@@ -77,8 +77,8 @@ def test_ddpgs_critic_reads_an_embedded_observation_as_one_hot():
         Spaces(MIXED, (box(1, name="action"),)), {"name": "ddpg"}
     ).algorithm.policy
     tensors = {name: torch.from_numpy(a) for name, a in example_inputs(policy.contract, 5).items()}
-    expected = policy.features(tensors, one_hot=True).vector
-    assert torch.equal(policy.critics.encoder(policy.read(tensors)), expected)
+    expected = policy.features.vector(tensors)
+    assert torch.equal(policy.critics.encoder(policy.features(tensors)), expected)
 
 
 @cases("model", {"plain": {}, "gru": {"recurrent": "gru", "recurrent_size": 8}})

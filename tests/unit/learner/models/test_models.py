@@ -74,8 +74,9 @@ def test_the_cores_equal_torchs_own(kind):
         ours.weight.data, ours.bias.data = (
             getattr(cell, f"{p}_{side}")[order] for p in ("weight", "bias")
         )
-    inputs, state = torch.randn(5, 2), [torch.randn(5, 3) for _ in core.state]
-    hidden, _ = core.step(inputs, {spec.name: s for spec, s in zip(core.state, state, strict=True)})
+    inputs, state = torch.randn(5, 2), [torch.randn(5, 3) for _ in core.state_shapes]
+    named = {f"state/{name}": s for name, s in zip(core.state_shapes, state, strict=True)}
+    hidden, _ = core.step(inputs, named)
     torch.testing.assert_close(
         hidden, cell(inputs, tuple(state))[0] if kind == "lstm" else cell(inputs, *state)
     )

@@ -1,0 +1,113 @@
+"""The built-in actor-critic network."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from rollcast_common.data.spaces import Spaces
+from rollcast_learner.core.batch import Rows, Tensors
+from rollcast_learner.models.actions import RawAction
+from rollcast_learner.models.actor_critic import ActorCritic
+from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.custom import CustomActorCritic
+from rollcast_learner.models.encoders import build_encoder
+from rollcast_learner.models.layers import join, orthogonal
+from rollcast_learner.models.preprocessing import EncoderInputs
+from rollcast_learner.models.recurrent import RecurrentCore
+
+_LAST_ACTION = "state/action"
+
+
+def actor_critic(spaces: Spaces, model: ModelConfig) -> ActorCritic:
+    """Builds the network that `model` describes, as a policy that samples its actions."""
+    return (CustomActorCritic if model.custom else StandardActorCritic)(spaces, model)
+
+
+class StandardActorCritic(ActorCritic):
+    """The policy and the value each have an encoder, perhaps a recurrent core, and a linear head.
+
+    With a shared trunk, the value has only a head of its own.
+    """
+
+    def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
+        super().__init__(spaces, config)
+        shared = bool(self.features.images) if config.shared_trunk is None else config.shared_trunk
+        self.trunk, size = build_encoder(self.features)
+        self.value_trunk = None if shared else build_encoder(self.features)[0]
+        self.core: RecurrentCore | None = None
+        self.value_core: RecurrentCore | None = None
+        state = {}
+        if config.feed_action_reward:
+            state["action"] = (self.actions.feature_size,)
+            size += self.actions.feature_size + 1
+        if config.recurrent:
+            self.core = RecurrentCore(config.recurrent, size, config.recurrent_size, "policy")
+            state |= self.core.state_shapes
+            if not shared:
+                self.value_core = RecurrentCore(config.recurrent, size, self.core.size, "value")
+                state |= self.value_core.state_shapes
+            size = self.core.size
+        # A small last layer starts the policy off close to uniform.
+        self.policy_head = orthogonal(nn.Linear(size, self.actions.outputs), gain=0.01)
+        self.value_head = orthogonal(nn.Linear(size, 1), gain=1.0)
+        self.declare_state(spaces, state)
+
+    def describe(self) -> Iterator[str]:
+        yield from self.features.describe()
+        if self.config.recurrent:
+            yield f"{self.config.recurrent.upper()} of {self.config.recurrent_size}"
+        yield f"policy and value {'share a' if self.value_trunk is None else 'each have a'} trunk"
+
+    def encode(self, observation: Mapping[str, Tensor]) -> Tensor:
+        if not (self.features.images or self.config.encoder):
+            return super().encode(observation)
+        encoded: Tensor = self.trunk(self.features(observation))
+        return encoded
+
+    def step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:
+        features = self.features(inputs)
+        hidden = self.trunk(features)
+        if not self.core:
+            return self.policy_head(hidden), {}
+        fed = []
+        if self.config.feed_action_reward:
+            fed = _feedback(inputs[_LAST_ACTION], inputs["reward"])
+        hidden, state = self.core.step(join([hidden, *fed]), inputs)
+        if self.value_core and self.value_trunk is not None:
+            # The learner needs the value's state at the start of each unroll too.
+            state |= self.value_core.step(join([self.value_trunk(features), *fed]), inputs)[1]
+        return self.policy_head(hidden), state
+
+    def act_outputs(self, action: RawAction, state: Tensors) -> Tensors:
+        if self.config.feed_action_reward:
+            state[_LAST_ACTION] = self.actions.as_features(action)
+        return super().act_outputs(action, state)
+
+    def unroll(self, rows: Rows, length: int) -> tuple[Tensor, Tensor]:
+        features, acted = self.features(rows.flat_observation()), length * rows.first.shape[1]
+        if self.value_trunk is not None and not self.core and isinstance(features, EncoderInputs):
+            # The policy's trunk can skip the last row, which is there only to be valued.
+            outputs = self.policy_head(self.trunk(features.head(acted)))
+            return outputs, self.value_head(self.value_trunk(features))
+
+        fed = []
+        if self.config.feed_action_reward:
+            taken = self.actions.as_features(self.actions.from_env(rows.action, rows.extras))
+            last_action = torch.cat([rows.state[_LAST_ACTION][None], taken])[: len(rows.first)]
+            last_action = last_action * ~rows.first[..., None]
+            fed = _feedback(last_action.flatten(0, 1), rows.reward.flatten())
+
+        def run(trunk: nn.Module, core: RecurrentCore | None) -> Tensor:
+            hidden: Tensor = trunk(features)
+            return core.unroll(join([hidden, *fed]), rows.first, rows.state) if core else hidden
+
+        hidden = value_hidden = run(self.trunk, self.core)
+        if self.value_trunk is not None:
+            value_hidden = run(self.value_trunk, self.value_core)
+        return self.policy_head(hidden)[:acted], self.value_head(value_hidden)
+
+
+def _feedback(last_action: Tensor, reward: Tensor) -> list[Tensor]:
+    """Returns the core's further inputs. The logarithm makes rewards of any scale fit for that."""
+    return [last_action, (reward.sign() * (reward.abs() + 1).log())[:, None]]
