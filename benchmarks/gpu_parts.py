@@ -14,7 +14,7 @@ from rollcast_actor.pool.env_pool import check_env
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.cuda.graph_check import example_unroll
-from rollcast_learner.models.export.acting_graph import example_inputs
+from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.trainer import Trainer
 from workloads import GPU_CARTPOLE, GPU_PONG, preset_config

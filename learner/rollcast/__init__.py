@@ -54,7 +54,6 @@ if TYPE_CHECKING:
     from rollcast_learner.models.actions import ActionHead as ActionHead
     from rollcast_learner.models.actions import RawAction as RawAction
     from rollcast_learner.models.actor_critic import ActorCritic as ActorCritic
-    from rollcast_learner.models.actor_critic import actor_critic as actor_critic
     from rollcast_learner.models.config import ModelConfig as ModelConfig
     from rollcast_learner.models.custom import Model as Model
     from rollcast_learner.models.encoders import build_encoder as build_encoder
@@ -62,6 +61,7 @@ if TYPE_CHECKING:
     from rollcast_learner.models.layers import orthogonal as orthogonal
     from rollcast_learner.models.normalizer import RewardScale as RewardScale
     from rollcast_learner.models.preprocessing import Preprocessor as Preprocessor
+    from rollcast_learner.models.standard import actor_critic as actor_critic
     from rollcast_learner.models.target import TargetNetwork as TargetNetwork
     from rollcast_learner.reporting.summary import Summary as Summary
 

@@ -27,7 +27,8 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.masks import fully_masked_action
 from rollcast_learner.core.screening import MAX_MAGNITUDE
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
-from rollcast_learner.models.export.acting_graph import ExportError, export_graph
+from rollcast_learner.models.export.acting_graph import export_graph
+from rollcast_learner.models.export.converter import ExportError
 from rollcast_learner.serving.shipping.archive import as_shipped
 
 _REPLAYED_STEPS = 20

@@ -13,7 +13,7 @@ from rollcast_common.errors import RollcastError
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
-from rollcast_learner.models.export.acting_graph import example_inputs
+from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.trainer import Trainer
 from support.cases import cases

@@ -16,10 +16,11 @@ from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
 from rollcast_learner.core.schedule import Schedule, constant
 from rollcast_learner.models.actions import LOG_PROB
-from rollcast_learner.models.actor_critic import ActorCritic, Prediction, actor_critic
+from rollcast_learner.models.actor_critic import ActorCritic, Prediction
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import train_in_eval_mode
 from rollcast_learner.models.normalizer import Normalizer
+from rollcast_learner.models.standard import actor_critic
 from rollcast_learner.transforms.rudder.transform import Rudder, RudderConfig
 
 

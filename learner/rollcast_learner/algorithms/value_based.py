@@ -10,11 +10,7 @@ from torch import Tensor
 
 from rollcast_common.data.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
-from rollcast_learner.algorithms.bootstrapping import (
-    BootstrappingConfig,
-    RewardScale,
-    TargetNetwork,
-)
+from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
@@ -23,6 +19,8 @@ from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.epsilon_greedy import EPSILON, EpsilonGreedyPolicy
+from rollcast_learner.models.normalizer import RewardScale
+from rollcast_learner.models.target import TargetNetwork
 
 ACTED, NEXT = slice(None, -1), slice(1, None)
 
@@ -76,7 +74,7 @@ class ValueBased(Algorithm):
         self.policy = EpsilonGreedyPolicy(
             spaces, model, training_exploration=config.final_epsilon[0]
         ).to(device)
-        self.returns = RewardScale(config).to(device)
+        self.returns = RewardScale(config.gamma, config.normalize_rewards).to(device)
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)
         self.target = TargetNetwork(self.policy)
 
@@ -104,7 +102,7 @@ class ValueBased(Algorithm):
         if not self.needs:
             self.observe(batch)
         if self.target.count_step() % config.target_every == 0:
-            self.target.follow()
+            self.target.update()
         with torch.no_grad():
             targets = self.targets(batch, batch.reward * scale, batch.discounts(config.gamma))
 

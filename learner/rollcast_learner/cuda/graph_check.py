@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.steps import FIRST, MID, TERMINATED
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.models.acting import ActingModule, TorchPolicy
-from rollcast_learner.models.export.acting_graph import example_inputs
+from rollcast_learner.models.acting import ActingModule, TorchPolicy, example_inputs
 
 _EXAMPLES = 32
 _EPISODE_ROWS = 7

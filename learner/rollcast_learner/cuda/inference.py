@@ -13,8 +13,7 @@ from rollcast_learner.core.batch import Tensors
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.streams import CudaStream
-from rollcast_learner.models.acting import ActingModule
-from rollcast_learner.models.export.acting_graph import example_inputs
+from rollcast_learner.models.acting import ActingModule, example_inputs
 
 _FEWEST_ROWS = 16
 _MOST_ROWS = 1024

@@ -18,8 +18,9 @@ from rollcast_common.process.machine import usable_cores
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
-from rollcast_learner.models.acting import ActingModule, TorchPolicy
-from rollcast_learner.models.export.acting_graph import ExportError, example_inputs, export_graph
+from rollcast_learner.models.acting import ActingModule, TorchPolicy, example_inputs
+from rollcast_learner.models.export.acting_graph import export_graph
+from rollcast_learner.models.export.converter import ExportError
 from rollcast_learner.training.sizing.sizes import LEAST_LAG
 
 log = logging.getLogger("rollcast")

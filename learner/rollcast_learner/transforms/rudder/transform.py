@@ -131,7 +131,7 @@ class Rudder(nn.Module):
             for part in rows.split(self._parts)
         ]
         features = torch.cat(parts, dim=1)
-        actions = policy.actions.as_features(policy.actions.taken(rows.action, rows.extras))
+        actions = policy.actions.as_features(policy.actions.from_env(rows.action, rows.extras))
         return [
             EncodedEpisode(
                 features[start : stop + 1, column].clone(),

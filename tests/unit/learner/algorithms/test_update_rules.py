@@ -16,8 +16,8 @@ from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
+from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.export.acting_graph import example_inputs
 from support.cases import cases
 from support.harness import CPU, TrainerHarness
 from support.strategies import box_leaf, choice_leaf

@@ -17,8 +17,7 @@ from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine, batch_si
 from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.cuda.uploads import Uploader
-from rollcast_learner.models.acting import TorchPolicy
-from rollcast_learner.models.export.acting_graph import example_inputs
+from rollcast_learner.models.acting import TorchPolicy, example_inputs
 from support.cases import cases
 from support.harness import CPU, AlgorithmHarness, TrainerHarness, make_trainer
 

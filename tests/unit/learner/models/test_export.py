@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import toy_envs
-from rollcast_learner.models.acting import TorchPolicy
-from rollcast_learner.models.export.acting_graph import example_inputs
+from rollcast_learner.models.acting import TorchPolicy, example_inputs
 from support.harness import CPU, AlgorithmHarness
 
 

@@ -15,10 +15,11 @@ from rollcast_learner.core.batch import make_batch
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models import actor_critic as actor_critics
 from rollcast_learner.models import preprocessing
-from rollcast_learner.models.actor_critic import actor_critic
+from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.export.acting_graph import example_inputs, export_graph
+from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.sizes import network_size
+from rollcast_learner.models.standard import actor_critic
 from rollcast_learner.serving.unroll_parts import UnrollParts
 from rollcast_learner.training.memory_estimate import estimate_memory
 from support.cases import cases

@@ -13,9 +13,9 @@ from rollcast_actor.envs.spaces import find_leaves
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.models.acting import TorchPolicy
-from rollcast_learner.models.actor_critic import actor_critic
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.unity import unity_onnx
+from rollcast_learner.models.standard import actor_critic
 
 VECTOR = gym.spaces.Box(-np.inf, np.inf, (5,))
 CAMERA, GRID = (gym.spaces.Box(0, 255, shape, np.uint8) for shape in [(3, 36, 40), (2, 6, 8)])
