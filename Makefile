@@ -6,7 +6,10 @@ PROTO := proto/rollcast_proto/v1/rollcast.proto proto/rollcast_proto/unity/playe
 # What actors in the field rely on. It is a file, so that a shallow clone has it too.
 BASELINE := proto/baseline.binpb
 JAVASCRIPT := examples/javascript
-PYTEST = pytest --numprocesses 3 --dist loadfile $(ARGS)
+# Each test goes to the next free worker, unless it shares a server with others (`xdist_group`).
+# Tests often wait for their processes, so three workers suit two cores.
+WORKERS ?= 3
+PYTEST = pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 # Installs into the target's own environment. With UV=uv, that is several times faster.
 INSTALL = $(if $(UV),$(UV) pip install --python $(@D)/bin/python,$(@D)/bin/python -m pip install) --quiet
 NEW_VENV = $(PYTHON) -m venv --clear $(if $(UV),--without-pip) $(@D)
@@ -16,19 +19,16 @@ NEW_VENV = $(PYTHON) -m venv --clear $(if $(UV),--without-pip) $(@D)
 GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
-.PHONY: demo test test-all test-oldest test-newest tools lint format proto proto-check proto-baseline settings surface dashboards
+.PHONY: demo test test-oldest test-newest tools lint format proto proto-check proto-baseline settings dashboards
 .PHONY: benchmark gpu learning scale agents fleet soak fuzz installs clean types types-win32 types-darwin
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
 
 test: .venv/.dev
-	$(BIN)/$(PYTEST) --quick
-
-test-all: .venv/.dev
 	$(BIN)/$(PYTEST)
 
-# All of them with the lowest versions that are supported, and with the newest that PYTHON can have.
+# The tests with the lowest versions that are supported, and with the newest that PYTHON can have.
 test-oldest: CONSTRAINTS := --constraint tests/support/requirements/oldest.txt
 test-oldest test-newest: test-%:
 	$(PYTHON) -m venv .venv-$*
@@ -75,10 +75,6 @@ proto-baseline: .venv/.dev
 
 settings: .venv/.installed
 	$(BIN)/python docs/settings.py > docs/settings.md
-
-# Adds to the record of what is public. It takes nothing out, so a break still fails the tests.
-surface: .venv/.dev
-	PYTHONPATH=tests $(BIN)/python -m support.surface | LC_ALL=C sort --unique --output tests/support/surface.txt - tests/support/surface.txt
 
 dashboards:
 	$(PYTHON) deploy/grafana/generate.py

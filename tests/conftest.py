@@ -1,15 +1,15 @@
-import gc
+"""Settings and fixtures that every test has."""
+
 import os
 import signal
 import sys
-from fnmatch import fnmatchcase
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from rollcast_common.user_code import references
-from support import warm
+from support.cases import id_of
 from support.minio_server import ACCESS_KEY, SECRET_KEY
 from support.paths import TESTS, USER_CODE
 from support.processes import Command, free_port
@@ -18,7 +18,7 @@ pytest_plugins = ["support.buckets"]
 
 CLOSED_PORT = free_port()
 
-# Seeded, and never timed: the same examples on every run and every machine.
+# Property tests are seeded and never timed, so every machine tries the same examples.
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -32,38 +32,16 @@ torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Idle threads of torch and numpy spin, on the cores that other tests' processes are waiting for.
 os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that use ONNX Runtime by itself.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests use ONNX Runtime by itself.
 
 
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out what is marked slow")
-
-
-def is_slow(item):
-    if not (mark := item.get_closest_marker("slow")):
-        return False
-    return not mark.args or any(fnmatchcase(item.callspec.id, case) for case in mark.args)
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--quick"):
-        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
-        items[:] = [item for item in items if not is_slow(item)]
-
-
-def pytest_collection_finish():
-    """Fewer garbage collections, since a full one looks at all that the imports have made."""
-    gc.set_threshold(20_000)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def warmed_up():
-    warm.prepare()
+def pytest_make_parametrize_id(val, argname):
+    return id_of(argname, val)
 
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """An empty working directory, no settings from outside, and `toy_envs` for child processes."""
+    """Gives the test an empty working directory, and keeps the machine's settings from it."""
     monkeypatch.chdir(tmp_path)
     # Loading a user's code or a run adds folders, which the next test must not find.
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -80,12 +58,12 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def start(request):
+def start():
     """Starts one of Rollcast's commands, and kills it after the test if it still runs."""
-    started, cold = [], bool(request.node.get_closest_marker("cold"))
+    started = []
 
     def start(*words, **options):
-        started.append(Command(*words, cold=cold, **options))
+        started.append(Command(*words, **options))
         return started[-1]
 
     yield start

@@ -18,6 +18,8 @@ from support.paths import DEPLOY
 from support.processes import summary_of, wait_until
 from support.programs import PATH, documents, programs, run
 
+pytestmark = pytest.mark.xdist_group("kubernetes")
+
 CHART = DEPLOY / "helm/rollcast"
 IMAGES = "--set=learner.image=rollcast-learner:test,actors.image=rollcast-actor:test"
 # Their schemas come with the Prometheus Operator and KEDA.
@@ -182,7 +184,6 @@ def test_bad_usage_of_the_ranks_in_a_pod_is_not_tried_again(cluster):
     assert wait_until(lambda: cluster.outcome("pair-learner"), "its outcome") == "Failed"
 
 
-@pytest.mark.slow
 def test_evicting_one_learner_pod_saves_and_replaces_all_and_the_first_ends_the_job(
     cluster, folder, tmp_path
 ):

@@ -1,6 +1,5 @@
 """The Compose stack as local processes: a run, a real Prometheus, and the dashboards' queries."""
 
-import http.client
 import json
 import math
 import re
@@ -14,8 +13,18 @@ import pytest
 from rollcast_learner.reporting.metrics import RUN_METRICS
 from support.containers import Localizer
 from support.paths import DEPLOY, ROOT
-from support.processes import UNHURRIED, free_port, program, sets, wait_until
+from support.processes import (
+    UNHURRIED,
+    free_port,
+    http_get,
+    program,
+    serves,
+    sets,
+    wait_until,
+)
 from support.programs import documents, programs, run
+
+pytestmark = pytest.mark.xdist_group("compose")
 
 COMPOSE = DEPLOY / "compose"
 DASHBOARDS = {
@@ -55,18 +64,6 @@ def entrypoint(service):
     return json.loads(re.search(r"^ENTRYPOINT (.*)", dockerfile, re.MULTILINE)[1])
 
 
-def get(address, path):
-    connection = http.client.HTTPConnection(address, timeout=30)
-    try:
-        connection.request("GET", path)
-        response = connection.getresponse()
-        body = response.read().decode()
-    finally:
-        connection.close()
-    assert response.status == 200, body
-    return body
-
-
 def queries_of(dashboard):
     """Each one's panel, its text, and the labels in its legend."""
     for panel in DASHBOARDS[dashboard]["panels"]:
@@ -86,14 +83,16 @@ class Stack:
 
     def up(self):
         prometheus = self._start("prometheus", [program("prometheus")])
-        self._start("learner", ROLLCAST_SET=SETTINGS).expect("Listening on")
+        self._start("learner", ROLLCAST_SET=SETTINGS).metrics()
         for _ in range(self._services["actor"]["deploy"]["replicas"]):
             self._start("actor")
-        prometheus.expect("ready to receive web requests")
+        prometheus.wait_until(lambda: serves(self._prometheus, "/-/ready"), "Prometheus")
 
     def ask(self, path, **parameters):
         """Prometheus, at the address that Grafana is given."""
-        return json.loads(get(self._prometheus, f"/api/v1/{path}?{urlencode(parameters)}"))["data"]
+        return json.loads(http_get(self._prometheus, f"/api/v1/{path}?{urlencode(parameters)}"))[
+            "data"
+        ]
 
     def query(self, expression, run="lake"):
         """The series that have a number, with the variables filled in as Grafana would."""
@@ -181,7 +180,7 @@ def test_each_policy_and_curriculum_has_curves_of_its_own(stack, start):
     others = json.dumps(DASHBOARDS["system.json"]) + (DEPLOY / "prometheus/alerts.yml").read_text()
     others = re.sub(r"max by \(instance\) \(\w+\)", "", others)  # That merges them for an alert.
     assert not names & set(re.findall(r"rollcast_\w+", others))
-    page = get(f"127.0.0.1:{stack.second_target}", "/metrics")
+    page = http_get(f"127.0.0.1:{stack.second_target}", "/metrics")
     assert run("promtool", "check", "metrics", text=page) == ""
 
 
@@ -202,7 +201,7 @@ def test_the_selector_lists_the_run(stack):
 
 def test_promtool_passes_the_metrics(stack):
     wait_until(lambda: stack.query("rollcast_eval_return and rollcast_kl"), "the late metrics")
-    page = get(stack.local("learner:9464"), "/metrics")
+    page = http_get(stack.local("learner:9464"), "/metrics")
     assert run("promtool", "check", "metrics", text=page) == ""
 
 

@@ -43,7 +43,6 @@ def test_a_job_that_is_out_of_time_saves_and_is_requeued_and_the_next_finishes(s
     assert summary_of("run")["stop_reason"] == "updates"
 
 
-@pytest.mark.slow
 def test_ranks_on_two_nodes_save_together_when_time_is_out(sbatch):
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     job = sbatch("--steps=1e9", SLURM_JOB_NUM_NODES_HET_GROUP_0="2", SLURMD_NODENAME="a", **meeting)

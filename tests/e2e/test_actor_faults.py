@@ -1,6 +1,5 @@
 """Envs that raise, hang or take their process down, and actors that are killed or frozen."""
 
-import csv
 import re
 import signal
 from pathlib import Path
@@ -17,21 +16,22 @@ from support.cases import cases
 from support.processes import (
     ANY_PORTS,
     ENDLESS,
+    csv_rows,
+    evaluations_of,
     free_port,
     metrics_of,
     sets,
     summary_of,
+    wait_for_evaluations,
     wait_until,
 )
 
 
 def episodes():
-    with Path("run/episodes.csv").open() as file:
-        return [(float(row["return"]), int(row["length"])) for row in csv.DictReader(file)]
+    return [(float(row["return"]), int(row["length"])) for row in csv_rows("run/episodes.csv")]
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("central")
 def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_learned(inference, capsys):
     algo = {"gamma": 0.9, "unroll_length": 16, "batch_size": 256, "normalize_rewards": False}
     algo |= {"lr": {"start": 0.02, "end": 0}, "max_grad_norm": None}
@@ -54,8 +54,8 @@ def test_a_vector_env_that_raises_is_rebuilt_whole(start):
     learner = start("learner", *ENDLESS, "--env", "faulty:flaky_vector")
     actor = start("actor", "--learner", learner.address, "--trust-learner")
     learner.expect(r"rebuilds an env: faulty:flaky_vector failed[\s\S]*ZeroDivisionError")
-    actor.expect(r"The env is rebuilt[\s\S]*Stepping")
-    learner.train_on()
+    actor.expect("The env is rebuilt")
+    learner.train_on(20)
     assert fired("raise") == 1
 
 
@@ -119,7 +119,7 @@ def test_the_limit_is_for_one_call_and_not_for_a_whole_group(start):
     """The envs take longer to build together, and to step together, than the limit."""
     settings = sets(env__kwargs__seconds=1.2, algo__unroll_length=1, algo__batch_size=4)
     flags = ("--env", "faulty:Slow", "--envs", 4, "--updates", 1, "--inference", "local")
-    learner = start("learner", *ANY_PORTS, *flags, *settings)
+    learner = start("learner", *ANY_PORTS, "--run-dir", "run", *flags, *settings)
     flags = ("--trust-learner", "--processes", 1, "--hang-seconds", 4)
     assert "restarted" not in start("actor", "--learner", learner.address, *flags).exits(0)
     assert learner.exits(0).count("joined") == 1
@@ -129,31 +129,36 @@ def test_rollcast_train_restarts_a_hung_evaluator_and_killed_actors(start):
     settings = sets(eval__every_steps=2000, eval__episodes=2, supervision__hang_seconds=3)
     flags = ("--env", "faulty:HangsInEvaluation", "--actors", 1, "--inference", "local")
     train = start("rollcast", "train", *ENDLESS, *flags, *settings)
-    train.expect(r"has hung[\s\S]*Evaluation at step")
+    wait_until(lambda: evaluations_of("run"), "an evaluation")
     assert fired("evaluation") == 1
-    assert "was lost with its actor" in train.output
+    train.expect("has hung")
+    train.expect("was lost with its actor")
 
     for worker in train.children():
         worker.terminate()
     wait_until(lambda: train.metric("actor_restarts_total") >= 3)
     train.train_on()
-    evaluations = train.output.count("Evaluation at step")
-    wait_until(lambda: train.output.count("Evaluation at step") > evaluations + 1)
+    wait_for_evaluations("run", 2)
 
 
 def test_an_evaluator_alone_is_explained_and_a_lost_one_is_replaced(start):
     learner = start("learner", *ENDLESS, *sets(eval__every_steps=5000, eval__episodes=2))
     first = start("actor", "--learner", learner.address)
-    first.expect("Stepping")
+    learner.wait_for_steps_from(first)
     evaluator = start("actor", "--learner", learner.address)
-    evaluator.expect("Evaluating")
+    learner.wait_for_role(evaluator, "evaluate")
     first.kill()
     learner.expect("Waiting for actors to train with")
     others = [start("actor", "--learner", learner.address) for _ in range(2)]
     for actor in others:
-        actor.expect("Stepping")
+        learner.wait_for_steps_from(actor)
     evaluator.kill()
-    learner.expect(r"is asked to evaluate[\s\S]*Evaluation at step")
+
+    def roles():
+        return sorted(one["role"] for actor in others for one in learner.entries_of(actor))
+
+    wait_until(lambda: roles() == ["evaluate", "train"], "one of the others to evaluate")
+    wait_for_evaluations("run", 2)  # The first may still be the lost evaluator's.
 
 
 def test_one_poisoned_actor_of_four_is_named_and_kept_out(start):
@@ -169,7 +174,7 @@ def test_one_poisoned_actor_of_four_is_named_and_kept_out(start):
         "--set=mixed_envs=true",
     )
     for _ in range(3):
-        start("actor", "--learner", learner.address, "--trust-learner").expect("Stepping")
+        learner.wait_for_steps_from(start("actor", "--learner", learner.address, "--trust-learner"))
     bad = start("actor", "--learner", learner.address, "--env", "faulty:Poisoned")
     learner.expect(rf"Actor 4 \(\S+:{bad.process.pid}\) sent NaN, infinite or huge numbers")
     learner.train_on(30)
@@ -194,10 +199,9 @@ def test_a_first_actor_that_sends_only_nan_decides_nothing(start):
     )
     start("actor", "--learner", learner.address, "--env", "toy_envs:PaysNaN")
     wait_until(lambda: learner.metric("invalid_steps_total") > 10_000)
-    start("actor", "--learner", learner.address, "--trust-learner").expect(
-        r"Stepping \d+ x toy_envs:Match"
-    )
+    sound = start("actor", "--learner", learner.address, "--trust-learner")
     learner.train_on()
+    assert learner.wait_for_steps_from(sound)[0]["invalid_steps"] == 0
     assert "id: toy_envs:Match" in Path("run/config.yaml").read_text()
 
 

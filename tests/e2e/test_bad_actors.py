@@ -27,10 +27,11 @@ def test_idle_connections_cannot_use_up_the_descriptors(start):
     with ExitStack() as stack:
         for _ in range(300):
             stack.enter_context(socket.create_connection(split_address(learner.address)))
-        port = int(learner.expect(r"http://\S+:(\d+)/metrics")[1])
         with ExitStack() as scrapers:
             for _ in range(150):
-                scrapers.enter_context(socket.create_connection(("127.0.0.1", port)))
+                scrapers.enter_context(
+                    socket.create_connection(("127.0.0.1", learner.metrics_port))
+                )
             seen = set(Path("run/checkpoints").iterdir())
             wait_until(lambda: len(set(Path("run/checkpoints").iterdir()) - seen) > 3)
     learner.signal(signal.SIGTERM)

@@ -96,5 +96,5 @@ def test_an_authority_in_ssl_cert_file_is_trusted_with_each_usable_kind_of_key(s
     Path("ca.pem").write_text("\ufeff" + Path("ca.pem").read_text(), "utf-8", newline="\r\n")
     learner = start("learner", *ENDLESS, *identity("learner"), "--tls-ca", "ca.pem")
     variables = {"SSL_CERT_FILE": "ca.pem"}
-    actor = start("actor", "--learner", learner.address, *identity("actor"), env=variables)
-    actor.expect("Stepping")
+    start("actor", "--learner", learner.address, *identity("actor"), env=variables)
+    learner.train_on(1)

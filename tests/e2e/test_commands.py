@@ -15,27 +15,21 @@ from support.processes import (
     ANY_PORTS,
     ENDLESS,
     free_port,
+    is_alive,
     printed_by,
     sets,
     summary_of,
+    wait_for_a_call,
     wait_until,
 )
 
 
-def alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-@pytest.mark.cold
 def test_the_actor_may_start_first_and_needs_only_the_address(start):
     port = free_port()
     # The proxy is a closed port on this machine.
-    proxy = {"http_proxy": f"http://127.0.0.1:{port + 1}", "no_proxy": ""}
+    proxy = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
     actor = start("actor", "--learner", f"localhost:{port}", env=proxy)
-    actor.expect("Waiting for a learner")
+    wait_for_a_call(port)
     output = start("learner", "--port", port, "--metrics-port", 0, "--updates", 3).exits(0)
     assert "training CartPole-v1" in output
     assert re.search(r"Inference is local: .* µs a step", output)
@@ -52,16 +46,17 @@ def test_the_learner_takes_its_first_actors_env_once_it_has_been_built(start):
     assert "Did you mean 'Acrobot-v1'" in start(
         "actor", "--learner", learner.address, "--env", "Acrobat-v1"
     ).exits(2)
-    learner.expect(r"failed: There is no env 'Acrobat-v1'[\s\S]*Waiting for actors")
-    start("actor", "--learner", learner.address, "--env", "Acrobot-v1", "--envs", 4).expect(
-        "4 x Acrobot"
-    )
-    start("actor", "--learner", learner.address).expect(r"Stepping \d+ x Acrobot-v1")
+    learner.expect("failed: There is no env 'Acrobat-v1'")
+    learner.wait_for_metric("actors", 0)
+    named = start("actor", "--learner", learner.address, "--env", "Acrobot-v1", "--envs", 4)
+    assert learner.wait_for_steps_from(named)[0]["envs"] == 4
+    # Steps of any other env would not fit the run's spaces.
+    learner.wait_for_steps_from(start("actor", "--learner", learner.address))
+    assert learner.status()["env"] == "Acrobot-v1"
     assert "id: Acrobot-v1" in Path("run/config.yaml").read_text()
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("local")
 def test_actors_come_and_go(start, inference):
     learner = start(
         "learner",
@@ -72,20 +67,20 @@ def test_actors_come_and_go(start, inference):
     )
     first, second = (start("actor", "--learner", learner.address) for _ in range(2))
     for actor in (first, second):
-        actor.expect("Stepping")
+        learner.wait_for_steps_from(actor)
     learner.train_on()
     assert learner.metrics()["rollcast_actors"] == 2
     assert not any("libtorch" in m.path for m in psutil.Process(first.process.pid).memory_maps())
 
     first.signal(signal.SIGSTOP)
-    learner.expect("has fallen silent")
     learner.train_on(20)
+    learner.expect("has fallen silent")
     first.kill()
     second.signal(signal.SIGINT)
     assert "Traceback" not in second.exits(0)
-    learner.expect("left. Waiting for actors")
+    learner.wait_for_metric("actors", 0)
     start("actor", "--learner", learner.address, "--processes", 2)
-    wait_until(lambda: learner.metrics()["rollcast_actors"] == 2)
+    learner.wait_for_metric("actors", 2)
     learner.train_on()
     metrics = learner.metrics()
     assert metrics["rollcast_peak_lag"] <= 4
@@ -93,19 +88,18 @@ def test_actors_come_and_go(start, inference):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.cold
-@pytest.mark.slow("15")
 def test_no_actor_outlives_rollcast_train(start, number):
     train = start("rollcast", "train", *ENDLESS, "--actors", 2, "--env", "faulty:Parent")
     train.train_on()
     wait_until(lambda: len(psutil.Process(train.process.pid).children(recursive=True)) == 4)
     children = psutil.Process(train.process.pid).children(recursive=True)
+    port = int(train.address.split(":")[1])
     train.signal(number)
     graceful = number != signal.SIGKILL
     assert "Traceback" not in train.exits(0 if graceful else -number)
-    wait_until(lambda: not any(map(alive, children)), "the actors to end")
+    wait_until(lambda: not any(is_alive(child.pid) for child in children), "the actors to end")
     assert any(Path("run/checkpoints").glob("*/checkpoint.json")) == graceful
-    socket.create_server(("127.0.0.1", int(train.address.split(":")[1]))).close()
+    socket.create_server(("127.0.0.1", port)).close()
 
 
 def test_an_actor_runs_no_code_that_the_learner_names_unless_told_to(start):
@@ -115,14 +109,16 @@ def test_an_actor_runs_no_code_that_the_learner_names_unless_told_to(start):
     learner = start("learner", *ENDLESS, "--env", "my env.py:make")
     assert "--trust-learner" in start("actor", "--learner", learner.address).exits(2)
     assert not Path("imported").exists()
-    start("actor", "--learner", learner.address, "--env", "my env.py:make").expect("Stepping")
+    actor = start("actor", "--learner", learner.address, "--env", "my env.py:make")
+    learner.wait_for_steps_from(actor)
     assert Path("imported").exists()
 
 
-@pytest.mark.cold
 def test_an_actor_that_is_in_a_long_step_when_the_run_ends_still_exits(start):
     env = ("--env", "toy_envs:Gated", "--envs", 2, "--inference", "central")
-    learner = start("learner", *ANY_PORTS, *env, "--updates", 3, "--set=mixed_envs=true")
+    learner = start(
+        "learner", *ANY_PORTS, "--run-dir=run", *env, "--updates", 3, "--set=mixed_envs=true"
+    )
     slow = start("actor", "--learner", learner.address, "--trust-learner")
     wait_until(Path("waiting").exists)
     start("actor", "--learner", learner.address, "--env", "toy_envs:Match", "--envs", 16)
@@ -151,7 +147,7 @@ def has_ipv6():
 
 @pytest.mark.skipif(not has_ipv6(), reason="the machine has no IPv6 loopback")
 def test_ipv6(start):
-    learner = start("learner", *ANY_PORTS, "--host", "::1", "--updates", 2)
+    learner = start("learner", *ANY_PORTS, "--run-dir=run", "--host", "::1", "--updates", 2)
     assert learner.address.startswith("[::1]:")
     start("actor", "--learner", learner.address).exits(0)
     learner.exits(0)

@@ -39,7 +39,6 @@ def notes(word):
 @pytest.mark.parametrize(
     ("inference", "recurrent"), [("local", "null"), ("central", "null"), ("central", "gru")]
 )
-@pytest.mark.slow("central-null")
 def test_actors_carry_on_after_their_learner_is_killed(start, inference, recurrent):
     settings = sets(checkpoint__every_updates=3, model__recurrent=recurrent, algo__epochs=1)
     settings += sets(algo__unroll_length=16, algo__batch_size=256, flow__max_lag=4)
@@ -48,16 +47,15 @@ def test_actors_carry_on_after_their_learner_is_killed(start, inference, recurre
     learner = start(*command)
     actors = [start("actor", "--learner", learner.address, "--trust-learner") for _ in range(2)]
     for actor in actors:
-        actor.expect("Stepping")
+        learner.wait_for_steps_from(actor)
     wait_until(lambda: len(saved()) > 1)
     learner.train_on(2)
     learner.kill()
     steps, resets = find_checkpoint("run").run["stats"]["steps"], len(notes("reset"))
 
     learner = start(*command)
-    learner.expect(f"Resuming run at step {steps:,}")
     for actor in actors:
-        actor.expect(r"Lost the learner[\s\S]*Stepping")
+        learner.wait_for_steps_from(actor)
     learner.train_on()
     assert len(notes("built")) == 16
     assert len(notes("reset")) - resets == (16 if recurrent == "gru" else 0)
@@ -69,7 +67,9 @@ def test_actors_carry_on_after_their_learner_is_killed(start, inference, recurre
     Path("finish").touch()
     wait_until(lambda: learner.metric("episodes_total") >= 16)
     learner.signal(signal.SIGINT)
-    assert "--resume --run-dir run" in learner.exits(0)
+    output = learner.exits(0)
+    assert f"Resuming run at step {steps:,}" in output and "--resume --run-dir run" in output
+    assert all("Lost the learner" in actor.output for actor in actors)
     with Path("run/episodes.csv").open() as file:
         episodes = list(csv.DictReader(file))
     assert all(float(row["return"]) == int(row["length"]) for row in episodes)
@@ -86,9 +86,8 @@ def test_actors_find_the_learner_in_a_shared_folder_and_follow_it(start):
     wait_until(saved)
     first.kill()
     updates = find_checkpoint("run").run["stats"]["updates"]
-    second = start(*command, free_port(), "--updates", updates + 30)
-    second.exits(0)
-    assert f"Connected to {second.address}" in actor.exits(0)
+    start(*command, port := free_port(), "--updates", updates + 30).exits(0)
+    assert f"Connected to 127.0.0.1:{port}" in actor.exits(0)
     assert "The run is finished: the limit of" in start("actor", "--learner", "run").exits(0)
 
 
@@ -103,7 +102,6 @@ def test_a_slow_learner_holds_its_actors_back(start):
     assert 10 * lines[-1]["episodes"] <= lines[-1]["steps"] + 6 * 1024
 
 
-@pytest.mark.cold
 def test_a_training_thread_that_raises_ends_the_process(start):
     learner = start("learner", *ENDLESS, *TROUBLED)
     actor = start("actor", "--learner", learner.address, "--trust-learner")
@@ -114,7 +112,6 @@ def test_a_training_thread_that_raises_ends_the_process(start):
     actor.expect("Lost the learner.*the learner failed")
 
 
-@pytest.mark.cold
 def test_a_second_ctrl_c_stops_at_once(start):
     untimed = sets(checkpoint__every_seconds="null")
     train = start("rollcast", "train", *ENDLESS, *TROUBLED, "--actors", 2, *untimed)
@@ -123,7 +120,7 @@ def test_a_second_ctrl_c_stops_at_once(start):
     wait_until(Path("blocked").exists)
     children = train.children()
     train.signal(signal.SIGINT)
-    train.expect("Stopping")
+    train.expect("Another Ctrl-C would not wait to save")
     train.signal(signal.SIGINT)
     assert "Stopped at once, without a last checkpoint" in train.exits(1)
     assert not saved()
@@ -167,17 +164,18 @@ def test_a_full_disk_costs_neither_the_run_nor_a_record(start):
     # No file of this process can grow past this, which is what a full disk does to it.
     process, unlimited = psutil.Process(train.process.pid), psutil.RLIM_INFINITY
     process.rlimit(psutil.RLIMIT_FSIZE, (100, unlimited))
-    train.expect("Could not save .* Earlier checkpoints are intact")
-    train.expect("Records wait in memory")
+    wait_until(lambda: train.metric("save_failures_total"), "a save to fail")
     last_good = find_checkpoint("run").run["stats"]["updates"]
     train.train_on(20)
     assert find_checkpoint("run").run["stats"]["updates"] == last_good
     assert train.metric("save_failures_total") > 1
 
     process.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
-    train.expect("Saved run/checkpoints")
+    wait_until(lambda: find_checkpoint("run").run["stats"]["updates"] > last_good, "a checkpoint")
     train.signal(signal.SIGTERM)
-    assert train.exits(0) == Path("run/log.txt").read_text()
+    output = train.exits(0)
+    assert output == Path("run/log.txt").read_text()
+    assert "Earlier checkpoints are intact" in output and "Records wait in memory" in output
     with Path("run/episodes.csv").open() as file:
         numbers = [int(row["episode"]) for row in csv.DictReader(file)]
     assert numbers == [*range(1, summary_of("run")["episodes"] + 1)]
@@ -185,7 +183,6 @@ def test_a_full_disk_costs_neither_the_run_nor_a_record(start):
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("central")
 def test_observations_of_5_mib_and_weights_of_50(inference):
     algo = {"unroll_length": 2, "batch_size": 4, "epochs": 1}
     model = {"hidden": [10], "shared_trunk": True, "normalize_observations": False}
@@ -206,7 +203,6 @@ def test_observations_past_the_limit_get_one_clear_error(start):
 
 
 @linux_only
-@pytest.mark.slow
 def test_many_short_lives_and_reconnects_leave_nothing_behind(start):
     settings = sets(algo__unroll_length=2, algo__batch_size=400, algo__epochs=1, callbacks="[]")
     learner = start("learner", *ENDLESS, *settings, *sets(report_seconds=0.1))

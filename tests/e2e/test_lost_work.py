@@ -355,7 +355,6 @@ def test_a_plot_replaces_an_earlier_plot_but_not_the_users_own_picture(run):
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.slow("[1-5]")
 def test_in_any_order_of_commands_foreign_files_stay_and_a_refusal_changes_nothing(start, seed):
     chance, runs, mine = random.Random(seed), [Path("a"), Path("deep/b")], []
     begun, outcomes = set(), []

@@ -6,7 +6,6 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -14,17 +13,14 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from rollcast.curves import read_bands
-from rollcast.status import fetch_status
-from rollcast_actor.runtime.options import ActorOptions
 from support.paths import STORED_RUNS
 from support.processes import ENDLESS, free_port, sets, wait_until
-from support.wire import WireActor
+from support.wire import WireActor, open_channel
 
 SMALL = sets(algo__unroll_length=4, algo__batch_size=16, algo__epochs=1, report_seconds=0.5)
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("local")
 def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     flags = ("--env", "toy_envs:Match", "--envs", 4, "--inference", inference, "--token", "sesame")
     settings = sets(env__kwargs__step_seconds=0.02, model__encoder="toy_models:Troubled")
@@ -35,7 +31,7 @@ def test_the_verdict_names_a_slow_env_and_then_a_slow_update(start, inference):
     assert train.metric("wanted_actors") > 2
 
     def complete_status():
-        status = fetch_status(ActorOptions("./run", token="sesame"))
+        status = train.status()
         return [bool(actor["time_share"]) for actor in status["actors"]] == [True] * 2
 
     wait_until(complete_status)
@@ -77,7 +73,7 @@ def test_series_do_not_grow_with_the_fleet_and_the_service_can_be_reflected(star
             return learner.metrics().keys()
 
         assert series_with(1) == series_with(50)
-    with grpc.insecure_channel(learner.address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with open_channel(learner.address) as channel:
         database = ProtoReflectionDescriptorDatabase(channel)
         assert "rollcast.v1.LearnerService" in database.get_services()
         file = database.FindFileContainingSymbol("rollcast.v1.LearnerService")

@@ -8,7 +8,7 @@ import pytest
 
 from support.cases import cases
 from support.paths import ROOT
-from support.processes import free_port, program, summary_of
+from support.processes import free_port, program, summary_of, wait_for_a_call
 from support.programs import programs
 
 EXAMPLE = ROOT / "examples/javascript"
@@ -30,8 +30,9 @@ def test_the_javascript_actors_env_is_learned_across_a_lost_learner(launch):
         address = f"127.0.0.1:{port}"
         return launch(node, EXAMPLE / "actor.js", address, env={"ROLLCAST_TOKEN": token})
 
-    early, stranger = actor("right"), actor("wrong")
-    early.expect("Waiting for a learner")
+    early = actor("right")
+    wait_for_a_call(port)
+    stranger = actor("wrong")
     learner = launch("learner", *flags, "--token", "right", "--steps", "1e9")
     assert "token is missing or wrong" in stranger.exits(2)
     learner.train_on(1)

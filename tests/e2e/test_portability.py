@@ -27,13 +27,13 @@ def test_actors_train_and_close_their_envs_at_a_ctrl_c(start):
     learner = start("learner", *ENDLESS, "--inference", "local")
     command = ("actor", "--learner", learner.address, "--env", "tidy.py:Tidy")
     alone = start(*command, env=LIKE_WINDOWS)
-    alone.expect("Stepping")
+    learner.wait_for_steps_from(alone)
     learner.train_on()
     alone.signal(signal.SIGINT)
     alone.exits(0)
 
     parent = start(*command, "--processes", 2, env=LIKE_WINDOWS)
-    parent.expect(r"Stepping[\s\S]*Stepping")
+    learner.wait_for_steps_from(parent, processes=2)
     learner.train_on()
     workers = [worker.pid for worker in parent.children()]
     # Were they in their parent's group, a Ctrl-C would reach them too, and they would be restarted.

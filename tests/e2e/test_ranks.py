@@ -6,20 +6,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
-from rollcast.status import fetch_status
-from rollcast_actor.runtime.options import ActorOptions
 from rollcast_learner.storage.finding import find_checkpoint
 from support.processes import UNHURRIED, sets, summary_of, wait_until
 from support.ranks import ALIKE, RUN, start_ranks
 
 
 def spread(leader):
-    return [rank["actors"] for rank in fetch_status(ActorOptions(leader.address))["ranks"]]
+    return [rank["actors"] for rank in leader.status()["ranks"]]
 
 
-@pytest.mark.slow
 def test_two_ranks_under_torchrun_solve_cartpole_and_one_learner_goes_on(start, tmp_path):
     # With these, torchrun opens no port of its own, which it would on every interface.
     meeting = ("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1")

@@ -18,8 +18,6 @@ from rollcast.cli import COMMANDS
 from support.paths import EXAMPLES, ROOT
 from support.processes import free_port, in_process, summary_of
 
-pytestmark = pytest.mark.cold
-
 SWEEP = EXAMPLES / "sweep.yaml"
 README = (ROOT / "README.md").read_text()
 BLOCKS = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", README, re.MULTILINE | re.DOTALL)
@@ -83,7 +81,7 @@ def run(start):
             assert words[0] in OURS, f"nothing tests `{shlex.join(words)}`"
             started.append(start(*words, env={"ROLLCAST_SET": as_variable(settings)}))
             if words[0] == "learner":  # It has a terminal of its own.
-                started[-1].expect("Listening on")
+                started[-1].wait_until(started[-1].listening, "it listens")
             else:
                 started[-1].exits()
         for command in started:

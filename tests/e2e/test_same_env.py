@@ -31,7 +31,7 @@ def test_the_same_code_gets_the_runs_kwargs_however_it_is_spelt(start):
     learner = start("learner", *ENDLESS, *SHOP_AT_100)
     absolute = f"{Path('shop.py').absolute()}:Shop"
     for env in ("./shop.py:Shop", absolute, "shop:Shop", "windows/renamed.py:Shop"):
-        join(start, learner, env).expect("Stepping")
+        learner.wait_for_steps_from(join(start, learner, env))
     learner.train_on()
     assert returns_of(learner) == {actor: {100} for actor in (1, 2, 3, 4)}
 
@@ -44,7 +44,7 @@ def test_another_env_or_another_copy_of_a_file_is_refused(start):
     first = join(start, learner, "edited/shop.py:Shop").exits(2)
     assert "Its copy of edited/shop.py differs from the learner's" in first
 
-    join(start, learner, "shop.py:Shop").expect("Stepping")
+    learner.wait_for_steps_from(join(start, learner, "shop.py:Shop"))
     helper, other = (join(start, learner, env) for env in ("dearer/shop.py:Shop", "shop.py:Stall"))
     assert "Its copy of tariff.py differs from that of Actor 2" in helper.exits(2)
     assert "Its env is shop.py:Stall, and the run's is shop.py:Shop" in other.exits(2)
@@ -80,7 +80,7 @@ def test_mixed_envs_train_together_and_have_their_returns_kept_apart(start):
     write_shop("dearer", fee=5)
     learner = start("learner", *ENDLESS, *SHOP_AT_100, *sets(mixed_envs="true"))
     for env in ("shop.py:Shop", "shop.py:Stall", "dearer/shop.py:Shop"):
-        join(start, learner, env).expect("Stepping")
+        learner.wait_for_steps_from(join(start, learner, env))
 
     def apart():
         return {k.partition("@")[0]: v for k, v in learner.metrics().items() if "/return/" in k}

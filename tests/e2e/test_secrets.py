@@ -118,7 +118,7 @@ def test_neither_status_nor_metrics_nor_an_actors_output_shows_it(start, vectori
     file = write_privately("run.yaml", given)
     assert "variable LOGIN, which is not set" in start("learner", file, *ENDLESS).exits(2)
     learner = start("learner", file, *ENDLESS, env={"LOGIN": SECRET})
-    learner.expect("Waiting for actors")
+    assert learner.address
     failing = "    def step(self, action): raise OSError(self.login)\n\nclass Guard"
     text = VAULT.replace("\nclass Guard", failing)
     Path("vault.py").write_text(text.replace("wage=21)", "wage=21); self.login = login"))
@@ -204,4 +204,4 @@ def test_on_loopback_another_users_actor_is_not_told_it(start):
     relay = start("python", "-c", RELAY, learner.address.rpartition(":")[2])
     address = "127.0.0.1:" + relay.expect(r"port (\d+)")[1]
     assert "token is missing" in start("actor", "--learner", address, "--trust-learner").exits(2)
-    start("actor", "--learner", learner.address, "--trust-learner").expect("Stepping")
+    learner.wait_for_steps_from(start("actor", "--learner", learner.address, "--trust-learner"))

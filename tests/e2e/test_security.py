@@ -52,7 +52,9 @@ def mutual(pem, tmp_path_factory):
 @cases("name", {"by address": (), "by name": ("--tls-name", "learner.test")})
 def test_mutual_tls_lets_the_right_actor_in(mutual, pem, start, name):
     flags = ("--tls-ca", pem("ca"), *identity(pem, "actor"), "--token", "sesame", *name)
-    start("actor", "--learner", mutual.address, *flags).expect("Stepping")
+    mutual.wait_for_metric("actors", 0)
+    start("actor", "--learner", mutual.address, *flags)
+    mutual.wait_for_metric("actors", 1)
     mutual.train_on()
 
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 import rollcast
-from rollcast.status import fetch_status
-from rollcast_actor.runtime.options import ActorOptions
 from support.cases import cases
 from support.processes import (
     ANY_PORTS,
@@ -19,6 +17,7 @@ from support.processes import (
     wait_until,
 )
 from support.ranks import ALIKE, start_ranks
+from support.wire import status_of
 
 MATCH = (UNHURRIED, "--steps=1e9", "--env=toy_envs:Match")
 SMALL = sets(mixed_envs=True, model__hidden="[8]")
@@ -32,8 +31,8 @@ def join(start, learner, envs, step_seconds=0):
 
 def delivered(leader):
     """The steps of the second rank's actors."""
-    address = fetch_status(ActorOptions(leader.address))["ranks"][1]["address"]
-    return sum(actor["steps"] for actor in fetch_status(ActorOptions(address))["actors"])
+    address = leader.status()["ranks"][1]["address"]
+    return sum(actor["steps"] for actor in status_of(address)["actors"])
 
 
 def test_ranks_go_on_without_a_slow_one_and_follow_the_fleet_together(start):
@@ -48,7 +47,7 @@ def test_ranks_go_on_without_a_slow_one_and_follow_the_fleet_together(start):
     assert delivered(leader) - before < 4 * 1024
 
     join(start, leader, 512)
-    leader.expect(r"For [\d,]+ envs on each rank: batches of [\d,]+ rows in unrolls of 8\b")
+    leader.wait_for_metric("unroll_length", 8)
     leader.train_on(3)
     leader.signal(signal.SIGTERM)
     output = leader.exits()
@@ -76,8 +75,9 @@ def test_each_policy_follows_its_own_agents(start):
     )
     learner = start("learner", *ENDLESS, *crowd)
     start("actor", "--learner", learner.address, "--trust-learner", "--envs", 256)
-    learner.expect(r"of the policy default: batches of [\d,]+ rows in unrolls of 8\b")
-    learner.expect(r"of the policy dogs: batches of ([2-9]|\d\d),\d+ rows in unrolls of 20\b")
+    learner.wait_for_metric("unroll_length/default", 8)
+    wait_until(lambda: learner.metric("batch_size/dogs") >= 2000, "the dogs' batch to grow")
+    assert learner.metric("unroll_length/dogs") == 20
     for name in ("default", "dogs"):
         wait_until(lambda n=name: learner.metric(f"policy_updates_total/{n}") >= 3, name)
     assert learner.metric("stale_steps_total") == learner.metric("actor_refusals_total") == 0
@@ -103,7 +103,7 @@ def test_a_run_follows_its_fleet(start, algo, inference, small, large):
     start(*joining, 16)
     wait_until(lambda: sizes_of(learner) == small)
     many = start(*joining, 1024)
-    learner.expect(rf"For [\d,]+ envs: batches of [\d,]+ rows in unrolls of {large}\b")
+    learner.wait_for_metric("unroll_length", large)
     learner.train_on(10)
     many.kill()
     wait_until(lambda: sizes_of(learner) == small)
@@ -120,7 +120,7 @@ def test_a_slow_actors_steps_are_trained_on_and_nobody_calls_it_silent(start):
     start("actor", "--learner", learner.address, "--env", "slow.py:make", "--envs", 1)
 
     def slow_steps():
-        actors = fetch_status(ActorOptions(learner.address))["actors"]
+        actors = learner.status()["actors"]
         return next((actor["steps"] for actor in actors if actor["envs"] == 1), 0)
 
     wait_until(lambda: slow_steps() > 20 and learner.metric("peak_lag") > learner.metric("max_lag"))

@@ -21,7 +21,8 @@ from support.sweeps import GRID, TINY, rows, write
 def test_a_grid_that_is_killed_halfway_is_finished_by_two_workers_with_each_trial_once(start):
     command = ("rollcast", "sweep", write(GRID | {"name": "{env.kwargs.wage}/{env.kwargs.days}"}))
     first = start(*command, "--parallel=2")
-    wait_until(lambda: first.output.count("finished with") >= 3, "three trials")
+    # Two run at a time, so three have finished when the fifth begins.
+    wait_until(lambda: len(list(Path("sweeps/tiny").glob("*/seed-*"))) >= 5, "five trials")
     orphans = wait_until(first.children)
     first.kill()
     outputs = [worker.exits() for worker in [start(*command, "--parallel=1") for _ in range(2)]]

@@ -16,7 +16,6 @@ SETTINGS = {"env": jittery, "sync": True, "actors": 3, "envs": 16, "algo": ALGO,
 
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("central-False", "local-True")
 def test_two_runs_end_with_the_same_weights(inference, overlap):
     settings = SETTINGS | {"inference": inference, "flow": {"overlap": overlap}, "stop_at": 35}
     first, second = (rollcast.train(settings) for _ in range(2))
@@ -35,16 +34,16 @@ def test_a_learner_and_its_actors_match_rollcast_train(start):
     learner = start("learner", *ANY_PORTS, *flags, "--run-dir", "run", *sets(eval__every_steps=1))
     wrong = start("actor", "--learner", learner.address, "--envs", 3)
     assert "Give both the same --envs" in wrong.exits(2)
-    start("actor", "--learner", learner.address)
-    learner.expect("Waiting for 1 more of 2 actors")
+    learner.wait_for_role(start("actor", "--learner", learner.address), "train")
     start("actor", "--learner", learner.address, "--processes", 2)
-    assert "batches of 1,024 rows in unrolls of 32" in learner.exits(0)
+    output = learner.exits(0)
+    assert "Waiting for 1 more of 2 actors" in output
+    assert "batches of 1,024 rows in unrolls of 32" in output
     assert summary_of("run")["weights_sha256"] == alone.weights_sha256 != other.weights_sha256
     assert "unroll_length: 32" in Path("run/config.yaml").read_text()
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("central")
 def test_a_spare_actor_takes_the_place_of_one_that_dies(start, inference):
     learner = start(
         "learner",
@@ -65,14 +64,14 @@ def test_a_spare_actor_takes_the_place_of_one_that_dies(start, inference):
         rf":{actors[0].process.pid}\) is slower than the others, or silent. Rounds wait for it"
     )
     actors[0].kill()
-    spare.expect("Stepping")
+    learner.wait_for_steps_from(spare)
     learner.train_on()
     assert learner.metric("peak_lag") == 0
 
 
 def test_a_spare_actor_hears_that_the_run_is_over(start):
     flags = ("--env", "toy_envs:Gated", "--sync", "--actors", 1, "--updates", 1)
-    learner = start("learner", *ANY_PORTS, *flags)
+    learner = start("learner", *ANY_PORTS, "--run-dir=run", *flags)
     actors = start("actor", "--learner", learner.address, "--trust-learner", "--processes", 2)
     actors.expect("places of its --sync run are taken")
     Path("go").touch()
@@ -107,7 +106,6 @@ def test_sync_needs_a_count_of_actors(start):
 
 
 @pytest.mark.parametrize(("inference", "overlap"), [("local", False), ("central", True)])
-@pytest.mark.slow("central-True")
 def test_a_lesson_reaches_all_envs_between_the_same_two_rounds(inference, overlap):
     lessons = {"parameters": {"wage": [1, 2]}, "measure": "progress", "thresholds": [0.2]}
     settings = SETTINGS | {"env": paid_by_lesson, "inference": inference, "updates": 8}

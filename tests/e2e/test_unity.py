@@ -28,7 +28,6 @@ class Relearned:
 
 
 @pytest.mark.parametrize("inference", ["local", "central"])
-@pytest.mark.slow("central")
 def test_both_behaviours_are_learned_through_a_change_of_lesson(inference):
     env = {"id": build(), "kwargs": {"num_areas": 4}}
     summary = rollcast.train(
@@ -85,7 +84,9 @@ def test_the_editor_needs_one_press_of_play_and_may_be_stopped_and_played_again(
 
 
 def test_a_learner_without_an_env_does_not_ask_for_a_crowd_of_players(start):
-    learner = start("learner", *ANY_PORTS, "--updates", 1, *sets(algo__batch_size=64))
+    learner = start(
+        "learner", *ANY_PORTS, "--run-dir=run", "--updates", 1, *sets(algo__batch_size=64)
+    )
     start("actor", "--learner", learner.address, "--env", build()).exits()
     assert "joined with 1 envs" in learner.exits() and len(notes()) == 1
 
@@ -98,7 +99,7 @@ def test_the_editor_is_refused_a_second_scene():
 def test_an_actor_runs_a_build_only_on_its_own_word_and_then_with_the_runs_settings(start):
     config = {"env": {"id": "unity:/elsewhere/Game", "kwargs": {"num_areas": 3}}, "updates": 2}
     Path("run.yaml").write_text(json.dumps(config | {"algo": {"batch_size": 64}}))
-    learner = start("learner", "run.yaml", *ANY_PORTS)
+    learner = start("learner", "run.yaml", *ANY_PORTS, "--run-dir=run")
     assert "--trust-learner" in start("actor", "--learner", learner.address).exits(2)
     start("actor", "--learner", learner.address, "--env", build()).exits()
     learner.exits()

@@ -14,6 +14,7 @@ from rollcast_actor.adapters.flatland.env import OTHER, SHORTEST, WAIT, Flatland
 from rollcast_actor.adapters.flatland.predictor import RoutePredictor
 from rollcast_actor.envs.multi_agent.env import METRICS
 from rollcast_common.errors import UsageError
+from support.cases import cases
 
 QUICK = {"tree_depth": 1, "predictor_depth": 0, "episodes_per_map": 4}
 MESSY = {
@@ -79,7 +80,7 @@ def literal_vector(tree, depth):
     return vector
 
 
-@pytest.mark.parametrize(("depth", "size", "settings"), [(2, 252, MESSY), (3, 1020, {})])
+@cases(("depth", "size", "settings"), {"depth 2, messy": (2, 252, MESSY), "depth 3": (3, 1020, {})})
 def test_without_a_predictor_an_observation_is_flatlands_tree(depth, size, settings):
     env, found = Flatland(tree_depth=depth, predictor_depth=0, max_num_cities=3, **settings), []
     for observations, *_ in play(env, wayward(0), seed=3):
@@ -94,8 +95,12 @@ def test_without_a_predictor_an_observation_is_flatlands_tree(depth, size, setti
     assert np.max(found, axis=(0, 1))[:3].tolist() == [1, 1, bool(settings)]
 
 
-@pytest.mark.parametrize(
-    "settings", [{"timetable": False, "horizon": 150}, {"speed_ratio_map": {"1": 0.5, "1/2": 0.5}}]
+@cases(
+    "settings",
+    {
+        "no timetable": {"timetable": False, "horizon": 150},
+        "two speeds": {"speed_ratio_map": {"1": 0.5, "1/2": 0.5}},
+    },
 )
 def test_the_predictor_foretells_each_deadlock_and_its_place(settings):
     env = Flatland(
@@ -185,7 +190,7 @@ def test_a_lone_train_is_asked_at_junctions_only_and_loses_no_time(speed):
         assert asked == [None, *filter(is_junction, path[:-1])] and len(asked) < len(path) / 2
 
 
-@pytest.mark.parametrize("settings", [MESSY, {"timetable": False, "horizon": 70}])
+@cases("settings", {"messy": MESSY, "no timetable": {"timetable": False, "horizon": 70}})
 def test_trains_end_once_for_the_right_reason_and_score_as_in_flatland(settings):
     rewards = {f"{name}_reward": 0 for name in ("arrival", "deadlock", "timeout", "delay")}
     env = Flatland(**QUICK, **settings, **rewards, flatland_reward=1)
@@ -286,12 +291,12 @@ def test_a_picture_shows_the_trains_move():
     assert first.dtype == np.uint8 and first.shape[2] == 3 and 0 < (first != third).mean() < 0.05
 
 
-@pytest.mark.parametrize(
+@cases(
     ("settings", "words"),
-    [
-        ({"width": 15, "height": 15}, "Raise width and height"),
-        ({"malfunction_rate": 50, "horizon": 5}, "lower malfunction_rate"),
-    ],
+    {
+        "small map": ({"width": 15, "height": 15}, "Raise width and height"),
+        "always broken": ({"malfunction_rate": 50, "horizon": 5}, "lower malfunction_rate"),
+    },
 )
 def test_settings_that_leave_no_game_are_refused(settings, words):
     with pytest.raises(UsageError, match=words):

@@ -46,7 +46,6 @@ def test_a3c_on_whole_episodes():
 
 
 @pytest.mark.parametrize("name", ["nstep-q", "sarsa"])
-@pytest.mark.slow("sarsa")
 def test_epsilon_goes_on_from_where_it_was(name):
     algo = {"name": name, "epsilon_over": 1, "final_epsilon": 0}
     before, after = train_and_resume("toy_envs:Match", algo, {"initial_epsilon": 0.9})

@@ -68,13 +68,12 @@ def test_an_outage_does_not_stop_training(url, minio, start):
     train = start("rollcast", "train", *MATCH, "--steps", "1e9", "--run-dir", url, *settings)
     wait_until(lambda: manifests(url))
     minio.stop()
-    train.expect(f"Could not save to {url}: the store does not answer")
+    wait_until(lambda: train.metric("save_failures_total"), "an upload to fail")
     train.train_on(30)
-    assert train.metric("save_failures_total") > 0
     train.signal(signal.SIGTERM)
     train.expect("Trying for up to 600 s")
     minio.start()
-    train.exits(0)
+    assert f"Could not save to {url}: the store does not answer" in train.exits(0)
     summary = json.loads(read(url, "summary.json"))
     assert find_checkpoint(url).run["stats"]["steps"] == summary["steps"]
     assert len(manifests(url)) == 1
@@ -126,7 +125,7 @@ def test_a_lease_keeps_others_out_until_it_runs_out_and_then_fences(url, start):
     old.signal(signal.SIGSTOP)
     actor.signal(signal.SIGCONT)
     new = start(*command)
-    new.expect(r"Its lease has run out[\s\S]*Resuming[\s\S]*Listening")
+    assert new.address
     new.signal(signal.SIGSTOP)
     before = {name: (locate(url) / name).read_tagged()[1] for name in locate(url).walk_files()}
     old.signal(signal.SIGCONT)
@@ -135,10 +134,10 @@ def test_a_lease_keeps_others_out_until_it_runs_out_and_then_fences(url, start):
     assert after == before
 
     new.signal(signal.SIGCONT)
-    actor.expect(f"Connected to {new.address}")
+    new.wait_for_steps_from(actor)
     new.train_on()
     new.signal(signal.SIGTERM)
-    new.exits(0)
+    assert re.search(r"Its lease has run out[\s\S]*Resuming", new.exits(0))
     last = start(*command, "--updates", 1)
     assert "is leased" not in last.exits(0)
     assert "The run is finished" in actor.exits(0)

@@ -24,11 +24,12 @@ def test_known_families_work_as_they_are(env):
 
 def test_a_retro_game_trains():
     algo = {"unroll_length": 16, "batch_size": 32}
-    assert rollcast.train("airstriker", updates=2, actors=1, envs=2, algo=algo).steps == 64
+    # Without --sync, the env that lags behind is padded, and a batch then has fewer steps.
+    summary = rollcast.train("airstriker", sync=True, updates=2, actors=1, envs=2, algo=algo)
+    assert summary.steps == 64
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("local")
 def test_pong_sends_each_frame_once(inference):
     algo = {"batch_size": 128, "epochs": 1}
     summary = rollcast.train(

@@ -190,7 +190,7 @@ def test_env_processes_close_their_envs_when_the_actor_is_killed(start):
     settings = sets(env__vectorize="subprocess")
     learner = start("learner", *ENDLESS, "--env", "timed_envs:Breaks", "--envs", 2, *settings)
     actor = start("actor", "--learner", learner.address, "--trust-learner")
-    actor.expect("Stepping 2 x")
+    assert learner.wait_for_steps_from(actor)[0]["envs"] == 2
     family = [p.pid for child in actor.children() for p in (child, *child.children())]
     actor.kill()
     wait_until(lambda: not any(map(is_alive, family)), "the env processes to end")

@@ -36,7 +36,6 @@ def test_train_says_at_the_start_that_the_seed_is_ignored(start):
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("local")
 def test_sync_repeats_an_env_that_draws_from_global_generators(inference):
     settings = {"sync": True, "actors": 2, "envs": 2, "seed": 0, "updates": 4, "algo": SMALL}
     for run in "ab":
@@ -53,7 +52,6 @@ def test_sync_repeats_an_env_that_draws_from_global_generators(inference):
         pytest.param({"env__kwargs__stuck": 2}, ["2"], id="hung"),
     ],
 )
-@pytest.mark.slow("hung")
 def test_every_env_is_closed_or_named(start, settings, left_open):
     words = "--env", "odd_envs:Lingering", "--actors", 1, "--envs", 8, "--updates", 1
     output = start("rollcast", "train", *words, *sets(**settings), *ANY_PORTS).exits()
@@ -62,7 +60,6 @@ def test_every_env_is_closed_or_named(start, settings, left_open):
 
 
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("central")
 def test_an_observation_outside_its_space_ends_the_run(inference):
     with pytest.raises(RollcastError, match=r"2 is outside .*observation/room.*\[0, 1\]") as caught:
         rollcast.train(env="odd_envs:CountsFromOne", actors=1, inference=inference)
@@ -84,7 +81,6 @@ def test_a_run_that_waits_for_returns_says_that_no_episode_ends(start):
 
 
 @pytest.mark.parametrize("vectorize", ["auto", "subprocess"])
-@pytest.mark.slow("subprocess")
 def test_a_run_of_the_first_release_keeps_reading_its_env_as_it_was_trained(vectorize):
     """The stored run is CartPole's, and goes on with a CartPole that a new run would refuse."""
     stored = min(STORED_RUNS.rglob("config.yaml")).parent

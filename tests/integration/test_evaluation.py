@@ -1,6 +1,5 @@
 """Evaluation during training, and the best checkpoint that it selects."""
 
-import csv
 import shutil
 import signal
 from pathlib import Path
@@ -9,19 +8,23 @@ import pytest
 
 import rollcast
 from rollcast_learner.storage.format import read_checkpoint
-from support.processes import metrics_of, sets, summary_of
+from support.processes import (
+    ANY_PORTS,
+    ENDLESS,
+    csv_rows,
+    evaluations_of,
+    metrics_of,
+    sets,
+    summary_of,
+    wait_for_evaluations,
+    wait_until,
+)
 
 MEMORY = {"recurrent": "lstm", "recurrent_size": 16, "feed_action_reward": True}
 QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "epochs": 4, "lr": 5e-3}
 
 
-def rows_of(path):
-    with Path(path).open() as file:
-        return list(csv.DictReader(file))
-
-
 @pytest.mark.parametrize("inference", ["central", "local"])
-@pytest.mark.slow("local")
 def test_evaluation_is_frozen_separate_and_stops_the_run(inference):
     summary = rollcast.train(
         env="toy_envs:Recall",
@@ -39,9 +42,9 @@ def test_evaluation_is_frozen_separate_and_stops_the_run(inference):
         10,
         10,
     )
-    last = rows_of("run/evaluations.csv")[-1]
+    last = csv_rows("run/evaluations.csv")[-1]
     assert (last["mean_return"], last["standard_error"], last["episodes"]) == ("10.0", "0.0", "20")
-    assert len({row["actor"] for row in rows_of("run/episodes.csv")}) == 1
+    assert len({row["actor"] for row in csv_rows("run/episodes.csv")}) == 1
 
     best, newest = (read_checkpoint(path) for path in sorted(Path("run/checkpoints").iterdir()))
     assert best.run["stats"]["steps"] == int(last["steps"])
@@ -60,7 +63,7 @@ def test_the_final_weights_are_evaluated_and_the_best_outlasts_a_worse_resume():
     )
     settings = {"env": "lucky.py:make", "actors": 1, "algo": QUICK, "run_dir": "run"}
     first = rollcast.train(**settings, updates=10, eval={"every_steps": 10**9})
-    assert [int(row["steps"]) for row in rows_of("run/evaluations.csv")] == [first.steps]
+    assert [int(row["steps"]) for row in csv_rows("run/evaluations.csv")] == [first.steps]
     # As after a kill before the first regular checkpoint.
     for folder in Path("run/checkpoints").glob("step-*"):
         shutil.rmtree(folder)
@@ -68,21 +71,27 @@ def test_the_final_weights_are_evaluated_and_the_best_outlasts_a_worse_resume():
     second = rollcast.train(run_dir="run", resume=True, updates=12)
     assert second.eval_return < 1 < second.best_eval_return == first.eval_return
     assert rollcast.evaluate("run", best=True).steps == first.steps
-    assert int(rows_of("run/evaluations.csv")[-1]["steps"]) == second.steps > first.steps
+    assert int(csv_rows("run/evaluations.csv")[-1]["steps"]) == second.steps > first.steps
 
 
 def test_a_resume_makes_up_for_a_final_evaluation_that_was_cut_short(start):
     env = {"id": "toy_envs:Wages", "kwargs": {"days": 500}}
     endless = sets(env=env, eval={"every_steps": 10**9, "episodes": 60_000}, algo=QUICK)
-    first = start("rollcast", "train", "--updates=1", "--actors=1", "--run-dir=run", *endless)
-    first.expect("Evaluating the final weights")
+    first = start(
+        "rollcast", "train", "--updates=1", "--actors=1", "--run-dir=run", *ANY_PORTS, *endless
+    )
+    first.wait_for_metric("updates_total", 1)
+    first.wait_for_metric("actors", 2)
     first.signal(signal.SIGINT)
     first.exits()
-    assert (summary_of("run")["stop_reason"], rows_of("run/evaluations.csv")) == ("interrupted", [])
+    assert (summary_of("run")["stop_reason"], csv_rows("run/evaluations.csv")) == (
+        "interrupted",
+        [],
+    )
     for _ in range(2):
         summary = rollcast.train(run_dir="run", resume=True, eval={"episodes": 2})
         assert (summary.stop_reason, summary.updates, summary.eval_return) == ("updates", 1, 500)
-        assert len(rows_of("run/evaluations.csv")) == 1
+        assert len(csv_rows("run/evaluations.csv")) == 1
     lines = metrics_of("run")
     assert any("policy_loss" in line for line in lines) and lines[-1]["progress"] == 1
 
@@ -95,23 +104,13 @@ def test_an_endless_evaluation_episode_is_cut_off():
 
 
 def test_under_learner_the_second_actor_evaluates_and_a_newcomer_replaces_it(start):
-    learner = start(
-        "learner",
-        "--port",
-        0,
-        "--metrics-port",
-        0,
-        "--steps",
-        "1e9",
-        "--set",
-        "eval.every_steps=5000",
-    )
-    start("actor", "--learner", learner.address).expect("Stepping")
+    learner = start("learner", *ENDLESS, *sets(eval__every_steps=5000))
+    learner.wait_for_steps_from(start("actor", "--learner", learner.address))
     learner.expect("Evaluation is waiting for an actor")
     evaluator = start("actor", "--learner", learner.address)
-    learner.expect("Evaluation at step")
+    wait_until(lambda: evaluations_of("run"), "an evaluation")
     evaluator.kill()
-    learner.expect(r"Actor 2 \S+ left\.")
-    start("actor", "--learner", learner.address).expect("Evaluating on")
-    learner.expect(r"Actor 3 .*to evaluate[\s\S]*Evaluation at step")
+    learner.wait_for_metric("actors", 1)
+    learner.wait_for_role(start("actor", "--learner", learner.address), "evaluate")
+    wait_for_evaluations("run")
     assert learner.metrics()["rollcast_eval_return"] > 0

@@ -35,7 +35,6 @@ def train(start, launch, *flags):
     return summary_of("run"), metrics_of("run")[-1]
 
 
-@pytest.mark.slow
 def test_trains_learn_to_arrive_under_local_inference(start, launch):
     quick = sets(algo__batch_size=512, env__kwargs__predictor_depth=0, env__kwargs__tree_depth=1)
     summary, last = train(start, launch, "--inference=local", "--stop-at=0.3", *quick)

@@ -14,7 +14,6 @@ from support.wire import WireActor, step
 
 
 @pytest.mark.parametrize("inference", ["local", "central"])
-@pytest.mark.slow("local")
 def test_compressed_images_in_smaller_groups_train_the_same_weights(inference):
     def weights(compress):
         return rollcast.train(

@@ -80,7 +80,6 @@ class BothLearned:
 
 
 @pytest.mark.parametrize("inference", ["local", "central"])
-@pytest.mark.slow("local")
 def test_agents_that_come_and_go_learn_under_two_policies(inference):
     summary = rollcast.train(
         CROWD,

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -11,7 +10,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.cases import cases
 from support.processes import ANY_PORTS, Command, summary_of, wait_until
-from support.wire import WireActor, declaration, step, tensor
+from support.wire import WireActor, declaration, open_channel, step, tensor
+
+pytestmark = pytest.mark.xdist_group("protocol")
 
 FIRST, MID, TERMINATED = pb.KIND_FIRST, pb.KIND_MID, pb.KIND_TERMINATED
 HELLO = pb.Hello(protocol_version=1)
@@ -43,7 +44,7 @@ def actor(learner):
 
 @cases("service", {"server": "", "service": "rollcast.v1.LearnerService"})
 def test_health_checks_need_no_token(learner, service):
-    with grpc.insecure_channel(learner.address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with open_channel(learner.address) as channel:
         reply = health_pb2_grpc.HealthStub(channel).Check(
             health_pb2.HealthCheckRequest(service=service)
         )
@@ -72,7 +73,7 @@ def test_nothing_of_a_strangers_is_read(learner, method):
 
     status = Path(f"/proc/{learner.process.pid}/status")
     before = status.exists() and peak()
-    with grpc.insecure_channel(learner.address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with open_channel(learner.address) as channel:
         call = channel.unary_unary(f"/{method}").future(bytes(100 << 20), timeout=60)
         assert call.code().name == ("OK" if "Health" in method else "UNAUTHENTICATED")
     assert not before or peak() - before < 50 << 20

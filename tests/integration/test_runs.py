@@ -310,7 +310,6 @@ for env in (Mine, lambda: Mine(reward=2.0), {"id": "Mine-v0", "vectorize": "subp
 
 
 @pytest.mark.parametrize("notebook", [False, True])
-@pytest.mark.slow("True")
 def test_envs_from_a_script_or_notebook_need_no_main_guard(notebook):
     Path("script.py").write_text(SCRIPT)
     # A notebook's cells have no file, and run inside an event loop.

@@ -56,7 +56,6 @@ def test_its_stored_config_runs_again_and_its_weights_start_a_new_run():
 
 
 @pytest.mark.parametrize("seeds", [1, 2])
-@pytest.mark.slow("2")
 def test_a_sweep_goes_on_with_its_interrupted_trial_and_with_more_seeds(seeds):
     finished = Path("sweep/pay=1/seed-0/log.txt").read_bytes()
     done = in_process("sweep", "sweep.yaml", "--sweep-dir", "sweep", f"--set=sweep.seeds={seeds}")

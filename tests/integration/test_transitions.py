@@ -32,7 +32,6 @@ def batches(monkeypatch):
 
 @pytest.mark.parametrize("inference", ["central", "local"])
 @pytest.mark.parametrize("env", ENVS)
-@pytest.mark.slow("subprocess-central", "same step-central", "disabled-central", "*size-local")
 def test_each_transition_arrives_once_and_in_order(env, inference, batches):
     summary = rollcast.train(
         env=ENVS[env],
@@ -40,7 +39,7 @@ def test_each_transition_arrives_once_and_in_order(env, inference, batches):
         actors=1 if env == "subprocess" else 2,
         envs=3,
         inference=inference,
-        updates=80,
+        updates=150,
         flow={"credit_seconds": 1000},
     )
 
@@ -78,6 +77,6 @@ def test_at_lag_0_the_data_is_on_policy(inference, monkeypatch):
 
     monkeypatch.setattr(PPO, "update", checked)
     flow = {"max_lag": 0, "credit_seconds": 1000}
-    rollcast.train(env="Pendulum-v1", inference=inference, actors=2, envs=8, updates=8, flow=flow)
-    assert len(gaps) == 8
+    rollcast.train(env="Pendulum-v1", inference=inference, actors=2, envs=8, updates=15, flow=flow)
+    assert len(gaps) == 15
     assert max(gaps) < 1e-5

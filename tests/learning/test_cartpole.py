@@ -9,7 +9,6 @@ from support.processes import metrics_of, summary_of
 
 @pytest.mark.parametrize("inference", ["central", "local"])
 @pytest.mark.parametrize("algo", ["ppo", "impala"])
-@pytest.mark.slow("ppo-local", "impala-central")
 def test_both_algorithms_learn_cartpole_in_both_modes(start, algo, inference):
     flags = f"--env CartPole-v1 --algo {algo} --inference {inference} --stop-at 150 --seed 0"
     flags += " --set flow.max_lag=4"

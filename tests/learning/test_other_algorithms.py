@@ -2,8 +2,6 @@
 
 import math
 
-import pytest
-
 import toy_envs
 from support.cases import cases
 from support.harness import TrainerHarness
@@ -46,7 +44,6 @@ SMALL = {"hidden": [16]}
         ),
     },
 )
-@pytest.mark.slow("*-algo6-*", "*-algo10-*")
 def test_it_learns_to_match_a_cue(env, algo, model, best):
     harness = TrainerHarness(env, FAST | algo, SMALL | model)
     assert all(map(math.isfinite, harness.train(100).values()))

@@ -9,17 +9,16 @@ from support.harness import AlgorithmHarness
 
 
 @pytest.mark.parametrize("name", ["ppo", "impala"])
-@pytest.mark.parametrize(
-    ("terminated", "truncated", "normalize", "value"),
-    [
-        (False, True, True, 10),
-        (False, True, False, 10),
+@pytest.mark.parametrize("normalize", [True, False])
+@cases(
+    ("terminated", "truncated", "value"),
+    {
+        "truncated": (False, True, 10),
         # With termination, one value must serve all five steps: V = 1 + 0.9 · 4/5 · V.
-        (True, False, False, 1 / 0.28),
-        (True, True, True, 1 / 0.28),
-    ],
+        "terminated": (True, False, 1 / 0.28),
+        "both": (True, True, 1 / 0.28),
+    },
 )
-@pytest.mark.slow("False-True-True-*-ppo", "True-False-*-impala", "True-True-*-ppo")
 def test_only_truncation_bootstraps(name, normalize, terminated, truncated, value):
     harness = AlgorithmHarness(
         lambda: toy_envs.Constant(terminated, truncated),
@@ -52,7 +51,6 @@ def test_only_truncation_bootstraps(name, normalize, terminated, truncated, valu
         "impala continuous": ("impala", toy_envs.MatchQuantity, {"lr": 0.01}, 300),
     },
 )
-@pytest.mark.slow("impala-MatchQuantity-*")
 def test_it_learns_to_match_a_cue(name, env, settings, updates):
     harness = AlgorithmHarness(env, name, gamma=0.5, **settings)
     diagnostics = harness.train(updates)

@@ -9,7 +9,7 @@ import urllib.request
 
 import trustme
 
-from support.processes import free_port, program, wait_until
+from support.processes import free_port, program, serves, wait_until
 from support.programs import run
 
 NAMESPACE = "training"
@@ -32,7 +32,7 @@ class Cluster:
 
     def start(self):
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        self._launch(
+        etcd = self._launch(
             program("etcd"),
             "--data-dir=etcd",
             f"--listen-client-urls={clients}",
@@ -40,7 +40,8 @@ class Cluster:
             f"--listen-peer-urls={peers}",
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
-        ).expect("ready to serve client requests")
+        )
+        etcd.wait_until(lambda: serves(clients.removeprefix("http://"), "/health"), "etcd")
         server = self._launch(
             program("kube-apiserver"),
             f"--etcd-servers={clients}",

@@ -27,18 +27,12 @@ class Program(Command):
         super().__init__("python", "-S", "-c", _EXEC, folder, *words, env=env)
 
     def listens_on(self):
-        """The hosts of every port that it and all that it started have open."""
-        top = psutil.Process(self.process.pid)
-        hosts = set()
-        for process in [top, *top.children(recursive=True)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                sockets = process.net_connections()
-                hosts |= {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
-        return {host.removeprefix("::ffff:") for host in hosts}
+        """Returns the hosts on which it and all that it started listen."""
+        return {host for host, _ in self.listening()}
 
     def kill(self):
         if self.process.poll() is None:
-            for child in psutil.Process(self.process.pid).children(recursive=True):
+            for child in self.family()[1:]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     child.kill()
         super().kill()

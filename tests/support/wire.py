@@ -1,5 +1,6 @@
 """An actor written from the .proto alone, with none of Rollcast's own client code."""
 
+import json
 import queue
 
 import grpc
@@ -43,15 +44,31 @@ def step(kinds, observation=None, reward=None, group=0, **more):
     )
 
 
+def open_channel(address):
+    return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+
+
+def authorization(token):
+    return [("authorization", f"Bearer {token}")] if token else None
+
+
+def status_of(address, token=None):
+    """Returns the status of the learner, or of the rank, at this address."""
+    with open_channel(address) as channel:
+        call = channel.unary_unary("/rollcast.v1.LearnerService/Status")
+        reply = call(b"", metadata=authorization(token), timeout=60, wait_for_ready=True)
+    return json.loads(pb.StatusResponse.FromString(reply).json)
+
+
 class WireActor:
     def __init__(self, address, token=None):
-        self._channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        self._channel = open_channel(address)
         self._requests = queue.SimpleQueue()
         connect = self._channel.stream_stream(
             "/rollcast.v1.LearnerService/Connect",
             response_deserializer=pb.ConnectResponse.FromString,
         )
-        metadata = [("authorization", f"Bearer {token}")] if token else None
+        metadata = authorization(token)
         self._responses = connect(iter(self._requests.get, None), metadata=metadata, timeout=120)
 
     def __enter__(self):

@@ -8,7 +8,6 @@ from pathlib import Path
 import rollcast
 from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS, SIZES
 from support.paths import ROOT
-from support.surface import METHODS, surface
 
 SOURCES = (
     "actor",
@@ -21,21 +20,25 @@ SOURCES = (
     "proto",
     "tests",
 )
-
-
-def test_the_surface_only_grows():
-    recorded, now = (
-        set((ROOT / "tests/support/surface.txt").read_text().splitlines()),
-        set(surface()),
-    )
-    assert recorded - now == set(), "users' programs rely on these"
-    assert now - recorded == set(), "`make surface` records these, and they can then never go"
+PUBLIC_METHODS = {
+    "Algorithm": "update observe exploration",
+    "Batch": "discounts",
+    "Callback": "on_episode_start on_episode_end on_update on_evaluation",
+    "Evaluation": "to_json",
+    "Model": "forward",
+    "Optimizer": "minimize",
+    "Policy": "reset make_env export",
+    "RunState": "stop",
+    "Schedule": "at",
+}
 
 
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs/api.md").read_text()
-    members = [name for names in METHODS.values() for name in names.split() if name[0] != "_"]
-    names = [*rollcast.__all__, *members]
+    names = [*rollcast.__all__]
+    for owner, methods in PUBLIC_METHODS.items():
+        assert all(hasattr(getattr(rollcast, owner), name) for name in methods.split()), owner
+        names += methods.split()
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 

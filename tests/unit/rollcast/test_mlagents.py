@@ -428,10 +428,8 @@ def is_listed(conversion, file, keys):
 
 
 @pytest.fixture
-def edited(monkeypatch):
+def edited():
     """Converts with a part of one file replaced; None if that is refused."""
-    # It only looks for bad YAML, and takes two thirds of the time.
-    monkeypatch.setattr(yaml_text, "read_file", lambda path: None)
 
     def edited(file, start, end, new):
         text = file.read_text()

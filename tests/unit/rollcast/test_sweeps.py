@@ -5,6 +5,7 @@ import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from operator import methodcaller
 from pathlib import Path
 
 import pytest
@@ -92,7 +93,6 @@ def test_a_trial_that_finished_unseen_is_scored_as_it_is():
 
 
 @pytest.mark.parametrize("search", ["random", "tpe"])
-@pytest.mark.slow("random")
 def test_a_search_tries_no_combination_twice_and_ends_when_none_is_left(sweep_on_paper, search):
     parameters = {"envs": {"low": 1, "high": 3}, "algo.gamma": [0.99995, 0.99999]}
     write({"search": search, "parameters": parameters, "seeds": 2, "goal": "min"})
@@ -170,12 +170,10 @@ def test_of_workers_that_race_for_a_trial_at_most_one_gets_it():
     )
     with ThreadPoolExecutor(len(workers)) as pool:
         for seed in range(4):
-            won = []
+            won, claim = [], methodcaller("claim", TrialKey(0, seed), point)
             while not won:
-                won = list(
-                    filter(None, pool.map(lambda w: w.claim(TrialKey(0, seed), point), workers))
-                )  # noqa: B023
-                won = won or [workers[0].claim(TrialKey(0, seed), point)]
+                won = list(filter(None, pool.map(claim, workers)))
+                won = won or [claim(workers[0])]
             assert len(won) == 1 and won[0]
 
 

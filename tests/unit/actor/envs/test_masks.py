@@ -24,16 +24,16 @@ SORTED = spaces.Dict({"move": MOVE, "attack": ATTACK})
 ZERO = {"action": np.zeros(1, np.int64)}
 
 
-@pytest.mark.parametrize(
+@cases(
     "spec",
-    [
-        EnvSpec("odd_envs:AsksByMethod"),
-        EnvSpec("odd_envs:AsksByMethod", {}, [{"toy_envs:Bonus": {"amount": 1}}], 7),
-        *(
-            EnvSpec("odd_envs:asking_vector", {"mode": mode})
+    {
+        "plain": EnvSpec("odd_envs:AsksByMethod"),
+        "wrapped": EnvSpec("odd_envs:AsksByMethod", {}, [{"toy_envs:Bonus": {"amount": 1}}], 7),
+        **{
+            mode: EnvSpec("odd_envs:asking_vector", {"mode": mode})
             for mode in ("NextStep", "SameStep", "Disabled")
-        ),
-    ],
+        },
+    },
 )
 def test_a_mask_method_is_used_through_wrappers_and_vectors(spec):
     with closing(EnvPool(spec, 3)) as pool:

@@ -127,7 +127,6 @@ def test_an_evaluation_scores_whole_games_by_policy():
     assert played.agent_types == {"": [23] * 3, "second": [32] * 3}
 
 
-@pytest.mark.slow
 def test_fresh_ids_leave_nothing_behind():
     envs = party(Crowd(["cat"], most=6, life=1), Crowd(["cat"], most=6, life=2))
     steps, sizes = envs.reset_groups(0), []

@@ -9,15 +9,17 @@ from support.cases import cases
 from support.env_play import play
 
 
-@pytest.mark.parametrize(
+@cases(
     "spec",
-    [
-        *(
-            EnvSpec("odd_envs:normalizing", {"what": "Observation", "form": form})
+    {
+        **{
+            form: EnvSpec("odd_envs:normalizing", {"what": "Observation", "form": form})
             for form in ("plain", "vector", "members")
+        },
+        "named in the config": EnvSpec(
+            "CartPole-v1", wrappers=["gymnasium.wrappers:NormalizeObservation"]
         ),
-        EnvSpec("CartPole-v1", wrappers=["gymnasium.wrappers:NormalizeObservation"]),
-    ],
+    },
 )
 def test_statistics_that_evaluation_would_lack_are_refused(spec):
     with pytest.raises(UsageError, match=r"NormalizeObservation.*model\.normalize_observations"):

@@ -246,7 +246,6 @@ def test_out_of_memory_names_the_settings():
 
 @pytest.mark.parametrize("name", ["ppo", "impala", "a3c"])
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.slow("[!p]*-impala", "[!p]*-a3c")
 def test_neither_an_update_nor_acting_reads_a_value_on_the_host(name, task, monkeypatch):
     """Tensors on the meta device have no values, so any attempt raises."""
     monkeypatch.setattr(optimizer, "adam", lambda *_, **__: None)  # It has no kernel there.

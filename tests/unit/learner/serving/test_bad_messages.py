@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 
 import numpy as np
-import pytest
 
 from rollcast_common.data import limits
 from rollcast_common.wire import codec
@@ -17,7 +16,6 @@ def serialized(messages):
     return [message.SerializeToString() for message in messages]
 
 
-@pytest.mark.slow
 def test_mutated_conversations():
     async def fuzz():
         asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
