@@ -25,6 +25,7 @@ from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.interpreter import tuned_for_training
 from rollcast_learner.app.restarts import FruitlessRestarts
+from rollcast_learner.app.torchrun import join_ranks
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.prometheus import MetricsServer
@@ -33,7 +34,7 @@ from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.rpc.access import Access
 from rollcast_learner.serving.rpc.server import Server
 from rollcast_learner.training import hardware, limits
-from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup, joining
+from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup
 from rollcast_learner.training.run import Run
 
 log = logging.getLogger("rollcast")
@@ -63,7 +64,7 @@ def run_learner(
     """Train on the calling thread until the run stops. Raises `RollcastError` if it cannot."""
     if start_actors:
         return _run_rank(launch, SINGLE_RANK, start_actors, spaces or {})
-    with joining(launch) as (ranks, agreed):
+    with join_ranks(launch) as (ranks, agreed):
         return _run_rank(agreed, ranks, None, {})
 
 

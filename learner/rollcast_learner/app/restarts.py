@@ -4,8 +4,11 @@ from rollcast_learner.core.stats import TrafficStats, TrainingStats
 
 
 class FruitlessRestarts:
-    """A supervisor forgives an actor that has sent an unroll. But the learner may have had no use
-    for it, as when a `--sync` round drops the share of an actor that dies."""
+    """Counts restarts between which training made no progress.
+
+    The supervisor resets its own count when an actor sends an unroll. But the learner may have had
+    no use for that unroll, as when a `--sync` round drops the share of an actor that dies.
+    """
 
     def __init__(self, training: TrainingStats, traffic: TrafficStats, limit: int) -> None:
         self._training = training

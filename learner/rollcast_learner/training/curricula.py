@@ -8,8 +8,8 @@ from typing import Any
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.lessons import Lesson
-from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.curricula import CurriculumConfig, of_lesson
+from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import PolicyStats, RunStats
@@ -85,7 +85,7 @@ class Curricula:
 
     def __init__(
         self,
-        config: Config,
+        config: TaskConfig,
         stats: RunStats,
         starts: SeedAllocator,
         on_lesson: Callable[[Lesson], None],

@@ -3,9 +3,9 @@
 import logging
 from collections import deque
 
-from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES
 from rollcast_learner.core.stats import RunStats, TrainingStats
+from rollcast_learner.training.config import LimitsConfig, PoliciesConfig
 from rollcast_learner.training.trainer import BatchStats
 
 log = logging.getLogger("rollcast")
@@ -21,12 +21,12 @@ _WINDOW_SECONDS = 5.0
 _MARK_SECONDS = 0.5
 
 
-def progress(config: Config, stats: TrainingStats) -> float:
+def progress(config: LimitsConfig, stats: TrainingStats) -> float:
     """The share that is done of whichever limit is nearest."""
     return min(1.0, max(_shares(config, stats).values()))
 
 
-def stop_reason(config: Config, stats: RunStats) -> str | None:
+def stop_reason(config: PoliciesConfig, stats: RunStats) -> str | None:
     """The config key of a limit that has been reached."""
     fair = stats.episodes.coverage.is_fair(stats.training.steps, stats.all_envs)
     enough = fair and len(stats.episodes.recent_returns) >= RECENT_EPISODES
@@ -43,7 +43,7 @@ def stop_reason(config: Config, stats: RunStats) -> str | None:
     )
 
 
-def explain(reason: str, config: Config) -> str:
+def explain(reason: str, config: PoliciesConfig) -> str:
     if reason == "stop_at":
         return f"the mean {'evaluation ' * config.eval.enabled}return reached {config.stop_at:g}"
     if reason == "callback":
@@ -53,7 +53,7 @@ def explain(reason: str, config: Config) -> str:
     return f"the limit of {getattr(config, reason):,.12g} {reason.removeprefix('max_')} was reached"
 
 
-def _shares(config: Config, stats: TrainingStats) -> dict[str, float]:
+def _shares(config: LimitsConfig, stats: TrainingStats) -> dict[str, float]:
     done = {"steps": stats.steps, "updates": stats.updates, "max_seconds": stats.seconds}
     return {key: count / limit for key, count in done.items() if (limit := getattr(config, key))}
 
@@ -82,7 +82,7 @@ class Interval:
 class ProgressTracker:
     """Keeps the stats' counters, rates and lag up to date."""
 
-    def __init__(self, config: Config, stats: RunStats) -> None:
+    def __init__(self, config: PoliciesConfig, stats: RunStats) -> None:
         self._config = config
         self._stats = stats
         self._total_lag = 0

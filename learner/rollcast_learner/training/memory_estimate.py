@@ -13,28 +13,28 @@ import torch
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
-from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.models.actor_critic import MAX_LOGITS
 from rollcast_learner.models.preprocessing import one_hot_size
 from rollcast_learner.models.sizes import network_size
+from rollcast_learner.training.config import TrainerConfig
 
 log = logging.getLogger("rollcast")
 
-_FLOAT = 4
-# Python, torch and gRPC, before any model.
+_FLOAT_BYTES = 4
+# Python, torch and gRPC take this much before there is a model.
 _PROCESS_BYTES = 350_000_000
-# The weights, their gradient, Adam's moments, and copies for actors and for a checkpoint.
+# These count the weights, their gradient, Adam's moments, and copies for actors and checkpoints.
 _WEIGHT_COPIES, _HOST_WEIGHT_COPIES = 15, 10
-# The batch in training as it arrived and as it was joined, the next one, and messages on their way.
+# A batch exists as it arrived and as it was joined, beside the next one and messages in transit.
 _BATCH_COPIES = 4.5
-# A layer's output, and what the backward pass makes of it.
+# The backward pass adds to the memory of each layer's output.
 _ACTIVATION_COPIES = 1.5
 _LOGIT_COPIES, _ACTION_VALUE_COPIES = 10, 4
 _RUDDER_COPIES = 8
 # An actor holds an unroll and the next, and its weights also as a message.
 _ACTOR_BATCH_COPIES, _ACTOR_WEIGHT_COPIES = 2, 4
-_WORTH_LOGGING = 1e9
+_LOGGED_BYTES = 1e9
 
 
 @dataclass(frozen=True)
@@ -43,32 +43,32 @@ class MemoryEstimate:
 
     parameters: int
     weight_bytes: int
-    """For the model and its copies."""
+    """The memory of the model and its copies."""
     row_bytes: int
-    """For each row of a batch."""
+    """The memory that each row of a batch adds."""
     other_bytes: int
-    """For what depends on neither."""
+    """The memory that depends on neither the weights nor the batch size."""
     observation_bytes: int
     logit_bytes: int
-    """The policy's outputs for one row."""
+    """The size of the policy's outputs for one row."""
 
     @property
     def widest_row_bytes(self) -> int:
         return max(self.observation_bytes, self.logit_bytes)
 
     def bytes_for(self, rows: int) -> int:
-        """The learner's peak, when its batches have this many rows."""
+        """Returns the learner's peak memory when its batches have this many rows."""
         return _PROCESS_BYTES + self.weight_bytes + self.other_bytes + rows * self.row_bytes
 
     def most_rows(self, free: float) -> int:
-        """The largest batch that fits into `free` bytes more than a learner without a model has."""
+        """Returns the largest batch that fits, with the model, into `free` bytes."""
         return int(max(0, free - self.weight_bytes - self.other_bytes) // self.row_bytes)
 
 
 def estimate_memory(
-    spaces: Spaces, config: Config, device: torch.device, parameters: int | None = None
+    spaces: Spaces, config: TrainerConfig, device: torch.device, parameters: int | None = None
 ) -> MemoryEstimate:
-    """It builds nothing. `config` is the policy's own, and `parameters` the count if it is known.
+    """Estimates without building a model. `parameters` is the exact count, if that is known.
 
     What is on a GPU is left out, since a GPU reports a lack of memory by itself.
     """
@@ -79,40 +79,48 @@ def estimate_memory(
     sent += spaces.mask.nbytes if spaces.mask else 0
     row = _BATCH_COPIES * sent * (1 + 1 / algo.unroll_length)
     if device.type != "cpu":
-        weights = _FLOAT * _HOST_WEIGHT_COPIES * size.parameters
+        weights = _FLOAT_BYTES * _HOST_WEIGHT_COPIES * size.parameters
         return MemoryEstimate(size.parameters, weights, math.ceil(row), 0, seen, 0)
 
     stacked = sum(leaf.nbytes * leaf.stack for leaf in spaces.observation)
-    computed = _FLOAT * (size.inputs + size.activations * _ACTIVATION_COPIES)
+    computed = _FLOAT_BYTES * (size.inputs + size.activations * _ACTIVATION_COPIES)
     computed /= getattr(algo, "microbatches", 1)
     bootstraps, other = isinstance(algo, BootstrappingConfig), 0.0
-    logits = _FLOAT * (_ACTION_VALUE_COPIES if bootstraps else _LOGIT_COPIES) * size.outputs
+    logits = _FLOAT_BYTES * (_ACTION_VALUE_COPIES if bootstraps else _LOGIT_COPIES) * size.outputs
     if not bootstraps and size.outputs * algo.batch_size > 2 * MAX_LOGITS:
-        logits, other = 0, max(logits * algo.unroll_length, _FLOAT * _LOGIT_COPIES * MAX_LOGITS)
+        logits, other = (
+            0,
+            max(logits * algo.unroll_length, _FLOAT_BYTES * _LOGIT_COPIES * MAX_LOGITS),
+        )
     if getattr(algo, "rudder", None):
-        row += _FLOAT * _RUDDER_COPIES * (size.inputs + one_hot_size(spaces) + size.outputs)
+        row += _FLOAT_BYTES * _RUDDER_COPIES * (size.inputs + one_hot_size(spaces) + size.outputs)
     if replay := getattr(algo, "replay", None):  # Each transition that is drawn has two rows.
         other += replay.batch_size * (2 * max(seen, stacked) + computed + logits)
     else:
         row += stacked + computed + logits
-    weights = _FLOAT * (_WEIGHT_COPIES + 2 * bootstraps) * size.parameters
+    weights = _FLOAT_BYTES * (_WEIGHT_COPIES + 2 * bootstraps) * size.parameters
     return MemoryEstimate(
-        size.parameters, weights, math.ceil(row), math.ceil(other), seen, _FLOAT * size.outputs
+        size.parameters,
+        weights,
+        math.ceil(row),
+        math.ceil(other),
+        seen,
+        _FLOAT_BYTES * size.outputs,
     )
 
 
 def log_memory(estimate: MemoryEstimate, rows: int) -> None:
     needed = estimate.bytes_for(rows)
-    level = logging.INFO if needed >= _WORTH_LOGGING else logging.DEBUG
+    level = logging.INFO if needed >= _LOGGED_BYTES else logging.DEBUG
     log.log(level, "The learner will take about %s of memory.", memory.format_bytes(needed))
 
 
-def check_memory(estimate: MemoryEstimate, config: Config, local_actors: bool) -> None:
-    """Raise a `UsageError` with the figures, if training needs more memory than there is."""
+def check_memory(estimate: MemoryEstimate, config: TrainerConfig, local_actors: bool) -> None:
+    """Raises a `UsageError` with the figures if training needs more memory than there is."""
     rows, available = config.algo.batch_size, memory.available_bytes()
     weights, row = estimate.weight_bytes + estimate.other_bytes, estimate.row_bytes
     if local_actors:
-        weights += _FLOAT * _ACTOR_WEIGHT_COPIES * estimate.parameters
+        weights += _FLOAT_BYTES * _ACTOR_WEIGHT_COPIES * estimate.parameters
         row += _ACTOR_BATCH_COPIES * estimate.observation_bytes
     if available is None:
         return

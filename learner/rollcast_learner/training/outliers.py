@@ -8,9 +8,9 @@ import statistics
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import Episodes
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
+from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.outlier_clipping import REWARD_REACH, OutlierClipper, RewardRange
 
 log = logging.getLogger("rollcast")
@@ -20,17 +20,17 @@ _UNUSUAL = 2
 
 
 class OutlierFilter:
-    """`clip` runs on the serving thread, and every other method on the training thread.
+    """Clips the outliers in each policy's batches, and finds the returns that hold one.
 
-    An episode whose return holds an outlier is recorded, but does not count towards the mean
-    return, `stop_at`, a curriculum or the best checkpoint.
+    Such an episode is recorded, but does not count towards the mean return, `stop_at`, a curriculum
+    or the best checkpoint. `clip` runs on the serving thread, and the rest on the training thread.
     """
 
-    def __init__(self, config: Config, stats: RunStats) -> None:
+    def __init__(self, config: PoliciesConfig, stats: RunStats) -> None:
         self._config = config
         self._stats = stats
         self._clippers: dict[str, OutlierClipper] = {}
-        self._returns: dict[str, _Returns] = {}
+        self._returns: dict[str, _ReturnCheck] = {}
         self._wait_until = 0
         self._sharing_wait = 0
         """How many of the next reports of episodes had arrived when the latest wait began."""
@@ -38,14 +38,11 @@ class OutlierFilter:
 
     def add_policy(self, name: str, spaces: Spaces) -> None:
         if name not in self._clippers and not self._config.is_frozen(name):
-            model, known = (
-                self._config.for_policy(name).model,
-                self._stats.traffic.reward_ranges.get(name),
-            )
+            model, stats = self._config.for_policy(name).model, self._stats
+            known = stats.traffic.reward_ranges.get(name)
             clipper = self._clippers[name] = OutlierClipper(spaces, model, known)
-            self._returns[name] = _Returns(
-                clipper.rewards, [*self._stats.training.policy(name).episodes.recent_returns]
-            )
+            earlier = stats.training.policy(name).episodes.recent_returns
+            self._returns[name] = _ReturnCheck(clipper.rewards, [*earlier])
 
     def clip(self, name: str, unrolls: list[Unroll]) -> None:
         clipper, stats = self._clippers[name], self._stats
@@ -56,7 +53,7 @@ class OutlierFilter:
     def for_scores(
         self, episodes: Episodes, actor: int, policy: str, queued: int = 1
     ) -> Episodes | None:
-        """The same training episodes, with NaN for each return that holds an outlier.
+        """Returns the same training episodes, with NaN for each return that holds an outlier.
 
         Episodes arrive ahead of their rewards. While a return is in doubt and its rewards may be
         yet to come, the result is None, and the caller asks again with the same episodes.
@@ -79,12 +76,12 @@ class OutlierFilter:
         return dataclasses.replace(episodes, returns=judged)
 
     def stop_waiting(self) -> bool:
-        """Call it when no more rewards will come. Returns whether episodes were being held back."""
+        """Notes that no more rewards will come. Returns True if episodes were being held back."""
         self._training_is_over = True
         return self._holding
 
     def for_evaluation(self, returns: list[float], lengths: list[int]) -> list[int]:
-        """The indices of the returns that are unlike both training's and the others here."""
+        """Returns the indices of the returns that are unlike both training's and the others."""
         if not self._returns:
             return []
         sizes = [abs(earned) for earned in returns if is_valid_number(earned)]
@@ -103,7 +100,7 @@ class OutlierFilter:
         return sum(int(lag) + 2 for lag in lags)
 
 
-class _Returns:
+class _ReturnCheck:
     """Judges one policy's returns by its rewards.
 
     Returns are the env's own, while wrappers may have scaled or clipped the rewards. So a return
@@ -116,9 +113,9 @@ class _Returns:
         self._explained = 0
         """How many of the clipped rewards have been matched with a return."""
         self._rescaled = False
-        """Whether a return has counted although the rewards could not add up to it."""
+        """True once a return has counted although the rewards could not add up to it."""
         self._actors: set[int] = set()
-        """Those that have sent an outlier that no clipped reward explains."""
+        """The actors that have sent an outlier that no clipped reward explains."""
 
     def in_doubt(self, earned: float, length: int) -> bool:
         if not is_valid_number(earned) or abs(earned) <= _UNUSUAL * self._largest:
@@ -127,7 +124,7 @@ class _Returns:
         return not low <= earned <= high
 
     def judge(self, earned: float, length: int, actor: int, rewards_lost: bool) -> float:
-        """The return, or NaN if it holds an outlier. With `rewards_lost`, those may never come."""
+        """Returns `earned`, or NaN for an outlier. `rewards_lost` means that no more will come."""
         if self.in_doubt(earned, length):
             if rewards_lost and self._largest and not self._rescaled:
                 return math.nan

@@ -25,7 +25,6 @@ from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState, weights_sha256
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training import hardware, limits
-from rollcast_learner.training.ranks.checkpoints import gather_arrays
 from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup
 from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.trainer import Trainer
@@ -127,7 +126,10 @@ class Policies:
     def confer(self) -> None:
         """Before a checkpoint, on every rank: the leader gets their experience, and checks them."""
         for name, trainer in self.trainers.items():
-            self._others_data[name] = gather_arrays(self._ranks, trainer.get_data)
+            if not self._ranks.is_leader:
+                self._ranks.send_arrays(trainer.get_data(), 0)
+                continue
+            self._others_data[name] = [*map(self._ranks.receive_arrays, range(1, self._ranks.size))]
         if self._ranks.size == 1 or len(set(self._ranks.all_gather(self.weights_sha256()))) == 1:
             return
         if self._ranks.is_leader:

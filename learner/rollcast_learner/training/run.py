@@ -27,7 +27,6 @@ from rollcast_learner.training.history import History
 from rollcast_learner.training.jobs import Jobs, Orders
 from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
-from rollcast_learner.training.ranks import checkpoints as among_ranks
 from rollcast_learner.training.ranks.group import RankGroup
 from rollcast_learner.training.ranks.sync import RankSync
 from rollcast_learner.training.sizing.policy_sizes import PolicySizes
@@ -108,8 +107,8 @@ class Run:
         type, fit together.
         """
         config, ranks = self._config, self._ranks
-        resumed = among_ranks.broadcast(
-            ranks, self.books.take(resume, force) if ranks.is_leader else None
+        resumed = ranks.broadcast_checkpoint(
+            self.books.take(resume, force) if ranks.is_leader else None
         )
         if resumed and not ranks.is_leader:
             self._stats.set_state(resumed.run["stats"])

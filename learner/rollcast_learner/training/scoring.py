@@ -1,22 +1,22 @@
-"""What an evaluation's episodes say of each policy, and of the run."""
+"""Turns the episodes of an evaluation into a score for the run and one for each policy."""
 
 import math
 from collections.abc import Sequence
 from statistics import fmean
 
 from rollcast_common.data.steps import CUT, Episodes
-from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.screening import is_valid_number
 
 
 def score(
-    played: Episodes, config: Config, outliers: Sequence[int] = ()
+    played: Episodes, config: TaskConfig, outliers: Sequence[int] = ()
 ) -> tuple[list[float], dict[str, float]]:
-    """Each episode's return, and each policy's mean over the episodes that it took part in.
+    """Returns each episode's return, and each policy's mean over the episodes that it played.
 
     With several agents, an episode's return is the mean over the policies that are trained, of the
-    mean over their agents. The policies' means leave out the episodes whose return is not sound,
-    and those whose indices are in `outliers`.
+    mean over their agents. The policies' means leave out the episodes whose return is NaN or
+    huge, and those whose indices are in `outliers`.
     """
     by_policy: dict[str, list[list[float]]] = {}
     for agent_type, returns in played.agent_types.items():
@@ -39,12 +39,12 @@ def score(
 
 
 def were_cut(played: Episodes) -> list[bool]:
-    """Whether each episode was cut off at the limit of steps. An actor need not say."""
+    """Returns for each episode whether its actor reported it as cut off at the step limit."""
     return [flag == 1 for flag in played.metrics.get(CUT, [0] * len(played.returns))]
 
 
 def describe_exceptions(left_out: int, cut: int, max_steps: int) -> str:
-    """Sentences to follow a mean return, on the episodes that are not in it or not whole."""
+    """Returns sentences on the episodes that a mean return leaves out, or that were cut off."""
     return (
         f" {left_out} more did not count, for a reward that was NaN or an outlier."
         * bool(left_out)

@@ -1,4 +1,4 @@
-"""What a run's scores were earned on, and whether a resume has changed that."""
+"""Tells whether a resume has changed the task, so that earlier scores no longer count."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 from rollcast_common.envs import unity
 from rollcast_common.envs.code import EnvCode, code_on_disk, files_on_disk, same_env_name
 from rollcast_common.errors import redaction
-from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, oldest_first
 from rollcast_learner.storage.directory import is_checkpoint_file
@@ -18,28 +18,26 @@ from rollcast_learner.storage.format import Checkpoint
 
 log = logging.getLogger("rollcast")
 
-_UNSET = "unset"
-
 
 @dataclass(frozen=True)
 class Task:
     """The settings and the code that decide what an episode pays."""
 
-    config: Config
+    config: TaskConfig
     code: EnvCode
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Task":
         code = EnvCode.from_json(checkpoint.run.get("env_code", {}))
-        return cls(Config.model_validate(checkpoint.config), code)
+        return cls(TaskConfig.from_stored(checkpoint.config), code)
 
     @classmethod
-    def as_seen_here(cls, config: Config) -> "Task":
-        """With as much of the code as the learner has, before any actor has reported its own."""
+    def as_seen_here(cls, config: TaskConfig) -> "Task":
+        """Returns the task with the code on the learner's disk, until an actor reports its own."""
         return cls(config, EnvCode(code_on_disk(config.env.id or "").main, files_on_disk()))
 
     def changes_to(self, later: "Task") -> list[str]:
-        """Each difference in words. Text is never quoted, since it may be a secret."""
+        """Describes each difference. Text values are never quoted, since they may be secrets."""
         then, now = self.config.env.id or "", later.config.env.id or ""
         old, new = dict(_settings(self.config)), dict(_settings(later.config))
         if then == "__main__:partial":  # Such a run recorded neither its class nor its arguments.
@@ -64,10 +62,10 @@ def start_scores_afresh(stats: RunStats, changes: list[str]) -> None:
 
 
 def retire_best(folder: Path) -> None:
-    """Keep the best checkpoints of an earlier task under a name that nothing prunes or loads."""
+    """Renames the best checkpoints of an earlier task, so that nothing prunes or loads them."""
     for best in oldest_first(folder, BEST):
         former = best.with_name(FORMER_BEST + best.name.removeprefix(BEST))
-        if former.exists():  # A bucket had both, since its learner ended between the two uploads.
+        if former.exists():  # A learner ended between uploading one name and deleting the other.
             for file in (path for path in best.iterdir() if is_checkpoint_file(path.name)):
                 file.replace(former / file.name)
         else:
@@ -75,7 +73,7 @@ def retire_best(folder: Path) -> None:
         log.info("The best checkpoint of the earlier task is kept as %s.", former.name)
 
 
-def _settings(config: Config) -> Iterator[tuple[str, Any]]:
+def _settings(config: TaskConfig) -> Iterator[tuple[str, Any]]:
     env = config.env
     # The other settings of a Unity player are about its window, its port and its speed.
     kwargs = {k: v for k, v in env.kwargs.items() if k == "args" or not unity.is_unity(env.id)}
@@ -101,6 +99,6 @@ def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _shown(key: str, settings: dict[str, Any]) -> str | None:
     if (value := settings.get(key)) is None:
-        return _UNSET
+        return "unset"
     harmless = isinstance(value, int | float) and not redaction.is_secret(key, "")
     return json.dumps(value) if harmless else None

@@ -1,14 +1,9 @@
-"""This learner's place among those that torchrun started, and how they exchange plain data."""
+"""The learners of one run, and how they exchange data. Nothing is pickled."""
 
-import dataclasses
 import json
-import os
-import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import safetensors.numpy
@@ -16,47 +11,77 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from rollcast_common.data.spaces import Arrays
-from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.wire import channel
-from rollcast_learner.app.config.launch import Launch
-from rollcast_learner.app.config.root import Config
+from rollcast_common.data.spaces import Arrays, Spaces
+from rollcast_common.errors import RollcastError
 from rollcast_learner.core import collectives
-from rollcast_learner.training import hardware
+from rollcast_learner.storage.format import Checkpoint, PolicyState
 
 # Most messages fit into one collective of this size, with their length.
 _USUAL_BYTES = 2048
 _LENGTH_BYTES = 8
-_SILENCE_SECONDS = 600
-# Settings that describe a machine. All others are the leader's.
-_OWN_SETTINGS = ("host", "port", "advertise", "device", "threads", "tls", "ship")
 
 
 @dataclass(frozen=True)
 class RankGroup:
-    """Every rank must make the same calls in the same order. Nothing is pickled."""
+    """This learner's place among all. Every rank must make the same calls in the same order."""
 
     rank: int = 0
     size: int = 1
 
     @property
     def is_leader(self) -> bool:
-        """Rank 0 keeps the run directory, and decides for all."""
+        """True on rank 0, which keeps the run directory and decides for all."""
         return self.rank == 0
 
     def all_gather(self, value: Any) -> list[Any]:
-        """Each rank's value, by way of JSON."""
+        """Returns each rank's value. Values travel as JSON."""
         if self.size == 1:
             return [value]
-        return [json.loads(text) for text in self._gather(json.dumps(value).encode())]
+        return [json.loads(text) for text in self._all_gather_bytes(json.dumps(value).encode())]
 
     def broadcast(self, value: Any) -> Any:
-        """The leader's value."""
-        return self.all_gather(value if self.is_leader else None)[0]
+        """Returns the leader's value."""
+        return self.all_gather(value)[0]
+
+    def broadcast_module(self, module: nn.Module) -> None:
+        """Overwrites the module's state with the leader's."""
+        with collectives.detect_lost_rank():
+            for tensor in module.state_dict().values() if self.size > 1 else ():
+                dist.broadcast(copy := tensor.to("cpu", copy=True).contiguous(), 0)
+                tensor.copy_(copy)
+
+    def broadcast_checkpoint(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
+        """Returns the leader's checkpoint. The others pass None, as they have no run directory."""
+        if self.size == 1:
+            return checkpoint
+        own = checkpoint.policies if checkpoint else {}
+        listed = {name: (s.spaces.to_json(), s.updates, len(s.data)) for name, s in own.items()}
+        outline = self.broadcast(checkpoint and (checkpoint.config, checkpoint.run, listed))
+        if outline is None:
+            return None
+        config, run, listed = outline
+        policies = {}
+        for name, (spaces, updates, shards) in listed.items():
+            parts = [own[name].tensors, *own[name].data] if checkpoint else [{}] * (1 + shards)
+            tensors, *data = map(self._broadcast_arrays, parts)
+            policies[name] = PolicyState(Spaces.from_json(spaces), updates, tensors, data)
+        return checkpoint or Checkpoint(config, run, policies)
+
+    def send_arrays(self, arrays: Arrays, target: int) -> None:
+        content = safetensors.numpy.save(arrays)
+        with collectives.detect_lost_rank():
+            dist.send(torch.tensor(len(content)), target)
+            dist.send(_as_tensor(content), target)
+
+    def receive_arrays(self, source: int) -> Arrays:
+        with collectives.detect_lost_rank():
+            dist.recv(size := torch.tensor(0), source)
+            dist.recv(received := torch.empty(int(size), dtype=torch.uint8), source)
+        return safetensors.numpy.load(received.numpy().tobytes())
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
-        """If the block raises on any rank, it does on all."""
+        """Raises on all ranks if the block raises on any."""
         try:
             yield
         except collectives.LostRankError:
@@ -68,26 +93,14 @@ class RankGroup:
             if failure:
                 raise RollcastError(f"On rank {rank}: {failure}")
 
-    def send_arrays(self, arrays: Arrays, source: int, target: int) -> Arrays:
-        """What `source` gives, on `target`. Only those two call it."""
-        content = safetensors.numpy.save(arrays) if self.rank == source else b""
-        size = torch.tensor(len(content))
-        with collectives.detect_lost_rank():
-            if self.rank == source:
-                dist.send(size, target)
-                dist.send(_as_tensor(content), target)
-                return arrays
-            dist.recv(size, source)
-            dist.recv(received := torch.empty(int(size), dtype=torch.uint8), source)
-        return safetensors.numpy.load(received.numpy().tobytes())
+    def _broadcast_arrays(self, arrays: Arrays) -> Arrays:
+        if not self.is_leader:
+            return self.receive_arrays(0)
+        for target in range(1, self.size):
+            self.send_arrays(arrays, target)
+        return arrays
 
-    def broadcast_module(self, module: nn.Module) -> None:
-        with collectives.detect_lost_rank():
-            for tensor in module.state_dict().values() if self.size > 1 else ():
-                dist.broadcast(copy := tensor.to("cpu", copy=True).contiguous(), 0)
-                tensor.copy_(copy)
-
-    def _gather(self, content: bytes) -> list[bytes]:
+    def _all_gather_bytes(self, content: bytes) -> list[bytes]:
         def gather(part: bytes, size: int) -> list[bytes]:
             parts = [torch.empty(size, dtype=torch.uint8) for _ in range(self.size)]
             with collectives.detect_lost_rank():
@@ -102,93 +115,6 @@ class RankGroup:
 
 
 SINGLE_RANK = RankGroup()
-
-
-def started_among_others() -> bool:
-    return _variable("WORLD_SIZE", 1) > 1
-
-
-@contextmanager
-def joining(launch: Launch) -> Iterator[tuple[RankGroup, Launch]]:
-    """Join the others, if there are any. The launch that comes back has the leader's config."""
-    if not started_among_others():
-        yield SINGLE_RANK, launch
-        return
-    ranks = RankGroup(_variable("RANK"), _variable("WORLD_SIZE"))
-    config = _for_this_process(launch)
-    device = hardware.choose_device(config.device)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    # At the start, the leader may be waiting for another learner's lease to run out.
-    patience = timedelta(seconds=_SILENCE_SECONDS + 2 * config.storage.lease_seconds)
-    _open_group(ranks, "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", patience)
-    try:
-        if len(set(kinds := ranks.all_gather(device.type))) > 1:
-            raise UsageError(f"All ranks need the same kind of --device, and they have {kinds}.")
-        given = ranks.broadcast(config.model_dump(mode="json", exclude_unset=True))
-        own = {key: getattr(config, key) for key in _OWN_SETTINGS}
-        config = config if ranks.is_leader else Config.model_validate(given).model_copy(update=own)
-        with collectives.distributed(device):
-            yield ranks, dataclasses.replace(launch, config=config)
-    finally:
-        dist.destroy_process_group()
-
-
-def _for_this_process(launch: Launch) -> Config:
-    """The ranks on one machine have one command line, so each takes the next port and GPU."""
-    config, place = launch.config, _variable("LOCAL_RANK", 0)
-    if config.sync:
-        raise UsageError("--sync takes one learner. Start it without torchrun.")
-    if not (launch.token or channel.is_loopback(config.host)):
-        raise UsageError("Off loopback, several learners need the same --token or ROLLCAST_TOKEN.")
-    if ":" in config.device and _variable("LOCAL_WORLD_SIZE", 1) > 1:
-        raise UsageError("Each rank needs a GPU of its own, so give --device cuda, with no number.")
-    port = channel.DEFAULT_PORT if config.port is None else config.port
-    own: dict[str, Any] = {"port": port and port + place}
-    if config.advertise and port:
-        host, first = channel.split_address(channel.parse_address(config.advertise, port))
-        own["advertise"] = channel.join_address(host, first + place)
-    if ":" not in config.device and hardware.choose_device(config.device).type == "cuda":
-        own["device"] = f"cuda:{place}"
-    return config.model_copy(update=own)
-
-
-def _open_group(ranks: RankGroup, backend: str, timeout: timedelta) -> None:
-    """torch listens on every interface, unless it is told not to."""
-    host, port, store = os.environ.get("MASTER_ADDR"), _variable("MASTER_PORT"), None
-    if not host:
-        raise UsageError("WORLD_SIZE is set, but not MASTER_ADDR. Start the ranks with torchrun.")
-    if channel.is_loopback(host):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
-            store = _loopback_store(ranks, host, port)
-    with collectives.detect_lost_rank():
-        dist.init_process_group(
-            backend, store=store, rank=ranks.rank, world_size=ranks.size, timeout=timeout
-        )
-
-
-def _loopback_store(ranks: RankGroup, host: str, port: int) -> Any:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        bound = (
-            socket.create_server((host, port), family=family).detach() if ranks.is_leader else None
-        )
-    except OSError as error:
-        raise UsageError(f"Cannot listen on MASTER_PORT {port}: {error.strerror}.") from None
-    with collectives.detect_lost_rank():
-        return dist.TCPStore(  # type: ignore[attr-defined]
-            host, port, ranks.size, ranks.is_leader, master_listen_fd=bound
-        )
-
-
-def _variable(name: str, default: int | None = None) -> int:
-    text = os.environ.get(name, "")
-    if text.isdecimal():
-        return int(text)
-    if text or default is None:
-        raise UsageError(f"{name} should be a whole number. Start the ranks with torchrun.")
-    return default
 
 
 def _as_tensor(content: bytes) -> torch.Tensor:
