@@ -12,6 +12,7 @@ from rollcast_common.envs.code import EnvCode, code_on_disk
 from rollcast_common.errors import UsageError
 from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.records import RecordWriter
@@ -203,7 +204,7 @@ class History:
         with closing(self.records), closing(self.best):
             self._latest.close()
 
-    def _follow_task(self, config: Config) -> None:
+    def _follow_task(self, config: TaskConfig) -> None:
         """Once an actor has shown that the settings fit, part with another task's scores."""
         stats, folder = self._stats, self._run_dir.path / directory.CHECKPOINTS
         task = Task(config, stats.fleet.env_code or code_on_disk(config.env.id or ""))
