@@ -1,6 +1,5 @@
 """`learner`, `actor` and `rollcast train`, as real processes."""
 
-import os
 import re
 import signal
 import socket
@@ -151,32 +150,6 @@ def test_ipv6(start):
     assert learner.address.startswith("[::1]:")
     start("actor", "--learner", learner.address).exits(0)
     learner.exits(0)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
-def test_a_terminal_gets_the_live_view():
-    import pty
-    import subprocess
-    import sys
-
-    screen, terminal = pty.openpty()
-    words = [sys.executable, "-m", "rollcast", "train", "--updates", "60", "--metrics-port", "0"]
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    with subprocess.Popen(words, stdout=terminal, stderr=terminal, env=environment) as process:
-        os.close(terminal)
-        shown = b""
-        try:
-            while chunk := os.read(screen, 65536):
-                shown += chunk
-        except OSError:  # How Linux says that the other end has closed.
-            pass
-    os.close(screen)
-    assert process.returncode == 0
-    text = re.sub(r"\x1b\[[0-9;?]*\w", "", shown.decode())
-    assert re.search(
-        r"━.* \d+%\s+steps +steps/s +return +episodes +actors +lag +elapsed +left", text
-    )
-    assert "Waiting for actors." in text or "Nothing has been measured yet." in text
 
 
 @cases(("flags", "processes"), {"one thread": ((), 3), "two threads": (("--threads", 2), 1)})

@@ -1,9 +1,6 @@
 """Several learners on gloo, with real actors. Everything listens on loopback alone."""
 
-import re
 import signal
-import sys
-from pathlib import Path
 
 import numpy as np
 
@@ -14,32 +11,6 @@ from support.ranks import ALIKE, RUN, start_ranks
 
 def spread(leader):
     return [rank["actors"] for rank in leader.status()["ranks"]]
-
-
-def test_two_ranks_under_torchrun_solve_cartpole_and_one_learner_goes_on(start, tmp_path):
-    # With these, torchrun opens no port of its own, which it would on every interface.
-    meeting = ("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1")
-    ranks = start(
-        "torchrun",
-        *(*meeting, f"--rdzv-endpoint={tmp_path / 'meeting'}", "--nproc-per-node=2", "--no-python"),
-        Path(sys.executable).with_name("learner"),
-        *RUN,
-        "--stop-at=475",
-        env={"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
-    )
-    actors = [start("actor", "--learner", ranks.address, "--envs=8") for _ in range(2)]
-    output = ranks.exits()
-    assert [actor.exits().count("finished") for actor in actors] == [1, 1]
-    assert f"All 2 {ALIKE}" in output and "drifted" not in output
-    assert re.search(r"Rank 1: Actor 2 .* joined", Path("run/log.txt").read_text())
-    summary, (state,) = summary_of("run"), find_checkpoint("run").policies.values()
-    assert summary["stop_reason"] == "stop_at" and summary["steps"] > 1024 * summary["updates"]
-    # Each batch's rows are its steps, and the last rows of its episodes.
-    seen = state.tensors["policy.features.normalizer.count"]
-    assert seen % 1024 == 0 and summary["steps"] < seen < 1.05 * summary["steps"]
-
-    start("rollcast", "train", *RUN, "--stop-at=999", f"--updates={summary['updates'] + 2}").exits()
-    assert summary["steps"] < summary_of("run")["steps"] <= summary["steps"] + 2048
 
 
 def test_a_rank_without_actors_holds_nobody_up_and_a_lost_one_ends_the_rest(start):

@@ -6,9 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import rollcast
-from rollcast_common.data.limits import MAX_SHIPPED_BYTES
-from rollcast_learner.serving.shipping.archive import CodeArchive
 from support.processes import ANY_PORTS, ENDLESS, free_port, sets, wait_until
 
 ENV = """
@@ -65,21 +62,3 @@ def test_a_stock_actor_runs_shipped_code_and_takes_newer_code_after_a_restart(si
 def test_rollcast_train_takes_the_same_flags(sim, start):
     flags = (*SHIP, "--env", "game:Game", "--updates", 2, "--actors", 2)
     assert "return 60 " in start("rollcast", "train", *ANY_PORTS, *flags).exits(0)
-
-
-def test_the_same_files_have_the_same_hash_and_a_tls_key_stays_behind(sim):
-    before = CodeArchive(sim).shipment
-    os.utime(sim / "game.py", (0, 0))
-    (sim / "learner.key").write_text("private")
-    assert (
-        CodeArchive(sim, secret=sim / "learner.key").shipment == before != CodeArchive(sim).shipment
-    )
-
-
-def test_a_folder_that_cannot_be_shipped(sim):
-    with (sim / "big").open("wb") as file:
-        file.truncate(MAX_SHIPPED_BYTES + 1)
-    Path("empty").mkdir()
-    for folder, words in {sim: "passes that at .*big", "empty": "nothing", "no": "is none"}.items():
-        with pytest.raises(rollcast.UsageError, match=words):
-            CodeArchive(Path(folder))

@@ -118,3 +118,16 @@ def test_a_lesson_reaches_all_envs_between_the_same_two_rounds(inference, overla
     # the first round under the weights of update 3.
     raised = min(int(row["steps"]) for row in rows if float(row["return"]) == 4)
     assert len({int(row["steps"]) for row in rows if int(row["steps"]) < raised}) == 3 + overlap
+
+
+SMALL = {"unroll_length": 16, "batch_size": 128, "epochs": 1}
+
+
+@pytest.mark.parametrize("inference", ["central", "local"])
+def test_sync_repeats_an_env_that_draws_from_global_generators(inference):
+    settings = {"sync": True, "actors": 2, "envs": 2, "seed": 0, "updates": 4, "algo": SMALL}
+    for run in "ab":
+        rollcast.train(env="odd_envs:Dice", inference=inference, run_dir=run, **settings)
+    assert summary_of("a")["weights_sha256"] == summary_of("b")["weights_sha256"]
+    lines = {tuple(line.split()) for line in Path("first_draws").read_text().splitlines()}
+    assert len({line[1:] for line in lines}) == len({line[0] for line in lines}) >= 4

@@ -1,16 +1,12 @@
 """Runs on envs that misbehave, close slowly, never end or allow only one instance."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
 import rollcast
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.wire import codec
-from support.paths import STORED_RUNS
-from support.processes import ANY_PORTS, in_process, sets, summary_of
+from rollcast_common.errors import RollcastError
+from support.processes import ANY_PORTS, in_process, sets
 
 
 def test_a_wrong_shape_late_in_a_run_names_actor_and_key():
@@ -26,23 +22,10 @@ def test_an_env_that_allows_one_instance_gets_a_process_for_each():
     assert rollcast.evaluate(summary.run_dir, 3).episodes == 3
 
 
-SMALL = {"unroll_length": 16, "batch_size": 128, "epochs": 1}
-
-
 def test_train_says_at_the_start_that_the_seed_is_ignored(start):
     words = "--env", "odd_envs:Seeding", *sets(env__kwargs__way="fixed in reset"), "--updates", 1
     output = start("rollcast", "train", *words, "--actors", 1, *ANY_PORTS).exits()
     assert 0 <= output.find("odd_envs:Seeding ignores its seed") < output.find("Listening on")
-
-
-@pytest.mark.parametrize("inference", ["central", "local"])
-def test_sync_repeats_an_env_that_draws_from_global_generators(inference):
-    settings = {"sync": True, "actors": 2, "envs": 2, "seed": 0, "updates": 4, "algo": SMALL}
-    for run in "ab":
-        rollcast.train(env="odd_envs:Dice", inference=inference, run_dir=run, **settings)
-    assert summary_of("a")["weights_sha256"] == summary_of("b")["weights_sha256"]
-    lines = {tuple(line.split()) for line in Path("first_draws").read_text().splitlines()}
-    assert len({line[1:] for line in lines}) == len({line[0] for line in lines}) >= 4
 
 
 @pytest.mark.parametrize(
@@ -78,23 +61,6 @@ def test_a_run_that_waits_for_returns_says_that_no_episode_ends(start):
     words = "--env", "toy_envs:Endless", "--stop-at", 1, "--updates", 6, "--actors", 1
     output = start("rollcast", "train", *words, *ANY_PORTS).exits()
     assert output.count("--stop-at cannot fire. If episodes never end, set env.max_episode") == 1
-
-
-@pytest.mark.parametrize("vectorize", ["auto", "subprocess"])
-def test_a_run_of_the_first_release_keeps_reading_its_env_as_it_was_trained(vectorize):
-    """The stored run is CartPole's, and goes on with a CartPole that a new run would refuse."""
-    stored = min(STORED_RUNS.rglob("config.yaml")).parent
-    shutil.copytree(stored, "run")
-    env = {"id": "odd_envs:dated_cartpole", "vectorize": vectorize}
-    with pytest.raises(UsageError, match="NormalizeObservation"):
-        rollcast.train(env=env, run_dir="new")
-    updates = summary_of("run")["updates"] + 1
-    settings = {"updates": updates, "steps": None, "stop_at": None, "actors": 1, "envs": 2}
-    assert rollcast.train(env=env, run_dir="run", resume=True, **settings).updates == updates
-    assert rollcast.evaluate("run", 1).episodes == 1
-    # An actor of that release refuses an option that it does not know.
-    message = codec.handshake.encode_env(EnvSpec("it", legacy=True))
-    assert message.options_json == "{}" and codec.handshake.decode_env(message).legacy
 
 
 def test_a_mask_that_forbids_everything_is_reported_once(start):

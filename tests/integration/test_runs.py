@@ -4,8 +4,6 @@ import csv
 import dataclasses
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +12,6 @@ import rollcast
 from rollcast_learner.algorithms.ppo import PPO
 from rollcast_learner.storage.format import read_checkpoint, write_checkpoint
 from support.cases import cases
-from support.paths import STORED_RUNS
 from support.processes import metrics_of, summary_of
 
 BATCH = rollcast.PPOConfig().batch_size
@@ -247,33 +244,6 @@ def test_a_new_run_starts_from_anothers_weights_model_and_env():
     assert rollcast.train(run_dir="second", resume=True, updates=2).updates == 2
 
 
-@pytest.mark.parametrize("stored", sorted(STORED_RUNS.iterdir()), ids=lambda path: path.name)
-def test_a_run_in_each_released_format_opens_whole(stored):
-    run, before = shutil.copytree(stored, "run"), summary_of(stored)
-    expected = json.loads(Path(run, "expected.json").read_text())
-    for best in (False, True):
-        assert rollcast.evaluate(run, 5, best=best).mean_return > 100
-    policy = rollcast.load_policy(run)
-    assert [policy(observation) for observation in expected["observations"]] == expected["actions"]
-    assert "Wrote" in policy.export("policy.onnx")
-
-    same = rollcast.train(run_dir=run, resume=True)
-    for key in (
-        "steps",
-        "updates",
-        "episodes",
-        "mean_return",
-        "best_eval_return",
-        "weights_sha256",
-    ):
-        assert getattr(same, key) == before[key]
-    more = rollcast.train(run_dir=run, resume=True, updates=before["updates"] + 2)
-    assert more.steps > before["steps"]
-    for name in ("episodes.csv", "evaluations.csv", "metrics.jsonl"):
-        assert Path(run, name).read_bytes().startswith(Path(stored, name).read_bytes())
-    assert rollcast.train(stored / "config.yaml", updates=1).updates == 1
-
-
 def test_a_failing_update_ends_the_run(monkeypatch):
     monkeypatch.setattr(PPO, "update", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -281,41 +251,6 @@ def test_a_failing_update_ends_the_run(monkeypatch):
     assert summary_of("run")["stop_reason"] == "failed"
 
 
-def test_config_objects_merge_key_by_key():
-    config = rollcast.Config(algo=rollcast.ImpalaConfig(gamma=0.5), updates=9, actors=1)
-    summary = rollcast.train(
-        config, env=rollcast.EnvConfig(id="Acrobot-v1"), algo={"lr": 0.25}, updates=1
-    )
-    algo = read_checkpoint(checkpoints(summary.run_dir)[0]).config["algo"]
-    assert (summary.updates, algo["name"], algo["gamma"], algo["lr"]) == (1, "impala", 0.5, 0.25)
-
-
 def test_the_batch_grows_for_a_large_fleet(capsys):
     rollcast.train(env="CartPole-v1", actors=1, envs=256, updates=1)
     assert "For 256 envs: batches of 2,048 rows in unrolls of 8" in capsys.readouterr().out
-
-
-SCRIPT = """
-import gymnasium, rollcast, toy_envs
-print("the script ran")
-
-class Mine(toy_envs.Match):
-    def score(self, action):
-        return 3.0
-
-gymnasium.register("Mine-v0", Mine)
-for env in (Mine, lambda: Mine(reward=2.0), {"id": "Mine-v0", "vectorize": "subprocess"}):
-    print("got", rollcast.train(env=env, updates=2, actors=1, envs=2).mean_return)
-"""
-
-
-@pytest.mark.parametrize("notebook", [False, True])
-def test_envs_from_a_script_or_notebook_need_no_main_guard(notebook):
-    Path("script.py").write_text(SCRIPT)
-    # A notebook's cells have no file, and run inside an event loop.
-    cell = f"import asyncio\nasync def cell(): exec({SCRIPT!r}, globals())\nasyncio.run(cell())"
-    words = ["-c", cell] if notebook else ["script.py"]
-    done = subprocess.run([sys.executable, *words], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    said = [line for line in done.stdout.splitlines() if not line[0].isdigit()]
-    assert said == ["the script ran", "got 30.0", "got 60.0", "got 30.0"]

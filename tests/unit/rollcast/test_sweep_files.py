@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+import pytest
+
+import rollcast
 from rollcast.sweeps.plan import read_plan
 from rollcast.sweeps.trial_store import plan_for_folder
 from support.cases import cases
 from support.processes import in_process
+from support.sweeps import GRID, write
 
 TEN = list(range(10))
 
@@ -53,3 +57,33 @@ def test_trials_get_bare_words_as_false_and_true_unless_the_sweep_began_with_tex
     assert kwargs(plan_for_folder(plan, Path())) == {"a": False, "b": False}
     Path(".fingerprint").write_text(read_plan(Path("text.yaml"), []).fingerprint())
     assert kwargs(plan_for_folder(plan, Path())) == {"a": "off", "b": "no"}
+
+
+@cases(
+    ("sweep", "words"),
+    {
+        "unknown key": (
+            {"parameters": {"algo.learning_rate": [1, 2]}},
+            r"tiny.yaml:\d+.*Did you mean algo.lr",
+        ),
+        "range in a grid": (
+            {"parameters": {"algo.lr": {"low": 1, "high": 2}}},
+            "a grid needs lists",
+        ),
+        "fractional range": (
+            {"search": "tpe", "parameters": {"envs": {"low": 1e1, "high": 1e2}}},
+            "a whole number",
+        ),
+        "reversed range": (
+            {"search": "tpe", "parameters": {"envs": {"low": 2, "high": 1}}},
+            "envs needs two",
+        ),
+        "one value": ({"parameters": {"algo.lr": 1}}, "needs a list of values"),
+        "seed": ({"parameters": {"seed": [1, 2]}}, "see sweep.seeds"),
+        "names collide": (GRID | {"name": "{env.kwargs.wage}"}, "would share a folder"),
+        "typo": (GRID | {"sedes": 2}, "Did you mean 'sweep.seeds'"),
+    },
+)
+def test_a_bad_sweep_is_refused_at_the_start(sweep, words):
+    with pytest.raises(rollcast.UsageError, match=words):
+        read_plan(write(sweep), [])

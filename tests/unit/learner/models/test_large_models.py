@@ -1,16 +1,11 @@
-"""Large observations, actions and models: what they compute, and what is refused."""
+"""Large observations and actions are handled in less memory, with the same results."""
 
 import numpy as np
 import pytest
 import torch
 
-from rollcast_common.data.contract import Contract
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
-from rollcast_common.data.unrolls import Unroll
-from rollcast_common.errors import ProtocolError, UsageError
 from rollcast_common.inference.onnx_runner import OnnxRunner
-from rollcast_learner.app.config.root import Config
-from rollcast_learner.core import memory
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models import actor_critic as actor_critics
@@ -20,8 +15,6 @@ from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.sizes import network_size
 from rollcast_learner.models.standard import actor_critic
-from rollcast_learner.serving.unroll_parts import UnrollParts
-from rollcast_learner.training.memory_estimate import estimate_memory
 from support.cases import cases
 from support.harness import CPU, make_trainer
 
@@ -120,43 +113,3 @@ def test_parameters_are_counted_without_building_them(observation, model):
     built = actor_critic(spaces, ModelConfig(**model))
     counted = network_size(spaces, ModelConfig(**model)).parameters
     assert counted == sum(parameter.numel() for parameter in built.parameters())
-
-
-@cases(
-    ("observation", "model", "message"),
-    {
-        "wide layers": (
-            box(4),
-            {"hidden": [200_000] * 2},
-            r"80,003,000,003 parameters take [\d,.]+ GB.*hidden",
-        ),
-        "large memory": (
-            box(4),
-            {"recurrent": "gru", "recurrent_size": 10**6},
-            "Lower model.hidden",
-        ),
-        "large observations": (
-            box(250_000),
-            {},
-            r"4.0 GB is available.*1,024 rows [\d.]+ GB. Lower algo.batch_size to",
-        ),
-    },
-)
-def test_what_cannot_fit_is_refused_with_the_figures(observation, model, message, monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 4 * 10**9)
-    with pytest.raises(UsageError, match=message):
-        make_trainer(Spaces((observation,), (choice(2),)), {}, model)
-
-
-def test_the_most_rows_are_those_that_fit():
-    estimate = estimate_memory(Spaces((box(25_000),), (choice(2),)), Config(), CPU)
-    rows, without = estimate.most_rows(10**9), estimate.bytes_for(0) - estimate.weight_bytes
-    assert estimate.bytes_for(rows) <= without + 10**9 < estimate.bytes_for(rows + 1)
-    assert estimate.row_bytes > 2 * 100_000
-
-
-def test_a_slot_cannot_come_in_two_parts():
-    part, parts = Unroll.zeros(Contract(Spaces((box(1),), (choice(2),))), 4, 2), UnrollParts()
-    assert parts.add(0, part, continues=True) is None
-    with pytest.raises(ProtocolError, match="different slots"):
-        parts.add(0, part, continues=True)

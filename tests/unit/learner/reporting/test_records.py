@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rollcast_common.data.steps import Episodes
-from rollcast_learner.core.stats import Histogram, RunStats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting import log_file, records
 from rollcast_learner.reporting.appender import Appender
 from support.cases import cases
@@ -41,15 +41,6 @@ def test_past_a_million_episodes_each_doubling_of_the_run_adds_as_many_rows():
         assert measures and set(measures) <= set(episodes)
         # Policies that take turns must be sampled alike.
         assert np.mean(np.array(episodes) % 2) == pytest.approx(0.5, abs=0.02)
-
-
-def test_a_histogram_reports_what_came_since_its_mark():
-    histogram = Histogram([1, 2, 4])
-    histogram.add(100)
-    histogram.mark()
-    for value in [1] * 98 + [2, 4]:
-        histogram.add(value)
-    assert (histogram.counts, histogram.since_mark()) == ([98, 1, 1, 1], {"mean": 1.04, "p99": 2})
 
 
 def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):

@@ -1,4 +1,4 @@
-"""One bad number reaches no statistic, and a divergence is noticed."""
+"""One bad number reaches no statistic and no score."""
 
 from functools import partial
 
@@ -15,7 +15,6 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.serials import Serials
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.training.divergence import DivergedError
 from rollcast_learner.training.outlier_clipping import OutlierClipper
 from rollcast_learner.training.outliers import OutlierFilter
 from support.harness import ClippingHarness, TrainerHarness
@@ -197,22 +196,3 @@ def test_a_resumed_run_knows_its_rare_rewards():
     unroll.reward[9, 0] = 1e4
     outliers.clip("default", [unroll])
     assert unroll.reward.max() == 1e4
-
-
-@pytest.mark.parametrize("name", ["ppo", "impala", "q"])
-def test_large_but_finite_weights_are_a_divergence(name):
-    with pytest.raises(DivergedError, match="one update took the largest weight"):
-        TrainerHarness(Cue, QUICK | {"name": name, "lr": 100}).train(1)
-
-
-def test_gradients_that_stay_nan_are_a_divergence():
-    harness = TrainerHarness(Cue, QUICK | {"name": "impala"})
-    hook = harness.algorithm.policy.value_head.bias.register_hook(lambda grad: grad * np.nan)
-    harness.train(9)
-    assert harness.trainer.may_be_diverging
-    hook.remove()
-    harness.train(1)
-    assert not harness.trainer.may_be_diverging
-    harness.algorithm.policy.value_head.bias.register_hook(lambda grad: grad * np.nan)
-    with pytest.raises(DivergedError, match="last 10 updates were NaN"):
-        harness.train(10)

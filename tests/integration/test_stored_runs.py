@@ -1,17 +1,22 @@
-"""Configs, a run and a sweep that release 0.1.0 stored. Never change `stored_samples/`.
+"""Runs, configs and a sweep that earlier releases stored still open, and resume as they were.
 
-That release read an unquoted `no` in kwargs as text, so their envs were paid double.
+Never change `stored_runs/` or `stored_samples/`. Release 0.1.0 read an unquoted `no` in kwargs as
+text, so the envs of the samples were paid double.
 """
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 import rollcast
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import UsageError
+from rollcast_common.wire import codec
 from rollcast_learner.storage.finding import find_checkpoint
-from support.paths import STORED_SAMPLES
+from support.paths import STORED_RUNS, STORED_SAMPLES
 from support.processes import in_process, summary_of
 
 RETURNS = {"others": 24, "watch": 240}
@@ -70,3 +75,47 @@ def test_a_sweep_goes_on_with_its_interrupted_trial_and_with_more_seeds(seeds):
         assert (config["auto_size"], config["flow"]["max_lag"]) == (False, 4)
         assert config["env"]["legacy"]
     assert rollcast.train("sweep/best.yaml", updates=5).mean_return == 40
+
+
+@pytest.mark.parametrize("stored", sorted(STORED_RUNS.iterdir()), ids=lambda path: path.name)
+def test_a_run_in_each_released_format_opens_whole(stored):
+    run, before = shutil.copytree(stored, "run"), summary_of(stored)
+    expected = json.loads(Path(run, "expected.json").read_text())
+    for best in (False, True):
+        assert rollcast.evaluate(run, 5, best=best).mean_return > 100
+    policy = rollcast.load_policy(run)
+    assert [policy(observation) for observation in expected["observations"]] == expected["actions"]
+    assert "Wrote" in policy.export("policy.onnx")
+
+    same = rollcast.train(run_dir=run, resume=True)
+    for key in (
+        "steps",
+        "updates",
+        "episodes",
+        "mean_return",
+        "best_eval_return",
+        "weights_sha256",
+    ):
+        assert getattr(same, key) == before[key]
+    more = rollcast.train(run_dir=run, resume=True, updates=before["updates"] + 2)
+    assert more.steps > before["steps"]
+    for name in ("episodes.csv", "evaluations.csv", "metrics.jsonl"):
+        assert Path(run, name).read_bytes().startswith(Path(stored, name).read_bytes())
+    assert rollcast.train(stored / "config.yaml", updates=1).updates == 1
+
+
+@pytest.mark.parametrize("vectorize", ["auto", "subprocess"])
+def test_a_run_of_the_first_release_keeps_reading_its_env_as_it_was_trained(vectorize):
+    """The stored run is CartPole's, and goes on with a CartPole that a new run would refuse."""
+    stored = min(STORED_RUNS.rglob("config.yaml")).parent
+    shutil.copytree(stored, "run")
+    env = {"id": "odd_envs:dated_cartpole", "vectorize": vectorize}
+    with pytest.raises(UsageError, match="NormalizeObservation"):
+        rollcast.train(env=env, run_dir="new")
+    updates = summary_of("run")["updates"] + 1
+    settings = {"updates": updates, "steps": None, "stop_at": None, "actors": 1, "envs": 2}
+    assert rollcast.train(env=env, run_dir="run", resume=True, **settings).updates == updates
+    assert rollcast.evaluate("run", 1).episodes == 1
+    # An actor of that release refuses an option that it does not know.
+    message = codec.handshake.encode_env(EnvSpec("it", legacy=True))
+    assert message.options_json == "{}" and codec.handshake.decode_env(message).legacy

@@ -1,0 +1,55 @@
+"""A model or a batch that cannot fit in memory is refused before it is built."""
+
+import numpy as np
+import pytest
+
+from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.errors import UsageError
+from rollcast_learner.app.config.root import Config
+from rollcast_learner.core import memory
+from rollcast_learner.training.memory_estimate import estimate_memory
+from support.cases import cases
+from support.harness import CPU, make_trainer
+
+
+def box(*shape, name="observation", dtype=np.float32, high=1):
+    return Leaf(name, np.dtype(dtype), shape, LeafKind.BOX, (0,), (high,))
+
+
+def choice(count, name="action", shape=(), low=0, stack=0):
+    return Leaf(
+        name, np.dtype(np.int64), shape, LeafKind.DISCRETE, (low,), (low + count - 1,), stack
+    )
+
+
+@cases(
+    ("observation", "model", "message"),
+    {
+        "wide layers": (
+            box(4),
+            {"hidden": [200_000] * 2},
+            r"80,003,000,003 parameters take [\d,.]+ GB.*hidden",
+        ),
+        "large memory": (
+            box(4),
+            {"recurrent": "gru", "recurrent_size": 10**6},
+            "Lower model.hidden",
+        ),
+        "large observations": (
+            box(250_000),
+            {},
+            r"4.0 GB is available.*1,024 rows [\d.]+ GB. Lower algo.batch_size to",
+        ),
+    },
+)
+def test_what_cannot_fit_is_refused_with_the_figures(observation, model, message, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 4 * 10**9)
+    with pytest.raises(UsageError, match=message):
+        make_trainer(Spaces((observation,), (choice(2),)), {}, model)
+
+
+def test_the_most_rows_are_those_that_fit():
+    estimate = estimate_memory(Spaces((box(25_000),), (choice(2),)), Config(), CPU)
+    rows, without = estimate.most_rows(10**9), estimate.bytes_for(0) - estimate.weight_bytes
+    assert estimate.bytes_for(rows) <= without + 10**9 < estimate.bytes_for(rows + 1)
+    assert estimate.row_bytes > 2 * 100_000
