@@ -27,9 +27,9 @@ BUILT_IN = {
 
 
 def find_algorithm(name: str) -> "type[Algorithm]":
-    """A built-in one, or the user's `module:Class`."""
+    """Returns a built-in algorithm by its name, or the user's own by `module:Class`."""
     if references.is_reference(name):
-        return _find_own(name)
+        return _import_algorithm(name)
     if name not in BUILT_IN:
         raise UsageError(
             f"there is no algorithm {name!r}; there are {', '.join(BUILT_IN)}, or your own "
@@ -43,9 +43,6 @@ def find_algorithm(name: str) -> "type[Algorithm]":
 def build_algorithm(
     config: "AlgoConfig", model: "ModelConfig", spaces: Spaces, device: "torch.device"
 ) -> "Algorithm":
-    from rollcast_learner.buffers.base import ReplayConfig
-    from rollcast_learner.models.acting import NOISE_STATE
-
     kind = find_algorithm(config.name)
     if not kind.supports(spaces):
         fitting = [name for name in BUILT_IN if find_algorithm(name).supports(spaces)]
@@ -58,16 +55,10 @@ def build_algorithm(
         raise UsageError(
             f"{config.name} should set self.policy to a policy, such as rollcast.actor_critic's."
         )
-    remembers = any(spec.name != NOISE_STATE for spec in algorithm.policy.contract.state)
-    if remembers and isinstance(algorithm.needs, ReplayConfig):
-        raise UsageError(
-            "Replay draws single transitions, so it cannot train a recurrent model. Leave out "
-            "algo.replay, or give the model its memory with the frame_stack wrapper."
-        )
     return algorithm
 
 
-def _find_own(reference: str) -> "type[Algorithm]":
+def _import_algorithm(reference: str) -> "type[Algorithm]":
     from rollcast_learner.algorithms.base import Algorithm
     from rollcast_learner.algorithms.config import AlgoConfig
 

@@ -39,7 +39,7 @@ class A3C(PolicyGradient):
         lr, entropy_weight = (s.at(progress) for s in (config.lr, config.entropy))
         self.observe(batch)
         predicted = self.predict(batch.rows)
-        targets, advantages, _ = self.trace(batch, predicted, torch.zeros_like(batch.reward))
+        targets, advantages, _ = self.estimate(batch, predicted, torch.zeros_like(batch.reward))
 
         weights = losses.mean_weights(batch.valid)
         policy_loss = -losses.mean(advantages * predicted.log_prob, weights)

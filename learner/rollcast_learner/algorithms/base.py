@@ -1,4 +1,4 @@
-"""What the learner needs of an algorithm."""
+"""The interface of an algorithm."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,11 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollcast_common.data.spaces import Array, Arrays, Spaces
+from rollcast_common.data.spaces import Array, Spaces
+from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.buffers.base import ReplayConfig, WholeEpisodes
+from rollcast_learner.buffers.base import Buffer, BufferSetup, ReplayConfig, WholeEpisodes
+from rollcast_learner.buffers.episodes import EpisodeBuffer
+from rollcast_learner.buffers.on_policy import OnPolicyBuffer
+from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.models.acting import ActingModule
+from rollcast_learner.models.acting import NOISE_STATE, ActingModule
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.preprocessing import Preprocessor
 
@@ -29,13 +33,17 @@ class Algorithm(nn.Module, ABC):
     """A promise that `update` runs the same tensor operations every time, and changes nothing but
     this module's parameters and buffers, in place. It can then be recorded once and replayed, and
     may get its `progress` as a tensor."""
+    mixes_advantages: ClassVar[bool] = False
+    """True if `update` calls `batch.mix_advantages`, so that transforms may change advantages."""
     supported_actions: ClassVar[str] = "any action"
     """What `supports` asks for, in words."""
     config: Any
-    """The `algo` section, as a `Config`."""
+    """The `algo` section, as a `Config`. It may be replaced between two updates."""
     policy: ActingModule
     needs: ReplayConfig | WholeEpisodes | None = None
-    """What `update` is to get, if not each batch of fresh unrolls as it comes."""
+    """Chooses a built-in buffer. With None, `update` gets each batch of fresh unrolls."""
+    priorities: Tensor | None = None
+    """[T, B], such as the absolute TD errors. `update` sets it if the batch has `keys`."""
 
     @abstractmethod
     def __init__(
@@ -46,31 +54,40 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
-        """Learn from a batch. `progress` runs from 0 to 1 over the run, for `Schedule.at`."""
+        """Learns from a batch. `progress` runs from 0 to 1 over the run, for `Schedule.at`."""
 
     @classmethod
     def supports(cls, spaces: Spaces) -> bool:
-        """Whether it can act in this action space."""
+        """True if it can act in this action space."""
         return True
 
+    def build_buffer(self, setup: BufferSetup) -> Buffer:
+        """Returns the buffer that makes the batches for `update`. By default it follows `needs`."""
+        config, needs = self.config, self.needs
+        if isinstance(needs, WholeEpisodes):
+            return EpisodeBuffer(setup, needs, config.batch_size)
+        if needs is None:
+            return OnPolicyBuffer(setup)
+        if any(spec.name != NOISE_STATE for spec in setup.contract.state):
+            raise UsageError(
+                "Replay draws single transitions, so it cannot train a recurrent model. Leave out "
+                "algo.replay, or give the model its memory with the frame_stack wrapper."
+            )
+        fresh_shape = config.unroll_length, config.batch_columns
+        return ReplayBuffer(setup, needs, config.gamma, fresh_shape)
+
     def observe(self, batch: Batch) -> None:
-        """Update running statistics with rows that are seen for the first time.
+        """Adds a batch to the running statistics, unless it is `observed`. Call it in `update`.
 
-        With replay, the trainer calls it on each batch that is stored. Otherwise `update` should.
+        The trainer calls it earlier: on what a replay buffer is given, and before any transform.
         """
-        for part in self.policy.modules():
-            if isinstance(part, Preprocessor):
-                part.observe(batch.rows.flat_observation(), batch.fresh.flatten())
-
-    def get_data(self) -> Arrays:
-        """A copy of any experience that it keeps for a resume. Each rank has its own."""
-        return {}
-
-    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
-        """Take this rank's share of what all ranks saved. There may have been more, or fewer."""
+        if not batch.observed:
+            for part in self.policy.modules():
+                if isinstance(part, Preprocessor):
+                    part.observe(batch.rows.flat_observation(), batch.fresh.flatten())
 
     def exploration(self, slots: range, progress: float) -> Array:
-        """The policy's `exploration` input for these slots, numbered across the whole fleet.
+        """Returns the policy's `exploration` input for these slots of the whole fleet.
 
         It is called from the serving thread, possibly during an update.
         """

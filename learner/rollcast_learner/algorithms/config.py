@@ -2,9 +2,10 @@
 
 from typing import Any, ClassVar, Self, get_args
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
-from rollcast_learner.core.config.section import Count, Fraction, Section, is_auto
+from rollcast_common.user_code.references import is_reference
+from rollcast_learner.core.config.section import Count, Fraction, Section, as_plain_data, is_auto
 from rollcast_learner.core.schedule import Schedule
 
 
@@ -27,6 +28,8 @@ class AlgoConfig(Section):
     """The discount."""
     lr: Schedule = Schedule(start=1e-3, end=0)
     """Adam's learning rate."""
+    transforms: tuple[Any, ...] = ()
+    """Your own `rollcast.BatchTransform`s: `module:Class`, or a mapping from that to arguments."""
 
     @property
     def batch_columns(self) -> int:
@@ -38,14 +41,22 @@ class AlgoConfig(Section):
 
     @property
     def open_keys(self) -> frozenset[str]:
-        """Those of `sized_keys` that the user has left to the run."""
+        """The `sized_keys` that the user has left for the run to choose."""
         return frozenset(self.sized_keys if self.can_follow_fleet else ()) - self.model_fields_set
 
     def for_images(self) -> Self:
-        """The same settings, with `image_defaults` wherever the user gave none."""
+        """Returns these settings with `image_defaults` wherever the user gave none."""
         given = {key: getattr(self, key) for key in self.model_fields_set}
         values = dict(self.model_validate(self.image_defaults | given))
         return self.model_construct(set(given), **values)
+
+    @field_validator("transforms", mode="before")
+    @classmethod
+    def _check_transforms(cls, value: Any) -> Any:
+        entries = as_plain_data(value if isinstance(value, list | tuple) else [value])
+        for entry in entries:
+            split_entry(entry)
+        return entries
 
     @model_validator(mode="before")
     @classmethod
@@ -71,7 +82,7 @@ class AlgoConfig(Section):
     def _check_batch(self) -> Self:
         if self.batch_size % self.unroll_length:
             fitting = max(1, round(self.batch_size / self.unroll_length)) * self.unroll_length
-            # Past `__setattr__`, which is frozen and would count the value as the user's.
+            # `__setattr__` is frozen, and would count the value as given by the user.
             if "batch_size" in self.open_keys:
                 self.__dict__["batch_size"] = fitting
                 return self
@@ -85,3 +96,12 @@ class AlgoConfig(Section):
                 f"({self.unroll_length}), such as {fitting}"
             )
         return self
+
+
+def split_entry(entry: Any) -> tuple[str, dict[str, Any]]:
+    """Returns the reference and the arguments of an entry of `algo.transforms`."""
+    single = isinstance(entry, dict) and len(entry) == 1
+    name, kwargs = next(iter(entry.items())) if single else (entry, None)
+    if not (isinstance(name, str) and is_reference(name) and isinstance(kwargs, dict | None)):
+        raise ValueError("each should be module:Class, or {module:Class: {keyword: value}}")
+    return name, kwargs or {}

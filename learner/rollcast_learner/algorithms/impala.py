@@ -3,7 +3,8 @@
 from typing import Any, ClassVar, Literal
 
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
-from rollcast_learner.algorithms.policy_gradient import VTraceConfig, VTracePolicyGradient
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient
+from rollcast_learner.algorithms.rudder_key import VTraceConfigWithRudder
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Positive
@@ -11,10 +12,8 @@ from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.actions import LOG_PROB
 
 
-class ImpalaConfig(VTraceConfig):
-    image_defaults: ClassVar[dict[str, Any]] = {
-        "lr": Schedule(start=6e-4, end=0),
-    }
+class ImpalaConfig(VTraceConfigWithRudder):
+    image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=6e-4, end=0)}
 
     name: Literal["impala"] = "impala"
     unroll_length: Count = 32
@@ -27,7 +26,7 @@ class ImpalaConfig(VTraceConfig):
     """The most importance weight that a step gets in the policy gradient."""
 
 
-class Impala(VTracePolicyGradient):
+class Impala(PolicyGradient):
     Config = ImpalaConfig
     static_update = True
     config: ImpalaConfig
@@ -37,11 +36,19 @@ class Impala(VTracePolicyGradient):
         lr, entropy_weight = (s.at(progress) for s in (config.lr, config.entropy))
         self.observe(batch)
         predicted = self.predict(batch.rows)
-        estimate = self.estimate(batch, predicted, config.clip_advantage_rho)
+        log_ratios = predicted.log_prob - batch.rows.extras[LOG_PROB]
+        targets, _, advantages = self.estimate(
+            batch,
+            predicted,
+            log_ratios,
+            clip_rho=config.clip_rho,
+            clip_c=config.clip_c,
+            clip_advantage_rho=config.clip_advantage_rho,
+        )
 
         weights = losses.mean_weights(batch.valid)
-        policy_loss = -losses.mean(estimate.weighted_advantages * predicted.log_prob, weights)
-        value_loss = losses.mean((predicted.value - estimate.targets).square(), weights)
+        policy_loss = -losses.mean(advantages * predicted.log_prob, weights)
+        value_loss = losses.mean((predicted.value - targets).square(), weights)
         entropy = losses.mean(predicted.policy.entropy(), weights)
         loss = policy_loss + config.value_weight * value_loss - entropy_weight * entropy
         grad_norm = self.optimizer.minimize(loss, lr)
@@ -50,16 +57,8 @@ class Impala(VTracePolicyGradient):
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,
-            "kl": losses.mean(
-                losses.approximate_kl(
-                    (predicted.log_prob - batch.rows.extras[LOG_PROB]) * batch.valid
-                ),
-                weights,
-            ),
-            "explained_variance": losses.explained_variance(
-                predicted.value, estimate.targets, weights
-            ),
+            "kl": losses.mean(losses.approximate_kl(log_ratios * batch.valid), weights),
+            "explained_variance": losses.explained_variance(predicted.value, targets, weights),
             "grad_norm": grad_norm,
             "learning_rate": lr,
-            **self.rudder_diagnostics(),
         }

@@ -1,11 +1,11 @@
-"""What actor-critic algorithms share: the model, the optimiser and V-trace targets."""
+"""The base of the actor-critic algorithms: their model, optimizer and V-trace estimates."""
 
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from rollcast_common.data.spaces import Arrays, Spaces
+from rollcast_common.data.spaces import Spaces
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import WholeEpisodes
@@ -15,13 +15,11 @@ from rollcast_learner.core.config.section import Count, Fraction, NonNegative, P
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
 from rollcast_learner.core.schedule import Schedule, constant
-from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.actor_critic import ActorCritic, Prediction
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import train_in_eval_mode
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.models.standard import actor_critic
-from rollcast_learner.transforms.rudder.transform import Rudder, RudderConfig
 
 
 class PolicyGradientConfig(AlgoConfig):
@@ -46,30 +44,26 @@ class PolicyGradientConfig(AlgoConfig):
     """With whole episodes: one that is still going after this many steps is trained on in parts."""
 
     @property
+    def trains_on_episodes(self) -> bool:
+        return self.whole_episodes
+
+    @property
     def can_follow_fleet(self) -> bool:
-        """Batches of whole episodes have no unrolls to shorten, and keep the defaults."""
-        return not (self.whole_episodes or getattr(self, "rudder", None))
+        """Batches of whole episodes have no unrolls to shorten, so they keep the default sizes."""
+        return not self.trains_on_episodes
 
 
 class VTraceConfig(PolicyGradientConfig):
-    """For the algorithms that correct for lag."""
-
-    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "rudder_units")
+    """The settings of the algorithms that correct for lag."""
 
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
     clip_c: Positive = 1.0
     """V-trace's c̄: the most weight with which that error passes to the step before."""
-    rudder: RudderConfig | None = None
-    """Redistribute delayed rewards: `true`, or its settings. It implies `whole_episodes`."""
-
-    @property
-    def rudder_units(self) -> int | None:
-        """All of RUDDER's settings that its weights depend on."""
-        return self.rudder.units if self.rudder else None
 
 
 class PolicyGradient(Algorithm):
+    mixes_advantages = True
     config: PolicyGradientConfig
     policy: ActorCritic
 
@@ -77,26 +71,50 @@ class PolicyGradient(Algorithm):
         self, config: PolicyGradientConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
-        self.policy = actor_critic(spaces, model).to(device)
+        self.policy = self.build_policy(spaces, model).to(device)
         # The ratio of its probabilities to an actor's must differ from 1 only by lag.
         train_in_eval_mode(self.policy)
         self.returns = Normalizer().to(device)
-        """The units of the value head. The identity unless rewards are normalised."""
+        """The units of the value head. They are the rewards' own unless `normalize_rewards`."""
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)
-        if config.whole_episodes:
+        if config.trains_on_episodes:
             self.needs = WholeEpisodes(config.max_episode_length)
 
-    def observe(self, batch: Batch) -> None:
-        """Update the observation normaliser. Call it first, so that the update fits its result."""
-        self.policy.features.observe(batch.rows.flat_observation(), batch.fresh.flatten())
+    def build_policy(self, spaces: Spaces, model: ModelConfig) -> ActorCritic:
+        """Returns the network to train. A subclass may override it to build its own."""
+        return actor_critic(spaces, model)
 
     def predict(self, rows: Rows) -> Prediction:
         return self.policy.predict(rows, self.config.microbatches)
 
-    def policy_gradients(self, batch: Batch, parts: int) -> Tensor:
-        """[parts, weights]: the policy gradient of each part of the columns. It trains nothing.
+    @torch.no_grad()
+    def estimate(
+        self, batch: Batch, predicted: Prediction, log_ratios: Tensor, **clips: float
+    ) -> VTrace:
+        """Returns value targets and advantages in the value head's units, which it also updates.
 
-        `parts` must divide the columns.
+        Args:
+            log_ratios: [T, B], log π/μ of each action. Zeros leave lag uncorrected.
+            clips: The bounds that `vtrace` puts on those ratios.
+        """
+        estimate, returns = self._vtrace(batch, predicted, log_ratios, **clips), self.returns
+        if self.config.normalize_rewards:
+            returns.update(estimate.targets.flatten(), batch.valid.flatten())
+            estimate = VTrace(
+                (estimate.targets - returns.shift) * returns.scale,
+                estimate.advantages * returns.scale,
+                estimate.weighted_advantages * returns.scale,
+            )
+        if not batch.extra_advantages:
+            return estimate
+        mixed = batch.mix_advantages(estimate.advantages, returns.scale)
+        ratios = log_ratios.exp().clamp(max=clips.get("clip_advantage_rho", 1.0))
+        return VTrace(estimate.targets, mixed, ratios * mixed)
+
+    def policy_gradients(self, batch: Batch, parts: int) -> Tensor:
+        """Returns [parts, weights]: the policy gradient of each equal part of the columns.
+
+        It trains nothing. Sizing estimates the gradient noise scale from the result.
         """
         with torch.no_grad():
             estimate = self._vtrace(batch, self.predict(batch.rows), torch.zeros_like(batch.reward))
@@ -110,25 +128,10 @@ class PolicyGradient(Algorithm):
             gradients.append(torch.cat([gradient.flatten() for gradient in each]))
         return torch.stack(gradients)
 
-    @torch.no_grad()
-    def trace(
-        self, batch: Batch, predicted: Prediction, log_ratios: Tensor, *clips: float
-    ) -> VTrace:
-        """`vtrace` of the predicted values, in the units of the value head."""
-        estimate, returns = self._vtrace(batch, predicted, log_ratios, *clips), self.returns
-        if not self.config.normalize_rewards:
-            return estimate
-        returns.update(estimate.targets.flatten(), batch.valid.flatten())
-        return VTrace(
-            (estimate.targets - returns.shift) * returns.scale,
-            estimate.advantages * returns.scale,
-            estimate.weighted_advantages * returns.scale,
-        )
-
     def _vtrace(
-        self, batch: Batch, predicted: Prediction, log_ratios: Tensor, *clips: float
+        self, batch: Batch, predicted: Prediction, log_ratios: Tensor, **clips: float
     ) -> VTrace:
-        """In the rewards' own units."""
+        """Returns V-trace in the rewards' own units."""
         config, returns = self.config, self.returns
         value, bootstrap = predicted.value, predicted.bootstrap
         if config.normalize_rewards:
@@ -141,48 +144,5 @@ class PolicyGradient(Algorithm):
             log_ratios,
             batch.valid,
             config.gae_lambda,
-            *clips,
+            **clips,
         )
-
-
-class VTracePolicyGradient(PolicyGradient):
-    """One whose advantages are corrected for lag, and may be mixed with RUDDER's."""
-
-    config: VTraceConfig
-
-    def __init__(
-        self, config: VTraceConfig, model: ModelConfig, spaces: Spaces, device: torch.device
-    ) -> None:
-        super().__init__(config, model, spaces, device)
-        self.rudder = None
-        if config.rudder:
-            self.rudder = Rudder(config.rudder, self.policy, config.microbatches, device)
-            self.needs = WholeEpisodes(config.max_episode_length)
-
-    @torch.no_grad()
-    def estimate(
-        self, batch: Batch, predicted: Prediction, clip_advantage_rho: float = 1
-    ) -> VTrace:
-        """V-trace under the predicted policy. Call it once for each batch: RUDDER learns here."""
-        config = self.config
-        log_ratios = predicted.log_prob - batch.rows.extras[LOG_PROB]
-        estimate = self.trace(
-            batch, predicted, log_ratios, config.clip_rho, config.clip_c, clip_advantage_rho
-        )
-        if not self.rudder:
-            return estimate
-        redistributed, share = self.rudder.advise(batch, self.policy)
-        mixed = estimate.advantages.lerp(redistributed * self.returns.scale, share)
-        return VTrace(
-            estimate.targets, mixed, log_ratios.exp().clamp(max=clip_advantage_rho) * mixed
-        )
-
-    def rudder_diagnostics(self) -> dict[str, float]:
-        return self.rudder.diagnostics if self.rudder else {}
-
-    def get_data(self) -> Arrays:
-        return self.rudder.get_data() if self.rudder else {}
-
-    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
-        if self.rudder:
-            self.rudder.set_data(shards, rank, ranks)

@@ -19,7 +19,8 @@ from torch import Tensor
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
-from rollcast_learner.algorithms.policy_gradient import VTraceConfig, VTracePolicyGradient
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient
+from rollcast_learner.algorithms.rudder_key import VTraceConfigWithRudder
 from rollcast_learner.core import collectives, losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, NonNegative, Positive
@@ -28,14 +29,18 @@ from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.config import ModelConfig
 
 
-class PPOConfig(VTraceConfig):
+class PPOConfig(VTraceConfigWithRudder):
     image_defaults: ClassVar[dict[str, Any]] = {
         "epochs": 4,
         "minibatches": 4,
         "lr": Schedule(start=3e-4, end=0),
         "clip": 0.1,
     }
-    sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
+    sized_keys: ClassVar[tuple[str, ...]] = (
+        *VTraceConfigWithRudder.sized_keys,
+        "epochs",
+        "minibatches",
+    )
 
     name: Literal["ppo"] = "ppo"
     epochs: Count = 8
@@ -64,7 +69,7 @@ class PPOConfig(VTraceConfig):
         return self
 
 
-class PPO(VTracePolicyGradient):
+class PPO(PolicyGradient):
     Config = PPOConfig
     static_update = True
     config: PPOConfig
@@ -86,31 +91,37 @@ class PPO(VTracePolicyGradient):
         scheduled_lr, clip, entropy_weight = (
             s.at(progress) for s in (config.lr, config.clip, config.entropy)
         )
-        braking = config.max_kl is not None and config.epochs * config.minibatches > 1
-        lr = scheduled_lr * self.lr_share if braking else scheduled_lr
+        adapts_lr = config.max_kl is not None and config.epochs * config.minibatches > 1
+        lr = scheduled_lr * self.lr_share if adapts_lr else scheduled_lr
         self.observe(batch)
 
         # Without minibatches, π is still π_prox in the first pass, so one forward pass serves both.
-        whole = config.minibatches == 1
-        with torch.set_grad_enabled(whole):
+        full_batch = config.minibatches == 1
+        with torch.set_grad_enabled(full_batch):
             proximal = self.predict(batch.rows)
         old_log_prob, old_value = proximal.log_prob.detach(), proximal.value.detach()
-        targets, advantages, _ = self.estimate(batch, proximal)
+        log_importance = old_log_prob - batch.rows.extras[LOG_PROB]
+        targets, advantages, _ = self.estimate(
+            batch, proximal, log_importance, clip_rho=config.clip_rho, clip_c=config.clip_c
+        )
         batch_weights = losses.mean_weights(batch.valid)
         if config.normalize_advantages:
             advantages = losses.standardize(advantages, batch_weights)
-        log_importance = old_log_prob - batch.rows.extras[LOG_PROB]
         advantages *= log_importance.clamp_(max=math.log(config.max_importance_weight)).exp_()
 
         for epoch in range(config.epochs):
-            for pick in batch.minibatches(config.minibatches):
-                now = proximal if whole and not epoch else self.predict(batch.rows.select(pick))
-                valid = pick(batch.valid)
-                weights = batch_weights if whole else losses.mean_weights(valid)
-                log_ratios = (now.log_prob - pick(old_log_prob)) * valid
-                gains = losses.clipped_surrogate(log_ratios.exp(), pick(advantages), clip)
+            for select in batch.minibatches(config.minibatches):
+                now = (
+                    proximal
+                    if full_batch and not epoch
+                    else self.predict(batch.rows.select(select))
+                )
+                valid = select(batch.valid)
+                weights = batch_weights if full_batch else losses.mean_weights(valid)
+                log_ratios = (now.log_prob - select(old_log_prob)) * valid
+                gains = losses.clipped_surrogate(log_ratios.exp(), select(advantages), clip)
                 errors = losses.value_errors(
-                    now.value, pick(targets), pick(old_value), config.value_clip
+                    now.value, select(targets), select(old_value), config.value_clip
                 )
 
                 loss = errors * config.value_weight - gains
@@ -120,7 +131,7 @@ class PPO(VTracePolicyGradient):
                     loss = loss + config.kl_penalty * losses.approximate_kl(log_ratios)
                 grad_norm = self.optimizer.minimize(losses.mean(loss, weights), lr)
 
-        if braking and config.max_kl:
+        if adapts_lr and config.max_kl:
             # The clip alone does not hold a policy whose deviation has become small. KL grows with
             # the square of the step; the share falls fast and recovers slowly.
             kl = losses.mean(losses.approximate_kl(log_ratios.detach()), weights).nan_to_num(1)
@@ -140,5 +151,4 @@ class PPO(VTracePolicyGradient):
             "explained_variance": losses.explained_variance(old_value, targets, batch_weights),
             "grad_norm": grad_norm,
             "learning_rate": lr,
-            **self.rudder_diagnostics(),
         }

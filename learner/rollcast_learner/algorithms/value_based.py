@@ -1,4 +1,4 @@
-"""What the value-based methods of Mnih et al. (2016) share. They differ only in their targets."""
+"""The base of the value-based methods of Mnih et al. (2016), which differ only in targets."""
 
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar
@@ -84,7 +84,7 @@ class ValueBased(Algorithm):
 
     @abstractmethod
     def targets(self, batch: Batch, rewards: Tensor, discounts: Tensor) -> Tensor:
-        """[T, B]: what the value of each action that was taken should be."""
+        """Returns [T, B]: what the value of each action that was taken should be."""
 
     def exploration(self, slots: range, progress: float) -> Array:
         config = self.config
@@ -94,35 +94,41 @@ class ValueBased(Algorithm):
         return epsilon.astype(np.float32)
 
     def observe(self, batch: Batch) -> None:
-        self.policy.network.features.observe(batch.rows.flat_observation(), batch.fresh.flatten())
-        self.returns.observe(batch)
+        super().observe(batch)
+        if not batch.observed:
+            self.returns.observe(batch)
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         config, rows, scale = self.config, batch.rows, self.returns.scale
-        if not self.needs:
-            self.observe(batch)
+        self.observe(batch)
         if self.target.count_step() % config.target_every == 0:
             self.target.update()
         with torch.no_grad():
             targets = self.targets(batch, batch.reward * scale, batch.discounts(config.gamma))
 
         values = self.policy.values(rows, ACTED).of(self.policy.choices(rows))
-        lr, weights = config.lr.at(progress), losses.mean_weights(batch.valid)
-        value_loss = losses.mean((values - targets).square(), weights)
+        lr = config.lr.at(progress)
+        value_loss = losses.mean((values - targets).square(), batch.loss_weights())
         grad_norm = self.optimizer.minimize(value_loss, lr)
+        if batch.keys is not None:
+            self.priorities = (values.detach() - targets).abs() * batch.valid
 
-        return lambda: {
-            "value_loss": value_loss,
-            "action_value": losses.mean(values, weights) / scale,
-            "epsilon": losses.mean(rows.extras[EPSILON], weights),
-            "explained_variance": losses.explained_variance(values, targets, weights),
-            "grad_norm": grad_norm,
-            "learning_rate": lr,
-        }
+        def diagnostics() -> dict[str, Scalar]:
+            weights = losses.mean_weights(batch.valid)
+            return {
+                "value_loss": value_loss,
+                "action_value": losses.mean(values, weights) / scale,
+                "epsilon": losses.mean(rows.extras[EPSILON], weights),
+                "explained_variance": losses.explained_variance(values, targets, weights),
+                "grad_norm": grad_norm,
+                "learning_rate": lr,
+            }
+
+        return diagnostics
 
 
 class QLearning(ValueBased):
-    """Learns the values of the greedy policy, whichever policy acted. It may so use replay."""
+    """Learns the values of the greedy policy, whichever policy acted, and so can use replay."""
 
     config: QLearningConfig
 
@@ -133,7 +139,7 @@ class QLearning(ValueBased):
         self.needs = config.replay
 
     def best_next_values(self, batch: Batch) -> Tensor:
-        """[T, B]: max Q of rows 1 to T, or its double estimate (van Hasselt et al., 2016)."""
+        """Returns max Q of rows 1 to T, or its double estimate (van Hasselt et al., 2016)."""
         values = self.target.network.values(batch.rows, NEXT)
         chooser = self.policy.values(batch.rows, NEXT) if self.config.double else values
         return values.of(chooser.best())

@@ -56,5 +56,7 @@ def _rebuild(config: Config, state: PolicyState, model: str | None) -> ActingMod
         algorithm = find_algorithm(config.algo.name)(
             config.algo, settings, state.spaces, torch.device("cpu")
         )
-    load_arrays(algorithm, state.tensors)
+    # The checkpoint also holds the batch transforms, which a policy does not need in order to act.
+    own = {key.partition(".")[0] for key in algorithm.state_dict()}
+    load_arrays(algorithm, {k: t for k, t in state.tensors.items() if k.partition(".")[0] in own})
     return algorithm.policy.eval()

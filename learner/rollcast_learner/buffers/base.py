@@ -1,14 +1,18 @@
-"""What an algorithm may ask for in place of fresh unrolls, and the shape of what provides it."""
+"""The interface of a buffer, and the settings of the built-in ones."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, Self
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Self
 
+import torch
 from pydantic import Field, model_validator
 
-from rollcast_common.data.spaces import Arrays
-from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.core.batch import Batch
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Array
+from rollcast_common.data.unrolls import Unroll, concatenate
+from rollcast_learner.core.batch import Batch, make_batch
+from rollcast_learner.core.component import Component
 from rollcast_learner.core.config.section import Count, Positive, Section
 
 
@@ -31,7 +35,7 @@ class ReplayConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_other(cls, value: Any) -> Any:
-        """An algorithm may have a subclass with its own defaults."""
+        """Accepts a `ReplayConfig` where an algorithm has a subclass with other defaults."""
         return value.model_dump(exclude_unset=True) if isinstance(value, ReplayConfig) else value
 
     @model_validator(mode="after")
@@ -46,17 +50,46 @@ class WholeEpisodes:
     """Batches of episodes that have ended, laid end to end in columns. See `Batch.episodes`."""
 
     max_length: int = 1000
-    """One that is still going after this many steps comes in parts."""
+    """An episode that is still going after this many steps comes in parts."""
 
 
-class Buffer(Protocol):
-    """Turns fresh unrolls into the batches that an algorithm needs."""
+@dataclass(frozen=True)
+class BufferSetup:
+    """What the trainer tells a new buffer."""
 
-    def batches(self, unrolls: list[Unroll], version: int) -> Iterator[Batch]:
-        """Those that are now due: as many on every rank, each weighed among the ranks."""
+    contract: Contract
+    """The arrays that the policy's unrolls have."""
+    device: torch.device
+    """Where batches must be."""
+    free_bytes: float
+    """The host memory that this rank has left."""
 
-    def diagnostics(self) -> dict[str, float]: ...
 
-    def get_data(self) -> Arrays: ...
+class Buffer(Component, ABC):
+    """Stores fresh unrolls, and makes the batches that an algorithm trains on."""
 
-    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None: ...
+    replays: ClassVar[bool] = False
+    """True if it samples a row more than once, or never. The algorithm's running statistics then
+    see each row when it is added, and not when it is sampled."""
+
+    def __init__(self, setup: BufferSetup) -> None:
+        self.contract, self.device = setup.contract, setup.device
+
+    @abstractmethod
+    def add(self, unrolls: list[Unroll], version: int) -> None:
+        """Takes the fresh unrolls of one update. `version` is that of the learner's weights."""
+
+    @abstractmethod
+    def sample(self) -> Iterator[Batch]:
+        """Yields the batches that are due after an `add`: any number, but as many on every rank."""
+
+    def update_priorities(self, keys: Array, priorities: Array) -> None:
+        """Takes the [T, B] priorities of a batch that had `keys`, before the next is sampled."""
+
+    def to_batch(
+        self, unrolls: Sequence[Unroll], keys: Array | None = None, weights: Array | None = None
+    ) -> Batch:
+        """Returns the unrolls side by side as a batch, with a key and a weight for each column."""
+        batch = make_batch(concatenate(unrolls), self.contract, self.device)
+        importance = None if weights is None else batch.reward.new_tensor(weights)
+        return replace(batch, keys=keys, weights=importance, observed=self.replays)

@@ -1,86 +1,78 @@
-"""Replay: fresh unrolls are stored, and earn gradient steps on transitions drawn from the store.
+"""A replay buffer that samples single transitions, each as likely as any other.
 
-The steps are taken before the next batch is, so flow control holds the ratio with no more ado.
+All gradient steps that fresh unrolls earn are taken before more are added. Flow control therefore
+holds the replay ratio for any number of actors.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from rollcast_common.data.contract import Contract
 from rollcast_common.data.spaces import Arrays
-from rollcast_common.data.unrolls import Unroll, concatenate
+from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
-from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.buffers.base import ReplayConfig
+from rollcast_learner.buffers.base import Buffer, BufferSetup, ReplayConfig
 from rollcast_learner.buffers.replay_storage import ReplayStorage, older_frames, row_specs
-from rollcast_learner.core import collectives, memory
-from rollcast_learner.core.batch import Batch, Rows, make_batch
+from rollcast_learner.core import collectives
+from rollcast_learner.core.batch import Batch, Rows, count_transitions
 from rollcast_learner.core.memory import format_bytes
 
 log = logging.getLogger("rollcast")
 
 _PREFIX = "replay/"
-# The store, the checkpoint's copy of it, and that copy as a file's bytes, which are made twice.
+# The storage, the checkpoint's copy of it, and that copy as a file's bytes, which are made twice.
 _COPIES_WHILE_SAVING = 4
 
 
-class ReplayBuffer:
+class ReplayBuffer(Buffer):
+    replays = True
+
     def __init__(
-        self,
-        config: ReplayConfig,
-        algo: AlgoConfig,
-        contract: Contract,
-        device: torch.device,
-        observe: Callable[[Batch], None],
-        loaded_bytes: int = 0,
+        self, setup: BufferSetup, config: ReplayConfig, gamma: float, fresh_shape: tuple[int, int]
     ) -> None:
-        """`observe` gets each fresh batch."""
-        ranks = collectives.count_ranks()
+        """`fresh_shape` is the length and the number of columns of what one `add` brings."""
+        super().__init__(setup)
+        ranks, (length, columns) = collectives.count_ranks(), fresh_shape
         self._config = config
-        self._gamma = algo.gamma
-        self._contract = contract
-        self._device = device
-        self._observe = observe
+        self._gamma = gamma
         self._capacity = config.capacity // ranks
         self._batch_size = -(-config.batch_size // ranks)
-        least = 2 * algo.batch_columns * (algo.unroll_length + 1 + older_frames(contract))
+        least = 2 * columns * (length + 1 + older_frames(self.contract))
         if self._capacity < least:
             raise UsageError(
                 f"algo.replay.capacity should be at least {least * ranks:,}, to hold two batches."
             )
-        _check_memory(config, contract, ranks, loaded_bytes)
-        self._ring = ReplayStorage(contract, self._capacity)
+        _check_memory(setup, config, ranks)
+        self._storage = ReplayStorage(self.contract, self._capacity)
         self._random = np.random.default_rng(torch.initial_seed())
-        self._stored = self._steps = 0
-        self._collected = self._drawn = 0
+        # These count the steps of all ranks together.
+        self._steps_held = self._steps_added = self._steps_after_warmup = 0
+        self._batches = 0
 
-    def batches(self, unrolls: list[Unroll], version: int) -> Iterator[Batch]:
-        fresh = make_batch(concatenate(unrolls), self._contract, self._device)
-        self._observe(fresh)
+    def add(self, unrolls: list[Unroll], version: int) -> None:
         for unroll in unrolls:
-            self._ring.add(unroll)
-        collected = collectives.set_rank_weight(
-            sum(int(unroll.transitions().sum()) for unroll in unrolls)
-        )
-        # By the size of its shard, so that every transition of the fleet counts alike.
-        self._steps = collectives.set_rank_weight(self._ring.steps)
-        self._stored += collected
-        if not self._steps or max(self._stored, self._steps) < self._config.warmup:
-            return
-        self._collected += collected
-        while self._drawn < int(self._collected * self._config.ratio):
-            self._drawn += 1
-            yield self._draw()
+            self._storage.add(unroll)
+        added = collectives.set_rank_weight(count_transitions(unrolls))
+        # A rank's weight is the size of its shard, so that every stored transition counts alike.
+        self._steps_held = collectives.set_rank_weight(self._storage.steps)
+        self._steps_added += added
+        if self._steps_held and max(self._steps_added, self._steps_held) >= self._config.warmup:
+            self._steps_after_warmup += added
+
+    def sample(self) -> Iterator[Batch]:
+        while self._batches < int(self._steps_after_warmup * self._config.ratio):
+            self._batches += 1
+            yield self._sample_batch()
 
     def diagnostics(self) -> dict[str, float]:
-        ratio = {"replay_ratio": self._drawn / self._collected} if self._collected else {}
-        return {"replay_steps": self._steps, **ratio}
+        steps = self._steps_after_warmup
+        ratio = {"replay_ratio": self._batches / steps} if steps else {}
+        return {"replay_steps": self._steps_held, **ratio}
 
     def get_data(self) -> Arrays:
-        rows = self._ring.get_rows() if self._config.save else {}
+        rows = self._storage.get_rows() if self._config.save else {}
         return {_PREFIX + name: array for name, array in rows.items()}
 
     def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
@@ -93,23 +85,23 @@ class ReplayBuffer:
         saved = [rows for rows in saved if rows]
         total = sum(len(rows["kind"]) for rows in saved)
         for rows in saved:
-            # Each shard's newest rows, as far as there is room, in one stretch for each rank.
+            # The newest rows of each shard that there is room for are cut into one part a rank.
             size = len(rows["kind"])
             kept = min(size, size * self._capacity * ranks // max(1, total))
             each = min(-(-kept // ranks), self._capacity)
             stop = max(0, size - rank * each)
-            self._ring.add_rows(rows, min(stop, max(size - kept, stop - each)), stop)
+            self._storage.add_rows(rows, min(stop, max(size - kept, stop - each)), stop)
         if saved:
-            log.info("The replay goes on with %s steps.", f"{self._ring.steps:,}")
+            log.info("The replay goes on with %s steps.", f"{self._storage.steps:,}")
         else:
             log.info("The replay starts empty, since none was saved (algo.replay.save).")
 
-    def _draw(self) -> Batch:
-        contract = self._contract
-        drawn, valid = self._ring.draw(self._batch_size, self._random)
-        arrays = self._ring.transitions(drawn, self._config.n_step, self._gamma)
+    def _sample_batch(self) -> Batch:
+        contract = self.contract
+        rows, valid = self._storage.sample(self._batch_size, self._random)
+        arrays = self._storage.transitions(rows, self._config.n_step, self._gamma)
         arrays["valid"] = valid[None]
-        tensors = {name: torch.from_numpy(a).to(self._device) for name, a in arrays.items()}
+        tensors = {name: torch.from_numpy(a).to(self.device) for name, a in arrays.items()}
         observation, action, extras = (
             {spec.name: tensors[spec.name] for spec in specs}
             for specs in (contract.spaces.observation, contract.spaces.action, contract.extras)
@@ -122,25 +114,19 @@ class ReplayBuffer:
             tensors["valid"],
             fresh=torch.zeros_like(first),
             steps=tensors["steps"],
+            observed=True,
         )
 
 
-def _check_memory(config: ReplayConfig, contract: Contract, ranks: int, loaded: int) -> None:
-    row = sum(spec.nbytes for spec in row_specs(contract))
-    size, copies = row * (config.capacity // ranks), _COPIES_WHILE_SAVING if config.save else 1
-    available = memory.available_bytes()
-    if available is not None:
-        available = available // collectives.count_local_ranks() + loaded
-    if available is not None and size * copies > available:
+def _check_memory(setup: BufferSetup, config: ReplayConfig, ranks: int) -> None:
+    row, rows = sum(spec.nbytes for spec in row_specs(setup.contract)), config.capacity // ranks
+    size, copies = row * rows, _COPIES_WHILE_SAVING if config.save else 1
+    if size * copies > setup.free_bytes:
         saving = f", and {format_bytes(size * copies)} while it is saved" * config.save
         raise UsageError(
             f"A replay of {config.capacity:,} rows takes {format_bytes(size)}"
-            f"{' on each learner' * (ranks > 1)}{saving}, and {format_bytes(available)} of memory is "
-            f"available. Lower algo.replay.capacity to well under "
-            f"{max(0, available) // (row * copies) * ranks:,}."
+            f"{' on each learner' * (ranks > 1)}{saving}, and {format_bytes(setup.free_bytes)} of "
+            "memory is available. Lower algo.replay.capacity to well under "
+            f"{int(max(0, setup.free_bytes)) // (row * copies) * ranks:,}."
         )
-    log.info(
-        "The replay has room for %s rows in %s.",
-        f"{config.capacity // ranks:,}",
-        format_bytes(size),
-    )
+    log.info("The replay has room for %s rows in %s.", f"{rows:,}", format_bytes(size))

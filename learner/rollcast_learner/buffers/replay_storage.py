@@ -1,4 +1,4 @@
-"""Replay's storage: a ring of rows, each linked to the rows before and after it in its episode.
+"""The replay buffer's storage: a ring of rows, each linked to its neighbours in its episode.
 
 Rows are numbered as they are added, and row n lies at n modulo the capacity. A frame is stored
 once, however many stacks it is in, and a slot's unrolls are joined where none was lost between.
@@ -17,7 +17,7 @@ _NEXT = Spec("next", np.dtype(np.int64), ())
 """The row that this row's action led to, if that is a transition."""
 _PREVIOUS = Spec("previous", np.dtype(np.int64), ())
 """The frame before this one. An episode's first frame is its own."""
-_DRAWS = 8
+_SAMPLING_ATTEMPTS = 8
 
 
 def row_specs(contract: Contract) -> list[Spec]:
@@ -35,7 +35,7 @@ class ReplayStorage:
         self._contract = contract
         self._capacity = capacity
         self._history = older_frames(contract)
-        # Filled, so that the memory is really taken now, and not hours into the run.
+        # Filling the arrays takes their memory now, and not hours into the run.
         self._arrays = {
             spec.name: np.full((capacity, *spec.shape), 0, spec.dtype)
             for spec in row_specs(contract)
@@ -46,14 +46,14 @@ class ReplayStorage:
         """The last row of each slot, by the origin of the column that will go on from it."""
         self._added = 0
         self.steps = 0
-        """The transitions that it holds."""
+        """The number of transitions that it holds."""
 
     @property
     def rows(self) -> int:
         return min(self._added, self._capacity)
 
     def add(self, unroll: Unroll) -> None:
-        """It must fit, with `older_frames` more rows for each column."""
+        """Stores an unroll, which must fit with `older_frames` more rows for each column."""
         history, capacity, real = self._history, self._capacity, unroll.kind != PADDING
         if not real.any():
             return
@@ -62,11 +62,11 @@ class ReplayStorage:
         survivor = max(0, self._added + (len(real) + history) * unroll.columns - capacity)
         joined = tails >= survivor
 
-        # A column that joins nothing brings its own older frames, as rows that are never drawn.
+        # A column that joins nothing brings its own older frames, as rows that are never sampled.
         with_history = real[0] & ~joined & (unroll.kind[0] != FIRST)
         new = np.concatenate([np.tile(with_history, (history, 1)), real])
         new[history] &= ~joined
-        numbers = self._claim(new.T).T
+        numbers = self._allocate(new.T).T
         numbers[history, joined] = tails[joined]
         before = np.concatenate([numbers[:1], numbers[:-1]])
         before[history:] = np.where(unroll.kind == FIRST, numbers[history:], before[history:])
@@ -97,10 +97,10 @@ class ReplayStorage:
             if used:
                 self._tails[slot, count + 1] = row
 
-    def draw(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:
-        """Transitions, each as likely as any other, and whether one was found for each place."""
+    def sample(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:
+        """Returns the first rows of `count` random transitions, and whether each is valid."""
         found, oldest = np.zeros(0, np.int64), self._added - self.rows
-        for _ in range(_DRAWS if self.steps else 0):
+        for _ in range(_SAMPLING_ATTEMPTS if self.steps else 0):
             rows = random.integers(
                 oldest, self._added, 2 * count * min(self.rows // self.steps, 64)
             )
@@ -111,7 +111,7 @@ class ReplayStorage:
         return np.resize(found, count), np.full(count, len(found) > 0)
 
     def transitions(self, rows: Array, n_step: int, gamma: float) -> Arrays:
-        """From each row to the one `n_step` later, or to the last that its episode has here.
+        """Returns the moves from each row to `n_step` rows later, or to its episode's last here.
 
         Observations, masks and `first` are [2, N, ...], and all else is [1, N, ...].
         """
@@ -142,15 +142,15 @@ class ReplayStorage:
         }
 
     def get_rows(self) -> Arrays:
-        """A copy, oldest first, with the links counted from its own start."""
+        """Returns a copy of all rows, oldest first, with the links counted from the oldest."""
         oldest = self._added - self.rows
         places = np.arange(oldest, self._added) % self._capacity
         rows = {name: array[places] for name, array in self._arrays.items()}
         return rows | {link.name: rows[link.name] - oldest for link in (_NEXT, _PREVIOUS)}
 
     def add_rows(self, rows: Arrays, start: int, stop: int) -> None:
-        """Add a part of what `get_rows` gave. Links that leave the part are broken."""
-        numbers = self._claim(np.ones(stop - start, bool))
+        """Adds a part of what `get_rows` returned. Links that leave the part are broken."""
+        numbers = self._allocate(np.ones(stop - start, bool))
         places, shift = numbers % self._capacity, self._added - stop
         for name, array in self._arrays.items():
             array[places] = rows[name][start:stop]
@@ -159,8 +159,8 @@ class ReplayStorage:
             links[places] = np.where(inside, links[places] + shift, _NONE)
         self.steps += int((self._next[places] >= 0).sum())
 
-    def _claim(self, wanted: Array) -> Array:
-        """Numbers for new rows where `wanted` is true, in place of the oldest."""
+    def _allocate(self, wanted: Array) -> Array:
+        """Returns numbers for new rows where `wanted` is true. They replace the oldest rows."""
         numbers = np.full(wanted.shape, _NONE)
         fresh = numbers[wanted] = np.arange(self._added, self._added + wanted.sum())
         places = fresh % self._capacity
@@ -173,7 +173,7 @@ class ReplayStorage:
         return numbers
 
     def _stacks(self, rows: Array) -> Array:
-        """[..., frames]: each row's frames, oldest first."""
+        """Returns [..., frames]: the numbers of each row's frames, oldest first."""
         frames = [rows]
         for _ in range(self._history):
             frames.append(self._previous[frames[-1] % self._capacity])

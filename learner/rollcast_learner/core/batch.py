@@ -1,4 +1,4 @@
-"""A batch as an algorithm gets it: tensors on the device, aligned in time."""
+"""The batch that an algorithm trains on: tensors on the device, aligned in time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from rollcast_common.data.contract import Contract, history_name
 from rollcast_common.data.spaces import Array, Arrays, Spec
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.core import losses
 from rollcast_learner.core.masks import unmask_final_rows
 
 Tensors: TypeAlias = dict[str, Tensor]
@@ -21,7 +22,7 @@ Selector: TypeAlias = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Rows:
-    """What a policy saw and did. It may have seen one more row than it acted on."""
+    """A policy's observations and actions. The last observation may have no action yet."""
 
     observation: Tensors  # [T or T + 1, B, ...], stacked as the policy sees it
     first: Tensor  # [T or T + 1, B] bool
@@ -33,7 +34,7 @@ class Rows:
 
     @property
     def length(self) -> int:
-        """T."""
+        """T, the number of actions in each column."""
         return len(next(iter(self.action.values())))
 
     def flat_observation(self) -> Tensors:
@@ -54,7 +55,7 @@ class Rows:
         )
 
     def seen(self, when: slice) -> "Rows":
-        """Some of the observed rows alone, for a policy without memory."""
+        """Returns these rows with only some observations. It suits a policy without memory."""
         return replace(
             self,
             observation={name: rows[when] for name, rows in self.observation.items()},
@@ -64,10 +65,10 @@ class Rows:
         )
 
     def split(self, parts: int) -> list["Rows"]:
-        """By columns, into as many equal parts as there can be, up to `parts`."""
+        """Splits the columns into at most `parts` parts, of which only the last may be smaller."""
         columns = self.first.shape[1]
         width = -(-columns // parts)
-        return [self.select(_pick_range(at, at + width)) for at in range(0, columns, width)]
+        return [self.select(_select_range(at, at + width)) for at in range(0, columns, width)]
 
 
 class EpisodeSpan(NamedTuple):
@@ -78,9 +79,17 @@ class EpisodeSpan(NamedTuple):
     stop: int
 
 
+class ExtraAdvantage(NamedTuple):
+    """Advantages from a batch transform, [T, B], in the units of the rewards."""
+
+    values: Tensor
+    share: Tensor | float | None
+    """The share of the algorithm's own advantage that they replace. With None, they are added."""
+
+
 @dataclass(frozen=True)
 class Batch:
-    """`rows`, and at each index t what came of row t's action."""
+    """Holds `rows`, and at each index t the outcome of row t's action."""
 
     rows: Rows
     reward: Tensor  # [T, B]
@@ -88,16 +97,38 @@ class Batch:
     valid: Tensor  # [T, B] bool: whether this is a transition at all
     fresh: Tensor  # [T + 1, B] bool: rows that are no padding and will not open the next unroll
     steps: Tensor | None = None  # [T, B], from replay: how many steps lie between two rows
-    episodes: tuple[
-        EpisodeSpan, ...
-    ] = ()  # with `WholeEpisodes`: those that are here from start to end
+    episodes: tuple[EpisodeSpan, ...] = ()  # with `WholeEpisodes`: those here from start to end
+    keys: Array | None = None  # [B]: how a buffer that wants priorities knows each column
+    weights: Tensor | None = None  # [B]: each column's importance weight
+    extra_advantages: tuple[ExtraAdvantage, ...] = ()
+    observed: bool = False  # whether the algorithm's running statistics have seen these rows
 
     def discounts(self, gamma: float) -> Tensor:
-        """[T, B]: what the value of row t + 1 counts for at row t."""
+        """Returns [T, B]: how much the value of row t + 1 counts at row t."""
         return (gamma if self.steps is None else gamma**self.steps) * ~self.terminated
 
+    def loss_weights(self) -> Tensor:
+        """Returns [T, B] weights for a mean over the transitions, times any importance weights."""
+        uniform = losses.mean_weights(self.valid)
+        return uniform if self.weights is None else uniform * self.weights
+
+    def with_rewards(self, reward: Tensor) -> "Batch":
+        """Returns this batch with other rewards to learn from. The policy's inputs stay."""
+        return replace(self, reward=reward)
+
+    def with_advantages(self, values: Tensor, share: Tensor | float | None = None) -> "Batch":
+        """Returns this batch with advantages to add to the algorithm's, or to replace a `share`."""
+        extra = ExtraAdvantage(values, share)
+        return replace(self, extra_advantages=(*self.extra_advantages, extra))
+
+    def mix_advantages(self, own: Tensor, scale: Tensor | float = 1.0) -> Tensor:
+        """Returns an algorithm's `own` advantages, mixed with the transforms' times `scale`."""
+        for values, share in self.extra_advantages:
+            own = own + values * scale if share is None else own.lerp(values * scale, share)
+        return own
+
     def minibatches(self, count: int) -> Iterator[Selector]:
-        """Split the rows that were acted on at random; by whole columns, if there is state."""
+        """Splits the rows that were acted on at random, by whole columns if there is state."""
         length, columns = self.valid.shape
         if count == 1:
             yield lambda tensor: tensor[:length] if tensor.shape[0] > length else tensor
@@ -108,19 +139,23 @@ class Batch:
         if len(order) < count:  # A few long episodes. Every rank must still take every step.
             order = order.repeat(count)[:count]
         for index in order.tensor_split(count):
-            yield _pick_columns(index, length) if self.rows.state else _pick_rows(index)
+            yield _select_columns(index, length) if self.rows.state else _select_rows(index)
 
 
-def _pick_range(start: int, stop: int) -> Selector:
+def _select_range(start: int, stop: int) -> Selector:
     return lambda tensor: tensor[:, start:stop]
 
 
-def _pick_columns(index: Tensor, length: int) -> Selector:
+def _select_columns(index: Tensor, length: int) -> Selector:
     return lambda tensor: tensor[:length].index_select(1, index)
 
 
-def _pick_rows(index: Tensor) -> Selector:
+def _select_rows(index: Tensor) -> Selector:
     return lambda tensor: tensor.flatten(0, 1).index_select(0, index)[None]
+
+
+def count_transitions(unrolls: Iterable[Unroll]) -> int:
+    return sum(int(unroll.transitions().sum()) for unroll in unrolls)
 
 
 def make_batch(unroll: Unroll, contract: Contract, device: torch.device) -> Batch:
@@ -131,7 +166,7 @@ def make_batch(unroll: Unroll, contract: Contract, device: torch.device) -> Batc
 
 
 def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
-    """The host's share of the work: all that must reach the device, with each frame only once."""
+    """Returns all that must be copied to the device for a batch, with each frame only once."""
     first = unroll.kind == FIRST
     fresh = np.zeros_like(first)
     fresh[:-1] = unroll.kind[1:] != PADDING
@@ -147,20 +182,15 @@ def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
 
 
 def assemble_batch(tensors: Tensors, contract: Contract) -> Batch:
-    """The device's share: `batch_arrays` to a batch, with its frames stacked."""
+    """Makes a batch of `batch_arrays` that are on the device. Only stacked frames are copied."""
 
     def each(specs: Iterable[Spec]) -> Tensors:
         return {spec.name: tensors[spec.name] for spec in specs}
 
-    observation = each(contract.spaces.observation)
-    for leaf in contract.spaces.observation:
-        if leaf.stack:
-            history = tensors[history_name(leaf.name)].transpose(0, 1)
-            frames = torch.cat([history, observation[leaf.name]]).flatten(0, 1)
-            index = tensors[f"index/{leaf.name}"]
-            observation[leaf.name] = frames.index_select(0, index.flatten()).unflatten(
-                0, index.shape
-            )
+    observation = {
+        leaf.name: stack_frames(tensors, leaf.name) if leaf.stack else tensors[leaf.name]
+        for leaf in contract.spaces.observation
+    }
     rows = Rows(
         observation,
         tensors["first"],
@@ -173,8 +203,18 @@ def assemble_batch(tensors: Tensors, contract: Contract) -> Batch:
     return Batch(rows, rows.reward[1:], tensors["terminated"], tensors["valid"], tensors["fresh"])
 
 
+def stack_frames(tensors: Tensors, name: str, out: Tensor | None = None) -> Tensor:
+    """Returns [T + 1, B, stack, ...] for one leaf of `batch_arrays`, in `out` if that is given."""
+    history, index = tensors[history_name(name)].transpose(0, 1), tensors[f"index/{name}"]
+    frames = torch.cat([history, tensors[name]]).flatten(0, 1)
+    flat = None if out is None else out.flatten(0, 2)
+    return torch.index_select(frames, 0, index.flatten(), out=flat).view(
+        *index.shape, *frames.shape[1:]
+    )
+
+
 def stack_index(first: Array, stack: int) -> Array:
-    """[rows, B, stack]: where each row's frames lie among the history and the rows, flattened.
+    """Returns [rows, B, stack]: where each row's frames lie in the flattened history and rows.
 
     No frame is taken from before the episode's first, which is repeated instead.
     """

@@ -1,4 +1,4 @@
-"""Updates on made-up data that leave no trace, to hold a graph against the eager result."""
+"""Dry runs on made-up data, which compare a CUDA graph's result with the eager one."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ _EPISODE_ROWS = 7
 
 
 def example_unroll(policy: ActingModule, length: int, columns: int, seed: int) -> Unroll:
-    """Arbitrary observations and rewards, in short episodes, with the policy's own actions."""
+    """Returns short episodes of arbitrary observations and rewards, with the policy's actions."""
     contract, random = policy.contract, np.random.default_rng(seed)
     inputs = example_inputs(contract, _EXAMPLES)
     outputs = TorchPolicy(policy, torch.device("cpu")).act(inputs)
@@ -36,7 +36,7 @@ def example_unroll(policy: ActingModule, length: int, columns: int, seed: int) -
 
 
 def dry_run(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
-    """How `work` changes each of the module's tensors. They and the random state are put back."""
+    """Returns how `work` changes each tensor of a module, and restores them and the RNG state."""
     tensors = [tensor.detach() for tensor in (*module.parameters(), *module.buffers())]
     saved = [tensor.clone() for tensor in tensors]
     with torch.random.fork_rng({tensor.device for tensor in tensors if tensor.is_cuda}):
@@ -53,7 +53,7 @@ def dry_run(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
 
 
 def largest_relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:
-    """The largest relative error in any tensor's change. NaN if one is not finite."""
+    """Returns the largest relative error in any tensor's change, or NaN if one is not finite."""
     errors = [
         (ours - theirs).norm() / (theirs.norm() + 1e-9)
         for ours, theirs in zip(actual, expected, strict=True)

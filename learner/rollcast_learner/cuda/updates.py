@@ -1,20 +1,21 @@
-"""Runs an algorithm's updates on a GPU: as one graph if it can, and else eagerly."""
+"""On-policy training on a GPU: batches are uploaded ahead, and updates are replayed as graphs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
 
-from rollcast_common.data.spaces import Array, Arrays
-from rollcast_common.data.unrolls import Unroll, concatenate
+from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.core.batch import assemble_batch, batch_arrays, make_batch
+from rollcast_learner.buffers.base import BufferSetup
+from rollcast_learner.buffers.on_policy import OnPolicyBuffer
+from rollcast_learner.core.batch import Batch, assemble_batch, batch_arrays, stack_frames
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.graph_check import dry_run, example_unroll, largest_relative_error
-from rollcast_learner.cuda.packed import PackedTensors, download
+from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.streams import CudaStream
 from rollcast_learner.cuda.uploads import Uploader
 
@@ -23,105 +24,127 @@ _TOLERANCE = 0.02
 _KEPT_GRAPHS = 3
 
 
+@dataclass(frozen=True)
+class _Graph:
+    """A recorded update, with the memory that it reads."""
+
+    arrays: PackedTensors
+    batch: Batch
+    """Views of `arrays`, and the frames that are stacked from them."""
+    replay: Callable[[], Diagnostics]
+
+
 @dataclass
-class _Shape:
-    """What serves the updates of one set of sizes."""
+class _Variant:
+    """The uploader and the graph for one set of the algorithm's settings."""
 
     config: AlgoConfig
     uploader: Uploader
-    batch: PackedTensors | None = None
-    """A graph reads fixed addresses, so each batch is copied here."""
-    replay: Callable[[], Diagnostics] | None = None
+    graph: _Graph | None
 
 
-class GpuUpdates:
-    def __init__(
-        self, algorithm: Algorithm, config: AlgoConfig, device: torch.device, capture: bool
-    ) -> None:
+class GpuUpdates(OnPolicyBuffer):
+    """Takes the place of the on-policy buffer, and of `algorithm.update` on its batches.
+
+    The two are one object because a graph reads fixed addresses, at which `sample` puts the batch.
+    """
+
+    def __init__(self, setup: BufferSetup, algorithm: Algorithm, capture: bool) -> None:
+        super().__init__(setup)
         self._algorithm = algorithm
-        self._contract = algorithm.policy.contract
-        self._device = device
-        self.stream = CudaStream(device)
-        # Batches of episodes vary in shape, and neither they nor replay's come through here.
-        self._capturing = capture and algorithm.static_update and not algorithm.needs
-        with self.stream():
-            self._progress = torch.zeros((), device=device)
-        self._shapes = [self._prepare(config)]
-        """The current one is last. Replaced whole, so that any thread may read it."""
+        self._capturing = capture and algorithm.static_update
+        self._stream = CudaStream(self.device)
+        self._uploads_in_use = ExitStack()
+        with self._stream():
+            self._progress = torch.zeros((), device=self.device)
+        self._variants = [self._prepare(algorithm.config)]
+        """The current one is last. The list is replaced whole, so that any thread may read it."""
 
     @property
     def captured(self) -> bool:
-        return self._shapes[-1].replay is not None
+        return self._variants[-1].graph is not None
 
-    def resize(self, config: AlgoConfig) -> None:
-        """Use the graph for these sizes, which the algorithm has too. It is made if it is new."""
-        *older, current = self._shapes
+    def follow_config(self) -> None:
+        """Switches to the graph for the algorithm's present settings, and records it if need be."""
+        config, (*older, current) = self._algorithm.config, self._variants
         if config is current.config or vars(config) == vars(current.config):
             current.config = config
             return
-        known = next((shape for shape in older if vars(shape.config) == vars(config)), None)
-        kept = [*(shape for shape in older if shape is not known), current][1 - _KEPT_GRAPHS :]
+        known = next((each for each in older if vars(each.config) == vars(config)), None)
+        kept = [*(each for each in older if each is not known), current][1 - _KEPT_GRAPHS :]
         del older
-        self._shapes = kept  # The oldest graph's memory is free before the next is made.
-        self._shapes = [*kept, known or self._prepare(config)]
+        self._variants = kept  # The oldest graph's memory is free before the next is made.
+        self._variants = [*kept, known or self._prepare(config)]
         current.uploader.abandon()
 
     def prefetch(self, unrolls: list[Unroll]) -> None:
-        shape = self._shapes[-1]
-        if _fits(unrolls, shape.config):
-            shape.uploader.start(unrolls)
+        variant = self._variants[-1]
+        if _has_shape(unrolls, variant.config):
+            variant.uploader.start(unrolls)
 
-    def run(self, unrolls: list[Unroll], progress: float) -> tuple[Diagnostics, Array]:
-        """Returns once the GPU is done. The array has the version that made each transition."""
-        shape = self._shapes[-1]
-        if not _fits(unrolls, shape.config):
-            unroll = concatenate(unrolls)
-            with self.stream():
-                batch = make_batch(unroll, self._contract, self._device)
-                return self._algorithm.update(batch, progress), unroll.version[unroll.transitions()]
-        with shape.uploader.take(unrolls) as upload, self.stream():
-            if shape.replay and shape.batch:
-                shape.batch.copy_from(upload.batch)
-                self._progress.fill_(progress)
-                return shape.replay(), upload.versions
-            # Copies, since an algorithm is free to keep its batch, as for replay.
-            tensors = {name: tensor.clone() for name, tensor in upload.batch.tensors.items()}
-            batch = assemble_batch(tensors, self._contract)
-            return self._algorithm.update(batch, progress), upload.versions
+    @contextmanager
+    def stream(self) -> Iterator[None]:
+        """Encloses `sample` and `update`, and frees the upload once the GPU has finished."""
+        with self._uploads_in_use, self._stream():
+            yield
 
-    def download(self, tensors: Mapping[str, Tensor]) -> Arrays:
-        with self.stream():
-            return download(tensors)
+    def sample(self) -> Iterator[Batch]:
+        variant = self._variants[-1]
+        if not _has_shape(self._unrolls, variant.config):
+            yield from super().sample()
+            return
+        unrolls, self._unrolls = self._unrolls, []
+        upload = self._uploads_in_use.enter_context(variant.uploader.take(unrolls))
+        if graph := variant.graph:
+            graph.arrays.copy_from(upload)
+            yield self._restack(graph.arrays, graph.batch)
+        else:
+            # The tensors are copied, since an algorithm that is not static may keep its batch.
+            tensors = {name: tensor.clone() for name, tensor in upload.tensors.items()}
+            yield assemble_batch(tensors, self.contract)
 
-    def _prepare(self, config: AlgoConfig) -> _Shape:
-        blank = Unroll.zeros(self._contract, config.unroll_length, config.batch_columns)
-        like = batch_arrays(blank, self._contract)
-        shape = _Shape(config, Uploader(self._contract, like, self._device))
+    def update(self, batch: Batch, progress: float) -> Diagnostics:
+        graph = self._variants[-1].graph
+        if graph and batch is graph.batch:
+            self._progress.fill_(progress)
+            return graph.replay()
+        return self._algorithm.update(batch, progress)
+
+    def _restack(self, arrays: PackedTensors, batch: Batch) -> Batch:
+        """Brings the stacked frames of a batch up to date with the arrays that it was made of."""
+        for leaf in self.contract.spaces.observation:
+            if leaf.stack:
+                stack_frames(arrays.tensors, leaf.name, out=batch.rows.observation[leaf.name])
+        return batch
+
+    def _prepare(self, config: AlgoConfig) -> _Variant:
+        blank = Unroll.zeros(self.contract, config.unroll_length, config.batch_columns)
+        like = batch_arrays(blank, self.contract)
+        variant = _Variant(config, Uploader(self.contract, like, self.device), None)
         if self._capturing:
-            with self.stream():
-                shape.batch = PackedTensors(like, self._device)
+            with self._stream():
                 try:
-                    shape.replay = self._capture(config, shape.batch)
+                    variant.graph = self._capture(config, PackedTensors(like, self.device))
                 except graphs.GraphError as error:
                     self._capturing = False
                     graphs.warn_no_graph("The update", error)
-        return shape
+        return variant
 
-    def _capture(self, config: AlgoConfig, batch: PackedTensors) -> Callable[[], Diagnostics]:
+    def _capture(self, config: AlgoConfig, arrays: PackedTensors) -> _Graph:
         algorithm, shape = self._algorithm, (config.unroll_length, config.batch_columns)
+        batch = assemble_batch(arrays.tensors, self.contract)
+        eager = partial(algorithm.update, batch, self._progress)
         examples = [
-            batch_arrays(example_unroll(algorithm.policy, *shape, seed), self._contract)
+            batch_arrays(example_unroll(algorithm.policy, *shape, seed), self.contract)
             for seed in range(2)
         ]
 
-        def eager() -> Diagnostics:
-            return algorithm.update(assemble_batch(batch.tensors, self._contract), self._progress)
-
         def twice(update: Callable[[], Diagnostics]) -> None:
             """A graph cannot follow what Python changes between updates; a second one shows it."""
-            for number, arrays in enumerate(examples):
-                for name, array in arrays.items():
-                    batch.tensors[name].copy_(torch.from_numpy(array))
+            for number, example in enumerate(examples):
+                for name, array in example.items():
+                    arrays.tensors[name].copy_(torch.from_numpy(array))
+                self._restack(arrays, batch)
                 self._progress.fill_(number / 4)
                 update()
 
@@ -132,9 +155,9 @@ class GpuUpdates:
         error = largest_relative_error(dry_run(algorithm, partial(twice, replay)), expected)
         if not error <= _TOLERANCE:
             raise graphs.GraphError(f"the graph's result is {error:.0%} off the eager one")
-        return replay
+        return _Graph(arrays, batch, replay)
 
 
-def _fits(unrolls: list[Unroll], config: AlgoConfig) -> bool:
+def _has_shape(unrolls: list[Unroll], config: AlgoConfig) -> bool:
     columns, length = sum(u.columns for u in unrolls), max(u.length for u in unrolls)
     return (columns, length) == (config.batch_columns, config.unroll_length)

@@ -2,8 +2,9 @@
 
 import math
 import time
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,12 +18,14 @@ from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.buffers.base import Buffer, ReplayConfig
-from rollcast_learner.buffers.episodes import EpisodeBuffer
-from rollcast_learner.buffers.replay import ReplayBuffer
+from rollcast_learner.buffers.base import BufferSetup
+from rollcast_learner.buffers.on_policy import OnPolicyBuffer
 from rollcast_learner.core import collectives, memory
-from rollcast_learner.core.batch import make_batch
+from rollcast_learner.core.batch import Batch, count_transitions, make_batch
+from rollcast_learner.core.component import Component
 from rollcast_learner.cuda.device import choose_kernels, explain_out_of_memory, use_bfloat16
+from rollcast_learner.cuda.packed import download
+from rollcast_learner.cuda.streams import CudaStream
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.models.acting import copy_arrays, load_arrays
 from rollcast_learner.models.normalizer import Normalizer
@@ -37,6 +40,7 @@ from rollcast_learner.training.memory_estimate import (
 )
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
+from rollcast_learner.training.transforms import attach_transforms
 
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
@@ -73,11 +77,15 @@ class Trainer:
         self._sat_out = False
         """Whether the latest update was made on other learners' batches alone."""
         self._algo = config.algo
+        self._unchecked = False
+        """True if the weights have changed since they were last checked for divergence."""
+        self.batch_stats = BatchStats(0, 0, 0)
         self.memory_estimate = estimate_memory(spaces, config, device)
         check_memory(self.memory_estimate, config, local_actors)
         return_large_blocks(self.memory_estimate.widest_row_bytes)
         with explain_out_of_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
+            self.transforms = attach_transforms(self.algorithm, device)
         policy = self.algorithm.policy
         # The size of the user's own model is known only now.
         parameters = sum(parameter.numel() for parameter in policy.parameters())
@@ -111,10 +119,14 @@ class Trainer:
         """What the latest update took."""
         self.noise_scale = NoiseScale()
         self._measures_noise = "batch_size" in self.size_rule.open_keys
-        self._feed = None if frozen else self._make_feed(loaded_bytes)
+        free = (memory.available_bytes() or math.inf) / collectives.count_local_ranks()
+        setup = BufferSetup(policy.contract, device, free + loaded_bytes)
+        self.buffer = OnPolicyBuffer(setup) if frozen else self.algorithm.build_buffer(setup)
         self.threads = count_learner_threads(config, policy, local_actors)
         with explain_out_of_memory(config.algo):
-            self.gpu = self._set_up_gpu(config) if device.type == "cuda" else None
+            self.gpu = self._set_up_gpu(config, setup, frozen) if device.type == "cuda" else None
+            self.buffer = self.gpu or self.buffer
+            self._stream = self.gpu.stream if self.gpu else CudaStream(device)
             self.plan = plan_inference(policy, device, config, self.threads)
         # These share memory with the model, so they are looked up once.
         weights, names = policy.state_dict(), self.plan.weight_names
@@ -137,54 +149,92 @@ class Trainer:
 
     def prefetch(self, unrolls: list[Unroll]) -> None:
         """Begin to upload a list that `train` will get. It returns at once, on any thread."""
-        if self.gpu and not self._feed:
+        if self.gpu:
             self.gpu.prefetch(unrolls)
 
     def train(self, unrolls: list[Unroll], progress: float) -> BatchStats:
         """A rank that has no batch for this update gets no unrolls, and still takes part."""
+        with self.updating(unrolls, progress):
+            self.add(unrolls)
+            for sampled in self.buffer.sample():
+                batch = self.transform(sampled, progress)
+                self.update(batch, progress)
+                if batch.keys is not None:
+                    self.buffer.update_priorities(batch.keys, self.priorities())
+        return self.batch_stats
+
+    @contextmanager
+    def updating(self, unrolls: list[Unroll], progress: float) -> Iterator[None]:
+        """Encloses the work on one batch of fresh unrolls, and then checks and counts it."""
         self._sat_out = not unrolls
         self._divergence = self._divergence or DivergenceCheck(self.algorithm)
-        before = self._diagnostics
-        if self.gpu:
-            with explain_out_of_memory(self._algo):
-                self.gpu.resize(self._algo)
-        if self._measures_noise and unrolls and self.noise_scale.due:
-            self._measure_noise(unrolls)
-        began = time.perf_counter()
-        if collectives.is_distributed():
-            collectives.set_rank_weight(sum(int(unroll.transitions().sum()) for unroll in unrolls))
-            shape = self._algo.unroll_length, self._algo.batch_columns
-            unrolls = unrolls or [Unroll.zeros(self.algorithm.policy.contract, *shape)]
-        if self._feed:
-            versions = self._train_through(self._feed, unrolls, progress)
-        elif self.gpu:
-            with explain_out_of_memory(self._algo):
-                self._diagnostics, versions = self.gpu.run(unrolls, progress)
-        else:
-            unroll = concatenate(unrolls)
-            versions = unroll.version[unroll.transitions()]
-            batch = make_batch(unroll, self.algorithm.policy.contract, self._device)
-            self._diagnostics = self.algorithm.update(batch, progress)
-        if not self._feed or self._diagnostics is not before:  # A feed may have had no batch yet.
+        with explain_out_of_memory(self._algo):
+            if self.gpu:
+                self.gpu.follow_config()
+            if self._measures_noise and unrolls and self.noise_scale.due:
+                self._measure_noise(unrolls)
+            began = time.perf_counter()
+            with self._stream():
+                yield
+                self.batch_stats = _batch_stats(unrolls, self.version)  # A GPU is still busy here.
+        if self._unchecked:
+            self._unchecked = False
             self._divergence.check(float(self._algo.lr.at(progress)))
         self.update_seconds = time.perf_counter() - began
-        lags = self.version - versions
         self.updates += 1
-        return BatchStats(len(lags), int(lags.sum()), int(lags.max(initial=0)))
+
+    def add(self, unrolls: list[Unroll]) -> None:
+        """Adds fresh unrolls to the buffer. A rank that has none adds padding, of weight 0."""
+        contract = self.algorithm.policy.contract
+        if collectives.is_distributed():
+            collectives.set_rank_weight(count_transitions(unrolls))
+            shape = self._algo.unroll_length, self._algo.batch_columns
+            unrolls = unrolls or [Unroll.zeros(contract, *shape)]
+        if self.buffer.replays:
+            self.algorithm.observe(make_batch(concatenate(unrolls), contract, self._device))
+        self.buffer.add(unrolls, self.version)
+
+    def transform(self, batch: Batch, progress: float) -> Batch:
+        """Returns the batch after all transforms. They see the normalisers that the update will."""
+        if self.transforms and not batch.observed:
+            self.algorithm.observe(batch)
+            batch = replace(batch, observed=True)
+        for transform in self.transforms:
+            batch = transform(batch, progress)
+        if batch.extra_advantages and not self.algorithm.mixes_advantages:
+            raise UsageError(
+                f"A transform changes advantages, which {self._algo.name} does not take from the "
+                "batch. Have it change the rewards, or use ppo, impala or a3c."
+            )
+        return batch
+
+    def update(self, batch: Batch, progress: float) -> None:
+        self._diagnostics = (self.gpu or self.algorithm).update(batch, progress)
+        self._unchecked = True
+
+    def priorities(self) -> Array:
+        """Returns the algorithm's priorities for the batch of the latest `update`."""
+        if self.algorithm.priorities is None:
+            raise UsageError(
+                f"The buffer's batches have keys, so the update of {self._algo.name} should set "
+                "self.priorities."
+            )
+        return self.algorithm.priorities.detach().cpu().numpy()
 
     def snapshot(self) -> Snapshot:
-        copy = self.gpu.download if self.gpu else copy_arrays
-        return Snapshot(self.version, copy(self._published))
+        copy = download if self._device.type == "cuda" else copy_arrays
+        with self._stream():
+            weights = copy(self._published)
+        return Snapshot(self.version, weights)
 
     @torch.no_grad()
     def diagnostics(self) -> dict[str, float]:
-        """Of the latest update."""
+        """Returns the metrics of the latest update."""
         if self._sat_out:
             return {}
-        latest = self._diagnostics
-        values = (latest() if callable(latest) else latest) | (
-            self._feed.diagnostics() if self._feed else {}
-        )
+        values = self._diagnostics() if callable(self._diagnostics) else self._diagnostics
+        for component in self._components:
+            values = values | component.diagnostics()
         return {name: float(value) for name, value in values.items()}
 
     def get_state(self) -> PolicyState:
@@ -196,13 +246,16 @@ class Trainer:
 
     def get_data(self) -> Arrays:
         """A copy of the experience that this rank saves with a checkpoint. It may be large."""
-        return self.algorithm.get_data() | (self._feed.get_data() if self._feed else {})
+        return {name: a for part in self._components for name, a in part.get_data().items()}
 
     def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
         """Take this rank's share of every rank's `get_data`, however many there were then."""
-        self.algorithm.set_data(shards, rank, ranks)
-        if self._feed:
-            self._feed.set_data(shards, rank, ranks)
+        for component in self._components:
+            component.set_data(shards, rank, ranks)
+
+    @property
+    def _components(self) -> list[Component]:
+        return [*self.transforms, self.buffer]
 
     def _most_rows(self, config: Config, parameters: int) -> float:
         """The largest batch that the run may choose."""
@@ -222,28 +275,23 @@ class Trainer:
         if not isinstance(algorithm, PolicyGradient):
             return
         unroll = unroll.select(slice(unroll.columns // parts * parts))
-        with explain_out_of_memory(self._algo), self.gpu.stream() if self.gpu else nullcontext():
+        with self._stream():
             batch = make_batch(unroll, algorithm.policy.contract, self._device)
             gradients = algorithm.policy_gradients(batch, parts).cpu()
         rows = unroll.transitions().sum() / parts
         self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
 
-    def _make_feed(self, loaded_bytes: int) -> Buffer | None:
-        algorithm, algo, device = self.algorithm, self._algo, self._device
-        needs, contract = algorithm.needs, algorithm.policy.contract
-        if isinstance(needs, ReplayConfig):
-            return ReplayBuffer(needs, algo, contract, device, algorithm.observe, loaded_bytes)
-        return EpisodeBuffer(needs, algo.batch_size, contract, device) if needs else None
-
-    def _train_through(self, feed: Buffer, unrolls: list[Unroll], progress: float) -> Array:
-        """Returns the version that made each fresh transition."""
-        with explain_out_of_memory(self._algo), self.gpu.stream() if self.gpu else nullcontext():
-            for batch in feed.batches(unrolls, self.version):
-                self._diagnostics = self.algorithm.update(batch, progress)
-        return np.concatenate([unroll.version[unroll.transitions()] for unroll in unrolls])
-
-    def _set_up_gpu(self, config: Config) -> GpuUpdates:
+    def _set_up_gpu(self, config: Config, setup: BufferSetup, frozen: bool) -> GpuUpdates | None:
+        """Returns the faster replacement for an on-policy buffer, if that is the buffer."""
         choose_kernels(reproducible=config.sync)
         if config.cuda.bfloat16:
             use_bfloat16(self.algorithm, self._device)
-        return GpuUpdates(self.algorithm, config.algo, self._device, config.cuda.graphs)
+        if frozen or type(self.buffer) is not OnPolicyBuffer:
+            return None
+        return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self.transforms)
+
+
+def _batch_stats(unrolls: list[Unroll], version: int) -> BatchStats:
+    versions = [unroll.version[unroll.transitions()] for unroll in unrolls]
+    lags = version - np.concatenate([np.zeros(0, np.int64), *versions])
+    return BatchStats(len(lags), int(lags.sum()), int(lags.max(initial=0)))

@@ -1,0 +1,1 @@
+"""RUDDER, which moves a delayed reward to the steps that caused it."""

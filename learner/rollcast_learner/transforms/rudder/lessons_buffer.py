@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rollcast_common.data.spaces import Array, Arrays
 
-# In updates. A lesson holds features, which go stale as the encoder learns, and one whose return
-# is mere noise would otherwise stay for good.
+# An episode is kept for this many updates at most. Its features go stale as the encoder learns,
+# and one whose return is mere noise would otherwise stay for good.
 _LIFETIME = 100
 
 
@@ -26,25 +26,25 @@ class EncodedEpisode:
 class LessonsBuffer:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self.kept: list[EncodedEpisode] = []
+        self.episodes: list[EncodedEpisode] = []
 
     def add(self, new: list[EncodedEpisode]) -> None:
-        """Call it once for each update."""
-        for lesson in self.kept:
+        """Keeps the worst predicted of the old and the new episodes. Call it once an update."""
+        for lesson in self.episodes:
             lesson.age += 1
-        young = [lesson for lesson in self.kept + new if lesson.age < _LIFETIME]
-        self.kept = sorted(young, key=lambda lesson: -lesson.error)[: self._capacity]
+        young = [lesson for lesson in self.episodes + new if lesson.age < _LIFETIME]
+        self.episodes = sorted(young, key=lambda lesson: -lesson.error)[: self._capacity]
 
-    def draw(self, count: int) -> list[EncodedEpisode]:
-        """Up to `count` different ones, each with odds in proportion to the rank of its error."""
-        if len(self.kept) <= count:
-            return list(self.kept)
-        ranked = sorted(self.kept, key=lambda lesson: lesson.error)
+    def sample(self, count: int) -> list[EncodedEpisode]:
+        """Returns up to `count` different episodes, with odds that follow their error's rank."""
+        if len(self.episodes) <= count:
+            return list(self.episodes)
+        ranked = sorted(self.episodes, key=lambda lesson: lesson.error)
         chosen = torch.multinomial(torch.arange(1.0, len(ranked) + 1), count)
         return [ranked[index] for index in chosen.tolist()]
 
     def get_data(self) -> Arrays:
-        kept = self.kept
+        kept = self.episodes
         if not kept:
             return {}
         return {
@@ -63,12 +63,12 @@ class LessonsBuffer:
             saved += zip(features, actions, facts.tolist(), strict=True)
         ours = [
             EncodedEpisode(
-                torch.tensor(seen).to(device),
-                torch.tensor(done).to(device),
+                torch.tensor(observed).to(device),
+                torch.tensor(acted).to(device),
                 earned,
                 error,
                 int(age),
             )
-            for seen, done, (_, earned, error, age) in saved[rank::ranks]
+            for observed, acted, (_, earned, error, age) in saved[rank::ranks]
         ]
-        self.kept = sorted(ours, key=lambda lesson: -lesson.error)[: self._capacity]
+        self.episodes = sorted(ours, key=lambda lesson: -lesson.error)[: self._capacity]

@@ -1,4 +1,4 @@
-"""RUDDER's LSTM: the whole episode's return, as far as it can be told after each step."""
+"""RUDDER's LSTM, which predicts the whole episode's return after each step."""
 
 import torch
 from torch import Tensor, nn
@@ -13,38 +13,38 @@ _GATE, _CELL, _RECURRENT, _OUTPUT, _PACE = 8.0, 1.0, 0.005, 4.0, 0.002
 
 
 class ReturnPredictor(nn.Module):
-    """An LSTM without forget and output gates, whose cells so hold sums of what each step adds.
+    """An LSTM without forget and output gates, whose cells thus sum what each step adds.
 
     What a step can add is its action, and what it changed in the observation. The observation
-    itself only works the input gate. Otherwise a lasting trace of a decision would let the LSTM
-    book the decision's worth bit by bit, at any later time, and not when it was made.
+    itself only drives the input gate. Otherwise a lasting trace of a decision would let the LSTM
+    credit the decision bit by bit, at any later time, and not when it was made.
     """
 
     def __init__(self, features: int, actions: int, units: int) -> None:
         super().__init__()
         self._features = features
         self.inputs = Normalizer(2 * features + actions)
-        """Of each step's observation, its difference to the next, and its action."""
+        """The statistics of each step's observation, its change, and its action."""
         self.gate = nn.Parameter(0.3 * torch.randn(units, 2 * features + actions))
         self.gate_bias = nn.Parameter(torch.full((units,), -2.0))
         self.cell = nn.Parameter(0.1 * torch.randn(units, features + actions))
         self.recurrent = nn.Parameter(torch.zeros(2, units, units))
         self.head = nn.Linear(units, 1)
         self.pace = nn.Parameter(torch.zeros(()))
-        """What any step adds, as where the return is the time survived."""
+        """The amount that every step adds, for returns that measure the time survived."""
         nn.init.zeros_(self.head.bias)
 
     def observe(self, episodes: list[tuple[Tensor, Tensor]]) -> None:
-        """Update the statistics with each one's [T + 1, F] features and [T, A] actions."""
+        """Updates the statistics with each episode's [T + 1, F] features and [T, A] actions."""
         rows = [torch.cat([seen[:-1], seen.diff(dim=0), done], dim=1) for seen, done in episodes]
         steps = torch.cat([self.gate.new_zeros(0, self.gate.shape[1]), *rows])
         self.inputs.update(steps, torch.ones(len(steps), dtype=torch.bool, device=steps.device))
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        """[T, E], from the features of [T + 1, E] observations and [T, E] actions."""
-        steps = self._read(features, actions)
+        """Returns [T, E] predictions from [T + 1, E, F] features and [T, E, A] actions."""
+        steps = self._inputs_of(features, actions)
         start = steps.new_zeros(1, steps.shape[1], len(self.cell))
-        # torch's fused LSTM, with the two other gates held open.
+        # This is torch's fused LSTM, with the two other gates held open.
         hidden = torch.lstm(
             steps, (start, start), self._weights(), True, 1, 0.0, self.training, False, False
         )[0]
@@ -52,8 +52,8 @@ class ReturnPredictor(nn.Module):
         predictions: Tensor = _OUTPUT * self.head(hidden)[..., 0] + _PACE * self.pace * count
         return predictions
 
-    def _read(self, features: Tensor, actions: Tensor) -> Tensor:
-        """Each step's observation, change and action, all centred.
+    def _inputs_of(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Returns each step's observation, change and action, all centred.
 
         A feature's change is what its last value does not foretell: the difference for one that
         lasts, and the value itself for one that is new at every step.
@@ -66,7 +66,7 @@ class ReturnPredictor(nn.Module):
         return torch.cat([seen[:-1], changes, actions - inputs.shift[2 * size :]], dim=-1)
 
     def _weights(self) -> list[Tensor]:
-        """In torch's order: the input gate, the forget gate, the cell's input, the output gate."""
+        """Returns the LSTM's weights in torch's order: input, forget, cell and output."""
         gate = self.gate * (_GATE / max(16, self.gate.shape[1]))
         cell = self.cell * (_CELL / max(8, self.cell.shape[1]))
         cell, unused = nn.functional.pad(cell, (self._features, 0)), torch.zeros_like(gate)

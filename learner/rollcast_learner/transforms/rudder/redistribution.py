@@ -5,21 +5,21 @@ from torch import Tensor
 
 
 def last(values: Tensor, lengths: Tensor) -> Tensor:
-    """[E]: each episode's final entry of `values` [T, E]."""
+    """Returns [E]: each episode's final entry of `values` [T, E]."""
     return values.gather(0, lengths[None] - 1)[0]
 
 
 def within(lengths: Tensor, rows: int) -> Tensor:
-    """[rows, E] bool: where there is no padding."""
+    """Returns [rows, E] bool, which is true where there is no padding."""
     return torch.arange(rows, device=lengths.device)[:, None] < lengths
 
 
 def redistribute(predictions: Tensor, returns: Tensor, lengths: Tensor) -> Tensor:
-    """Pay each step what it changed in the prediction, and spread what is left over evenly.
+    """Pays each step what it changed in the prediction, and spreads what is left over evenly.
 
         r[t] = g[t] - g[t-1] + (G - g[last]) / length,    g[-1] = 0
 
-    An episode's new rewards so add up to its return, however poor the predictions are.
+    An episode's new rewards thus add up to its return, however poor the predictions are.
 
     Args:
         predictions: [T, E], g: the whole episode's return as predicted after step t.
@@ -34,7 +34,7 @@ def redistribute(predictions: Tensor, returns: Tensor, lengths: Tensor) -> Tenso
 def prediction_losses(
     predictions: Tensor, returns: Tensor, lengths: Tensor, early_weight: float
 ) -> Tensor:
-    """[E]: the squared error at the last step, and `early_weight` times its mean over all steps.
+    """Returns [E]: the last step's squared error, plus `early_weight` times its mean over steps.
 
     The second term makes the predictor say what it knows as soon as it knows it.
     """
@@ -43,7 +43,7 @@ def prediction_losses(
 
 
 def relative_errors(predicted: Tensor, returns: Tensor, mean_return: Tensor) -> Tensor:
-    """(G - g)² / (G² + √|mean G|), which is finite even if no return has been other than 0."""
+    """Returns (G - g)² / (G² + √|mean G|), which is finite even if every return has been 0."""
     return (returns - predicted).square() / (returns.square() + mean_return.abs().sqrt() + 1e-12)
 
 
@@ -52,7 +52,7 @@ def quality(errors: Tensor, threshold: float) -> Tensor:
 
 
 def unevenness(rewards: Tensor) -> Tensor:
-    """1 - (mean r)² / mean r² of one episode's real rewards [T]; 1 if there were none.
+    """Returns 1 - (mean r)² / mean r² of one episode's real rewards [T], or 1 if all are 0.
 
     It is 0 for the same reward at every step, which leaves nothing to move. Such a return is easy
     to predict at the end however wrong the guesses on the way, so the error would not show them.

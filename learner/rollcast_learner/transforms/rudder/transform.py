@@ -8,89 +8,86 @@ that prediction. RR, the new rewards under a short trace, is then mixed into the
 where q, the episode's quality, is 0 if its return was predicted poorly or was paid evenly anyway.
 """
 
-from typing import Annotated
-
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rollcast_common.data.spaces import Arrays
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive, Section
+from rollcast_learner.core.config.rudder import RudderConfig
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import reverse_scan
 from rollcast_learner.models import custom
 from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.normalizer import Normalizer
+from rollcast_learner.transforms.base import BatchTransform
 from rollcast_learner.transforms.rudder import redistribution
 from rollcast_learner.transforms.rudder.lessons_buffer import EncodedEpisode, LessonsBuffer
 from rollcast_learner.transforms.rudder.predictor import ReturnPredictor
 
 REAL, REDISTRIBUTED = "rudder/real", "rudder/redistributed"
-"""In `get_data`: the rewards along the latest episode."""
+"""The names under which a checkpoint holds the rewards of the latest episode, for a plot."""
 
-_AT_ONCE = 64
-
-
-class RudderConfig(Section):
-    weight: Fraction = 0.5
-    """The most that the redistributed reward counts for in an advantage."""
-    quality_threshold: Fraction = 0.2
-    """An episode whose return is predicted with this relative error or more keeps its rewards."""
-    trace: Fraction = 0.5
-    """How much of a step's redistributed reward also counts for the step before."""
-    early_weight: NonNegative = 0.5
-    """The weight of the predictor's errors before the last step. Lower it if returns are noisy."""
-    units: Count = 16
-    """Of the predictor's LSTM."""
-    lr: Positive = 0.04
-    """The predictor's learning rate."""
-    steps: Count = 16
-    """The predictor's gradient steps in each update."""
-    episodes: Count = 8
-    """New episodes in each such step, and as many lessons."""
-    lessons: Annotated[int, Field(ge=0)] = 64
-    """How many of the worst predicted episodes each learner keeps to learn from again."""
+_EPISODES_PER_PASS = 64
 
 
-class Rudder(nn.Module):
+class Rudder(BatchTransform):
+    policy: ActorCritic
+
     def __init__(
-        self, config: RudderConfig, policy: ActorCritic, parts: int, device: torch.device
+        self, policy: ActorCritic, device: torch.device, config: RudderConfig, microbatches: int
     ) -> None:
-        """The policy's encoder will see a batch in this many `parts`."""
-        super().__init__()
+        super().__init__(policy, device)
         self._config = config
-        self._parts = parts
-        self._device = device
+        self._microbatches = microbatches
         blank = custom.blank_observation(policy.contract.spaces, 2)
         with torch.no_grad():
             size = policy.encode({name: rows.to(device) for name, rows in blank.items()}).shape[1]
         self.predictor = ReturnPredictor(size, policy.actions.feature_size, config.units).to(device)
         self.returns = Normalizer().to(device)
-        """Of whole episodes: the units of the predictor."""
+        """The statistics of whole episodes' returns, which are the predictor's units."""
         self.optimizer = Optimizer(self.predictor, max_grad_norm=1.0)
         self.lessons = LessonsBuffer(config.lessons)
-        self.diagnostics: dict[str, float] = {}
-        self._latest: Arrays = {}
+        self._diagnostics: dict[str, float] = {}
+        self._example: Arrays = {}
 
     @torch.no_grad()
-    def advise(self, batch: Batch, policy: ActorCritic) -> tuple[Tensor, Tensor]:
-        """RR in the rewards' units, and w q, both [T, B]. Then it learns from the batch.
+    def forward(self, batch: Batch, progress: float) -> Batch:
+        """Redistributes the rewards, and only then learns, so that quality is of unseen data."""
+        episodes = self._encode(batch)
+        earned = self._returns_of(episodes)
+        advantages, shares = self._redistribute(batch, episodes, earned)
+        self.returns.update(earned, torch.ones_like(earned, dtype=torch.bool))
+        self.predictor.observe([(episode.features, episode.actions) for episode in episodes])
+        self._learn(episodes)
+        return batch.with_advantages(advantages, shares)
 
-        In that order, so that quality is measured on episodes that the predictor has not seen.
-        """
+    def diagnostics(self) -> dict[str, float]:
+        return self._diagnostics
+
+    def get_data(self) -> Arrays:
+        return self.lessons.get_data() | self._example
+
+    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
+        self.lessons.set_data(shards, rank, ranks, self.device)
+        for shard in shards:
+            self._example |= {name: shard[name] for name in (REAL, REDISTRIBUTED) if name in shard}
+
+    def _redistribute(
+        self, batch: Batch, episodes: list[EncodedEpisode], earned: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns RR in the rewards' units, and w q. Both are [T, B]."""
         config, returns = self._config, self.returns
-        episodes = self._read(batch, policy)
-        earned = torch.tensor([episode.earned for episode in episodes], device=self._device)
         advantages, shares = torch.zeros_like(batch.reward), torch.zeros_like(batch.reward)
         trained, errors, qualities = bool(self.optimizer.steps), [], []
-        # Those of like length together, so that little is padding.
+        # Episodes of similar length share a pass, so that little is padding.
         order = sorted(range(len(episodes)), key=lambda index: len(episodes[index].actions))
-        for chunk in (order[at : at + _AT_ONCE] for at in range(0, len(order), _AT_ONCE)):
+        for chunk in (
+            order[at : at + _EPISODES_PER_PASS] for at in range(0, len(order), _EPISODES_PER_PASS)
+        ):
             standard, lengths = self._predict([episodes[index] for index in chunk])
-            # As departures from the mean return, which is so the first step's baseline.
+            # Both are measured from the mean return, which is thus the first step's baseline.
             predicted, actual = standard / returns.scale, earned[chunk] - returns.shift
             rewards = redistribution.redistribute(predicted, actual, lengths)
             traced = reverse_scan(rewards, torch.full_like(rewards, config.trace))
@@ -105,30 +102,19 @@ class Rudder(nn.Module):
             qualities.append(quality)
             self._keep_example(batch.reward[start:stop, column], rewards[: stop - start, -1])
         if errors:
-            self.diagnostics = {
+            self._diagnostics = {
                 "rudder_error": float(torch.cat(errors).median()),
                 "rudder_quality": float(torch.cat(qualities).mean()),
             }
-        returns.update(earned, torch.ones_like(earned, dtype=torch.bool))
-        self.predictor.observe([(episode.features, episode.actions) for episode in episodes])
-        self._learn(episodes)
         return advantages, shares
 
-    def get_data(self) -> Arrays:
-        return self.lessons.get_data() | self._latest
-
-    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
-        self.lessons.set_data(shards, rank, ranks, self._device)
-        for shard in shards:
-            self._latest |= {name: shard[name] for name in (REAL, REDISTRIBUTED) if name in shard}
-
-    def _read(self, batch: Batch, policy: ActorCritic) -> list[EncodedEpisode]:
+    def _encode(self, batch: Batch) -> list[EncodedEpisode]:
         if not batch.episodes:
             return []
-        rows, rewards = batch.rows, batch.reward.cpu().numpy()
+        policy, rows, rewards = self.policy, batch.rows, batch.reward.cpu().numpy()
         parts = [
             policy.encode(part.flat_observation()).unflatten(0, part.first.shape)
-            for part in rows.split(self._parts)
+            for part in rows.split(self._microbatches)
         ]
         features = torch.cat(parts, dim=1)
         actions = policy.actions.as_features(policy.actions.from_env(rows.action, rows.extras))
@@ -141,9 +127,12 @@ class Rudder(nn.Module):
             for column, start, stop in batch.episodes
         ]
 
+    def _returns_of(self, episodes: list[EncodedEpisode]) -> Tensor:
+        return torch.tensor([episode.earned for episode in episodes], device=self.device)
+
     def _predict(self, episodes: list[EncodedEpisode]) -> tuple[Tensor, Tensor]:
-        """[T, E] predictions in the predictor's units, and [E] lengths. Notes each one's error."""
-        lengths = torch.tensor([len(episode.actions) for episode in episodes], device=self._device)
+        """Returns [T, E] normalised predictions and [E] lengths, and sets each episode's error."""
+        lengths = torch.tensor([len(episode.actions) for episode in episodes], device=self.device)
         predicted: Tensor = self.predictor(
             pad_sequence([episode.features for episode in episodes]),
             pad_sequence([episode.actions for episode in episodes]),
@@ -158,17 +147,16 @@ class Rudder(nn.Module):
     @torch.enable_grad()
     def _learn(self, new: list[EncodedEpisode]) -> None:
         config, returns = self._config, self.returns
-        anywhere = collectives.sum_over_ranks(torch.tensor(len(new)))
-        for _ in range(config.steps if anywhere else 0):
+        new_on_all_ranks = collectives.sum_over_ranks(torch.tensor(len(new)))
+        for _ in range(config.steps if new_on_all_ranks else 0):
             chosen = [new[index] for index in torch.randperm(len(new))[: config.episodes].tolist()]
-            if episodes := chosen + self.lessons.draw(config.episodes):
-                earned = torch.tensor([episode.earned for episode in episodes], device=self._device)
+            if episodes := chosen + self.lessons.sample(config.episodes):
                 predicted, lengths = self._predict(episodes)
-                targets = (earned - returns.shift) * returns.scale
+                targets = (self._returns_of(episodes) - returns.shift) * returns.scale
                 loss = redistribution.prediction_losses(
                     predicted, targets, lengths, config.early_weight
                 ).mean()
-                self.diagnostics["rudder_loss"] = loss.item()
+                self._diagnostics["rudder_loss"] = loss.item()
             else:  # This rank has nothing to add to the others' gradient.
                 loss = self.predictor.head.bias.sum() * 0
             self.optimizer.minimize(loss, config.lr)
@@ -177,4 +165,4 @@ class Rudder(nn.Module):
     def _keep_example(self, real: Tensor, departures: Tensor) -> None:
         rewards = departures.clone()
         rewards[0] += self.returns.shift
-        self._latest = {REAL: real.cpu().numpy().copy(), REDISTRIBUTED: rewards.cpu().numpy()}
+        self._example = {REAL: real.cpu().numpy().copy(), REDISTRIBUTED: rewards.cpu().numpy()}

@@ -10,7 +10,8 @@ import toy_envs
 from rollcast_common.data.steps import FIRST, TERMINATED
 from rollcast_learner.buffers.base import WholeEpisodes
 from rollcast_learner.buffers.episodes import EpisodeBuffer
-from support.harness import CPU, TrainerHarness
+from support.buffers import add_and_sample, setup_for
+from support.harness import TrainerHarness
 from support.numbered_rows import CONTRACT, moves_of, stamped
 from support.strategies import randoms
 
@@ -23,8 +24,8 @@ def test_every_step_comes_once_and_only_whole_episodes_are_listed(
     rows, unrolls = stamped(length, 3, sparse, random)
     arrived = [unroll for unroll in unrolls if not lossy or random.random() > 0.2]
     record = {row["number"]: row for each in rows.values() for row in each}
-    feed, trained, listed = EpisodeBuffer(WholeEpisodes(bound), 1, CONTRACT, CPU), [], []
-    for batch in (batch for unroll in arrived for batch in feed.batches([unroll], 0)):
+    buffer, trained, listed = EpisodeBuffer(setup_for(CONTRACT), WholeEpisodes(bound), 1), [], []
+    for batch in (batch for unroll in arrived for batch in add_and_sample(buffer, [unroll], 0)):
         stacks = batch.rows.observation["observation"]
         numbers = stacks[..., -1]
         assert len(batch.valid) < bound + length
@@ -43,7 +44,7 @@ def test_every_step_comes_once_and_only_whole_episodes_are_listed(
         listed += [numbers[start : stop + 1, c].tolist() for c, start, stop in batch.episodes]
 
     sent = moves_of(arrived)
-    waiting = sum(episode.steps for episode in feed._open.values())
+    waiting = sum(episode.steps for episode in buffer._open.values())
     assert len(trained) == len(set(trained)) == len(sent) - waiting
     ended = [row["life"] for row in record.values() if row["kind"] >= TERMINATED]
     whole = [life for life in ended if set(life[:-1]) <= sent]
@@ -53,10 +54,10 @@ def test_every_step_comes_once_and_only_whole_episodes_are_listed(
 
 def test_the_episode_of_a_slot_that_has_left_is_trained_on_as_a_part():
     harness = TrainerHarness(toy_envs.Endless, {"name": "a3c", "whole_episodes": True})
-    feed = harness.trainer._feed
-    assert not list(feed.batches([harness.unroll()], 0)) and len(feed._open) == 16
-    (batch,) = feed.batches([], 1000)
-    assert batch.valid.any() and not batch.episodes and not feed._open
+    buffer = harness.trainer.buffer
+    assert not list(add_and_sample(buffer, [harness.unroll()], 0)) and len(buffer._open) == 16
+    (batch,) = add_and_sample(buffer, [], 1000)
+    assert batch.valid.any() and not batch.episodes and not buffer._open
 
 
 def test_an_endless_episode_is_trained_on_in_parts_with_one_warning(caplog):
@@ -75,7 +76,7 @@ def test_a_recurrent_policy_recomputes_the_actors_log_probabilities(bound):
     model = {"recurrent": "lstm", "feed_action_reward": True}
     harness = TrainerHarness(toy_envs.Counter, algo | {"max_episode_length": bound}, model)
     torch.nn.init.normal_(harness.algorithm.policy.policy_head.weight)
-    batches = list(harness.trainer._feed.batches([harness.unroll() for _ in range(20)], 0))
+    batches = list(add_and_sample(harness.trainer.buffer, [harness.unroll() for _ in range(20)], 0))
     assert any(not batch.rows.first[0].all() for batch in batches) == (bound == 4)
     for batch in batches:
         ours, theirs = (

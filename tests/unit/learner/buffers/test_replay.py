@@ -13,23 +13,22 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import FIRST, MID, TERMINATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
-from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import ReplayConfig
 from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.buffers.replay_storage import ReplayStorage
 from rollcast_learner.core import memory
+from support.buffers import add_and_sample, setup_for
 from support.cases import cases
-from support.harness import CPU, TrainerHarness, make_trainer
+from support.harness import TrainerHarness, make_trainer
 from support.numbered_rows import CONTRACT, moves_of, stamped
 from support.strategies import box_leaf, choice_leaf, randoms
 
 GAMMA = 0.5
 
 
-def make_feed(length=2, **config):
-    algo = AlgoConfig(name="", unroll_length=length, batch_size=3 * length, gamma=GAMMA)
+def make_buffer(length=2, **config):
     config = ReplayConfig(**{"warmup": 0, "batch_size": 1500, "ratio": 1, "save": True} | config)
-    return ReplayBuffer(config, algo, CONTRACT, CPU, lambda _: None)
+    return ReplayBuffer(setup_for(CONTRACT), config, GAMMA, (length, 3))
 
 
 def check(batch, rows, stored, n_step):
@@ -62,7 +61,7 @@ def test_transitions_cross_unrolls_but_no_gap_and_no_episodes_end(
     rows, unrolls = stamped(length, 3, sparse, random, steps=30)
     arrived = [unroll for unroll in unrolls if random.random() >= loss]
     if stored := moves_of(arrived):
-        batch = next(make_feed(length, n_step=n_step, capacity=1000).batches(arrived, 0))
+        batch = next(add_and_sample(make_buffer(length, n_step=n_step, capacity=1000), arrived, 0))
         assert check(batch, rows, stored, n_step) == stored
 
 
@@ -70,23 +69,23 @@ def test_transitions_cross_unrolls_but_no_gap_and_no_episodes_end(
 @given(st.integers(1, 5), st.booleans(), randoms)
 def test_a_full_replay_forgets_the_oldest_and_mixes_up_no_frames(length, sparse, random):
     rows, unrolls = stamped(length, 3, sparse, random, steps=120)
-    feed = make_feed(length, n_step=2, capacity=60)
-    found = check(next(feed.batches(unrolls, 0)), rows, moves_of(unrolls), 2)
+    buffer = make_buffer(length, n_step=2, capacity=60)
+    found = check(next(add_and_sample(buffer, unrolls, 0)), rows, moves_of(unrolls), 2)
     assert moves_of(unrolls[-1:]) <= found
     assert not moves_of(unrolls[:1]) & found
-    assert len(found) <= feed.diagnostics()["replay_steps"] < 60
+    assert len(found) <= buffer.diagnostics()["replay_steps"] < 60
 
 
 def test_each_frame_is_stored_once_and_each_transition_is_drawn_as_often():
     _, unrolls = stamped(2, 3, False, np.random.default_rng(0))
-    ring = ReplayStorage(CONTRACT, 1000)
+    storage = ReplayStorage(CONTRACT, 1000)
     for unroll in unrolls:
-        ring.add(unroll)
-    frames = ring.get_rows()["observation"]
+        storage.add(unroll)
+    frames = storage.get_rows()["observation"]
     assert sorted(frames.tolist()) == list(range(1, len(frames) + 1))
-    counts = np.unique(ring.draw(100_000, np.random.default_rng(0))[0], return_counts=True)[1]
-    assert len(counts) == ring.steps == len(moves_of(unrolls))
-    assert counts == pytest.approx(100_000 / ring.steps, rel=0.2)
+    counts = np.unique(storage.sample(100_000, np.random.default_rng(0))[0], return_counts=True)[1]
+    assert len(counts) == storage.steps == len(moves_of(unrolls))
+    assert counts == pytest.approx(100_000 / storage.steps, rel=0.2)
 
 
 def test_leaves_with_stacks_of_different_depths_survive_a_gap():
@@ -98,9 +97,9 @@ def test_leaves_with_stacks_of_different_depths_survive_a_gap():
         unroll.observation[leaf.name][:, 0] = [8, 9]
         if leaf.stack:
             unroll.state[f"history/{leaf.name}"][0] = range(9 - leaf.stack, 8)
-    ring = ReplayStorage(contract, 10)
-    ring.add(unroll)
-    drawn = ring.transitions(ring.draw(1, np.random.default_rng(0))[0], 1, 1.0)
+    storage = ReplayStorage(contract, 10)
+    storage.add(unroll)
+    drawn = storage.transitions(storage.sample(1, np.random.default_rng(0))[0], 1, 1.0)
     assert [drawn[leaf.name][:, 0].tolist() for leaf in leaves] == [
         [8, 9],
         [[8], [9]],
@@ -128,14 +127,14 @@ def test_a_saved_replay_is_shared_out_among_any_number_of_ranks(before, after):
     rows, unrolls = stamped(4, 3, False, np.random.default_rng(1), steps=150)
     shards = []
     for rank in range(before):
-        feed = make_feed(capacity=1000)
-        next(feed.batches([u.select(u.slots % before == rank) for u in unrolls], 0))
-        shards.append(feed.get_data())
+        buffer = make_buffer(capacity=1000)
+        next(add_and_sample(buffer, [u.select(u.slots % before == rank) for u in unrolls], 0))
+        shards.append(buffer.get_data())
     stored, found = moves_of(unrolls), []
     for rank in range(after):
-        feed = make_feed(capacity=1000, batch_size=8000)
-        feed.set_data(shards, rank, after)
-        found += check(feed._draw(), rows, stored, 1)
+        buffer = make_buffer(capacity=1000, batch_size=8000)
+        buffer.set_data(shards, rank, after)
+        found += check(buffer._sample_batch(), rows, stored, 1)
     assert len(set(found)) == len(found)
     # Where a shard is cut, each slot loses the step across the cut, and those whose stacks are.
     assert len(found) >= len(stored) - (0 if before == after else 3 * 3 * (after - 1))
@@ -143,12 +142,12 @@ def test_a_saved_replay_is_shared_out_among_any_number_of_ranks(before, after):
 
 def test_a_smaller_replay_takes_the_newest_and_an_unsaved_one_nothing():
     rows, unrolls = stamped(4, 3, False, np.random.default_rng(1), steps=150)
-    large, unsaved, small = make_feed(), make_feed(save=False), make_feed(capacity=60)
-    for feed in (large, unsaved):
-        next(feed.batches(unrolls, 0))
+    large, unsaved, small = make_buffer(), make_buffer(save=False), make_buffer(capacity=60)
+    for buffer in (large, unsaved):
+        next(add_and_sample(buffer, unrolls, 0))
     assert unsaved.get_data() == {}
     small.set_data([large.get_data()], 0, 1)
-    found = check(small._draw(), rows, moves_of(unrolls), 1)
+    found = check(small._sample_batch(), rows, moves_of(unrolls), 1)
     assert moves_of(unrolls[-2:]) <= found <= moves_of(unrolls[-6:])
 
 

@@ -18,6 +18,7 @@ from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.cuda.uploads import Uploader
 from rollcast_learner.models.acting import TorchPolicy, example_inputs
+from support.buffers import setup_for
 from support.cases import cases
 from support.harness import CPU, AlgorithmHarness, TrainerHarness, make_trainer
 
@@ -111,11 +112,21 @@ def test_uploads_reuse_two_buffers_and_leave_the_one_in_use_alone(device):
         with uploader.take(batches[number]) as upload:
             uploader.start(batches[number + 1])
             uploader._thread.submit(int).result()  # The next one has now arrived.
-            arrived = {name: t.cpu().numpy() for name, t in upload.batch.tensors.items()}
+            arrived = {name: t.cpu().numpy() for name, t in upload.tensors.items()}
             np.testing.assert_equal(arrived, batch_arrays(unroll, contract))
-            assert len(upload.versions) == unroll.transitions().sum()
-            used.add(upload.batch)
+            used.add(upload)
     assert len(used) == 2
+
+
+def gpu_updates(algorithm, device):
+    return GpuUpdates(setup_for(algorithm.policy.contract, device), algorithm, capture=True)
+
+
+def run(updates, unrolls, progress):
+    with updates.stream():
+        updates.add(unrolls, 0)
+        (batch,) = updates.sample()
+        return updates.update(batch, progress)
 
 
 def assert_updates_as_usual(device, env, name="ppo", model=None, columns=16, **settings):
@@ -123,13 +134,13 @@ def assert_updates_as_usual(device, env, name="ppo", model=None, columns=16, **s
     schedule = {"start": 0.2, "end": 0.01}
     settings |= SHAPE | {"entropy": schedule} | ({"clip": schedule} if name == "ppo" else {})
     plain, harness = (AlgorithmHarness(env, name, model, device, **settings) for _ in range(2))
-    updates = GpuUpdates(harness.algorithm, harness.algorithm.config, device, capture=True)
+    updates = gpu_updates(harness.algorithm, device)
     for number in range(3):
         unroll = plain.unroll().select(slice(columns))
         torch.manual_seed(number)
         expected = plain.algorithm.update(plain.batch_of(unroll), number / 3)
         torch.manual_seed(number)
-        diagnostics, _ = updates.run([unroll], number / 3)
+        diagnostics = run(updates, [unroll], number / 3)
         assert diagnostics()["grad_norm"].item() == pytest.approx(
             expected()["grad_norm"].item(), rel=1e-3
         )
@@ -171,11 +182,11 @@ def test_an_algorithm_that_makes_no_promise_runs_eagerly_and_may_keep_its_batch(
     config = harness.algorithm.config
     algorithm = Hoarder(config, harness.module.config, harness.envs.spaces, device)
     updates, unrolls = (
-        GpuUpdates(algorithm, config, device, True),
+        gpu_updates(algorithm, device),
         [harness.unroll() for _ in range(4)],
     )
     for unroll in unrolls:
-        updates.run([unroll], 0.0)
+        run(updates, [unroll], 0.0)
     np.testing.assert_equal(
         [rows.cpu().numpy() for rows in kept], [u.observation["observation"] for u in unrolls]
     )
@@ -188,17 +199,17 @@ def test_each_set_of_sizes_has_its_own_graph_which_is_used_again(device):
     )
     first = harness.algorithm.config
     second = first.model_copy(update={"batch_size": first.batch_size // 2, "epochs": 2})
-    updates, used = GpuUpdates(harness.algorithm, first, device, capture=True), []
+    updates, used = gpu_updates(harness.algorithm, device), []
     for number, config in enumerate([first, second, first, second]):
         unroll = plain.unroll().select(slice(config.batch_columns))
         updates.prefetch(unrolls := [unroll])
         plain.algorithm.config = harness.algorithm.config = config
-        updates.resize(config)
-        used.append(updates._shapes[-1])
+        updates.follow_config()
+        used.append(updates._variants[-1])
         torch.manual_seed(number)
         plain.algorithm.update(plain.batch_of(unroll), 0.0)
         torch.manual_seed(number)
-        updates.run(unrolls, 0.0)
+        run(updates, unrolls, 0.0)
         assert updates.captured
     assert used[0] is used[2] and used[1] is used[3] and used[0] is not used[1]
     torch.testing.assert_close(
@@ -277,12 +288,14 @@ def test_neither_an_update_nor_acting_reads_a_value_on_the_host(name, task, monk
 def test_the_other_algorithms_learn_the_same_on_the_gpus_path(env, algo, device):
     harness = TrainerHarness(env, algo)
     trainer = make_trainer(harness.envs.spaces, algo, device=device)
-    trainer.gpu = trainer.gpu or GpuUpdates(trainer.algorithm, trainer.algorithm.config, CPU, True)
-    assert not trainer.gpu.captured
+    if algo["name"] == "sarsa" and not trainer.gpu:
+        trainer.gpu = trainer.buffer = gpu_updates(trainer.algorithm, CPU)
+        trainer._stream = trainer.gpu.stream
+    assert not (trainer.gpu and trainer.gpu.captured)
     for unrolls in [[harness.unroll()] for _ in range(3)]:
         for each in (harness.trainer, trainer):
             torch.manual_seed(0)
             each.prefetch(unrolls)
             each.train(unrolls, 0.0)
-    assert not trainer.gpu._shapes[-1].uploader._started
+    assert not (trainer.gpu and trainer.gpu._variants[-1].uploader._started)
     assert trainer.diagnostics() == pytest.approx(harness.trainer.diagnostics(), rel=0.02, abs=1e-3)

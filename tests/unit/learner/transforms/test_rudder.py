@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 import toy_envs
 from rollcast_common.errors import UsageError
 from rollcast_learner.transforms.rudder import redistribution
-from rollcast_learner.transforms.rudder.lessons_buffer import Lesson, Lessons
+from rollcast_learner.transforms.rudder.lessons_buffer import EncodedEpisode, LessonsBuffer
 from rollcast_learner.transforms.rudder.transform import REAL, REDISTRIBUTED
+from support.buffers import add_and_sample
 from support.harness import TrainerHarness, make_trainer
 from support.paths import EXAMPLES
 from support.strategies import randoms
@@ -58,11 +59,12 @@ def test_advantages_are_mixed_by_weight_and_quality(name, monkeypatch):
     monkeypatch.setattr(rudder.predictor, "forward", lambda *_: predictions)
     monkeypatch.setattr(rudder, "_learn", lambda _: None)
     monkeypatch.setattr(rudder.returns, "update", lambda *_: None)
-    batch = next(harness.trainer._feed.batches([harness.unroll(), harness.unroll()], 0))
+    batch = next(add_and_sample(harness.trainer.buffer, [harness.unroll(), harness.unroll()], 0))
     predictions = predictions.expand(5, 2)
 
     def advantages():
-        estimate = algorithm.estimate(batch, algorithm.predict(batch.rows))
+        transformed, on_policy = harness.trainer.transform(batch, 0), torch.zeros_like(batch.reward)
+        estimate = algorithm.estimate(transformed, algorithm.predict(batch.rows), on_policy)
         assert estimate.targets[:, 0].tolist() == batch.reward[:, 0].tolist()
         torch.testing.assert_close(estimate.weighted_advantages, estimate.advantages)
         return estimate.advantages[:, 0].tolist()
@@ -75,28 +77,28 @@ def test_advantages_are_mixed_by_weight_and_quality(name, monkeypatch):
     quality = (1 - 1 / 25) * (1 - 1 / 5)
     share = 0.25 * quality
     assert advantages() == pytest.approx((1 - share) * np.array(late) + share * traced)
-    assert rudder.diagnostics == pytest.approx({"rudder_error": 0.04, "rudder_quality": quality})
+    assert rudder.diagnostics() == pytest.approx({"rudder_error": 0.04, "rudder_quality": quality})
     rudder.optimizer.steps -= 1
     assert advantages() == late  # An untrained predictor counts for nothing, even if right.
     rudder.optimizer.steps += 1
     predictions = predictions / 2  # Now the error is 9/25, which is past the threshold.
     assert advantages() == late
-    assert rudder.diagnostics["rudder_quality"] == 0
+    assert rudder.diagnostics()["rudder_quality"] == 0
 
 
 def test_lessons_are_the_worst_predicted_until_they_are_old():
     def lesson(error):
-        return Lesson(torch.zeros(2, 1), torch.zeros(1, 1), 0, error)
+        return EncodedEpisode(torch.zeros(2, 1), torch.zeros(1, 1), 0, error)
 
     torch.manual_seed(0)
-    lessons = Lessons(3)
+    lessons = LessonsBuffer(3)
     lessons.add([lesson(error) for error in (2, 9, 1, 5)])
     lessons.add([lesson(3), lesson(0)])
-    drawn = [lessons.draw(1)[0].error for _ in range(3000)]
+    drawn = [lessons.sample(1)[0].error for _ in range(3000)]
     assert [drawn.count(error) / 500 for error in (3, 5, 9)] == pytest.approx([1, 2, 3], rel=0.1)
     for _ in range(99):
         lessons.add([])
-    assert [kept.error for kept in lessons.kept] == [3]
+    assert [kept.error for kept in lessons.episodes] == [3]
 
 
 def test_the_prize_moves_to_the_decision_and_the_state_survives_a_resume():
@@ -112,12 +114,10 @@ def test_the_prize_moves_to_the_decision_and_the_state_survives_a_resume():
     resumed = make_trainer(harness.envs.spaces, algo, {"hidden": [8]}, seed=1)
     resumed.set_state(harness.trainer.get_state())
     resumed.set_data([data], 0, 1)
-    assert len(resumed.algorithm.rudder.lessons.kept) == 64
+    assert len(resumed.algorithm.rudder.lessons.episodes) == 64
     np.testing.assert_equal(resumed.get_data(), data)
-    batch = next(harness.trainer._feed.batches([harness.unroll() for _ in range(2)], 0))
-    advice = [
-        t.algorithm.rudder.advise(batch, t.algorithm.policy) for t in (harness.trainer, resumed)
-    ]
+    batch = next(add_and_sample(harness.trainer.buffer, [harness.unroll() for _ in range(2)], 0))
+    advice = [t.algorithm.rudder(batch, 0).extra_advantages[0] for t in (harness.trainer, resumed)]
     torch.testing.assert_close(*advice)
 
     cue = batch.rows.observation["observation"][0, :, :4].argmax(-1)
@@ -129,7 +129,7 @@ def test_the_prize_moves_to_the_decision_and_the_state_survives_a_resume():
     halves = [make_trainer(harness.envs.spaces, algo, {"hidden": [8]}) for _ in range(2)]
     for rank, half in enumerate(halves):
         half.set_data([data], rank, 2)
-    earned = [lesson.earned for half in halves for lesson in half.algorithm.rudder.lessons.kept]
+    earned = [lesson.earned for half in halves for lesson in half.algorithm.rudder.lessons.episodes]
     assert sorted(earned) == sorted(data["lessons/facts"][:, 1])
 
 
@@ -137,7 +137,7 @@ def test_images_are_read_through_the_policys_encoder():
     algo = {"name": "impala", "unroll_length": 11, "batch_size": 22, "microbatches": 2}
     harness = TrainerHarness(toy_envs.MatchImage, algo | {"rudder": {"steps": 2}})
     assert np.isfinite(list(harness.train(3).values())).all()
-    assert harness.algorithm.rudder.lessons.kept[0].features.shape == (11, 512)
+    assert harness.algorithm.rudder.lessons.episodes[0].features.shape == (11, 512)
 
 
 def test_a_custom_model_has_no_encoder_to_read_images_through(tmp_path):

@@ -1,0 +1,30 @@
+"""The interface of a batch transform."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import nn
+
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.component import Component
+from rollcast_learner.models.acting import ActingModule
+
+
+class BatchTransform(nn.Module, Component, ABC):
+    """Learns from each batch, and changes its rewards or advantages before the update.
+
+    Its parameters and buffers are checkpointed with the algorithm's, and must stay alike on all
+    ranks. The arguments of its entry in `algo.transforms` follow `policy` and `device`.
+    """
+
+    policy: ActingModule
+
+    def __init__(self, policy: ActingModule, device: torch.device) -> None:
+        super().__init__()
+        # As a submodule, the policy would be saved twice, and trained by this module's optimizer.
+        self.__dict__["policy"] = policy
+        self.device = device
+
+    @abstractmethod
+    def forward(self, batch: Batch, progress: float) -> Batch:
+        """Returns the batch to train on, such as `batch.with_rewards(batch.reward + bonus)`."""
