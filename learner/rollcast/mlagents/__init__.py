@@ -1,1 +1,1 @@
-"""`rollcast import-mlagents`: Unity ML-Agents' config files, of any age, as a Rollcast config."""
+"""`rollcast import-mlagents`, which converts ML-Agents' config files to a Rollcast config."""

@@ -1,4 +1,4 @@
-"""One behaviour's settings as a policy's `algo` and `model`.
+"""Converts one behaviour's settings to a policy's `algo` and `model`.
 
 Every key is written out, ML-Agents' defaults too, because Rollcast's own are different.
 """
@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rollcast.mlagents.reader import Section
-from rollcast.mlagents.report import Verdict
+from rollcast.mlagents.reader import Reader
+from rollcast.mlagents.report import Category
 
 PPO_KEYS = (
     *("batch_size", "buffer_size", "learning_rate", "beta", "epsilon", "lambd", "num_epoch"),
@@ -37,113 +37,116 @@ _INITIAL_LOG_STD = round(math.log(1 / 3), 1)
 
 
 @dataclass(frozen=True)
-class Behaviour:
+class BehaviourConfig:
     algo: dict[str, Any]
     model: dict[str, Any]
-    source: Section
-    """For the settings that Rollcast has for the whole run."""
+    source: Reader
+    """The behaviour's own settings, some of which Rollcast has only for the whole run."""
 
 
-def translate(own: Section, defaults: Section | None = None, *, old: bool = False) -> Behaviour:
-    """`own` has the `defaults` under it already. `old` is for the flat format."""
-    tuning, network = _tuning(own), own.section("network_settings")
+def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -> BehaviourConfig:
+    """Converts `own`, which must already include the `defaults` as its first layer."""
+    hyper, network = _hyperparameters(own), own.section("network_settings")
     memory = network.section("memory")
 
-    lr_schedule = tuning.word("learning_rate_schedule", _SCHEDULES, "linear")
-    # The other two schedules follow it. But `default_settings` settles them by its own, before a
-    # behaviour is laid over it, and in the flat format they always decay.
-    follow = "linear" if old else lr_schedule
-    if defaults:
-        follow = _tuning(defaults).word("learning_rate_schedule", _SCHEDULES, "linear")
+    inherited = _lr_schedule(hyper)
+    # The other two schedules default to the learning rate's: that of `default_settings` if the file
+    # has them, and else the behaviour's own. In the flat format they always decay.
+    if flat or defaults:
+        inherited = _lr_schedule(_hyperparameters(defaults)) if defaults else "linear"
 
     def scheduled(start: float, end: float, key: str, default: str) -> Any:
-        linear = tuning.word(key, _SCHEDULES, default) == "linear"
+        linear = hyper.choice(key, _SCHEDULES, default) == "linear"
         if start == end:
-            tuning.note(Verdict.IDLE, "The value is at the schedule's end from the start.", key)
+            hyper.note(Category.UNUSED, "The value is at the schedule's end from the start.", key)
         return {"start": start, "end": end} if linear and start != end else start
 
-    lr, epsilon = tuning.number("learning_rate", 3e-4), tuning.number("epsilon", 0.2)
+    lr, epsilon = hyper.number("learning_rate", 3e-4), hyper.number("epsilon", 0.2)
     algo = {
         "name": "ppo",
-        **_batches(own, tuning, memory),
-        "epochs": tuning.whole("num_epoch", 3),
+        **_batches(own, hyper, memory),
+        "epochs": hyper.integer("num_epoch", 3),
         "lr": scheduled(lr, 0, "learning_rate_schedule", "linear"),
-        "clip": scheduled(epsilon, 0.1, "epsilon_schedule", follow),
-        "entropy": scheduled(tuning.number("beta", 5e-3), 1e-5, "beta_schedule", follow),
+        "clip": scheduled(epsilon, 0.1, "epsilon_schedule", inherited),
+        "entropy": scheduled(hyper.number("beta", 5e-3), 1e-5, "beta_schedule", inherited),
         "gamma": _discount(own),
-        "gae_lambda": tuning.number("lambd", 0.95, high=1),
+        "gae_lambda": hyper.number("lambd", 0.95, high=1),
         "value_clip": epsilon or None,
         "max_kl": None,
         "max_grad_norm": None,
         "normalize_rewards": False,
     }
-    tuning.note(
-        Verdict.CHANGED,
+    hyper.note(
+        Category.CHANGED,
         "ML-Agents averages the entropy of continuous actions, and Rollcast adds it up. If you "
         "have N of them, divide algo.entropy by N.",
         "beta",
     )
-    _list_the_rest(own)
-    return Behaviour(algo, _model(network, memory, tuning, old), own)
+    _note_unsupported(own)
+    return BehaviourConfig(algo, _model(network, memory, hyper, flat), own)
 
 
-def _tuning(own: Section) -> Section:
-    """The hyperparameters, if they mean something to PPO."""
-    # Were any other word taken for a plug-in's, a slip in `ppo` would cost all hyperparameters.
-    trainer = own.word("trainer_type", _TRAINERS, "ppo", " For a plug-in of your own, write ppo.")
-    tuning = own.section("hyperparameters")
+def _lr_schedule(hyper: Reader) -> str:
+    return hyper.choice("learning_rate_schedule", _SCHEDULES, "linear")
+
+
+def _hyperparameters(own: Reader) -> Reader:
+    """Returns the hyperparameters, or none if they are tuned for a trainer unlike PPO."""
+    # An unknown trainer is refused, or else a misspelt `ppo` would lose all its hyperparameters.
+    trainer = own.choice("trainer_type", _TRAINERS, "ppo", " For a plug-in of your own, write ppo.")
+    hyper = own.section("hyperparameters")
     if trainer == "poca":
         reason = (
             "Rollcast has no poca. PPO takes its place, with the same hyperparameters and without "
             "a critic that sees the whole group, so expect weaker teamwork. A group's reward is "
             "added to each member's, and so counts towards a lesson's threshold."
         )
-        own.note(Verdict.CHECK, reason, "trainer_type")
+        own.note(Category.CHECK, reason, "trainer_type")
     if trainer in ("ppo", "poca"):
-        tuning.note(Verdict.IDLE, "It is for another trainer.", *OTHER_TRAINERS_KEYS)
-        return tuning
+        hyper.note(Category.UNUSED, "It is for another trainer.", *OTHER_TRAINERS_KEYS)
+        return hyper
     loss = "learns from the env's reward, and imitates nobody" if trainer in _IMITATION else ""
     reason = (
         f"Rollcast has no {trainer}. PPO takes its place, with this network and ML-Agents' default "
         f"PPO hyperparameters. It {loss or 'may need many more steps'}."
     )
-    own.note(Verdict.CHECK, reason, "trainer_type")
-    # What it only inherits from defaults for PPO is carried over there.
-    if lost := [entry for entry in tuning.all(*tuning.names) if not own.ledger.was_read(entry)]:
-        own.ledger.note(Verdict.DROPPED, f"It is tuned for {trainer}, and not for PPO.", *lost)
-    return Section(own.ledger, [])
+    own.note(Category.CHECK, reason, "trainer_type")
+    # What was inherited from defaults for PPO has been carried over with those, and is not lost.
+    if lost := [entry for entry in hyper.find_all(*hyper.names) if not own.report.was_read(entry)]:
+        own.report.note(Category.DROPPED, f"It is tuned for {trainer}, and not for PPO.", *lost)
+    return Reader(own.report, [])
 
 
-def _batches(own: Section, tuning: Section, memory: Section) -> dict[str, int]:
-    horizon, buffer = own.whole("time_horizon", 64), tuning.whole("buffer_size", 10240)
-    sequence = memory.whole("sequence_length", 64) if memory else horizon
+def _batches(own: Reader, hyper: Reader, memory: Reader) -> dict[str, int]:
+    horizon, buffer = own.integer("time_horizon", 64), hyper.integer("buffer_size", 10240)
+    sequence = memory.integer("sequence_length", 64) if memory else horizon
     unroll = min(horizon, sequence, buffer)
     if memory:
         reason = "One length serves as both, algo.unroll_length. It is the shorter of the two."
-        own.note(Verdict.CHANGED, reason, "time_horizon")
-        memory.note(Verdict.CHANGED, reason, "sequence_length")
+        own.note(Category.CHANGED, reason, "time_horizon")
+        memory.note(Category.CHANGED, reason, "sequence_length")
     if buffer < min(horizon, sequence):
-        own.note(Verdict.CHANGED, "It is cut to buffer_size, to fit into a batch.", "time_horizon")
+        own.note(Category.CHANGED, "It is cut to buffer_size, to fit into a batch.", "time_horizon")
 
     columns = round(buffer / unroll)
     if buffer % unroll:
         reason = (
             f"algo.batch_size is {columns * unroll}, the nearest multiple of the unroll's {unroll}."
         )
-        tuning.note(Verdict.CHANGED, reason, "buffer_size")
-    rows, minibatch = columns * unroll, tuning.whole("batch_size", 1024)
+        hyper.note(Category.CHANGED, reason, "buffer_size")
+    rows, minibatch = columns * unroll, hyper.integer("batch_size", 1024)
     minibatches = max(1, min(rows // minibatch, columns if memory else rows))
     if minibatches * minibatch != rows:
         reason = "A batch is split evenly into algo.minibatches, so their size differs from this."
-        tuning.note(Verdict.CHANGED, reason, "batch_size")
+        hyper.note(Category.CHANGED, reason, "batch_size")
     return {"unroll_length": unroll, "batch_size": rows, "minibatches": minibatches}
 
 
-def _discount(own: Section) -> float:
+def _discount(own: Reader) -> float:
     signals = own.section("reward_signals")
     extrinsic = signals.section("extrinsic")
-    signals.note(Verdict.CHECK, NO_CURIOSITY, "curiosity", "rnd")
-    signals.note(Verdict.CHECK, "Rollcast does not learn from demonstrations.", "gail")
+    signals.note(Category.CHECK, NO_CURIOSITY, "curiosity", "rnd")
+    signals.note(Category.CHECK, "Rollcast does not learn from demonstrations.", "gail")
 
     strength = extrinsic.number("strength", 1, low=-math.inf)
     if strength <= 0 or (signals.names and "extrinsic" not in signals.names):
@@ -151,26 +154,26 @@ def _discount(own: Section) -> float:
             f"The reward_signals at line {signals.layers[-1].line} do not seek the env's own "
             "reward. In Rollcast it is the only one, so the scene has to give one."
         )
-        own.ledger.note(Verdict.CHECK, reason, *extrinsic.all("strength"))
+        own.report.note(Category.CHECK, reason, *extrinsic.find_all("strength"))
     elif strength != 1:
         reason = "Rewards keep the env's scale. With algo.normalize_rewards, no scale matters."
-        extrinsic.note(Verdict.DROPPED, reason, "strength")
+        extrinsic.note(Category.DROPPED, reason, "strength")
     else:
-        extrinsic.note(Verdict.IDLE, "At 1, it changes nothing.", "strength")
+        extrinsic.note(Category.UNUSED, "At 1, it changes nothing.", "strength")
     reason = "The extrinsic reward has no network."
-    extrinsic.note(Verdict.IDLE, reason, "network_settings", "encoding_size")
+    extrinsic.note(Category.UNUSED, reason, "network_settings", "encoding_size")
     return extrinsic.number("gamma", 0.99, high=1)
 
 
-def _model(network: Section, memory: Section, tuning: Section, old: bool) -> dict[str, Any]:
-    encoder = network.word("vis_encode_type", _CNNS, "simple")
+def _model(network: Reader, memory: Reader, hyper: Reader, flat: bool) -> dict[str, Any]:
+    encoder = network.choice("vis_encode_type", _CNNS, "simple")
     # ML-Agents builds one layer even when it is asked for none.
-    layers = max(1, network.whole("num_layers", 2, low=0, high=100))
+    layers = max(1, network.integer("num_layers", 2, low=0, high=100))
     model = {
-        "hidden": [network.whole("hidden_units", 128)] * layers,
+        "hidden": [network.integer("hidden_units", 128)] * layers,
         "normalize_observations": network.flag("normalize"),
         "cnn": _CNNS[encoder],
-        "shared_trunk": tuning.flag("shared_critic"),
+        "shared_trunk": hyper.flag("shared_critic"),
         "activation": "silu",
         "initial_log_std": _INITIAL_LOG_STD,
     }
@@ -178,30 +181,30 @@ def _model(network: Section, memory: Section, tuning: Section, old: bool) -> dic
         model["image_layout"] = "flat"
     else:
         reason = "Images, if any, get Rollcast's nearest CNN, with no model.hidden layers after it."
-        network.note(Verdict.CHANGED, reason, "vis_encode_type")
+        network.note(Category.CHANGED, reason, "vis_encode_type")
     if memory:
-        size = memory.whole("memory_size", 256 if old else 128, low=2)
+        size = memory.integer("memory_size", 256 if flat else 128, low=2)
         model |= {"recurrent": "lstm", "recurrent_size": size // 2}
         reason = "It counts both halves of an LSTM's state, so model.recurrent_size is half of it."
-        memory.note(Verdict.CHANGED, reason, "memory_size")
-    if network.word("goal_conditioning_type", ("hyper", "none"), "none") == "hyper":
+        memory.note(Category.CHANGED, reason, "memory_size")
+    if network.choice("goal_conditioning_type", ("hyper", "none"), "none") == "hyper":
         reason = "A goal signal, if there is one, is an observation like any other."
-        network.note(Verdict.DROPPED, reason, "goal_conditioning_type")
-    network.drop_switch("deterministic", "Training samples its actions. `rollcast eval` does not.")
+        network.note(Category.DROPPED, reason, "goal_conditioning_type")
+    network.drop_flag("deterministic", "Training samples its actions. `rollcast eval` does not.")
     return model
 
 
-def _list_the_rest(own: Section) -> None:
+def _note_unsupported(own: Reader) -> None:
     own.note(
-        Verdict.CHECK,
+        Category.CHECK,
         "Rollcast has no self-play against past snapshots, and no ELO. All teams of a behaviour "
         "play its current policy, and learn from it.",
         "self_play",
     )
     reason = "Rollcast does not learn from demonstrations."
-    own.note(Verdict.CHECK, reason, "behavioral_cloning", "pretraining")
-    own.note(Verdict.CHECK, NO_WEIGHTS, "init_path")
-    own.note(Verdict.DROPPED, "Rollcast reports by the clock: see report_seconds.", "summary_freq")
+    own.note(Category.CHECK, reason, "behavioral_cloning", "pretraining")
+    own.note(Category.CHECK, NO_WEIGHTS, "init_path")
+    own.note(Category.DROPPED, "Rollcast reports by the clock: see report_seconds.", "summary_freq")
     reason = "Actors always go on during an update. flow.max_lag: 0 makes them wait."
-    own.note(Verdict.DROPPED, reason, "threaded")
-    own.note(Verdict.IDLE, "ML-Agents no longer reads it either.", "framework")
+    own.note(Category.DROPPED, reason, "threaded")
+    own.note(Category.UNUSED, "ML-Agents no longer reads it either.", "framework")

@@ -1,4 +1,4 @@
-"""From ML-Agents' files to Rollcast's settings, with a note on each that is not simply kept."""
+"""Converts ML-Agents' files to Rollcast's settings, with a note on each that is not just kept."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.mlagents import run_settings, source
-from rollcast.mlagents.curricula import Curricula
-from rollcast.mlagents.reader import Section
-from rollcast.mlagents.report import Ledger, Note, Verdict
-from rollcast.mlagents.source import Entry
-from rollcast.mlagents.trainer_file import Cast
+from rollcast.mlagents.curricula import CurriculaBuilder
+from rollcast.mlagents.reader import Reader
+from rollcast.mlagents.report import Category, ConversionReport, Note
+from rollcast.mlagents.source import Setting
+from rollcast.mlagents.trainer_file import TrainerFile
 from rollcast_common.data.limits import MAX_POLICIES
 from rollcast_common.errors import UsageError
 
-# What undoes a key of the common model, for a policy that does without it.
-_WITHOUT = {"recurrent": None, "image_layout": "auto"}
+# A policy that lacks one of these keys must reset it, or it would inherit the common model's.
+_RESET = {"recurrent": None, "image_layout": "auto"}
 
 
 @dataclass(frozen=True)
@@ -32,48 +32,51 @@ def convert(
     behaviours: Sequence[str] = (),
     build: str | None = None,
 ) -> Conversion:
-    ledger, files = Ledger(), [source.read(trainer)]
-    cast = Cast(ledger, files[0], behaviours)
+    report, files = ConversionReport(), [source.read_file(trainer)]
+    trainer_file = TrainerFile(report, files[0], behaviours)
 
-    curricula = Curricula(ledger, cast)
-    curricula.add_parameters(cast.top.section("parameter_randomization"))
+    curricula = CurriculaBuilder(report, trainer_file)
+    curricula.add_parameters(trainer_file.top.section("parameter_randomization"))
     if sampler:
-        files.append(source.read(sampler))
-        curricula.add_parameters(Section(ledger, files[-1:]))
-    curricula.add_parameters(cast.top.section("environment_parameters"))
-    old = [entry for layer in cast.top.section("curriculum").layers for entry in layer.children]
-    for root in _curriculum_files(ledger, curriculum) if curriculum else ():
+        files.append(source.read_file(sampler))
+        curricula.add_parameters(Reader(report, files[-1:]))
+    curricula.add_parameters(trainer_file.top.section("environment_parameters"))
+    old = [
+        entry for layer in trainer_file.top.section("curriculum").layers for entry in layer.children
+    ]
+    for root in _curriculum_files(report, curriculum) if curriculum else ():
         files.append(root)
         if {"parameters", "thresholds", "measure"} & root.mapping.keys():
             # Before 0.5, a curriculum was one file, under any name.
-            assigned = root.file == curriculum and len(behaviours) == 1
-            curricula.add_old(behaviours[0] if assigned else root.file.name.partition(".")[0], root)
+            name = root.file.name.partition(".")[0]
+            chosen = root.file == curriculum and len(behaviours) == 1
+            curricula.add_for_behaviour(behaviours[0] if chosen else name, root)
         else:
-            ledger.read(root)
+            report.mark_read(root)
             old += root.children
     for entry in old:
-        curricula.add_old(entry.key, entry)
+        curricula.add_for_behaviour(entry.key, entry)
 
     settings = {
-        **run_settings.players(cast.top, build),
-        **run_settings.housekeeping(cast.top),
-        **run_settings.budget(ledger, cast, chosen=bool(behaviours)),
-        **_policies(cast),
-        "curricula": curricula.section(),
+        **run_settings.env_settings(trainer_file.top, build),
+        **run_settings.other_settings(trainer_file.top),
+        **run_settings.steps_and_checkpoints(trainer_file, chosen=bool(behaviours)),
+        **_policies(trainer_file),
+        "curricula": curricula.build(),
     }
-    if len(cast.behaviours) > MAX_POLICIES:
-        problem = f"a run has at most {MAX_POLICIES} policies, and this has {len(cast.behaviours)}."
-        ledger.refuse(files[0], f"{problem} Name each behaviour of the scene with --behavior.")
+    if (count := len(trainer_file.behaviours)) > MAX_POLICIES:
+        problem = f"a run has at most {MAX_POLICIES} policies, and this has {count}."
+        report.error(files[0], f"{problem} Name each behaviour of the scene with --behavior.")
     filled = {key: value for key, value in settings.items() if value != {}}
-    return Conversion(filled, ledger.close(files), [root.file for root in files])
+    return Conversion(filled, report.finish(files), [root.file for root in files])
 
 
-def _policies(cast: Cast) -> dict[str, Any]:
-    """The defaults, or else the first behaviour, and under `policies` what differs from that."""
-    common = cast.common or next(iter(cast.behaviours.values()))
+def _policies(trainer_file: TrainerFile) -> dict[str, Any]:
+    """Makes the defaults, or else the first behaviour, common. `policies` holds what differs."""
+    common = trainer_file.default or next(iter(trainer_file.behaviours.values()))
     policies = {}
-    for name, own in cast.behaviours.items():
-        undone = {key: value for key, value in _WITHOUT.items() if key in common.model}
+    for name, own in trainer_file.behaviours.items():
+        undone = {key: value for key, value in _RESET.items() if key in common.model}
         differences = {
             "algo": _difference(own.algo, common.algo),
             "model": _difference(undone | own.model, common.model),
@@ -86,9 +89,9 @@ def _difference(own: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in own.items() if key not in common or common[key] != value}
 
 
-def _curriculum_files(ledger: Ledger, path: Path) -> Iterator[Entry]:
+def _curriculum_files(report: ConversionReport, path: Path) -> Iterator[Setting]:
     if not path.is_dir():
-        yield source.read(path)
+        yield source.read_file(path)
         return
     try:
         # Unity puts a .meta file beside each asset.
@@ -102,5 +105,5 @@ def _curriculum_files(ledger: Ledger, path: Path) -> Iterator[Entry]:
         raise UsageError(f"{path} has no curriculum, which is a file called BEHAVIOUR.json.{hint}")
     if others := [p.name for p in found if p not in wanted]:
         reason = f"Of {path}, only the .json files are read, and not {', '.join(others)}."
-        ledger.note(Verdict.UNKNOWN, reason)
-    yield from map(source.read, wanted)
+        report.note(Category.UNKNOWN, reason)
+    yield from map(source.read_file, wanted)

@@ -1,56 +1,56 @@
-"""What became of each setting. One that nothing read or explained is listed as unknown."""
+"""Records what became of each setting, and lists those that nothing has read as unknown."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
-from rollcast.mlagents.source import Entry
+from rollcast.mlagents.source import Setting
 from rollcast_common.errors import UsageError, printable, suggest
 
 
-class Verdict(Enum):
+class Category(Enum):
     """The headings of the report, in its order."""
 
     CHECK = "Check before you train"
     UNKNOWN = "Not understood, and left out"
     DROPPED = "No counterpart, and left out"
     CHANGED = "Carried over, with another meaning"
-    IDLE = "Not needed"
+    UNUSED = "Not needed"
 
 
 @dataclass(frozen=True)
 class Note:
-    verdict: Verdict
+    category: Category
     reason: str
-    entries: list[Entry]
-    """The settings that it is about, with all that is under them. None, if they are defaults."""
+    entries: list[Setting]
+    """The settings that the note is about, with all that is under them. It may have none."""
 
 
-class Ledger:
+class ConversionReport:
     def __init__(self) -> None:
-        self._read: set[Entry] = set()
-        self._noted: set[Entry] = set()
-        self._notes: dict[tuple[Verdict, str], list[Entry]] = {}
-        self._homes: dict[str, str] = {}
+        self._read: set[Setting] = set()
+        self._noted: set[Setting] = set()
+        self._notes: dict[tuple[Category, str], list[Setting]] = {}
+        self._locations: dict[str, str] = {}
         self._problems: dict[str, None] = {}
 
-    def read(self, entry: Entry) -> None:
-        """Its value is carried over. For a list or mapping, each child answers for itself."""
+    def mark_read(self, entry: Setting) -> None:
+        """Records that a setting is carried over. Its children must each be read too."""
         self._read.add(entry)
 
-    def was_read(self, entry: Entry) -> bool:
+    def was_read(self, entry: Setting) -> bool:
         return entry in self._read
 
-    def know(self, key: str, section: str) -> None:
-        """A key that ML-Agents has, to suggest for one that is misspelt or out of place."""
-        self._homes.setdefault(key, section)
+    def add_known_key(self, key: str, section: str) -> None:
+        """Remembers a key of ML-Agents, to suggest it for one that is misspelt or misplaced."""
+        self._locations.setdefault(key, section)
 
-    def note(self, verdict: Verdict, reason: str, *entries: Entry) -> None:
-        self._notes.setdefault((verdict, reason), []).extend(entries)
+    def note(self, category: Category, reason: str, *entries: Setting) -> None:
+        self._notes.setdefault((category, reason), []).extend(entries)
         self._noted.update(entries)
 
-    def refuse(self, entry: Entry, problem: str) -> None:
-        """Reading goes on, so that all problems are reported together."""
+    def error(self, entry: Setting, problem: str) -> None:
+        """Records a problem without raising it, so that all problems are reported together."""
         self._problems[printable(f"{entry.place}: {problem}", 1000)] = None
 
     def raise_problems(self) -> None:
@@ -59,26 +59,27 @@ class Ledger:
         if problems:
             raise UsageError(problems[0])
 
-    def close(self, files: Iterable[Entry]) -> list[Note]:
+    def finish(self, files: Iterable[Setting]) -> list[Note]:
+        """Returns all notes in the report's order, or raises `UsageError` with all problems."""
         self.raise_problems()
         for root in files:
-            self._sweep(root)
-        notes = [Note(verdict, reason, found) for (verdict, reason), found in self._notes.items()]
-        return sorted(notes, key=lambda note: list(Verdict).index(note.verdict))
+            self._note_unread(root)
+        notes = [Note(category, reason, found) for (category, reason), found in self._notes.items()]
+        return sorted(notes, key=lambda note: list(Category).index(note.category))
 
-    def _sweep(self, entry: Entry) -> None:
+    def _note_unread(self, entry: Setting) -> None:
         if entry in self._noted:
             return
         if entry not in self._read:
-            self.note(Verdict.UNKNOWN, self._guess(entry.key), entry)
+            self.note(Category.UNKNOWN, self._explain_unknown(entry.key), entry)
             return
         if entry.replaced:
             reason = "It is set again further down, and the last one counts."
-            self.note(Verdict.IDLE, reason, *entry.replaced)
+            self.note(Category.UNUSED, reason, *entry.replaced)
         for child in entry.children:
-            self._sweep(child)
+            self._note_unread(child)
 
-    def _guess(self, key: str) -> str:
-        if key not in self._homes:
-            return "ML-Agents has no such setting." + suggest(key, self._homes)
-        return f"ML-Agents does not look for it here, but {self._homes[key]}."
+    def _explain_unknown(self, key: str) -> str:
+        if key not in self._locations:
+            return "ML-Agents has no such setting." + suggest(key, self._locations)
+        return f"ML-Agents does not look for it here, but {self._locations[key]}."

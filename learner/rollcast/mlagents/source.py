@@ -1,4 +1,4 @@
-"""A YAML or JSON file as a tree of entries, each with its line."""
+"""Parses a YAML or JSON file into a tree of settings that know their lines."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,49 +11,49 @@ from rollcast_learner.core.config.yaml_dialect import new_yaml
 
 
 @dataclass(eq=False)
-class Entry:
-    """A key and its value, or an item of a list, which goes by the list's key."""
+class Setting:
+    """A key and its value. An item of a list has the list's key."""
 
     file: Path
     line: int
     key: str
-    value: "str | list[Entry] | dict[str, Entry] | None"
+    value: "str | list[Setting] | dict[str, Setting] | None"
     """A scalar stays text until its key says what it is. ML-Agents reads YAML 1.1, in which `no`
     is false, and yet a behaviour may be called `No` or `1e3`."""
-    replaced: "list[Entry]" = field(default_factory=list)
-    """Keys that this mapping has again further down. ML-Agents takes the last."""
+    replaced: "list[Setting]" = field(default_factory=list)
+    """Earlier settings of keys that this mapping repeats. ML-Agents takes the last."""
 
     @property
     def place(self) -> str:
         return f"{self.file}:{self.line}"
 
     @property
-    def mapping(self) -> "dict[str, Entry]":
+    def mapping(self) -> "dict[str, Setting]":
         return self.value if isinstance(self.value, dict) else {}
 
     @property
-    def children(self) -> "list[Entry]":
+    def children(self) -> "list[Setting]":
         return self.value if isinstance(self.value, list) else list(self.mapping.values())
 
 
-def read(path: Path) -> Entry:
-    # For its errors. Its values will not do: of a repeated key, they have the first.
+def read_file(path: Path) -> Setting:
+    # This is only for its errors. Its values would keep the first of a repeated key.
     yaml_text.read_file(path)
     root = new_yaml().compose(path.read_bytes())
     if not isinstance(root, MappingNode) or not root.value:
         raise UsageError(f"{path}:1: the file has no settings. Give one that ML-Agents reads.")
-    return _entry(path, path.name, root, root)
+    return _parse(path, path.name, root, root)
 
 
-def _entry(path: Path, key: str, start: Node, node: Node) -> Entry:
-    entry = Entry(path, start.start_mark.line + 1, key, None)
+def _parse(path: Path, key: str, start: Node, node: Node) -> Setting:
+    entry = Setting(path, start.start_mark.line + 1, key, None)
     if isinstance(node, SequenceNode):
-        entry.value = [_entry(path, key, item, item) for item in node.value]
+        entry.value = [_parse(path, key, item, item) for item in node.value]
     elif isinstance(node, MappingNode):
-        own: dict[str, Entry] = {}
-        inherited: dict[str, Entry] = {}
+        own: dict[str, Setting] = {}
+        inherited: dict[str, Setting] = {}
         for name, value in node.value:
-            child = _entry(path, str(name.value).strip(), name, value)
+            child = _parse(path, str(name.value).strip(), name, value)
             if child.key == "<<":
                 for base in child.value if isinstance(child.value, list) else [child]:
                     inherited = base.mapping | inherited

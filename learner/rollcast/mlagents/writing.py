@@ -1,4 +1,4 @@
-"""A conversion as a report, and as a config file that has the report in its comments."""
+"""Formats a conversion as a report, and as a config file with that report in its comments."""
 
 import io
 import itertools
@@ -18,7 +18,7 @@ from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.yaml_dialect import Resolver
 
 _WIDTH = 98
-_AS_THERE = "as in ML-Agents"
+_BUILT_IN = "as in ML-Agents"
 _ORIGINS = {
     "algo": {
         "unroll_length": "time_horizon",
@@ -30,7 +30,7 @@ _ORIGINS = {
         "entropy": "beta",
         "gae_lambda": "lambd",
         "value_clip": "epsilon",
-        **dict.fromkeys(("max_kl", "max_grad_norm", "normalize_rewards"), _AS_THERE),
+        **dict.fromkeys(("max_kl", "max_grad_norm", "normalize_rewards"), _BUILT_IN),
     },
     "model": {
         "hidden": "hidden_units, num_layers times",
@@ -38,15 +38,15 @@ _ORIGINS = {
         "cnn": "vis_encode_type",
         "shared_trunk": "shared_critic",
         "recurrent_size": "memory_size / 2",
-        **dict.fromkeys(("activation", "initial_log_std"), _AS_THERE),
+        **dict.fromkeys(("activation", "initial_log_std"), _BUILT_IN),
     },
 }
 
 
 def report(conversion: Conversion) -> str:
     lines = []
-    for verdict, notes in itertools.groupby(conversion.notes, lambda note: note.verdict):
-        lines += ["", f"{verdict.value}:"]
+    for category, notes in itertools.groupby(conversion.notes, lambda note: note.category):
+        lines += ["", f"{category.value}:"]
         for note in notes:
             subject = _subject(note, conversion.files[0])
             lines += _wrap(subject or note.reason, "  - ")
@@ -66,7 +66,7 @@ def render(conversion: Conversion) -> str:
         yaml.width, yaml.Resolver = _WIDTH, Resolver
         yaml.indent(mapping=2, sequence=4, offset=2)
         yaml.representer.add_representer(type(None), _represent_null)
-        yaml.dump(_laid_out(dict(keys), ()), text)
+        yaml.dump(_with_layout(dict(keys), ()), text)
         parts.append(text.getvalue())
     return "\n".join([*parts, _comment(report(conversion))])
 
@@ -92,7 +92,7 @@ def write(conversion: Conversion, out: Path, force: bool) -> None:
 
 
 def _subject(note: Note, trainer: Path) -> str:
-    """Such as `beta (lines 8, 30), measure (Wall.json line 2)`."""
+    """Returns the note's settings, such as `beta (lines 8, 30), measure (Wall.json line 2)`."""
     places: dict[tuple[str, Path], set[int]] = {}
     for entry in note.entries:
         places.setdefault((entry.key, entry.file), set()).add(entry.line)
@@ -123,16 +123,16 @@ def _represent_null(representer: Any, _: None) -> Any:
     return representer.represent_scalar("tag:yaml.org,2002:null", "null")
 
 
-def _laid_out(value: Any, keys: tuple[str, ...]) -> Any:
-    """Schedules, samplers and lists of plain values each take one line."""
+def _with_layout(value: Any, keys: tuple[str, ...]) -> Any:
+    """Marks schedules, samplers and lists of plain values to be written on one line each."""
     if isinstance(value, list):
-        items = CommentedSeq(_laid_out(item, (*keys, "")) for item in value)
+        items = CommentedSeq(_with_layout(item, (*keys, "")) for item in value)
         samplers = any(isinstance(item, dict) for item in value)
         items.fa.set_block_style() if samplers else items.fa.set_flow_style()
         return items
     if not isinstance(value, dict):
         return value
-    mapping = CommentedMap({key: _laid_out(inner, (*keys, key)) for key, inner in value.items()})
+    mapping = CommentedMap({key: _with_layout(inner, (*keys, key)) for key, inner in value.items()})
     if len(keys) >= (2 if keys[:1] == ("algo",) else 4):
         mapping.fa.set_flow_style()
     for key, origin in _ORIGINS.get(keys[0], {}).items() if len(keys) == 1 else ():

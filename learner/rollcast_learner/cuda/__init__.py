@@ -1,1 +1,1 @@
-"""Training and inference on a GPU. All but a graph's capture also runs on a CPU, for tests."""
+"""Training and inference on a GPU. All but capturing a graph also runs on a CPU, for tests."""

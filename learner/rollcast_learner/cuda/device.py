@@ -1,4 +1,4 @@
-"""How the GPU computes, and what to say when it is full."""
+"""Chooses the GPU's kernels and precision, and explains when its memory runs out."""
 
 import os
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _AMPERE = (8, 0)
 
 
 def choose_kernels(reproducible: bool) -> None:
-    """These settings are torch's, and so hold for the whole process."""
+    """Makes torch use deterministic kernels. That holds for the whole process."""
     torch.backends.cudnn.deterministic = True
     if reproducible:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -39,6 +39,6 @@ def explain_out_of_memory(config: AlgoConfig) -> Iterator[None]:
         advice = f"Lower algo.batch_size ({config.batch_size})"
         if parts := getattr(config, "microbatches", None):
             advice += f", or raise algo.microbatches ({parts}) to learn the same in less memory"
-        # What torch wanted and what was free. Its advice on the allocator is seldom the cure.
+        # Keep what torch wanted and what was free. Its advice on the allocator seldom helps.
         sizes = str(error).rstrip(".").split(". ")[1:3]
         raise RollcastError(". ".join(["The GPU is out of memory", advice, *sizes]) + ".") from None

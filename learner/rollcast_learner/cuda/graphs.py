@@ -17,27 +17,27 @@ log = logging.getLogger("rollcast")
 T = TypeVar("T")
 
 capture_lock = threading.RLock()
-"""Held by a capture, which changes torch's global state, and by inference, which that upsets."""
+"""A capture changes torch's global state, so inference must not run at the same time."""
 
 
 class GraphError(Exception):
-    """The function cannot be captured, or its graph does not do what it does."""
+    """The function cannot be captured, or its graph gives other results."""
 
 
 def capture(function: Callable[[], T]) -> Callable[[], T]:
-    """A function that repeats this one's kernels, on the same memory, and returns the same object.
+    """Returns a function that repeats this one's kernels on the same memory, and its result.
 
-    Call it on a stream, on which the function has already run: libraries set themselves up on
+    Call it on a stream on which the function has already run: libraries set themselves up on
     first use, and that cannot be captured.
     """
     graph = torch.cuda.CUDAGraph()
-    with capture_lock, _undisturbed():
+    with capture_lock, _guard_capture():
         graph.capture_begin(capture_error_mode="thread_local")
         try:
             result = function()
             graph.capture_end()
         except Exception as error:
-            _abandon(graph)
+            _end_failed_capture(graph)
             raise GraphError(_reason(error)) from error
 
     def replay() -> T:
@@ -48,7 +48,7 @@ def capture(function: Callable[[], T]) -> Callable[[], T]:
 
 
 def capture_on_all_ranks(function: Callable[[], T]) -> Callable[[], T]:
-    """For a function that holds collectives, whose replay no rank may attempt alone."""
+    """Captures a function with collectives in it: either all ranks get a graph, or none does."""
     try:
         replay = capture(function)
     except GraphError:
@@ -69,11 +69,11 @@ def warn_no_graph(what: str, error: GraphError) -> None:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Keeps out the two things that make CUDA itself reject a capture.
+def _guard_capture() -> Iterator[None]:
+    """Prevents the two things that make CUDA itself reject a capture.
 
     One is a wait for the GPU, which torch can refuse before CUDA sees it. The other is the garbage
-    collector, should it free an older graph.
+    collector freeing an older graph.
     """
     mode, collecting = torch.cuda.get_sync_debug_mode(), gc.isenabled()
     with warnings.catch_warnings():
@@ -91,7 +91,7 @@ def _undisturbed() -> Iterator[None]:
 _rejected: list[torch.cuda.CUDAGraph] = []
 
 
-def _abandon(graph: torch.cuda.CUDAGraph) -> None:
+def _end_failed_capture(graph: torch.cuda.CUDAGraph) -> None:
     with suppress(RuntimeError):
         graph.capture_end()
         return

@@ -1,4 +1,4 @@
-"""Central inference on a GPU, with its own weights and its own stream."""
+"""Runs central inference on a GPU, with its own weights and its own stream."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -15,16 +15,16 @@ from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.streams import CudaStream
 from rollcast_learner.models.acting import ActingModule, example_inputs
 
-_FEWEST_ROWS = 16
-_MOST_ROWS = 1024
+_MIN_ROWS = 16
+_MAX_ROWS = 1024
 # By this size the copy dwarfs the cost of a launch, so that a larger batch would gain nothing.
-_MOST_BYTES = 8 << 20
+_MAX_BYTES = 8 << 20
 
 
 def batch_sizes(contract: Contract) -> list[int]:
-    """Powers of two, so that less than half of a batch is padding."""
-    row_bytes, sizes = sum(spec.nbytes for spec in contract.inputs), [_FEWEST_ROWS]
-    while sizes[-1] < _MOST_ROWS and 2 * sizes[-1] * row_bytes <= _MOST_BYTES:
+    """Returns powers of two, so that less than half of a batch is padding."""
+    row_bytes, sizes = sum(spec.nbytes for spec in contract.inputs), [_MIN_ROWS]
+    while sizes[-1] < _MAX_ROWS and 2 * sizes[-1] * row_bytes <= _MAX_BYTES:
         sizes.append(2 * sizes[-1])
     return sizes
 
@@ -36,14 +36,9 @@ class _Bucket:
         self.rows = rows
         inputs = {spec.name: spec.zeros(rows) for spec in module.contract.inputs}
         outputs = {spec.name: spec.zeros(rows) for spec in module.contract.outputs}
-        self.inputs, self._inputs = (
-            PackedTensors.staging(inputs, device),
-            PackedTensors(inputs, device),
-        )
-        self.outputs, self._outputs = (
-            PackedTensors.staging(outputs, device),
-            PackedTensors(outputs, device),
-        )
+        self.inputs = PackedTensors.staging(inputs, device)
+        self.outputs = PackedTensors.staging(outputs, device)
+        self._inputs, self._outputs = PackedTensors(inputs, device), PackedTensors(outputs, device)
         self.eager = partial(_act, module, self._inputs.tensors, self._outputs.tensors)
         self.compute: Callable[[], None] = self.eager
 
@@ -78,7 +73,7 @@ class InferenceEngine:
         self._weights = module.state_dict()
         self._loaded: Tensors | None = None
         self._stream = CudaStream(device, urgent=True)
-        examples = example_inputs(module.contract, _FEWEST_ROWS)
+        examples = example_inputs(module.contract, _MIN_ROWS)
         with self._stream():
             self._buckets = [_Bucket(module, n, device) for n in batch_sizes(module.contract)]
         for bucket in self._buckets:
@@ -106,7 +101,7 @@ class InferenceEngine:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _gather(self, requests: Sequence[Arrays]) -> Iterator[tuple[_Bucket, int]]:
-        """Fill the smallest bucket that holds the rows, or else the largest, again and again."""
+        """Yields buckets and their filled rows. Each is the smallest that holds what is left."""
         left = sum(len(request["reward"]) for request in requests)
         bucket, filled = self._bucket_for(left), 0
         for request in requests:
@@ -134,8 +129,8 @@ class InferenceEngine:
                 self._run(bucket, bucket.rows)
                 with self._stream():
                     replay = graphs.capture(bucket.eager)
-                # Other inputs than at the capture, and then others again, so that neither a
-                # constant in the graph nor a result that was left behind can pass.
+                # The check uses new inputs, which a constant in the graph would fail. A run on yet
+                # other inputs comes in between, so that a result left in the buffer fails too.
                 bucket.fill(examples, seed=1)
                 expected = self._run(bucket, bucket.rows)
                 bucket.fill(examples, seed=2)
@@ -153,7 +148,7 @@ class InferenceEngine:
 
 
 class GpuPolicy:
-    """One set of weights on the device, which nothing but `load` changes."""
+    """Acts through a shared engine, with weights on the device that only `load` changes."""
 
     def __init__(self, engine: InferenceEngine) -> None:
         self._engine = engine

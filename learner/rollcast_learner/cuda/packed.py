@@ -1,4 +1,4 @@
-"""Memory that is allocated once, and crosses to or from the device in one copy."""
+"""Moves many tensors to or from the device in one copy, in memory that is allocated once."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -8,7 +8,7 @@ import torch
 from rollcast_common.data.spaces import Arrays
 from rollcast_learner.core.batch import Tensors
 
-# As cudaMalloc has it, so that kernels are chosen as they would be for tensors of their own.
+# With cudaMalloc's alignment, the same kernels are chosen as for separately allocated tensors.
 _ALIGNMENT = 256
 
 
@@ -26,21 +26,21 @@ class PackedTensors:
 
     @classmethod
     def staging(cls, like: Arrays, device: torch.device) -> "PackedTensors":
-        """Host memory that `device` can read and write by itself, while the host goes on."""
+        """Returns host memory that `device` can read and write while the host goes on."""
         return cls(like, torch.device("cpu"), pinned=device.type == "cuda")
 
     @cached_property
     def arrays(self) -> Arrays:
-        """The same memory, if it is the host's."""
+        """The tensors as numpy arrays, which only those in host memory can be."""
         return {name: tensor.numpy() for name, tensor in self.tensors.items()}
 
     def copy_from(self, other: "PackedTensors") -> None:
-        """Queue the copy on the current stream."""
+        """Queues the copy on the current stream."""
         self._block.copy_(other._block, non_blocking=True)
 
 
 def download(tensors: Mapping[str, torch.Tensor]) -> Arrays:
-    """Queue copies on the current stream, and return the arrays that they will fill.
+    """Queues copies on the current stream, and returns the arrays that they will fill.
 
     They are pinned, and torch reuses their memory only once nobody holds them.
     """

@@ -1,4 +1,4 @@
-"""CUDA streams, under one rule that rules out races between them."""
+"""CUDA streams that cannot race with each other."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ import torch
 
 
 class CudaStream:
-    """A stream whose work is finished when its `with` block ends.
+    """A stream whose work is finished when a `with stream():` block ends.
 
     Uploads, updates and inference each have a stream and a thread, so they overlap on the GPU, and
     whatever one thread hands to another is complete. On a CPU, a stream does nothing.
