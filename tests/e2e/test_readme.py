@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 import rollcast
 from rollcast.cli import COMMANDS
 from support.paths import EXAMPLES, ROOT
-from support.processes import free_port, in_process, summary_of
+from support.processes import free_port, summary_of
 
 SWEEP = EXAMPLES / "sweep.yaml"
 README = (ROOT / "README.md").read_text()
@@ -24,7 +24,7 @@ BLOCKS = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", README, re.MULTILINE | re.DOTA
 
 OURS = ("rollcast", "learner", "actor")
 COVERED_BY_MAKE_INSTALLS = ("pip install ", "make ")
-COVERED_BY_TEST_OPEN_PROTOCOL = "javascript"
+COVERED_BY_TEST_OTHER_LANGUAGES = "javascript"
 HEAVY = {"torch", "grpc", "pydantic", "gymnasium"}
 
 SMALL = {"actors": 1, "metrics_port": 0, "seed": 0}
@@ -84,24 +84,11 @@ def run(start):
                 started[-1].wait_until(started[-1].listening, "it listens")
             else:
                 started[-1].exits()
-        for command in started:
-            assert "Traceback" not in command.exits()
+        output = "".join(command.exits() for command in started)
+        assert "Traceback" not in output
+        return output
 
     return run
-
-
-@pytest.fixture
-def run_here(monkeypatch):
-    """The same for `rollcast` commands in this process, which spares each its import of torch."""
-
-    def run_here(script, settings):
-        monkeypatch.setenv("ROLLCAST_SET", as_variable(settings))
-        (words,) = commands_in(script)
-        result = in_process(*words[1:])
-        assert result.exit_code == 0 and "Traceback" not in result.output, result.output
-        return result.output
-
-    return run_here
 
 
 def runs_that_stopped_at(reason):
@@ -119,7 +106,7 @@ def test_no_block_of_the_readme_and_no_example_is_left_out():
     assert {kind for kind, _ in BLOCKS} == {"sh", "python"}
     assert README.count("```") == 2 * len(BLOCKS)
     folders = {path.name for path in EXAMPLES.iterdir() if path.is_dir()} - {"__pycache__"}
-    assert folders == {COVERED_BY_TEST_OPEN_PROTOCOL}
+    assert folders == {COVERED_BY_TEST_OTHER_LANGUAGES}
     tested = [SWEEP.name, *HEADERS]
     named = "".join((EXAMPLES / name).read_text() for name in tested)
     idle = [p.name for p in FILES if p.name not in tested and f"examples/{p.name}:" not in named]
@@ -149,22 +136,20 @@ def test_the_readmes_python(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", HEADERS)
-def test_an_example_trains_and_its_policy_plays(run_here, monkeypatch, name):
+def test_an_example_trains_and_its_policy_plays(run, monkeypatch, name):
     assert f"examples/{name}" in HEADERS[name]
-    assert "Inference is local" in run_here(
-        HEADERS[name], BRIEF | {"eval.episodes": 1, "device": "cpu"}
-    )
+    assert "Inference is local" in run(HEADERS[name], BRIEF | {"eval.episodes": 1, "device": "cpu"})
     for folder in runs_that_stopped_at("updates"):
         monkeypatch.chdir(folder)  # From here, only the run says where the example's code is.
         assert rollcast.evaluate(folder, 1).lengths[0] > 0
 
 
-def test_the_example_sweep_ranks_a_trial(run_here):
-    # Each trial is a process that imports torch, so the space shrinks to one point.
+def test_the_example_sweep_ranks_a_trial(run):
+    # One point of the space shows that the file works.
     space = YAML(typ="safe").load(SWEEP)["sweep"]["parameters"]
     first = {key: values[:1] for key, values in space.items() if isinstance(values, list)}
     one_trial = {"sweep": {"parameters": first, "samples": 1, "seeds": 1}}
-    output = run_here("rollcast sweep examples/sweep.yaml", BRIEF | one_trial)
+    output = run("rollcast sweep examples/sweep.yaml", BRIEF | one_trial)
     assert "Trials: 1 finished." in output
     (trial,) = runs_that_stopped_at("updates")
     sweep = Path("sweeps/sweep").resolve()

@@ -10,16 +10,12 @@ import rollcast
 from rollcast_learner.storage.format import read_checkpoint
 
 
-def checkpoints(run_dir="run"):
-    return sorted(Path(run_dir, "checkpoints").iterdir())
-
-
 def test_config_objects_merge_key_by_key():
     config = rollcast.Config(algo=rollcast.ImpalaConfig(gamma=0.5), updates=9, actors=1)
     summary = rollcast.train(
         config, env=rollcast.EnvConfig(id="Acrobot-v1"), algo={"lr": 0.25}, updates=1
     )
-    algo = read_checkpoint(checkpoints(summary.run_dir)[0]).config["algo"]
+    algo = read_checkpoint(min(summary.run_dir.glob("checkpoints/*"))).config["algo"]
     assert (summary.updates, algo["name"], algo["gamma"], algo["lr"]) == (1, "impala", 0.5, 0.25)
 
 

@@ -13,7 +13,7 @@ from support.processes import free_port, program, serves, wait_until
 from support.programs import run
 
 NAMESPACE = "training"
-# The Job controller backs off from the time at which a pod ended. So they end long ago.
+# The Job controller counts its back-off from when a pod ended, so pods are said to end long ago.
 LONG_AGO = "2020-01-01T00:00:00Z"
 
 
@@ -76,7 +76,7 @@ class Cluster:
         return run("helm", *flags, *words, env=homes | {"KUBECACHEDIR": str(self._folder)})
 
     def dry_run(self, objects, fails=False):
-        """Strictly, and with a pod that is not `restricted` as an error."""
+        """Has the API server validate these strictly. A pod must also be `restricted`."""
         flags = ["--kubeconfig", self._config, "--cache-dir", self._folder, "-n", NAMESPACE]
         flags += ["--dry-run=server", "--validate=strict", "--warnings-as-errors"]
         text = "\n".join(map(json.dumps, objects))
@@ -91,12 +91,12 @@ class Cluster:
         return [pod for pod in pods if pod["status"]["phase"] == "Pending"]
 
     def outcome(self, job):
-        """Complete, Failed, or None while the Job goes on."""
+        """Returns "Complete" or "Failed", or None while the Job goes on."""
         conditions = self.get(f"jobs/{job}")["status"].get("conditions", [])
         return next((c["type"] for c in conditions if c["type"] in ("Complete", "Failed")), None)
 
     def run_pod(self, pod, local, **more_variables):
-        """As a kubelet would. `local` is a `Localizer`."""
+        """Starts the pod's container as a local process. `local` is a `Localizer`."""
         name, spec = pod["metadata"]["name"], pod["spec"]
         [container] = spec["containers"]
         volumes = {volume["name"]: self._volume(name, volume) for volume in spec["volumes"]}

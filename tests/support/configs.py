@@ -7,7 +7,7 @@ from support.processes import in_process
 
 
 def invoke(*words, file=None, name="run.yaml"):
-    """The result of the command, and the config that it would have trained with."""
+    """Returns the result of the command, and the config that it would have trained with."""
     if file is not None:
         Path(name).write_bytes(file.encode() if isinstance(file, str) else file)
         words = (name, *words)

@@ -1,4 +1,4 @@
-"""What a container is given, made fit for a process on this machine."""
+"""Adapts a container's arguments and variables for a process on this machine."""
 
 import re
 

@@ -8,7 +8,7 @@ from rollcast_actor.pool.env_pool import EnvPool
 
 
 def play(spec, count=2, steps=60, seed=0):
-    """The rewards that would be trained on, and the episodes that would be reported."""
+    """Returns the rewards that would be trained on, and the episodes that would be reported."""
     with closing(EnvPool(spec, count)) as pool:
         (envs,) = pool.batches(1)
         envs.reset_groups(seed)

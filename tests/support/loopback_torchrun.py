@@ -6,14 +6,14 @@ from pathlib import Path
 
 
 def install(folder):
-    """As `torchrun`, in a folder that is to come first on PATH."""
+    """Writes a `torchrun` command into a folder that the caller puts first on PATH."""
     command = Path(folder, "torchrun")
     command.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{__file__}" "$@"\n')
     command.chmod(0o755)
 
 
 def ranks_only(output):
-    """Without torchrun's log, which has a traceback if node 0 leaves the exit barrier first."""
+    """Drops torchrun's own log, which has a traceback if node 0 leaves the exit barrier first."""
     return "\n".join(line for line in output.splitlines() if "/elastic/" not in line)
 
 

@@ -17,7 +17,10 @@ CONTRACT = Contract(SPACES, (Spec("state/sum", np.dtype("int64"), ()),), uniform
 
 
 def play(length, slots, sparse, random, steps=60, resized=False):
-    """Every row's observation is a number of its own, and all else follows from that number."""
+    """Feeds random steps to a builder. Returns each slot's rows, and the unrolls that it cut.
+
+    Every row's observation is a number of its own, and all else follows from that number.
+    """
     builder = UnrollBuilder(CONTRACT, length, slots, [0])
     rows, unrolls, number = defaultdict(list), [], 0
     for version in range(steps):
@@ -64,5 +67,5 @@ def stamped(length, slots, sparse, random, steps=60):
 
 
 def moves_of(unrolls):
-    """The numbers of the rows whose transitions these hold."""
+    """Returns the numbers of the rows at which these unrolls' transitions start."""
     return {n for u in unrolls for n in u.observation["observation"][:-1][u.transitions()].tolist()}

@@ -11,14 +11,14 @@ from ruamel.yaml import YAML
 
 from support.processes import Command, program
 
-# As in an image, where Rollcast's commands are found by name.
+# Scripts find Rollcast's commands by name, as they do in an image.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 _EXEC = "import os, sys; os.chdir(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
 
 
 class Program(Command):
-    """Any command line, in a folder. Killing it kills all that it started."""
+    """Any command line that runs in a folder. Killing it kills all that it started."""
 
     def __init__(self, folder, *words, env=None):
         # Fixtures that tests share are made before `isolated`. An empty variable counts as unset.
@@ -40,7 +40,7 @@ class Program(Command):
 
 @contextlib.contextmanager
 def programs(folder):
-    """Gives a function that starts a `Program`, and kills them all at the end."""
+    """Yields a function that starts a `Program`, and kills them all at the end."""
     started = []
 
     def launch(*words, env=None):
@@ -56,7 +56,7 @@ def programs(folder):
 
 
 def run(name, *arguments, text=None, env=None, fails=False):
-    """Runs a tool to its end. Returns what it printed; if it should fail, its complaint."""
+    """Runs a tool to its end. Returns its stdout, or its stderr if it is meant to fail."""
     result = subprocess.run(
         [program(name), *map(str, arguments)],
         input=text,

@@ -39,7 +39,7 @@ def intact(paths):
 
 
 def everything(folder="."):
-    """Each folder, link and file, with the file's content."""
+    """Returns each file's content by its path, and None for each folder and link."""
     return {
         path: path.read_bytes() if path.is_file() else None
         for path in Path(folder).rglob("*")

@@ -39,7 +39,17 @@ def contracts(draw):
 
 
 def scramble(array, random):
-    """Fill an array with arbitrary bits, NaNs among them."""
+    """Fills an array with arbitrary bits, NaNs among them."""
     top = 2 if array.dtype == bool else 256
     array.reshape(-1).view(np.uint8)[:] = random.integers(top, size=array.nbytes)
     return array
+
+
+def box(*shape, name="observation", dtype=np.float32, high=1):
+    return Leaf(name, np.dtype(dtype), shape, LeafKind.BOX, (0,), (high,))
+
+
+def choice(count, name="action", shape=(), low=0, stack=0):
+    return Leaf(
+        name, np.dtype(np.int64), shape, LeafKind.DISCRETE, (low,), (low + count - 1,), stack
+    )

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 from pathlib import Path
 
 TINY = {
@@ -22,3 +23,10 @@ def write(sweep, **settings):
 def rows(name):
     with Path("sweeps/tiny", name).open() as file:
         return list(csv.DictReader(file))
+
+
+def stand_in(monkeypatch, script):
+    """A shell script in place of each run's Python."""
+    Path("trial").write_text(f"#!/bin/sh\n{script}")
+    Path("trial").chmod(0o700)
+    monkeypatch.setattr(sys, "executable", "./trial")

@@ -13,7 +13,7 @@ PLAYER = Path(__file__).with_name("unity_player.py")
 
 
 def build(path="Game.x86_64"):
-    """An executable that runs the stand-in, which keeps its notes in the working directory."""
+    """Writes an executable that runs the stand-in player, and returns its env id."""
     path, notes = Path(path), Path("notes").absolute()
     for folder in (path.parent, notes):
         folder.mkdir(parents=True, exist_ok=True)
@@ -24,7 +24,7 @@ def build(path="Game.x86_64"):
 
 
 def notes(key=None):
-    """For each player that has run, by its process id: its notes, or those that have this key."""
+    """Returns each player's notes by its process id, or only the notes that have this key."""
     found = {}
     for file in Path("notes").glob("*.jsonl"):
         whole_lines = file.read_text().split("\n")[:-1]

@@ -82,7 +82,7 @@ class WireActor:
         self._requests.put(pb.ConnectRequest(**parts).SerializeToString() if raw is None else raw)
 
     def receive(self, part):
-        """The next response that has this part."""
+        """Returns the next response that has this part."""
         return next(
             r for r in self._responses if part in {field.name for field, _ in r.ListFields()}
         )
@@ -98,7 +98,7 @@ class WireActor:
         return np.frombuffer(self.receive("actions").actions[0].action[0].data, "<i4")
 
     def error(self):
-        """The status with which the learner ends the stream."""
+        """Returns the status with which the learner ends the stream."""
         try:
             for _ in self._responses:
                 pass

@@ -1,6 +1,5 @@
 """Tiny envs whose right answers are known. Actors import them as `toy_envs:Name`."""
 
-import os
 import subprocess
 import time
 from pathlib import Path
@@ -127,19 +126,6 @@ class MatchImage(Match):
 class Endless(Match):
     def step(self, action):
         return self.observe(), 0.0, False, False, {}
-
-
-class SeedLog(Match):
-    """Leaves a file for each seed that it gets."""
-
-    def __init__(self, folder):
-        super().__init__()
-        self.folder = folder
-
-    def reset(self, *, seed=None, options=None):
-        if seed is not None:
-            Path(self.folder, f"{seed}-{os.getpid()}-{id(self)}").touch()
-        return super().reset(seed=seed)
 
 
 class Crashes(Match):

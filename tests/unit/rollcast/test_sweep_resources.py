@@ -1,7 +1,6 @@
 """How many runs go at a time, and which cores and GPU each gets."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,13 +8,7 @@ import pytest
 import rollcast
 from rollcast.sweeps import processes
 from support.cases import cases
-
-
-def stand_in(monkeypatch, script):
-    """A shell script in place of each run's Python."""
-    Path("trial").write_text(f"#!/bin/sh\n{script}")
-    Path("trial").chmod(0o700)
-    monkeypatch.setattr(sys, "executable", "./trial")
+from support.sweeps import stand_in
 
 
 @cases(

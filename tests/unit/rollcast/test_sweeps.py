@@ -16,14 +16,7 @@ from rollcast.sweeps import worker as sweeping
 from rollcast.sweeps.plan import read_plan
 from rollcast.sweeps.trial_store import TrialKey, TrialStore
 from support.cases import cases
-from support.sweeps import GRID, rows, write
-
-
-def stand_in(monkeypatch, script):
-    """A shell script in place of each run's Python."""
-    Path("trial").write_text(f"#!/bin/sh\n{script}")
-    Path("trial").chmod(0o700)
-    monkeypatch.setattr(sys, "executable", "./trial")
+from support.sweeps import GRID, rows, stand_in, write
 
 
 @pytest.fixture

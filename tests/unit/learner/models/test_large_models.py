@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.cuda.graph_check import example_unroll
@@ -17,17 +17,7 @@ from rollcast_learner.models.sizes import network_size
 from rollcast_learner.models.standard import actor_critic
 from support.cases import cases
 from support.harness import CPU, make_trainer
-
-
-def box(*shape, name="observation", dtype=np.float32, high=1):
-    return Leaf(name, np.dtype(dtype), shape, LeafKind.BOX, (0,), (high,))
-
-
-def choice(count, name="action", shape=(), low=0, stack=0):
-    return Leaf(
-        name, np.dtype(np.int64), shape, LeafKind.DISCRETE, (low,), (low + count - 1,), stack
-    )
-
+from support.strategies import box, choice
 
 MIXED = (
     choice(3000, "observation/a", low=5, stack=2),

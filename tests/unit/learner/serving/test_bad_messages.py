@@ -8,7 +8,7 @@ import pytest
 
 from rollcast_common.data import limits
 from rollcast_common.data.contract import Contract
-from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import ProtocolError
 from rollcast_common.wire import codec
@@ -16,6 +16,7 @@ from rollcast_learner.serving.actors import registry
 from rollcast_learner.serving.unroll_parts import UnrollParts
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.mutations import SPACES, Target
+from support.strategies import box, choice
 
 
 def serialized(messages):
@@ -65,16 +66,6 @@ def test_streams_past_a_limit(monkeypatch):
 
     target = Target()
     asyncio.run(check())
-
-
-def box(*shape, name="observation", dtype=np.float32, high=1):
-    return Leaf(name, np.dtype(dtype), shape, LeafKind.BOX, (0,), (high,))
-
-
-def choice(count, name="action", shape=(), low=0, stack=0):
-    return Leaf(
-        name, np.dtype(np.int64), shape, LeafKind.DISCRETE, (low,), (low + count - 1,), stack
-    )
 
 
 def test_a_slot_cannot_come_in_two_parts():

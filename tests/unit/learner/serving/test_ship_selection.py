@@ -14,6 +14,7 @@ from rollcast_common.data.limits import MAX_SHIPPED_BYTES
 from rollcast_learner.serving.shipping.archive import CodeArchive
 from support.cases import cases
 from support.processes import program
+from support.shipped_folder import write_simulator
 
 
 @pytest.fixture(autouse=True)
@@ -111,34 +112,8 @@ def test_a_folder_that_is_itself_ignored_or_in_no_repository_is_shipped():
     assert shipped("build/sim") == {"game.py"}
 
 
-ENV = """
-from pathlib import Path
-from helper import PAY
-from toy_envs import Match
-
-class Game(Match):
-    def __init__(self, level):
-        super().__init__()
-        self.pay = PAY * float(Path(level).read_text())
-
-    def score(self, action):
-        return self.pay
-"""
-
-
-@pytest.fixture
-def sim():
-    files = {"game.py": ENV, "helper.py": "PAY = 2", "maps/1": "3", ".env": "SECRET=1"}
-    files |= {"venv/pyvenv.cfg": "", "runs/old/starts.json": "{}", "__pycache__/x.pyc": ""}
-    for name, text in files.items():
-        Path("code/sim", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("code/sim", name).write_text(text)
-    Path("outside").write_text("not for actors")
-    Path("code/sim/link").symlink_to(Path("outside").absolute())
-    return Path("code/sim")
-
-
-def test_the_same_files_have_the_same_hash_and_a_tls_key_stays_behind(sim):
+def test_the_same_files_have_the_same_hash_and_a_tls_key_stays_behind():
+    sim = write_simulator()
     before = CodeArchive(sim).shipment
     os.utime(sim / "game.py", (0, 0))
     (sim / "learner.key").write_text("private")
@@ -147,7 +122,8 @@ def test_the_same_files_have_the_same_hash_and_a_tls_key_stays_behind(sim):
     )
 
 
-def test_a_folder_that_cannot_be_shipped(sim):
+def test_a_folder_that_cannot_be_shipped():
+    sim = write_simulator()
     with (sim / "big").open("wb") as file:
         file.truncate(MAX_SHIPPED_BYTES + 1)
     Path("empty").mkdir()

@@ -1,25 +1,15 @@
 """A model or a batch that cannot fit in memory is refused before it is built."""
 
-import numpy as np
 import pytest
 
-from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import memory
 from rollcast_learner.training.memory_estimate import estimate_memory
 from support.cases import cases
 from support.harness import CPU, make_trainer
-
-
-def box(*shape, name="observation", dtype=np.float32, high=1):
-    return Leaf(name, np.dtype(dtype), shape, LeafKind.BOX, (0,), (high,))
-
-
-def choice(count, name="action", shape=(), low=0, stack=0):
-    return Leaf(
-        name, np.dtype(np.int64), shape, LeafKind.DISCRETE, (low,), (low + count - 1,), stack
-    )
+from support.strategies import box, choice
 
 
 @cases(
