@@ -272,7 +272,7 @@ def test_only_several_learner_pods_need_a_newer_cluster():
     assert find(render({"learner": {"gpus": 8}}, version="1.29.0"), "Job", "pong-learner")
 
 
-def test_selectors_and_port_names_meet():
+def test_selectors_and_port_names_match():
     objects = render(EVERYTHING)
     learner = find(objects, "Job", "pong-learner")["spec"]["template"]
     actor = find(objects, "Deployment", "pong-actors")["spec"]["template"]

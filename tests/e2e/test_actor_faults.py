@@ -115,7 +115,7 @@ def test_an_actor_without_a_supervisor_reports_a_hang_and_exits(start):
     learner.expect(r"has ended for good. faulty:Fails .* has hung[\s\S]*in hang_here")
 
 
-def test_the_limit_is_for_one_call_and_not_for_a_whole_group(start):
+def test_the_hang_limit_is_for_one_call_and_not_for_all_envs(start):
     """The envs take longer to build together, and to step together, than the limit."""
     settings = sets(env__kwargs__seconds=1.2, algo__unroll_length=1, algo__batch_size=4)
     flags = ("--env", "faulty:Slow", "--envs", 4, "--updates", 1, "--inference", "local")
@@ -207,7 +207,7 @@ def test_a_first_actor_that_sends_only_nan_decides_nothing(start):
 
 @cases("flags", {"alone": (), "with workers": ("--processes", 2)})
 @pytest.mark.parametrize("where", ["address", "folder"])
-def test_an_actor_gives_up(start, where, flags):
+def test_an_actor_that_finds_no_learner_gives_up(start, where, flags):
     place = f"127.0.0.1:{free_port()}" if where == "address" else "./run"
     output = start("actor", "--learner", place, "--give-up-seconds", 1, *flags).exits(1)
     assert "for 1 s, so this actor gives up. --give-up-seconds" in output

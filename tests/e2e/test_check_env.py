@@ -29,7 +29,7 @@ from support.processes import in_process, sets
         "crash": ("toy_envs:Crashes", 1, ["the simulator is on fire"]),
     },
 )
-def test_check_env(env, status, words, capsys):
+def test_check_env_describes_an_env_and_names_its_problems(env, status, words, capsys):
     from rollcast.checking import check, config_for
 
     assert check(config_for(env, []), seconds=0) == status

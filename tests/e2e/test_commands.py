@@ -145,7 +145,7 @@ def has_ipv6():
 
 
 @pytest.mark.skipif(not has_ipv6(), reason="the machine has no IPv6 loopback")
-def test_ipv6(start):
+def test_a_learner_and_an_actor_meet_over_ipv6(start):
     learner = start("learner", *ANY_PORTS, "--run-dir=run", "--host", "::1", "--updates", 2)
     assert learner.address.startswith("[::1]:")
     start("actor", "--learner", learner.address).exits(0)

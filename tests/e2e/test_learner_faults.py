@@ -203,7 +203,7 @@ def test_observations_past_the_limit_get_one_clear_error(start):
 
 
 @linux_only
-def test_many_short_lives_and_reconnects_leave_nothing_behind(start):
+def test_many_short_episodes_and_reconnects_leak_nothing(start):
     settings = sets(algo__unroll_length=2, algo__batch_size=400, algo__epochs=1, callbacks="[]")
     learner = start("learner", *ENDLESS, *settings, *sets(report_seconds=0.1))
     process = psutil.Process(learner.process.pid)

@@ -118,7 +118,7 @@ def test_no_block_of_the_readme_and_no_example_is_left_out():
     [script for script in blocks("sh") if commands_in(script)],
     ids=lambda script: " ".join(commands_in(script)[0]),
 )
-def test_the_readmes_commands(run, script):
+def test_the_readmes_commands_train(run, script):
     if goal := re.search(r"--stop-at[ =](\S+)", script):
         run(script, REPEATABLE)
         for folder in runs_that_stopped_at("stop_at"):
@@ -128,7 +128,7 @@ def test_the_readmes_commands(run, script):
         runs_that_stopped_at("updates")
 
 
-def test_the_readmes_python(monkeypatch, capsys):
+def test_the_readmes_python_trains_and_evaluates(monkeypatch, capsys):
     monkeypatch.setattr(rollcast, "train", functools.partial(rollcast.train, **BRIEF))
     exec("\n".join(blocks("python")), {"__name__": "__main__"})
     assert runs_that_stopped_at("updates")

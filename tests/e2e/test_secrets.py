@@ -111,7 +111,7 @@ def test_a_secret_is_in_no_export_log_or_shared_file_and_the_run_goes_on(route, 
 
 
 @pytest.mark.parametrize("vectorize", ["sync", "subprocess"])
-def test_neither_status_nor_metrics_nor_an_actors_output_shows_it(start, vectorize):
+def test_neither_status_nor_metrics_nor_an_actors_output_shows_the_secret(start, vectorize):
     reference = {"from_variable": "LOGIN"}
     given = arguments(reference, reference, name="login") | {"envs": 2}
     given["env"]["vectorize"] = vectorize
@@ -143,13 +143,13 @@ def test_neither_status_nor_metrics_nor_an_actors_output_shows_it(start, vectori
         "in a url": (f"--run-dir=s3://me:{SECRET}@bucket/run",),
     },
 )
-def test_a_refusal_does_not_quote_it(flags):
+def test_a_refusal_does_not_quote_the_secret(flags):
     result = in_process("train", *flags, *ANY_PORTS)
     assert result.exit_code == 2
     assert SECRET not in result.output
 
 
-def test_a_sweep_keeps_it_out_of_names_and_tables():
+def test_a_sweep_keeps_the_secret_out_of_names_and_tables():
     sweep = {"parameters": {"env.kwargs.api_key": [SECRET]}}
     file = write_privately("tiny.yaml", TINY | arguments() | {"sweep": sweep})
     result = in_process("sweep", file)
@@ -199,7 +199,7 @@ while data := (ready := select.select(ends, [], [])[0][0]).recv(65536):
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can start a process of another user")
-def test_on_loopback_another_users_actor_is_not_told_it(start):
+def test_on_loopback_another_users_actor_is_not_told_the_secret(start):
     learner = start("learner", write_privately("run.yaml", arguments()), *ENDLESS)
     relay = start("python", "-c", RELAY, learner.address.rpartition(":")[2])
     address = "127.0.0.1:" + relay.expect(r"port (\d+)")[1]

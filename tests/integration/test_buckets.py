@@ -234,7 +234,9 @@ def test_an_upload_that_is_cut_off_anywhere_leaves_a_checkpoint(url):
         "not s3": ("gs://runs/run", {}, 2, "should be a folder, or s3://bucket/prefix"),
     },
 )
-def test_a_store_that_cannot_be_used(minio, monkeypatch, place, variables, status, words):
+def test_a_store_that_cannot_be_used_is_explained(
+    minio, monkeypatch, place, variables, status, words
+):
     for name, value in variables.items():
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}" if value == "closed" else value)
     for attempt in (

@@ -73,7 +73,7 @@ class Player:
 
 
 @pytest.mark.parametrize("processes", [2, 5])
-def test_in_lockstep_steps_and_episodes_are_those_of_one_process(spread, processes):
+def test_stepped_together_they_give_the_steps_and_episodes_of_one_process(spread, processes):
     spec = {"wrappers": [{"scale_reward": 0.5}]}
     ours, theirs = (spread("toy_envs:Counter", 5, n, spec=spec) for n in (processes, 0))
     pair, chance = [envs.reset(7) for envs in (ours, theirs)], np.random.default_rng(0)

@@ -46,7 +46,7 @@ def test_envs_are_told_apart_by_a_short_trial():
     assert 2 <= count <= 16 and processes == 0
 
 
-def test_a_choice_that_cannot_be_built_gives_way():
+def test_sizing_falls_back_when_its_choice_cannot_be_built():
     assert sized("timed_envs:Licensed", build=True) == (16, 0)
     ports = [free_port() for _ in range(6)]
     assert sized("timed_envs:NumbersItsPorts", {"ports": ports}, given=3, build=True) == (3, 0)

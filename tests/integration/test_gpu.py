@@ -154,7 +154,7 @@ def test_sync_gives_the_same_bits_for_the_same_seed(model):
     np.testing.assert_equal(*results)
 
 
-def test_a_whole_run_in_lockstep_is_reproducible():
+def test_a_whole_sync_run_is_reproducible():
     def weights(seed):
         settings = {"sync": True, "actors": 2, "envs": 8, "updates": 20, "seed": seed}
         summary = rollcast.train(env=PICTURES, algo=SMALL, run_dir="run", force=True, **settings)

@@ -35,7 +35,7 @@ def test_compressed_images_in_smaller_groups_train_the_same_weights(inference):
     assert plain["inference_rows"] == 2 * plain["inference_batches"]
 
 
-def test_a_crowd_is_served_in_turn_and_told_to_send_whole_steps(start):
+def test_many_actors_are_served_in_turn_and_told_to_send_whole_steps(start):
     settings = sets(algo__unroll_length=1, algo__batch_size=4, algo__epochs=1, flow__max_lag=4)
     learner = start("learner", *ANY_PORTS, "--run-dir=run", *settings)
     with ExitStack() as stack:

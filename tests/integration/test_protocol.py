@@ -67,7 +67,7 @@ def test_the_token_is_demanded(learner, token):
         "health": "grpc.health.v1.Health/Check",
     },
 )
-def test_nothing_of_a_strangers_is_read(learner, method):
+def test_a_request_without_the_token_is_not_read(learner, method):
     def peak():
         return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) << 10
 

@@ -47,7 +47,7 @@ def test_every_name_of_its_api_page_is_there():
         assert [one for one in members.split() if not hasattr(getattr(rollcast, name), one)] == []
 
 
-def test_typed_configs():
+def test_typed_configs_train():
     config = rollcast.Config(
         env=rollcast.EnvConfig(id="Pendulum-v1"),
         algo=rollcast.PPOConfig(lr=rollcast.Schedule(start=1e-3, end=0)),

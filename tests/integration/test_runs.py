@@ -118,7 +118,7 @@ def test_a_newer_format_is_refused_by_name(run):
         rollcast.train(run_dir=run, resume=True)
 
 
-def test_counts_past_two_to_the_31(run):
+def test_step_counts_past_32_bits_are_kept(run):
     saved = read_checkpoint(checkpoints()[-1])
     saved.run["stats"]["steps"] = 10**12 - 1000
     write_checkpoint(run / f"checkpoints/step-{10**12 - 1000}-start-1", saved)

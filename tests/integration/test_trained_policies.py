@@ -105,7 +105,7 @@ def test_a_model_that_does_not_export_runs_centrally():
         rollcast.train(**settings, inference="local")
 
 
-def test_the_commands(start):
+def test_eval_and_export_work_from_the_command_line(start):
     rollcast.train(env="toy_envs:Recall", updates=1, actors=1, run_dir="run")
     words = ("rollcast", "eval", "run", "--episodes", 2)
     report = json.loads(start(*words, "--json", "--video", "a b/play.mp4").exits(0))
@@ -124,7 +124,7 @@ def test_the_commands(start):
     ).exits(0)
 
 
-def test_mistakes_after_training():
+def test_mistakes_in_loading_or_evaluating_a_run_are_explained():
     with pytest.raises(rollcast.UsageError, match="no checkpoint in nowhere"):
         rollcast.load_policy("nowhere")
     rollcast.train(env="toy_envs:Match", updates=1, actors=1, run_dir="run")

@@ -26,17 +26,17 @@ def learns(harness, most_updates=60):
 
 
 @pytest.mark.parametrize("name", [name for name in OTHERS if name != "flags"])
-def test_every_action_space(name):
+def test_every_action_space_is_learned(name):
     assert learns(AlgorithmHarness(lambda: toy_envs.Cue(action=name), gamma=0, epochs=4, lr=5e-3))
 
 
 @pytest.mark.parametrize("name", OTHERS)
-def test_every_observation_space(name):
+def test_every_observation_space_is_learned(name):
     assert learns(AlgorithmHarness(lambda: toy_envs.Cue(observation=name), gamma=0, epochs=4))
 
 
 @pytest.mark.parametrize("cnn", ["small", "resnet"])
-def test_the_other_cnns(cnn):
+def test_the_small_cnn_and_the_resnet_learn(cnn):
     harness = AlgorithmHarness(
         lambda: toy_envs.Cue(observation="(7, 7, 3)"), model={"cnn": cnn}, gamma=0, epochs=2
     )
@@ -44,7 +44,7 @@ def test_the_other_cnns(cnn):
 
 
 @pytest.mark.parametrize("where", ["info", "observation"])
-def test_masks(where):
+def test_a_task_with_action_masks_is_learned(where):
     assert learns(AlgorithmHarness(lambda: toy_envs.Masked(where), gamma=0))
 
 

@@ -59,7 +59,7 @@ def test_it_learns_to_match_a_cue(name, env, settings, updates):
 
 
 @pytest.mark.parametrize("reward", [1e-3, 1e6])
-def test_the_scale_of_rewards_and_observations_is_no_matter(reward):
+def test_learning_does_not_depend_on_the_scale_of_rewards_or_observations(reward):
     harness = AlgorithmHarness(
         lambda: toy_envs.Match(offset=1000, reward=reward), "impala", gamma=0.5
     )

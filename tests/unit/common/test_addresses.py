@@ -18,7 +18,7 @@ from support.cases import cases
         "bare ipv6": ("::1", "[::1]:50051"),
     },
 )
-def test_addresses(text, address):
+def test_an_address_gets_the_default_port(text, address):
     assert parse_address(text) == address
 
 
@@ -33,7 +33,7 @@ def test_addresses(text, address):
         "url": "http://host:7",
     },
 )
-def test_bad_addresses(text):
+def test_a_malformed_address_is_refused(text):
     with pytest.raises(UsageError, match="host:port"):
         parse_address(text)
 

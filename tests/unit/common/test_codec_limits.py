@@ -48,6 +48,6 @@ def leaf(name="observation", shape=(), high=1, kind=pb.LEAF_KIND_BOX, **more):
         "bad name": ([leaf("observation/[x]")], "should be named"),
     },
 )
-def test_spaces_past_a_limit(leaves, words):
+def test_spaces_past_a_limit_are_refused(leaves, words):
     with pytest.raises(ProtocolError, match=words):
         codec.decode_spaces(pb.Declaration(observation=leaves, action=declaration().action))

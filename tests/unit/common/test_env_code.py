@@ -21,7 +21,7 @@ from support.cases import cases
         "other version": ("CartPole-v1", "CartPole-v0", False),
     },
 )
-def test_names_of_one_env(one, other, same):
+def test_two_names_of_one_env_are_recognised(one, other, same):
     assert same_env_name(one, other) == same_env_name(other, one) == same
 
 

@@ -78,7 +78,7 @@ def test_a_behaviours_settings_keep_their_meaning():
     assert (model.cnn, model.shared_trunk, model.hidden) == ("resnet", True, (48, 48, 48))
 
 
-def test_the_runs_settings():
+def test_the_runs_settings_keep_their_meaning():
     config, _ = imported("current.yaml")
     assert (config.env.id, config.actors, config.envs) == ("unity:builds/Depot", 1, 3)
     assert config.env.kwargs == {
@@ -128,7 +128,7 @@ def test_a_behaviour_that_only_imitated_is_pointed_out():
     assert "The reward_signals at line 4 do not seek the env's own reward" in notes
 
 
-def test_parameters_and_lessons():
+def test_environment_parameters_become_curricula():
     config, _ = imported("current.yaml")
     assert config.curricula["fixed"].values(0) == {
         "gravity": -3.5,
@@ -145,7 +145,7 @@ def test_parameters_and_lessons():
     }
 
 
-def test_the_flat_format():
+def test_the_old_flat_format_is_converted():
     config, notes = imported("flat.yaml")
     assert (list(config.policies), config.steps) == (
         ["Diver", "Snorkeler", "Shark", "Pupil"],
@@ -162,7 +162,7 @@ def test_the_flat_format():
     assert "hidden_units (line 33) It is set again" in notes
 
 
-def test_old_curricula_and_samplers():
+def test_old_curricula_and_samplers_are_converted():
     config, notes = imported(*OLD)
     assert config.steps == 70_000 + 40_000
     assert config.parameters_of({"fixed": 0, "Diver": 2, "Shark": 0}) == {
@@ -216,7 +216,7 @@ def test_a_policy_does_not_inherit_what_only_the_first_behaviour_has():
         "batch over buffer": (60, 512, 8, (8, 64, 1)),
     },
 )
-def test_sizes_that_do_not_divide(buffer, batch, horizon, expected):
+def test_sizes_that_do_not_divide_are_rounded(buffer, batch, horizon, expected):
     sizes = f"    hyperparameters: {{buffer_size: {buffer}, batch_size: {batch}}}\n"
     algo = imported(text=f"{PLAIN}{sizes}    time_horizon: {horizon}")[0].algo
     assert (algo.unroll_length, algo.batch_size, algo.minibatches) == expected
@@ -239,13 +239,13 @@ behaviors:
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_messy_files(encoding):
+def test_a_messy_file_is_read_in_any_encoding(encoding):
     config, _ = imported(text=MESSY.replace("\n", "\r\n").encode(encoding))
     assert (list(config.policies), config.steps) == (["No", "1e3", "é: #1"], 4000)
     assert config.for_policy("1e3").algo.unroll_length == 32
 
 
-def test_a_terminal_without_accents():
+def test_the_report_is_printed_on_an_ascii_terminal():
     Path("in.yaml").write_text(PLAIN + "größe: 1", encoding="utf-8")
     result = in_process("import-mlagents", "in.yaml", encoding="ascii")
     assert (result.exit_code, "gr\\xf6\\xdfe (line 4)" in result.output) == (0, True)
@@ -257,7 +257,7 @@ def test_a_key_cannot_break_out_of_its_comment():
     assert (config.seed, config.port, "\x1b" in notes) == (None, None, False)
 
 
-def test_strays_are_pointed_to_their_place():
+def test_a_misplaced_key_is_pointed_to_its_section():
     _, notes = imported(text=PLAIN + "    batch_size: 8\n    max_step: 5\n  default: {}\n")
     assert "batch_size (line 4) ML-Agents does not look for it here, but under hyperp" in notes
     assert "max_step (line 5) ML-Agents has no such setting. Did you mean 'max_steps'?" in notes
@@ -354,7 +354,7 @@ def test_all_problems_come_at_once():
     assert all(part in output for part in ("2 problems", "in.yaml:4", "in.yaml:5"))
 
 
-def test_missing_inputs():
+def test_a_missing_input_is_refused():
     assert "Cannot read" in refusal("absent.yaml")
     assert "Cannot read" in refusal("flat.yaml", "--curriculum", "absent")
     assert "has no curriculum" in refusal("flat.yaml", "--curriculum", ".")

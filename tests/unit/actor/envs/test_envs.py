@@ -30,7 +30,7 @@ def started(env, *wrappers):
     return envs, envs.reset(0)
 
 
-def test_loose_values_are_cast_and_key_order_is_no_matter():
+def test_loose_values_are_cast_and_keys_may_come_in_any_order():
     space = spaces.Dict({"a": box(0, 9, (2,)), "b": box(0, 9)})
     loose = [
         {"a": np.zeros(2), "b": [0]},
@@ -134,7 +134,7 @@ def test_wrappers_change_the_rewards_but_not_the_reported_return(wrappers, rewar
         assert envs.step(ZERO).kind[0] == FIRST
 
 
-def test_pictures_buttons_and_the_horizon():
+def test_the_wrappers_for_images_buttons_and_a_time_limit_combine():
     picture = np.zeros((8, 6, 3), np.uint8)
     picture[4:, :, 1] = 200
     env = Scripted(box(0, 255, (8, 6, 3), np.uint8), [picture] * 9, action=spaces.MultiBinary(3))

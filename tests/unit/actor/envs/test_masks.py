@@ -76,7 +76,7 @@ def test_a_mask_method_for_other_actions_than_the_wrappers_is_refused():
         "none for a part": (spaces.Tuple([MOVE, ATTACK]), (None, [0, 1]), [1, 1, 1, 0, 1]),
     },
 )
-def test_masks_whose_order_is_certain(space, mask, flags):
+def test_a_mask_whose_order_is_certain_is_read(space, mask, flags):
     assert MaskReader(space).read(mask).tolist() == flags
 
 

@@ -75,7 +75,7 @@ def script(**agents):
         ),
     ],
 )
-def test_each_life_is_a_trajectory_of_its_own(marks, expected, asked):
+def test_each_agents_episode_is_a_trajectory_of_its_own(marks, expected, asked):
     env = Scripted(script(a=".....T", b=marks))
     lives = lives_of(party(env), ticks=5)
     steady = [("first", 0, 0), *(("mid", t, 1) for t in range(1, 5)), ("terminated", 5, 1)]
@@ -83,7 +83,7 @@ def test_each_life_is_a_trajectory_of_its_own(marks, expected, asked):
     assert [t for t, agents in enumerate(env.asked) if "b" in agents] == asked
 
 
-def test_a_newcomer_waits_a_step_for_the_slot_of_one_that_ends():
+def test_a_new_agent_waits_a_step_for_the_slot_of_one_that_ends():
     env = Scripted(script(a=".T--", b="-..T"))
     envs = party(env)
     assert lives_of(envs, ticks=4) == [
@@ -109,7 +109,7 @@ def test_a_time_limit_truncates_those_who_are_seen_and_cuts_the_rest():
     ]
 
 
-def test_a_time_limit_ends_the_life_of_the_one_whose_turn_it_is_not():
+def test_a_time_limit_also_truncates_the_agent_whose_turn_it_is_not():
     a, b = lives_of(party(Turns(), max_episode_steps=4), ticks=4)
     assert a[-1] == ("truncated", 4, 11) and b[1:] == [("mid", 3, 11), ("truncated", 4, 1)]
 
@@ -182,7 +182,7 @@ def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_invented():
         "unknown version": (EnvSpec("mpe/simple_spread-v9"), "Did you mean 'mpe/simple_spread-v4'"),
     },
 )
-def test_a_mistake_in_the_casting_is_explained(spec, words):
+def test_a_mistake_in_mapping_agents_to_policies_is_explained(spec, words):
     with pytest.raises(UsageError, match=words):
         check_env(spec)
 

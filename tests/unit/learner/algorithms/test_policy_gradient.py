@@ -21,7 +21,7 @@ def test_the_learner_recomputes_the_actors_log_probabilities(env):
     torch.testing.assert_close(recomputed, batch.rows.extras["extra/log_prob"], atol=1e-5, rtol=0)
 
 
-def test_rows_that_are_no_transition_teach_nothing():
+def test_rows_that_are_no_transition_do_not_affect_the_update():
     harness = AlgorithmHarness(
         toy_envs.Match, entropy=0.1, kl_penalty=0.1, model={"normalize_observations": False}
     )

@@ -58,7 +58,7 @@ def test_a_bare_word_is_text_only_for_a_parameter_that_takes_text(key, text, val
     assert config(file=stored).env.kwargs == {key: value}
 
 
-def test_bare_words_in_every_other_place():
+def test_bare_words_are_read_alike_in_every_section():
     found = config(
         file="""
 env: {id: FrozenLake-v1, kwargs: {is_slippery: no}, wrappers: [{"a:B": {loud: off}}]}

@@ -170,7 +170,7 @@ def test_a_replay_that_does_not_fit_is_refused_with_the_figure(monkeypatch):
         "recurrent": (True, {"recurrent": "gru"}, "cannot train a recurrent model"),
     },
 )
-def test_other_refusals(replay, model, message):
+def test_a_tiny_replay_and_a_recurrent_model_are_refused(replay, model, message):
     spaces = Spaces((box_leaf("observation", (1,)),), (choice_leaf("action", 2),))
     with pytest.raises(UsageError, match=message):
         make_trainer(spaces, {"name": "q", "replay": replay}, model)

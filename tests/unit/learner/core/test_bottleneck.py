@@ -92,7 +92,7 @@ BUSY = (0.9, 0.1, 0, 0, 1)
         ),
     },
 )
-def test_each_verdict(shares, load, limit, words, wanted):
+def test_the_bottleneck_follows_from_the_measured_load(shares, load, limit, words, wanted):
     usual = {"actors": 4, "training": 0.34, "serving": 0.1, "central": False, "sync": False}
     ahead = {key: value for key, value in load.items() if key in Outlook.__dataclass_fields__}
     measured = usual | {key: value for key, value in load.items() if key not in ahead}

@@ -51,7 +51,7 @@ def test_vtrace_equals_the_papers_sum(length, lambda_, random):
 
 
 @given(lengths, lambdas, randoms)
-def test_on_policy_it_is_gae(length, lambda_, random):
+def test_on_policy_vtrace_is_gae(length, lambda_, random):
     data = trajectory(length, random) | {"log_ratios": np.zeros(length)}
     value, gamma = data["values"], data["discounts"]
     gae = np.zeros(length + 1)

@@ -16,7 +16,7 @@ from support.cases import cases
         "cosine": ({"shape": "cosine"}, [8, 5 + 3 / 2**0.5, 5, 2]),
     },
 )
-def test_schedules(settings, values):
+def test_a_schedule_follows_its_shape(settings, values):
     schedule = Schedule(start=8, end=2, **settings)
     assert [schedule.at(progress) for progress in (0, 0.25, 0.5, 1)] == pytest.approx(values)
     on_device = schedule.at(torch.tensor([0, 0.25, 0.5, 1]))

@@ -23,7 +23,7 @@ def serialized(messages):
     return [message.SerializeToString() for message in messages]
 
 
-def test_mutated_conversations():
+def test_mutated_conversations_cause_no_internal_error():
     async def fuzz():
         asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
         for local in (False, True):
@@ -40,7 +40,7 @@ def test_mutated_conversations():
     assert all(np.isfinite(t).all() for t in target.trainer.get_state().tensors.values())
 
 
-def test_streams_past_a_limit(monkeypatch):
+def test_a_stream_past_a_limit_is_ended(monkeypatch):
     async def ending(**parts):
         joining = target.conversation(local=False)[:1]
         return (await target.feed(serialized([*joining, pb.ConnectRequest(**parts)])))[1]

@@ -4,7 +4,7 @@ from rollcast_learner.serving.actors import balancer
 from rollcast_learner.serving.actors.balancer import RankBalancer, RankLoad
 
 
-def test_newcomers_go_to_the_emptiest_rank_and_the_rest_follow_in_time(monkeypatch):
+def test_new_actors_go_to_the_emptiest_rank_and_others_are_moved_later(monkeypatch):
     door, now = RankBalancer(0), [1.0]
     monkeypatch.setattr(balancer.time, "monotonic", lambda: now[0])
     door.learn([RankLoad("a", 2), RankLoad("b", 0), RankLoad("c", 1)])

@@ -122,7 +122,7 @@ def test_the_same_files_have_the_same_hash_and_a_tls_key_stays_behind():
     )
 
 
-def test_a_folder_that_cannot_be_shipped():
+def test_a_folder_that_cannot_be_shipped_is_refused():
     sim = write_simulator()
     with (sim / "big").open("wb") as file:
         file.truncate(MAX_SHIPPED_BYTES + 1)

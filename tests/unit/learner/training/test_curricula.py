@@ -40,7 +40,7 @@ def test_a_lesson_ends_when_the_mean_of_its_latest_episodes_exceeds_the_threshol
     assert [lesson.parameters for lesson in school.sent] == [{"x": 0}, {"x": 1}]
 
 
-def test_episodes_of_an_earlier_lesson_do_not_count_but_another_curriculums_change_is_no_matter():
+def test_only_a_curriculums_own_change_of_lesson_discards_episodes():
     slow = curriculum("y", min_lesson_length=6)
     school = School(curricula={"quick": curriculum(), "slow": slow})
     assert school.play(9, 9, 9, 9, 9) == [1, 0]

@@ -23,7 +23,7 @@ Delayed = runpy.run_path(str(EXAMPLES / "delayed_env.py"))["Delayed"]
 SHAPE = {"unroll_length": 11, "batch_size": 176}
 
 
-def test_the_arithmetic():
+def test_redistribution_and_its_quality_match_values_worked_out_by_hand():
     predictions = torch.tensor([[1.0, 2], [4, 3], [3, 99]])
     returns, lengths = torch.tensor([6.0, 2]), torch.tensor([3, 2])
     rewards = redistribution.redistribute(predictions, returns, lengths)
