@@ -1,72 +1,106 @@
 """The `actor` command."""
 
-import argparse
 import contextlib
 import logging
 import signal
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
+
+import click
 
 from rollcast_actor.process.worker import log_to_stdout, work
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.errors import exit_on_error
-from rollcast_common.process.flags import Flags, path, seconds, whole
+from rollcast_common.process.flags import (
+    Command,
+    Flag,
+    absolute_path,
+    run_command,
+    seconds,
+    under,
+    whole_number,
+)
 from rollcast_common.process.machine import usable_cores
 from rollcast_common.process.retries import GIVE_UP_SECONDS, HANG_SECONDS, RESTARTS
 from rollcast_common.process.signals import leave_closed_terminal, stop_signals
 
 log = logging.getLogger("rollcast.actor")
 
+_flag = partial(Flag, variable=True)
 
-def add_tls_flags(flags: Flags) -> None:
-    """Of a client."""
-    option = partial(flags.option, variable=True)
-    flags.switch(
-        "tls", "use TLS, with the public authorities; implied by the next four", variable=True
-    )
-    option("tls-ca", "PATH", "the authority that signed the learner's certificate", path)
-    option("tls-name", "NAME", "the name in that certificate, if it is not the learner's address")
-    option("tls-cert", "PATH", "a certificate to show, for mutual TLS", path)
-    option("tls-key", "PATH", "its private key", path)
+
+def tls_flags() -> list[Flag]:
+    """Returns the flags with which a client of the learner sets up TLS."""
+    name = "the name in that certificate, if it is not the learner's address"
+    return [
+        _flag("tls", None, "use TLS, with the public authorities; implied by the next four"),
+        _flag(
+            "tls-ca", "PATH", "the authority that signed the learner's certificate", absolute_path
+        ),
+        _flag("tls-name", "NAME", name),
+        _flag("tls-cert", "PATH", "a certificate to show, for mutual TLS", absolute_path),
+        _flag("tls-key", "PATH", "its private key", absolute_path),
+    ]
 
 
 def _count_or_auto(text: str) -> int | str:
-    if text.strip().lower() == "auto":
-        return "auto"
     try:
-        return int(whole(1)(text))
-    except argparse.ArgumentTypeError as error:
-        raise argparse.ArgumentTypeError(f"{error}, or auto") from None
+        return "auto" if text.strip().lower() == "auto" else int(whole_number(1)(text))
+    except ValueError as error:
+        raise ValueError(f"{error}, or auto") from None
 
 
-def _flags() -> Flags:
-    flags = Flags(
-        "actor",
-        "--learner HOST:PORT [options]",
-        "Step environments for a learner. It may start first, and stop at any time.",
-        "ROLLCAST_<FLAG> in the environment stands in for a flag, as in ROLLCAST_TOKEN.",
-    )
-    option = partial(flags.option, variable=True)
-    flags.heading("work")
-    where = "its address, or its run directory: a shared folder or s3://bucket/prefix"
-    option("learner", "HOST:PORT", where, required=True)
-    option("envs", "N", "envs in each process (default: by the cost of a step)", whole(1))
-    how_many = "run this many actors (auto: one for each core), and restart any that dies or hangs"
-    option("processes", "N", how_many, _count_or_auto)
-    option("env", "ENV", "an id or a factory, as for `learner` (default: the learner's choice)")
-    option("threads", "N", "for a large model or for Atari (default: cores / processes)", whole(1))
+_LEARNER = "its address, or its run directory: a shared folder or s3://bucket/prefix"
+_PROCESSES = "run this many actors (auto: one for each core), and restart any that dies or hangs"
+_WORK = under(
+    "Work",
+    _flag("learner", "HOST:PORT", _LEARNER, required=True),
+    _flag("envs", "N", "envs in each process (default: by the cost of a step)", whole_number(1)),
+    _flag("processes", "N", _PROCESSES, _count_or_auto),
+    _flag("env", "ENV", "an id or a factory, as for `learner` (default: the learner's choice)"),
+    _flag(
+        "threads",
+        "N",
+        "for a large model or for Atari (default: cores / processes)",
+        whole_number(1),
+    ),
+)
+_FAULTS = under(
+    "Faults",
+    _flag("give-up-seconds", "SECONDS", "how long to wait for a learner", seconds, GIVE_UP_SECONDS),
+    _flag("hang-seconds", "SECONDS", "how long one call of an env may take", seconds, HANG_SECONDS),
+    _flag(
+        "restarts",
+        "N",
+        "how often in a row an env or process is restarted",
+        whole_number(0),
+        RESTARTS,
+    ),
+)
+_SECURITY = under(
+    "Security",
+    _flag("token", "TEXT", "the learner's token, if it has one"),
+    _flag("trust-learner", None, "run the env code that the learner names or ships"),
+    _flag("cache-dir", "PATH", "for shipped code (default: ~/.cache/rollcast)", absolute_path),
+    *tls_flags(),
+)
 
-    flags.heading("faults")
-    option("give-up-seconds", "SECONDS", "how long to wait for a learner", seconds, GIVE_UP_SECONDS)
-    option("hang-seconds", "SECONDS", "how long one call of an env may take", seconds, HANG_SECONDS)
-    option("restarts", "N", "how often in a row an env or process is restarted", whole(0), RESTARTS)
 
-    flags.heading("security")
-    option("token", "TEXT", "the learner's token, if it has one")
-    flags.switch("trust-learner", "run the env code that the learner names or ships", variable=True)
-    option("cache-dir", "PATH", "for shipped code (default: ~/.cache/rollcast)", path)
-    add_tls_flags(flags)
-    return flags
+@click.command(
+    "actor",
+    cls=Command,
+    params=[*_WORK, *_FAULTS, *_SECURITY],
+    epilog="ROLLCAST_<FLAG> in the environment stands in for a flag, as in ROLLCAST_TOKEN.",
+)
+def _actor(processes: Any, threads: int | None, **flags: Any) -> None:
+    """Step environments for a learner. It may start first, and stop at any time."""
+    if processes == "auto":
+        processes = max(1, usable_cores() // (threads or 1))
+    options = ActorOptions(threads=threads or max(1, usable_cores() // (processes or 1)), **flags)
+    if processes:
+        raise SystemExit(_supervise(options, processes))
+    work(options)
 
 
 def _supervise(options: ActorOptions, processes: int) -> int:
@@ -107,11 +141,4 @@ def _supervise(options: ActorOptions, processes: int) -> int:
 
 def main(words: Sequence[str] | None = None) -> None:
     with exit_on_error():
-        given = _flags().parse(words)
-        if (processes := given.pop("processes")) == "auto":
-            processes = max(1, usable_cores() // (given["threads"] or 1))
-        given["threads"] = given["threads"] or max(1, usable_cores() // (processes or 1))
-        options = ActorOptions(**given)
-        if processes:
-            raise SystemExit(_supervise(options, processes))
-        work(options)
+        run_command(_actor, words)

@@ -5,103 +5,123 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from rollcast_common.errors import RollcastError, UsageError, exit_on_error
-from rollcast_common.process.flags import Flags
+from rollcast_common.process.flags import Command, Flag, run_command, under
 from rollcast_learner.app.interpreter import import_torch
 
 if TYPE_CHECKING:
     from rollcast_learner.app.config.launch import Launch
     from rollcast_learner.app.config.layers import EnvLookup
 
-PRECEDENCE = "A flag beats ROLLCAST_<FLAG> in the environment, which beats the file."
+TRAINING_EPILOG = (
+    "CONFIG is a YAML file of settings, or the name of a preset. A flag beats ROLLCAST_<FLAG> in "
+    "the environment, which beats the file."
+)
 
 
-def add_training_flags(flags: Flags, local_actors: bool) -> None:
-    """Config keys are taken as text, so that they get the same reading and errors as a file's."""
-    option, switch = flags.option, flags.switch
-    flags.argument("config", "a YAML file of settings, or the name of a preset", Path, "?")
+def set_flag() -> Flag:
+    return Flag("set", "KEY=VALUE", "any config key, such as algo.lr=1e-4", multiple=True)
 
-    flags.heading("what to train")
-    option(
-        "env", "ENV", "a Gymnasium or PettingZoo id, module:factory, file.py:factory or unity:PATH"
+
+def training_params(local_actors: bool) -> list[click.Parameter]:
+    """Returns the flags of a run. Config keys stay text, to be read and checked as a file's are."""
+    envs = "a Gymnasium or PettingZoo id, module:factory, file.py:factory or unity:PATH"
+    algorithms = "ppo (the default), impala, a3c, q, nstep-q, sarsa, ddpg or module:Class"
+    what = under(
+        "What to train",
+        Flag("env", "ENV", envs),
+        Flag("algo", "NAME", algorithms),
+        Flag("seed", "N", "of the weights and the envs (default: drawn and recorded)"),
+        set_flag(),
+        Flag("init-from", "RUN", "start from this run's weights"),
+        Flag("lesson", "N", "the lesson that curricula start from"),
     )
-    option(
-        "algo", "NAME", "ppo (the default), impala, a3c, q, nstep-q, sarsa, ddpg or module:Class"
+    limits = under(
+        "When to stop (default: after a million steps)",
+        Flag("steps", "N", "after this many steps"),
+        Flag("updates", "N", "after this many updates"),
+        Flag("max-seconds", "SECONDS", "after this long"),
+        Flag("stop-at", "RETURN", "or sooner, once the mean return has reached this"),
     )
-    option("seed", "N", "of the weights and the envs (default: drawn and recorded)")
-    flags.repeated("set", "KEY=VALUE", "any config key, such as algo.lr=1e-4")
-    option("init-from", "RUN", "start from this run's weights")
-    option("lesson", "N", "the lesson that curricula start from")
-
-    flags.heading("when to stop (default: after a million steps)")
-    option("steps", "N", "after this many steps")
-    option("updates", "N", "after this many updates")
-    option("max-seconds", "SECONDS", "after this long")
-    option("stop-at", "RETURN", "or sooner, once the mean return has reached this")
-
-    flags.heading("where it runs")
-    starts = "actors to start (default: as cores and batch allow)"
-    option("actors", "N", starts if local_actors else "actors that each round of --sync waits for")
-    option("envs", "N", "envs for each actor (default: each chooses by the cost of a step)")
-    option("inference", "MODE", "auto (the default), central (on the learner) or local (on actors)")
-    option("device", "NAME", "auto (the default), cpu, cuda or cuda:N")
-    option("threads", "N", "the learner's threads (default: to fit the cores)")
-    switch("sync", "lockstep rounds, so that a seed gives the same weights; needs --actors")
-
-    flags.heading("network")
-    option("host", "ADDRESS", "where to listen (default: 127.0.0.1)")
-    option("port", "N", f"for actors (default: {'any free one' if local_actors else 50051})")
-    option("metrics-port", "N", "for Prometheus (default: 9464)")
-    option(
-        "token", "TEXT", "what actors must show (default: one is made off loopback)", variable=True
+    actors = (
+        "to start (default: as cores and batch allow)"
+        if local_actors
+        else "that each round of --sync waits for"
     )
-    option("advertise", "HOST[:PORT]", "the address to publish in the run directory")
-    option("ship", "DIR", "send this env code to actors that have --trust-learner")
-    option("tls-cert", "PATH", "the learner's certificate, for TLS")
-    option("tls-key", "PATH", "its private key")
-    option("tls-ca", "PATH", "let in only actors with a certificate from this authority")
+    hardware = under(
+        "Where it runs",
+        Flag("actors", "N", f"actors {actors}"),
+        Flag("envs", "N", "envs for each actor (default: each chooses by the cost of a step)"),
+        Flag(
+            "inference", "MODE", "auto (the default), central (on the learner) or local (on actors)"
+        ),
+        Flag("device", "NAME", "auto (the default), cpu, cuda or cuda:N"),
+        Flag("threads", "N", "the learner's threads (default: to fit the cores)"),
+        Flag(
+            "sync", None, "lockstep rounds, so that a seed gives the same weights; needs --actors"
+        ),
+    )
+    token = "what actors must show (default: one is made off loopback)"
+    network = under(
+        "Network",
+        Flag("host", "ADDRESS", "where to listen (default: 127.0.0.1)"),
+        Flag("port", "N", f"for actors (default: {'any free one' if local_actors else 50051})"),
+        Flag("metrics-port", "N", "for Prometheus (default: 9464)"),
+        Flag("token", "TEXT", token, variable=True),
+        Flag("advertise", "HOST[:PORT]", "the address to publish in the run directory"),
+        Flag("ship", "DIR", "send this env code to actors that have --trust-learner"),
+        Flag("tls-cert", "PATH", "the learner's certificate, for TLS"),
+        Flag("tls-key", "PATH", "its private key"),
+        Flag("tls-ca", "PATH", "let in only actors with a certificate from this authority"),
+    )
+    run = under(
+        "The run",
+        Flag("run-dir", "PATH", "a folder or s3://bucket/prefix (default: runs/<env>-<timestamp>)"),
+        Flag("resume", None, "continue the run in --run-dir, or start it", variable=True),
+        Flag("force", None, "replace the run in --run-dir", variable=True),
+        Flag("debug", None, "log every episode"),
+    )
+    config = click.Argument(["config"], type=Path, required=False)
+    return [config, *what, *limits, *hardware, *network, *run]
 
-    flags.heading("the run")
-    option("run-dir", "PATH", "a folder or s3://bucket/prefix (default: runs/<env>-<timestamp>)")
-    switch("resume", "continue the run in --run-dir, or start it", variable=True)
-    switch("force", "replace the run in --run-dir", variable=True)
-    switch("debug", "log every episode")
 
-
-def settle(given: dict[str, Any], find_env: "EnvLookup | None" = None) -> "Launch":
-    """From the values of those flags, and of no others."""
+def launch_from_flags(flags: dict[str, Any], find_env: "EnvLookup | None" = None) -> "Launch":
+    """Returns the launch that the values of `training_params` ask for."""
     import_torch()
     from rollcast_learner.app.config.launch import prepare
     from rollcast_learner.app.config.overrides import setting_layers
 
-    keys: dict[str, Any] = given | {
-        switch: "true" if given[switch] else None for switch in ("sync", "debug")
-    }
+    keys = flags | {switch: "true" if flags[switch] else None for switch in ("sync", "debug")}
     file, settings = keys.pop("config"), keys.pop("set")
     not_stored = {name: keys.pop(name) for name in ("resume", "force", "token")}
     return prepare(file, setting_layers(keys, settings), **not_stored, find_env=find_env)
 
 
 @contextmanager
-def explaining_interrupt() -> Iterator[None]:
-    """A learner stops in good order at the first Ctrl-C, so this is a second, or an early one."""
+def explain_interrupt() -> Iterator[None]:
+    """Explains a second Ctrl-C, or a very early one. At the first, a learner saves and stops."""
     try:
         yield
     except KeyboardInterrupt:
         raise RollcastError("Stopped at once, without a last checkpoint.") from None
 
 
-def main(words: Sequence[str] | None = None) -> None:
-    about = "Serve actors, and train on what they collect. Actors may come and go at any time."
-    flags = Flags("learner", "[CONFIG] [options]", about, PRECEDENCE)
-    add_training_flags(flags, local_actors=False)
-    with exit_on_error(), explaining_interrupt():
-        launch = settle(given := flags.parse(words))
-        if given["actors"] and not launch.config.sync:
-            raise UsageError(
-                "`learner` starts no actors, and takes --actors only with --sync. Run `actor`, or "
-                "use `rollcast train`."
-            )
-        from rollcast_learner.app.learner import run_learner
+@click.command("learner", cls=Command, params=training_params(False), epilog=TRAINING_EPILOG)
+def _learner(**flags: Any) -> None:
+    """Serve actors, and train on what they collect. Actors may come and go at any time."""
+    launch = launch_from_flags(flags)
+    if flags["actors"] and not launch.config.sync:
+        raise UsageError(
+            "`learner` starts no actors, and takes --actors only with --sync. Run `actor`, or "
+            "use `rollcast train`."
+        )
+    from rollcast_learner.app.learner import run_learner
 
-        run_learner(launch)
+    run_learner(launch)
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    with exit_on_error(), explain_interrupt():
+        run_command(_learner, words)

@@ -199,16 +199,17 @@ def test_a_bad_file_names_the_cause(file, message):
         ),
         "typo in preset": (["lunarlandr"], "Did you mean 'lunarlander'?"),
         "typo in flag": (["--stpes", "5"], "There is no option --stpes. Did you mean '--steps'?"),
-        "missing value": (
-            ["--steps", "--force"],
-            "--steps: expected one argument. See `rollcast train --help`.",
+        "no value": (["--steps"], "Option '--steps' requires an argument. See `rollcast train"),
+        "flag as value": (
+            ["--run-dir", "--force"],
+            "Option '--run-dir' requires an argument. See `rollcast train --help`.",
         ),
         "zero runs": (
             ["--runs", "0"],
             "--runs should be a whole number from 1 to 10,000, but is '0'.",
         ),
         "parallel alone": (["--parallel", "2"], "--parallel needs --runs"),
-        "two presets": (["acrobot", "hopper"], "unrecognized arguments: hopper"),
+        "two presets": (["acrobot", "hopper"], "unexpected extra argument (hopper)"),
         "env as config": (["CartPole-v1"], "give --env CartPole-v1"),
         "env file as config": (["sim/depot.py:Depot"], "give --env sim/depot.py:Depot"),
         "sync without actors": (
