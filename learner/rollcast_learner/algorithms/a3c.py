@@ -6,7 +6,7 @@ The paper's workers send gradients. Here actors send experience, and the learner
 each batch. Nothing corrects for the lag in between, as nothing there corrects for stale gradients.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 
@@ -21,7 +21,7 @@ from rollcast_learner.core.schedule import Schedule
 class A3CConfig(PolicyGradientConfig):
     image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=6e-4, end=0)}
 
-    name: Literal["a3c"] = "a3c"
+    name: str = "a3c"
     unroll_length: Count = 16
     """Actions of one env in each unroll: the largest n."""
     batch_size: Count = 256

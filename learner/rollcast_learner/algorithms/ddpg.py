@@ -51,7 +51,7 @@ class DDPGConfig(BootstrappingConfig):
     image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=1e-4, end=1e-4)}
     fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "twin_critics")
 
-    name: Literal["ddpg"] = "ddpg"
+    name: str = "ddpg"
     unroll_length: PositiveInt = 4
     """Actions of one env in each unroll."""
     batch_size: PositiveInt = 128
@@ -170,7 +170,8 @@ class DDPG(Algorithm):
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
-        self.returns.observe(batch)
+        if not batch.observed:
+            self.returns.observe(batch)
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
@@ -192,8 +193,10 @@ class DDPG(Algorithm):
 
         features = policy.features({name: rows[0] for name, rows in batch.rows.observation.items()})
         values = policy.critics(features, batch.rows.extras["extra/sample"][0])
-        value_loss = losses.mean((values - targets).square().mean(0), weights)
+        value_loss = losses.mean((values - targets).square().mean(0), batch.loss_weights()[0])
         grad_norm = self.critic_optimizer.minimize(value_loss, lr)
+        if batch.keys is not None:
+            self.priorities = (values.detach() - targets).abs().mean(0) * batch.valid
 
         if (step + 1) % config.policy_delay == 0:
             raw = policy.actor(features)

@@ -1,6 +1,6 @@
 """IMPALA (Espeholt et al., 2018): one gradient step on each batch, corrected by V-trace."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
@@ -15,7 +15,7 @@ from rollcast_learner.models.actions import LOG_PROB
 class ImpalaConfig(VTraceConfigWithRudder):
     image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=6e-4, end=0)}
 
-    name: Literal["impala"] = "impala"
+    name: str = "impala"
     unroll_length: Count = 32
     """Actions of one env in each unroll: the horizon of a value target."""
     batch_size: Count = 512

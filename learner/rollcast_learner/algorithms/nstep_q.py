@@ -6,8 +6,6 @@ n reaches to the end of the unroll, or with replay is `replay.n_step`, and stops
 end. As in the paper, nothing corrects for the random actions on the way.
 """
 
-from typing import Literal
-
 from torch import Tensor
 
 from rollcast_learner.algorithms.value_based import QLearning, QLearningConfig
@@ -23,7 +21,7 @@ class _Replay(ReplayConfig):
 
 
 class NStepQConfig(QLearningConfig):
-    name: Literal["nstep-q"] = "nstep-q"
+    name: str = "nstep-q"
     unroll_length: Count = 8
     """Actions of one env in each unroll. Without replay, that is the largest n."""
     replay: _Replay | None = None

@@ -10,7 +10,7 @@ the data is. Without lag, μ = π_prox, and this is ordinary PPO with GAE.
 """
 
 import math
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import model_validator
@@ -42,7 +42,7 @@ class PPOConfig(VTraceConfigWithRudder):
         "minibatches",
     )
 
-    name: Literal["ppo"] = "ppo"
+    name: str = "ppo"
     epochs: Count = 8
     """Passes over each batch."""
     minibatches: Count = 1

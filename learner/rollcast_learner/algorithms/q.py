@@ -3,8 +3,6 @@
 y[t] = r[t] + γ max Q⁻(s[t+1], ·)
 """
 
-from typing import Literal
-
 from torch import Tensor
 
 from rollcast_learner.algorithms.value_based import QLearning, QLearningConfig
@@ -12,7 +10,7 @@ from rollcast_learner.core.batch import Batch
 
 
 class QConfig(QLearningConfig):
-    name: Literal["q"] = "q"
+    name: str = "q"
 
 
 class Q(QLearning):

@@ -6,8 +6,6 @@ a[t+1] is the action that was really taken. An unroll is cut before its last row
 there alone the target is the expectation over that action.
 """
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
@@ -17,7 +15,7 @@ from rollcast_learner.models.epsilon_greedy import EPSILON
 
 
 class SarsaConfig(ValueBasedConfig):
-    name: Literal["sarsa"] = "sarsa"
+    name: str = "sarsa"
 
 
 class Sarsa(ValueBased):
