@@ -93,7 +93,8 @@ def launch_from_flags(flags: dict[str, Any], find_env: "EnvLookup | None" = None
     from rollcast_learner.app.config.launch import prepare
     from rollcast_learner.app.config.overrides import setting_layers
 
-    keys = flags | {switch: "true" if flags[switch] else None for switch in ("sync", "debug")}
+    switches = {name: "true" if flags[name] else None for name in ("sync", "debug")}
+    keys: dict[str, Any] = flags | switches
     file, settings = keys.pop("config"), keys.pop("set")
     not_stored = {name: keys.pop(name) for name in ("resume", "force", "token")}
     return prepare(file, setting_layers(keys, settings), **not_stored, find_env=find_env)
