@@ -11,11 +11,13 @@ GPU_PEER_SECONDS = 6
 def preset_config(name: str, **settings: Any) -> Any:
     """The `Config` of a preset, with these keys changed."""
     # Not at the top, where it would add to the time that the peer takes to start.
-    from rollcast_learner.app.config.launch import prepare
-    from rollcast_learner.app.config.layers import Layer
+    from rollcast_learner.app.config.launch import prepare_launch
+    from rollcast_learner.app.config.layers import ConfigLayer
 
-    layers = [Layer.from_setting(key, value, "the benchmark") for key, value in settings.items()]
-    return prepare(Path(name), layers).config
+    layers = [
+        ConfigLayer.from_setting(key, value, "the benchmark") for key, value in settings.items()
+    ]
+    return prepare_launch(Path(name), layers).config
 
 
 @dataclass(frozen=True)

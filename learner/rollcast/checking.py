@@ -20,8 +20,8 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.app.config.launch import PRESETS, prepare
-from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.launch import PRESETS, prepare_launch
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.masks import fully_masked_action
@@ -41,9 +41,9 @@ def config_for(name: str, settings: list[str]) -> Config:
     if name.lower().endswith((".yaml", ".yml")) or name in (
         path.stem for path in PRESETS.iterdir()
     ):
-        return prepare(Path(name), layers, find_env=find_env).config
-    return prepare(
-        None, [*layers, Layer.from_setting("env.id", name, "ENV")], find_env=find_env
+        return prepare_launch(Path(name), layers, find_env=find_env).config
+    return prepare_launch(
+        None, [*layers, ConfigLayer.from_setting("env.id", name, "ENV")], find_env=find_env
     ).config
 
 
@@ -72,7 +72,7 @@ def check(config: Config, seconds: float) -> int:
 
 def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     findings = _Findings()
-    seeds, curriculum = SeedCheck(), config.fixed_syllabus(config.lesson or 0)
+    seeds, curriculum = SeedCheck(), config.fixed_curriculum(config.lesson or 0)
     with closing(EnvPool(spec, 1, spawn=False, curriculum=curriculum)) as pool:
         (envs,) = pool.batches(1)
         with wrap_user_errors(f"{spec.id} could not be reset"):

@@ -23,7 +23,7 @@ from rollcast_learner.app.cli import (
     set_flag,
     training_params,
 )
-from rollcast_learner.app.interpreter import import_torch
+from rollcast_learner.app.process import own_process
 
 COMMANDS: dict[str, click.Command] = {}
 
@@ -71,9 +71,9 @@ def _train(runs: int | None, parallel: int | None, **flags: Any) -> None:
             repeat(launch, runs, parallel)
         else:
             from rollcast.training import train_locally
-            from rollcast_learner.app.config.launch import refuse_stray_resume
+            from rollcast_learner.app.config.launch import refuse_missing_run
 
-            refuse_stray_resume(launch)
+            refuse_missing_run(launch)
             train_locally(launch)
 
 
@@ -86,7 +86,7 @@ def _train(runs: int | None, parallel: int | None, **flags: Any) -> None:
 )
 def _check_env(env: str, **flags: Any) -> None:
     """Show an env's spaces, model, speed and problems."""
-    import_torch()
+    own_process()
     from rollcast.checking import check, config_for
 
     raise SystemExit(check(config_for(env, list(flags["set"])), flags["seconds"]))
@@ -133,7 +133,7 @@ def _eval(**flags: Any) -> None:
     """Play episodes with a trained policy."""
     as_json = flags.pop("json")
     out = _reserve_stdout() if as_json else sys.stdout
-    import_torch()
+    own_process()
     result = rollcast.evaluate(**flags)
     print(result.to_json() if as_json else result, file=out, flush=True)
     if flags["video"] and not as_json:
@@ -152,7 +152,7 @@ def _eval(**flags: Any) -> None:
 )
 def _export(out: Path, unity: bool, **flags: Any) -> None:
     """Write a trained policy as one ONNX file."""
-    import_torch()
+    own_process()
     print(rollcast.load_policy(**flags).export(out, unity=unity))
 
 
@@ -194,7 +194,7 @@ def _sweep(config: Path, sweep_dir: Path | None, **flags: Any) -> None:
     for package in ("optuna", "matplotlib"):
         if not importlib.util.find_spec(package):
             raise missing_extra("rollcast sweep", package, "sweep")
-    import_torch()
+    own_process()
     from rollcast.sweeps.plan import read_plan
     from rollcast.sweeps.worker import run_sweep
 

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from gymnasium.envs.registration import EnvSpec as Registered
 
-from rollcast.home import env_at_home, with_full_paths
-from rollcast.providing import provide, provide_with_arguments, providing
+from rollcast.env_paths import enter_env_folder, with_full_paths
+from rollcast.user_objects import providing, reference_and_kwargs, reference_to
 from rollcast_actor.adapters.registry import find_env
 from rollcast_actor.envs.batch import AgentGroup, Steps
 from rollcast_actor.pool.env_pool import EnvPool
@@ -111,13 +111,13 @@ def evaluate(
     if max_episode_steps is not None and max_episode_steps < 1:
         raise UsageError("max_episode_steps should be at least 1.")
     with providing(), ExitStack() as stack:
-        policies = load_trained(run, best, provide(model) if model else None)
+        policies = load_trained(run, best, reference_to(model) if model else None)
         trained = next(iter(policies.values()))
         config = trained.config
         if lesson is not None and not config.curricula:
             raise UsageError(f"{run} has no curriculum, and so no lessons.")
         video = video and Path(video).absolute()
-        spec = _other_env(trained, env) if env else stack.enter_context(env_at_home(trained))
+        spec = _other_env(trained, env) if env else stack.enter_context(enter_env_folder(trained))
         watched = bool(video or render)
         if render and is_unity(spec.id):  # The player has a window of its own.
             spec, render = dataclasses.replace(spec, kwargs=spec.kwargs | REAL_SPEED), False
@@ -127,7 +127,7 @@ def evaluate(
             spawn=False,
             render=watched,
             first_seed=seed,
-            curriculum=config.fixed_syllabus(lesson),
+            curriculum=config.fixed_curriculum(lesson),
         )
         (envs,) = stack.enter_context(closing(pool)).batches(1)
         screens: list[Screen] = []
@@ -191,7 +191,7 @@ class _Progress:
 
 def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
     """The caller's env, with the run's kwargs wherever the caller has bound none."""
-    reference, kwargs = provide_with_arguments(env) if callable(env) else (env, {})
+    reference, kwargs = reference_and_kwargs(env) if callable(env) else (env, {})
     spec = trained.config.env_spec()
     assert spec
     spec = with_env(with_full_paths(spec, trained.home, Path.cwd()), reference)

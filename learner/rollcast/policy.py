@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 import torch
 
-from rollcast.home import env_at_home, with_full_paths
-from rollcast.providing import provide, providing
+from rollcast.env_paths import enter_env_folder, with_full_paths
+from rollcast.user_objects import providing, reference_to
 from rollcast_actor.adapters.factory import make_env, only_as_vector
 from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
@@ -88,7 +88,7 @@ class Policy:
     def make_env(self, **kwargs: Any) -> Any:
         """One env as in training, with its wrappers. `kwargs`, such as `render_mode`, go to it."""
         here = Path.cwd()
-        with env_at_home(self._trained) as spec:
+        with enter_env_folder(self._trained) as spec:
             # The env goes on in the caller's folder, and may read its files only then.
             spec = with_full_paths(spec, Path.cwd(), here)
             kwargs = with_full_paths(EnvSpec(spec.id, kwargs), here, Path.cwd()).kwargs
@@ -158,5 +158,5 @@ def load_policy(
         model: Your encoder's or model's class, if the run cannot import it by name.
     """
     with providing():
-        trained = load_trained(run, best, provide(model) if model else None)
+        trained = load_trained(run, best, reference_to(model) if model else None)
     return Policy(trained[pick_policy(trained, policy, str(run))], stochastic, seed)

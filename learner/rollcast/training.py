@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 from pydantic import BaseModel
 
-from rollcast.providing import provide, provide_with_arguments, providing
+from rollcast.user_objects import providing, reference_and_kwargs, reference_to
 from rollcast_actor.adapters.registry import find_env, is_known_family
 from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.pool.env_pool import check_env
@@ -32,8 +32,8 @@ from rollcast_common.user_code.callbacks import (
     actor_callbacks,
     parse_callback,
 )
-from rollcast_learner.app.config.launch import Launch, prepare, refuse_stray_resume
-from rollcast_learner.app.config.layers import Layer, check_nesting
+from rollcast_learner.app.config.launch import Launch, prepare_launch, refuse_missing_run
+from rollcast_learner.app.config.layers import ConfigLayer, check_nesting
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.unity import for_one_editor
 from rollcast_learner.core.config.env import EnvConfig
@@ -81,11 +81,13 @@ def train(
                 "Each actor builds its own envs, so give a function or class that does."
             )
         layers = [
-            Layer.from_setting(key, value, "rollcast.train")
+            ConfigLayer.from_setting(key, value, "rollcast.train")
             for key, value in [*given.items(), *_plain({"env": env, **settings}).items()]
         ]
-        launch = prepare(file, layers, resume=resume, force=force, token=token, find_env=find_env)
-        refuse_stray_resume(launch)
+        launch = prepare_launch(
+            file, layers, resume=resume, force=force, token=token, find_env=find_env
+        )
+        refuse_missing_run(launch)
         return train_locally(launch)
 
 
@@ -140,7 +142,7 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
             config.refuse_if_all_frozen(config.policy_name(each) for each in types)
         seeds.examine(envs)
 
-    curriculum = config.fixed_syllabus(config.lesson or 0)
+    curriculum = config.fixed_curriculum(config.lesson or 0)
     spaces = check_env(spec, config.supervision.restarts, curriculum, look)
     if seeds.needs_second_copy:
         check_env(spec, config.supervision.restarts, curriculum, seeds.examine)
@@ -177,7 +179,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
     is_callback = any(hasattr(value, hook) for hook in ACTOR_HOOKS + LEARNER_HOOKS)
-    return provide(value) if callable(value) or is_callback else value
+    return reference_to(value) if callable(value) or is_callback else value
 
 
 def _plain_setting(key: Any, value: Any) -> Any:
@@ -189,7 +191,7 @@ def _plain_setting(key: Any, value: Any) -> Any:
         return [*map(_plain_entry, value)]
     section: Any = {"id": value} if key == "env" and isinstance(value, partial) else value
     if key == "env" and isinstance(section, Mapping) and isinstance(section.get("id"), partial):
-        reference, kwargs = provide_with_arguments(section["id"])
+        reference, kwargs = reference_and_kwargs(section["id"])
         kwargs |= section.get("kwargs") or {}
         return _plain({**section, "id": reference, "kwargs": kwargs})
     return _plain(value)
@@ -201,5 +203,5 @@ def _plain_entry(entry: Any) -> Any:
     code, given = next(iter(entry.items())) if is_pair else (entry, None)
     if not isinstance(code, partial):
         return {_plain(code): given} if is_pair else _plain(entry)
-    reference, kwargs = provide_with_arguments(code, positional=False)
+    reference, kwargs = reference_and_kwargs(code, positional=False)
     return {reference: kwargs | (given or {})}

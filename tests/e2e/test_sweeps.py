@@ -11,8 +11,8 @@ import rollcast
 from rollcast.sweeps.plan import read_plan
 from rollcast.sweeps.repeats import repeat
 from rollcast.sweeps.trial_store import TrialKey, TrialStore
-from rollcast_learner.app.config.launch import prepare
-from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.launch import prepare_launch
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.core.config import yaml_text
 from support.processes import UNHURRIED, is_alive, summary_of, wait_until
 from support.sweeps import GRID, TINY, rows, write
@@ -43,7 +43,10 @@ def test_a_grid_that_is_killed_halfway_is_finished_by_two_workers_with_each_tria
     assert all("Started" in output and "Trials: 8 finished." in output for output in outputs)
     ranked = [(float(row["mean"]), row["seeds"]) for row in rows("results.csv")]
     assert ranked == [(6, "2"), (4, "2"), (3, "2"), (2, "2")]
-    assert prepare(Path("sweeps/tiny/best.yaml"), []).config.env.kwargs == {"wage": 2, "days": 3}
+    assert prepare_launch(Path("sweeps/tiny/best.yaml"), []).config.env.kwargs == {
+        "wage": 2,
+        "days": 3,
+    }
     assert Path("sweeps/tiny/results.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -89,4 +92,4 @@ def test_repeated_runs_have_their_own_seeds_and_stop_and_resume_together(start):
         6,
     ]
     with pytest.raises(rollcast.UsageError, match="no run to resume in typo/run-0"):
-        repeat(prepare(None, [Layer({"run_dir": "typo"}, {})], resume=True), 2, None)
+        repeat(prepare_launch(None, [ConfigLayer({"run_dir": "typo"}, {})], resume=True), 2, None)

@@ -10,8 +10,8 @@ import pytest
 
 import rollcast
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.launch import prepare
-from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.launch import prepare_launch
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.storage.finding import find_checkpoint
 from support.cases import cases
 from support.processes import ANY_PORTS, metrics_of, sets, summary_of
@@ -117,7 +117,10 @@ def test_a_policy_is_taken_from_another_run_and_stays_frozen_across_a_resume(sta
     Path("run.yaml").write_text(json.dumps(config))
     start("rollcast", "train", "run.yaml", *ANY_PORTS, "--updates=3", "--run-dir=run").exits()
     ordered = {"policies": {"cats": None, "hounds": hounds}}
-    assert list(prepare(None, [Layer(ordered, {})]).config.policies) == ["cats", "hounds"]
+    assert list(prepare_launch(None, [ConfigLayer(ordered, {})]).config.policies) == [
+        "cats",
+        "hounds",
+    ]
     before = summary_of("run")["policies"]
     Path("first").rename("gone")
     after = rollcast.train(run_dir="run", resume=True, updates=6).policies

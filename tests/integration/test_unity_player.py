@@ -25,8 +25,8 @@ from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_learner.app.config.launch import prepare
-from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.launch import prepare_launch
+from rollcast_learner.app.config.layers import ConfigLayer
 from support.cases import cases
 from support.paths import ROOT, SUPPORT
 from support.processes import free_port, wait_until
@@ -293,8 +293,8 @@ def test_a_build_that_does_not_come_up_is_explained(script, kwargs, words):
 
 def test_an_actor_has_one_player_unless_told_and_one_editor_whatever_it_is_told():
     def envs(**settings):
-        layers = [Layer.from_setting(key, value, "test") for key, value in settings.items()]
-        return prepare(None, layers).config.envs
+        layers = [ConfigLayer.from_setting(key, value, "test") for key, value in settings.items()]
+        return prepare_launch(None, layers).config.envs
 
     assert [envs(env="unity:Game"), envs(env="unity:Game", envs=16)] == [1, 16]
     with closing(EnvPool(EnvSpec("unity:", {"base_port": free_port()}), 4)) as pool:

@@ -12,8 +12,8 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from rollcast.mlagents.conversion import Conversion
 from rollcast.mlagents.report import Note
 from rollcast_common.errors import UsageError, printable
-from rollcast_learner.app.config.layers import Layer, merge, validate
-from rollcast_learner.app.config.unity import settle_unity
+from rollcast_learner.app.config.layers import ConfigLayer, merge, validate
+from rollcast_learner.app.config.unity import apply_unity_defaults
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.yaml_dialect import Resolver
 
@@ -75,8 +75,8 @@ def write(conversion: Conversion, out: Path, force: bool) -> None:
     text = render(conversion)
     # The text itself is checked, as `rollcast train` will read it.
     try:
-        layer = Layer(yaml_text.read_value(text), {(): str(conversion.files[0])})
-        settle_unity(validate(merge([layer])))
+        layer = ConfigLayer(yaml_text.read_value(text), {(): str(conversion.files[0])})
+        apply_unity_defaults(validate(merge([layer])))
     except UsageError as error:
         raise UsageError(f"{error}\nRollcast would refuse that, so nothing was written.") from None
     try:

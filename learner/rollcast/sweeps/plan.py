@@ -16,9 +16,9 @@ from pydantic import BaseModel
 from rollcast.sweeps.config import Point, SweepConfig
 from rollcast_actor.adapters.registry import find_env
 from rollcast_common.errors import UsageError, redaction
-from rollcast_learner.app.config.bare_words import settle_words
-from rollcast_learner.app.config.launch import prepare
-from rollcast_learner.app.config.layers import Layer, merge, validate_as
+from rollcast_learner.app.config.bare_words import resolve_bare_words
+from rollcast_learner.app.config.launch import prepare_launch
+from rollcast_learner.app.config.layers import ConfigLayer, merge, validate_as
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.arguments import holds_arguments
@@ -37,7 +37,7 @@ class _File(BaseModel):
 @dataclass(frozen=True)
 class SweepPlan:
     sweep: SweepConfig
-    base: Layer
+    base: ConfigLayer
     """All settings but the `sweep` section."""
     examples: list[Config]
     """That of one trial, and then the same with each swept device and env."""
@@ -68,14 +68,14 @@ class SweepPlan:
     def names_are_private(self) -> bool:
         """True if text among those arguments is swept, and so appears in the folders' names."""
         return any(
-            holds_arguments(Layer.from_setting(key, value, "").values)
+            holds_arguments(ConfigLayer.from_setting(key, value, "").values)
             for key, values in self.sweep.parameters.items()
             for value in (values if isinstance(values, list) else ())
             if not isinstance(value, int | float | None)
         )
 
     def values(self, point: Point) -> dict[str, Any]:
-        return merge([Layer(self.defaults, {}), *_layers(self.base, point)]).values
+        return merge([ConfigLayer(self.defaults, {}), *_layers(self.base, point)]).values
 
     def fingerprint(self) -> str:
         """Of all that makes trials comparable."""
@@ -88,13 +88,13 @@ class SweepPlan:
 
 def read_plan(file: Path, settings: list[str]) -> SweepPlan:
     """An invalid combination fails as a trial. If the first few are all invalid, it is a typo."""
-    whole = merge([Layer.from_file(file), *setting_layers({}, settings)])
+    whole = merge([ConfigLayer.from_file(file), *setting_layers({}, settings)])
     if "sweep" not in whole.values:
         raise UsageError(
             f"{file} has no sweep section, such as sweep: {{parameters: {{algo.lr: [1e-3, 3e-4]}}}}"
         )
     redaction.remember(redaction.find_secrets(whole.values))
-    own = Layer({"sweep": whole.values.pop("sweep")}, whole.origins, whole.problems)
+    own = ConfigLayer({"sweep": whole.values.pop("sweep")}, whole.origins, whole.problems)
     written, errors = (validate_as(_File, own).sweep, whole), []
     sweep, whole = _with_words_settled(*written)
     for point in itertools.islice(sweep.grid(), _POINTS_TRIED):
@@ -110,34 +110,37 @@ def read_plan(file: Path, settings: list[str]) -> SweepPlan:
     raise errors[0]
 
 
-def _with_words_settled(sweep: SweepConfig, base: Layer) -> tuple[SweepConfig, Layer]:
+def _with_words_settled(sweep: SweepConfig, base: ConfigLayer) -> tuple[SweepConfig, ConfigLayer]:
     """Trials get their settings as JSON, which cannot say that a word had no quotes."""
     first = next(sweep.grid())
 
     def settled(key: str, value: Any) -> Any:
         whole = merge(_layers(base, first | {key: value})).values
-        found = settle_words(Layer.from_setting(key, value, "").values, whole)
+        found = resolve_bare_words(ConfigLayer.from_setting(key, value, "").values, whole)
         return reduce(operator.getitem, key.split("."), found)
 
     parameters = {
         key: [settled(key, value) for value in values] if isinstance(values, list) else values
         for key, values in sweep.parameters.items()
     }
-    values = settle_words(base.values, merge(_layers(base, first)).values)
+    values = resolve_bare_words(base.values, merge(_layers(base, first)).values)
     return sweep.model_copy(update={"parameters": parameters}), replace(base, values=values)
 
 
-def _variants(sweep: SweepConfig, base: Layer, point: Point) -> Iterator[Config]:
+def _variants(sweep: SweepConfig, base: ConfigLayer, point: Point) -> Iterator[Config]:
     for key in ("device", "env", "env.id"):
         for value in values if isinstance(values := sweep.parameters.get(key), list) else ():
             with suppress(UsageError):
                 yield _config(base, point | {key: value})
 
 
-def _config(base: Layer, point: Point) -> Config:
-    return prepare(None, _layers(base, point), find_env=find_env).config
+def _config(base: ConfigLayer, point: Point) -> Config:
+    return prepare_launch(None, _layers(base, point), find_env=find_env).config
 
 
-def _layers(base: Layer, point: Point) -> list[Layer]:
+def _layers(base: ConfigLayer, point: Point) -> list[ConfigLayer]:
     origins = {key: base.origins.get(("sweep", "parameters", key), "sweep") for key in point}
-    return [base, *(Layer.from_setting(key, value, origins[key]) for key, value in point.items())]
+    return [
+        base,
+        *(ConfigLayer.from_setting(key, value, origins[key]) for key, value in point.items()),
+    ]

@@ -18,12 +18,12 @@ from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.process.machine import usable_cores
 from rollcast_learner.app.config.launch import (
     Launch,
-    has_begun,
+    refuse_missing_run,
     refuse_replacing_source,
-    refuse_stray_resume,
+    run_exists,
     stored_settings,
 )
-from rollcast_learner.app.config.layers import Layer, merge
+from rollcast_learner.app.config.layers import ConfigLayer, merge
 from rollcast_learner.storage.directory import new_run_folder
 from rollcast_learner.storage.format import migrate_config
 
@@ -41,7 +41,7 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
     free = [replace(resources, cores=max(1, usable_cores() // len(fit))) for resources in fit]
     parent = (config.run_dir or str(new_run_folder(config.env.id or "runs"))).rstrip("/")
     first = config.model_copy(update={"run_dir": f"{parent}/run-0"})
-    refuse_stray_resume(replace(launch, config=first))
+    refuse_missing_run(replace(launch, config=first))
     for number in range(runs) if launch.force else ():
         refuse_replacing_source(config, f"{parent}/run-{number}")
     settings = [_settings(launch, parent, number) for number in range(runs)]
@@ -82,9 +82,9 @@ def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
     if values.get("seed") is None:
         seed = None
     first, own = (f"{parent}/run-{k}" for k in (0, number))
-    if launch.resume and not has_begun(own) and (saved := stored_settings(first)):
+    if launch.resume and not run_exists(own) and (saved := stored_settings(first)):
         saved.values = migrate_config(saved.values)
-        values = merge([saved, Layer(values, {})]).values
+        values = merge([saved, ConfigLayer(values, {})]).values
         seed = saved.values["seed"] if seed is None else seed
     return values if seed is None else values | {"seed": seed + number}
 

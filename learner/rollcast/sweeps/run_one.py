@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 from rollcast_common.errors import exit_on_error
-from rollcast_learner.app.interpreter import import_torch
+from rollcast_learner.app.process import own_process
 from rollcast_learner.storage.directory import LOCK_FILE, SUMMARY_FILE
 
 
@@ -29,19 +29,19 @@ def _has_finished(run_dir: Path) -> bool:
 
 
 def _train(order: dict[str, Any]) -> None:
-    import_torch()
+    own_process()
     import torch
 
     from rollcast.training import train_locally
     from rollcast_actor.adapters.registry import find_env
-    from rollcast_learner.app.config.launch import prepare
-    from rollcast_learner.app.config.layers import Layer
+    from rollcast_learner.app.config.launch import prepare_launch
+    from rollcast_learner.app.config.layers import ConfigLayer
 
     if order["gpu_share"] < 1 and torch.cuda.is_available():
         torch.cuda.set_per_process_memory_fraction(order["gpu_share"])
     with exit_on_error():
-        layer = Layer(order["values"], {(key,): "config" for key in order["values"]})
-        train_locally(prepare(None, [layer], find_env=find_env, **order["start"]))
+        layer = ConfigLayer(order["values"], {(key,): "config" for key in order["values"]})
+        train_locally(prepare_launch(None, [layer], find_env=find_env, **order["start"]))
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ from rollcast.sweeps.database import open_database
 from rollcast.sweeps.plan import MAY_CHANGE, SweepPlan
 from rollcast.sweeps.sampling import Sampler
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.storage.directory import CONFIG_FILE
 from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
 from rollcast_learner.storage.format import migrate_config
@@ -239,7 +239,7 @@ def plan_for_folder(plan: SweepPlan, folder: Path) -> SweepPlan:
         ):
             plan = plan.with_text_words
     for file in islice(folder.glob(f"*/seed-*/{CONFIG_FILE}"), 1):
-        trial = migrate_config(Layer.from_file(file).values)
+        trial = migrate_config(ConfigLayer.from_file(file).values)
         if trial["env"]["legacy"] and not trial["auto_size"]:
             return replace(plan, defaults=_FIRST_DEFAULTS)
     return plan

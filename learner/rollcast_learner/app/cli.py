@@ -9,7 +9,7 @@ import click
 
 from rollcast_common.errors import RollcastError, UsageError, exit_on_error
 from rollcast_common.process.flags import Command, Flag, run_command, under
-from rollcast_learner.app.interpreter import import_torch
+from rollcast_learner.app.process import own_process
 
 if TYPE_CHECKING:
     from rollcast_learner.app.config.launch import Launch
@@ -89,15 +89,15 @@ def training_params(local_actors: bool) -> list[click.Parameter]:
 
 def launch_from_flags(flags: dict[str, Any], find_env: "EnvLookup | None" = None) -> "Launch":
     """Returns the launch that the values of `training_params` ask for."""
-    import_torch()
-    from rollcast_learner.app.config.launch import prepare
+    own_process()
+    from rollcast_learner.app.config.launch import prepare_launch
     from rollcast_learner.app.config.overrides import setting_layers
 
     switches = {name: "true" if flags[name] else None for name in ("sync", "debug")}
     keys: dict[str, Any] = flags | switches
     file, settings = keys.pop("config"), keys.pop("set")
     not_stored = {name: keys.pop(name) for name in ("resume", "force", "token")}
-    return prepare(file, setting_layers(keys, settings), **not_stored, find_env=find_env)
+    return prepare_launch(file, setting_layers(keys, settings), **not_stored, find_env=find_env)
 
 
 @contextmanager

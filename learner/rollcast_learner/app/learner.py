@@ -23,7 +23,7 @@ from rollcast_common.user_code import references
 from rollcast_common.wire import channel
 from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.app.interpreter import tuned_for_training
+from rollcast_learner.app.process import tuned_for_training
 from rollcast_learner.app.restarts import FruitlessRestarts
 from rollcast_learner.app.torchrun import join_ranks
 from rollcast_learner.core.stats import RunStats

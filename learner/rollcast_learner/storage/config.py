@@ -8,7 +8,7 @@ from rollcast_learner.core.config.section import (
     Count,
     KeyGroup,
     NonNegative,
-    Place,
+    PathOrUrl,
     Positive,
     Section,
 )
@@ -43,5 +43,5 @@ class RunDirConfig(KeyGroup):
 
     checkpoint: CheckpointConfig = CheckpointConfig()
     storage: StorageConfig = StorageConfig()
-    run_dir: Place | None = None
+    run_dir: PathOrUrl | None = None
     """A folder, or `s3://bucket/prefix`. Default: `runs/<env>-<timestamp>`."""

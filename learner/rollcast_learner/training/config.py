@@ -9,7 +9,7 @@ from rollcast_common.user_code.references import is_reference
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.core.config.policies import PolicyConfig
-from rollcast_learner.core.config.section import Count, KeyGroup, Place, Positive, Text
+from rollcast_learner.core.config.section import Count, KeyGroup, PathOrUrl, Positive, Text
 from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.cuda.config import CudaConfig
 from rollcast_learner.models.config import ModelConfig
@@ -76,18 +76,20 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
 class PoliciesConfig(TaskConfig, TrainerConfig):
     """The settings of all of a run's policies. `algo` and `model` hold what they share."""
 
-    init_from: Place | None = None
+    init_from: PathOrUrl | None = None
     """Start from the weights of this run or checkpoint, and by default from its model and env."""
 
     def for_policy(self, name: str) -> Self:
         """Returns the settings of one policy, with its own `algo` and `model`."""
         if name not in self.policies:
             return self
-        own = TrainerConfig.model_validate(own_sections(self.algo, self.model, self.policies[name]))
+        own = TrainerConfig.model_validate(
+            policy_sections(self.algo, self.model, self.policies[name])
+        )
         return self.model_copy(update={"algo": own.algo, "model": own.model})
 
 
-def own_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:
+def policy_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:
     """A policy's own keys, over those that the user gave for the whole run."""
     common = algo.model_dump(exclude_unset=True) | {"name": algo.name}
     same = algorithm_name(common | policy.algo) == algo.name

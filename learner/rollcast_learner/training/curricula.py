@@ -8,7 +8,7 @@ from typing import Any
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.lessons import Lesson
-from rollcast_learner.core.config.curricula import CurriculumConfig, of_lesson
+from rollcast_learner.core.config.curricula import CurriculumConfig, for_lesson
 from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
@@ -48,15 +48,15 @@ class _Course:
         self.lesson = lesson
         self.since = since
         """Episodes that began before this many advances of the run's curricula do not count."""
-        self.policy = of_lesson(self.config.policy, lesson)
-        self.length = of_lesson(self.config.min_lesson_length, lesson)
+        self.policy = for_lesson(self.config.policy, lesson)
+        self.length = for_lesson(self.config.min_lesson_length, lesson)
         self.window = _Window(max(1, self.length), self._steps())
         self.reward: float | None = None
 
     def add(self, earned: float, length: int) -> None:
         self.window.add(earned, length)
         if len(self.window.returns) >= self.length:
-            mean, kept = self.window.mean, of_lesson(self.config.smoothing, self.lesson)
+            mean, kept = self.window.mean, for_lesson(self.config.smoothing, self.lesson)
             self.reward = mean if self.reward is None else kept * self.reward + (1 - kept) * mean
 
     def passed(self) -> str | None:
@@ -64,7 +64,7 @@ class _Course:
         config, lesson, stats = self.config, self.lesson, self._stats
         if lesson == config.last_lesson or len(self.window.returns) < self.length:
             return None
-        measure = of_lesson(config.measure, lesson)
+        measure = for_lesson(config.measure, lesson)
         if measure == "reward" and not self.window.is_fair(self._steps(), _all_envs(stats)):
             return None
         value = self.reward if measure == "reward" else stats.training.progress

@@ -12,7 +12,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 from rollcast.mlagents.conversion import convert
 from rollcast.mlagents.writing import report
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.layers import Layer, merge, validate
+from rollcast_learner.app.config.layers import ConfigLayer, merge, validate
 from rollcast_learner.core.config import yaml_text
 from support.cases import cases
 from support.processes import in_process
@@ -39,7 +39,9 @@ def imported(*words, text=None):
     """The config as `rollcast train` reads it, and the report on one line."""
     result = invoke(*words, "--force", text=text)
     assert result.exit_code == 0, result.output
-    return validate(merge([Layer.from_file(Path("run.yaml"))])), " ".join(result.output.split())
+    return validate(merge([ConfigLayer.from_file(Path("run.yaml"))])), " ".join(
+        result.output.split()
+    )
 
 
 def refusal(*words, text=None):

@@ -17,7 +17,7 @@ from rollcast_learner.core.config.yaml_text import KeyPath
 log = logging.getLogger("rollcast")
 
 
-def settle_words(values: dict[str, Any], whole: dict[str, Any], stored: Any = None) -> Any:
+def resolve_bare_words(values: dict[str, Any], whole: dict[str, Any], stored: Any = None) -> Any:
     """`values`, with each bare word as true, false, null or plain text.
 
     Args:

@@ -13,11 +13,11 @@ from rollcast_common.errors import RollcastError, UsageError, redaction, suggest
 from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_common.user_code import references
 from rollcast_common.wire.channel import check_token
-from rollcast_learner.app.config.bare_words import settle_words
-from rollcast_learner.app.config.layers import EnvLookup, Layer, merge, validate
+from rollcast_learner.app.config.bare_words import resolve_bare_words
+from rollcast_learner.app.config.layers import ConfigLayer, EnvLookup, merge, validate
 from rollcast_learner.app.config.policy_order import narrowest_first
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.app.config.unity import settle_unity
+from rollcast_learner.app.config.unity import apply_unity_defaults
 from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.storage.checkpoint_manager import BEST, load_newest
 from rollcast_learner.storage.directory import CHECKPOINTS, CONFIG_FILE, RUNS
@@ -40,9 +40,9 @@ class Launch:
     """The settings of the file and the flags, without what was inherited or settled."""
 
 
-def prepare(
+def prepare_launch(
     file: Path | None,
-    overrides: Sequence[Layer],
+    overrides: Sequence[ConfigLayer],
     *,
     resume: bool = False,
     force: bool = False,
@@ -53,7 +53,7 @@ def prepare(
     if resume and force:
         raise UsageError("--resume continues a run and --force replaces it. Give only one.")
     check_token(token)
-    layers = [*([Layer.from_file(find_config(file))] if file else []), *overrides]
+    layers = [*([ConfigLayer.from_file(find_config(file))] if file else []), *overrides]
     started, given = False, merge(layers).values
     redaction.remember(redaction.find_secrets(given))
     if resume:
@@ -67,7 +67,7 @@ def prepare(
                 raise UsageError(
                     f"{run_dir} was trained with {before}, and cannot go on with {now}."
                 )
-        layers.append(Layer.from_setting("run_dir", run_dir, "--run-dir"))
+        layers.append(ConfigLayer.from_setting("run_dir", run_dir, "--run-dir"))
     if not started and isinstance(source := merge(layers).values.get("init_from"), str | Path):
         layers.insert(0, _inherited(str(source), merge(layers)))
     if not started:
@@ -76,12 +76,14 @@ def prepare(
     redaction.remember(redaction.find_secrets(whole.values))
     if isinstance(ship := whole.values.get("ship"), str):
         references.set_search_folders(Path(ship).expanduser().resolve())
-    whole.values = settle_words(whole.values, whole.values, layers[0].values if started else None)
+    whole.values = resolve_bare_words(
+        whole.values, whole.values, layers[0].values if started else None
+    )
     given = _as_in(whole.values, given)
     try:
         config = validate(whole, find_env)
         _check_variables(config)
-        config = settle_unity(config)
+        config = apply_unity_defaults(config)
     except UsageError as error:
         raise UsageError(f"{error}{_where_it_began(run_dir) if started else ''}") from None
 
@@ -98,10 +100,10 @@ def prepare(
     return Launch(config.model_copy(update=settled), resume, force, token, given)
 
 
-def refuse_stray_resume(launch: Launch) -> None:
+def refuse_missing_run(launch: Launch) -> None:
     """For one run with local actors. Without a run or an env, the path is probably mistyped."""
     config = launch.config
-    if launch.resume and config.run_dir and not config.env.id and not has_begun(config.run_dir):
+    if launch.resume and config.run_dir and not config.env.id and not run_exists(config.run_dir):
         raise UsageError(f"There is no run to resume in {config.run_dir}.{_newest_run()}")
 
 
@@ -116,12 +118,12 @@ def refuse_replacing_source(config: Config, run_dir: str) -> None:
             )
 
 
-def has_begun(run_dir: str) -> bool:
+def run_exists(run_dir: str) -> bool:
     with wrap_os_errors(f"Cannot read {run_dir}"):
         return (locate(run_dir) / CONFIG_FILE).is_file() or bool(_newest_checkpoint(run_dir))
 
 
-def stored_settings(run_dir: str) -> Layer | None:
+def stored_settings(run_dir: str) -> ConfigLayer | None:
     """A run's config file or, if that is gone, the copy in its newest checkpoint."""
     file = locate(run_dir) / CONFIG_FILE
     with wrap_os_errors(f"Cannot read {run_dir}"):
@@ -129,9 +131,9 @@ def stored_settings(run_dir: str) -> Layer | None:
             if not (checkpoint := _newest_checkpoint(run_dir)):
                 return None
             origin = f"the newest checkpoint of {run_dir}"
-            return Layer(checkpoint.config, {(key,): origin for key in checkpoint.config})
+            return ConfigLayer(checkpoint.config, {(key,): origin for key in checkpoint.config})
     try:
-        return Layer.from_file(file)
+        return ConfigLayer.from_file(file)
     except UsageError as error:
         with suppress(RollcastError, OSError):
             if _newest_checkpoint(run_dir):
@@ -163,7 +165,7 @@ def find_config(file: Path) -> Path:
     return presets[name]
 
 
-def _inherited(source: str, given: Layer) -> Layer:
+def _inherited(source: str, given: ConfigLayer) -> ConfigLayer:
     """The model that the weights are for, and their env unless another is named."""
     theirs = find_checkpoint(source).config
     env = given.values.get("env")
@@ -173,15 +175,15 @@ def _inherited(source: str, given: Layer) -> Layer:
         sourceless = {"init_from": None, "init_policy": None}
         values["policies"] = {name: own | sourceless for name, own in theirs["policies"].items()}
         values["policy_of"] = theirs["policy_of"]
-    return Layer(values, {(key,): source for key in values})
+    return ConfigLayer(values, {(key,): source for key in values})
 
 
-def _inherited_by_policies(given: Layer) -> list[Layer]:
+def _inherited_by_policies(given: ConfigLayer) -> list[ConfigLayer]:
     """The model that each policy's weights are for, and for a frozen one their algorithm."""
     if not isinstance(policies := given.values.get("policies"), dict):
         return []
     # The lowest layer decides the order, and the first policy that matches an agent gets it.
-    layers = [Layer({"policies": {name: {} for name in policies}}, {})]
+    layers = [ConfigLayer({"policies": {name: {} for name in policies}}, {})]
     for name, own in policies.items():
         if isinstance(own, dict) and isinstance(source := own.get("init_from"), str | Path):
             checkpoint = find_checkpoint(source)
@@ -192,7 +194,9 @@ def _inherited_by_policies(given: Layer) -> list[Layer]:
             values = theirs.model_dump(mode="json", include={"model", "algo"})
             if not own.get("frozen"):
                 del values["algo"]
-            layers.append(Layer({"policies": {name: values}}, {("policies", name): str(source)}))
+            layers.append(
+                ConfigLayer({"policies": {name: values}}, {("policies", name): str(source)})
+            )
     return layers
 
 
@@ -209,12 +213,12 @@ def _as_in(whole: Any, part: Any) -> Any:
     return {str(key): _as_in(whole.get(key), value) for key, value in part.items()}
 
 
-def _algorithm(given: Layer) -> str:
+def _algorithm(given: ConfigLayer) -> str:
     section = given.values.get("algo")
     return algorithm_name(section if isinstance(section, dict) else {})
 
 
-def _run_to_resume(given: Layer, file: Path | None) -> str:
+def _run_to_resume(given: ConfigLayer, file: Path | None) -> str:
     if run_dir := given.values.get("run_dir"):
         return str(run_dir)
     if file and file.name == CONFIG_FILE and (file.parent / "checkpoints").is_dir():

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from rollcast_common.errors import UsageError
 from rollcast_common.storage.locations import Location
-from rollcast_learner.app.config.problems import describe
 from rollcast_learner.app.config.root import Config
+from rollcast_learner.app.config.validation import describe
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.section import Section
-from rollcast_learner.core.config.yaml_dialect import MOST_LEVELS
+from rollcast_learner.core.config.yaml_dialect import MAX_DEPTH
 from rollcast_learner.core.config.yaml_text import KeyPath
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -28,7 +28,7 @@ _SECTIONS.append("algo")
 
 
 @dataclass
-class Layer:
+class ConfigLayer:
     """Settings from one source."""
 
     values: dict[str, Any]
@@ -38,7 +38,7 @@ class Layer:
     """True if a tool has sorted the keys, so that their order is not the user's."""
 
     @classmethod
-    def from_file(cls, path: Location) -> "Layer":
+    def from_file(cls, path: Location) -> "ConfigLayer":
         values, origins, problems = yaml_text.read_file(path)
         keys_sorted = values.get("x-keys-sorted") is True
         # As in Compose files, `x-` keys are a place for anchors.
@@ -46,7 +46,7 @@ class Layer:
         return cls(values, origins, problems, keys_sorted)
 
     @classmethod
-    def from_setting(cls, key: str, value: Any, origin: str) -> "Layer":
+    def from_setting(cls, key: str, value: Any, origin: str) -> "ConfigLayer":
         """One setting, whose key may be dotted."""
         keys = tuple(key.split("."))
         check_nesting(value, origin, len(keys))
@@ -58,20 +58,20 @@ class Layer:
 def check_nesting(value: Any, origin: str, levels: int = 0) -> None:
     """For values that no YAML parser has seen. `levels` are those around the value."""
     level = [value]
-    for _ in range(levels, MOST_LEVELS + 1):
+    for _ in range(levels, MAX_DEPTH + 1):
         inner = (v.values() if isinstance(v, Mapping) else v for v in level if _is_nested(v))
         if not (level := list({id(v): v for each in inner for v in each}.values())):
             return
-    raise UsageError(f"{origin:.60}: lists and mappings may be nested at most {MOST_LEVELS} deep.")
+    raise UsageError(f"{origin:.60}: lists and mappings may be nested at most {MAX_DEPTH} deep.")
 
 
 def _is_nested(value: Any) -> bool:
     return isinstance(value, Mapping | list | tuple)
 
 
-def merge(layers: Sequence[Layer]) -> Layer:
+def merge(layers: Sequence[ConfigLayer]) -> ConfigLayer:
     """Later layers beat earlier ones, key by key."""
-    merged = Layer({}, {})
+    merged = ConfigLayer({}, {})
     for layer in layers:
         values = dict(layer.values)
         for section in _SECTIONS:
@@ -86,7 +86,7 @@ def merge(layers: Sequence[Layer]) -> Layer:
     return merged
 
 
-def validate(layer: Layer, find_env: EnvLookup | None = None) -> Config:
+def validate(layer: ConfigLayer, find_env: EnvLookup | None = None) -> Config:
     """Raises one `UsageError` that lists every problem."""
     problems = []
     env = layer.values.get("env")
@@ -104,7 +104,7 @@ def validate(layer: Layer, find_env: EnvLookup | None = None) -> Config:
     return validate_as(Config, layer, problems)
 
 
-def validate_as(kind: type[Model], layer: Layer, also: Sequence[str] = ()) -> Model:
+def validate_as(kind: type[Model], layer: ConfigLayer, also: Sequence[str] = ()) -> Model:
     problems, model = list(layer.problems), None
     try:
         model = kind.model_validate(layer.values)
@@ -134,7 +134,7 @@ def _paths(value: Any, keys: KeyPath) -> Iterator[KeyPath]:
         yield from _paths(child, (*keys, key))
 
 
-def _origin(layer: Layer, keys: KeyPath) -> str:
+def _origin(layer: ConfigLayer, keys: KeyPath) -> str:
     """Where this key was set; failing that its section; failing that anything in the layer."""
     known = (keys[:length] for length in range(len(keys), 0, -1))
     fallback = next(iter(layer.origins.values()), "config")

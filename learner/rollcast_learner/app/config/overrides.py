@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from rollcast_common.process.flags import variable_for
-from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.core.config.yaml_text import read_value
 
 # Flags whose values are text even where they look like numbers, and their config keys.
@@ -17,7 +17,7 @@ _TEXT_FLAGS = {
 }
 
 
-def setting_layers(flags: Mapping[str, str | None], settings: Sequence[str]) -> list[Layer]:
+def setting_layers(flags: Mapping[str, str | None], settings: Sequence[str]) -> list[ConfigLayer]:
     """In rising order: `ROLLCAST_*`, then `--set`, then the other flags."""
     in_variable = filter(str.strip, os.environ.get("ROLLCAST_SET", "").split(";"))
     variables = {flag: os.environ.get(variable_for(flag)) for flag in flags}
@@ -33,15 +33,15 @@ def setting_layers(flags: Mapping[str, str | None], settings: Sequence[str]) -> 
     ]
 
 
-def _flag(flag: str, text: str, origin: str) -> Layer:
+def _flag(flag: str, text: str, origin: str) -> ConfigLayer:
     value = text if flag in _TEXT_FLAGS else read_value(text)
-    return Layer.from_setting(_TEXT_FLAGS.get(flag, flag), value, origin)
+    return ConfigLayer.from_setting(_TEXT_FLAGS.get(flag, flag), value, origin)
 
 
-def _setting(setting: str, origin: str) -> Layer:
+def _setting(setting: str, origin: str) -> ConfigLayer:
     key, equals, text = setting.partition("=")
     if not (equals and key.strip()):
         # What follows a colon or a space may be a secret.
         start = re.sub(r"(?s)([:=\s]).+", r"\1...", setting.strip())
-        return Layer({}, {}, [f"{origin}: write {start!r} as key=value, like algo.lr=1e-4."])
-    return Layer.from_setting(key.strip(), read_value(text), f"{origin} {key}")
+        return ConfigLayer({}, {}, [f"{origin}: write {start!r} as key=value, like algo.lr=1e-4."])
+    return ConfigLayer.from_setting(key.strip(), read_value(text), f"{origin} {key}")

@@ -10,7 +10,7 @@ from rollcast_learner.core.config.section import Positive, Section
 from rollcast_learner.reporting.config import ReportConfig
 from rollcast_learner.serving.config import FleetConfig, NetworkConfig
 from rollcast_learner.storage.config import RunDirConfig
-from rollcast_learner.training.config import PoliciesConfig, TrainerConfig, own_sections
+from rollcast_learner.training.config import PoliciesConfig, TrainerConfig, policy_sections
 
 KEY_ORDER = """
     env algo model policies policy_of curricula lesson
@@ -47,7 +47,7 @@ class Config(PoliciesConfig, FleetConfig, NetworkConfig, RunDirConfig, ReportCon
     def _check_policies(cls, policies: dict[str, PolicyConfig], info: ValidationInfo) -> Any:
         if policies and {"algo", "model"} <= info.data.keys():
             common = info.data["algo"], info.data["model"]
-            whole = {name: own_sections(*common, policy) for name, policy in policies.items()}
+            whole = {name: policy_sections(*common, policy) for name, policy in policies.items()}
             TypeAdapter(dict[str, TrainerConfig]).validate_python(whole)
         return policies
 

@@ -6,7 +6,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.arguments import read_variables
 
 
-def settle_unity(config: Config) -> Config:
+def apply_unity_defaults(config: Config) -> Config:
     """Fill in the defaults that differ, and refuse now what would otherwise fail mid-run."""
     if not unity.is_unity(config.env.id):
         return config

@@ -75,6 +75,6 @@ class CurriculumConfig(Section):
         return self
 
 
-def of_lesson(values: list[T], lesson: int) -> T:
+def for_lesson(values: list[T], lesson: int) -> T:
     """One of a curriculum's settings, which may be the same for all lessons."""
     return values[lesson % len(values)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rollcast_common.data.limits import MAX_METRIC_NAME
-from rollcast_learner.core.config.section import Place, Section, Text, as_plain_data
+from rollcast_learner.core.config.section import PathOrUrl, Section, Text, as_plain_data
 
 
 def _check_name(name: str) -> str:
@@ -28,7 +28,7 @@ class PolicyConfig(Section):
     """Keys that differ from the run's `model`."""
     frozen: bool = False
     """It acts, and is not trained. Without `init_from`, it acts at random."""
-    init_from: Place | None = None
+    init_from: PathOrUrl | None = None
     """Start from the weights in this run or checkpoint, and by default from their model."""
     init_policy: Text | None = None
     """Which policy to take from there. Default: the one of the same name, or the only one."""

@@ -92,7 +92,7 @@ class TaskConfig(KeyGroup):
         """Returns a lesson to play outside training: by default the last, which is the task."""
         return Lesson(0, self.parameters_of(self.lessons_at(lesson))) if self.curricula else None
 
-    def fixed_syllabus(self, lesson: int | None) -> CurrentLesson | None:
+    def fixed_curriculum(self, lesson: int | None) -> CurrentLesson | None:
         return CurrentLesson(self.fixed_lesson(lesson)) if self.curricula else None
 
     def _patterns(self) -> dict[str, list[str]]:

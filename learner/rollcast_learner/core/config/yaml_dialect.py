@@ -12,8 +12,8 @@ from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
 from ruamel.yaml.tag import Tag
 
-MOST_LEVELS = 64
-MOST_BYTES = 4 << 20
+MAX_DEPTH = 64
+MAX_FILE_BYTES = 4 << 20
 _MOST_REPEATED = 100_000
 _CHARACTERS_PER_VALUE = 100
 
@@ -113,8 +113,8 @@ def check_limits(content: bytes | str) -> None:
         if anchor:
             anchors[anchor] = size, levels
         parent, total, deepest = unclosed.pop()
-        if len(unclosed) + levels > MOST_LEVELS:
-            problem = f"lists and mappings may be nested at most {MOST_LEVELS} deep"
+        if len(unclosed) + levels > MAX_DEPTH:
+            problem = f"lists and mappings may be nested at most {MAX_DEPTH} deep"
             raise LimitError(problem=problem, problem_mark=event.start_mark)
         if repeated > _MOST_REPEATED:
             problem = f"aliases may repeat at most {_MOST_REPEATED:,} values in all"

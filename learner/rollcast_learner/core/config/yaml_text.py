@@ -12,7 +12,12 @@ from ruamel.yaml.tokens import ScalarToken
 
 from rollcast_common.errors import UsageError
 from rollcast_common.storage.locations import Location
-from rollcast_learner.core.config.yaml_dialect import MOST_BYTES, LimitError, check_limits, new_yaml
+from rollcast_learner.core.config.yaml_dialect import (
+    MAX_FILE_BYTES,
+    LimitError,
+    check_limits,
+    new_yaml,
+)
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 
@@ -71,10 +76,10 @@ def _read(path: Location) -> bytes:
     if not isinstance(path, Path):
         return path.read_bytes()
     with path.open("rb") as file:
-        content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES and not content.startswith(STORED_HEADER.encode()):
+        content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES and not content.startswith(STORED_HEADER.encode()):
             raise UsageError(
-                f"{path} is over {MOST_BYTES >> 20} MiB, the limit for a config. Keep data in a "
+                f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a config. Keep data in a "
                 "file of its own, and pass the env its path."
             )
         return content + file.read()

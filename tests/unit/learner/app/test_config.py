@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rollcast_actor.adapters.registry import find_env
-from rollcast_learner.app.config.launch import PRESETS, prepare
+from rollcast_learner.app.config.launch import PRESETS, prepare_launch
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.core.config import yaml_text
 from support.cases import cases
@@ -231,7 +231,7 @@ def test_bad_flags_name_the_cause(words, message):
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.iterdir()))
 def test_every_preset_is_valid(preset):
     if preset == "flatland":  # Its env is looked up in an environment of its own.
-        assert prepare(Path(preset), []).config.env.id == "flatland"
+        assert prepare_launch(Path(preset), []).config.env.id == "flatland"
     else:
         assert config(preset, "--set", "envs=3").env.id
 
@@ -263,7 +263,7 @@ def test_a_token_in_one_word_with_its_flag_is_not_shown():
 
 
 def test_repeats_and_trials_may_resume_without_an_env():
-    assert prepare(
+    assert prepare_launch(
         None, setting_layers({"run_dir": "x"}, []), resume=True, find_env=find_env
     ).resume
 

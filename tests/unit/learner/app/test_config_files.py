@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rollcast_learner.app.config.launch import prepare
+from rollcast_learner.app.config.launch import prepare_launch
 from rollcast_learner.core.config import yaml_text
 from support.cases import cases
 from support.configs import config, refusal
@@ -145,4 +145,7 @@ def test_a_setting_past_a_limit_is_refused(setting):
 def test_a_resumed_run_keeps_the_order_of_its_policies():
     Path("run").mkdir()
     Path("run/config.yaml").write_text("run_dir: run\npolicies: {all: {agents: '*'}, one: {}}")
-    assert list(prepare(Path("run/config.yaml"), [], resume=True).config.policies) == ["all", "one"]
+    assert list(prepare_launch(Path("run/config.yaml"), [], resume=True).config.policies) == [
+        "all",
+        "one",
+    ]

@@ -6,7 +6,7 @@ import pytest
 
 import rollcast
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.launch import prepare
+from rollcast_learner.app.config.launch import prepare_launch
 from support.cases import cases
 
 
@@ -15,7 +15,7 @@ def test_a_policys_settings_lie_over_the_common_ones():
         "algo: {lr: 0.5, epochs: 3}\nmodel: {hidden: [7]}\npolicies:\n"
         "  a: {algo: {epochs: 2}}\n  b: {algo: IMPALA, model: {activation: relu}}\n  c:\n"
     )
-    config = prepare(Path("run.yaml"), []).config
+    config = prepare_launch(Path("run.yaml"), []).config
     a, b, c = (config.for_policy(name) for name in "abc")
     assert (a.algo.lr.start, a.algo.epochs, c.algo.epochs) == (0.5, 2, 3)
     assert b.algo == rollcast.ImpalaConfig()
@@ -37,7 +37,7 @@ def test_a_policys_settings_lie_over_the_common_ones():
 def test_a_mistake_in_a_policy_is_located(text, words):
     Path("run.yaml").write_text(text)
     with pytest.raises(rollcast.UsageError, match=words):
-        prepare(Path("run.yaml"), [])
+        prepare_launch(Path("run.yaml"), [])
 
 
 @cases(
@@ -63,7 +63,7 @@ def test_a_mistake_in_a_policy_is_located(text, words):
 def test_a_mistake_in_the_config_is_refused_at_the_start(text, words):
     Path("run.yaml").write_text(f"env:\n  id: 'unity:'\n  {text}", encoding="utf-8")
     with pytest.raises(UsageError, match=words):
-        prepare(Path("run.yaml"), [])
+        prepare_launch(Path("run.yaml"), [])
 
 
 @cases(
@@ -93,4 +93,4 @@ def test_a_mistake_in_the_config_is_refused_at_the_start(text, words):
 def test_a_bad_curriculum_is_refused(text, words):
     Path("run.yaml").write_text(f"curricula:\n  a: {text}\n")
     with pytest.raises(rollcast.UsageError, match=rf"run.yaml:\d.*{words}"):
-        prepare(Path("run.yaml"), [])
+        prepare_launch(Path("run.yaml"), [])

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 import toy_envs
-from rollcast_learner.app.config.launch import prepare
-from rollcast_learner.app.config.layers import Layer
+from rollcast_learner.app.config.launch import prepare_launch
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.serving.flow.supply import Supply
@@ -191,8 +191,8 @@ def test_measuring_the_gradients_changes_nothing(model):
 @cases(("name", "keys"), {"ppo": ("ppo", 4), "sarsa": ("sarsa", 3)})
 def test_the_advised_settings_let_every_env_collect(name, keys):
     def room(settings):
-        layers = [Layer.from_setting(key, value, "test") for key, value in settings.items()]
-        config = prepare(None, layers).config
+        layers = [ConfigLayer.from_setting(key, value, "test") for key, value in settings.items()]
+        config = prepare_launch(None, layers).config
         rule = SizeRule.for_config(config, False)
         return outlook(rule, rule.choices(2000)[0], config, envs=2000, row_bytes=100)
 
@@ -208,8 +208,8 @@ def test_the_advised_settings_let_every_env_collect(name, keys):
 @pytest.mark.parametrize("run", ["stored_runs/format-1", "stored_samples/policies"])
 def test_a_run_of_the_last_release_keeps_its_sizes(run):
     folder = TESTS / run
-    layers = [Layer.from_setting("run_dir", str(folder), "test")]
-    config = prepare(None, layers, resume=True).config
+    layers = [ConfigLayer.from_setting("run_dir", str(folder), "test")]
+    config = prepare_launch(None, layers, resume=True).config
     stored = YAML().load(folder / "config.yaml")
     (sizes,) = SizeRule.for_config(config, False).choices(4096)
     assert (sizes.batch_size, sizes.unroll_length, sizes.max_lag, sizes.lr_scale) == (

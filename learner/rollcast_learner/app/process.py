@@ -13,7 +13,7 @@ _SWITCH_SECONDS = 1e-4
 _frozen_for_good = False
 
 
-def import_torch() -> None:
+def own_process() -> None:
     """For a command. No collection looks at what it makes, which saves a third of its time."""
     global _frozen_for_good
     if "torch" not in sys.modules:

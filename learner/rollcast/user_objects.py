@@ -18,7 +18,7 @@ class _Bound(partial[Any]):
         return self.func(*self.args, *args, **kwargs | self.keywords)
 
 
-def provide(code: object) -> str:
+def reference_to(code: object) -> str:
     """A name by which it is found: its real one, if it can be imported."""
     named = code.func if isinstance(code, partial) else code
     module = getattr(named, "__module__", None) or "__main__"
@@ -30,7 +30,7 @@ def provide(code: object) -> str:
     return reference
 
 
-def provide_with_arguments(code: object, positional: bool = True) -> tuple[str, dict[str, Any]]:
+def reference_and_kwargs(code: object, positional: bool = True) -> tuple[str, dict[str, Any]]:
     """A name for the code, and those arguments of a `functools.partial` that a config can hold.
 
     Any others stay bound to the code, which then has to be passed again, as a notebook's class has.
@@ -39,13 +39,13 @@ def provide_with_arguments(code: object, positional: bool = True) -> tuple[str, 
         positional: Whether positional arguments may be passed by their names instead.
     """
     if not isinstance(code, partial):
-        return provide(code), {}
+        return reference_to(code), {}
     args, keywords = code.args, dict(code.keywords)
     if args and positional and (names := _names_of(code.func, len(args))):
         args, keywords = (), dict(zip(names, args, strict=True)) | keywords
     plain = {name: value for name, value in keywords.items() if _is_plain(value)}
     rest = {name: value for name, value in keywords.items() if name not in plain}
-    return provide(_Bound(code.func, *args, **rest) if args or rest else code.func), plain
+    return reference_to(_Bound(code.func, *args, **rest) if args or rest else code.func), plain
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from rollcast_learner.serving.shipping.archive import as_shipped
 
 
 @contextmanager
-def env_at_home(trained: Trained) -> Iterator[EnvSpec]:
+def enter_env_folder(trained: Trained) -> Iterator[EnvSpec]:
     """The run's env, while this process stands where the env's relative paths start from."""
     config, home = trained.config, trained.home
     with ExitStack() as stack:
