@@ -71,12 +71,12 @@ class CountUpdates:
 
         from rollcast_learner.core.stats import Histogram
         from rollcast_learner.serving.actors.fleet import Fleet
-        from rollcast_learner.training.bookkeeper import Bookkeeper
         from rollcast_learner.training.limits import ProgressTracker
+        from rollcast_learner.training.run_writer import RunWriter
 
         for owner, name in ((Live, "refresh"), (ProgressTracker, "refresh"), (Histogram, "add")):
             switch(owner, name)
-        switch(Bookkeeper, "report")
+        switch(RunWriter, "report")
         switch(Fleet, "_judge", lambda fleet, _: fleet.stats.fleet.verdict)
         self._out, self._phases, self._counts = Path(out), seconds / PHASE_SECONDS, Counter[int]()
 

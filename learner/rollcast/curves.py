@@ -15,9 +15,9 @@ import numpy as np
 from rollcast_common.data.spaces import Array
 from rollcast_common.errors import UsageError, redaction, suggest
 from rollcast_common.storage.locations import Location, locate, wrap_os_errors
+from rollcast_learner.core import run_files
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.screening import MAX_MAGNITUDE
-from rollcast_learner.storage import directory
 
 _POINTS = 100
 # A long record is read this many rows at a time, and kept as the sums of this many slices.
@@ -25,12 +25,12 @@ _CHUNK_ROWS = 100_000
 _FINE_SLICES = 20_000
 # The files and columns of the curves that are not in `metrics.jsonl`.
 _TABLES = {
-    "return": (directory.EPISODES_FILE, "return"),
-    "length": (directory.EPISODES_FILE, "length"),
-    "eval": (directory.EVALUATIONS_FILE, "mean_return"),
+    "return": (run_files.EPISODES_FILE, "return"),
+    "length": (run_files.EPISODES_FILE, "length"),
+    "eval": (run_files.EVALUATIONS_FILE, "mean_return"),
 }
-# Settings that make no difference to what is learned.
-_INCIDENTAL = (
+# These settings make no difference to what is learned.
+_IRRELEVANT_KEYS = (
     *("seed", "run_dir", "host", "port", "advertise", "metrics_port", "report_seconds", "debug"),
     *("checkpoint", "storage", "supervision", "tls"),
 )
@@ -41,7 +41,7 @@ _Point: TypeAlias = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Band:
-    """One setting's runs on a common axis, as far as all of them reach."""
+    """The runs of one config on a common axis, as far as all of them reach."""
 
     label: str
     x: Array
@@ -53,9 +53,9 @@ def read_bands(runs: Sequence[str], x: str, y: str) -> list[Band]:
     empty = []
     for run in (run for given in runs for run in _runs_in(locate(given))):
         with wrap_os_errors(f"Cannot read {run}"):
-            if not (run / directory.CONFIG_FILE).is_file():
+            if not (run / run_files.CONFIG_FILE).is_file():
                 raise UsageError(f"{run} is not a run directory.")
-            settings = dict(_flatten(yaml_text.read_file(run / directory.CONFIG_FILE)[0]))
+            settings = dict(_flatten(yaml_text.read_file(run / run_files.CONFIG_FILE)[0]))
             try:
                 curve = _curve(run, x, y)
             except UsageError as error:
@@ -74,15 +74,15 @@ def read_bands(runs: Sequence[str], x: str, y: str) -> list[Band]:
 
 
 def _runs_in(place: Location) -> list[Location]:
-    """A local folder of runs, such as `--runs` makes, stands for them all."""
-    if not isinstance(place, Path) or (place / directory.CONFIG_FILE).is_file():
+    """Returns the run at this place, or all the runs in a local folder such as `--runs` makes."""
+    if not isinstance(place, Path) or (place / run_files.CONFIG_FILE).is_file():
         return [place]
-    return [file.parent for file in sorted(place.glob(f"*/{directory.CONFIG_FILE}"))] or [place]
+    return [file.parent for file in sorted(place.glob(f"*/{run_files.CONFIG_FILE}"))] or [place]
 
 
 def _curve(run: Location, x: str, y: str) -> Array:
-    """[2, points]: the means of equal slices of the run."""
-    name, column = _TABLES.get(y, (directory.METRICS_FILE, y))
+    """Returns the mean x and y of equal slices of the run, with the shape [2, points]."""
+    name, column = _TABLES.get(y, (run_files.METRICS_FILE, y))
     known = set(_TABLES)
     lines = _whole_lines(run / name)
     points = _table_points(lines, x, column) if y in _TABLES else _metric_points(lines, x, y, known)
@@ -104,7 +104,7 @@ def _curve(run: Location, x: str, y: str) -> Array:
 
 
 def _sum_slices(sums: Array, count: int) -> Array:
-    """Add up columns of weighted x, weighted y and weight, within `count` equal slices of x."""
+    """Adds up columns of weighted x, weighted y and weight, within `count` equal slices of x."""
     if not sums.size:
         return sums
     xs = sums[0] / sums[2]
@@ -133,7 +133,7 @@ def _table_points(lines: Iterator[str], x: str, column: str) -> Iterator[_Point]
         at_number, last = titles.index("episode"), 0
         for row in rows:
             before, last = last, int(row[at_number])
-            weight = max(1, last - before) if last > directory.ROWS_IN_FULL else 1
+            weight = max(1, last - before) if last > run_files.ROWS_IN_FULL else 1
             yield float(row[at_x]), float(row[at_y]), weight
         return
     at_policy, last_x = titles.index("policy"), None
@@ -161,7 +161,7 @@ def _band(label: str, curves: list[Array]) -> Band:
 
 
 def _label(settings: dict[str, Any], among: list[dict[str, Any]]) -> str:
-    """What sets it apart. Another env or algorithm says enough by itself."""
+    """Names the settings that set a run apart. Another env or algorithm is enough by itself."""
     settings = {key: None for other in among for key in other} | settings
     differing = [k for k, value in settings.items() if any(o.get(k) != value for o in among)]
     main = [key for key in ("env.id", "algo.name") if key in differing or len(among) == 1]
@@ -174,7 +174,6 @@ def _label(settings: dict[str, Any], among: list[dict[str, Any]]) -> str:
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
-        if isinstance(value, Mapping) and f"{prefix}{key}" not in _INCIDENTAL:
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif f"{prefix}{key}" not in _INCIDENTAL:
-            yield f"{prefix}{key}", value
+        if (name := f"{prefix}{key}") not in _IRRELEVANT_KEYS:
+            nested = isinstance(value, Mapping)
+            yield from _flatten(value, f"{name}.") if nested else [(name, value)]

@@ -1,4 +1,4 @@
-"""`rollcast plot`: a line for the mean of each setting's runs, in a band from worst to best."""
+"""`rollcast plot` draws the mean of each config's runs, in a band from the worst to the best."""
 
 import io
 import struct
@@ -49,7 +49,7 @@ def plot(runs: Sequence[str], out: Path | None, x: str, y: str) -> Path:
 
 
 def _is_own_plot(path: Path) -> bool:
-    """Whether the PNG file's header has Matplotlib's name, and the size that `plot` draws."""
+    """True if the PNG file's header has Matplotlib's name, and the size that `plot` draws."""
     size = struct.pack(">II", *(round(side * _DOTS_PER_INCH) for side in _INCHES))
     with wrap_os_errors(f"Cannot read {path}"), path.open("rb") as file:
         header = file.read(256)
@@ -76,7 +76,7 @@ def _draw_curves(figure: "Figure", runs: Sequence[str], x: str, y: str) -> None:
 
 
 def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
-    """Along the last episode that RUDDER saw before the run's newest checkpoint."""
+    """Draws the real and the redistributed rewards of the last episode that RUDDER saved."""
     from rollcast_learner.storage.finding import find_checkpoint
     from rollcast_learner.transforms.rudder.transform import REAL, REDISTRIBUTED
 
@@ -100,5 +100,5 @@ def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
 
 
 def escape_label(label: str) -> str:
-    """matplotlib reads what lies between dollar signs as mathematics, and hides `_labels`."""
+    """Keeps Matplotlib from reading `$...$` as mathematics, and from hiding a `_label`."""
     return label.replace("$", r"\$").lstrip("_")

@@ -1,4 +1,4 @@
-"""`rollcast status`: what a running learner says of its run and its actors."""
+"""`rollcast status` asks a running learner about its run and its actors."""
 
 from datetime import timedelta
 from typing import Any

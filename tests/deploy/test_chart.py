@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from rollcast_learner.storage.directory import LOCK_FILE
+from rollcast_learner.core.run_files import LOCK_FILE
 from support import loopback_torchrun
 from support.cases import cases
 from support.cluster import NAMESPACE, Cluster

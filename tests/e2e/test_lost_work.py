@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast_learner.storage import checkpoint_manager
+from rollcast_learner.storage import series
 from rollcast_learner.storage.finding import find_checkpoint
-from rollcast_learner.training import history
+from rollcast_learner.training import checkpoint_schedule
 from support.processes import ANY_PORTS, ENDLESS, in_process, is_alive, sets, wait_until
 from support.run_files import FOREIGN, SMALL, SMALL_FLAGS, everything, intact, plant, saved
 
@@ -149,9 +149,9 @@ def test_a_kill_early_in_a_run_costs_little_under_the_default_settings(start):
 
 
 def test_an_early_checkpoint_pushes_out_none_that_the_user_asked_for(monkeypatch):
-    for name, value in {"_LEAST_INTERIM_SECONDS": 0, "_INTERIM_SHARE": 0}.items():
-        monkeypatch.setattr(history, name, value)
-    monkeypatch.setattr(history, "_MOST_TIME_SAVING", float("inf"))
+    for name, value in {"_MIN_INTERIM_SECONDS": 0, "_INTERIM_SHARE": 0}.items():
+        monkeypatch.setattr(checkpoint_schedule, name, value)
+    monkeypatch.setattr(checkpoint_schedule, "_MAX_SAVING_SHARE", float("inf"))
     rollcast.train(SMALL, updates=12, checkpoint={"every_updates": 4, "keep": 3}, run_dir="run")
     updates = [find_checkpoint(path).policies["default"].updates for path in saved("run")]
     assert updates == [4, 8, 12]
@@ -163,7 +163,7 @@ def test_a_reader_takes_the_successor_of_a_checkpoint_that_is_pruned_under_it(
 ):
     older, newer = saved(run)
     newer.rename("coming")
-    read = checkpoint_manager.read_checkpoint
+    read = series.read_checkpoint
 
     def read_while_pruning(folder, with_data):
         if folder == older:
@@ -171,7 +171,7 @@ def test_a_reader_takes_the_successor_of_a_checkpoint_that_is_pruned_under_it(
             (older / removed).unlink()
         return read(folder, with_data)
 
-    monkeypatch.setattr(checkpoint_manager, "read_checkpoint", read_while_pruning)
+    monkeypatch.setattr(series, "read_checkpoint", read_while_pruning)
     assert find_checkpoint(run).policies["default"].updates == 6
     assert not caplog.messages
 

@@ -54,17 +54,17 @@ def test_a_search_stops_a_poor_trial_and_outlives_a_failed_one(start):
     sweep = {"search": "tpe", "parameters": {"env.kwargs.wage": [6, 7, 8, 9, 1, "none"]}}
     slow = {"updates": None, "max_seconds": 1e6, "steps": 300, "report_seconds": 0.01}
     plan = read_plan(write(sweep, **slow, callbacks=["toy_callbacks:StallLate"]), [])
-    ledger = TrialStore(plan, Path("sweeps/tiny"), None)
+    store = TrialStore(plan, Path("sweeps/tiny"), None)
     for sample in range(4):
-        number = ledger.claim(TrialKey(sample, 0), {"env.kwargs.wage": 6 + sample}).number
-        ledger.should_stop_early(number, dict.fromkeys(range(1, 11), 18.0))
-        ledger.end(number, "finished", 18.0)
+        number = store.claim(TrialKey(sample, 0), {"env.kwargs.wage": 6 + sample}).number
+        store.should_stop_early(number, dict.fromkeys(range(1, 11), 18.0))
+        store.end(number, "finished", 18.0)
     # As if these had been interrupted, so that they keep their points.
     for sample, wage in ((4, 1), (5, "none")):
-        ledger.heartbeat(
-            number := ledger.claim(TrialKey(sample, 0), {"env.kwargs.wage": wage}).number
+        store.heartbeat(
+            number := store.claim(TrialKey(sample, 0), {"env.kwargs.wage": wage}).number
         )
-        ledger.end(number, "void")
+        store.end(number, "void")
 
     output = start("rollcast", "sweep", "tiny.yaml", "--parallel=2").exits()
     assert "Trials: 4 finished, 1 stopped, 1 failed." in output

@@ -1,1 +1,1 @@
-"""Many runs from one command: `rollcast train --runs` and `rollcast sweep`."""
+"""Makes many runs from one command: `rollcast train --runs` and `rollcast sweep`."""

@@ -15,32 +15,32 @@ from rollcast_learner.core.config.section import Count, Fraction, Section, Text,
 Point = dict[str, Any]
 """A value for each swept key."""
 
-_MOST_POINTS = 100_000
-_MOST_PARAMETERS = 50
-_MOST_SEEDS = 10_000
+_MAX_POINTS = 100_000
+_MAX_PARAMETERS = 50
+_MAX_SEEDS = 10_000
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _SET_BY_THE_SWEEP = ("seed", "run_dir", "port", "metrics_port")
 
 
 class Range(Section):
-    """Whole numbers if both ends are written so, as `1` and not as `1.0` or `1e0`."""
+    """A range to sample. It holds integers if both ends are written as `1`, not `1.0` or `1e0`."""
 
     low: int | float
     high: int | float
     log: bool = False
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return isinstance(self.low, int) and isinstance(self.high, int)
 
     @property
     def size(self) -> float:
-        return self.high - self.low + 1 if self.is_whole or self.low == self.high else math.inf
+        return self.high - self.low + 1 if self.is_integer or self.low == self.high else math.inf
 
     @property
     def examples(self) -> list[float]:
-        """Not the ends of a range of fractions, since `1e3` would pass for a whole number."""
-        if self.is_whole:
+        """Two values to check. They avoid float ends, since `1e3` would pass for an integer."""
+        if self.is_integer:
             return [self.low, self.high]
         return [self.low + (self.high - self.low) * k / math.pi for k in (1, 3)]
 
@@ -60,7 +60,7 @@ class SweepConfig(Section):
     """Every combination, random ones, or those that look best after the results so far."""
     samples: Count = 20
     """How many different combinations a search tries."""
-    seeds: Annotated[int, Field(ge=1, le=_MOST_SEEDS)] = 1
+    seeds: Annotated[int, Field(ge=1, le=_MAX_SEEDS)] = 1
     """Trials of each combination, with the seeds from `seed`, or 0, up."""
     metric: Text | None = None
     """A key of `metrics.jsonl`. Default: `eval_return` if evaluation is on, else `mean_return`."""
@@ -83,14 +83,14 @@ class SweepConfig(Section):
         )
 
     def grid(self) -> Iterator[Point]:
-        """For a search, examples from its space."""
+        """Yields every combination. For a search, these are only examples from its space."""
         values = (v if isinstance(v, list) else v.examples for v in self.parameters.values())
         return (
             dict(zip(self.parameters, each, strict=True)) for each in itertools.product(*values)
         )
 
     def without_secrets(self, point: Point) -> Point:
-        """The point for names and tables. A value that holds a secret goes by its number."""
+        """Returns the point as names and tables show it, with a number for each secret."""
         return {
             key: f"secret-{values.index(value) + 1}"
             if isinstance(values := self.parameters[key], list) and _holds_secret(key, value)
@@ -115,8 +115,8 @@ class SweepConfig(Section):
             raise ValueError(
                 "should map config keys to their values, as in {algo.lr: [1e-3, 3e-4]}"
             )
-        if len(given) > _MOST_PARAMETERS:
-            raise ValueError(f"a sweep varies at most {_MOST_PARAMETERS} keys")
+        if len(given) > _MAX_PARAMETERS:
+            raise ValueError(f"a sweep varies at most {_MAX_PARAMETERS} keys")
         for key, values in given.items():
             if key in _SET_BY_THE_SWEEP:
                 raise ValueError(f"{key} is set by the sweep itself; see sweep.seeds")
@@ -129,7 +129,7 @@ class SweepConfig(Section):
         return given
 
     @model_validator(mode="after")
-    def _check_whole(self) -> Self:
+    def _check_consistency(self) -> Self:
         for key in _PLACEHOLDER.findall(self.name or ""):
             if key not in self.parameters:
                 raise ValueError(
@@ -139,9 +139,9 @@ class SweepConfig(Section):
             return self
         if any(isinstance(values, Range) for values in self.parameters.values()):
             raise ValueError("a grid needs lists of values; for ranges, set search: random or tpe")
-        if (size := self.size) > _MOST_POINTS:
+        if (size := self.size) > _MAX_POINTS:
             raise ValueError(
-                f"the grid has {size:,.12g} points, and the limit is {_MOST_POINTS:,}; set search: "
+                f"the grid has {size:,.12g} points, and the limit is {_MAX_POINTS:,}; set search: "
                 "random or tpe"
             )
         names = set()
@@ -168,7 +168,7 @@ def _check_range(key: str, values: dict[str, Any]) -> None:
 
 
 def format_value(value: Any) -> str:
-    """A number that is short enough to have been typed is not rounded."""
+    """Rounds a float, unless it is short enough that the user may have typed it."""
     if isinstance(value, float):
         return text if float(text := f"{value:.8g}") == value else f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

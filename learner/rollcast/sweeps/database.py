@@ -13,7 +13,7 @@ from rollcast_common.errors import RollcastError, UsageError
 
 _RETRIES = 2
 _SQLITE_WAIT_SECONDS = 60
-# The packages that bring these modules ready to use, with no compiler or system library.
+# These packages provide each driver without needing a compiler or a system library.
 _DRIVERS = {
     "psycopg": "psycopg[binary]",
     "psycopg2": "psycopg2-binary",

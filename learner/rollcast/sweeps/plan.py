@@ -1,4 +1,4 @@
-"""A sweep's file, read and checked."""
+"""Reads and checks a sweep's file."""
 
 import hashlib
 import itertools
@@ -22,12 +22,16 @@ from rollcast_learner.app.config.layers import ConfigLayer, merge, validate_as
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.arguments import holds_arguments
+from rollcast_learner.core.run_files import CONFIG_FILE
+from rollcast_learner.storage.format import migrate_config
 
+FINGERPRINT_FILE = ".fingerprint"
+_RELEASE_DEFAULTS = {"auto_size": False, "flow": {"max_lag": 4}, "env": {"legacy": True}}
 _POINTS_TRIED = 32
 _INCIDENTAL = ("seeds", "samples", "cores", "gpus", "early_stopping")
 _OF_THE_MACHINE = ("device", "threads", "actor_threads")
 MAY_CHANGE = (*(f"sweep.{key}" for key in _INCIDENTAL), *_OF_THE_MACHINE)
-"""When a sweep is resumed, and between its machines."""
+"""The settings that may differ when a sweep is resumed, and between its machines."""
 
 
 class _File(BaseModel):
@@ -40,11 +44,11 @@ class SweepPlan:
     base: ConfigLayer
     """All settings but the `sweep` section."""
     examples: list[Config]
-    """That of one trial, and then the same with each swept device and env."""
+    """The config of one trial, and then the same config with each swept device and env."""
     with_text_words: "SweepPlan | None" = None
-    """The same with `no`, `off` and `None` as text, which a sweep may have been begun with."""
+    """The same plan with `no`, `off` and `None` as text, as release 0.1.0 read them."""
     defaults: dict[str, Any] = field(default_factory=dict)
-    """Those of the release that began the sweep, where today's differ."""
+    """The defaults of the release that began the sweep, where today's differ."""
 
     @property
     def example(self) -> Config:
@@ -78,7 +82,7 @@ class SweepPlan:
         return merge([ConfigLayer(self.defaults, {}), *_layers(self.base, point)]).values
 
     def fingerprint(self) -> str:
-        """Of all that makes trials comparable."""
+        """Returns a hash of all the settings that make trials comparable."""
         base = {key: v for key, v in self.base.values.items() if key not in _OF_THE_MACHINE}
         own = self.sweep.model_dump(mode="json", exclude={*_INCIDENTAL, "metric"})
         # The order of the parameters numbers a grid's points.
@@ -87,7 +91,7 @@ class SweepPlan:
 
 
 def read_plan(file: Path, settings: list[str]) -> SweepPlan:
-    """An invalid combination fails as a trial. If the first few are all invalid, it is a typo."""
+    """Raises only if the first few combinations are all invalid. Others fail as trials."""
     whole = merge([ConfigLayer.from_file(file), *setting_layers({}, settings)])
     if "sweep" not in whole.values:
         raise UsageError(
@@ -110,8 +114,24 @@ def read_plan(file: Path, settings: list[str]) -> SweepPlan:
     raise errors[0]
 
 
+def plan_for_folder(plan: SweepPlan, folder: Path) -> SweepPlan:
+    """Returns the plan under which further trials can be compared with those in the folder.
+
+    Trials of release 0.1.0 got `no`, `off` and `None` as text, and had other defaults.
+    """
+    with suppress(OSError):
+        fingerprint = (folder / FINGERPRINT_FILE).read_text()
+        if plan.with_text_words and plan.with_text_words.fingerprint() == fingerprint:
+            plan = plan.with_text_words
+    for file in itertools.islice(folder.glob(f"*/seed-*/{CONFIG_FILE}"), 1):
+        trial = migrate_config(ConfigLayer.from_file(file).values)
+        if trial["env"]["legacy"] and not trial["auto_size"]:
+            return replace(plan, defaults=_RELEASE_DEFAULTS)
+    return plan
+
+
 def _with_words_settled(sweep: SweepConfig, base: ConfigLayer) -> tuple[SweepConfig, ConfigLayer]:
-    """Trials get their settings as JSON, which cannot say that a word had no quotes."""
+    """Resolves words such as `no`, since trials get JSON, which cannot say they had no quotes."""
     first = next(sweep.grid())
 
     def settled(key: str, value: Any) -> Any:

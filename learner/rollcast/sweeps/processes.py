@@ -1,14 +1,11 @@
-"""Shares a machine's cores and GPUs among runs, each of which is a process."""
+"""Starts each of many runs as a process, with a share of the machine's cores and GPUs."""
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,14 +14,11 @@ import torch
 from rollcast_common.envs.unity import EDITOR
 from rollcast_common.errors import UsageError
 from rollcast_common.process.machine import CORES_VARIABLE, usable_cores
-from rollcast_common.process.signals import leave_closed_terminal, stop_signals
 from rollcast_common.storage.locations import locate
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.storage.directory import METRICS_FILE, SUMMARY_FILE
+from rollcast_learner.core.run_files import METRICS_FILE, SUMMARY_FILE
 from rollcast_learner.training.hardware import choose_device
 
-CORES = 2
-"""For each run, by default: a learner and an actor."""
 POLL_SECONDS = 0.2
 _ERROR_LINES = 12
 _KILLED = (-9, -15)  # SIGKILL, and SIGTERM before it can be caught. A crash ends in another.
@@ -34,14 +28,14 @@ _KILLED = (-9, -15)  # SIGKILL, and SIGTERM before it can be caught. A crash end
 class Resources:
     cores: int
     gpu: str | None
-    """As `CUDA_VISIBLE_DEVICES` names it."""
+    """The GPU's name in `CUDA_VISIBLE_DEVICES`."""
     gpu_share: float
 
 
 def allocate_resources(
-    config: Config, cores: int, gpu_share: float | None, most: int | None
+    config: Config, cores: int, gpu_share: float | None, parallel: int | None
 ) -> list[Resources]:
-    """As many as fit, or else `most`. A run takes a whole GPU by default, if there is one."""
+    """Returns a share for each run that fits, or `parallel` shares. A GPU is whole by default."""
     if config.env.id == EDITOR:
         raise UsageError("There is one Unity Editor, so it cannot serve many runs. Make a build.")
     gpus = _find_gpus(config.device, gpu_share)
@@ -50,12 +44,12 @@ def allocate_resources(
         fitting = min(fitting, len(gpus) * int(1 / (gpu_share or 1) + 1e-9))
     return [
         Resources(cores, gpus[number % len(gpus)] if gpus else None, gpu_share or 1)
-        for number in range(most or fitting)
+        for number in range(parallel or fitting)
     ]
 
 
 def _find_gpus(device: str, share: float | None) -> list[str]:
-    # Checked here, or else every trial would fail for it, and never be repeated.
+    # The device is checked here, since a trial that fails for it would not be repeated.
     chosen = choose_device(device)
     if share == 0 and device.startswith("cuda"):
         raise UsageError(f"sweep.gpus is 0, so device cannot be {device}.")
@@ -69,7 +63,7 @@ def _find_gpus(device: str, share: float | None) -> list[str]:
 
 
 class RunProcess:
-    """It never outlives this process: a closed pipe makes it save and stop."""
+    """One run. It never outlives this process, since it saves and stops when its pipe closes."""
 
     def __init__(
         self,
@@ -96,10 +90,10 @@ class RunProcess:
         values = values | {"run_dir": run_dir, "port": 0, "metrics_port": 0}
         if str(values.get("device")).startswith("cuda"):
             values["device"] = "cuda"
-        order = {"values": values, "gpu_share": resources.gpu_share, "once": once, "start": start}
+        request = {"values": values, "gpu_share": resources.gpu_share, "once": once, "start": start}
         assert self._process.stdin
         with suppress(OSError):  # If it has died already, `failure` says so.
-            print(json.dumps(order), file=self._process.stdin, flush=True)
+            print(json.dumps(request), file=self._process.stdin, flush=True)
 
     @property
     def running(self) -> bool:
@@ -107,7 +101,7 @@ class RunProcess:
 
     @property
     def was_killed(self) -> bool:
-        """From outside, and so perhaps through no fault of its own."""
+        """True if it was killed from outside, and so perhaps through no fault of its own."""
         return self._process.poll() in _KILLED
 
     def stop(self) -> None:
@@ -116,43 +110,24 @@ class RunProcess:
             self._process.stdin.close()
 
     def failure(self) -> str | None:
-        """Once it has ended: the last that it said, if it failed."""
+        """Call it once the run has ended. Returns its last output if it failed, or else None."""
         self.stop()
         with self._output as output:
             output.seek(0)
-            said = "".join(output.readlines()[-_ERROR_LINES:]).strip()
+            text = "".join(output.readlines()[-_ERROR_LINES:]).strip()
         status = self._process.wait()
         if self.was_killed:
             return "It was killed. If memory ran out, lower --parallel."
         if status:
-            return said.removeprefix("error: ") or f"It exited with status {status}."
+            return text.removeprefix("error: ") or f"It exited with status {status}."
         return None
 
     def summary(self) -> dict[str, Any]:
         return dict(json.loads((locate(self.run_dir) / SUMMARY_FILE).read_bytes()))
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The whole lines of its `metrics.jsonl` so far."""
+        """Returns the complete lines of its `metrics.jsonl` so far."""
         with suppress(OSError, ValueError):
             lines = (locate(self.run_dir) / METRICS_FILE).read_bytes().split(b"\n")
             return [json.loads(line) for line in lines[:-1]]
         return []
-
-
-@contextmanager
-def catching_signals() -> Iterator[threading.Event]:
-    """The first stop signal sets the event. After a second Ctrl-C, the runs stop by themselves."""
-    interrupted = threading.Event()
-
-    def on_signal(number: int, _: object) -> None:
-        leave_closed_terminal()
-        if interrupted.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        interrupted.set()
-
-    before = {n: signal.signal(n, on_signal) for n in stop_signals()}
-    try:
-        yield interrupted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -1,21 +1,16 @@
-"""`rollcast train --runs N`: one config over several seeds."""
+"""`rollcast train --runs N` trains one config with several seeds."""
 
 import shlex
 import statistics
 import time
 from collections import deque
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-from rollcast.sweeps.processes import (
-    CORES,
-    POLL_SECONDS,
-    RunProcess,
-    allocate_resources,
-    catching_signals,
-)
+from rollcast.sweeps.processes import POLL_SECONDS, RunProcess, allocate_resources
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.process.machine import usable_cores
+from rollcast_common.process.signals import catch_stop_signals
 from rollcast_learner.app.config.launch import (
     Launch,
     refuse_missing_run,
@@ -29,16 +24,15 @@ from rollcast_learner.storage.format import migrate_config
 
 
 def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
-    """Run k has the folder `run-k`, and the seed after its predecessor's if one was given."""
+    """Run k gets the folder `run-k` and, if a seed was given, that seed plus k."""
     config = launch.config
     if runs > 1 and (config.port or config.metrics_port):
         raise UsageError(
             "Each of several runs takes free ports, so give no --port or --metrics-port."
         )
-    fit = allocate_resources(config, config.actors + 1 if config.actors else CORES, None, parallel)[
-        :runs
-    ]
-    free = [replace(resources, cores=max(1, usable_cores() // len(fit))) for resources in fit]
+    # A run has a core for its learner, and one for each actor.
+    shares = allocate_resources(config, 1 + (config.actors or 1), None, parallel)[:runs]
+    free = [replace(share, cores=max(1, usable_cores() // len(shares))) for share in shares]
     parent = (config.run_dir or str(new_run_folder(config.env.id or "runs"))).rstrip("/")
     first = config.model_copy(update={"run_dir": f"{parent}/run-0"})
     refuse_missing_run(replace(launch, config=first))
@@ -47,37 +41,36 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
     settings = [_settings(launch, parent, number) for number in range(runs)]
     print(f"Making {runs} run(s) in {parent}, {len(free)} at a time.", flush=True)
     start: dict[str, Any] = {"resume": launch.resume, "force": launch.force, "token": launch.token}
-    waiting, children = deque(range(runs)), list[RunProcess]()
+    waiting, running = deque(range(runs)), list[RunProcess]()
     summaries: list[dict[str, Any]] = []
-    with catching_signals() as interrupted:
-        while children or (waiting and not interrupted.is_set()):
+    with catch_stop_signals() as interrupted:
+        while running or (waiting and not interrupted.is_set()):
             while free and waiting and not interrupted.is_set():
                 number = waiting.popleft()
                 run_dir = f"{parent}/run-{number}"
-                children.append(RunProcess(settings[number], run_dir, free.pop(), **start))
+                running.append(RunProcess(settings[number], run_dir, free.pop(), **start))
             time.sleep(POLL_SECONDS)
-            for child in children if interrupted.is_set() else ():
-                child.stop()
-            for child in [child for child in children if not child.running]:
-                children.remove(child)
-                free.append(child.resources)
-                summaries += _conclude(child, interrupted.is_set())
+            for run in running if interrupted.is_set() else ():
+                run.stop()
+            for run in [run for run in running if not run.running]:
+                running.remove(run)
+                free.append(run.resources)
+                summaries += _conclude(run, interrupted.is_set())
+    quoted = shlex.quote(parent)
     if interrupted.is_set():
-        print(
-            f"Stopped. To go on, add to the same command: --resume --run-dir {shlex.quote(parent)}"
-        )
+        print(f"Stopped. To go on, add to the same command: --resume --run-dir {quoted}")
         return
     scores = [score for summary in summaries if (score := _score(summary)) is not None]
     if len(scores) > 1:
         mean, deviation = statistics.fmean(scores), statistics.stdev(scores)
         print(f"Mean return {mean:.5g}, deviation {deviation:.3g}, over {len(scores)} runs.")
-        print(f"To draw them: rollcast plot {shlex.quote(parent)}/*")
+        print(f"To draw them: rollcast plot {quoted}/*")
     if len(summaries) < runs:
         raise RollcastError(f"{runs - len(summaries)} of {runs} runs failed.")
 
 
 def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
-    """On a resume, a run that has not begun follows the first."""
+    """Returns one run's settings. On a resume, one that has not begun takes those of the first."""
     values, seed = launch.given, launch.config.seed
     if values.get("seed") is None:
         seed = None
@@ -89,20 +82,18 @@ def _settings(launch: Launch, parent: str, number: int) -> dict[str, Any]:
     return values if seed is None else values | {"seed": seed + number}
 
 
-def _conclude(child: RunProcess, stopping: bool) -> list[dict[str, Any]]:
-    if failure := child.failure():
-        print(f"{child.run_dir} failed: {failure}", flush=True)
+def _conclude(run: RunProcess, stopping: bool) -> list[dict[str, Any]]:
+    if failure := run.failure():
+        print(f"{run.run_dir} failed: {failure}", flush=True)
         return []
     if stopping:  # One that had yet to replace an older run has no summary of its own.
         return []
-    summary = child.summary()
+    summary = run.summary()
     score = "none" if _score(summary) is None else f"{_score(summary):.5g}"
-    print(f"{child.run_dir}: return {score} after {summary['steps']:,} steps.", flush=True)
+    print(f"{run.run_dir}: return {score} after {summary['steps']:,} steps.", flush=True)
     return [summary]
 
 
 def _score(summary: dict[str, Any]) -> float | None:
-    score: float | None = summary[
-        "mean_return" if summary["eval_return"] is None else "eval_return"
-    ]
-    return score
+    key = "mean_return" if summary["eval_return"] is None else "eval_return"
+    return cast(float | None, summary[key])

@@ -1,11 +1,10 @@
-"""What a sweep leaves: a ranked table, two CSV files, a plot and the best config."""
+"""Writes a sweep's results: a ranked table, two CSV files, a plot and the best config."""
 
 import csv
 import io
 import shlex
 import statistics
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ _ROWS_SHOWN = 20
 
 @dataclass(frozen=True)
 class _Result:
-    """One combination, over its seeds."""
+    """The values that one combination reached, one for each seed."""
 
     name: str
     point: Point
@@ -38,9 +37,10 @@ class _Result:
     def mean(self) -> float:
         return statistics.fmean(self.values)
 
-    @property
-    def deviation(self) -> float | None:
-        return statistics.stdev(self.values) if len(self.values) > 1 else None
+    def figures(self) -> list[float | None]:
+        values = self.values
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        return [self.mean, deviation, min(values), max(values), len(values)]
 
 
 def trial_folder(plan: SweepPlan, attempt: Attempt) -> str:
@@ -50,7 +50,7 @@ def trial_folder(plan: SweepPlan, attempt: Attempt) -> str:
 
 
 def hide_secrets_in_folders(plan: SweepPlan, folder: Path, attempts: list[Attempt]) -> None:
-    """Rename the folders of trials that were begun under a name with a secret in it."""
+    """Renames the trials' folders that release 0.1.0 named after a secret."""
     for attempt in attempts:
         name = trial_folder(plan, attempt).partition("/")[0]
         number = name[: name.index("-") + 1] if plan.sweep.search != "grid" else ""
@@ -65,44 +65,21 @@ def write_results(plan: SweepPlan, folder: Path, attempts: list[Attempt]) -> boo
     # Of two that hold a trial, the later is a rival's claim that is about to be withdrawn.
     held = {a.key: a for a in reversed(attempts) if a.holds_trial}
     trials = sorted((killed | held).values(), key=lambda attempt: attempt.key)
-    without_secrets, private = plan.sweep.without_secrets, plan.is_private
-    rows = (
-        [
-            trial_folder(plan, t),
-            *without_secrets(t.point).values(),
-            t.key.seed,
-            t.state,
-            t.value,
-            t.error,
-        ]
+    hide, private, keys = plan.sweep.without_secrets, plan.is_private, list(plan.sweep.parameters)
+    titles = ["folder", *keys, "seed", "state", plan.metric, "error"]
+    rows = [
+        [trial_folder(plan, t), *hide(t.point).values(), t.key.seed, t.state, t.value, t.error]
         for t in trials
-    )
-    keys = list(plan.sweep.parameters)
-    _write_csv(
-        folder / "trials.csv",
-        ["folder", *keys, "seed", "state", plan.metric, "error"],
-        rows,
-        private,
-    )
+    ]
+    _write_csv(folder / "trials.csv", titles, rows, private)
     states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).items())
     print(f"\nTrials: {states}.")
     if not (results := _rank(plan, trials)):
         return False
-    rows = (
-        [
-            rank,
-            *without_secrets(r.point).values(),
-            r.mean,
-            r.deviation,
-            min(r.values),
-            max(r.values),
-            len(r.values),
-        ]
-        for rank, r in enumerate(results, 1)
-    )
+    rows = [[rank, *hide(r.point).values(), *r.figures()] for rank, r in enumerate(results, 1)]
     titles = ["rank", *keys, "mean", "deviation", "min", "max", "seeds"]
-    _write_csv(folder / "results.csv", titles, table := list(rows), private)
-    _show(titles, table[:_ROWS_SHOWN])
+    _write_csv(folder / "results.csv", titles, rows, private)
+    _show(titles, rows[:_ROWS_SHOWN])
     _plot(results[:_ROWS_SHOWN], plan.metric, folder / "results.png")
     best = {k: v for k, v in plan.values(results[0].point).items() if k not in ("seed", "run_dir")}
     write_atomically(folder / "best.yaml", yaml_text.write(best).encode(), private)
@@ -111,21 +88,20 @@ def write_results(plan: SweepPlan, folder: Path, attempts: list[Attempt]) -> boo
 
 
 def _rank(plan: SweepPlan, trials: list[Attempt]) -> list[_Result]:
-    """One that has failed on some seed comes after all that have not."""
+    """Sorts the combinations, best first. One that failed on a seed comes after the rest."""
     results: dict[int, _Result] = {}
     for trial in trials:
         if trial.state == "finished" and trial.value is not None:
             name = trial_folder(plan, trial).partition("/")[0]
-            results.setdefault(trial.key.sample, _Result(name, trial.point, [])).values.append(
-                trial.value
-            )
+            result = results.setdefault(trial.key.sample, _Result(name, trial.point, []))
+            result.values.append(trial.value)
     sign = -1 if plan.sweep.goal == "max" else 1
     return sorted(
         results.values(), key=lambda r: (-min(len(r.values), plan.sweep.seeds), sign * r.mean)
     )
 
 
-def _write_csv(path: Path, titles: list[str], rows: Iterable[list[Any]], private: bool) -> None:
+def _write_csv(path: Path, titles: list[str], rows: list[list[Any]], private: bool) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return escape_formula(value)

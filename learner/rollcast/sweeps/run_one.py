@@ -1,4 +1,4 @@
-"""One of many runs, as a process. Its settings come on stdin, and it stops when that closes."""
+"""The program that `RunProcess` starts. It reads its settings from stdin, and stops at EOF."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from rollcast_common.errors import exit_on_error
 from rollcast_learner.app.process import own_process
-from rollcast_learner.storage.directory import LOCK_FILE, SUMMARY_FILE
+from rollcast_learner.core.run_files import LOCK_FILE, SUMMARY_FILE
 
 
 def _stop_with_parent(pipe: int) -> None:
@@ -28,7 +28,7 @@ def _has_finished(run_dir: Path) -> bool:
     return False
 
 
-def _train(order: dict[str, Any]) -> None:
+def _train(request: dict[str, Any]) -> None:
     own_process()
     import torch
 
@@ -37,23 +37,23 @@ def _train(order: dict[str, Any]) -> None:
     from rollcast_learner.app.config.launch import prepare_launch
     from rollcast_learner.app.config.layers import ConfigLayer
 
-    if order["gpu_share"] < 1 and torch.cuda.is_available():
-        torch.cuda.set_per_process_memory_fraction(order["gpu_share"])
+    if request["gpu_share"] < 1 and torch.cuda.is_available():
+        torch.cuda.set_per_process_memory_fraction(request["gpu_share"])
     with exit_on_error():
-        layer = ConfigLayer(order["values"], {(key,): "config" for key in order["values"]})
-        train_locally(prepare_launch(None, [layer], find_env=find_env, **order["start"]))
+        layer = ConfigLayer(request["values"], {(key,): "config" for key in request["values"]})
+        train_locally(prepare_launch(None, [layer], find_env=find_env, **request["start"]))
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.readline())
+    request = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_with_parent, args=(os.dup(0),), daemon=True).start()
-    run_dir = Path(order["values"]["run_dir"])
-    if order["start"]["resume"] and (run_dir / LOCK_FILE).exists():
+    run_dir = Path(request["values"]["run_dir"])
+    if request["start"]["resume"] and (run_dir / LOCK_FILE).exists():
         # A run whose parent was killed or suspended may still be at work, or saving.
         with FileLock(run_dir / LOCK_FILE):
             pass
-    if not (order["once"] and _has_finished(run_dir)):
-        _train(order)
+    if not (request["once"] and _has_finished(run_dir)):
+        _train(request)
 
 
 if __name__ == "__main__":

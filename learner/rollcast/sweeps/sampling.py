@@ -30,14 +30,14 @@ class Sampler:
         self._search = TPESampler(constant_liar=True) if sweep.search == "tpe" else RandomSampler()
 
     def begin(self, point: Point) -> tuple[optuna.Trial, Point]:
-        """A new trial, with sampled values for the keys that `point` lacks."""
+        """Returns a new trial, with sampled values for the keys that `point` lacks."""
         fixed = {key: json.dumps(v) if key in self._listed else v for key, v in point.items()}
         self._study.sampler = PartialFixedSampler(fixed, self._search)
         trial = self._study.ask(self._distributions)
         return trial, self._point(trial.params)
 
     def begin_another(self, tried: Collection[Point]) -> tuple[optuna.Trial, Point]:
-        """Among few values a search soon repeats itself. Then the point is drawn at random."""
+        """Returns a trial of an untried point, drawn at random if the search repeats itself."""
         trial, point = self.begin({})
         if point not in tried:
             return trial, point
@@ -59,6 +59,6 @@ class Sampler:
 def _distribution(values: list[Any] | Range) -> BaseDistribution:
     if isinstance(values, list):
         return CategoricalDistribution([json.dumps(value) for value in values])
-    if values.is_whole:
+    if values.is_integer:
         return IntDistribution(int(values.low), int(values.high), values.log)
     return FloatDistribution(values.low, values.high, values.log)

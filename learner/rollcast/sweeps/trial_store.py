@@ -1,4 +1,4 @@
-"""A sweep's trials in an Optuna study, which several processes and machines may share.
+"""Keeps a sweep's trials in an Optuna study, which several processes and machines may share.
 
 Optuna's own queue and grid can hand one trial to two workers. So a trial is claimed here: a worker
 records its attempt first and looks second, and withdraws if it sees another of the same trial. Of
@@ -11,38 +11,32 @@ import socket
 import time
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import optuna
 from filelock import FileLock, Timeout
 from optuna.exceptions import UpdateFinishedTrialError
+from optuna.pruners import MedianPruner
 from optuna.trial import TrialState
 
 from rollcast.sweeps.config import Point
 from rollcast.sweeps.database import open_database
-from rollcast.sweeps.plan import MAY_CHANGE, SweepPlan
+from rollcast.sweeps.plan import FINGERPRINT_FILE, MAY_CHANGE, SweepPlan
 from rollcast.sweeps.sampling import Sampler
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.layers import ConfigLayer
-from rollcast_learner.storage.directory import CONFIG_FILE
 from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
-from rollcast_learner.storage.format import migrate_config
 
 LEASE_SECONDS = 60.0
-"""An attempt that has shown no sign of life for this long is given to another worker."""
-STAGES = 10
+"""An attempt that has sent no heartbeat for this long is given to another worker."""
 _WORKERS = ".workers"
-_FINGERPRINT = ".fingerprint"
 _DATABASE = "study.db"
 _OUTPUTS = ("trials.csv", "results.csv", "results.png", "best.yaml")
-_FIRST_DEFAULTS = {"auto_size": False, "flow": {"max_lag": 4}, "env": {"legacy": True}}
 
 State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
-"""`stopped` is early, for being poor. A `void` attempt was withdrawn, interrupted, lost or
-forgiven. After that, or one that was `killed` from outside, the trial may be attempted again."""
+"""A `stopped` attempt was ended early for its poor score. A `void` one was withdrawn, interrupted,
+lost or given to `--retry`. After a `void` or a `killed` one, the trial may be attempted again."""
 _STATES: dict[TrialState, State] = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "finished",
@@ -51,7 +45,7 @@ _STATES: dict[TrialState, State] = {
 
 
 class TrialKey(NamedTuple):
-    """Names a trial."""
+    """Identifies a trial: a combination of values, by its number, and a seed."""
 
     sample: int
     seed: int
@@ -59,13 +53,15 @@ class TrialKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Attempt:
+    """One worker's try at a trial. Optuna calls this a trial."""
+
     number: int
     key: TrialKey
     point: Point
     state: State
     value: float | None
     worker: str
-    beats: int
+    heartbeats: int
     error: str | None
 
     @property
@@ -74,8 +70,8 @@ class Attempt:
 
 
 def points_of(attempts: list[Attempt]) -> dict[int, Point]:
-    """By sample. A claim that was withdrawn before it ran leaves none."""
-    return {a.key.sample: a.point for a in reversed(attempts) if a.holds_trial or a.beats}
+    """Returns each sample's point, leaving out claims that were withdrawn before they ran."""
+    return {a.key.sample: a.point for a in reversed(attempts) if a.holds_trial or a.heartbeats}
 
 
 class TrialStore:
@@ -85,7 +81,7 @@ class TrialStore:
         _refuse_foreign_files(folder)
         self._workers = folder / _WORKERS
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        # Held for the life of the process, so that one on the same machine can tell if it lives.
+        # This lock is held until the process ends, so that others on the machine can tell.
         self._alive = FileLock(self._workers / self._worker)
         try:
             folder.mkdir(0o700 if plan.names_are_private else 0o777, parents=True, exist_ok=True)
@@ -93,13 +89,15 @@ class TrialStore:
             self._alive.acquire()
         except OSError as error:
             raise UsageError(f"Cannot use {folder} as --sweep-dir: {error.strerror}.") from None
-        self._held: dict[int, optuna.Trial] = {}
-        self._heard: dict[int, tuple[int, float]] = {}
-        self._beats = 0
+        self._claimed: dict[int, optuna.Trial] = {}
+        self._last_heard: dict[int, tuple[int, float]] = {}
+        self._heartbeats = 0
         with FileLock(self._workers / "opening"):
             # The trials' folders outlive a study that is deleted, or swapped for another.
-            if (mark := folder / _FINGERPRINT).exists() and mark.read_text() != plan.fingerprint():
-                raise _begun_otherwise(folder)
+            if (
+                marker := folder / FINGERPRINT_FILE
+            ).exists() and marker.read_text() != plan.fingerprint():
+                raise _settings_differ(folder)
             if plan.is_private and not storage:  # SQLite gives its journal the same mode.
                 (folder / _DATABASE).touch(PRIVATE)
                 make_private(folder / _DATABASE)
@@ -107,31 +105,29 @@ class TrialStore:
                 storage=open_database(storage or f"sqlite:///{folder / _DATABASE}"),
                 study_name=folder.resolve().name if storage else "sweep",
                 direction="maximize" if plan.sweep.goal == "max" else "minimize",
-                pruner=optuna.pruners.MedianPruner(
-                    n_startup_trials=4, n_warmup_steps=3, n_min_trials=4
-                ),
+                pruner=MedianPruner(n_startup_trials=4, n_warmup_steps=3, n_min_trials=4),
                 load_if_exists=True,
             )
-            if not self._agrees_with(plan):
-                raise _begun_otherwise(folder)
-            write_atomically(mark, plan.fingerprint().encode(), plan.is_private)
+            if not self._matches(plan):
+                raise _settings_differ(folder)
+            write_atomically(marker, plan.fingerprint().encode(), plan.is_private)
         self._sampler = Sampler(plan.sweep, self._study)
 
     def attempts(self) -> list[Attempt]:
         found, forgiven = [], set(self._study.user_attrs.get("forgiven", ()))
         for trial in self._study.get_trials(deepcopy=False):
-            if claim := (notes := trial.user_attrs).get("claim"):
-                state = _STATES.get(trial.state) or notes.get("ending", "void")
+            if claim := (attributes := trial.user_attrs).get("claim"):
+                state = _STATES.get(trial.state) or attributes.get("ending", "void")
                 state = "void" if trial.number in forgiven else state
                 key, point, worker = TrialKey(*claim["key"]), claim["point"], claim["worker"]
-                beats, error = notes.get("beats", 0), notes.get("error")
+                heartbeats, error = attributes.get("beats", 0), attributes.get("error")
                 found.append(
-                    Attempt(trial.number, key, point, state, trial.value, worker, beats, error)
+                    Attempt(trial.number, key, point, state, trial.value, worker, heartbeats, error)
                 )
         return found
 
     def claim(self, key: TrialKey, point: Point | None) -> Attempt | None:
-        """Without a point, one is sampled. None if another worker has the trial, or wants it."""
+        """Samples a point if none is given. Returns None if another worker claims the trial too."""
         if point:
             (trial, point), is_new = self._sampler.begin(point), False
         else:
@@ -139,7 +135,7 @@ class TrialStore:
             trial, point = self._sampler.begin_another(tried)
             is_new = point not in tried
         trial.set_user_attr("claim", {"key": key, "point": point, "worker": self._worker})
-        self._held[trial.number] = trial
+        self._claimed[trial.number] = trial
         holders = (attempt for attempt in self.attempts() if attempt.holds_trial)
         rivals = [a for a in holders if a.key == key or (is_new and a.point == point)]
         if [a.number for a in rivals] == [trial.number]:
@@ -148,22 +144,22 @@ class TrialStore:
         return None
 
     def retry_failed(self) -> None:
-        """Let the trials that have failed so far be attempted again."""
+        """Lets the trials that have failed so far be attempted again."""
         failed = [attempt.number for attempt in self.attempts() if attempt.state == "failed"]
         self._study.set_user_attr("forgiven", self._study.user_attrs.get("forgiven", []) + failed)
 
     def heartbeat(self, number: int) -> bool:
-        """Show that the attempt lives. False if it has been taken for lost."""
-        self._beats += 1
+        """Shows that the attempt is alive. Returns False if it has been given up as lost."""
+        self._heartbeats += 1
         try:
-            self._held[number].set_user_attr("beats", self._beats)
+            self._claimed[number].set_user_attr("beats", self._heartbeats)
         except UpdateFinishedTrialError:
             return False
         return True
 
     def should_stop_early(self, number: int, stages: dict[int, float]) -> bool:
-        """Record the metric at each of the `STAGES` reached, and hold it against the others'."""
-        trial = self._held[number]
+        """Records the metric at each stage. Returns True if it is below the others' median."""
+        trial = self._claimed[number]
         with suppress(UpdateFinishedTrialError), warnings.catch_warnings(action="ignore"):
             for stage, value in stages.items():
                 trial.report(value, stage)
@@ -172,7 +168,7 @@ class TrialStore:
     def end(
         self, number: int, state: State, value: float | None = None, error: str | None = None
     ) -> None:
-        trial = self._held.pop(number, None)
+        trial = self._claimed.pop(number, None)
         with suppress(UpdateFinishedTrialError):
             if trial and error:
                 trial.set_user_attr("error", error)
@@ -181,17 +177,17 @@ class TrialStore:
             self._study.tell(number, value, code, skip_if_finished=True)
 
     def release_lost(self, attempts: list[Attempt]) -> bool:
-        """Void those of workers that have died. Returns whether there were any."""
+        """Voids the attempts of workers that have died. Returns whether there were any."""
         now = time.monotonic()
         others = [a for a in attempts if a.state == "running" and a.worker != self._worker]
         for attempt in others:
-            if self._heard.get(attempt.number, (None,))[0] != attempt.beats:
-                self._heard[attempt.number] = attempt.beats, now
+            if self._last_heard.get(attempt.number, (None,))[0] != attempt.heartbeats:
+                self._last_heard[attempt.number] = attempt.heartbeats, now
         # Silence is timed by this clock alone, since two machines' may differ.
         lost = [
             attempt
             for attempt in others
-            if now - self._heard[attempt.number][1] > LEASE_SECONDS
+            if now - self._last_heard[attempt.number][1] > LEASE_SECONDS
             or self._died_here(attempt.worker)
         ]
         for attempt in lost:
@@ -201,15 +197,15 @@ class TrialStore:
     def close(self) -> None:
         self._alive.release()
 
-    def _agrees_with(self, plan: SweepPlan) -> bool:
+    def _matches(self, plan: SweepPlan) -> bool:
         for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
             if key not in self._study.user_attrs:
                 self._study.set_user_attr(key, value)
-        notes = self._study.user_attrs
-        if notes["fingerprint"] != plan.fingerprint():
+        attributes = self._study.user_attrs
+        if attributes["fingerprint"] != plan.fingerprint():
             return False
         # A mistyped metric may be mended for as long as no trial has been scored by it.
-        if notes["metric"] != plan.metric:
+        if attributes["metric"] != plan.metric:
             if any(attempt.state in ("finished", "stopped") for attempt in self.attempts()):
                 return False
             self._study.set_user_attr("metric", plan.metric)
@@ -217,45 +213,24 @@ class TrialStore:
         return True
 
     def _died_here(self, worker: str) -> bool:
-        if (
-            worker.rpartition("-")[0] != socket.gethostname()
-            or not (self._workers / worker).exists()
-        ):
-            return False
-        with suppress(Timeout), FileLock(self._workers / worker, blocking=False):
-            return True
+        lock, host = self._workers / worker, worker.rpartition("-")[0]
+        if host == socket.gethostname() and lock.exists():
+            with suppress(Timeout), FileLock(lock, blocking=False):
+                return True
         return False
-
-
-def plan_for_folder(plan: SweepPlan, folder: Path) -> SweepPlan:
-    """Returns the plan under which further trials can be compared with those in the folder.
-
-    Those of release 0.1.0 got `no`, `off` and `None` as text, and had other defaults.
-    """
-    with suppress(OSError):
-        if (
-            plan.with_text_words
-            and (folder / _FINGERPRINT).read_text() == plan.with_text_words.fingerprint()
-        ):
-            plan = plan.with_text_words
-    for file in islice(folder.glob(f"*/seed-*/{CONFIG_FILE}"), 1):
-        trial = migrate_config(ConfigLayer.from_file(file).values)
-        if trial["env"]["legacy"] and not trial["auto_size"]:
-            return replace(plan, defaults=_FIRST_DEFAULTS)
-    return plan
 
 
 def _refuse_foreign_files(folder: Path) -> None:
     found = [path for name in _OUTPUTS if os.path.lexists(path := folder / name)]
     # A sweep makes these before any output, so they are looked for last.
-    if found and not any((folder / name).exists() for name in (_WORKERS, _FINGERPRINT)):
+    if found and not any((folder / name).exists() for name in (_WORKERS, FINGERPRINT_FILE)):
         raise UsageError(
             f"{found[0]} is not from a sweep in this folder, and the sweep would overwrite it. "
             "Move it, or choose another --sweep-dir."
         )
 
 
-def _begun_otherwise(folder: Path) -> UsageError:
+def _settings_differ(folder: Path) -> UsageError:
     return UsageError(
         f"The sweep {folder} was begun with other settings, so give another --sweep-dir. "
         f"Only these may change: {', '.join(MAY_CHANGE)}."

@@ -3,7 +3,6 @@
 import _thread
 import logging
 import shlex
-import signal
 import socket
 import sys
 import threading
@@ -18,7 +17,7 @@ import torch
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.process.machine import keep_freed_memory
-from rollcast_common.process.signals import leave_closed_terminal, stop_signals
+from rollcast_common.process.signals import catch_stop_signals
 from rollcast_common.user_code import references
 from rollcast_common.wire import channel
 from rollcast_learner.app.config.launch import Launch
@@ -79,7 +78,7 @@ def _run_rank(
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(tuned_for_training())
-        interrupted = stack.enter_context(_signals())
+        interrupted = stack.enter_context(catch_stop_signals(_log_stop))
         terminal = stack.enter_context(
             closing(Terminal(stats, config.debug, [access.token], silent=not ranks.is_leader))
         )
@@ -222,26 +221,7 @@ def _keeping_errors(terminal: Terminal) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def _signals() -> Iterator[threading.Event]:
-    """The first stop signal sets the event. A second Ctrl-C ends the learner at once."""
-    interrupted = threading.Event()
-
-    def on_signal(number: int, _: object) -> None:
-        leave_closed_terminal()
-        if interrupted.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        if not interrupted.is_set():
-            interrupted.set()
-            # From a thread of its own, since the signal may have cut into a line of the log.
-            message = "Stopping at %s. Another Ctrl-C would not wait to save."
-            _thread.start_new_thread(log.info, (message, signal.Signals(number).name))
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = stop_signals() if on_main_thread else []
-    before = {number: signal.signal(number, on_signal) for number in numbers}
-    try:
-        yield interrupted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _log_stop(signal_name: str) -> None:
+    # It logs from a thread of its own, since the signal may have cut into a line of the log.
+    message = "Stopping at %s. Another Ctrl-C would not wait to save."
+    _thread.start_new_thread(log.info, (message, signal_name))

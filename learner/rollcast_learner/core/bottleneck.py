@@ -1,4 +1,4 @@
-"""What limits the run, from where the time goes, and what to do about it."""
+"""Works out what limits a run from where its time goes, and advises what to do about it."""
 
 import math
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ LIMITS: tuple[Limit, ...] = get_args(Limit)
 _FULL = 0.85
 _BUSY = 0.6
 _HELD_UP = 0.25
-_MOST_GROWTH = 10
+_MAX_GROWTH = 10
 # A new count of wanted actors that is within this factor of the last is taken for the same.
 _STEADY = 1.25
 
 
 @dataclass(frozen=True)
 class TimeShares:
-    """Of an actor's time. They add up to 1."""
+    """Where an actor's time goes. The first four shares add up to 1."""
 
     env: float
     inference: float
@@ -27,9 +27,9 @@ class TimeShares:
     network: float
     """Handling messages, or waiting while they travel."""
     waiting: float
-    """For credit."""
+    """Waiting for credit."""
     working: float
-    """The part of all that for which it was not blocked."""
+    """The share of all the time for which the actor was not blocked."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Outlook:
     """What more envs would do for one policy."""
 
     envs: float
-    """Those that collect for it now, where one that is far slower than the rest counts little."""
+    """The envs that collect for it now. One that is far slower than the rest counts little."""
     useful_envs: float = math.inf
-    """With more, the batch would be far above the gradient's noise scale."""
+    """With more envs than this, the batch would be far above the gradient's noise scale."""
     room: float = math.inf
     """The most envs that its settings let collect at a time."""
     headroom: float = 1
@@ -52,33 +52,35 @@ class Outlook:
 
 @dataclass(frozen=True)
 class MeasuredLoad:
-    """What was measured lately."""
+    """How busy the actors and the learner have been lately."""
 
     actors: int
-    """Those that train."""
+    """The actors that collect for training."""
     outlooks: Sequence[Outlook]
-    """One for each policy that is trained."""
+    """There is one for each policy that is trained."""
     shares: TimeShares | None
-    """Their mean, if they report it."""
+    """The mean over the actors that report their time."""
     training: float
     """The share of the time that the learner spends on updates."""
     serving: float
-    """And on messages."""
+    """The share of the time that its serving thread spends on messages."""
     central: bool
     sync: bool
     remote: bool = False
-    """Whether any actor is on another machine."""
+    """True if any actor is on another machine."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What limits the run, and how many actors it could use."""
+
     limit: Limit = "none"
     sentence: str = "Nothing has been measured yet."
     wanted_actors: int | None = None
     time_share: dict[str, float] = field(default_factory=dict)
-    """Of the actors' time, if they report it."""
+    """Where the actors' time goes, if they report it."""
     training_share: float | None = None
-    """Of the learner's. None until something has been measured."""
+    """The share of the learner's time that updates take, or None until that is measured."""
     serving_is_full: bool = False
 
 
@@ -172,7 +174,7 @@ def _short_of_actors(load: MeasuredLoad, more_room: str) -> tuple[Limit, str, in
     if load.sync:
         return "actors", "Actors are the limit: start the run with more --actors", actors
     bound, worthwhile = worthwhile_actors(load)
-    if (wanted := round(min(worthwhile, actors * _MOST_GROWTH))) > actors:
+    if (wanted := round(min(worthwhile, actors * _MAX_GROWTH))) > actors:
         return "actors", "Actors are the limit", wanted
     reasons = {
         "noise": "the batch is already well above the gradient's noise scale",

@@ -117,7 +117,7 @@ class CustomMetrics:
         self._recent: dict[str, deque[float]] = {}
         self._warned = False
 
-    def add(self, name: str, values: Iterable[float], window: int) -> str | None:
+    def add(self, name: str, values: Iterable[float], window: int = RECENT_EPISODES) -> str | None:
         """Returns the name under which the values are kept, or None if there is no room for it."""
         name = printable(name, MAX_METRIC_NAME)
         if name not in self._recent and len(self._recent) == MAX_METRICS:

@@ -106,6 +106,11 @@ class PolicyStats:
     """The state from which those sizes were chosen, for a resume."""
     outlook: Outlook | None = None
 
+    def totals(self) -> dict[str, Any]:
+        """Returns the figures that a run's summary shows."""
+        counts = {"steps": self.steps, "updates": self.updates, "episodes": self.episodes.count}
+        return counts | {"mean_return": self.episodes.mean_return, "eval_return": self.eval_return}
+
     def get_state(self) -> dict[str, Any]:
         counts = {"steps": self.steps, "updates": self.updates, "eval_return": self.eval_return}
         return counts | self.episodes.get_state()
@@ -224,6 +229,12 @@ class RunStats:
         """The number of envs on all ranks together."""
         return self.fleet.envs + int(self.training.other_ranks.get("envs", 0))
 
+    @property
+    def all_policies(self) -> PolicyStats:
+        """The figures of all trained policies together."""
+        steps, updates = self.training.steps, self.training.updates
+        return PolicyStats(steps, updates, self.episodes, self.evaluation.mean_return)
+
     def reset_scores(self) -> None:
         """Forgets all returns, which mean nothing once the task has changed."""
         training, evaluation = self.training, self.evaluation
@@ -238,10 +249,7 @@ class RunStats:
 
     def get_state(self) -> dict[str, Any]:
         training, evaluation = self.training, self.evaluation
-        whole_run = PolicyStats(
-            training.steps, training.updates, self.episodes, evaluation.mean_return
-        )
-        return whole_run.get_state() | {
+        return self.all_policies.get_state() | {
             "seconds": training.seconds,
             "eval_standard_error": evaluation.standard_error,
             "evaluated_updates": evaluation.updates,

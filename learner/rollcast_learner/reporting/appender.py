@@ -1,17 +1,17 @@
-"""A file that is added to, and outlasts a full disk."""
+"""Appends to a file without failing when the disk is full."""
 
 from contextlib import suppress
 from pathlib import Path
 
 _BUFFER_BYTES = 1 << 16
-_MOST_PENDING_BYTES = 64 << 20
+_MAX_PENDING_BYTES = 64 << 20
 
 
 class Appender:
     """What cannot be written waits in memory. Past a limit, whole entries are dropped."""
 
     def __init__(self, path: Path, size: int | None = None) -> None:
-        """With `size`, the file is first cut back to that, or if it has less, to a whole line."""
+        """With `size`, the file is cut back to that size. A shorter one is cut to a whole line."""
         self.path = path
         self.error: OSError | None = None
         """Why the last flush failed, if it did."""
@@ -29,7 +29,7 @@ class Appender:
         return self._written + len(self._pending)
 
     def write(self, entry: bytes) -> None:
-        if len(self._pending) < _MOST_PENDING_BYTES:
+        if len(self._pending) < _MAX_PENDING_BYTES:
             self._pending += entry
         if len(self._pending) > _BUFFER_BYTES and not self.error:
             self.flush()
@@ -45,12 +45,12 @@ class Appender:
             self.error = error
 
     def drop_middle(self, keep: int, note: bytes) -> None:
-        """Of a text, leave `keep` bytes at each end. It is done in place, and so needs no room."""
+        """Leaves `keep` bytes at each end of a text file. It works in place, and needs no room."""
         if self._written <= 2 * keep + len(note):
             return
         with suppress(OSError):
             head, tail = (
-                self._read(start, keep).decode(errors="ignore").encode()  # Whole characters.
+                self._read(start, keep).decode(errors="ignore").encode()  # No half characters.
                 for start in (0, self._written - keep)
             )
             self._written = self._file.truncate(len(head))

@@ -1,4 +1,4 @@
-"""`log.txt`: all that the learner prints, but for its secrets."""
+"""Writes all that the learner prints to `log.txt`, with any secrets hidden."""
 
 import sys
 import threading
@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from rollcast_common.errors import redaction
 from rollcast_learner.reporting.appender import Appender
 
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 _GAP = b"\n[The log grew too long, and its middle was dropped here.]\n"
 
 
@@ -21,16 +21,16 @@ class LogFile:
         self._secrets = set(filter(None, secrets))
         self._lock = threading.RLock()
         self._file: Appender | None = None
-        self._unfiled: deque[str] = deque(maxlen=1000)
+        self._early_text: deque[str] = deque(maxlen=1000)
         self._streams = sys.stdout, sys.stderr
         sys.stdout, sys.stderr = (_Tee(stream, self) for stream in self._streams)
 
-    def keep_in(self, path: Path) -> None:
-        """Append to a file, starting with what was said before there was one."""
+    def open(self, path: Path) -> None:
+        """Appends to a file from now on, starting with what was printed before."""
         with self._lock:
             self._file = Appender(path)
-            self.add("".join(self._unfiled))
-            self._unfiled.clear()
+            self.add("".join(self._early_text))
+            self._early_text.clear()
 
     def add(self, text: str) -> None:
         text = redaction.hide(text)
@@ -39,11 +39,11 @@ class LogFile:
         with self._lock:
             if self._file:
                 self._file.write(text.encode(errors="replace"))
-                if self._file.size > _MOST_BYTES:
-                    self._file.drop_middle(_MOST_BYTES // 4, _GAP)
+                if self._file.size > _MAX_BYTES:
+                    self._file.drop_middle(_MAX_BYTES // 4, _GAP)
                 self._file.flush()
             else:
-                self._unfiled.append(text)
+                self._early_text.append(text)
 
     def close(self) -> None:
         sys.stdout, sys.stderr = self._streams
@@ -56,11 +56,11 @@ class LogFile:
 class _Tee:
     def __init__(self, stream: TextIO, log_file: LogFile) -> None:
         self._stream = stream
-        self._transcript = log_file
+        self._log_file = log_file
 
     def write(self, text: str) -> int:
         self._stream.write(redaction.hide(text))
-        self._transcript.add(text)
+        self._log_file.add(text)
         return len(text)
 
     def __getattr__(self, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Each metric, defined once for Prometheus, TensorBoard, `metrics.jsonl` and `rollcast status`."""
+"""Defines each metric once, for Prometheus, TensorBoard, `metrics.jsonl` and `rollcast status`."""
 
 import math
 import re
@@ -118,7 +118,7 @@ RUN_METRICS = (
     _gauge("custom.means", "The user's own metrics.", "custom", label="name"),
 )
 
-# Each of several learners counts these for its own actors, and the leader reports their sum.
+# Each of several learners counts these for its own actors, and rank 0 reports their sum.
 _ADDITIVE = (
     *("actors", "envs", "queued_bytes", "abandoned_steps", "stale_steps", "invalid_steps"),
     *("received_bytes", "sent_bytes", "inference_batches", "inference_rows"),
@@ -157,7 +157,7 @@ DIAGNOSTICS = {
 
 
 def read_metrics(stats: RunStats) -> Iterator[tuple[Metric, Any]]:
-    """Every metric and its value. A number is None if there is none yet, and never NaN."""
+    """Yields every metric and its value. A number is None if there is none yet, and never NaN."""
     for metric in RUN_METRICS:
         value = metric.read(stats)
         if others := stats.training.other_ranks.get(metric.name):
@@ -166,18 +166,18 @@ def read_metrics(stats: RunStats) -> Iterator[tuple[Metric, Any]]:
             yield metric, _all_finite(value)
         else:
             yield metric, value if metric.kind == "histogram" else _finite(value)
-    sizes = {policy: score.sizes for policy, score in stats.training.policies.items()}
-    yield from _of_policies(stats, sizes, SIZES)
-    diagnostics = {policy: score.diagnostics for policy, score in stats.training.policies.items()}
-    yield from _of_policies(stats, diagnostics, DIAGNOSTICS)
+    sizes = {name: policy.sizes for name, policy in stats.training.policies.items()}
+    yield from _policy_metrics(stats, sizes, SIZES)
+    diagnostics = {name: policy.diagnostics for name, policy in stats.training.policies.items()}
+    yield from _policy_metrics(stats, diagnostics, DIAGNOSTICS)
 
 
-def _of_policies(
+def _policy_metrics(
     stats: RunStats, by_policy: dict[str, dict[str, float]], known: dict[str, str]
 ) -> Iterator[tuple[Metric, Any]]:
     for name in dict.fromkeys(name for values in by_policy.values() for name in values):
         text, values = known.get(name, name), {p: v.get(name) for p, v in by_policy.items()}
-        if name not in known:  # The user's own algorithm may use any, even one that is taken.
+        if name not in known:  # The user's own algorithm may use a name that is taken.
             name = "algo_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
         if stats.training.named_policies:
             yield Metric(name, "gauge", text, label="policy"), _all_finite(values)
@@ -190,7 +190,7 @@ def additive_metrics(stats: RunStats) -> dict[str, float]:
 
 
 def flat_metrics(stats: RunStats) -> dict[str, float | None]:
-    """One number to a key. A label's value, or a histogram's statistic, follows a slash."""
+    """Returns one number for each key, such as `steps` or `policy_steps/blue`."""
     flat: dict[str, float | None] = {}
     for metric, value in read_metrics(stats):
         parts = value.since_mark() if metric.kind == "histogram" else value

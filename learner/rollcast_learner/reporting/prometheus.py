@@ -1,4 +1,4 @@
-"""Serves `/metrics`."""
+"""Serves `/metrics` for Prometheus."""
 
 import socket
 import threading
@@ -25,7 +25,7 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import read_metrics
 
 DEFAULT_PORT = 9464
-_MOST_SCRAPES = 32
+_MAX_SCRAPES = 32
 
 
 class _Handler(WSGIRequestHandler):
@@ -36,31 +36,31 @@ class _Handler(WSGIRequestHandler):
 
 
 class _Server(ThreadingMixIn, WSGIServer):
-    """Unlike the library's own, it lets no stranger hold threads and descriptors without end."""
+    """Unlike the library's own server, this one limits how many connections stay open."""
 
     daemon_threads = True
     request_queue_size = 256
 
     def __init__(self, host: str, port: int) -> None:
         self.address_family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
-        self._places = threading.Semaphore(_MOST_SCRAPES)
+        self._free_slots = threading.Semaphore(_MAX_SCRAPES)
         super().__init__((host, port), _Handler)
 
     def server_bind(self) -> None:
-        """Without the reverse lookup of the host, which can take seconds."""
+        """Skips the reverse lookup of the host, which can take seconds."""
         TCPServer.server_bind(self)
         self.server_name, self.server_port = "learner", self.socket.getsockname()[1]
         self.setup_environ()
 
     def verify_request(self, *_: Any) -> bool:
-        return self._places.acquire(blocking=False)
+        return self._free_slots.acquire(blocking=False)
 
     def finish_request(self, *arguments: Any) -> None:
         try:
             with suppress(OSError):
                 super().finish_request(*arguments)
         finally:
-            self._places.release()
+            self._free_slots.release()
 
 
 class MetricsServer(Collector):
@@ -68,7 +68,7 @@ class MetricsServer(Collector):
 
     def __init__(self, stats: RunStats, host: str, port: int | None) -> None:
         self.ready = False
-        """Until a resumed run's counters are restored, their zeros would look like a reset."""
+        """Set it once the stats are restored. Before that, zeros would look like a reset."""
         self._stats = stats
         registry = CollectorRegistry()
         registry.register(self)

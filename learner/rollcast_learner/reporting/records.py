@@ -1,4 +1,4 @@
-"""The run's history on disk: `metrics.jsonl`, the CSV files and TensorBoard."""
+"""Writes the run's records: `metrics.jsonl`, the CSV files and TensorBoard's events."""
 
 import json
 import logging
@@ -8,11 +8,7 @@ from pathlib import Path
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.errors.throttle import LogThrottle
-from rollcast_learner.core.stats import RunStats
-from rollcast_learner.reporting.appender import Appender
-from rollcast_learner.reporting.metrics import flat_metrics
-from rollcast_learner.reporting.tensorboard import EventFile
-from rollcast_learner.storage.directory import (
+from rollcast_learner.core.run_files import (
     EPISODE_METRICS_FILE,
     EPISODES_FILE,
     EVALUATIONS_FILE,
@@ -20,6 +16,10 @@ from rollcast_learner.storage.directory import (
     ROWS_IN_FULL,
     TENSORBOARD,
 )
+from rollcast_learner.core.stats import RunStats
+from rollcast_learner.reporting.appender import Appender
+from rollcast_learner.reporting.metrics import flat_metrics
+from rollcast_learner.reporting.tensorboard import EventFile
 
 log = logging.getLogger("rollcast")
 
@@ -38,16 +38,16 @@ _GOLDEN_RATIO_64 = 0x9E3779B97F4A7C15
 
 
 class RecordWriter:
-    """Opens the files as they were at a checkpoint, so that a resumed run counts nothing twice."""
+    """Cuts the files back to their `sizes` at a checkpoint, so that a resume repeats no row."""
 
     def __init__(
         self, run_dir: Path, stats: RunStats, sizes: dict[str, int], start: int, thin: bool = True
     ) -> None:
         """With `thin`, a very long run records a sample of its episodes and reports."""
         self._thin = thin
-        self._said_thinning = False
-        self._last_report = -math.inf
-        self._measures: set[str] = set()
+        self._logged_thinning = False
+        self._last_report_seconds = -math.inf
+        self._metric_names: set[str] = set()
         self._stats = stats
         self._throttle = LogThrottle(log)
         self._files = {name: Appender(run_dir / name, sizes.get(name, 0)) for name in _HEADERS}
@@ -58,54 +58,48 @@ class RecordWriter:
 
     def write_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
         """Call it before the episodes are added to the stats."""
-        stats = self._stats
-        when, who = (
-            f"{stats.training.steps},{stats.training.seconds:.2f}",
-            f"{actor},{_as_text(policy)}",
-        )
-        rows = enumerate(
-            zip(episodes.returns, episodes.lengths, strict=True), stats.episodes.count + 1
-        )
+        stats, training = self._stats, self._stats.training
+        when, who = f"{training.steps},{training.seconds:.2f}", f"{actor},{_csv_cell(policy)}"
+        ended = zip(episodes.returns, episodes.lengths, strict=True)
+        rows = list(enumerate(ended, stats.episodes.count + 1))
         lines = [
             f"{number},{when},{earned!r},{length},{who}\n"
             for number, (earned, length) in rows
             if not self._thin or _is_sampled(number)
         ]
-        if len(lines) < len(episodes.returns) and not self._said_thinning:
-            self._said_thinning = True
+        if len(lines) < len(episodes.returns) and not self._logged_thinning:
+            self._logged_thinning = True
             log.info(
                 "Past %s episodes, %s holds an even sample of them. The metrics count them all.",
                 f"{ROWS_IN_FULL:,}",
                 EPISODES_FILE,
             )
         self._files[EPISODES_FILE].write("".join(lines).encode())
+        for number, (earned, length) in rows if log.isEnabledFor(logging.DEBUG) else ():
+            log.debug("Episode %d: return %g, length %d, actor %d.", number, earned, length, actor)
 
     def write_episode_metric(self, name: str, values: list[float]) -> None:
-        """One of the user's metrics, for the episodes that are about to be added to the stats."""
-        text, rows = _as_text(name), enumerate(values, self._stats.episodes.count + 1)
-        self._measures.add(name)
+        """Writes one of the user's metrics. Call it before the episodes are added to the stats."""
+        text, rows = _csv_cell(name), enumerate(values, self._stats.episodes.count + 1)
+        self._metric_names.add(name)
         lines = [
             f"{number},{text},{value!r}\n"
             for number, value in rows
             if not math.isnan(value)
-            and (not self._thin or _is_sampled(number, len(self._measures)))
+            and (not self._thin or _is_sampled(number, len(self._metric_names)))
         ]
         self._files[EPISODE_METRICS_FILE].write("".join(lines).encode())
 
     def write_evaluation(self, steps: int, seconds: float, episodes: int) -> None:
-        """The stats' latest, at the steps and time at which its policy was frozen."""
-        mean, error = (
-            "" if v is None else repr(v)
-            for v in (self._stats.evaluation.mean_return, self._stats.evaluation.standard_error)
-        )
-        names = self._stats.training.named_policies
-        lines = [
-            f"{steps},{seconds:.2f},{mean},{error},{episodes},{'' if names else DEFAULT_POLICY}\n"
-        ]
+        """Writes the latest evaluation, under the step and time at which its weights were taken."""
+        latest, policies = self._stats.evaluation, self._stats.training.named_policies
+        mean, error = ("" if v is None else v for v in (latest.mean_return, latest.standard_error))
+        when = f"{steps},{seconds:.2f}"
+        lines = [f"{when},{mean},{error},{episodes},{'' if policies else DEFAULT_POLICY}\n"]
         lines += [
-            f"{steps},{seconds:.2f},{score.eval_return!r},,{episodes},{_as_text(name)}\n"
-            for name, score in names.items()
-            if score.eval_return is not None
+            f"{when},{policy.eval_return!r},,{episodes},{_csv_cell(name)}\n"
+            for name, policy in policies.items()
+            if policy.eval_return is not None
         ]
         self._files[EVALUATIONS_FILE].write("".join(lines).encode())
         self.flush()
@@ -117,11 +111,11 @@ class RecordWriter:
             scheduled
             and self._thin
             and self._files[METRICS_FILE].size > _REPORT_BYTES_IN_FULL
-            and seconds < self._last_report * 2 ** (1 / _REPORTS_PER_DOUBLING)
+            and seconds < self._last_report_seconds * 2 ** (1 / _REPORTS_PER_DOUBLING)
         ):
             self.flush()
             return
-        self._last_report = seconds
+        self._last_report_seconds = seconds
         values = flat_metrics(self._stats)
         self._stats.traffic.inference_seconds.mark()
         self._stats.traffic.inference_batch_rows.mark()
@@ -146,7 +140,7 @@ class RecordWriter:
 
 
 def _is_sampled(episode: int, rows_each: int = 1) -> bool:
-    """Whether to record the episode of this number, in a file with `rows_each` rows for each.
+    """True if this episode is recorded, in a file that has `rows_each` rows for an episode.
 
     The choice depends on nothing but the number, so it is unbiased, and an episode that is
     chosen for a file with more rows is also in one with fewer.
@@ -159,11 +153,10 @@ def _is_sampled(episode: int, rows_each: int = 1) -> bool:
 
 
 def escape_formula(text: str) -> str:
-    """A spreadsheet would take a cell that begins with a sign for one."""
+    """Keeps a spreadsheet from reading a cell that begins with a sign as a formula."""
     return "'" * text.startswith(("=", "+", "-", "@")) + text
 
 
-def _as_text(name: str) -> str:
-    """A CSV cell."""
+def _csv_cell(name: str) -> str:
     text = escape_formula(name).replace('"', '""')
     return text if name.isidentifier() else f'"{text}"'

@@ -1,4 +1,4 @@
-"""Scalars for TensorBoard.
+"""Writes scalars for TensorBoard.
 
 tensorboardX's own writer has a thread that dies on a full disk, and then blocks its callers.
 """
@@ -19,7 +19,7 @@ class EventFile(Appender):
         folder.mkdir(exist_ok=True)
         super().__init__(folder / f"events.out.tfevents.{int(time.time())}.start-{start:06d}")
         self._add(Event(file_version="brain.Event:2"))
-        # It hides what earlier starts wrote from this step on.
+        # This event hides what earlier starts wrote from this step on.
         self._add(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
     def add_scalars(self, values: Mapping[str, float | None], step: int) -> None:

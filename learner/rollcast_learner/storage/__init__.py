@@ -1,1 +1,1 @@
-"""The run directory and its checkpoints."""
+"""The run directory, on a disk or in a bucket, and the checkpoints in it."""

@@ -10,20 +10,19 @@ from rollcast_common.errors import RollcastError
 from rollcast_common.errors.throttle import LogThrottle
 from rollcast_common.process.retries import backoff
 from rollcast_common.storage.locations import BucketPath, wrap_os_errors
-from rollcast_learner.core.stats import SaveStats
-from rollcast_learner.storage import local_copies
-from rollcast_learner.storage.config import StorageConfig
-from rollcast_learner.storage.directory import (
+from rollcast_learner.core.run_files import (
     RUN_FILES,
     RUN_FOLDERS,
     SET_ASIDE,
     STARTS_FILE,
     TENSORBOARD,
     VIDEOS,
-    RunDirectory,
-    check_occupancy,
     is_run_file,
 )
+from rollcast_learner.core.stats import SaveStats
+from rollcast_learner.storage import local_copies
+from rollcast_learner.storage.config import StorageConfig
+from rollcast_learner.storage.directory import RunDirectory, check_occupancy
 from rollcast_learner.storage.format import MANIFEST
 from rollcast_learner.storage.lease import Lease, LeaseLostError
 from rollcast_learner.storage.mirror import Mirror
@@ -31,36 +30,38 @@ from rollcast_learner.storage.mirror import Mirror
 log = logging.getLogger("rollcast")
 
 _PUSH_SECONDS = 30
-_NOT_NEEDED = (TENSORBOARD, VIDEOS, SET_ASIDE)
-"""Folders that a resume does not download."""
+_NOT_DOWNLOADED = (TENSORBOARD, VIDEOS, SET_ASIDE)
 
 
-def _own_names(remote: BucketPath) -> list[str]:
-    """The whole prefix is not listed, since it may hold any number of the user's own objects."""
+def _list_remote_files(remote: BucketPath) -> list[str]:
+    """Asks for Rollcast's own names only, since the prefix may hold any number of other objects."""
     inner = [f"{f}/{name}" for f in RUN_FOLDERS for name in (remote / f).walk_files()]
     return [name for name in RUN_FILES if (remote / name).is_file()] + [*filter(is_run_file, inner)]
 
 
 class BucketDirectory(RunDirectory):
+    """Holds the bucket's lease, and uploads the local copy from a thread of its own."""
+
     def __init__(
         self, remote: BucketPath, config: StorageConfig, stats: SaveStats, resume: bool, force: bool
     ) -> None:
         with wrap_os_errors(f"Cannot use {remote} as the run directory"), ExitStack() as on_failure:
             # Taking the lease is a write, which a start that is refused should not make.
-            check_occupancy(remote, _own_names(remote), resume, force)
+            check_occupancy(remote, _list_remote_files(remote), resume, force)
             self._lease = Lease(remote, config.lease_seconds)
             on_failure.callback(self._lease.release, unused=True)
-            self._names = _own_names(remote)
+            self._names = _list_remote_files(remote)
             super().__init__(local_copies.new_copy(remote), stats)
             on_failure.pop_all()
         self.location = self._remote = remote
         self._retry_seconds = config.retry_seconds
         self._mirror = Mirror(self.path, remote, self._lease.confirm)
-        self._thread = threading.Thread(target=self._keep_pushing, name="upload", daemon=True)
+        self._thread = threading.Thread(target=self._upload_continually, name="upload", daemon=True)
         self._wake, self._stop = threading.Event(), threading.Event()
         self._throttle = LogThrottle(log)
         self._failures = 0
-        self._unsent = self._salvaged = False
+        self._unsent = self._recovered = False
+        """`_unsent` is True while the local copy has a checkpoint that the bucket may lack."""
 
     @property
     def holds_run(self) -> bool:
@@ -69,12 +70,12 @@ class BucketDirectory(RunDirectory):
     def check(self, resume: bool, force: bool) -> None:
         with wrap_os_errors(f"Cannot read {self.location}"):
             check_occupancy(self._remote, self._names, resume, force)
-            needed = (name for name in self._names if not name.startswith(_NOT_NEEDED))
+            needed = (name for name in self._names if not name.startswith(_NOT_DOWNLOADED))
             self._mirror.fetch(needed if resume else ())
-            self._salvaged = resume and local_copies.salvage(self._remote, self.path)
+            self._recovered = resume and local_copies.recover(self._remote, self.path)
 
     def clear(self) -> None:
-        # Checkpoints first: what is left if this is cut off must not pass for a run to resume.
+        # Manifests go first, so that if this is cut off, what is left cannot be resumed.
         with wrap_os_errors(f"Cannot clear {self.location}"):
             self._lease.confirm()
             self._remote.delete([name for name in self._names if name.endswith(MANIFEST)])
@@ -85,7 +86,7 @@ class BucketDirectory(RunDirectory):
         with wrap_os_errors(f"Cannot write to {self.location}"):
             self._lease.renew(finished=None)
             # From here on, the next learner takes this copy for the run's latest.
-            self._unsent = self._salvaged
+            self._unsent = self._recovered
             self._mirror.push(everything=True)
         self._unsent = False
         local_copies.remove_abandoned(self._remote, self.path)
@@ -95,17 +96,19 @@ class BucketDirectory(RunDirectory):
         with suppress(OSError):
             self._lease.renew(address=address, finished=finished)
 
-    def changed(self, checkpoint: bool) -> None:
-        if checkpoint:
-            self._unsent = True
-            self._mark_saved()
+    def on_file_written(self) -> None:
+        self._wake.set()
+
+    def on_checkpoint_written(self) -> None:
+        self._unsent = True
+        self._mark_saved()
         self._wake.set()
 
     def raise_if_lost(self) -> None:
         if self._lease.lost:
             raise self._lease.lost
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         self._stop.set()
         self._wake.set()
         self._thread.join()
@@ -120,10 +123,10 @@ class BucketDirectory(RunDirectory):
         self._unsent = False
 
     def close(self) -> None:
-        settled = self._stop.is_set() and not (self._unsent or self._failures)
+        flushed = self._stop.is_set() and not (self._unsent or self._failures)
         self._stop.set()
         self._wake.set()
-        if settled:  # Only the log's last lines are left.
+        if flushed:  # Only the log's last lines are left.
             with suppress(OSError, LeaseLostError):
                 self._mirror.push(everything=False)
         self._lease.release(unused=not self._begun)
@@ -137,7 +140,7 @@ class BucketDirectory(RunDirectory):
         else:
             shutil.rmtree(self.path, ignore_errors=True)
 
-    def _keep_pushing(self) -> None:
+    def _upload_continually(self) -> None:
         with suppress(LeaseLostError):
             while True:
                 pause = backoff(self._failures, 0.5, most=4) if self._failures else _PUSH_SECONDS
@@ -151,10 +154,10 @@ class BucketDirectory(RunDirectory):
         began = time.monotonic()
         try:
             if self._mirror.push(everything):
-                self._stats.saved_at = began
+                self.stats.saved_at = began
         except OSError as error:
             self._failures += 1
-            self._stats.upload_failures += 1
+            self.stats.upload_failures += 1
             self._throttle.warn(
                 error.errno,
                 f"Could not save to {self.location}: {error.strerror}. It will be tried again.",

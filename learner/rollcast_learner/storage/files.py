@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves either the old content or the new."""
+"""Writes files so that a crash leaves either the old content or the new."""
 
 import contextlib
 import json
@@ -26,13 +26,13 @@ def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
 
 
 def make_private(path: Path) -> None:
-    """Take others' access to a file away, where its owner and its file system allow that."""
+    """Denies others access to a file, where its owner and its file system allow that."""
     with contextlib.suppress(OSError):
         path.chmod(PRIVATE)
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a new name outlast a power cut. Windows and some network file systems cannot."""
+    """Makes a new name outlast a power cut, but not on Windows or some network file systems."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

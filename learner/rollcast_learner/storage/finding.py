@@ -1,4 +1,4 @@
-"""The checkpoint that a user means by a run directory, or by one checkpoint's folder."""
+"""Finds the checkpoint that a user means by a run directory, or by one checkpoint's folder."""
 
 import os
 from collections.abc import Collection
@@ -6,14 +6,14 @@ from pathlib import Path
 
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.storage.locations import Location, locate, wrap_os_errors
-from rollcast_learner.storage.checkpoint_manager import BEST, LATEST, load_newest
-from rollcast_learner.storage.directory import CHECKPOINTS, STARTS_FILE, is_checkpoint_folder
+from rollcast_learner.core.run_files import CHECKPOINTS, STARTS_FILE, is_checkpoint_folder
 from rollcast_learner.storage.format import (
     MANIFEST,
     Checkpoint,
     DamagedCheckpointError,
     read_checkpoint,
 )
+from rollcast_learner.storage.series import BEST, LATEST, load_newest
 
 
 def find_checkpoint(
@@ -25,7 +25,7 @@ def find_checkpoint(
 
 
 def belongs_to(place: str, run_dir: str) -> bool:
-    """Whether `place` is that run or one of the checkpoints that it wrote, by whatever path."""
+    """True if `place` is that run or one of the checkpoints that it wrote, by whatever path."""
     path, checkpoints = locate(place), locate(run_dir) / CHECKPOINTS
     if isinstance(path, Path) and isinstance(checkpoints, Path):
         path = path.resolve()
@@ -36,7 +36,7 @@ def belongs_to(place: str, run_dir: str) -> bool:
 
 
 def pick_policy(names: Collection[str], name: str | None, place: str, like: str = "") -> str:
-    """The policy that was named; else the one called `like`; else the only one."""
+    """Returns the policy that was named, or else the one called `like`, or else the only one."""
     if name is None and (like in names or len(names) == 1):
         return like if like in names else next(iter(names))
     if name is None or name not in names:

@@ -1,4 +1,4 @@
-"""One checkpoint on disk. docs/runs.md describes the format."""
+"""Writes and reads one checkpoint. docs/runs.md describes the format."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ MANIFEST = "checkpoint.json"
 
 
 class DamagedCheckpointError(Exception):
-    """A checkpoint is not what was written."""
+    """A file of a checkpoint is missing, or has changed since it was written."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class PolicyState:
 class Checkpoint:
     config: dict[str, Any]
     run: dict[str, Any]
-    """Counters, and whatever else is not a tensor."""
+    """The stats, and all other state that is not a tensor."""
     policies: dict[str, PolicyState]
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    """The manifest is written last: a folder without one is no checkpoint."""
+    """Writes the manifest last, since a folder counts as a checkpoint once it has one."""
     folder.mkdir(parents=True, exist_ok=True)
     policies = {}
     for index, (name, policy) in enumerate(checkpoint.policies.items()):
@@ -84,14 +84,14 @@ def read_checkpoint(folder: Location, with_data: bool = False) -> Checkpoint:
 
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Returns a stored config with the keys that keep its meaning, if it is older than those."""
+    """Adds the keys that make a config of release 0.1.0 mean today what it meant then."""
     if isinstance(env := config.get("env"), dict):
         config = config | {"env": {"legacy": True} | env}
     return {"auto_size": False} | config
 
 
 def weights_sha256(weights: Arrays) -> str:
-    """A fingerprint of names and values, whatever their order."""
+    """Returns a fingerprint of the names and the values, whatever their order."""
     digest = hashlib.sha256()
     for name in sorted(weights):
         digest.update(name.encode() + b"\0" + weights[name].tobytes())

@@ -1,6 +1,6 @@
-"""The right to write a run in a bucket, held by rewriting `learner.json` conditionally.
+"""A lease is the right to write a run in a bucket. It is held by conditional writes of a file.
 
-No two clocks are compared. A newcomer times for itself how long the file stays as it is.
+No two clocks are compared. A new learner times for itself how long the file stays unchanged.
 """
 
 import logging
@@ -27,7 +27,7 @@ class LeaseLostError(RollcastError):
 
 class Lease:
     def __init__(self, run_dir: BucketPath, seconds: float) -> None:
-        """Take the lease, after waiting out that of a learner that has died."""
+        """Takes the lease. If a dead learner has it, this waits for it to run out."""
         self.lost: LeaseLostError | None = None
         self._run_dir = run_dir
         self._file = run_dir / LEARNER_FILE
@@ -37,14 +37,14 @@ class Lease:
         self._released = threading.Event()
         self._tag: str | None = None
         self._renewed = (0.0, 0.0)
-        self._presence = LearnerInfo()
+        self._info = LearnerInfo()
         self._before: LearnerInfo | None = None
         self._acquire()
         self._check_conditions()
-        threading.Thread(target=self._keep, name="lease", daemon=True).start()
+        threading.Thread(target=self._renew_continually, name="lease", daemon=True).start()
 
     def confirm(self) -> None:
-        """Call it before each write. Raises unless the lease has a good while left to run."""
+        """Call it before each write. Raises if the lease is half over and cannot be renewed."""
         if self._released.is_set():
             raise LeaseLostError(f"The lease of {self._run_dir} has been given up.")
         # The monotonic clock stands still while a machine sleeps, and the other may be set back.
@@ -53,9 +53,9 @@ class Lease:
             self.renew()
 
     def renew(self, **changes: Any) -> None:
-        """If the store is out, the changes go with the next renewal."""
+        """Changes fields of the file. If the store is down, they go with the next renewal."""
         with self._lock:
-            self._presence = replace(self._presence, **changes)
+            self._info = replace(self._info, **changes)
             while not self.lost:
                 with suppress(ConflictError, FileNotFoundError):
                     return self._write()
@@ -69,7 +69,7 @@ class Lease:
             raise self.lost
 
     def release(self, unused: bool = False) -> None:
-        """Let the next learner start at once. An `unused` lease leaves no trace."""
+        """Lets the next learner start at once. An `unused` lease leaves no trace."""
         self._released.set()
         with suppress(OSError, LeaseLostError):
             if unused:
@@ -104,12 +104,12 @@ class Lease:
                     continue
                 log.info("Its lease has run out, so this learner takes over.")
             self._before = found if self._tag else None
-            self._presence = LearnerInfo(None, found.finished, self._holder, self._seconds)
+            self._info = LearnerInfo(None, found.finished, self._holder, self._seconds)
             with suppress(ConflictError):
                 return self._write()
 
     def _check_conditions(self) -> None:
-        """A store that ignores the conditions of a write would give every learner the lease."""
+        """Refuses a store that ignores conditions, since it would give every learner the lease."""
         for header, tag in (("If-Match", _NO_SUCH_TAG), ("If-None-Match", None)):
             try:
                 if self._is_written_despite(tag):
@@ -123,7 +123,7 @@ class Lease:
 
     def _is_written_despite(self, wrong_tag: str | None) -> bool:
         try:
-            self._file.replace(self._presence.to_bytes(), wrong_tag)
+            self._file.replace(self._info.to_bytes(), wrong_tag)
         except ConflictError:
             # MinIO closes the connection on which it has refused a write. The client would not
             # repeat the next write on a new one, but it does repeat a read.
@@ -138,7 +138,7 @@ class Lease:
             else:
                 self._file.upload(self._before.to_bytes())
 
-    def _keep(self) -> None:
+    def _renew_continually(self) -> None:
         while not (self._released.wait(self._seconds / _RENEWALS_PER_LEASE) or self.lost):
             with suppress(OSError, LeaseLostError):  # An outage shows where saves fail.
                 self.renew()
@@ -152,6 +152,6 @@ class Lease:
 
     def _write(self) -> None:
         began = time.monotonic(), time.time()
-        self._presence = replace(self._presence, renewals=self._presence.renewals + 1)
-        self._tag = self._file.replace(self._presence.to_bytes(), self._tag)
+        self._info = replace(self._info, renewals=self._info.renewals + 1)
+        self._tag = self._file.replace(self._info.to_bytes(), self._tag)
         self._renewed = began

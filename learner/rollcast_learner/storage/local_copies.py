@@ -13,8 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from rollcast_common.storage.locations import BucketPath
-from rollcast_learner.storage.checkpoint_manager import most_steps
-from rollcast_learner.storage.directory import (
+from rollcast_learner.core.run_files import (
     CHECKPOINTS,
     LOCK_FILE,
     RECORDS,
@@ -22,6 +21,7 @@ from rollcast_learner.storage.directory import (
     list_run_files,
 )
 from rollcast_learner.storage.format import MANIFEST
+from rollcast_learner.storage.series import LATEST, start_and_steps
 
 log = logging.getLogger("rollcast")
 
@@ -30,13 +30,13 @@ def new_copy(remote: BucketPath) -> Path:
     return Path(tempfile.mkdtemp(prefix=_prefix(remote)))
 
 
-def salvage(remote: BucketPath, fetched: Path) -> bool:
-    """Add what the run's last learner could not upload, if it ran on this machine."""
-    start = _start(fetched)
-    found = [copy for copy in _abandoned(remote) if start and _start(copy) == start]
+def recover(remote: BucketPath, fetched: Path) -> bool:
+    """Adds what the last learner could not upload, if it ran here. Returns whether it did."""
+    start = _read_start(fetched)
+    found = [copy for copy in _abandoned(remote) if start and _read_start(copy) == start]
     for copy in found:
         log.info("Taking what the last learner left in %s.", copy)
-        # A checkpoint's manifest goes last, as ever.
+        # A checkpoint counts as complete once it has its manifest, so that goes last.
         for name in sorted(list_run_files(copy), key=lambda name: name.endswith(MANIFEST)):
             source, target = copy / name, fetched / name
             if not target.exists() or (name in RECORDS and _size(source) > _size(target)):
@@ -47,12 +47,18 @@ def salvage(remote: BucketPath, fetched: Path) -> bool:
 
 
 def remove_abandoned(remote: BucketPath, current: Path) -> None:
-    """Call it once `current` is in the bucket. A copy that has come further is left alone."""
+    """Removes old copies once `current` is in the bucket, but none that has trained further."""
     for copy in _abandoned(remote):
-        if most_steps(copy / CHECKPOINTS) > most_steps(current / CHECKPOINTS):
+        if _max_steps(copy) > _max_steps(current):
             log.warning("%s has a checkpoint with more steps than this run, and is kept.", copy)
         else:
             shutil.rmtree(copy, ignore_errors=True)
+
+
+def _max_steps(copy: Path) -> int:
+    manifests = copy.glob(f"{CHECKPOINTS}/*/{MANIFEST}")
+    positions = (start_and_steps(path.parent.name, LATEST) for path in manifests)
+    return max((steps for _, steps in filter(None, positions)), default=0)
 
 
 def _size(path: Path) -> int:
@@ -64,7 +70,7 @@ def _prefix(remote: BucketPath) -> str:
 
 
 def _abandoned(remote: BucketPath) -> Iterator[Path]:
-    """This user's copies whose learners are gone."""
+    """Yields this user's copies whose learners are gone."""
     for marker in Path(tempfile.gettempdir()).glob(f"{_prefix(remote)}*/{STARTS_FILE}"):
         try:
             if hasattr(os, "getuid") and marker.parent.lstat().st_uid != os.getuid():
@@ -76,7 +82,7 @@ def _abandoned(remote: BucketPath) -> Iterator[Path]:
         yield marker.parent
 
 
-def _start(folder: Path) -> tuple[str, int] | None:
+def _read_start(folder: Path) -> tuple[str, int] | None:
     with suppress(OSError, ValueError, KeyError):
         starts = json.loads((folder / STARTS_FILE).read_bytes())
         return starts["run_id"], starts["incarnation"]

@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from rollcast_common.storage.locations import BucketPath
-from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, LATEST, oldest_first
-from rollcast_learner.storage.directory import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, list_run_files
+from rollcast_learner.core.run_files import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, list_run_files
 from rollcast_learner.storage.format import MANIFEST
+from rollcast_learner.storage.series import BEST, FORMER_BEST, LATEST, oldest_first
 
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
 _SMALL_BYTES = 16 << 20
 _SENT_LAST = (SAVED_FILE, SUMMARY_FILE)
 
 _Stamp: TypeAlias = tuple[int, int]
+"""A file's size, and the time of its last change."""
 
 
 class Mirror:
-    """Records go first, then a checkpoint's tensors, then its manifest, and deletions last."""
+    """Uploads records first, then a checkpoint's tensors, then its manifest, and deletes last."""
 
     def __init__(self, folder: Path, remote: BucketPath, before_write: Callable[[], None]) -> None:
         self._folder = folder
@@ -35,7 +36,7 @@ class Mirror:
             self._sent[name] = _stamp(path)
 
     def push(self, everything: bool) -> bool:
-        """Send what has changed. Returns whether that included a checkpoint."""
+        """Uploads what has changed. Returns whether that included a checkpoint."""
         # These tell a resume that there is a checkpoint, so they must not arrive before it.
         last = [name for name in _SENT_LAST if (self._folder / name).exists()]
         checkpoints = self._read_new_checkpoints()
@@ -51,7 +52,7 @@ class Mirror:
         return bool(checkpoints)
 
     def _read_new_checkpoints(self) -> dict[str, tuple[bytes, _Stamp]]:
-        """They are read at once, since newer ones may push them out during a slow upload."""
+        """Reads them all at once, since newer ones may push them out during a slow upload."""
         files: dict[str, tuple[bytes, _Stamp]] = {}
         for series in (LATEST, FORMER_BEST, BEST):
             for folder in reversed(oldest_first(self._folder / CHECKPOINTS, series)):
@@ -60,8 +61,7 @@ class Mirror:
                     stamp = _stamp(folder / MANIFEST)
                     if self._sent.get(f"{name}/{MANIFEST}") != stamp:
                         paths = [*folder.glob("*.safetensors"), folder / MANIFEST]
-                        read = {f"{name}/{path.name}": (path.read_bytes(), stamp) for path in paths}
-                        files |= read
+                        files |= {f"{name}/{p.name}": (p.read_bytes(), stamp) for p in paths}
         return files
 
     def _send_file(self, name: str, whatever_its_size: bool) -> None:
@@ -79,7 +79,7 @@ class Mirror:
         self._sent[name] = stamp
 
     def _delete_what_is_gone(self) -> None:
-        """Only what a run removes by itself. A local file may also be lost to a cleaner of /tmp."""
+        """Deletes only what a run itself removes, since a cleaner of /tmp may take other files."""
         missing = {name for name in self._sent if not (self._folder / name).exists()}
         gone = missing & {SUMMARY_FILE}
         arrived = {name for name, stamp in self._sent.items() if stamp}

@@ -1,4 +1,4 @@
-"""Guards the records of a run whose resume cannot go on from where it stopped."""
+"""Protects a run's records when a resume has to go back further than where the run stopped."""
 
 import json
 import logging
@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast_common.errors import UsageError
-from rollcast_learner.storage.checkpoint_manager import LATEST, oldest_first, start_and_steps
-from rollcast_learner.storage.directory import (
+from rollcast_learner.core.run_files import (
     CHECKPOINTS,
     LOG_FILE,
     METRICS_FILE,
@@ -18,10 +17,11 @@ from rollcast_learner.storage.directory import (
     SAVED_FILE,
     SET_ASIDE,
     SUMMARY_FILE,
-    RunDirectory,
     is_checkpoint_file,
 )
+from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.format import MANIFEST, Checkpoint
+from rollcast_learner.storage.series import LATEST, oldest_first, start_and_steps
 
 log = logging.getLogger("rollcast")
 
@@ -32,7 +32,7 @@ _SAME_MOMENT_SECONDS = 1.0
 
 
 def refuse_if_checkpoints_are_lost(run_dir: RunDirectory) -> None:
-    """For a run in which no checkpoint was found. It may start again only if it never had one."""
+    """Raises if a run without checkpoints once had some, since a fresh start would erase it."""
     if (run_dir.path / SAVED_FILE).exists() or _saved_after(run_dir.path, _SAME_MOMENT_SECONDS, 0):
         raise UsageError(
             f"{run_dir.location} has saved checkpoints, and {run_dir.location / CHECKPOINTS} now "
@@ -52,9 +52,9 @@ def report_unfinished(run_dir: RunDirectory, resumed: Checkpoint) -> None:
 
 
 def set_records_aside(run_dir: RunDirectory, resumed: Checkpoint | None, start: int) -> None:
-    """Keep a copy of the records before a resume cuts them back further than a kill would.
+    """Copies the records before a resume cuts them back further than a kill would.
 
-    That is so where there is no checkpoint, or where a newer one is damaged or gone.
+    That happens if there is no checkpoint, or if a newer one is damaged or gone.
     """
     path = run_dir.path
     if resumed and _is_last(path, resumed):
@@ -78,7 +78,7 @@ def set_records_aside(run_dir: RunDirectory, resumed: Checkpoint | None, start: 
 
 
 def _is_last(path: Path, resumed: Checkpoint) -> bool:
-    """Whether the run has made no checkpoint after this one."""
+    """True if the run has made no checkpoint after this one."""
     if any((folder / MANIFEST).is_file() for folder in _newer_folders(path, resumed)):
         return False
     then = resumed.run["stats"]
@@ -92,7 +92,7 @@ def _newer_folders(path: Path, resumed: Checkpoint) -> list[Path]:
 
 
 def _saved_after(path: Path, seconds: float, steps: int) -> bool:
-    """Whether the summary or the metrics tell of a checkpoint past this point of the run."""
+    """True if the summary or the metrics tell of a checkpoint past this point of the run."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         summary = json.loads((path / SUMMARY_FILE).read_bytes())
         if summary["stop_reason"] != "failed" and summary["steps"] > steps:

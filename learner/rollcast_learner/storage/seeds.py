@@ -1,4 +1,4 @@
-"""What must never repeat, even when a run goes back to an older checkpoint."""
+"""Counts restarts and hands out env seeds, so that neither is reused, even after a rollback."""
 
 import hashlib
 import json
@@ -15,15 +15,15 @@ from rollcast_learner.storage.files import write_json
 
 # Some simulators take only 31 bits of seed. A run starts in the lower half and counts up.
 _SEED_RANGE = 1 << 31
-# More are reserved when half of these are left, so a store that is out has time to come back.
+# More are reserved when half of these are left, so a store that is down has time to come back.
 _SEEDS_AHEAD = 4 * MAX_SLOTS
 
 
 class SeedAllocator:
-    """Counts the learner's incarnations and hands out env seeds, recording both ahead of use."""
+    """Records the incarnation and a reserve of seeds in `starts.json`, before either is used."""
 
     def __init__(self, run_seed: int, rank: int = 0, ranks: int = 1) -> None:
-        """Several learners take turns at blocks of seeds, and the leader records them for all."""
+        """Each of several ranks owns every n-th block of seeds, and rank 0 records them for all."""
         self._rank = rank
         self._ranks = ranks
         # Hashed, so that runs with neighbouring seeds do not share envs.
@@ -37,13 +37,14 @@ class SeedAllocator:
         self.incarnation = 1
         self.seeds_reserved = 0
 
-    def continue_from(self, incarnation: int, seeds_reserved: int, run_id: str = "") -> None:
-        self.run_id = run_id or self.run_id
+    def continue_from(self, incarnation: int, seeds_reserved: int, run_id: str) -> None:
+        """Goes on after an earlier start, given its `to_json`."""
+        self.run_id = run_id
         self.incarnation = max(self.incarnation, incarnation + 1)
         self.used = self.seeds_reserved = max(self.seeds_reserved, seeds_reserved)
 
-    def keep_in(self, path: Path, on_write: Callable[[], None]) -> None:
-        """Go on from the file if it exists, and keep it up to date from now on."""
+    def persist_in(self, path: Path, on_write: Callable[[], None]) -> None:
+        """Goes on from the file if it exists, and keeps it up to date from now on."""
         with self._lock:
             if path.exists():
                 try:
@@ -56,17 +57,17 @@ class SeedAllocator:
             self._reserve(self.used)
 
     def take_seeds(self, count: int) -> int:
-        """The first of `count` consecutive seeds that nobody has had."""
+        """Returns the first of `count` consecutive seeds that have never been used."""
         with self._lock:
             first = self.used
             while self._ranks > 1 and not self._owns(first, count):
                 first += MAX_SLOTS - first % MAX_SLOTS
             self.used = first + count
-        self.cover(first + count)
+        self.reserve_beyond(first + count)
         return (self._base + first) % (_SEED_RANGE - MAX_SLOTS)
 
-    def cover(self, used: int) -> None:
-        """Keep the record well ahead of this many seeds."""
+    def reserve_beyond(self, used: int) -> None:
+        """Keeps the recorded reserve well ahead of this many seeds."""
         with self._lock:
             if used + self._ranks * _SEEDS_AHEAD // 2 > self.seeds_reserved:
                 with suppress(OSError):  # The next actor's arrival tries again.
@@ -79,8 +80,8 @@ class SeedAllocator:
             "seeds_reserved": self.seeds_reserved,
         }
 
-    def follow(self, leader: dict[str, Any]) -> None:
-        """Take over the leader's `to_json`, with its `used`."""
+    def adopt(self, leader: dict[str, Any]) -> None:
+        """Takes over rank 0's `to_json`, to which its `used` has been added."""
         self.run_id, self.incarnation = leader["run_id"], leader["incarnation"]
         self.used = leader["used"]
 

@@ -15,10 +15,10 @@ from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.groups.evaluation import Order
 from rollcast_learner.storage.format import Checkpoint
-from rollcast_learner.training.history import History
 from rollcast_learner.training.limits import Interval
 from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
+from rollcast_learner.training.run_writer import RunWriter
 from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
 
 log = logging.getLogger("rollcast")
@@ -45,6 +45,7 @@ class EvaluationScheduler:
         policies: Policies,
         stats: RunStats,
         outliers: OutlierFilter,
+        run_state: Callable[[], dict[str, object]],
         send: Callable[[Order], None],
         post: Callable[[Callable[[], None]], None],
         on_result: Callable[[], None],
@@ -55,6 +56,7 @@ class EvaluationScheduler:
         self._stats = stats
         self._outliers = outliers
         self._seed = _FIRST_SEED + zlib.crc32(str(config.seed).encode()) % _SEED_CHOICES
+        self._run_state = run_state
         self._send = send
         self._post = post
         self._interval = Interval(
@@ -86,7 +88,7 @@ class EvaluationScheduler:
 
     def catch_up(
         self,
-        history: History,
+        writer: RunWriter,
         local_actors: bool,
         should_stop: Callable[[], bool],
         work: Callable[[], None],
@@ -101,7 +103,7 @@ class EvaluationScheduler:
             if not self._running:
                 deadline = min(deadline, time.monotonic() + self._worth_waiting(local_actors))
                 if self._stats.fleet.evaluators and tries < _LAST_TRIES:
-                    self._start(history)
+                    self._start(writer)
                     tries, deadline = tries + 1, math.inf
                 elif time.monotonic() >= deadline or tries == _LAST_TRIES:
                     log.warning("The final weights were not evaluated: no actor evaluates.")
@@ -109,12 +111,12 @@ class EvaluationScheduler:
             self._report_progress()
             work()
 
-    def start_if_due(self, history: History) -> None:
+    def start_if_due(self, writer: RunWriter) -> None:
         self._report_progress()
         if self._running or not self._trainers or not (self._losses or self._interval.due()):
             return
         if self._stats.fleet.evaluators:
-            self._start(history)
+            self._start(writer)
         elif not self._said_waiting:
             self._said_waiting = True
             log.info("Evaluation is waiting for an actor of its own. The next to join will do it.")
@@ -137,7 +139,7 @@ class EvaluationScheduler:
         expected = just_resumed or self._losses or self._stats.fleet.actors > 1
         return _REMOTE_EVALUATOR_SECONDS if expected else 0
 
-    def _start(self, history: History) -> None:
+    def _start(self, writer: RunWriter) -> None:
         config, trainers = self._config.eval, self._trainers.items()
         self._interval.restart()
         self._running, self._said_waiting, self._began = True, False, time.monotonic()
@@ -145,12 +147,14 @@ class EvaluationScheduler:
         self._video_interval.restart()
         task = EvaluationTask(config.episodes, self._seed, config.max_episode_steps, video)
         # If it turns out the best, these are the weights to keep, not those of when it ends.
-        frozen = history.checkpoint({name: trainer.get_state() for name, trainer in trainers})
-        finish = partial(self._finish, frozen, history)
+        frozen = writer.make_checkpoint(
+            {name: trainer.get_state() for name, trainer in trainers}, self._run_state()
+        )
+        finish = partial(self._finish, frozen, writer)
         snapshots = {name: trainer.snapshot() for name, trainer in trainers}
         self._send(Order(task, snapshots, lambda played: self._post(partial(finish, played))))
 
-    def _finish(self, frozen: Checkpoint, history: History, played: Episodes | None) -> None:
+    def _finish(self, frozen: Checkpoint, writer: RunWriter, played: Episodes | None) -> None:
         self._running = False
         stats, then = self._stats, frozen.run["stats"]
         self._losses = self._losses + 1 if played is None else 0
@@ -167,7 +171,7 @@ class EvaluationScheduler:
         ]
         returns, lengths = ([each[i] for i in counted] for each in (every_return, played.lengths))
         if played.video:
-            history.add_video(played.video, then["steps"])
+            writer.write_video(played.video, then["steps"])
         elif played.video_problem:
             log.warning("No video was recorded. %s", printable(played.video_problem, 500))
         if not counted:
@@ -185,7 +189,7 @@ class EvaluationScheduler:
             stats.training.policy(name).eval_return = (
                 own if is_valid_number(own := by_policy.get(name, math.nan)) else None
             )
-        history.records.write_evaluation(then["steps"], then["seconds"], len(returns))
+        writer.write_evaluation(then["steps"], then["seconds"], len(returns))
         best = stats.evaluation.best_return is None or mean >= stats.evaluation.best_return
         log.info(
             "Evaluation at step %s: %.5g%s over %d episodes%s.%s",
@@ -203,5 +207,5 @@ class EvaluationScheduler:
         if best:
             stats.evaluation.best_return = mean
             then.update(eval_return=mean, eval_standard_error=error)
-            history.best.save(frozen)
+            writer.save_best(frozen)
         self._on_result()

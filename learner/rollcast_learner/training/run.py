@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import time
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
@@ -20,15 +21,14 @@ from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.rpc.server import Server
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training import limits
-from rollcast_learner.training.bookkeeper import Bookkeeper
 from rollcast_learner.training.curricula import Curricula
 from rollcast_learner.training.evaluation_scheduler import EvaluationScheduler
-from rollcast_learner.training.history import History
 from rollcast_learner.training.jobs import Jobs, Orders
 from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.ranks.group import RankGroup
 from rollcast_learner.training.ranks.sync import RankSync
+from rollcast_learner.training.run_writer import RunWriter
 from rollcast_learner.training.sizing.policy_sizes import PolicySizes
 from rollcast_learner.training.trainer import BatchStats
 
@@ -90,11 +90,13 @@ class Run:
             self.starts,
             lambda lesson: server.call(partial(self.fleet.teach, lesson)),
         )
-        self.books = Bookkeeper(self._policies, self._curricula, stats, self.starts, terminal)
+        self.books = RunWriter(config, config, stats, self.starts, terminal)
+        self._next_report = time.monotonic() + config.report_seconds
         self._evaluations = EvaluationScheduler(
             self._policies,
             stats,
             self._outliers,
+            run_state=self._run_state,
             send=lambda order: server.call(partial(self.fleet.evaluate, order)),
             post=self._jobs.post,
             on_result=partial(self._callbacks.call, "on_evaluation"),
@@ -108,7 +110,7 @@ class Run:
         """
         config, ranks = self._config, self._ranks
         resumed = ranks.broadcast_checkpoint(
-            self.books.take(resume, force) if ranks.is_leader else None
+            self.books.open(resume, force) if ranks.is_leader else None
         )
         if resumed and not ranks.is_leader:
             self._stats.set_state(resumed.run["stats"])
@@ -119,10 +121,10 @@ class Run:
             check_same_spaces(
                 self._policies.trainer_for(config.policy_name(agent_type), own).spaces, own
             )
-        self.books.begin(resumed, replace=force)
+        self.books.begin(self._policies.config, resumed)
         leader = ranks.broadcast(self.starts.to_json() | {"used": self.starts.used})
         if not ranks.is_leader:
-            self.starts.follow(leader)
+            self.starts.adopt(leader)
         self._curricula.start()
 
     def meet_ranks(self, address: str) -> None:
@@ -140,24 +142,26 @@ class Run:
             self._curricula.follow(orders.lessons)
             self._sizes.apply(orders.sizes)
             if orders.reason and self.owes_evaluation(orders.reason):
-                self.books.report()  # A resume that only evaluates has no losses to report.
+                self._report()  # A resume that only evaluates has no losses to report.
             if orders.save:
                 self._policies.confer()
-                self.books.save(scheduled=True)
+                self._save(scheduled=True)
             if orders.reason:
                 self._wind_down(orders.reason, should_stop)
                 return orders.reason
             self._raise_failures()
-            if history := self.books.history:
-                self._evaluations.start_if_due(history)
+            if self.books.is_writing:
+                self._evaluations.start_if_due(self.books)
             self._jobs.take_turn(orders)
             self._pace.refresh()
-            if history := self.books.history:
-                self._take_episodes(history)
+            if self.books.is_writing:
+                self._take_episodes()
                 self._curricula.advance()
                 self._pace.warn_of_endless_episodes()
                 self._policies.refuse_if_none_is_trained()
-                self.books.report_if_due()
+                if self._policies.trainers and (now := time.monotonic()) >= self._next_report:
+                    self._next_report = now + self._config.report_seconds
+                    self._report(scheduled=True)
 
     def owes_evaluation(self, reason: str) -> bool:
         """Whether a run that stops for `reason` is yet to have its final weights evaluated."""
@@ -166,8 +170,8 @@ class Run:
     def finish(self, reason: str) -> Summary:
         """Write the last records, and return once they are safe."""
         if not self._updating:
-            self.books.report()
-            self.books.save()
+            self._report()
+            self._save()
         trainer = next(iter(self._policies.trainers.values()), None)
         summary = summarize(
             self._stats,
@@ -193,9 +197,9 @@ class Run:
         offer = self._policies.offer(name, spaces, env, on_batch)
         self._outliers.add_policy(name, offer.contract.spaces)
         if self._ranks.is_leader:
-            self.books.begin_for(env.id)
+            self.books.begin_for_env(self._policies.config, env.id)
         if offer.contract.spaces == spaces:
-            self.books.write_config()
+            self.books.write_config(self._policies.config, self._policies.settled)
         if not offer.frozen:
             sizes = self._sizes.add(name, self._policies.trainers[name], self._stats.fleet.envs)
             offer = dataclasses.replace(offer, sizes=sizes)
@@ -211,7 +215,7 @@ class Run:
         if progress is None:
             progress = limits.progress(config, stats.training)
         intake = vars(trainer.train(unrolls, progress))
-        self.books.has_trained()
+        self.books.replace_old_run()
         rows = sum(unroll.columns * unroll.length for unroll in unrolls)
         # A rank without a batch has trained on a blank one, which takes as long.
         self._sizes.record_update(name, rows or trainer.sizes.batch_size, trainer.update_seconds)
@@ -222,13 +226,26 @@ class Run:
         self._callbacks.call("on_update")
         stats.training.set_training(False)
 
+    def _report(self, scheduled: bool = False) -> None:
+        if self.books.is_writing and self._policies.trainers:
+            self._policies.refresh_diagnostics()
+            self._policies.warn_of_unused()
+            self.books.report(scheduled)
+
+    def _save(self, scheduled: bool = False) -> None:
+        if self._policies.trainers:
+            self.books.save(self._policies.states, self._run_state(), scheduled)
+
+    def _run_state(self) -> dict[str, object]:
+        return {"curricula": self._curricula.get_state()}
+
     def _orders(self, should_stop: Callable[[], bool]) -> Orders:
         config, stats = self._config, self._stats
         reason = limits.stop_reason(config, stats) if self._ranks.is_leader else None
         diverging = any(trainer.may_be_diverging for trainer in self._policies.trainers.values())
         return Orders(
             reason or ("interrupted" if should_stop() else None),
-            self.books.save_is_due and not diverging,
+            bool(self._policies.trainers) and self.books.save_is_due and not diverging,
             limits.progress(config, stats.training),
             stats.training.lessons,
             self._sizes.choose(self._jobs.supplies),
@@ -243,15 +260,15 @@ class Run:
 
         self._training = False
         self._policies.confer()
-        if not (history := self.books.history):
+        if not self.books.is_writing:
             return
         if self._outliers.stop_waiting():
-            self._take_episodes(history)
+            self._take_episodes()
         if self._ranks.size > 1 and self._policies.trainers:
             log.info("All %d ranks hold the same weights.", self._ranks.size)
         if self.owes_evaluation(reason):
-            self.books.save()
-            self._evaluations.catch_up(history, self._local_actors, should_stop, do_next_job)
+            self._save()
+            self._evaluations.catch_up(self.books, self._local_actors, should_stop, do_next_job)
 
     def _raise_failures(self) -> None:
         if self._server.error:
@@ -265,7 +282,7 @@ class Run:
                 "check-env`."
             )
 
-    def _take_episodes(self, history: History) -> None:
+    def _take_episodes(self) -> None:
         waiting, envs = self.fleet.episodes, self._stats.all_envs
         while waiting:
             episodes, actor, policy, due = waiting[0]
@@ -274,7 +291,7 @@ class Run:
             if (scored := self._outliers.for_scores(episodes, actor, policy, len(waiting))) is None:
                 return
             if not self._config.is_frozen(policy):
-                history.add_episodes(episodes, actor, policy)
+                self.books.write_episodes(episodes, actor, policy)
                 self._stats.episodes.add(scored, envs)
             self._stats.training.policy(policy).episodes.add(scored, envs)
             self._curricula.add_episodes(scored, policy)

@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rollcast_common.envs import unity
@@ -12,8 +11,6 @@ from rollcast_common.envs.code import EnvCode, code_on_disk, files_on_disk, same
 from rollcast_common.errors import redaction
 from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.storage.checkpoint_manager import BEST, FORMER_BEST, oldest_first
-from rollcast_learner.storage.directory import is_checkpoint_file
 from rollcast_learner.storage.format import Checkpoint
 
 log = logging.getLogger("rollcast")
@@ -59,18 +56,6 @@ class Task:
 def start_scores_afresh(stats: RunStats, changes: list[str]) -> None:
     log.warning("The task has changed, so the scores start afresh: %s.", "; ".join(changes[:10]))
     stats.reset_scores()
-
-
-def retire_best(folder: Path) -> None:
-    """Renames the best checkpoints of an earlier task, so that nothing prunes or loads them."""
-    for best in oldest_first(folder, BEST):
-        former = best.with_name(FORMER_BEST + best.name.removeprefix(BEST))
-        if former.exists():  # A learner ended between uploading one name and deleting the other.
-            for file in (path for path in best.iterdir() if is_checkpoint_file(path.name)):
-                file.replace(former / file.name)
-        else:
-            best.rename(former)
-        log.info("The best checkpoint of the earlier task is kept as %s.", former.name)
 
 
 def _settings(config: TaskConfig) -> Iterator[tuple[str, Any]]:

@@ -41,7 +41,7 @@ def test_reading_a_curve_takes_no_more_memory_for_ten_times_the_episodes(monkeyp
 
 @cases("saved_as", {"plain": "{}\n", "bom and crlf": "\ufeff{}\r\n", "blank lines": "{}\n\n"})
 def test_a_thinned_record_is_plotted_as_the_whole_would_be(saved_as, monkeypatch):
-    monkeypatch.setattr(curves.directory, "ROWS_IN_FULL", 500)
+    monkeypatch.setattr(curves.run_files, "ROWS_IN_FULL", 500)
     store_episodes([*range(1, 501), *range(510, 100_001, 10)], saved_as)
     (band,) = curves.read_bands(["run"], "steps", "return")
     assert band.runs[0] == pytest.approx(np.arange(100) * 1000 + 500, abs=5)

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast.sweeps.plan import read_plan
-from rollcast.sweeps.trial_store import plan_for_folder
+from rollcast.sweeps.plan import plan_for_folder, read_plan
 from support.cases import cases
 from support.processes import in_process
 from support.sweeps import GRID, write

@@ -10,9 +10,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast.sweeps import database, processes
-from rollcast.sweeps import trial_store as ledgers
-from rollcast.sweeps import worker as sweeping
+from rollcast.sweeps import database, processes, trial_store, worker
 from rollcast.sweeps.plan import read_plan
 from rollcast.sweeps.trial_store import TrialKey, TrialStore
 from support.cases import cases
@@ -28,8 +26,8 @@ def sweep_on_paper(monkeypatch):
         class RunProcess(processes.RunProcess):
             running = was_killed = False
 
-            def __init__(self, values, run_dir, place, **_):
-                self.run_dir, self.place, self._last = run_dir, place, score(values)
+            def __init__(self, values, run_dir, resources, **_):
+                self.run_dir, self.resources, self._last = run_dir, resources, score(values)
                 tried.append(run_dir)
 
             def failure(self):
@@ -41,11 +39,11 @@ def sweep_on_paper(monkeypatch):
             def metrics(self):
                 return [{"progress": 1} | (self._last or {})]
 
-        monkeypatch.setattr(sweeping, "RunProcess", RunProcess)
-        monkeypatch.setattr(sweeping, "POLL_SECONDS", 0)
+        monkeypatch.setattr(worker, "RunProcess", RunProcess)
+        monkeypatch.setattr(worker, "POLL_SECONDS", 0)
         before = len(tried)
         plan = read_plan(Path("tiny.yaml"), list(settings))
-        sweeping.run_sweep(plan, Path(folder), None, 1, **options)
+        worker.run_sweep(plan, Path(folder), None, 1, **options)
         return [run_dir.removeprefix(f"{folder}/") for run_dir in tried[before:]]
 
     return run
@@ -62,15 +60,15 @@ def test_a_trial_that_is_killed_gets_three_tries_at_each_start(monkeypatch):
         echo '{"stop_reason": "steps"}' > summary.json; echo '{"mean_return": 7}' > metrics.jsonl
     """
     stand_in(monkeypatch, script)
-    monkeypatch.setattr(sweeping, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(worker, "POLL_SECONDS", 0.01)
     plan = read_plan(write({"parameters": {"envs": [1]}}), [])
     with pytest.raises(rollcast.RollcastError, match="No trial has finished"):
-        sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+        worker.run_sweep(plan, Path("sweeps/tiny"), None, 1)
     (row,) = rows("trials.csv")
     assert (row["state"], Path("tries").stat().st_size) == ("killed", 3)
     assert "lower --parallel" in row["error"]
 
-    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    worker.run_sweep(plan, Path("sweeps/tiny"), None, 1)
     (row,) = rows("trials.csv")
     assert (row["state"], row["mean_return"], row["error"]) == ("finished", "7.0", "")
 
@@ -80,7 +78,7 @@ def test_a_trial_that_finished_unseen_is_scored_as_it_is():
     (run / "summary.json").write_text('{"stop_reason": "updates"}')
     (run / "metrics.jsonl").write_text('{"custom/goals": 7}\n{"eval_return": 1}\n')
     plan = read_plan(write({"parameters": {"envs": [1]}, "metric": "custom/goals"}), [])
-    sweeping.run_sweep(plan, Path("sweeps/tiny"), None, 1)
+    worker.run_sweep(plan, Path("sweeps/tiny"), None, 1)
     assert [row["custom/goals"] for row in rows("trials.csv")] == ["7.0"]
 
 
@@ -195,7 +193,7 @@ def test_a_silent_workers_trial_is_taken_over_and_it_learns_of_that(monkeypatch)
     point = next(plan.sweep.grid())
     number = there.claim(TrialKey(0, 0), point).number
     assert not here.release_lost(here.attempts()) and not here.claim(TrialKey(0, 0), point)
-    monkeypatch.setattr(ledgers, "LEASE_SECONDS", 0)
+    monkeypatch.setattr(trial_store, "LEASE_SECONDS", 0)
     assert there.heartbeat(number) and not here.release_lost(here.attempts())
     assert here.release_lost(here.attempts()) and here.claim(TrialKey(0, 0), point)
     assert not there.heartbeat(number)
@@ -206,8 +204,8 @@ def test_a_silent_workers_trial_is_taken_over_and_it_learns_of_that(monkeypatch)
 def test_a_search_samples_within_its_ranges_and_a_changed_sweep_is_refused():
     ranges = {"algo.lr": {"low": 1e-4, "high": 1.0, "log": True}, "envs": {"low": 1, "high": 3}}
     file = write({"search": "random", "parameters": ranges})
-    ledger = TrialStore(read_plan(file, []), Path("s"), None)
-    points = [ledger.claim(TrialKey(sample, 0), None).point for sample in range(8)]
+    store = TrialStore(read_plan(file, []), Path("s"), None)
+    points = [store.claim(TrialKey(sample, 0), None).point for sample in range(8)]
     assert all(1e-4 <= point["algo.lr"] <= 1 and point["envs"] in (1, 2, 3) for point in points)
     assert len({point["algo.lr"] for point in points}) == 8
     TrialStore(read_plan(file, ["sweep.samples=99"]), Path("s"), None)
@@ -244,13 +242,13 @@ def test_a_database_that_cannot_be_opened_is_explained_without_its_password(
 
 def test_a_database_or_a_folder_that_fails_is_explained():
     plan = read_plan(write(GRID), [])
-    ledger = TrialStore(plan, Path("{s}"), None)
+    store = TrialStore(plan, Path("{s}"), None)
     with closing(sqlite3.connect("{s}/study.db")) as connection:
         connection.execute("DROP TABLE trials")
     with (
         pytest.raises(rollcast.RollcastError, match="same command"),
         database.wrap_database_errors(),
     ):
-        ledger.attempts()
+        store.attempts()
     with pytest.raises(rollcast.UsageError, match="as --sweep-dir"):
         TrialStore(plan, Path("tiny.yaml"), None)

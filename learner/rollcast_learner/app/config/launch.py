@@ -19,10 +19,10 @@ from rollcast_learner.app.config.policy_order import narrowest_first
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.unity import apply_unity_defaults
 from rollcast_learner.core.config.arguments import read_variables
-from rollcast_learner.storage.checkpoint_manager import BEST, load_newest
-from rollcast_learner.storage.directory import CHECKPOINTS, CONFIG_FILE, RUNS
+from rollcast_learner.core.run_files import CHECKPOINTS, CONFIG_FILE, RUNS
 from rollcast_learner.storage.finding import belongs_to, find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, migrate_config
+from rollcast_learner.storage.series import BEST, load_newest
 from rollcast_learner.training.config import algorithm_name
 
 PRESETS = Path(__file__).with_name("presets")

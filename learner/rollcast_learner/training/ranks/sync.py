@@ -110,7 +110,7 @@ class RankSync(Jobs):
             self._server.call(
                 partial(self._work.fleet.env_check.agree_on, EnvCode.from_json(code), rank)
             )
-        self._work.starts.cover(max(standing.seeds_used for standing in standings))
+        self._work.starts.reserve_beyond(max(standing.seeds_used for standing in standings))
         if (loads := [standing.load for standing in standings]) != self._loads:
             self._loads = loads
             spreading = self._work.fleet.spreading

@@ -44,10 +44,10 @@ def test_past_a_million_episodes_each_doubling_of_the_run_adds_as_many_rows():
 
 
 def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):
-    monkeypatch.setattr(log_file, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(log_file, "_MAX_BYTES", 1000)
     lines, log = [f"{'é' * (number % 7)} {number}\n" for number in range(2000)], Path("log.txt")
     with closing(log_file.LogFile([])) as kept:
-        kept.keep_in(log)
+        kept.open(log)
         for line in lines:
             kept.add(line)
             assert log.stat().st_size <= 1000

@@ -33,7 +33,7 @@ def test_no_two_ranks_hand_out_the_same_seed():
         for starts in ranks
     )
     assert all(seed + count <= later for (seed, count), (later, _) in itertools.pairwise(taken))
-    ranks[0].cover(max(starts.used for starts in ranks))
+    ranks[0].reserve_beyond(max(starts.used for starts in ranks))
     assert ranks[0].seeds_reserved > max(starts.used for starts in ranks)
 
 
