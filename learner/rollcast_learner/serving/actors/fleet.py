@@ -22,7 +22,7 @@ from rollcast_common.errors import UsageError, printable, redaction
 from rollcast_common.user_code.callbacks import actor_callbacks
 from rollcast_common.wire.handshake import Welcome
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.bottleneck import Verdict, judge
+from rollcast_learner.core.bottleneck import Verdict, find_bottleneck
 from rollcast_learner.core.config.arguments import with_variables
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.balancer import RankBalancer
@@ -282,7 +282,7 @@ class Fleet:
             return Verdict()
         # Rank 0's verdict is the run's, and takes the other ranks' actors to be like its own.
         everybody = load.actors + int(self.stats.training.other_ranks.get("actors", 0))
-        return judge(
+        return find_bottleneck(
             dataclasses.replace(load, actors=everybody), evaluators, self.stats.fleet.verdict
         )
 

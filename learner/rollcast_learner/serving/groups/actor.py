@@ -8,7 +8,7 @@ from dataclasses import astuple
 
 from rollcast_common.data.steps import Timing
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.bottleneck import Load, Outlook, Shares
+from rollcast_learner.core.bottleneck import MeasuredLoad, Outlook, TimeShares
 from rollcast_learner.core.stats import TrainingStats
 
 _WINDOW_SECONDS = 5.0
@@ -19,7 +19,7 @@ class ActorUsage:
     """One actor's own timing, joined with what the learner saw of its steps."""
 
     def __init__(self) -> None:
-        self.shares: Shares | None = None
+        self.shares: TimeShares | None = None
         self.steps = 0
         self.invalid_steps = 0
         self.invalid_streak = 0
@@ -49,7 +49,7 @@ class ActorUsage:
         kept = math.exp(-2 * covered / _WINDOW_SECONDS)
         self._sums = [old * kept + new for old, new in zip(self._sums, seconds, strict=True)]
         if total := sum(self._sums[:4]):
-            self.shares = Shares(*(part / total for part in self._sums))
+            self.shares = TimeShares(*(part / total for part in self._sums))
 
 
 class LoadMeter:
@@ -62,7 +62,7 @@ class LoadMeter:
 
     def read(
         self, usages: Iterable[ActorUsage], outlooks: Sequence[Outlook], central: bool, remote: bool
-    ) -> Load | None:
+    ) -> MeasuredLoad | None:
         now, marks = time.monotonic(), self._marks
         marks.append((now, self._stats.training_seconds, time.thread_time()))
         while len(marks) > 2 and now - marks[1][0] >= _WINDOW_SECONDS:
@@ -75,10 +75,10 @@ class LoadMeter:
         all_shares = [usage.shares for usage in usages]
         known = [astuple(shares) for shares in all_shares if shares]
         mean = [sum(column) / len(known) for column in zip(*known, strict=True)]
-        return Load(
+        return MeasuredLoad(
             len(all_shares),
             outlooks,
-            Shares(*mean) if known else None,
+            TimeShares(*mean) if known else None,
             min(1, max(0, training / seconds)),
             min(1, serving / seconds),
             central,

@@ -12,7 +12,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from rollcast_common.errors import UsageError
-from rollcast_learner.storage.directory import STARTS_FILE
+from rollcast_learner.core.run_files import STARTS_FILE
 
 # A folder that holds one of these is a virtual environment or a run.
 _MARKERS = ("pyvenv.cfg", STARTS_FILE)
