@@ -1,7 +1,6 @@
-"""`rollcast check-env`: what training would make of an env, and what would go wrong."""
+"""`rollcast check-env`, which shows how an env would be trained, and what would go wrong."""
 
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -14,14 +13,13 @@ from rollcast_actor.envs.batch import AgentGroup, EnvBatch, Steps
 from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_actor.pool.seed_check import IGNORES_SEEDS, SeedCheck
 from rollcast_actor.rollout.evaluation import ActFn, BatchActFn, make_act_fn, make_batch_act_fn
-from rollcast_common.data.spaces import Array, Arrays, LeafKind
+from rollcast_common.data.spaces import Array, LeafKind, Spaces
 from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.app.config.launch import PRESETS, prepare_launch
-from rollcast_learner.app.config.layers import ConfigLayer
+from rollcast_learner.app.config.launch import PRESETS
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.masks import fully_masked_action
@@ -36,23 +34,18 @@ _LONG_EPISODE = 2000
 
 
 def config_for(name: str, settings: list[str]) -> Config:
-    """`name` is a config file, a preset or an env."""
-    layers = setting_layers({}, settings)
-    if name.lower().endswith((".yaml", ".yml")) or name in (
-        path.stem for path in PRESETS.iterdir()
-    ):
-        return prepare_launch(Path(name), layers, find_env=find_env).config
-    return prepare_launch(
-        None, [*layers, ConfigLayer.from_setting("env.id", name, "ENV")], find_env=find_env
-    ).config
+    """Returns the config for `name`, which is a config file, a preset or an env."""
+    layers, presets = setting_layers({}, settings), [path.stem for path in PRESETS.iterdir()]
+    if name.lower().endswith((".yaml", ".yml")) or name in presets:
+        return prepare(Path(name), layers, find_env=find_env).config
+    layers = [*layers, Layer.from_setting("env.id", name, "ENV")]
+    return prepare(None, layers, find_env=find_env).config
 
 
 class _Findings(dict[str, str]):
-    """The first of each kind of problem, by a key that names the kind."""
+    """Keeps the first problem of each kind, under a key that names the kind."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.fatal = False
+    fatal = False
 
     def error(self, kind: str, text: str) -> None:
         self.fatal = True
@@ -63,7 +56,7 @@ class _Findings(dict[str, str]):
 
 
 def check(config: Config, seconds: float) -> int:
-    """Print a report. Returns 1 if training would fail, else 0."""
+    """Prints a report. Returns the exit status: 1 if training would fail, and else 0."""
     with as_shipped(config, Path.cwd()) as spec:
         if spec is None:
             raise UsageError("The config names no env.")
@@ -87,11 +80,11 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
         def act_for(_: int, group: AgentGroup) -> ActFn:
             if (name := config.policy_name(group.agent_type)) not in modules:
                 modules[name] = _show_policy(config, name, group, findings)
-            runner = TorchPolicy(modules[name], torch.device("cpu"))
+            runner = TorchPolicy(modules[name])
             return make_act_fn(runner, modules[name].contract, group.slots, [0], exploration=1)
 
         act = make_batch_act_fn(envs, act_for)
-        act(steps)
+        act(steps)  # This builds and shows the policies of the agents that are there at first.
         try:
             with wrap_user_errors(f"{spec.id} failed", RollcastError):
                 report = _play(envs, act, seconds, findings)
@@ -103,9 +96,8 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
     if seeds.needs_second_copy and not findings.fatal:
         check_env(spec, 0, curriculum, seeds.examine)
     if not (findings.fatal or envs.multi_agent or is_unity(spec.id)):
-        print(
-            "\nEach actor", *forecast(config, spec, envs.groups[0].spaces, curriculum), sep="\n  "
-        )
+        lines = forecast(config, spec, envs.groups[0].spaces, curriculum)
+        print("\nEach actor", *lines, sep="\n  ")
     if seeds.ignores_seeds:
         findings.pop("seeding", None)
         findings.warning("seeding", IGNORES_SEEDS.format(name=spec.id))
@@ -114,19 +106,15 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
 
 
 def _show_policy(config: Config, name: str, group: AgentGroup, findings: _Findings) -> ActingModule:
+    """Builds the untrained policy, and prints its spaces and its model."""
     spaces, own = group.spaces, config.for_policy(name)
     whose = f" of the policy {name}" * bool(group.agent_type or config.policies)
     print(f"\nSpaces{whose}", *spaces.observation, *spaces.action, sep="\n  ")
     if mask := spaces.mask:
         print(f"  an action mask of {mask.size} flags")
     module = find_algorithm(own.algo.name)(own.algo, own.model, spaces, torch.device("cpu")).policy
-    print(f"\nModel{whose}", *_describe(module, findings), sep="\n  ")
-    return module
-
-
-def _describe(module: ActingModule, findings: _Findings) -> Iterator[str]:
-    yield from module.describe()
-    yield f"{sum(p.numel() for p in module.parameters()):,} parameters"
+    size = f"{sum(p.numel() for p in module.parameters()):,} parameters"
+    print(f"\nModel{whose}", *module.describe(), size, sep="\n  ")
     try:
         export_graph(module)
     except ExportError as error:
@@ -135,15 +123,17 @@ def _describe(module: ActingModule, findings: _Findings) -> Iterator[str]:
             f"The model does not export to ONNX ({error}), so inference will be central and "
             "`rollcast export` will fail. Avoid Python branches on the values of tensors.",
         )
+    return module
 
 
 def _play(envs: EnvBatch, act: BatchActFn, seconds: float, findings: _Findings) -> list[str]:
+    """Plays for some seconds, checks every step, and returns lines on speed and episodes."""
     latest, steps, rows, busy, end = envs.reset_groups(0), 0, 0, 0.0, time.monotonic() + seconds
     varied, rewarded, ended = False, False, Episodes([], [])
     first: dict[tuple[int, str], Array] = {}
     while True:
         for index, step in latest.items():
-            _check_numbers(envs.groups[index], step, steps, findings)
+            _check_step(envs.groups[index].spaces, step, steps, findings)
             rewarded = rewarded or bool(step.reward.any())
             for name, seen in step.observation.items():
                 varied = varied or (seen != first.setdefault((index, name), seen[0].copy())).any()
@@ -184,7 +174,7 @@ def _play(envs: EnvBatch, act: BatchActFn, seconds: float, findings: _Findings) 
     return report
 
 
-def _check_numbers(envs: AgentGroup, step: Step, number: int, findings: _Findings) -> None:
+def _check_step(spaces: Spaces, step: Step, number: int, findings: _Findings) -> None:
     for name, rows in {**step.observation, "reward": step.reward}.items():
         if not (np.abs(rows, dtype=np.float64) <= MAX_MAGNITUDE).all():
             findings.error(
@@ -192,13 +182,13 @@ def _check_numbers(envs: AgentGroup, step: Step, number: int, findings: _Finding
                 f"{name} is NaN, infinite or huge at step {number}. Such steps are not trained on; "
                 "clip the value, or end the episode before it blows up.",
             )
-    if step.mask is not None and (part := fully_masked_action(envs.spaces, step.mask, step.kind)):
+    if step.mask is not None and (part := fully_masked_action(spaces, step.mask, step.kind)):
         findings.warning(
             "mask",
             f"The action mask forbids every choice of {part} at step {number}. That part then "
             "takes its first choice, and is not trained. If the episode is over there, end it.",
         )
-    for leaf in envs.spaces.observation:
+    for leaf in spaces.observation:
         rows = step.observation[leaf.name].reshape(-1, leaf.size)
         if ((rows < leaf.low) | (rows > leaf.high)).any():
             report = findings.warning if leaf.kind is LeafKind.BOX else findings.error
@@ -210,27 +200,23 @@ def _check_numbers(envs: AgentGroup, step: Step, number: int, findings: _Finding
 
 
 def _check_seeding(envs: EnvBatch, act: BatchActFn, findings: _Findings) -> None:
-    """Play the same actions twice from the same seed."""
+    """Plays the same actions twice from the same seed, and warns if the steps differ."""
 
     def fingerprint(steps: Steps) -> list[bytes]:
         arrays = ((*step.observation.values(), step.reward, step.mask) for step in steps.values())
         return [rows.tobytes() for each in arrays for rows in each if rows is not None]
 
-    def replays(record: list[tuple[list[bytes], dict[int, Arrays]]]) -> bool:
-        steps = envs.reset_groups(1)
-        for seen, actions in record:
-            if fingerprint(steps) != seen:
-                return False
-            steps = envs.step_groups(actions)
-        return True
-
     steps, record = envs.reset_groups(1), []
     for _ in range(_REPLAYED_STEPS):
         record.append((fingerprint(steps), act(steps)))
         steps = envs.step_groups(record[-1][1])
-    if not replays(record):
-        findings.warning(
-            "seeding",
-            "The same seed and actions gave different steps, so --seed cannot repeat a run. "
-            "Call super().reset(seed=seed), and draw from self.np_random.",
-        )
+    steps = envs.reset_groups(1)
+    for seen, actions in record:
+        if fingerprint(steps) != seen:
+            findings.warning(
+                "seeding",
+                "The same seed and actions gave different steps, so --seed cannot repeat a run. "
+                "Call super().reset(seed=seed), and draw from self.np_random.",
+            )
+            return
+        steps = envs.step_groups(actions)

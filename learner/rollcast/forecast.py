@@ -1,4 +1,4 @@
-"""What `rollcast check-env` expects of a fleet, from the same model as a run's verdict."""
+"""Predicts for `rollcast check-env` how many actors would help, by the rule that a run uses."""
 
 import time
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def forecast(
     config: Config, spec: EnvSpec, spaces: Spaces, curriculum: CurrentLesson | None
 ) -> Iterator[str]:
     """Yields lines on one actor of a single-agent env, and on how many are worth starting."""
-    envs, steps_per_second, description = _try_an_actor(config, spec, curriculum)
+    envs, steps_per_second, description = _measure_actor(config, spec, curriculum)
     yield f"{description}, about {steps_per_second:,.0f} steps/s"
     if any(image.large for image in find_images(spaces, config.model)):
         config = config.model_copy(update={"algo": config.algo.for_images()})
@@ -43,15 +43,12 @@ def forecast(
     contract, length = algorithm.policy.contract, config.algo.unroll_length
     rule = SizeRule.for_config(config, recurrent=bool(contract.state))
     row_bytes = column_bytes(contract, length) / length
-    # The least work that the run would do on each row, as it does once the fleet is large.
+    # These sizes take the least work for each row. The run uses them once its fleet is large.
     sizes = rule.choices(4 * rule.algo.batch_size)[-1]
-    training = steps_per_second * sizes.epochs * _pass_seconds(algorithm, row_bytes)
+    training = steps_per_second * sizes.epochs * _epoch_seconds(algorithm, row_bytes)
     expected = outlook(rule, sizes, config, envs=envs, row_bytes=row_bytes)
-    bound, actors = worthwhile_actors(
-        MeasuredLoad(
-            1, [expected], shares=None, training=training, serving=0, central=False, sync=False
-        )
-    )
+    load = MeasuredLoad(1, [expected], None, training, serving=0, central=False, sync=False)
+    bound, actors = worthwhile_actors(load)
     beyond = {
         "training": "a learner on this machine's CPU has no time for more",
         "credit": "the settings let no more envs collect at a time",
@@ -59,7 +56,7 @@ def forecast(
     yield f"up to about {max(1, round(actors)):,} such actor(s) would shorten the run; {beyond}"
 
 
-def _try_an_actor(
+def _measure_actor(
     config: Config, spec: EnvSpec, curriculum: CurrentLesson | None
 ) -> tuple[int, float, str]:
     """Returns the envs that an actor would run, its steps per second, and its choice in words."""
@@ -76,8 +73,8 @@ def _try_an_actor(
     return count, 1 / seconds, str(sizer.stepping or f"{count} env(s)")
 
 
-def _pass_seconds(algorithm: Algorithm, row_bytes: float) -> float:
-    """Returns what one pass of an update takes for each row."""
+def _epoch_seconds(algorithm: Algorithm, row_bytes: float) -> float:
+    """Returns the seconds that one epoch of an update takes for each row."""
     config, policy = algorithm.config, algorithm.policy
     columns = int(max(1, min(config.batch_size, _TIMED_BYTES / row_bytes) // config.unroll_length))
     unroll = example_unroll(policy, config.unroll_length, columns, seed=0)

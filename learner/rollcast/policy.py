@@ -1,4 +1,4 @@
-"""A trained policy, for the user's own loop."""
+"""Loads a trained policy, to call it in the user's own loop or to export it."""
 
 import dataclasses
 import os
@@ -9,7 +9,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import onnx
-import torch
 
 from rollcast.env_paths import enter_env_folder, with_full_paths
 from rollcast.user_objects import providing, reference_to
@@ -28,7 +27,7 @@ from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.models.custom import gymnasium_space
 from rollcast_learner.models.export.converter import ExportError
 from rollcast_learner.models.export.deployment import standalone_onnx
-from rollcast_learner.models.export.unity import describe_for_unity, unity_onnx
+from rollcast_learner.models.export.unity import unity_onnx
 from rollcast_learner.storage.files import write_atomically
 from rollcast_learner.storage.finding import pick_policy
 
@@ -45,21 +44,20 @@ class Policy:
     def __init__(self, trained: Trained, stochastic: bool, seed: int) -> None:
         self._trained = trained
         self._stochastic = stochastic
-        contract = trained.module.contract
-        self._spaces = contract.spaces
-        self._masks = MaskReader(gymnasium_space(contract.spaces.action), trained.config.env.legacy)
-        runner = TorchPolicy(trained.module, torch.device("cpu"))
-        self._act = make_act_fn(
-            runner, contract, 1, [seed], trained.module.training_exploration * stochastic
-        )
+        module = trained.module
+        spaces = self._spaces = module.acting_spaces(module.contract.spaces)
+        self._masks = MaskReader(gymnasium_space(spaces.action), trained.config.env.legacy)
+        contract = dataclasses.replace(module.contract, spaces=spaces)
+        exploration = module.training_exploration * stochastic
+        self._act = make_act_fn(TorchPolicy(module), contract, 1, [seed], exploration)
         self._kind = FIRST
 
     def reset(self) -> None:
-        """Call it before the first observation of each episode."""
+        """Forgets the last episode. Call it before the first observation of each new one."""
         self._kind = FIRST
 
     def __call__(self, observation: Any, *, reward: float = 0.0, mask: Any = None) -> Any:
-        """The action for one observation, both as the env with its wrappers has them.
+        """Returns the action for one observation. Both are in the wrapped env's own form.
 
         Args:
             reward: What the last action earned, if the model is fed that.
@@ -70,9 +68,8 @@ class Policy:
             leaf.name: read_leaf(observation, leaf, tuple(key_path(leaf.name)))[None]
             for leaf in spaces.observation
         }
-        step = Step(
-            rows, np.array([reward * (kind == MID)], np.float32), np.array([kind], np.uint8)
-        )
+        rewards = np.array([reward * (kind == MID)], np.float32)
+        step = Step(rows, rewards, np.array([kind], np.uint8))
         if spaces.masked:
             if mask is None and isinstance(observation, Mapping):
                 mask = observation.get(ACTION_MASK)
@@ -86,7 +83,7 @@ class Policy:
         return nest(action | {name: int(action[name]) for name in numbers})
 
     def make_env(self, **kwargs: Any) -> Any:
-        """One env as in training, with its wrappers. `kwargs`, such as `render_mode`, go to it."""
+        """Builds one env as in training, with its wrappers, and `kwargs` such as `render_mode`."""
         here = Path.cwd()
         with enter_env_folder(self._trained) as spec:
             # The env goes on in the caller's folder, and may read its files only then.
@@ -101,23 +98,19 @@ class Policy:
         return env
 
     def export(self, path: str | os.PathLike[str], *, unity: bool = False) -> str:
-        """Write one ONNX file, and return a description of its inputs and outputs.
+        """Writes one ONNX file, and returns a description of its inputs and outputs.
 
         Args:
             unity: Write it for an agent's Behavior Parameters in Unity.
         """
-        trained = self._trained
+        trained, module, stochastic = self._trained, self._trained.module, self._stochastic
         about = {
             "spaces": self._spaces.to_json(),
             "env": without_arguments(trained.config.env.model_dump(mode="json")),
             "steps": trained.steps,
         }
         try:
-            content = (
-                unity_onnx(trained.module)
-                if unity
-                else standalone_onnx(trained.module, self._stochastic, about)
-            )
+            content = unity_onnx(module) if unity else standalone_onnx(module, stochastic, about)
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(Path(path), content)
         except ExportError as error:
@@ -127,14 +120,15 @@ class Policy:
 
         graph = onnx.load_from_string(content).graph
         lines = [f"Wrote {path}, the policy of step {trained.steps:,}."]
-        if unity:
-            return "\n".join([*lines, *describe_for_unity(graph)])
-        contract = trained.module.contract
-        specs = {spec.name: spec for spec in contract.inputs + contract.outputs}
+        specs = {spec.name: spec for spec in module.contract.inputs + module.contract.outputs}
         for side, entries in (("input ", graph.input), ("output", graph.output)):
-            for spec in (specs[entry.name] for entry in entries):
-                shape = ", ".join(["rows", *map(str, spec.shape)])
-                lines.append(f"  {side} {spec.name}: {spec.dtype}[{shape}]")
+            for entry in entries:
+                if unity:
+                    dims = entry.type.tensor_type.shape.dim
+                    dtype, shape = "", [dim.dim_param or dim.dim_value for dim in dims]
+                else:
+                    dtype, shape = specs[entry.name].dtype.name, ["rows", *specs[entry.name].shape]
+                lines.append(f"  {side} {entry.name}: {dtype}[{', '.join(map(str, shape))}]")
         return "\n".join(lines)
 
 
@@ -147,14 +141,14 @@ def load_policy(
     seed: int = 0,
     model: Callable[..., Any] | None = None,
 ) -> Policy:
-    """The policy of a run's newest checkpoint. It imports the model code that the run names.
+    """Loads the policy of a run's newest checkpoint. It imports the model code that the run names.
 
     Args:
         run: A run directory, local or `s3://`, or the folder of one checkpoint in it.
-        policy: Which one, if the run has several. Load one for each agent.
+        policy: The policy's name, if the run has several. Load one for each agent.
         best: Take the checkpoint that did best in evaluation instead.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
-        seed: Of that sampling.
+        seed: The seed of that sampling.
         model: Your encoder's or model's class, if the run cannot import it by name.
     """
     with providing():

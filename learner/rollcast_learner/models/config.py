@@ -20,23 +20,23 @@ class ModelConfig(Section):
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = "auto"
     """How to read observations of two or more axes. `flat` gives them to the MLP."""
     recurrent: Literal["lstm", "gru"] | None = None
-    """`lstm` or `gru`, after the encoder."""
+    """A recurrent core after the encoder: `lstm` or `gru`."""
     recurrent_size: Count = 128
-    """Its units."""
+    """The units of that recurrent core."""
     feed_action_reward: bool = False
-    """Also give it the last action and reward."""
+    """Also give the recurrent core the last action and reward."""
     shared_trunk: bool | None = None
     """Whether policy and value share all but their last layers. Default: only with images."""
     normalize_observations: bool = True
     """Scale quantities by their running mean and deviation."""
     initial_log_std: float = 0.0
-    """Of continuous actions, whose bounds are scaled to ±1."""
+    """The first log standard deviation of continuous actions, whose bounds are scaled to ±1."""
     encoder: str | None = None
     """`module:Class` of your own encoder, in place of the MLP and CNNs."""
     custom: str | None = None
     """`module:Class` of your own `rollcast.Model`, in place of the whole network."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Arguments for either."""
+    """Keyword arguments for `encoder` or `custom`."""
 
     @field_validator("encoder", "custom")
     @classmethod

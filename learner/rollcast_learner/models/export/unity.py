@@ -1,7 +1,7 @@
 """Exports a policy as the ONNX file that Unity's ML-Agents package runs."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -134,13 +134,6 @@ def unity_onnx(policy: ActingModule) -> bytes:
         content = bytes(model.SerializeToString())
         module.check(content)
     return content
-
-
-def describe_for_unity(graph: onnx.GraphProto) -> Iterator[str]:
-    for side, entries in (("input ", graph.input), ("output", graph.output)):
-        for entry in entries:
-            axes = (axis.dim_param or axis.dim_value for axis in entry.type.tensor_type.shape.dim)
-            yield f"  {side} {entry.name}: [{', '.join(map(str, axes))}]"
 
 
 def _convert(module: _UnityPolicy) -> onnx.ModelProto:
