@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rollcast.policy import load_policy as load_policy
     from rollcast.training import train as train
     from rollcast_common.data.spaces import Spaces as Spaces
+    from rollcast_common.data.unrolls import Unroll as Unroll
     from rollcast_common.errors import RollcastError as RollcastError
     from rollcast_common.errors import UsageError as UsageError
     from rollcast_common.user_code.callbacks import Callback as Callback
@@ -43,10 +44,18 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.sarsa import Sarsa as Sarsa
     from rollcast_learner.algorithms.sarsa import SarsaConfig as SarsaConfig
     from rollcast_learner.app.config.root import Config as Config
+    from rollcast_learner.buffers.base import Buffer as Buffer
+    from rollcast_learner.buffers.base import BufferSetup as BufferSetup
     from rollcast_learner.buffers.base import ReplayConfig as ReplayConfig
     from rollcast_learner.buffers.base import WholeEpisodes as WholeEpisodes
+    from rollcast_learner.buffers.unrolls import SequenceBuilder as SequenceBuilder
+    from rollcast_learner.buffers.unrolls import episode_unroll as episode_unroll
+    from rollcast_learner.buffers.unrolls import pack_unrolls as pack_unrolls
+    from rollcast_learner.buffers.unrolls import unpack_unrolls as unpack_unrolls
+    from rollcast_learner.core import collectives as collectives
     from rollcast_learner.core import losses as losses
     from rollcast_learner.core.batch import Batch as Batch
+    from rollcast_learner.core.batch import make_batch as make_batch
     from rollcast_learner.core.config.env import EnvConfig as EnvConfig
     from rollcast_learner.core.optimizer import Optimizer as Optimizer
     from rollcast_learner.core.schedule import Schedule as Schedule
@@ -59,11 +68,13 @@ if TYPE_CHECKING:
     from rollcast_learner.models.encoders import build_encoder as build_encoder
     from rollcast_learner.models.layers import mlp as mlp
     from rollcast_learner.models.layers import orthogonal as orthogonal
+    from rollcast_learner.models.normalizer import Normalizer as Normalizer
     from rollcast_learner.models.normalizer import RewardScale as RewardScale
     from rollcast_learner.models.preprocessing import Preprocessor as Preprocessor
     from rollcast_learner.models.standard import actor_critic as actor_critic
     from rollcast_learner.models.target import TargetNetwork as TargetNetwork
     from rollcast_learner.reporting.summary import Summary as Summary
+    from rollcast_learner.transforms.base import BatchTransform as BatchTransform
 
 
 def __getattr__(name: str) -> Any:

@@ -187,7 +187,7 @@ def _plain_setting(key: Any, value: Any) -> Any:
     name = str(key).rpartition(".")[2]
     if name == "kwargs" or ".kwargs." in str(key):
         return value
-    if name in ("wrappers", "callbacks") and isinstance(value, list | tuple):
+    if name in ("wrappers", "callbacks", "transforms") and isinstance(value, list | tuple):
         return [*map(_plain_entry, value)]
     section: Any = {"id": value} if key == "env" and isinstance(value, partial) else value
     if key == "env" and isinstance(section, Mapping) and isinstance(section.get("id"), partial):
@@ -198,7 +198,7 @@ def _plain_setting(key: Any, value: Any) -> Any:
 
 
 def _plain_entry(entry: Any) -> Any:
-    """A wrapper or a callback, with its arguments if it has any."""
+    """A wrapper, a callback or a transform, with its arguments if it has any."""
     is_pair = isinstance(entry, Mapping) and len(entry) == 1
     code, given = next(iter(entry.items())) if is_pair else (entry, None)
     if not isinstance(code, partial):

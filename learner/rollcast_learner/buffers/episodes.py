@@ -17,14 +17,12 @@ import torch
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.buffers.base import Buffer, BufferSetup, WholeEpisodes
+from rollcast_learner.buffers.unrolls import MAX_SILENT_UPDATES
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, EpisodeSpan, make_batch
 from rollcast_learner.core.serials import column_origins
 
 log = logging.getLogger("rollcast")
-
-# A slot that has sent nothing for this many updates has left or is slow. Its episode is cut.
-_MAX_SILENT_UPDATES = 500
 
 
 class _Segment(NamedTuple):
@@ -64,7 +62,7 @@ class EpisodeBuffer(Buffer):
         for unroll in unrolls:
             for column, (slot, count) in enumerate(column_origins(unroll)):
                 self._add_column(unroll, column, slot, count)
-        cutoff = version - _MAX_SILENT_UPDATES
+        cutoff = version - MAX_SILENT_UPDATES
         silent = [slot for slot, episode in self._open.items() if episode.last_version <= cutoff]
         self._ready += map(self._open.pop, silent)
 

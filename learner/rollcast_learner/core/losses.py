@@ -27,18 +27,18 @@ def standardize(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def explained_variance(predictions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """1 for perfect predictions, 0 for none better than a constant."""
+    """Returns 1 for perfect predictions, and 0 for those that are no better than a constant."""
     return 1 - variance(targets - predictions, weights) / (variance(targets, weights) + 1e-12)
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: Tensor | float) -> Tensor:
-    """PPO's objective for each row (Schulman et al., 2017, equation 7)."""
+    """Returns PPO's objective for each row (Schulman et al., 2017, equation 7)."""
     bound: Any = clip  # `clamp` takes two numbers or two tensors, which a union cannot say.
     return torch.minimum(ratios * advantages, ratios.clamp(1 - bound, 1 + bound) * advantages)
 
 
 def value_errors(values: Tensor, targets: Tensor, old_values: Tensor, clip: float | None) -> Tensor:
-    """Squared errors. With `clip`, a value gains nothing by moving further from its old one."""
+    """Returns squared errors. A value gains nothing by moving over `clip` from its old one."""
     errors = (values - targets).square()
     if clip is None:
         return errors
@@ -47,5 +47,5 @@ def value_errors(values: Tensor, targets: Tensor, old_values: Tensor, clip: floa
 
 
 def approximate_kl(log_ratios: Tensor) -> Tensor:
-    """An unbiased, non-negative estimate of KL(old ‖ new) for each row, from log new/old."""
+    """Returns an unbiased, non-negative estimate of KL(old ‖ new) from each log new/old."""
     return log_ratios.expm1() - log_ratios

@@ -28,18 +28,18 @@ class Optimizer(nn.Module):
             part = slice(end, end := end + parameter.numel())
             parameter.data = self._weights[part].view_as(parameter)
             parameter.grad = self._grad[part].view_as(parameter)
-            # Saved by the parameter's name, so that a checkpoint does not depend on their order.
+            # The moments are saved by name, so a checkpoint does not depend on their order.
             key = name.replace(".", "/")
             self.register_buffer(f"mean/{key}", self._mean[part].view_as(parameter))
             self.register_buffer(f"square/{key}", self._square[part].view_as(parameter))
 
     @property
     def flat(self) -> tuple[Tensor, Tensor]:
-        """All weights, and their latest gradient."""
+        """All weights as one tensor, and their latest gradient as another."""
         return self._weights, self._grad
 
     def minimize(self, loss: Tensor, lr: float | Tensor) -> Tensor:
-        """Take one step, unless the gradient is not finite. Returns its norm before clipping."""
+        """Takes one step, unless the gradient is not finite, and returns its unclipped norm."""
         self._grad.zero_()
         loss.backward()
         norm: Tensor = torch.linalg.vector_norm(collectives.mean_over_ranks(self._grad))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def reverse_scan(terms: Tensor, decays: Tensor) -> Tensor:
-    """y[t] = terms[t] + decays[t] * y[t + 1], with y[T] = 0.
+    """Returns y, where y[t] = terms[t] + decays[t] * y[t + 1], with y[T] = 0.
 
     The reach of each partial sum doubles with every pass, so it takes log2(T) passes, not T.
     """
@@ -25,11 +25,11 @@ def reverse_scan(terms: Tensor, decays: Tensor) -> Tensor:
 
 class VTrace(NamedTuple):
     targets: Tensor
-    """v[t], for the value function."""
+    """v[t], the targets of the value function."""
     advantages: Tensor
     """q[t] - V[t], of the action taken. On-policy, this is GAE."""
     weighted_advantages: Tensor
-    """The same times the clipped importance ratio: the policy gradient's coefficient."""
+    """The advantages times the clipped importance ratio: the policy gradient's coefficients."""
 
 
 def vtrace(
@@ -44,13 +44,13 @@ def vtrace(
     clip_c: float = 1.0,
     clip_advantage_rho: float = 1.0,
 ) -> VTrace:
-    """V-trace (Espeholt et al., 2018, "IMPALA", section 4.1), with λ as in its remark 2.
+    """Computes V-trace (Espeholt et al., 2018, "IMPALA", section 4.1), with λ as in its remark 2.
 
         δ[t] = min(ρ̄, π/μ) (r[t] + γ[t] V[t+1] - V[t])
         v[t] = V[t] + δ[t] + γ[t] λ min(c̄, π/μ) (v[t+1] - V[t+1])
         q[t] = r[t] + γ[t] (λ v[t+1] + (1 - λ) V[t+1])
 
-    q mixes v and V by λ, as rlax does and SEED RL does not; only so does it reduce to GAE.
+    q mixes v and V by λ, as rlax does and SEED RL does not; only then does it reduce to GAE.
 
     Where `valid` is false, v[t] = V[t] and the advantages are 0. The row of an episode's last
     observation is such a row, so the step into it bootstraps from that observation's own value,
@@ -78,7 +78,7 @@ def vtrace(
 def n_step_returns(
     next_values: Tensor, rewards: Tensor, discounts: Tensor, valid: Tensor
 ) -> Tensor:
-    """Each row's rewards up to the end of its unroll or episode, and then the value there.
+    """Returns each row's rewards up to the end of its unroll or episode, plus the value there.
 
         G[t] = r[t] + γ[t] (G[t+1] if row t + 1 begins a transition, else V[t+1])
 

@@ -28,7 +28,7 @@ class Schedule(Section):
     def at(self, progress: "Tensor") -> "Tensor | float": ...
 
     def at(self, progress: Any) -> Any:
-        """The value when this share of the run is done. A tensor's value is not waited for."""
+        """Returns the value once this share of the run is done. It never waits for a GPU."""
         start, end, plain = self.start, self.end, isinstance(progress, int | float)
         if start == end:
             return start

@@ -24,4 +24,4 @@ def load_transform(
         inspect.signature(found).bind(policy, device, **kwargs)
     except TypeError as error:
         raise UsageError(f"algo.transforms cannot build {reference}: {error}.") from None
-    return found(policy, device, **kwargs).to(device)
+    return found(policy, device, **kwargs)
