@@ -19,7 +19,8 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_learner.algorithms import find_algorithm
-from rollcast_learner.app.config.launch import PRESETS
+from rollcast_learner.app.config.launch import PRESETS, prepare_launch
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.masks import fully_masked_action
@@ -37,9 +38,9 @@ def config_for(name: str, settings: list[str]) -> Config:
     """Returns the config for `name`, which is a config file, a preset or an env."""
     layers, presets = setting_layers({}, settings), [path.stem for path in PRESETS.iterdir()]
     if name.lower().endswith((".yaml", ".yml")) or name in presets:
-        return prepare(Path(name), layers, find_env=find_env).config
-    layers = [*layers, Layer.from_setting("env.id", name, "ENV")]
-    return prepare(None, layers, find_env=find_env).config
+        return prepare_launch(Path(name), layers, find_env=find_env).config
+    layers = [*layers, ConfigLayer.from_setting("env.id", name, "ENV")]
+    return prepare_launch(None, layers, find_env=find_env).config
 
 
 class _Findings(dict[str, str]):
