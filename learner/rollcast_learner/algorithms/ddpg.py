@@ -171,7 +171,6 @@ class DDPG(Algorithm):
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
         if not batch.observed:
-            if not batch.observed:
             self.returns.observe(batch)
 
     @torch.no_grad()
