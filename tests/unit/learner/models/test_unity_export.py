@@ -49,12 +49,12 @@ def policy_for(sensors, continuous, branches, **model):
     ],
 )
 def test_the_file_has_unitys_tensors_and_acts_as_the_policy(
-    sensors, continuous, branches, model, memory
+    exporter, sensors, continuous, branches, model, memory
 ):
     policy = policy_for(sensors, continuous, branches, recurrent_size=8, **model)
     file = onnx.load_from_string(content := unity_onnx(policy))
     onnx.checker.check_model(file, full_check=True)
-    assert [opset.version for opset in file.opset_import] == [9]
+    assert [opset.version for opset in file.opset_import] == [9 if exporter == "tracing" else 15]
 
     inputs = {f"obs_{index}": ["batch", *sensor.shape] for index, sensor in enumerate(sensors)}
     constants, outputs = {"version_number": [3.0], "memory_size": [memory]}, {}
@@ -93,7 +93,7 @@ def test_the_file_has_unitys_tensors_and_acts_as_the_policy(
     chance, rows, contract = np.random.default_rng(0), 7, policy.contract
     ours = {spec.name: spec.zeros(rows) for spec in contract.inputs}
     theirs = {"recurrent_in": np.zeros((rows, 1, memory), np.float32)} if memory else {}
-    runner = TorchPolicy(policy, torch.device("cpu"))
+    runner = TorchPolicy(policy)
     for _ in range(4):
         for index, sensor in enumerate(sensors):
             seen = chance.uniform(0, 255, (rows, *sensor.shape)).astype(sensor.dtype)
@@ -114,7 +114,7 @@ def test_the_file_has_unitys_tensors_and_acts_as_the_policy(
         theirs |= {"recurrent_in": actual["recurrent_out"]} if memory else {}
 
 
-def test_the_graph_samples_from_the_policys_distribution_within_mask_and_bounds():
+def test_the_graph_samples_from_the_policys_distribution_within_mask_and_bounds(exporter):
     policy, rows = policy_for([VECTOR], 1, [3, 2], initial_log_std=-1), 20_000
     with torch.no_grad():
         policy.policy_head.weight *= 0
