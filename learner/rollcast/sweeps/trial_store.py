@@ -81,7 +81,7 @@ class TrialStore:
         _refuse_foreign_files(folder)
         self._workers = folder / _WORKERS
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        # This lock is held until the process ends, so that others on the machine can tell.
+        # The worker holds this lock for life, so that others on its machine notice its death.
         self._alive = FileLock(self._workers / self._worker)
         try:
             folder.mkdir(0o700 if plan.names_are_private else 0o777, parents=True, exist_ok=True)
@@ -94,9 +94,8 @@ class TrialStore:
         self._heartbeats = 0
         with FileLock(self._workers / "opening"):
             # The trials' folders outlive a study that is deleted, or swapped for another.
-            if (
-                marker := folder / FINGERPRINT_FILE
-            ).exists() and marker.read_text() != plan.fingerprint():
+            marker = folder / FINGERPRINT_FILE
+            if marker.exists() and marker.read_text() != plan.fingerprint():
                 raise _settings_differ(folder)
             if plan.is_private and not storage:  # SQLite gives its journal the same mode.
                 (folder / _DATABASE).touch(PRIVATE)
@@ -198,13 +197,14 @@ class TrialStore:
         self._alive.release()
 
     def _matches(self, plan: SweepPlan) -> bool:
+        """True if the study is new, or was begun with the same settings."""
         for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
             if key not in self._study.user_attrs:
                 self._study.set_user_attr(key, value)
         attributes = self._study.user_attrs
         if attributes["fingerprint"] != plan.fingerprint():
             return False
-        # A mistyped metric may be mended for as long as no trial has been scored by it.
+        # A mistyped metric may be corrected for as long as no trial has been scored by it.
         if attributes["metric"] != plan.metric:
             if any(attempt.state in ("finished", "stopped") for attempt in self.attempts()):
                 return False

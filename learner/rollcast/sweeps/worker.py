@@ -15,12 +15,12 @@ from rollcast.sweeps.database import wrap_database_errors
 from rollcast.sweeps.plan import SweepPlan, plan_for_folder
 from rollcast.sweeps.processes import POLL_SECONDS, Resources, RunProcess, allocate_resources
 from rollcast.sweeps.results import hide_secrets_in_folders, trial_folder, write_results
-from rollcast.sweeps.trial_store import Attempt, TrialKey, TrialStore, points_of
+from rollcast.sweeps.trial_store import LEASE_SECONDS, Attempt, TrialKey, TrialStore, points_of
 from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.process.signals import catch_stop_signals
 
 _RETRY_SECONDS = 1.0
-_HEARTBEAT_SECONDS = 5.0
+_HEARTBEAT_SECONDS = LEASE_SECONDS / 12
 _STAGES = 10
 """A trial is compared with the others at this many points of its length."""
 _MAX_KILLS = 3
@@ -76,7 +76,7 @@ class _Worker:
         self._grid = list(plan.sweep.grid()) if plan.sweep.search == "grid" else None
         self._next_claim = 0.0
         self._work_remains = True
-        # Kills before this start do not count, since the user may have freed memory since.
+        # Kills before this start do not count, since the user may have freed some memory.
         self._earlier_kills = _count_kills(store.attempts())
 
     def poll(self, stopping: bool) -> bool:

@@ -1,4 +1,4 @@
-"""A run directory on a disk: locking it, and refusing to overwrite what is already there."""
+"""Locks a run directory on a disk, and refuses to overwrite what is already there."""
 
 import itertools
 import logging
