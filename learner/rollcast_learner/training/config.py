@@ -90,7 +90,7 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
 
 
 def policy_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:
-    """A policy's own keys, over those that the user gave for the whole run."""
+    """Returns a policy's `algo` and `model` keys, over those given for the whole run."""
     common = algo.model_dump(exclude_unset=True) | {"name": algo.name}
     same = algorithm_name(common | policy.algo) == algo.name
     return {

@@ -280,9 +280,9 @@ def old_lessons(rest):
     {
         "empty": ("", ":1: the file has no settings"),
         "tab": ("behaviors:\n\tAnt: {}", ":2: YAML does not allow a tab"),
-        "no-break space": ("behaviors:\n  A:\xa0x\n  B: {}", ":2: this line has a no-break space"),
-        "markdown fence": (f"```yaml\n{PLAIN}```", ":1: this line is a Markdown fence"),
-        "slash comment": (f"// mine\n{PLAIN}", ":1: neither JSON nor YAML has // comments"),
+        "no-break space": ("behaviors:\n  A:\xa0x\n  B: {}", ":3: mapping values are not allowed"),
+        "markdown fence": (f"```yaml\n{PLAIN}```", ":1: found character '`'"),
+        "slash comment": (f"// mine\n{PLAIN}", ":2: mapping values are not allowed"),
         "unknown trainer": (
             PLAIN.replace("ppo", "ppo."),
             ":3: trainer_type should be one of ppo, poca, sac",

@@ -1,1 +1,1 @@
-"""Typed settings, and where they come from."""
+"""Loads a run's config from its file, flags, variables and earlier runs."""

@@ -18,18 +18,18 @@ log = logging.getLogger("rollcast")
 
 
 def resolve_bare_words(values: dict[str, Any], whole: dict[str, Any], stored: Any = None) -> Any:
-    """`values`, with each bare word as true, false, null or plain text.
+    """Returns `values`, with each bare word replaced by true, false, null or plain text.
 
     Args:
         values: Some or all of the merged settings in `whole`, which names the code that they go to.
         stored: The settings of the run that is resumed. What it got as text stays text.
     """
 
-    def settle(value: Any, keys: KeyPath) -> Any:
+    def resolve(value: Any, keys: KeyPath) -> Any:
         if isinstance(value, dict):
-            return {_text(key): settle(inner, (*keys, key)) for key, inner in value.items()}
+            return {_text(key): resolve(inner, (*keys, key)) for key, inner in value.items()}
         if isinstance(value, list):
-            return [settle(inner, (*keys, index)) for index, inner in enumerate(value)]
+            return [resolve(inner, (*keys, index)) for index, inner in enumerate(value)]
         if not isinstance(value, BareWord):
             return value
         meaning = _meaning(str(value), keys, whole)
@@ -43,10 +43,11 @@ def resolve_bare_words(values: dict[str, Any], whole: dict[str, Any], stored: An
             return str(value)
         return meaning
 
-    return settle(values, ())
+    return resolve(values, ())
 
 
 def _meaning(word: str, keys: KeyPath, whole: dict[str, Any]) -> Any:
+    """Returns what the word means at these keys, by the signature of the code that gets it."""
     match keys:
         case ("env", "kwargs", name, *_):
             code = _at(whole, ("env", "id"))
@@ -65,7 +66,7 @@ def _meaning(word: str, keys: KeyPath, whole: dict[str, Any]) -> Any:
 
 
 def _takes_text(reference: str, name: str, word: str) -> bool:
-    """Whether the parameter's annotation, or else its default, says that the word is text."""
+    """True if the parameter's annotation, or else its default, says that the word is text."""
     if unity.is_unity(reference):
         return name == "args"
     parameter = next((found[name] for found in _signatures(reference) if name in found), None)
@@ -83,7 +84,7 @@ def _takes_text(reference: str, name: str, word: str) -> bool:
 
 
 def _signatures(reference: str) -> Iterator[dict[str, inspect.Parameter]]:
-    """The parameters of the code and of its base classes, if it can be imported here."""
+    """Yields the parameters of the code and of its base classes, if it can be imported here."""
     # A learner need not have the env's code or its packages. An actor will report any fault.
     with suppress(Exception):
         code = _load(reference)
@@ -101,6 +102,7 @@ def _load(reference: str) -> Any:
 
 
 def _at(values: Any, keys: KeyPath) -> Any:
+    """Returns the nested value at these keys, or None."""
     with suppress(LookupError, TypeError):
         for key in keys:
             values = values[key]

@@ -1,30 +1,30 @@
-"""Merges settings from several sources into a `Config`, remembering where each came from."""
+"""Settings from files, flags and variables, merged with a record of where each one came from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from rollcast_common.errors import UsageError
+from rollcast_common.process.flags import variable_for
 from rollcast_common.storage.locations import Location
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.app.config.validation import describe
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.section import Section
 from rollcast_learner.core.config.yaml_dialect import MAX_DEPTH
-from rollcast_learner.core.config.yaml_text import KeyPath
+from rollcast_learner.core.config.yaml_text import KeyPath, read_value
 
-Model = TypeVar("Model", bound=BaseModel)
-EnvLookup: TypeAlias = Callable[[str], object]
-"""Raises `UsageError` for the name of an env that does not exist."""
-
-# A section given as one word, such as `algo: ppo`, stands for this key of it.
+# A section that is given as one word, such as `algo: ppo`, stands for this key of it.
 _SHORT_FORMS = {"env": "id", "algo": "name"}
-_SECTIONS = [
-    name for name, value in Config.model_fields.items() if isinstance(value.default, Section)
-]
-_SECTIONS.append("algo")
+_SECTIONS = ["algo", *(k for k, v in Config.model_fields.items() if isinstance(v.default, Section))]
+# Flags whose values are text even where they look like numbers, and their config keys.
+_TEXT_FLAGS = {
+    "env": "env.id",
+    "algo": "algo.name",
+    **{flag: flag for flag in ("run_dir", "init_from", "ship", "host", "advertise")},
+    **{f"tls_{part}": f"tls.{part}" for part in ("cert", "key", "ca")},
+}
 
 
 @dataclass
@@ -33,6 +33,7 @@ class ConfigLayer:
 
     values: dict[str, Any]
     origins: dict[KeyPath, str]
+    """Where each key was set, such as `run.yaml:3` or `--steps`."""
     problems: list[str] = field(default_factory=list)
     keys_sorted: bool = False
     """True if a tool has sorted the keys, so that their order is not the user's."""
@@ -47,30 +48,38 @@ class ConfigLayer:
 
     @classmethod
     def from_setting(cls, key: str, value: Any, origin: str) -> "ConfigLayer":
-        """One setting, whose key may be dotted."""
+        """Returns a layer with one setting, whose key may be dotted."""
         keys = tuple(key.split("."))
         check_nesting(value, origin, len(keys))
         for inner in reversed(keys[1:]):
             value = {inner: value}
         return cls({keys[0]: value}, {keys: origin})
 
-
-def check_nesting(value: Any, origin: str, levels: int = 0) -> None:
-    """For values that no YAML parser has seen. `levels` are those around the value."""
-    level = [value]
-    for _ in range(levels, MAX_DEPTH + 1):
-        inner = (v.values() if isinstance(v, Mapping) else v for v in level if _is_nested(v))
-        if not (level := list({id(v): v for each in inner for v in each}.values())):
-            return
-    raise UsageError(f"{origin:.60}: lists and mappings may be nested at most {MAX_DEPTH} deep.")
+    def origin(self, keys: KeyPath) -> str:
+        """Returns where this key was set, or else its section, or else anything in the layer."""
+        prefixes = (keys[:length] for length in range(len(keys), 0, -1))
+        fallback = next(iter(self.origins.values()), "config")
+        return next((self.origins[key] for key in prefixes if key in self.origins), fallback)
 
 
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, Mapping | list | tuple)
+def setting_layers(flags: Mapping[str, str | None], settings: Sequence[str]) -> list[ConfigLayer]:
+    """Returns layers from weakest to strongest: `ROLLCAST_*`, `--set`, and the other flags."""
+    in_variable = filter(str.strip, os.environ.get("ROLLCAST_SET", "").split(";"))
+    variables = {flag: os.environ.get(variable_for(flag)) for flag in flags}
+    return [
+        *(_from_assignment(setting, "ROLLCAST_SET") for setting in in_variable),
+        *(_from_flag(flag, text, variable_for(flag)) for flag, text in variables.items() if text),
+        *(_from_assignment(setting, "--set") for setting in settings),
+        *(
+            _from_flag(flag, text, f"--{flag.replace('_', '-')}")
+            for flag, text in flags.items()
+            if text is not None
+        ),
+    ]
 
 
 def merge(layers: Sequence[ConfigLayer]) -> ConfigLayer:
-    """Later layers beat earlier ones, key by key."""
+    """Returns one layer, in which later layers beat earlier ones key by key."""
     merged = ConfigLayer({}, {})
     for layer in layers:
         values = dict(layer.values)
@@ -80,45 +89,38 @@ def merge(layers: Sequence[ConfigLayer]) -> ConfigLayer:
             elif section in values and values[section] is None:  # A heading with nothing under it.
                 del values[section]
         merged.values = _overlay(merged.values, values)
-        merged.origins |= {keys: _origin(layer, keys) for keys in _paths(values, ())}
+        merged.origins |= {keys: layer.origin(keys) for keys in _paths(values, ())}
         merged.problems += layer.problems
         merged.keys_sorted |= layer.keys_sorted
     return merged
 
 
-def validate(layer: ConfigLayer, find_env: EnvLookup | None = None) -> Config:
-    """Raises one `UsageError` that lists every problem."""
-    problems = []
-    env = layer.values.get("env")
-    # Shipped code is found from its own folder, when the env is built.
-    if (
-        find_env
-        and not layer.values.get("ship")
-        and isinstance(env, dict)
-        and isinstance(env.get("id"), str)
-    ):
-        try:
-            find_env(env["id"].strip())
-        except UsageError as error:
-            problems.append(f"{_origin(layer, ('env', 'id'))}: {error}")
-    return validate_as(Config, layer, problems)
+def check_nesting(value: Any, origin: str, levels: int = 0) -> None:
+    """Applies YAML's limit on depth to a Python value, which is itself `levels` deep."""
+    level = [value]
+    for _ in range(levels, MAX_DEPTH + 1):
+        inner = (v.values() if isinstance(v, Mapping) else v for v in level if _is_nested(v))
+        if not (level := list({id(v): v for each in inner for v in each}.values())):
+            return
+    raise UsageError(f"{origin:.60}: lists and mappings may be nested at most {MAX_DEPTH} deep.")
 
 
-def validate_as(kind: type[Model], layer: ConfigLayer, also: Sequence[str] = ()) -> Model:
-    problems, model = list(layer.problems), None
-    try:
-        model = kind.model_validate(layer.values)
-    except ValidationError as invalid:
-        for error in invalid.errors():
-            problems.append(
-                f"{_origin(layer, error['loc'])}: {describe(error, layer.values, kind)}"
-            )
-    problems += also
-    if len(problems) > 1:
-        raise UsageError("\n  ".join([f"The config has {len(problems)} problems:", *problems]))
-    if problems or model is None:
-        raise UsageError(problems[0])
-    return model
+def _from_flag(flag: str, text: str, origin: str) -> ConfigLayer:
+    value = text if flag in _TEXT_FLAGS else read_value(text)
+    return ConfigLayer.from_setting(_TEXT_FLAGS.get(flag, flag), value, origin)
+
+
+def _from_assignment(setting: str, origin: str) -> ConfigLayer:
+    key, equals, text = setting.partition("=")
+    if not (equals and key.strip()):
+        # What follows a colon or a space may be a secret.
+        start = re.sub(r"(?s)([:=\s]).+", r"\1...", setting.strip())
+        return ConfigLayer({}, {}, [f"{origin}: write {start!r} as key=value, like algo.lr=1e-4."])
+    return ConfigLayer.from_setting(key.strip(), read_value(text), f"{origin} {key}")
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple)
 
 
 def _overlay(below: Any, above: Any) -> Any:
@@ -132,10 +134,3 @@ def _paths(value: Any, keys: KeyPath) -> Iterator[KeyPath]:
     for key, child in enumerate(value) if isinstance(value, list) else children:
         yield (*keys, key)
         yield from _paths(child, (*keys, key))
-
-
-def _origin(layer: ConfigLayer, keys: KeyPath) -> str:
-    """Where this key was set; failing that its section; failing that anything in the layer."""
-    known = (keys[:length] for length in range(len(keys), 0, -1))
-    fallback = next(iter(layer.origins.values()), "config")
-    return next((layer.origins[prefix] for prefix in known if prefix in layer.origins), fallback)

@@ -17,9 +17,9 @@ _Token = frozenset[str] | None
 def narrowest_first(
     policies: dict[str, PolicyConfig], order_is_lost: bool
 ) -> dict[str, PolicyConfig]:
-    """An agent gets the first policy that matches, so `red_0` goes before `red_*`, and `*` last.
+    """Returns the policies with `red_0` before `red_*`, and `*` last, since the first match wins.
 
-    Other policies keep their order. If a tool has sorted them, it must not matter.
+    Other policies keep their order. If a tool has lost that order, and it matters, this raises.
     """
     patterns = {name: policy.agents or [name] for name, policy in policies.items()}
     before: dict[str, set[str]] = {name: set() for name in policies}
@@ -48,10 +48,11 @@ def _depends_on_order(one: str, other: str) -> UsageError:
 
 
 def _is_inside(inner: str, outer: str) -> bool:
-    """Whether every name that `inner` matches is matched by `outer`."""
+    """True if every name that `inner` matches is matched by `outer`."""
     if not (_has_wildcard(inner) and _has_wildcard(outer)):
         return not _has_wildcard(inner) and fnmatchcase(inner, outer)
     ours, theirs = _tokens(inner, outer), _tokens(outer, inner)
+    # (i, j) is reached if the first j tokens of `outer` cover the first i of `inner`.
     reached = {(0, 0)}
     for i, j in itertools.product(range(len(ours) + 1), range(len(theirs))):
         if (i, j) not in reached:
@@ -64,9 +65,10 @@ def _is_inside(inner: str, outer: str) -> bool:
 
 
 def _overlap(one: str, other: str) -> bool:
-    """Whether some name matches both."""
+    """True if some name matches both."""
     end: list[_Token] = [frozenset()]
     ours, theirs = _tokens(one, other) + end, _tokens(other, one) + end
+    # (i, j) is reached if some text matches the first i tokens of one and the first j of the other.
     reached = {(0, 0)}
     for (i, left), (j, right) in itertools.product(enumerate(ours), enumerate(theirs)):
         if (i, j) not in reached:

@@ -1,4 +1,4 @@
-"""What a Unity env asks of a run's config."""
+"""The defaults and checks that a config gets if its env is a Unity build or the Editor."""
 
 from rollcast_common.envs import unity
 from rollcast_common.errors import UsageError
@@ -7,7 +7,7 @@ from rollcast_learner.core.config.arguments import read_variables
 
 
 def apply_unity_defaults(config: Config) -> Config:
-    """Fill in the defaults that differ, and refuse now what would otherwise fail mid-run."""
+    """Fills in the defaults that differ, and refuses now what would otherwise fail mid-run."""
     if not unity.is_unity(config.env.id):
         return config
     unity.UnitySettings.from_kwargs(read_variables(config.env.kwargs))
@@ -22,7 +22,7 @@ def apply_unity_defaults(config: Config) -> Config:
 
 
 def for_one_editor(config: Config) -> Config:
-    """For a run whose actors are all on this machine, where they would share one Editor."""
+    """Returns the config with a single local actor, since the Editor plays for only one."""
     wanted = {
         "--envs 1": config.envs_per_actor > 1,
         "--actors 1": (config.actors or 1) > 1,

@@ -1,22 +1,27 @@
-"""Puts pydantic's errors into the config's own words, with a suggestion where there is one."""
+"""Checks merged settings, and reports every mistake with its origin and a suggestion."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import UnionType
-from typing import Any, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rollcast_common.errors import UsageError, suggest
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
+from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.curricula import CurriculumConfig
 from rollcast_learner.core.config.policies import PolicyConfig
 from rollcast_learner.training.config import DEFAULT_ALGORITHM, algorithm_name
 
-# What other trainers call our keys.
+Model = TypeVar("Model", bound=BaseModel)
+EnvLookup: TypeAlias = Callable[[str], object]
+"""Raises `UsageError` for the name of an env that does not exist."""
+
+# These are the names that other trainers have for our keys.
 _OTHER_NAMES = {
     "learning_rate": "algo.lr",
     "discount": "algo.gamma",
@@ -35,7 +40,7 @@ _OTHER_NAMES = {
     "num_envs": "envs",
 }
 _NOT_KEYS = ("resume", "force", "token")
-_PLAINER = {
+_PLAIN_MESSAGES = {
     "model_type": "should be a mapping of keys to values",
     "dict_type": "should be a mapping of keys to values",
     "list_type": "should be a list",
@@ -47,14 +52,48 @@ _PLAINER = {
 }
 
 
-def describe(error: ErrorDetails, values: dict[str, Any], kind: type[BaseModel]) -> str:
+def validate(layer: ConfigLayer, find_env: EnvLookup | None = None) -> Config:
+    """Returns the config, or raises one `UsageError` that lists every problem."""
+    problems = []
+    env = layer.values.get("env")
+    # Shipped code is found from its own folder, when the env is built.
+    if (
+        find_env
+        and not layer.values.get("ship")
+        and isinstance(env, dict)
+        and isinstance(env.get("id"), str)
+    ):
+        try:
+            find_env(env["id"].strip())
+        except UsageError as error:
+            problems.append(f"{layer.origin(('env', 'id'))}: {error}")
+    return validate_as(Config, layer, problems)
+
+
+def validate_as(kind: type[Model], layer: ConfigLayer, also: Sequence[str] = ()) -> Model:
+    """Does the same for any model. `also` lists problems that were found elsewhere."""
+    problems, model = list(layer.problems), None
+    try:
+        model = kind.model_validate(layer.values)
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            problems.append(f"{layer.origin(error['loc'])}: {_describe(error, layer.values, kind)}")
+    problems += also
+    if len(problems) > 1:
+        raise UsageError("\n  ".join([f"The config has {len(problems)} problems:", *problems]))
+    if problems or model is None:
+        raise UsageError(problems[0])
+    return model
+
+
+def _describe(error: ErrorDetails, values: dict[str, Any], kind: type[BaseModel]) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
         hint = _suggest_key(key, values) if kind is Config else suggest(key, _keys(kind, "", ""))
-        return f"there is no setting {key}.{hint}"
+        return f"there is no setting {key if key.isprintable() else repr(key)}.{hint}"
     if error["type"] == "missing":
         return f"{key} is missing."
-    message = _PLAINER.get(error["type"], error["msg"])
+    message = _PLAIN_MESSAGES.get(error["type"], error["msg"])
     message = message.removeprefix("Value error, ").removeprefix("Input ")
     if not message.startswith("should"):
         subject = "" if message.startswith(f"{key} ") else f"{key}: "
@@ -94,6 +133,7 @@ def _suggest_key(key: str, values: dict[str, Any]) -> str:
 
 
 def _keys(section: type[BaseModel], prefix: str, algorithm: str) -> Iterator[str]:
+    """Yields every dotted key under a section, with those of this algorithm under `algo`."""
     for name, field in section.model_fields.items():
         yield prefix + name
         inner = find_algorithm(algorithm).Config if prefix + name == "algo" else field.annotation

@@ -26,13 +26,13 @@ def holds_arguments(values: Any) -> bool:
 
 
 def without_arguments(env: dict[str, Any]) -> dict[str, Any]:
-    """What acting needs of an `env` section: its id, and how its observations are prepared."""
+    """Returns an `env` section's id and wrappers, without any argument that may be a secret."""
     wrappers = [next(iter(entry)) if holds_arguments(entry) else entry for entry in env["wrappers"]]
     return {"id": env["id"], "wrappers": wrappers}
 
 
 def read_variables(value: Any) -> Any:
-    """Nested arguments, with each reference replaced by the text of its variable."""
+    """Returns nested arguments, with each reference replaced by the text of its variable."""
     if isinstance(value, list):
         return [read_variables(inner) for inner in value]
     if not isinstance(value, dict):
@@ -41,7 +41,7 @@ def read_variables(value: Any) -> Any:
         return {key: read_variables(inner) for key, inner in value.items()}
     name = value[_FROM_VARIABLE]
     if not (isinstance(name, str) and name.isidentifier()):
-        # It is not quoted, since a shell may have put the secret itself there.
+        # The message leaves out the name, since a shell may have put the secret itself there.
         raise UsageError(f"{_FROM_VARIABLE} takes the name of an environment variable, without $.")
     if name not in os.environ:
         raise UsageError(f"The config refers to the environment variable {name}, which is not set.")
@@ -50,7 +50,7 @@ def read_variables(value: Any) -> Any:
 
 
 def with_variables(spec: EnvSpec) -> EnvSpec:
-    """The spec from which an env is built. It must not find its way back into the config."""
+    """Returns the spec with its variables' values. The result must never be stored."""
     return dataclasses.replace(
         spec,
         kwargs=read_variables(spec.kwargs),

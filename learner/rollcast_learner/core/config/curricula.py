@@ -36,6 +36,7 @@ class CurriculumConfig(Section):
         return len(self.thresholds)
 
     def values(self, lesson: int) -> dict[str, Any]:
+        """Returns the env parameters that this lesson sets."""
         return {
             name: given[lesson] if isinstance(given, list) else given
             for name, given in self.parameters.items()
@@ -45,7 +46,7 @@ class CurriculumConfig(Section):
         "thresholds", "measure", "min_lesson_length", "smoothing", "policy", mode="before"
     )
     @classmethod
-    def _from_one(cls, value: Any) -> Any:
+    def _as_list(cls, value: Any) -> Any:
         return value if isinstance(value, list | tuple) else [value]
 
     @field_validator("parameters", mode="before")
@@ -76,5 +77,5 @@ class CurriculumConfig(Section):
 
 
 def for_lesson(values: list[T], lesson: int) -> T:
-    """One of a curriculum's settings, which may be the same for all lessons."""
+    """Returns a lesson's value of a setting that has one for each lesson, or one for all."""
     return values[lesson % len(values)]

@@ -35,13 +35,13 @@ class PolicyConfig(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_nothing(cls, value: Any) -> Any:
+    def _allow_empty(cls, value: Any) -> Any:
         return {} if value is None else value
 
     @field_validator("agents", mode="before")
     @classmethod
-    def _from_one(cls, value: Any) -> Any:
-        """Agents may be numbers."""
+    def _as_list(cls, value: Any) -> Any:
+        """Takes one name for a list of them, and numbers for names."""
         listed = value if isinstance(value, list | tuple) else [value]
         return [str(name) if type(name) is int else name for name in listed]
 

@@ -42,6 +42,7 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
+        """Refuses true and false for a number, and takes a choice of words in any case."""
         annotation = str(cls.model_fields[info.field_name or ""].annotation)
         if isinstance(value, bool) and "bool" not in annotation and "Any" not in annotation:
             raise ValueError("should not be true or false")
@@ -60,12 +61,12 @@ class KeyGroup(Section):
 
 
 def is_auto(value: Any) -> bool:
-    """Whether a setting is left to the run by the word `auto`."""
+    """True if a setting is left to the run by the word `auto`."""
     return isinstance(value, str) and value.strip().lower() == "auto"
 
 
 def as_plain_data(value: Any) -> Any:
-    """The value as it comes back from JSON, in which it is sent and stored, if that is the same."""
+    """Returns the value as it comes back from JSON, in which it is sent and stored."""
 
     def check_keys(part: Any) -> None:
         if isinstance(part, dict) and not all(isinstance(key, str) for key in part):

@@ -100,7 +100,7 @@ class TaskConfig(KeyGroup):
 
     @field_validator("policies", "curricula", mode="before")
     @classmethod
-    def _from_nothing(cls, value: Any) -> Any:
+    def _allow_empty(cls, value: Any) -> Any:
         return {} if value is None else value
 
     @field_validator("policy_of")

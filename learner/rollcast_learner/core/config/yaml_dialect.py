@@ -14,7 +14,7 @@ from ruamel.yaml.tag import Tag
 
 MAX_DEPTH = 64
 MAX_FILE_BYTES = 4 << 20
-_MOST_REPEATED = 100_000
+_MAX_REPEATED = 100_000
 _CHARACTERS_PER_VALUE = 100
 
 BARE_WORDS: dict[str, bool | None] = {
@@ -22,7 +22,7 @@ BARE_WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("no", "No", "NO", "off", "Off", "OFF"), False),
     "None": None,
 }
-"""Text in YAML 1.2, which people write for true, false and null."""
+"""People write these for true, false and null, although YAML 1.2 reads them as text."""
 _BARE_WORD = "!bare-word"
 
 
@@ -35,7 +35,7 @@ class LimitError(MarkedYAMLError):
 
 
 class Resolver(VersionedResolver):
-    """Tells bare words from text. In writing, it therefore has such text quoted."""
+    """Tells bare words from quoted text. Text such as `no` is therefore written in quotes."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is ScalarNode and implicit[0] and value in BARE_WORDS:
@@ -71,22 +71,17 @@ _Constructor.add_constructor(_BARE_WORD, lambda _, node: BareWord(node.value))
 
 
 class _Representer(SafeRepresenter):
-    """Quotes text with a no-break space, which would otherwise be refused in reading."""
-
-    def represent_text(self, text: str) -> Any:
-        style = '"' if "\u00a0" in text else None
-        return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
+    """Writes a bare word that was never resolved as text."""
 
 
-_Representer.add_representer(str, _Representer.represent_text)
-_Representer.add_representer(BareWord, _Representer.represent_text)
+_Representer.add_representer(BareWord, lambda self, word: self.represent_str(str(word)))
 
 
 def new_yaml(words_are_text: bool = False) -> YAML:
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner, yaml.Resolver = _Scanner, VersionedResolver if words_are_text else Resolver
     yaml.Constructor, yaml.Representer = _Constructor, _Representer
-    # They are reported by `read_file`, together with every other mistake.
+    # Repeated keys are reported by `read_file`, together with every other mistake.
     yaml.allow_duplicate_keys = True
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
@@ -116,7 +111,7 @@ def check_limits(content: bytes | str) -> None:
         if len(unclosed) + levels > MAX_DEPTH:
             problem = f"lists and mappings may be nested at most {MAX_DEPTH} deep"
             raise LimitError(problem=problem, problem_mark=event.start_mark)
-        if repeated > _MOST_REPEATED:
-            problem = f"aliases may repeat at most {_MOST_REPEATED:,} values in all"
+        if repeated > _MAX_REPEATED:
+            problem = f"aliases may repeat at most {_MAX_REPEATED:,} values in all"
             raise LimitError(problem=problem, problem_mark=event.start_mark)
         unclosed.append((parent, total + size, max(deepest, levels)))

@@ -1,4 +1,4 @@
-"""YAML 1.2, with the line of every key."""
+"""Reads config files with the line of every key, and writes them."""
 
 import io
 import re
@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
-from ruamel.yaml.tokens import ScalarToken
 
 from rollcast_common.errors import UsageError
 from rollcast_common.storage.locations import Location
@@ -23,32 +22,22 @@ KeyPath: TypeAlias = tuple[str | int, ...]
 
 STORED_HEADER = "# Written by Rollcast. To run it again: rollcast train config.yaml\n"
 _QUOTING_NOTE = "# Words such as no, off and None are text only in quotes.\n"
-# A stored config without that note has them unquoted, and they were text in its run.
+# Release 0.1.0 stored such words without quotes and without that note, and they were text.
 _WORDS_ARE_TEXT = re.compile(
     rf"(?s)\W*{re.escape(STORED_HEADER[2:-1])}(?!.*{re.escape(_QUOTING_NOTE[:-1])})".encode()
 )
 
-_NO_BREAK_SPACE = "this line has a no-break space, as web pages do. Type a plain one"
-# What pasted text brings with it. The parser's own error is obscure, and often for a later line.
-_PASTED = {
-    rb"[^#]*\xc2\xa0": _NO_BREAK_SPACE,
-    rb"\s*```": "this line is a Markdown fence. Delete it",
-    rb"\s*//": "neither JSON nor YAML has // comments. Delete it",
-}
-
 
 def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[str]]:
-    """A config file's values, the `file:line` of each key, and its duplicate keys as problems."""
+    """Returns a file's values, the `file:line` of each key, and a message for each repeated key."""
     try:
         content = _read(path)
         check_limits(content)
-        _refuse_no_break_spaces(content, path)
         values = new_yaml(words_are_text=bool(_WORDS_ARE_TEXT.match(content))).load(content)
         root = new_yaml().compose(content)
     except OSError as error:
         raise UsageError(f"Cannot read the config {path}: {error.strerror}.") from None
     except MarkedYAMLError as error:
-        _refuse_pasted(content, path)
         problem = f"{error.problem} {error.context or ''}".strip()
         if "'\\t'" in problem:
             problem = "YAML does not allow a tab here. Indent with spaces"
@@ -59,7 +48,6 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
     if values is None:
         raise UsageError(f"{path}:1: the file has no settings. Was it saved?")
     if not isinstance(values, dict):
-        _refuse_pasted(content, path)
         raise UsageError(f"{path}:1: a config is made of `key: value` lines, such as `steps: 1e6`.")
 
     origins: dict[KeyPath, str] = {}
@@ -79,26 +67,10 @@ def _read(path: Location) -> bytes:
         content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES and not content.startswith(STORED_HEADER.encode()):
             raise UsageError(
-                f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a config. Keep data in a "
-                "file of its own, and pass the env its path."
+                f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a config. Keep data in "
+                "a file of its own, and pass the env its path."
             )
         return content + file.read()
-
-
-def _refuse_pasted(content: bytes, path: Location) -> None:
-    for number, line in enumerate(content.splitlines(), 1):
-        for pattern, problem in _PASTED.items():
-            if re.match(pattern, line):
-                raise UsageError(f"{path}:{number}: {problem}.") from None
-
-
-def _refuse_no_break_spaces(content: bytes, path: Location) -> None:
-    """Outside quotes, where YAML would silently take one for a part of a key or a value."""
-    if b"\xa0" not in content:  # Scanning a large file takes seconds.
-        return
-    for token in new_yaml().scan(content):
-        if isinstance(token, ScalarToken) and token.plain and "\u00a0" in token.value:
-            raise UsageError(f"{path}:{token.start_mark.line + 1}: {_NO_BREAK_SPACE}.")
 
 
 def _key_lines(
@@ -118,7 +90,7 @@ def _key_lines(
 
 
 def read_value(text: str) -> Any:
-    """A value from the command line, as a file would have it; text if it is not YAML."""
+    """Reads a flag's value as a file would have it, or as text if it is not YAML."""
     try:
         check_limits(text)
         return new_yaml().load(text)
@@ -134,5 +106,5 @@ def write(values: dict[str, Any]) -> str:
 
 
 def write_stored(values: dict[str, Any]) -> str:
-    """The text of a run's own config."""
+    """Returns the text of the config.yaml in a run directory."""
     return STORED_HEADER + _QUOTING_NOTE + write(values)

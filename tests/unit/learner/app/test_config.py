@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
+from rollcast_learner.app.config.overrides import setting_layers
 
 from rollcast_actor.adapters.registry import find_env
 from rollcast_learner.app.config.launch import PRESETS, prepare_launch
-from rollcast_learner.app.config.overrides import setting_layers
 from rollcast_learner.core.config import yaml_text
 from support.cases import cases
 from support.configs import config, refusal
@@ -174,13 +174,13 @@ def test_all_mistakes_come_at_once_with_their_lines():
         ),
         "no-break space": (
             "env: CartPole-v1\u00a0# from a page",
-            "run.yaml:1: this line has a no-break",
+            r"run.yaml:1: There is no env 'CartPole-v1\xa0# from a page'",
         ),
         "no-break indent": (
             "algo:\n\u00a0\u00a0lr: 1e-3",
-            "run.yaml:2: this line has a no-break space",
+            r"run.yaml:2: there is no setting '\xa0\xa0lr'. Did you mean algo.lr?",
         ),
-        "markdown fence": ("```yaml\nseed: 1\n```", "run.yaml:1: this line is a Markdown fence"),
+        "markdown fence": ("```yaml\nseed: 1\n```", "run.yaml:1: found character '`'"),
         "latin-1": (b"seed: \xe9\xff", "is not YAML in UTF-8 or UTF-16"),
     },
 )
