@@ -20,8 +20,7 @@ from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.launch import PRESETS, prepare_launch
-from rollcast_learner.app.config.layers import ConfigLayer
-from rollcast_learner.app.config.overrides import setting_layers
+from rollcast_learner.app.config.layers import ConfigLayer, setting_layers
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.masks import fully_masked_action
 from rollcast_learner.core.screening import MAX_MAGNITUDE

@@ -12,8 +12,9 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from rollcast.mlagents.conversion import Conversion
 from rollcast.mlagents.report import Note
 from rollcast_common.errors import UsageError, printable
-from rollcast_learner.app.config.layers import ConfigLayer, merge, validate
+from rollcast_learner.app.config.layers import ConfigLayer, merge
 from rollcast_learner.app.config.unity import apply_unity_defaults
+from rollcast_learner.app.config.validation import validate
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.yaml_dialect import Resolver
 

@@ -18,9 +18,9 @@ from rollcast_actor.adapters.registry import find_env
 from rollcast_common.errors import UsageError, redaction
 from rollcast_learner.app.config.bare_words import resolve_bare_words
 from rollcast_learner.app.config.launch import prepare_launch
-from rollcast_learner.app.config.layers import ConfigLayer, merge, validate_as
-from rollcast_learner.app.config.overrides import setting_layers
+from rollcast_learner.app.config.layers import ConfigLayer, merge, setting_layers
 from rollcast_learner.app.config.root import Config
+from rollcast_learner.app.config.validation import validate_as
 from rollcast_learner.core.config.arguments import holds_arguments
 from rollcast_learner.core.run_files import CONFIG_FILE
 from rollcast_learner.storage.format import migrate_config

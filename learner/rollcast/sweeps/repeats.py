@@ -11,13 +11,12 @@ from rollcast.sweeps.processes import POLL_SECONDS, RunProcess, allocate_resourc
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.process.machine import usable_cores
 from rollcast_common.process.signals import catch_stop_signals
-from rollcast_learner.app.config.launch import (
-    Launch,
-    refuse_missing_run,
+from rollcast_learner.app.config.earlier_runs import (
     refuse_replacing_source,
     run_exists,
     stored_settings,
 )
+from rollcast_learner.app.config.launch import Launch, refuse_missing_run
 from rollcast_learner.app.config.layers import ConfigLayer, merge
 from rollcast_learner.storage.directory import new_run_folder
 from rollcast_learner.storage.format import migrate_config

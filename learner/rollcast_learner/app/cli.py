@@ -13,7 +13,7 @@ from rollcast_learner.app.process import own_process
 
 if TYPE_CHECKING:
     from rollcast_learner.app.config.launch import Launch
-    from rollcast_learner.app.config.layers import EnvLookup
+    from rollcast_learner.app.config.validation import EnvLookup
 
 TRAINING_EPILOG = (
     "CONFIG is a YAML file of settings, or the name of a preset. A flag beats ROLLCAST_<FLAG> in "
@@ -91,7 +91,7 @@ def launch_from_flags(flags: dict[str, Any], find_env: "EnvLookup | None" = None
     """Returns the launch that the values of `training_params` ask for."""
     own_process()
     from rollcast_learner.app.config.launch import prepare_launch
-    from rollcast_learner.app.config.overrides import setting_layers
+    from rollcast_learner.app.config.layers import setting_layers
 
     switches = {name: "true" if flags[name] else None for name in ("sync", "debug")}
     keys: dict[str, Any] = flags | switches

@@ -12,7 +12,8 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode
 from rollcast.mlagents.conversion import convert
 from rollcast.mlagents.writing import report
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.config.layers import ConfigLayer, merge, validate
+from rollcast_learner.app.config.layers import ConfigLayer, merge
+from rollcast_learner.app.config.validation import validate
 from rollcast_learner.core.config import yaml_text
 from support.cases import cases
 from support.processes import in_process

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from rollcast_learner.app.config.overrides import setting_layers
 
 from rollcast_actor.adapters.registry import find_env
 from rollcast_learner.app.config.launch import PRESETS, prepare_launch
+from rollcast_learner.app.config.layers import setting_layers
 from rollcast_learner.core.config import yaml_text
 from support.cases import cases
 from support.configs import config, refusal
