@@ -108,16 +108,18 @@ def _supervise(options: ActorOptions, processes: int) -> int:
 
     from rollcast_actor.process.supervisor import Supervisor, WorkerFailure
 
-    def tell_learner(death: WorkerFailure) -> None:
+    def report(failure: WorkerFailure) -> None:
         from rollcast_actor.transport.endpoint import Endpoint
 
-        if death.address:
-            Endpoint(death.address, options).report(death.name, death.cause, death.restarted)
+        if failure.address:
+            Endpoint(failure.address, options).report(
+                failure.name, failure.cause, failure.restarted
+            )
 
-    def on_death(death: WorkerFailure) -> None:
-        fate = "is restarted" if death.restarted else "has failed too often to be restarted"
-        log.warning("The actor %s %s. %s", death.name, fate, death.cause)
-        reporter.submit(tell_learner, death)
+    def on_failure(failure: WorkerFailure) -> None:
+        fate = "is restarted" if failure.restarted else "has failed too often to be restarted"
+        log.warning("The actor %s %s. %s", failure.name, fate, failure.cause)
+        reporter.submit(report, failure)
 
     def on_signal(number: int, _: object) -> None:
         # A closed terminal may send SIGHUP twice, and only a second Ctrl-C should cut a stop short.
@@ -133,7 +135,7 @@ def _supervise(options: ActorOptions, processes: int) -> int:
     with (
         contextlib.suppress(KeyboardInterrupt),
         ThreadPoolExecutor(4) as reporter,
-        contextlib.closing(Supervisor(options, processes, on_death)) as supervisor,
+        contextlib.closing(Supervisor(options, processes, on_failure)) as supervisor,
     ):
         return supervisor.wait()
     return 0

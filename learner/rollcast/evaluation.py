@@ -21,11 +21,17 @@ from gymnasium.envs.registration import EnvSpec as Registered
 from rollcast.env_paths import enter_env_folder, with_full_paths
 from rollcast.user_objects import providing, reference_and_kwargs, reference_to
 from rollcast_actor.adapters.registry import find_env
-from rollcast_actor.envs.batch import AgentGroup, Steps
+from rollcast_actor.envs.batch import AgentGroup
 from rollcast_actor.pool.env_pool import EnvPool
-from rollcast_actor.rollout.evaluation import ActFn, make_act_fn, make_batch_act_fn, play_episodes
-from rollcast_actor.rollout.video import Screen, VideoFile, Window, frames_per_second, render_frame
-from rollcast_common.data.spaces import Arrays, check_same_spaces
+from rollcast_actor.rollout.evaluation import (
+    ActFn,
+    Viewer,
+    make_act_fn,
+    make_batch_act_fn,
+    play_episodes,
+)
+from rollcast_actor.rollout.video import VideoFile, Window, frames_per_second
+from rollcast_common.data.spaces import check_same_spaces
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import REAL_SPEED, is_unity, with_env
@@ -130,27 +136,26 @@ def evaluate(
             curriculum=config.fixed_curriculum(lesson),
         )
         (envs,) = stack.enter_context(closing(pool)).batches(1)
-        screens: list[Screen] = []
+        viewers: list[Viewer] = []
         if video:
-            screens.append(
+            viewers.append(
                 stack.enter_context(VideoFile(Path(video), frames_per_second(envs, spec)))
             )
         if render:
-            screens.append(
-                stack.enter_context(closing(Window(spec.id, frames_per_second(envs, spec))))
-            )
-        choose = make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
-
-        def act(steps: Steps) -> dict[int, Arrays]:
-            if screens:
-                picture = render_frame(envs)
-                for screen in screens:
-                    screen.show(picture)
-            return choose(steps)
+            viewers.append(stack.enter_context(Window(spec.id, frames_per_second(envs, spec))))
+        act = make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
 
         limit = max_episode_steps or config.eval.max_episode_steps
         with wrap_user_errors(f"{spec.id} failed", RollcastError):
-            played = play_episodes(envs, act, episodes, seed, limit, _Progress(episodes, limit))
+            played = play_episodes(
+                envs,
+                act,
+                episodes,
+                seed,
+                limit,
+                viewers=viewers,
+                on_progress=_Progress(episodes, limit),
+            )
     returns, by_policy = score(played, config)
     counted = [*filter(is_valid_number, returns)]
     return Evaluation(

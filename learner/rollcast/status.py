@@ -9,7 +9,7 @@ from rich.text import Text
 
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import RunFinished
-from rollcast_actor.transport.discovery import AddressResolver, NoAddressError
+from rollcast_actor.transport.connector import AddressResolver, NoAddressError
 from rollcast_actor.transport.endpoint import Endpoint
 from rollcast_common.errors import RollcastError
 from rollcast_common.wire.channel import check_token
@@ -29,7 +29,7 @@ _SHARES = ("env", "inference", "network", "waiting")
 def fetch_status(options: ActorOptions) -> dict[str, Any]:
     check_token(options.token)
     try:
-        return Endpoint(AddressResolver(options.learner).find(), options).status()
+        return Endpoint(AddressResolver(options.learner).resolve(), options).status()
     except NoAddressError as error:
         raise RollcastError(f"Cannot reach {options.learner}: {error}.") from None
     except RunFinished as reason:

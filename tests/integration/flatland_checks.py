@@ -11,7 +11,7 @@ from flatland.envs.observations import TreeObsForRailEnv
 
 from rollcast_actor.adapters.flatland import maps
 from rollcast_actor.adapters.flatland.env import OTHER, SHORTEST, WAIT, Flatland
-from rollcast_actor.adapters.flatland.predictor import RoutePredictor
+from rollcast_actor.adapters.flatland.tree import RoutePredictor
 from rollcast_actor.envs.multi_agent.env import METRICS
 from rollcast_common.errors import UsageError
 from support.cases import cases
@@ -275,7 +275,7 @@ def test_a_lesson_changes_the_map_and_the_trains_for_one_episode():
 
 
 def test_old_maps_are_let_go(monkeypatch):
-    monkeypatch.setattr(maps, "_MOST_CACHED", 1000)
+    monkeypatch.setattr(maps, "_MAX_CACHED", 1000)
     env = Flatland(**QUICK)
     env.reset(seed=0)
     first = weakref.ref(env.traffic.simulator.rail)

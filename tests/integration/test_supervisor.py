@@ -7,8 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from rollcast_actor.process.child import WorkerProcess
-from rollcast_actor.process.supervisor import Supervisor, pickle_provided
+from rollcast_actor.process.supervisor import Supervisor, WorkerProcess, pickle_provided
 from rollcast_actor.runtime.options import ActorOptions
 from support.processes import wait_until
 

@@ -1,35 +1,29 @@
-"""Atari through ale-py's native vector env, with the standard preprocessing."""
+"""Steps Atari games through ale-py's native vector env, with the standard preprocessing."""
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.adapters.vector import VectorEnvBatch
-from rollcast_actor.envs.wrappers import FOR_GROUPS
+from rollcast_actor.envs.wrappers import BATCH_WRAPPERS
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, Step
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.wrappers import Wrapper, parse_wrappers
 from rollcast_common.errors import UsageError
 
-_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
+_FULL_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 
 def is_atari(registered: gym.envs.registration.EnvSpec) -> bool:
     return str(registered.entry_point).startswith("ale_py")
 
 
-def runs_as_vector(spec: EnvSpec) -> bool:
-    """False if a wrapper needs single envs. Those show the raw screen, and leave it to wrappers."""
-    return all(name in FOR_GROUPS for name, _ in parse_wrappers(spec.wrappers))
-
-
 def refuse_vector_options(spec: EnvSpec) -> None:
-    """Call it before building one plain Atari env, which has none of the vector's preprocessing."""
+    """Raises if `env.kwargs` has an option that only Atari's vector env takes."""
     from ale_py.env import AtariEnv
     from ale_py.vector_env import AtariVectorEnv
 
@@ -38,20 +32,18 @@ def refuse_vector_options(spec: EnvSpec) -> None:
         raise UsageError(
             f"env.kwargs.{options[0]} is an option of Atari's vector env, but with these wrappers "
             f"{spec.id} runs as plain envs. Drop the option, or keep only the wrappers "
-            f"{', '.join(FOR_GROUPS)}."
+            f"{', '.join(BATCH_WRAPPERS)}."
         )
 
 
 class AtariEnvBatch(VectorEnvBatch):
-    """84x84 grey, four frames to a step, four steps to an observation, rewards clipped to ±1.
+    """By default, gives 84x84 grey frames, skips 4, stacks 4, and clips rewards to ±1.
 
-    The emulator could stack and clip by itself. It is done here so that each frame is sent once
-    and reported returns are the game's own.
+    The emulator could stack and clip by itself. It is done here so that each frame is sent once and
+    reported returns are the game's own.
     """
 
-    def __init__(
-        self, spec: EnvSpec, wrappers: Sequence[Wrapper], count: int, threads: int, render: bool
-    ) -> None:
+    def __init__(self, spec: EnvSpec, count: int, threads: int, render: bool) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
         registered = gym.spec(
@@ -74,49 +66,49 @@ class AtariEnvBatch(VectorEnvBatch):
         stack = options.pop("stack_num", 4)
         clip = [Wrapper("clip_reward", [-1, 1])] if options.pop("reward_clipping", True) else []
         options |= {"num_envs": count, "stack_num": 1, "reward_clipping": False}
-        super().__init__(AtariVectorEnv(**options), spec.id, [*clip, *wrappers])
+        super().__init__(
+            AtariVectorEnv(**options), spec.id, [*clip, *parse_wrappers(spec.wrappers)]
+        )
         (screen,) = self.spaces.observation
         stacked = dataclasses.replace(screen, shape=screen.shape[1:], stack=stack)
         self.spaces = dataclasses.replace(self.spaces, observation=(stacked,))
         self._lives = self._lives_before = np.zeros(count, np.int32)
-        # The vector env cannot render, so a twin plays the same game at full size and in colour.
-        self._twin = AtariVectorEnv(**options | _SCREEN) if render else None
-        self._picture: Any = None
+        # The vector env cannot render, so a second one plays the same game in full size and colour.
+        self._render_env = AtariVectorEnv(**options | _FULL_SCREEN) if render else None
+        self._frame: Any = None
         self.metadata = {"render_fps": 60 / options.get("frameskip", 4)}
 
     def reset(self, first_seed: int) -> Step:
-        if self._twin:
-            self._picture = self._twin.reset(seed=first_seed)[0][0, 0]
+        if self._render_env:
+            self._frame = self._render_env.reset(seed=first_seed)[0][0, 0]
         self._lives[:] = 0
         return super().reset(first_seed)
 
     def step(self, action: Arrays) -> Step:
-        if self._held_back:
+        if self._pending_step:
             return super().step(action)
-        if self._twin:
-            self._picture = self._twin.step(action["action"].copy())[0][0, 0]
+        if self._render_env:
+            self._frame = self._render_env.step(action["action"].copy())[0][0, 0]
         step = super().step(action)
         lost = np.flatnonzero((self._lives < self._lives_before) & (step.kind == MID))
         if not (self._lives_are_episodes and len(lost)):
             return step
         # For training, one episode ends on this frame and the next begins on it. The game goes on.
-        frames, kind = (
-            step.observation["observation"][lost],
-            np.full(len(lost), TERMINATED, np.uint8),
-        )
-        last_rows = Step(
-            {"observation": frames}, step.reward[lost], kind, slots=lost.astype(np.int32)
-        )
+        frames = {"observation": step.observation["observation"][lost]}
+        kind = np.full(len(lost), TERMINATED, np.uint8)
+        last_rows = Step(frames, step.reward[lost], kind, slots=lost.astype(np.int32))
         step.kind[lost], step.reward[lost] = FIRST, 0
-        self._held_back = step
+        self._pending_step = step
         return last_rows
 
     def render(self) -> Any:
-        return self._picture
+        return self._frame
 
-    def _count(self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]) -> None:
+    def _count_episodes(
+        self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]
+    ) -> None:
         self._lives_before, self._lives = self._lives, info["lives"].copy()
-        super()._count(reward, kind, ended, info)
+        super()._count_episodes(reward, kind, ended, info)
 
-    def _read(self, observation: Any) -> Arrays:
+    def _read_observation(self, observation: Any) -> Arrays:
         return {"observation": observation[:, 0]}

@@ -1,4 +1,4 @@
-"""Finds what an env's name stands for. Known env packages are imported when they are needed."""
+"""Finds the registration or factory behind an env's id, and imports its package if need be."""
 
 import importlib
 import importlib.util
@@ -38,13 +38,13 @@ def _register_retro(name: str) -> None:
 
 @dataclass(frozen=True)
 class EnvFamily:
-    """Envs that need a package, known by their ids or by their entry points."""
+    """Envs that need a package, recognised by a pattern for their ids or entry points."""
 
     pattern: str
     module: str
     extra: str
     register: Callable[[str], None] | None = None
-    """What is needed beyond importing the module."""
+    """Registers the id, where importing the module does not."""
 
 
 FAMILIES = (
@@ -63,8 +63,8 @@ def is_known_family(name: str) -> bool:
 
 
 def find_env(name: str) -> Registered | Callable[..., Any]:
-    """The registration of a Gymnasium id, or the factory that `module:name` refers to."""
-    for pattern, find in _BEYOND_GYMNASIUM.items():
+    """Returns the registration of a Gymnasium id, or the factory that any other id names."""
+    for pattern, find in _OTHER_REGISTRIES.items():
         if re.fullmatch(pattern, name):
             return find(name)
     if name in references.provided or not references.is_reference(name):
@@ -86,11 +86,11 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
 
 
 def replace_env(spec: EnvSpec, name: str) -> EnvSpec:
-    """The env of this name, with as much of `spec` as was meant for it too."""
+    """Returns the spec for another env, with those parts of `spec` that apply to it too."""
     if name == spec.id:
         return spec
     if unity.is_unity(name) and unity.is_unity(spec.id):
-        return unity.with_env(spec, name)  # The same scene, where this machine has it.
+        return unity.with_env(spec, name)  # It is the same scene at another path.
     return EnvSpec(name, policies=spec.policies, policy_of=spec.policy_of)
 
 
@@ -101,15 +101,17 @@ def _find_unity(name: str) -> Callable[..., Any]:
 
 
 def _find_in_pettingzoo(name: str) -> Callable[..., Any]:
-    """The parallel form if there is one, which takes fewer calls of the policy."""
+    """Prefers the parallel form of the env, which takes fewer calls of the policy."""
     package = "mpe2" if name.startswith("mpe/") else "pettingzoo"
     if not importlib.util.find_spec(package):
         raise missing_extra(name, package, "pettingzoo")
     references.load_module(package)
-    zoo = references.load_module("pettingzoo")
-    if name not in zoo.parallel_registry | zoo.aec_registry:
-        raise UsageError(f"PettingZoo has no env {name!r}.{suggest(name, zoo.aec_registry)}")
-    return partial(zoo.make, "parallel" if name in zoo.parallel_registry else "aec", name)
+    pettingzoo = references.load_module("pettingzoo")
+    if name not in pettingzoo.parallel_registry | pettingzoo.aec_registry:
+        raise UsageError(f"PettingZoo has no env {name!r}.{suggest(name, pettingzoo.aec_registry)}")
+    return partial(
+        pettingzoo.make, "parallel" if name in pettingzoo.parallel_registry else "aec", name
+    )
 
 
 def _find_flatland(_: str) -> Callable[..., Any]:
@@ -121,7 +123,7 @@ def _find_flatland(_: str) -> Callable[..., Any]:
     return Flatland
 
 
-_BEYOND_GYMNASIUM: dict[str, Callable[[str], Callable[..., Any]]] = {
+_OTHER_REGISTRIES: dict[str, Callable[[str], Callable[..., Any]]] = {
     f"{unity.EDITOR}.*": _find_unity,
     r"(atari|butterfly|classic|mpe|sisl)/[\w-]+": _find_in_pettingzoo,
     "flatland": _find_flatland,

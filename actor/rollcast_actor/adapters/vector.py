@@ -1,4 +1,4 @@
-"""Gymnasium vector envs, under any of their autoreset modes."""
+"""Steps Gymnasium vector envs, under any of their autoreset modes."""
 
 import copy
 import random
@@ -8,13 +8,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
-from rollcast_actor.envs.batch import RAW_RETURN, SingleAgentEnvBatch
-from rollcast_actor.envs.inspection import any_member_has
-from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, mask_method_owner
-from rollcast_actor.envs.normalizing import reward_normalizer
-from rollcast_actor.envs.seeding import GlobalRandom, is_envpool, reseeded_envpool
+from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
+from rollcast_actor.envs.episodes import RAW_RETURN
+from rollcast_actor.envs.inspection import (
+    GYMNASIUM_VECTORS,
+    any_member_has,
+    layers,
+    reward_normalizer,
+)
+from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, late_mask_error, mask_method_owner
+from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
+from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
@@ -23,10 +29,11 @@ from rollcast_common.envs.wrappers import Wrapper
 
 
 class VectorEnvBatch(SingleAgentEnvBatch):
-    """Next-step autoreset is Rollcast's own step format.
+    """Steps one vector env. With a `curriculum`, that env must leave its resets to the caller.
 
-    Under the other modes an ended env has two rows to report at once: its last and its next
-    episode's first. The last rows then go ahead, as a step of their own slots alone.
+    Next-step autoreset matches Rollcast's step format. Under the other modes, an env that ends has
+    two rows to report at once: its last, and its next episode's first. The last rows then go ahead,
+    as a step of their own slots alone.
     """
 
     def __init__(
@@ -35,65 +42,67 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         name: str = "the env",
         wrappers: Sequence[Wrapper] = (),
         curriculum: CurrentLesson | None = None,
+        rules: EnvRules = DEFAULT_RULES,
     ) -> None:
-        """With a `curriculum`, the env must leave its resets to the caller."""
-        super().__init__(name, env.num_envs, env.single_observation_space, env.single_action_space)
+        spaces = env.single_observation_space, env.single_action_space
+        super().__init__(name, env.num_envs, spaces, rules)
         self._env = env
         self.metadata = env.metadata
         self._wrappers = list(wrappers)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode = autoreset_mode(env)
         self._read_action = batch_reader(env.single_action_space)
         self._all_mid = np.full(self.slots, MID, np.uint8)
         self._ended = np.zeros(0, np.intp)
-        self._held_back: Step | None = None
+        self._pending_step: Step | None = None
         self._curriculum = curriculum or CurrentLesson()
         self._rng = random.Random()
         self._stepping = False
         self._info: dict[str, Any] = {}
         self._reset_infos: dict[int, dict[str, Any]] = {}
         self._global_random = GlobalRandom(env)
-        self._ask_for_masks = _mask_method(env)
+        self._call_mask_method = _mask_method(env) if rules.call_mask_method else None
         self._raw: _RawRewards | None = None
-        if normalizer := reward_normalizer(env):
+        if rules.report_raw_returns and (normalizer := reward_normalizer(env)):
             self._raw = normalizer.env = _RawRewards(normalizer.env)
-        if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        if isinstance(env.unwrapped, GYMNASIUM_VECTORS):
             _keep_fractions_in_info(env.unwrapped)
 
     def reset(self, first_seed: int) -> Step:
         self._rng.seed(first_seed)
-        options = self._options(slice(None)) or None
+        options = self._lesson_options(slice(None)) or None
         seed: int | None = first_seed
-        if is_envpool(self._env.unwrapped):
-            self._env, seed = reseeded_envpool(self._env, first_seed), None
+        if _is_envpool(self._env.unwrapped):
+            self._env, seed = _reseed_envpool(self._env, first_seed), None
         observation, info = self._env.reset(seed=seed, options=options)
-        if self._mask_observed or ACTION_MASK in info or self._legacy:
-            self._ask_for_masks = None
-        self._look_for_mask({ACTION_MASK: None} if self._ask_for_masks else info)
+        if self._mask_in_observation or ACTION_MASK in info:
+            self._call_mask_method = None
+        self.declare_masks(bool(self._call_mask_method) or ACTION_MASK in info)
         self._info, self._reset_infos = info, {}
-        self._ended, self._held_back = self._ended[:0], None
-        self.episodes.restart()
+        self._ended, self._pending_step = self._ended[:0], None
+        self.episodes.restart(slice(None))
         reward, kind = np.zeros(self.slots), np.full(self.slots, FIRST, np.uint8)
-        return self._report(observation, reward, kind, info)
+        return self._make_step(observation, reward, kind, info)
 
     def step(self, action: Arrays) -> Step:
-        if self._held_back:
-            step, self._held_back = self._held_back, None
+        if self._pending_step:
+            step, self._pending_step = self._pending_step, None
             return step
         self._stepping = True
-        observation, earned, terminated, truncated, info = self._env.step(self._read_action(action))
+        observation, rewards, terminated, truncated, info = self._env.step(
+            self._read_action(action)
+        )
         self._stepping, self._info, self._reset_infos = False, info, {}
-        reward = read_rewards(earned, self.slots)
+        reward = read_rewards(rewards, self.slots)
         kind = self._all_mid.copy()
         kind[np.asarray(truncated, bool)] = TRUNCATED
         kind[np.asarray(terminated, bool)] = TERMINATED
         if len(self._ended):
             kind[self._ended], reward[self._ended] = FIRST, 0
         (ended,) = (kind > MID).nonzero()
-        if self._expects_no_mask and ACTION_MASK in info and not len(ended):
-            raise self._late_mask()
-        raw = None if self._legacy else self._raw
-        unscaled = np.where(kind == FIRST, 0, raw.latest) if raw else reward
-        self._count(unscaled, kind, ended, info)
+        if self._refuses_masks and ACTION_MASK in info and not len(ended):
+            raise late_mask_error()
+        unscaled = np.where(kind == FIRST, 0, self._raw.latest) if self._raw else reward
+        self._count_episodes(unscaled, kind, ended, info)
         for name, argument in self._wrappers:
             if name == "scale_reward":
                 reward *= argument
@@ -104,7 +113,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
             self._ended = ended
         elif len(ended):
             return self._last_rows_first(observation, reward, kind, info)
-        return self._report(observation, reward, kind, info)
+        return self._make_step(observation, reward, kind, info)
 
     def info(self, slot: int, last: bool) -> dict[str, Any]:
         if last:
@@ -112,13 +121,13 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         return _info_row(self._reset_infos.get(slot, self._info), slot)
 
     def member_seeds(self) -> tuple[int, ...]:
-        """The seed behind each env's `np_random`, if this is one of Gymnasium's own vectors."""
+        """Returns the seed of each env's `np_random`, if this is one of Gymnasium's own vectors."""
         inner = self._env.unwrapped
-        return inner.np_random_seed if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else ()
+        return inner.np_random_seed if isinstance(inner, GYMNASIUM_VECTORS) else ()
 
     def render(self) -> Any:
-        pictures = self._env.render()
-        return None if pictures is None else pictures[0]
+        frames = self._env.render()
+        return None if frames is None else frames[0]
 
     def close(self) -> None:
         # After an interrupted step, an orderly close would wait for replies that were already read.
@@ -127,14 +136,16 @@ class VectorEnvBatch(SingleAgentEnvBatch):
                 self._env.close(terminate=True)
         self._env.close()
 
-    def _options(self, slots: slice | Array) -> dict[str, Any]:
-        """Envs that are reset together share one draw, since a vector env takes no more."""
+    def _lesson_options(self, slots: slice | Array) -> dict[str, Any]:
+        """Draws the options for a reset. A vector env takes one set for all that it resets."""
         if not (lesson := self._curriculum.lesson):
             return {}
-        self.episodes.begin_under(lesson.revision, slots)
+        self.episodes.set_lesson(lesson.revision, slots)
         return lesson.draw(self._rng)
 
-    def _count(self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]) -> None:
+    def _count_episodes(
+        self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]
+    ) -> None:
         reset_ticks = int(self._mode is AutoresetMode.NEXT_STEP)
         self.episodes.add(reward, ended, reset_ticks, info.get(RAW_RETURN))
 
@@ -150,42 +161,48 @@ class VectorEnvBatch(SingleAgentEnvBatch):
             }
             masks = [
                 final[i].get(ACTION_MASK)
-                if self._mask_observed
+                if self._mask_in_observation
                 else _mask_in(info.get("final_info", {}), i)
                 for i in ended.tolist()
             ]
         else:
             masks = copy.deepcopy([self._mask_of(observation, info, i) for i in ended.tolist()])
-            last = {name: rows[ended] for name, rows in self._read(observation).items()}
+            last = {name: rows[ended] for name, rows in self._read_observation(observation).items()}
             observation, reset_info = self._env.reset(
-                options=self._options(ended) | {"reset_mask": kind > MID}
+                options=self._lesson_options(ended) | {"reset_mask": kind > MID}
             )
             self._reset_infos = dict.fromkeys(ended.tolist(), reset_info)
-        mask = self._read_masks(masks, kind[ended]) if self.spaces.masked else None
+        mask = self._mask_reader.read_rows(masks, kind[ended]) if self.spaces.masked else None
         last_rows = Step(last, reward[ended].astype(np.float32), kind[ended], mask, ended)
         kind[ended], reward[ended] = FIRST, 0
-        self._held_back = self._report(observation, reward, kind, info)
+        self._pending_step = self._make_step(observation, reward, kind, info)
         return last_rows
 
-    def _report(self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]) -> Step:
-        step = Step(self._read(observation), reward.astype(np.float32), kind)
+    def _make_step(
+        self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]
+    ) -> Step:
+        step = Step(self._read_observation(observation), reward.astype(np.float32), kind)
         if self.spaces.masked:
-            if self._ask_for_masks:
-                masks = list(self._ask_for_masks())
+            if self._call_mask_method:
+                masks = list(self._call_mask_method())
             else:
                 infos = (self._reset_infos.get(i, info) for i in range(self.slots))
                 masks = [self._mask_of(observation, own, i) for i, own in enumerate(infos)]
-            step.mask = self._read_masks(masks, kind)
+            step.mask = self._mask_reader.read_rows(masks, kind)
         return step
 
     def _mask_of(self, observation: Any, info: dict[str, Any], index: int) -> Any:
-        if self._mask_observed:
+        if self._mask_in_observation:
             return _row(observation.get(ACTION_MASK), index)
         return _mask_in(info, index)
 
-    def _read(self, observation: Any) -> Arrays:
+    def _read_observation(self, observation: Any) -> Arrays:
         slots = self.slots
         return {leaf.name: read_leaf(observation, leaf, keys, slots) for leaf, keys in self._leaves}
+
+
+def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
 class _RawRewards(VectorWrapper):
@@ -207,10 +224,30 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     return partial(env.unwrapped.call, MASK_METHOD) if any_member_has(env, MASK_METHOD) else None
 
 
-def _keep_fractions_in_info(env: Any) -> None:
-    """Gymnasium gives each key of `info` the first env's type, so 0 and 0.75 would become 0 and 0.
+def _is_envpool(env: Any) -> bool:
+    return any(kind.__module__.startswith("envpool.") for kind in type(env).__mro__)
 
-    This widens the type when a later env needs it. Gymnasium has no public way to do that.
+
+def _reseed_envpool(vector: Any, seed: int) -> Any:
+    """Builds EnvPool anew inside its wrappers, since it takes a seed only when it is built."""
+    *wrappers, old = layers(vector)
+    config = old.spec.config._replace(seed=seed)
+    if getattr(config, "env_seed", None):
+        config = config._replace(env_seed=[])
+    new = type(old)(type(old.spec)(config))
+    vars(new).update({key: value for key, value in vars(old).items() if key.startswith("_render")})
+    old.close()
+    if not wrappers:
+        return new
+    wrappers[-1].env = new
+    return vector
+
+
+def _keep_fractions_in_info(env: Any) -> None:
+    """Makes a vector env widen the type of a key of `info` when a later env needs that.
+
+    Gymnasium gives each key the first env's type, so 0 and 0.75 would become 0 and 0, and has no
+    public way to change that.
     """
     add = env._add_info
 
@@ -235,7 +272,7 @@ def _mask_in(info: Mapping[str, Any], index: int) -> Any:
 
 
 def _info_row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """Gymnasium marks the envs that have a key under the same key with an underscore."""
+    """Returns one env's `info`. Gymnasium marks the envs that have a `key` under `_key`."""
     row = {}
     for key, values in info.items():
         marks = info.get(f"_{key}")

@@ -1,1 +1,1 @@
-"""Builds envs, and makes every kind of them report in the one step format."""
+"""The interfaces through which envs are stepped, and the parts that every adapter shares."""

@@ -14,13 +14,13 @@ log = logging.getLogger("rollcast.actor")
 
 CLOSE_SECONDS = 10.0
 """How long one env may take to close before it counts as hung."""
-_MORE_FOR_EACH_MEMBER = 2.0
-_MOST_SECONDS = 120.0
+_SECONDS_PER_FURTHER_ENV = 2.0
+_MAX_SECONDS = 120.0
 _TICK_SECONDS = 0.1
 
 
 def close_envs(envs: Iterable[Any], name: str, broken: bool = False) -> None:
-    """Closes envs, or groups of them, one after another on this thread, as many simulators need.
+    """Closes envs, or batches of them, one after another on this thread, as many simulators need.
 
     If one hangs, other threads close the rest, and the log names each env that hung. An env that
     is already known to be `broken` may fail to close without a warning.
@@ -28,48 +28,49 @@ def close_envs(envs: Iterable[Any], name: str, broken: bool = False) -> None:
     if not (waiting := deque(enumerate(envs))):
         return
     HEARTBEAT.env = None
-    closing = _Closing(waiting, name, logging.DEBUG if broken else logging.WARNING)
-    guard = threading.Thread(target=closing.guard, name="closing", daemon=True)
+    closer = _Closer(waiting, name, logging.DEBUG if broken else logging.WARNING)
+    guard = threading.Thread(target=closer.guard, name="closing", daemon=True)
     guard.start()
     try:
-        while closing.close_next():
+        while closer.close_next():
             HEARTBEAT.beats += 1
     finally:
-        closing.returned.set()
+        closer.returned.set()
     guard.join()
 
 
-class _Closing:
+class _Closer:
     def __init__(self, waiting: deque[tuple[int, Any]], name: str, level: int) -> None:
         self.returned = threading.Event()
         self._waiting = waiting
         self._name = name
         self._level = level
         self._count = len(waiting)
-        self._begun: set[int] = set()
+        self._in_progress: set[int] = set()
         """The envs whose `close` has been called and has not returned."""
-        members = max(env.count if isinstance(env, EnvBatch) else 1 for _, env in waiting)
-        self._seconds = min(CLOSE_SECONDS + _MORE_FOR_EACH_MEMBER * (members - 1), _MOST_SECONDS)
+        largest = max(env.count if isinstance(env, EnvBatch) else 1 for _, env in waiting)
+        self._seconds = min(CLOSE_SECONDS + _SECONDS_PER_FURTHER_ENV * (largest - 1), _MAX_SECONDS)
 
     def close_next(self) -> bool:
-        """Returns False if no env was left."""
+        """Closes the next env. Returns False if none was left."""
         try:
             index, env = self._waiting.popleft()
         except IndexError:
             return False
-        self._begun.add(index)
+        self._in_progress.add(index)
         try:
             env.close()
         except Exception as error:
             log.log(self._level, "Env %d of %s failed to close: %r", index, self._name, error)
         finally:
-            self._begun.discard(index)
+            self._in_progress.discard(index)
         return True
 
     def guard(self) -> None:
+        """Watches the calling thread, and closes the remaining envs if it gets stuck."""
         HEARTBEAT.closing += 1
         try:
-            if self._comes_to_an_end(self.returned.is_set, self.returned.wait):
+            if self._wait_while_progressing(self.returned.is_set, self.returned.wait):
                 return
             helpers = [
                 threading.Thread(target=self.close_next, daemon=True)
@@ -77,8 +78,8 @@ class _Closing:
             ]
             for helper in helpers:
                 helper.start()
-            self._comes_to_an_end(lambda: not any(t.is_alive() for t in helpers), time.sleep)
-            if hung := sorted(self._begun.copy()):
+            self._wait_while_progressing(lambda: not any(t.is_alive() for t in helpers), time.sleep)
+            if hung := sorted(self._in_progress.copy()):
                 log.warning(
                     "%s did not close within %g s: env %s of %d. The others were closed.",
                     self._name,
@@ -89,11 +90,13 @@ class _Closing:
         finally:
             HEARTBEAT.closing -= 1
 
-    def _comes_to_an_end(self, done: Callable[[], bool], wait: Callable[[float], object]) -> bool:
+    def _wait_while_progressing(
+        self, done: Callable[[], bool], wait: Callable[[float], object]
+    ) -> bool:
         """Waits until `done`. Returns False if too long goes by without any env closing."""
         stuck, last = 0.0, None
         while not done():
-            now = len(self._waiting), len(self._begun)
+            now = len(self._waiting), len(self._in_progress)
             stuck, last = stuck + _TICK_SECONDS if now == last else 0, now
             if stuck >= self._seconds:
                 return False

@@ -1,50 +1,69 @@
 """Reads action masks, in each of the forms in which envs give them."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.inspection import layers
+from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
 from rollcast_actor.envs.spaces import find_leaves
 from rollcast_common.data.spaces import Array
+from rollcast_common.data.steps import MID, TRUNCATED
 from rollcast_common.errors import BadValueError, UsageError, suggest
 
 ACTION_MASK = "action_mask"
 """The key, in a Dict observation or in `info`, under which an env says what is allowed."""
 MASK_METHOD = "action_masks"
-"""The method by which an env may say the same, as sb3-contrib has it."""
+"""The method by which an env may give its mask instead, as in sb3-contrib."""
 
 
 class MaskReader:
     """Turns one env's mask into one row of flags. The mask is flat, or nested like the action."""
 
-    def __init__(self, action_space: gym.Space[Any], trust_order: bool = False) -> None:
-        """With `trust_order`, a flat mask always follows the order of the space's keys."""
+    def __init__(self, action_space: gym.Space[Any], rules: EnvRules = DEFAULT_RULES) -> None:
         self._space = action_space
-        self._trust_order = trust_order
-        self._size = count_choices(action_space)
-        self._takes_flat = trust_order or not _sorted_keys(action_space)
+        self._strict = rules.strict_masks
+        self._choices = _choices(action_space)
+        self._size = sum(self._choices)
+        self._takes_flat = not (self._strict and _sorted_keys(action_space))
 
     def read(self, mask: Any) -> Array:
-        """A mask that is None allows everything, and so does a missing part of a nested one."""
+        """Returns one mask as flags. None, or a part that is missing, allows everything."""
         # Most masks are a plain array of flags, and this runs for each env at each step.
         plain = type(mask) is np.ndarray and mask.dtype.kind in "biu"
         if plain and self._takes_flat and mask.size == self._size:
             return mask.astype(bool).ravel()  # type: ignore[no-any-return]
         return np.concatenate(list(self._parts(mask, self._space, ACTION_MASK)))
 
+    def read_rows(self, masks: Sequence[Any], kind: Array) -> Array:
+        """Returns the flags for a whole step, given each row's mask and kind."""
+        allowed, read = np.ones((len(kind), self._size), bool), self.read
+        for row, (mask, row_kind) in enumerate(zip(masks, kind.tolist(), strict=True)):
+            if mask is None:
+                continue
+            if row_kind <= MID:
+                allowed[row] = read(mask)
+            elif row_kind == TRUNCATED:
+                # Q-learning bootstraps from the best action that is allowed here. But nobody acts
+                # on a last row, so many envs leave its mask empty or malformed.
+                with contextlib.suppress(BadValueError):
+                    flags = read(mask)
+                    empty = ~np.logical_or.reduceat(flags, np.cumsum([0, *self._choices[:-1]]))
+                    allowed[row] = flags | np.repeat(empty, self._choices)
+        return allowed
+
     def _parts(self, mask: Any, space: gym.Space[Any], name: str) -> Iterator[Array]:
         if mask is None:
             yield np.ones(count_choices(space), bool)
         elif isinstance(mask, Mapping) and isinstance(space, gym.spaces.Dict):
-            if unknown := [key for key in mask if key not in space.spaces]:
+            if self._strict and (unknown := [key for key in mask if key not in space.spaces]):
                 hint = suggest(str(unknown[0]), map(str, space.spaces))
-                if not self._trust_order:
-                    raise BadValueError(
-                        f"{name} has the key {unknown[0]!r}, which the action has not.{hint}"
-                    )
+                raise BadValueError(
+                    f"{name} has the key {unknown[0]!r}, which the action has not.{hint}"
+                )
             for key, child in space.spaces.items():
                 yield from self._parts(mask.get(key), child, f"{name}/{key}")
         elif isinstance(space, gym.spaces.Tuple) and _is_nested(mask) and len(mask) == len(space):
@@ -54,7 +73,7 @@ class MaskReader:
             yield self._flat(mask, space, name)
 
     def _flat(self, mask: Any, space: gym.Space[Any], name: str) -> Array:
-        if not self._trust_order and (keys := _sorted_keys(space)):
+        if self._strict and (keys := _sorted_keys(space)):
             example = ", ".join(f'"{key}": [...]' for key in keys)
             raise BadValueError(
                 f"{name} is flat, and the action is a Dict, whose keys Gymnasium sorts. The mask "
@@ -73,9 +92,20 @@ class MaskReader:
         return flags > 0
 
 
+def late_mask_error() -> BadValueError:
+    return BadValueError(
+        f"info has an {ACTION_MASK} now, but had none at the first reset, so the policy was "
+        "built without masks. Return one from reset too"
+    )
+
+
 def count_choices(space: gym.Space[Any]) -> int:
     """Returns the number of flags in a mask for this action space."""
-    return sum(sum(leaf.choices()) for leaf, _ in find_leaves(space, "action"))
+    return sum(_choices(space))
+
+
+def _choices(space: gym.Space[Any]) -> list[int]:
+    return [count for leaf, _ in find_leaves(space, "action") for count in leaf.choices()]
 
 
 def _sorted_keys(space: gym.Space[Any]) -> list[Any]:
@@ -126,10 +156,12 @@ class _MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def with_mask_method(env: gym.Env[Any, Any], name: str) -> gym.Env[Any, Any]:
-    """If the env or one of its wrappers has `action_masks()`, report that mask in `info`."""
+    """Returns the env, wrapped so that `info` has the result of any `action_masks()` method."""
     owner = mask_method_owner(env)
-    seen = env.observation_space
-    if owner is None or (isinstance(seen, gym.spaces.Dict) and ACTION_MASK in seen.spaces):
+    observations = env.observation_space
+    if owner is None or (
+        isinstance(observations, gym.spaces.Dict) and ACTION_MASK in observations.spaces
+    ):
         return env
     if not count_choices(env.action_space):
         return env

@@ -1,4 +1,4 @@
-"""How often an env that raises is rebuilt, and who hears of it."""
+"""Decides how often an env that raises is rebuilt."""
 
 import logging
 import time
@@ -14,43 +14,43 @@ log = logging.getLogger("rollcast.actor")
 
 T = TypeVar("T")
 
-# For envs whose episodes never end.
-_FORGIVEN_SECONDS = 600
+# Failures are also forgotten after this long, since some envs never end an episode.
+_FORGET_SECONDS = 600
 
 
 class EnvError(RollcastError):
-    """The user's env raised. A new one may do better."""
+    """The user's env raised, and a newly built one may work."""
 
 
 class RestartPolicy:
-    """Failures count for each env until an episode ends in any, so a flaky env can run forever."""
+    """Counts each env's failures until any env ends an episode, so a flaky env can run forever."""
 
     def __init__(self, limit: int) -> None:
         self.on_failure: Callable[[str], None] = log.warning
         self._limit = limit
         self._failures: Counter[Hashable] = Counter()
-        self._last = 0.0
+        self._last_failure = 0.0
 
     def clear(self) -> None:
         self._failures.clear()
 
-    def retry(self, env: Hashable, name: str, error: Exception, again: Callable[[], T]) -> T:
-        """After an env has raised: build and reset it `again`, until that works."""
+    def retry(self, env: Hashable, name: str, error: Exception, restart: Callable[[], T]) -> T:
+        """Calls `restart`, which builds and resets an env that has raised, until that works."""
         while True:
-            self.count(env, wrap_user_error(f"{name} failed", error, EnvError))
+            self.record_failure(env, wrap_user_error(f"{name} failed", error, EnvError))
             try:
-                return again()
+                return restart()
             except Exception as next_error:
                 error = next_error
 
-    def count(self, env: Hashable, error: EnvError) -> None:
-        """Return when it is time to rebuild the env, or raise if it has had its chances."""
-        if time.monotonic() - self._last > _FORGIVEN_SECONDS:
+    def record_failure(self, env: Hashable, error: EnvError) -> None:
+        """Waits until it is time to rebuild the env. Raises if it has failed too often."""
+        if time.monotonic() - self._last_failure > _FORGET_SECONDS:
             self.clear()
         worst = max(self._failures.values(), default=0)
         self._failures[env] += 1
-        HEARTBEAT.setbacks += 1
-        failures, self._last = self._failures[env], time.monotonic()
+        HEARTBEAT.failures += 1
+        failures, self._last_failure = self._failures[env], time.monotonic()
         if failures > self._limit:
             times = f"An env has failed {failures} times in a row. " * (failures > 1)
             raise RollcastError(f"{times}{error}")

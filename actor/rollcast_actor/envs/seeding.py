@@ -1,4 +1,4 @@
-"""Seeds the sources of chance that `reset(seed=...)` does not reach."""
+"""Seeds the random number generators that `reset(seed=...)` does not reach."""
 
 import random
 import sys
@@ -16,16 +16,16 @@ _SELF_CONTAINED = ("gymnasium.envs.", "ale_py.")
 
 
 class GlobalRandom:
-    """One group's own state of the global generators of `random`, numpy and, if loaded, torch.
+    """One batch's own state of the global generators of `random`, numpy and, if loaded, torch.
 
-    Groups in one process take turns in an order that depends on timing. With a state for each,
-    that order has no effect on what their envs draw.
+    Batches in one process take turns in an order that depends on timing. With a state for each,
+    that order has no effect on what their envs draw. This does nothing for an `env` that is known
+    to leave the global generators alone.
     """
 
     _in_use: ClassVar["GlobalRandom | None"] = None
 
     def __init__(self, env: Any = None) -> None:
-        """It does nothing for an `env` that is known to leave the global generators alone."""
         self._needed = not all(map(_is_self_contained, layers(env)))
         self._numpy = np.random.MT19937(0)
         self._restore: Callable[[], None] = lambda: None
@@ -36,7 +36,7 @@ class GlobalRandom:
             seed_global_random(seed)
 
     def use(self) -> None:
-        """Call it before each call of the group's envs."""
+        """Switches the global generators to this state. Call it before each call of the envs."""
         if not self._needed:
             return
         # This also drops numpy's spare normal draw, so it must not depend on who came before.
@@ -49,7 +49,7 @@ class GlobalRandom:
 
 
 def seed_global_random(seed: int, purpose: str = "episodes") -> None:
-    # Derived from the seed, so that the draws differ from those of a generator that is given it.
+    # The purpose is mixed in, so that the draws differ from those of an env with this seed.
     random.seed(f"{purpose} {seed}")
     np.random.seed(random.getrandbits(32))
     if torch := sys.modules.get("torch"):
@@ -96,22 +96,3 @@ def seed_spaces(env: gym.Env[Any, Any], seed: int) -> None:
     seeds = np.random.SeedSequence([seed, 1]).generate_state(len(spaces)).tolist()
     for space, own_seed in zip(spaces.values(), seeds, strict=True):
         space.seed(own_seed)
-
-
-def is_envpool(env: Any) -> bool:
-    return any(kind.__module__.startswith("envpool.") for kind in type(env).__mro__)
-
-
-def reseeded_envpool(vector: Any, seed: int) -> Any:
-    """EnvPool takes a seed only when it is built, so this builds it anew inside its wrappers."""
-    *wrappers, old = layers(vector)
-    config = old.spec.config._replace(seed=seed)
-    if getattr(config, "env_seed", None):
-        config = config._replace(env_seed=[])
-    new = type(old)(type(old.spec)(config))
-    vars(new).update({key: value for key, value in vars(old).items() if key.startswith("_render")})
-    old.close()
-    if not wrappers:
-        return new
-    wrappers[-1].env = new
-    return vector

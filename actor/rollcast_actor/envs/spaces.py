@@ -1,4 +1,4 @@
-"""Gymnasium's spaces and values, to flat named arrays and back."""
+"""Converts Gymnasium's spaces and values to flat named arrays, and back."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -19,10 +19,12 @@ from rollcast_common.data.spaces import (
 from rollcast_common.errors import BadValueError, UsageError
 
 Keys: TypeAlias = tuple[Any, ...]
+GymSpaces: TypeAlias = tuple[gym.Space[Any], gym.Space[Any]]
+"""An observation space and an action space."""
 
 
 def find_leaves(space: gym.Space[Any], name: str, keys: Keys = ()) -> Iterator[tuple[Leaf, Keys]]:
-    """Each array in a space, with the keys that lead to it in a value of that space."""
+    """Yields each array in a space, with the keys that lead to it in a value of that space."""
     if isinstance(space, gym.Dict):
         for key, child in space.spaces.items():
             yield from find_leaves(child, child_name(name, str(key)), (*keys, key))
@@ -61,7 +63,7 @@ def _leaf(space: gym.Space[Any], name: str) -> Leaf:
 
 
 def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:
-    """The part of `value` that `keys` lead to, cast to the leaf's dtype and checked for shape."""
+    """Returns the part of `value` that `keys` lead to, in the leaf's dtype and shape."""
     expected = (*leading, *leaf.shape)
     try:
         for key in keys:
@@ -73,7 +75,9 @@ def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:
             raise TypeError
         array = np.asarray(value, leaf.dtype)
     except (TypeError, ValueError, OverflowError, RuntimeError):
-        raise BadValueError(f"{leaf.name} should be {leaf.dtype}, but is {_shown(value)}") from None
+        raise BadValueError(
+            f"{leaf.name} should be {leaf.dtype}, but is {_describe(value)}"
+        ) from None
     if array.shape == expected:
         return array
     if leaf.size == 1 and array.size == np.prod(expected):
@@ -85,30 +89,30 @@ def read_reward(reward: Any) -> float:
     try:
         return reward if type(reward) is float else float(np.asarray(reward).item())
     except (TypeError, ValueError, RuntimeError):
-        raise BadValueError(f"a reward should be one number, but is {_shown(reward)}") from None
+        raise BadValueError(f"a reward should be one number, but is {_describe(reward)}") from None
 
 
 def read_rewards(rewards: Any, count: int) -> Array:
-    """The rewards of `count` envs, as a new array."""
+    """Returns the rewards of `count` envs as a new array."""
     try:
         return np.array(rewards).astype(np.float64, casting="safe", copy=False).reshape(count)
     except (TypeError, ValueError, RuntimeError):
         listed = isinstance(rewards, list | tuple) or getattr(rewards, "dtype", None) == np.object_
         if not (listed and len(rewards) == count):
             raise BadValueError(
-                f"the rewards should be {count} numbers, but are {_shown(rewards)}"
+                f"the rewards should be {count} numbers, but are {_describe(rewards)}"
             ) from None
         return np.array([read_reward(reward) for reward in rewards])
 
 
-def _shown(value: Any) -> str:
+def _describe(value: Any) -> str:
     if getattr(value, "requires_grad", False):
         return "a tensor with a gradient. Detach it, or compute it under torch.no_grad()"
     return f"{value!r:.80}"
 
 
 def batch_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Arrays], Any]:
-    """A function from action leaves to the one batched action that a vector env takes."""
+    """Returns a function from action leaves to the batched action that a vector env takes."""
     if isinstance(space, gym.Dict):
         named = {
             key: batch_reader(s, child_name(name, str(key))) for key, s in space.spaces.items()
@@ -117,12 +121,12 @@ def batch_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Array
     if isinstance(space, gym.Tuple):
         parts = [batch_reader(s, child_name(name, index)) for index, s in enumerate(space.spaces)]
         return lambda leaves: tuple(read(leaves) for read in parts)
-    # A copy, because the leaves may be read-only and envs may write to their actions.
+    # The array is copied, because it may be read-only and envs may write to their actions.
     return lambda leaves: leaves[name].copy()
 
 
 def row_reader(space: gym.Space[Any], name: str = "action") -> Callable[[Arrays], Sequence[Any]]:
-    """A function from action leaves to one action for each env."""
+    """Returns a function from action leaves to a list with one action for each env."""
     if isinstance(space, gym.Dict):
         keys = list(space.spaces)
         named = [row_reader(space[key], child_name(name, str(key))) for key in keys]

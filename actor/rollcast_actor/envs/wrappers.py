@@ -8,8 +8,9 @@ from typing import Any, SupportsFloat, TypeAlias
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.batch import RAW_RETURN
-from rollcast_actor.envs.normalizing import reward_normalizer
+from rollcast_actor.envs.episodes import RAW_RETURN
+from rollcast_actor.envs.inspection import reward_normalizer
+from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.wrappers import Wrapper, parse_wrappers
@@ -17,23 +18,23 @@ from rollcast_common.errors import BadValueError, UsageError, missing_extra, sug
 from rollcast_common.user_code import references
 
 Env: TypeAlias = gym.Env[Any, Any]
-Stepped: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+StepResult: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
-FOR_GROUPS = ("frame_stack", "scale_reward", "clip_reward")
-"""Those that a vector env or a multi-agent env can take. Its group applies them by itself."""
+BATCH_WRAPPERS = ("frame_stack", "scale_reward", "clip_reward")
+"""The wrappers that a vector env or a multi-agent env can take. Its batch applies them."""
 
 
 class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
     """Adds up the rewards of the env inside it, before the wrappers outside change them."""
 
     total: float | None = 0.0
-    """None if a reward of this episode was not one number, as with several objectives."""
+    """The sum, or None if a reward of this episode was not one number."""
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self.total = 0.0
         return self.env.reset(**options)
 
-    def step(self, action: Any) -> Stepped:
+    def step(self, action: Any) -> StepResult:
         result = self.env.step(action)
         if self.total is not None:
             try:
@@ -43,8 +44,8 @@ class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-class _Reporter(gym.Wrapper[Any, Any, Any, Any]):
-    """Goes outermost, and puts the innermost sum into `info`, where no wrapper can drop it."""
+class _ReturnInInfo(gym.Wrapper[Any, Any, Any, Any]):
+    """Puts the innermost sum into `info`. It is outermost, so that no wrapper can drop that."""
 
     def __init__(self, env: Env, sums: Sequence[_RawReturn]) -> None:
         super().__init__(env)
@@ -54,7 +55,7 @@ class _Reporter(gym.Wrapper[Any, Any, Any, Any]):
         observation, info = self.env.reset(**options)
         return observation, {**info, RAW_RETURN: self._total()}
 
-    def step(self, action: Any) -> Stepped:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         info = {**info, RAW_RETURN: self._total()}
         return observation, read_reward(reward), terminated, truncated, info
@@ -73,7 +74,7 @@ class _FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._frames = int(frames)
 
-    def step(self, action: Any) -> Stepped:
+    def step(self, action: Any) -> StepResult:
         total = 0.0
         for _ in range(self._frames):
             observation, reward, terminated, truncated, info = self.env.step(action)
@@ -90,7 +91,7 @@ class _AllowBacktracking(gym.Wrapper[Any, Any, Any, Any]):
         self._total = self._best = 0.0
         return self.env.reset(**options)
 
-    def step(self, action: Any) -> Stepped:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._total += read_reward(reward)
         gain, self._best = max(0.0, self._total - self._best), max(self._best, self._total)
@@ -113,7 +114,7 @@ def _buttons(env: Env, combinations: list[list[str | int]]) -> Env:
 
 
 def _filter(env: Env, keys: list[Any], keep: bool) -> Env:
-    """Keys of a Dict, as paths like `sensors/name`, or positions in a Tuple or a vector."""
+    """Keeps or drops keys of a Dict, paths like `sensors/name`, or positions in a Tuple or Box."""
 
     def narrow(space: Any, paths: list[list[str]]) -> tuple[Any, Callable[[Any], Any]]:
         children: dict[Any, Any]
@@ -129,29 +130,31 @@ def _filter(env: Env, keys: list[Any], keep: bool) -> Env:
         for first, *_ in paths:
             if first not in known:
                 raise UsageError(f"The observation has no part {first!r}.{suggest(first, known)}")
-        kept = {}
+        selected = {}
         for key, child in children.items():
             below = [rest for first, *rest in paths if first == str(key)]
             if below and all(below):
-                kept[key] = narrow(child, below)
+                selected[key] = narrow(child, below)
             elif bool(below) == keep:
-                kept[key] = child, lambda value: value
+                selected[key] = child, lambda value: value
         if isinstance(space, gym.spaces.Box):
-            index: list[Any] = list(kept)
+            index: list[Any] = list(selected)
             box = gym.spaces.Box(space.low[index], space.high[index], dtype=space.dtype.type)
             return box, lambda value: np.asarray(value)[index]
         if isinstance(space, gym.spaces.Tuple):
-            parts = gym.spaces.Tuple([child for child, _ in kept.values()])
-            return parts, lambda value: tuple(read(value[key]) for key, (_, read) in kept.items())
-        named = gym.spaces.Dict([(key, child) for key, (child, _) in kept.items()])
-        return named, lambda value: {key: read(value[key]) for key, (_, read) in kept.items()}
+            parts = gym.spaces.Tuple([child for child, _ in selected.values()])
+            return parts, lambda value: tuple(
+                read(value[key]) for key, (_, read) in selected.items()
+            )
+        named = gym.spaces.Dict([(key, child) for key, (child, _) in selected.items()])
+        return named, lambda value: {key: read(value[key]) for key, (_, read) in selected.items()}
 
     paths = [[part.strip("[]") for part in str(key).split("/")] for key in keys]
     space, read = narrow(env.observation_space, paths)
     return gym.wrappers.TransformObservation(env, read, space)
 
 
-def _need_picture(env: Env, name: str, dimensions: tuple[int, ...]) -> None:
+def _require_image(env: Env, name: str, dimensions: tuple[int, ...]) -> None:
     space = env.observation_space
     if not (
         isinstance(space, gym.spaces.Box)
@@ -162,18 +165,18 @@ def _need_picture(env: Env, name: str, dimensions: tuple[int, ...]) -> None:
 
 
 def _resize(env: Env, size: list[float]) -> Env:
-    _need_picture(env, "resize", (2, 3))
+    _require_image(env, "resize", (2, 3))
     if not importlib.util.find_spec("cv2"):
         raise missing_extra("The wrapper resize", "OpenCV", "images")
     return gym.wrappers.ResizeObservation(env, (int(size[0]), int(size[1])))
 
 
 def _grey(env: Env, _: None) -> Env:
-    _need_picture(env, "grey", (3,))
+    _require_image(env, "grey", (3,))
     return gym.wrappers.GrayscaleObservation(env)
 
 
-def _changing_reward(env: Env, change: Callable[[float], float]) -> Env:
+def _transform_reward(env: Env, change: Callable[[float], float]) -> Env:
     return gym.wrappers.TransformReward(env, lambda reward: change(read_reward(reward)))
 
 
@@ -183,36 +186,40 @@ _BUILT_IN: dict[str, Callable[[Env, Any], Env]] = {
     "keep": lambda env, keys: _filter(env, keys, keep=True),
     "drop": lambda env, keys: _filter(env, keys, keep=False),
     "frame_skip": _FrameSkip,
-    # Only declared in the spaces: frames are stacked where the policy runs.
+    # Frames are stacked where the policy runs, so this is only declared in the spaces.
     "frame_stack": lambda env, _: env,
-    "scale_reward": lambda env, by: _changing_reward(env, lambda reward: reward * by),
-    "clip_reward": lambda env, to: _changing_reward(env, lambda r: min(max(r, to[0]), to[1])),
+    "scale_reward": lambda env, by: _transform_reward(env, lambda reward: reward * by),
+    "clip_reward": lambda env, to: _transform_reward(env, lambda r: min(max(r, to[0]), to[1])),
     "buttons": _buttons,
     "allow_backtracking": lambda env, _: _AllowBacktracking(env),
     "horizon": lambda env, steps: gym.wrappers.TimeLimit(env, int(steps)),
 }
 
 
-def group_wrappers(spec: EnvSpec, why: str) -> list[Wrapper]:
-    """The wrappers of an env that can take only those `FOR_GROUPS`, for the reason given."""
+def only_batch_wrappers(spec: EnvSpec) -> bool:
+    return all(name in BATCH_WRAPPERS for name, _ in parse_wrappers(spec.wrappers))
+
+
+def batch_wrappers(spec: EnvSpec, why: str) -> list[Wrapper]:
+    """Returns the spec's wrappers, or raises, saying `why`, if they are not `BATCH_WRAPPERS`."""
     wrappers = parse_wrappers(spec.wrappers)
     for name, _ in wrappers:
-        if name not in FOR_GROUPS:
+        if name not in BATCH_WRAPPERS:
             raise UsageError(
                 f"{spec.id} {why}, so it cannot take the wrapper {name}. It can "
-                f"take {', '.join(FOR_GROUPS)}; for the rest, use its own kwargs."
+                f"take {', '.join(BATCH_WRAPPERS)}; for the rest, use its own kwargs."
             )
     return wrappers
 
 
-def wrap(env: Env, wrappers: Sequence[Wrapper], legacy: bool = False) -> Env:
-    """The first in the list is the innermost.
+def wrap(env: Env, wrappers: Sequence[Wrapper], rules: EnvRules = DEFAULT_RULES) -> Env:
+    """Returns the env inside its wrappers, of which the first is the innermost.
 
-    The reported return is the env's own. If its rewards are not numbers, it is that of the first
-    of the user's wrappers that makes numbers of them.
+    The reported return is the env's own. If its rewards are not numbers, it is that of the first of
+    the user's wrappers that makes numbers of them.
     """
     sums = []
-    if not legacy and (normalizer := reward_normalizer(env)):
+    if rules.report_raw_returns and (normalizer := reward_normalizer(env)):
         normalizer.env = _RawReturn(normalizer.env)
         sums.append(normalizer.env)
     elif wrappers:
@@ -222,4 +229,4 @@ def wrap(env: Env, wrappers: Sequence[Wrapper], legacy: bool = False) -> Env:
             env = _BUILT_IN[name](env, argument)
         else:
             sums.append(env := _RawReturn(references.resolve(name)(env, **argument)))
-    return _Reporter(env, sums) if sums else env
+    return _ReturnInInfo(env, sums) if sums else env

@@ -1,4 +1,4 @@
-"""Builds groups of envs from a spec."""
+"""Builds an actor's envs from a spec, and divides them into batches."""
 
 import dataclasses
 import logging
@@ -8,16 +8,15 @@ from typing import Any
 
 import gymnasium as gym
 
-from rollcast_actor.adapters.factory import make_env
+from rollcast_actor.adapters.factory import VectorFactory, make_env
 from rollcast_actor.adapters.gymnasium import PlainEnvBatch
-from rollcast_actor.adapters.vectorizing import VectorFactory
 from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.envs.closing import close_envs
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
 from rollcast_actor.envs.restarts import EnvError, RestartPolicy
+from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
-from rollcast_actor.envs.wrappers import group_wrappers
 from rollcast_actor.pool.process_batch import ProcessEnvBatch, ProcessOptions
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.lessons import CurrentLesson
@@ -29,7 +28,11 @@ log = logging.getLogger("rollcast.actor")
 
 
 class EnvPool:
-    """An actor's envs. They outlive its connections, and can be regrouped for another mode."""
+    """An actor's envs, which outlive its connections and can be divided into batches anew.
+
+    Without `spawn`, as in a user's own process, no processes are started. If the env needs a
+    process to itself, there is then only one env.
+    """
 
     def __init__(
         self,
@@ -45,49 +48,51 @@ class EnvPool:
         curriculum: CurrentLesson | None = None,
         process_options: ProcessOptions | None = None,
     ) -> None:
-        """Without `spawn`, as in a user's own process, an env that needs a process runs alone."""
         self.spec = spec
         self.count = count
-        """How many envs there are: as asked, unless the env decides that itself."""
+        """The number of envs, which is as asked unless the env has a size of its own."""
         self.render = render
         self.known_good = known_good
-        """Whether the env has ever been built. If not, a failure to is the user's mistake."""
+        """True if the env has ever been built. If not, a failure to build it is a usage error."""
         self.curriculum = curriculum
-        """Given only if the run has a curriculum."""
         self.fixed_size = False
-        """Whether the env has turned out to decide the count itself."""
-        self._known_before = known_good
+        """True if the env has turned out to have a size of its own."""
+        self._known_good_before = known_good
         self._process_options = process_options or ProcessOptions()
         self._spawn = spawn
         self._first_seed = first_seed
         self._restore_random: Callable[[], None] | None = None
         self._restarts = restarts
-        self._vectorizer = VectorFactory(spec, render, threads, first_seed, curriculum)
+        self._vectors = VectorFactory(spec, render, threads, first_seed, curriculum)
         self._frames = dict(parse_wrappers(spec.wrappers)).get("frame_stack")
-        self._own_processes = spec.vectorize == "subprocess"
-        self._spread_over = 0
+        self._process_per_env = spec.vectorize == "subprocess"
+        self._chosen_processes = 0
         self._is_vector = False
-        self._singles: list[Any] = []
-        """The envs that were made one by one in this process. Regrouping keeps only these."""
+        self._envs: list[Any] = []
+        """The envs that were made one by one in this process. Only these survive a new division."""
         self._batches: list[EnvBatch] = []
 
     @property
     def processes(self) -> int:
-        """How many processes of their own plain envs run in; 0 if they run in this one."""
+        """The number of env processes, or 0 if the envs run in this process."""
         if not self._spawn or self.fixed_size or self._is_vector:
             return 0
-        return self.count if self._own_processes else self._spread_over
+        return self.count if self._process_per_env else self._chosen_processes
 
     def has_vector_form(self) -> bool:
-        return self._vectorizer.has_native()
+        return self._vectors.is_available()
 
     def resize(self, count: int, processes: int) -> None:
-        """The next groups have this many envs in all, in this many processes of their own."""
-        if (count, processes) == (self.count, self._spread_over):
+        """Gives the next batches this many envs in all, spread over this many env processes."""
+        if (count, processes) == (self.count, self._chosen_processes):
             return
-        self.count, self._spread_over, self.known_good = count, processes, self._known_before
-        if self._singles:
-            self._singles, spare, self._batches = self._singles[:count], self._singles[count:], []
+        self.count, self._chosen_processes, self.known_good = (
+            count,
+            processes,
+            self._known_good_before,
+        )
+        if self._envs:
+            self._envs, spare, self._batches = self._envs[:count], self._envs[count:], []
             close_envs(spare, self.spec.id)
         else:
             self.close()
@@ -96,17 +101,17 @@ class EnvPool:
         """Builds a second env beside the first. Returns False if a process holds only one."""
         self.resize(2, 0)
         with self._building():
-            if isinstance(self._singles[0], MultiAgentEnv):
-                self._make_the_rest()
+            if isinstance(self._envs[0], MultiAgentEnv):
+                self._make_remaining()
             else:
-                self._own_processes = not self._fit_in_one_process()
-        return not self._own_processes
+                self._process_per_env = not self._fit_in_one_process()
+        return not self._process_per_env
 
-    def batches(self, parts: int) -> list[EnvBatch]:
-        """The envs in this many groups, or in fewer if they cannot be split so."""
-        parts = 1 if self.fixed_size else min(parts, self.count)
+    def batches(self, wanted: int) -> list[EnvBatch]:
+        """Returns the envs in this many batches, or in fewer if they cannot be split so."""
+        parts = 1 if self.fixed_size else min(wanted, self.count)
         if len(self._batches) != parts:
-            if not self._singles:
+            if not self._envs:
                 self.close()
                 # A user's own process gets its global generators back when the envs are closed.
                 self._restore_random = None if self._spawn else save_global_random()
@@ -115,16 +120,13 @@ class EnvPool:
             with self._building():
                 self._batches = self._build(sizes)
             self.known_good = True
-            for batch in self._batches if self.spec.legacy else ():
-                for group in batch.groups:
-                    group.read_masks_as_before()
             if self._frames:
                 for batch in self._batches:
                     batch.stack_frames(int(self._frames))
         return self._batches
 
     def close(self) -> None:
-        parts, self._singles, self._batches = self._singles or self._batches, [], []
+        parts, self._envs, self._batches = self._envs or self._batches, [], []
         close_envs(parts, self.spec.id)
         if restore := self._restore_random:
             self._restore_random = None
@@ -137,34 +139,35 @@ class EnvPool:
         return EnvError if self.known_good else UsageError
 
     def _build(self, sizes: Sequence[int]) -> list[EnvBatch]:
-        if self._spread_over:
-            return self._plain_envs(sizes)
-        if not self._singles:
-            if native := self._vectorizer.native(sizes):
-                self._is_vector = True
-                return native
+        if self._chosen_processes:
+            return self._plain_batches(sizes)
+        if not self._envs:
+            if self._vectors.is_available():
+                batches, self._is_vector = self._vectors.build(sizes), True
+                return batches
             # Only the first env shows which kind a factory makes.
             first = make_env(self.spec, self.render)
             if isinstance(first, gym.vector.VectorEnv):
                 self._fix_size(first.num_envs)
-                return [self._vectorizer.adopt(first)]
-            self._singles = [first]
-        if isinstance(self._singles[0], MultiAgentEnv):
-            return self._agent_envs(sizes)
-        return self._plain_envs(sizes)
+                return [self._vectors.adapt(first)]
+            self._envs = [first]
+        if isinstance(self._envs[0], MultiAgentEnv):
+            return self._multi_agent_batches(sizes)
+        return self._plain_batches(sizes)
 
-    def _plain_envs(self, sizes: Sequence[int]) -> list[EnvBatch]:
-        if not (self._own_processes or self._spread_over):
-            self._own_processes = not self._fit_in_one_process()
+    def _plain_batches(self, sizes: Sequence[int]) -> list[EnvBatch]:
+        if not (self._process_per_env or self._chosen_processes):
+            self._process_per_env = not self._fit_in_one_process()
         if self.processes:
             self.close()
-            return self._in_processes(sizes)
+            return self._process_batches(sizes)
+        rules = EnvRules.of(self.spec)
         return [
-            PlainEnvBatch(envs, self.spec.id, self._restarts, self._rebuild, self.curriculum)
-            for envs in self._shares(self._fix_size(1) if self._own_processes else sizes)
+            PlainEnvBatch(envs, self.spec.id, self._restarts, self._rebuild, self.curriculum, rules)
+            for envs in self._split(self._fix_size(1) if self._process_per_env else sizes)
         ]
 
-    def _in_processes(self, sizes: Sequence[int]) -> list[EnvBatch]:
+    def _process_batches(self, sizes: Sequence[int]) -> list[EnvBatch]:
         batches: list[EnvBatch] = []
         with ExitStack() as on_failure:
             for size in sizes:
@@ -183,51 +186,48 @@ class EnvPool:
             on_failure.pop_all()
         return batches
 
-    def _agent_envs(self, sizes: Sequence[int]) -> list[EnvBatch]:
-        if self._own_processes:
+    def _multi_agent_batches(self, sizes: Sequence[int]) -> list[EnvBatch]:
+        if self._process_per_env:
             raise UsageError(
                 f"{self.spec.id} has several agents, and cannot take env.vectorize: subprocess. "
                 "Run more actors, each with --envs 1."
             )
-        wrappers = group_wrappers(self.spec, "has several agents")
-        if self._singles[0].single:
+        if self._envs[0].one_per_process:
             sizes = self._fix_size(1)
-        self._make_the_rest()
+        self._make_remaining()
         return [
-            MultiAgentEnvBatch(
-                envs, self.spec, wrappers, self.curriculum, self._restarts, self._rebuild
-            )
-            for envs in self._shares(sizes)
+            MultiAgentEnvBatch(envs, self.spec, self.curriculum, self._restarts, self._rebuild)
+            for envs in self._split(sizes)
         ]
 
     def _fix_size(self, count: int) -> list[int]:
-        """There is one group from now on. Returns the sizes."""
+        """Limits the pool to one batch of this size, and returns the batches' sizes."""
         self.fixed_size, self.count = True, count
         return [count]
 
-    def _make_the_rest(self) -> None:
-        while len(self._singles) < self.count:
-            self._singles.append(make_env(self.spec, self.render))
+    def _make_remaining(self) -> None:
+        while len(self._envs) < self.count:
+            self._envs.append(make_env(self.spec, self.render))
 
     def _fit_in_one_process(self) -> bool:
-        """Make the rest, unless it turns out that a second env cannot live beside the first."""
+        """Makes the remaining envs. Returns False if a second cannot run beside the first."""
         try:
-            self._make_the_rest()
+            self._make_remaining()
         except Exception as error:
-            if len(self._singles) > 1 or self.spec.vectorize != "auto":
+            if len(self._envs) > 1 or self.spec.vectorize != "auto":
                 raise
             log.info("A process holds only one %s (%s), so each gets its own.", self.spec.id, error)
             return False
         return True
 
-    def _shares(self, sizes: Sequence[int]) -> list[list[Any]]:
-        envs = iter(self._singles)
+    def _split(self, sizes: Sequence[int]) -> list[list[Any]]:
+        envs = iter(self._envs)
         return [[next(envs) for _ in range(size)] for size in sizes]
 
     def _rebuild(self, broken: Any) -> Any:
         close_envs([broken], self.spec.id, broken=True)
         fresh = make_env(self.spec, self.render)
-        self._singles = [fresh if env is broken else env for env in self._singles]
+        self._envs = [fresh if env is broken else env for env in self._envs]
         return fresh
 
 
@@ -237,10 +237,10 @@ def check_env(
     curriculum: CurrentLesson | None = None,
     examine: Callable[[EnvBatch], None] = lambda _: None,
 ) -> dict[str, Spaces]:
-    """Raises unless one env can be built, and reset at one of the attempts.
+    """Raises unless one env can be built, and reset within `retries` further attempts.
 
-    Returns the spaces of each type of agent that is there from the start. `examine` may make further
-    checks of that env before it is closed.
+    Returns the spaces of each type of agent that is there from the start. `examine` may make
+    further checks of that env before it is closed.
     """
     restarts = RestartPolicy(retries)
     restarts.on_failure = log.debug
@@ -257,4 +257,4 @@ def check_env(
                 examine(envs)
                 return spaces
             except EnvError as error:
-                restarts.count(spec.id, error)
+                restarts.record_failure(spec.id, error)

@@ -1,10 +1,9 @@
-"""One env process, as the actor sees it."""
+"""The actor's handle on one env process."""
 
 import contextlib
 import logging
 import multiprocessing
 import pickle
-import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from rollcast_actor.envs.restarts import EnvError
 from rollcast_actor.pool import env_worker
 from rollcast_actor.pool.env_worker import EnvWorkerConfig, Exiting, Failed, Interrupted
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_actor.runtime.processes import describe_exit
 
 log = logging.getLogger("rollcast.actor")
 
@@ -33,43 +33,43 @@ _EXIT_SECONDS = 0.2
 
 
 class EnvProcess:
-    """It takes one command at a time. After a failure, `receive` waits for it to exit."""
+    """Takes one command at a time. After a failure, it stays busy until the process has exited."""
 
     def __init__(
         self,
-        recipe: EnvWorkerConfig,
+        config: EnvWorkerConfig,
         slots: range,
         hang_seconds: float,
         warn: Callable[[str], None],
     ) -> None:
         self.slots = slots
         self.busy = False
-        """Whether a command awaits its answer."""
+        """True if a command awaits its answer."""
         self.late = False
-        """Whether the group has gone on without that answer."""
+        """True if the batch has gone on without that answer."""
         self._hang_seconds = hang_seconds
         self._warn = warn
         self._seconds_left = 0.0
         self._hung = False
         self._failure: Failed | None = None
-        _CONTEXT.set_forkserver_preload([env_worker.__name__, "cloudpickle"])
+        _CONTEXT.set_forkserver_preload([env_worker.__name__])
         self.connection: Any
         self.connection, theirs = _CONTEXT.Pipe()
         # It is no daemon, since a daemon may not have children.
-        self._process = _CONTEXT.Process(target=env_worker.serve, args=(theirs, recipe, len(slots)))
+        self._process = _CONTEXT.Process(target=env_worker.serve, args=(theirs, config, len(slots)))
         with theirs:
             self._process.start()
         HEARTBEAT.beats += 1
 
     def send(self, command: str, *arguments: Any, calls: int = 1) -> None:
-        """`calls` is how many calls of each env the command may take."""
+        """Sends a command, which may take as long as `calls` calls of each env."""
         self.busy, self.late = True, False
         self._seconds_left = self._hang_seconds * calls * len(self.slots)
         with contextlib.suppress(OSError):  # It has died, as `receive` will tell.
             self.connection.send_bytes(pickle.dumps((command, arguments)))
 
     def receive(self) -> Any:
-        """Reads one message. Unless it is still `busy` then, returns the answer or a `Failed`."""
+        """Reads one message. Returns the answer or a `Failed`, unless it is still `busy` then."""
         try:
             answer, warnings = self.connection.recv()
         except (EOFError, OSError, pickle.UnpicklingError):  # A signal may cut a message short.
@@ -77,7 +77,7 @@ class EnvProcess:
         for text in warnings:
             self._warn(text)
         if isinstance(answer, Interrupted):
-            what = self._hang() if self._hung else "its process was told to stop"
+            what = self._describe_hang() if self._hung else "its process was told to stop"
             answer = Failed(EnvError, f": {what}, at:\n{answer.stack}")
         if isinstance(answer, Exiting):
             # Its envs are closed, so there is no need to wait for threads that they have left.
@@ -114,7 +114,7 @@ class EnvProcess:
         self._process.join(_EXIT_SECONDS)
         self.connection.close()
 
-    def _hang(self) -> str:
+    def _describe_hang(self) -> str:
         return f"it has hung for {self._hang_seconds:g} s"
 
     def _end(self) -> Failed:
@@ -122,16 +122,12 @@ class EnvProcess:
         self._process.join(_EXIT_SECONDS)
         status = self._process.exitcode
         self.kill()
-        names = {-number: number.name for number in signal.Signals}
-        how = (
-            f"was killed by {names[status]}" if status in names else f"exited with status {status}"
-        )
-        cause = self._hang() if self._hung else f"its process {how}"
+        cause = self._describe_hang() if self._hung else f"its process {describe_exit(status)}"
         return self._failure or Failed(EnvError, f": {cause}.")
 
 
 def close_processes(processes: Sequence[EnvProcess], name: str) -> None:
-    """Has all close their envs at once. Those that take too long are killed, and named."""
+    """Has all processes close their envs at once, and kills those that take too long."""
     waiting = {p.connection: p for p in processes if not p.connection.closed}
     for connection in waiting:
         with contextlib.suppress(OSError):

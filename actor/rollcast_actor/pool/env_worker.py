@@ -1,7 +1,6 @@
-"""The program of an env process: it builds some plain envs, and steps them when it is told to.
+"""The program of an env process, which builds plain envs and steps them on command.
 
-The envs are stepped by `PlainEnvBatch`, and callbacks run here beside them, so both behave as they do
-in the actor's own process.
+It uses `PlainEnvBatch` and runs the callbacks, so both behave as in the actor's own process.
 """
 
 import atexit
@@ -19,16 +18,18 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.adapters.factory import make_env
 from rollcast_actor.adapters.gymnasium import PlainEnvBatch
 from rollcast_actor.envs.closing import CLOSE_SECONDS, close_envs
-from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.metrics import MetricsRecorder
 from rollcast_actor.envs.restarts import EnvError
+from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.seeding import seed_global_random
+from rollcast_actor.envs.spaces import GymSpaces
 from rollcast_actor.pool.profiling import Stopwatch
 from rollcast_actor.runtime.processes import ask_self_to_exit
 from rollcast_common.data.steps import Episodes, Step
@@ -52,25 +53,23 @@ class EnvWorkerConfig:
     secrets: list[str]
 
 
-class Built(NamedTuple):
-    observation_space: gym.Space[Any]
-    action_space: gym.Space[Any]
+class EnvInfo(NamedTuple):
+    spaces: GymSpaces
     metadata: dict[str, Any]
 
 
-class Stepped(NamedTuple):
-    """A step's rows. They travel as a plain tuple of bytes, which pickles many times faster than
-    arrays and classes do."""
+class EncodedStep(NamedTuple):
+    """A step's rows. They travel as a plain tuple of bytes, which pickles many times faster."""
 
     observation: list[bytes]
     reward: bytes
     kind: bytes
     mask: bytes | None
     ended: Episodes | None
-    under_way: dict[int, tuple[float, int]]
-    """In lockstep, for evaluations: the return and length of each env's episode so far."""
+    running: dict[int, tuple[float, int]]
+    """The return and length of each env's episode so far. Only evaluations need these."""
     seconds: float
-    """Without the time in which the process had no core."""
+    """The time that the step took, not counting time in which the process had no core."""
     processor_seconds: float
 
 
@@ -78,9 +77,9 @@ class Failed(NamedTuple):
     """The last answer of a process, which then closes its envs and exits."""
 
     kind: type[RollcastError]
-    """`EnvError` if a new env may do better."""
+    """This is `EnvError` if a newly built env may work."""
     text: str
-    """For an `EnvError`, what follows a summary such as "X failed". Otherwise, the message."""
+    """The message, or for an `EnvError`, what follows a summary such as "X failed"."""
 
 
 class Interrupted(NamedTuple):
@@ -90,101 +89,89 @@ class Interrupted(NamedTuple):
 
 
 class Exiting(NamedTuple):
-    """No answer, but a message that only carries the warnings of a process that is closing."""
+    """Carries the last warnings of a process that has closed its envs."""
 
 
-class _Envs(PlainEnvBatch):
-    def expect_masks(self) -> None:
-        """Report masks even if these envs have had none yet, since others of the group have."""
-        if not self.spaces.masked:
-            self._look_for_mask({ACTION_MASK: None})
-
-
-class _Host:
+class _EnvWorker:
     """Each public method is a command that the actor may send."""
 
-    def __init__(self, recipe: EnvWorkerConfig, count: int) -> None:
-        self.opened: list[gym.Env[Any, Any]] = []
-        self._recipe = recipe
+    def __init__(self, config: EnvWorkerConfig, count: int) -> None:
+        self.envs: list[gym.Env[Any, Any]] = []
+        self._config = config
         self._count = count
         self._curriculum = CurrentLesson()
-        self._hooks: CallbackRunner | None = None
-        self._observer: MetricsRecorder | None = None
-        self._envs: _Envs
+        self._callbacks: CallbackRunner | None = None
+        self._metrics: MetricsRecorder | None = None
+        self._batch: PlainEnvBatch
 
     def build(self, seed: int) -> bytes:
-        """Returns a pickled `Built`, since spaces may be of classes that cannot be imported."""
-        import cloudpickle
-
-        recipe = self._recipe
+        """Returns a pickled `EnvInfo`, since spaces may be of classes that cannot be imported."""
+        config = self._config
         try:
-            references.provided.update(pickle.loads(recipe.provided))
+            references.provided.update(pickle.loads(config.provided))
             seed_global_random(seed, "build")
-            while len(self.opened) < self._count:
-                self.opened.append(make_env(recipe.spec, recipe.render))
+            while len(self.envs) < self._count:
+                self.envs.append(make_env(config.spec, config.render))
         except RollcastError as error:
             raise EnvError(str(error)) from None
-        first = self.opened[0]
-        self._envs = _Envs(self.opened, recipe.spec.id, curriculum=self._curriculum)
-        if recipe.spec.legacy:
-            self._envs.read_masks_as_before()
-        built = Built(first.observation_space, first.action_space, dict(first.metadata))
-        return bytes(cloudpickle.dumps(built))
+        first = self.envs[0]
+        self._batch = PlainEnvBatch(
+            self.envs, config.spec.id, curriculum=self._curriculum, rules=EnvRules.of(config.spec)
+        )
+        info = EnvInfo((first.observation_space, first.action_space), dict(first.metadata))
+        return bytes(cloudpickle.dumps(info))
 
     def reset(self, seed: int, lesson: Lesson | None, masked: bool) -> tuple[Any, ...]:
-        if not self.opened:
+        if not self.envs:
             self.build(seed)
-        spec, began = self._recipe.spec, self._prepare(lesson, masked)
+        spec, stopwatch = self._config.spec, self._prepare(lesson, masked)
         if spec.metrics or spec.callbacks:
-            self._hooks = self._hooks or CallbackRunner(spec.callbacks, ACTOR_HOOKS)
-            self._observer = MetricsRecorder(self._envs, spec.metrics, self._hooks)
-        return self._report(self._envs.reset_groups(seed)[0], began)
+            self._callbacks = self._callbacks or CallbackRunner(spec.callbacks, ACTOR_HOOKS)
+            self._metrics = MetricsRecorder(self._batch, spec.metrics, self._callbacks)
+        return self._encode(self._batch.reset_groups(seed)[0], stopwatch)
 
     def step(self, leaves: list[bytes], lesson: Lesson | None, masked: bool) -> tuple[Any, ...]:
-        began = self._prepare(lesson, masked)
+        stopwatch = self._prepare(lesson, masked)
         action = {
             leaf.name: np.frombuffer(rows, leaf.dtype).reshape(self._count, *leaf.shape)
-            for leaf, rows in zip(self._envs.spaces.action, leaves, strict=True)
+            for leaf, rows in zip(self._batch.spaces.action, leaves, strict=True)
         }
-        return self._report(self._envs.step_groups({0: action})[0], began)
-
-    def info(self, index: int) -> dict[str, Any]:
-        return self._envs.info(index, last=False)
+        return self._encode(self._batch.step_groups({0: action})[0], stopwatch)
 
     def render(self) -> Any:
-        """A failure is returned, since it should cost the video and not the env."""
+        """Returns the frame, or the error, which should cost the video but not the env."""
         try:
-            return self._envs.render()
+            return self._batch.render()
         except Exception as error:
             return RollcastError(str(error) or repr(error))
 
     def _prepare(self, lesson: Lesson | None, masked: bool) -> Stopwatch:
         self._curriculum.lesson = lesson
-        if masked:
-            self._envs.expect_masks()
+        if masked and not self._batch.spaces.masked:  # Envs in other processes have had masks.
+            self._batch.declare_masks(in_info=True)
         return Stopwatch()
 
-    def _report(self, step: Step, began: Stopwatch) -> tuple[Any, ...]:
-        episodes = self._envs.episodes
-        if self._observer:
-            self._observer.see(step)
-        ended = (self._observer or episodes).take()
-        span = began.read()
-        stepped = Stepped(
+    def _encode(self, step: Step, stopwatch: Stopwatch) -> tuple[Any, ...]:
+        episodes = self._batch.episodes
+        if self._metrics:
+            self._metrics.observe(step)
+        ended = (self._metrics or episodes).take()
+        time_taken = stopwatch.read()
+        encoded = EncodedStep(
             [rows.tobytes() for rows in step.observation.values()],
             step.reward.tobytes(),
             step.kind.tobytes(),
             None if step.mask is None else step.mask.tobytes(),
             ended if ended.returns else None,
             # An env that is about to be reset has a length of -1.
-            episodes.reached(-1) if self._recipe.lockstep else {},
-            span.seconds,
-            span.compute,
+            episodes.running(-1) if self._config.lockstep else {},
+            time_taken.seconds,
+            time_taken.compute,
         )
-        return tuple(stepped)
+        return tuple(encoded)
 
 
-class _Warnings(logging.Handler):
+class _WarningBuffer(logging.Handler):
     """Keeps Rollcast's warnings for the actor, which logs each once for all its processes."""
 
     def __init__(self) -> None:
@@ -199,11 +186,11 @@ class _Warnings(logging.Handler):
         return texts
 
 
-def serve(connection: Connection, recipe: EnvWorkerConfig, count: int) -> None:
+def serve(connection: Connection, config: EnvWorkerConfig, count: int) -> None:
     """Answers each command with its result and any warnings, until one is None or fails."""
-    redaction.remember(recipe.secrets)
+    redaction.remember(config.secrets)
     redaction.hide_in_output()
-    host, warnings, ending = _Host(recipe, count), _Warnings(), threading.Event()
+    worker, warnings, ending = _EnvWorker(config, count), _WarningBuffer(), threading.Event()
     logger = logging.getLogger("rollcast")
     logger.handlers, logger.propagate = [warnings], False
 
@@ -222,7 +209,7 @@ def serve(connection: Connection, recipe: EnvWorkerConfig, count: int) -> None:
     try:
         with contextlib.suppress(EOFError, OSError):  # The actor is gone.
             while last is None and (command := connection.recv()):
-                result = _obey(host, *command)
+                result = _run_command(worker, *command)
                 if isinstance(result, Failed | Interrupted):
                     last = result
                 else:
@@ -235,15 +222,15 @@ def serve(connection: Connection, recipe: EnvWorkerConfig, count: int) -> None:
         with contextlib.suppress(OSError):
             if last:
                 connection.send((last, []))
-        close_envs(host.opened, recipe.spec.id, broken=last is not None)
+        close_envs(worker.envs, config.spec.id, broken=last is not None)
         atexit._run_exitfuncs()  # A forked process would exit without the env's own clean-ups.
         with contextlib.suppress(OSError):
             connection.send((Exiting(), warnings.take()))
 
 
-def _obey(host: _Host, command: str, arguments: tuple[Any, ...]) -> Any:
+def _run_command(worker: _EnvWorker, command: str, arguments: tuple[Any, ...]) -> Any:
     try:
-        return getattr(host, command)(*arguments)
+        return getattr(worker, command)(*arguments)
     except KeyboardInterrupt as interrupt:
         frames = user_frames(traceback.extract_tb(interrupt.__traceback__))
         return Interrupted("".join(traceback.format_list(frames)).rstrip())
@@ -254,7 +241,7 @@ def _obey(host: _Host, command: str, arguments: tuple[Any, ...]) -> Any:
 
 
 def _end_with_actor() -> None:
-    """However the actor ends, and even if an env hangs, this process does not outlive it long."""
+    """Ends this process soon after the actor ends, even if an env hangs."""
     actor = multiprocessing.parent_process()
     assert actor
     actor.join()

@@ -22,18 +22,18 @@ from rollcast_common.envs.stepping import EnvCost
 
 _ENOUGH_STEPS = 128
 _ENOUGH_SECONDS = 0.1
-_FEWEST_STEPS = 4
-_MOST_SECONDS = 1.0
+_MIN_STEPS = 4
+_MAX_SECONDS = 1.0
 _SLOW_RESET_SECONDS = 0.02
 _WINDOW_SECONDS = 0.5
 _HISTORY_SECONDS = 3.0
 _STALL_SECONDS = 0.2
 
-Guard: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
+ContextFactory: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class StepTime(NamedTuple):
-    """Some calls of envs."""
+    """The seconds that `steps` env steps spent computing, waiting, and in rare long calls."""
 
     compute: float = 0.0
     wait: float = 0.0
@@ -46,7 +46,7 @@ class StepTime(NamedTuple):
 
 
 class Stopwatch:
-    """Time in which this thread could have run, but had no core, counts as neither part."""
+    """Splits time into computing and waiting, and leaves out time spent waiting for a core."""
 
     def __init__(self) -> None:
         self._queued = _queued_seconds()
@@ -63,31 +63,33 @@ class Stopwatch:
 def measure_cost(
     envs: EnvBatch,
     seed: int,
-    resetting: Guard = contextlib.nullcontext,
-    stepping: Guard = contextlib.nullcontext,
+    resetting: ContextFactory = contextlib.nullcontext,
+    stepping: ContextFactory = contextlib.nullcontext,
 ) -> EnvCost:
-    """Plays random actions for about a tenth of a second. Returns the cost for each env.
+    """Plays random actions for about a tenth of a second, and returns the cost of one env.
 
-    The envs must be begun again before they are used. `build_seconds` is the time of a reset.
+    The envs must be reset before they are used again. `build_seconds` is the time of a reset.
     `resetting` and `stepping` give the contexts in which the envs are called.
     """
-    watch = Stopwatch()
+    stopwatch = Stopwatch()
     with resetting():
         steps = envs.reset_groups(seed)
-    reset = watch.read()
+    reset = stopwatch.read()
     size = sum(rows.nbytes for step in steps.values() for rows in step.observation.values())
     with stepping():
-        spans, resets = _play(envs, steps, seed, reset.seconds)
-    length = len(spans) / max(1, len(resets))
+        times, resets = _play(envs, steps, seed, reset.seconds)
+    length = len(times) / max(1, len(resets))
     # The first step may compile or connect, and the slowest may have been disturbed.
-    compute, wait = _mean(sorted(spans[1:], key=lambda span: span.seconds)[:-1] or spans[-1:])[:2]
+    compute, wait = _mean(
+        sorted(times[1:], key=lambda step_time: step_time.seconds)[:-1] or times[-1:]
+    )[:2]
     # The first reset may load what later ones reuse, so only those count.
     slow = reset.seconds > max(_SLOW_RESET_SECONDS, 10 * (compute + wait))
     if slow and not resets and wait < _SLOW_RESET_SECONDS / 10:
-        watch = Stopwatch()
+        stopwatch = Stopwatch()
         with resetting():
             envs.reset_groups(seed + envs.count)
-        resets = [watch.read()]
+        resets = [stopwatch.read()]
     if resets and (reset := _mean(resets)).seconds > _SLOW_RESET_SECONDS:
         compute, wait = compute + reset.compute / length, wait + reset.wait / length
     return EnvCost(
@@ -103,39 +105,41 @@ def _play(
 ) -> tuple[list[StepTime], list[StepTime]]:
     """Returns the times of the steps, and of the resets between them."""
     rng, began = np.random.default_rng(seed), perf_counter()
-    spans: list[StepTime] = []
+    times: list[StepTime] = []
     resets: list[StepTime] = []
     taken = 0
     while True:
-        actions = {i: _random_actions(envs.groups[i].spaces, s, rng) for i, s in steps.items()}
-        setbacks, watch = HEARTBEAT.setbacks, Stopwatch()
+        actions = {i: random_actions(envs.groups[i].spaces, s, rng) for i, s in steps.items()}
+        failures, stopwatch = HEARTBEAT.failures, Stopwatch()
         steps = envs.step_groups(actions)
-        span, taken, elapsed = watch.read(), taken + 1, perf_counter() - began
+        step_time, taken, elapsed = stopwatch.read(), taken + 1, perf_counter() - began
         HEARTBEAT.beats += 1
-        if setbacks == HEARTBEAT.setbacks:  # Otherwise, the env failed and was rebuilt.
+        if failures == HEARTBEAT.failures:  # Otherwise, the env failed and was rebuilt.
             was_reset = steps and all((step.kind == FIRST).all() for step in steps.values())
-            (resets if was_reset else spans).append(span)
-        enough = taken >= _ENOUGH_STEPS or (elapsed > _ENOUGH_SECONDS and taken >= _FEWEST_STEPS)
+            (resets if was_reset else times).append(step_time)
+        enough = taken >= _ENOUGH_STEPS or (elapsed > _ENOUGH_SECONDS and taken >= _MIN_STEPS)
         # What a slow reset costs depends on how long an episode lasts.
-        curious = reset_seconds > _SLOW_RESET_SECONDS and not resets and elapsed < reset_seconds
+        awaits_reset = (
+            reset_seconds > _SLOW_RESET_SECONDS and not resets and elapsed < reset_seconds
+        )
         # A slow first step says little about the rest, unless it is very slow.
-        over = elapsed > _MOST_SECONDS and (taken > 1 or elapsed > 30 * _MOST_SECONDS)
-        if over or (enough and not curious):
-            return spans or [StepTime(steps=1)], resets
+        over = elapsed > _MAX_SECONDS and (taken > 1 or elapsed > 30 * _MAX_SECONDS)
+        if over or (enough and not awaits_reset):
+            return times or [StepTime(steps=1)], resets
 
 
-def _seconds(spans: list[StepTime]) -> float:
-    return sum(span.seconds for span in spans)
+def _seconds(times: list[StepTime]) -> float:
+    return sum(step_time.seconds for step_time in times)
 
 
-def _mean(spans: list[StepTime]) -> StepTime:
-    compute, wait, stall, steps = map(sum, zip(*spans, strict=True))
+def _mean(times: list[StepTime]) -> StepTime:
+    compute, wait, stall, steps = map(sum, zip(*times, strict=True))
     # Several threads may compute at once, and then the step still takes only its own time.
     busy, count = max(0.0, compute + min(0.0, wait)), max(1, steps)
     return StepTime(busy / count, max(0.0, wait) / count, stall / count, 1)
 
 
-def _random_actions(spaces: Spaces, step: Step, rng: np.random.Generator) -> Arrays:
+def random_actions(spaces: Spaces, step: Step, rng: np.random.Generator) -> Arrays:
     """Returns an action for each row that is within its bounds, and that its mask allows."""
     rows, actions, flag = len(step.kind), {}, 0
     for leaf in spaces.action:
@@ -156,25 +160,27 @@ def _random_actions(spaces: Spaces, step: Step, rng: np.random.Generator) -> Arr
 
 
 class CostMonitor:
-    """Times the steps of training, in which waits may show that a short trial has missed."""
+    """Times the steps of training, which may show waits that a short trial has missed.
+
+    `usual_seconds` is what a step of one env is expected to take. `is_too_costly` is asked about
+    the recent cost of a step from time to time.
+    """
 
     def __init__(self, usual_seconds: float, is_too_costly: Callable[[StepTime], bool]) -> None:
-        """`usual_seconds` is what a step of one env is expected to take. `is_too_costly` is now
-        and then given the recent cost of one."""
         self.triggered = False
-        """Whether the envs should be stepped in another way."""
+        """True if the envs should be stepped in another way."""
         self._is_too_costly = is_too_costly
         self._usual_seconds = usual_seconds
         self._windows: deque[StepTime] = deque()
         self._restart()
 
     def start(self) -> None:
-        self._setbacks, self._compute_before = HEARTBEAT.setbacks, process_time()
+        self._failures, self._compute_before = HEARTBEAT.failures, process_time()
 
     def stop(self, seconds: float, steps: int) -> None:
         """Adds the call since `start`, which took this long and stepped this many envs."""
         compute = process_time() - self._compute_before
-        if self._setbacks != HEARTBEAT.setbacks:  # The pause before a rebuild is not the env's own.
+        if self._failures != HEARTBEAT.failures:  # The pause before a rebuild is not the env's own.
             return
         self._seconds += seconds
         self._steps += steps
@@ -191,7 +197,7 @@ class CostMonitor:
         while len(self._windows) > 2 and _seconds([*self._windows][1:]) > _HISTORY_SECONDS:
             self._windows.popleft()
         # One bad moment, as when the process was suspended, says nothing of the env.
-        windows = sorted(self._windows, key=lambda span: span.wait + span.stall)[:-1]
+        windows = sorted(self._windows, key=lambda step_time: step_time.wait + step_time.stall)[:-1]
         if _seconds(windows) > 2 * _WINDOW_SECONDS and not self.triggered:
             self.triggered = self._is_too_costly(_mean(windows))
 
@@ -224,5 +230,5 @@ def _queued_seconds() -> float:
 
 @functools.cache
 def _open_schedstat(thread: int) -> int:
-    """It stays open, since an env process reads it at every step."""
+    """Keeps the file open, since an env process reads it at every step."""
     return os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)

@@ -15,8 +15,7 @@ from rollcast_actor.adapters.vector import VectorEnvBatch
 from rollcast_actor.envs.batch import EnvBatch, Steps
 from rollcast_actor.envs.inspection import layers
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
-from rollcast_common.data.spaces import Arrays, LeafKind, Spaces
-from rollcast_common.data.steps import Step
+from rollcast_actor.pool.profiling import random_actions
 
 IGNORES_SEEDS = (
     "{name} ignores its seed: two copies with different seeds played the same episodes. Every env "
@@ -32,36 +31,38 @@ _SECONDS = 2.0
 class SeedCheck:
     """Call `examine` with one copy of the env, and with a second if `needs_second_copy`.
 
-    Most envs are cleared by one more reset. An env without any chance in it is cleared too, since
-    it has no seed to ignore.
+    Most envs are cleared by one more reset. A deterministic env is cleared too, since it has no use
+    for a seed.
     """
 
     def __init__(self) -> None:
-        self._plays: list[list[bytes]] = []
+        self._recordings: list[list[bytes]] = []
 
     @property
     def needs_second_copy(self) -> bool:
-        return len(self._plays) == 1
+        return len(self._recordings) == 1
 
     @property
     def ignores_seeds(self) -> bool:
         # Slow envs may have played for different numbers of steps.
-        return len(self._plays) == 2 and all(a == b for a, b in zip(*self._plays, strict=False))
+        return len(self._recordings) == 2 and all(
+            a == b for a, b in zip(*self._recordings, strict=False)
+        )
 
     def examine(self, envs: EnvBatch) -> None:
         # An env that fails here is left to the actors, which rebuild it and report the failure.
         with contextlib.suppress(Exception):
-            seed = 1000 * (1 + len(self._plays))
-            if not _is_unity(envs) and (_has_unseeded_chance(envs, seed) or self._plays):
-                self._plays.append(_play(envs, seed + 500))
+            seed = 1000 * (1 + len(self._recordings))
+            if not _is_unity(envs) and (_has_unseeded_randomness(envs, seed) or self._recordings):
+                self._recordings.append(_play(envs, seed + 500))
 
 
 def _is_unity(envs: EnvBatch) -> bool:
-    """A player takes its seed when it starts, and Rollcast gives each its own."""
+    """True for a Unity player, which takes a seed of its own when it starts."""
     return isinstance(envs, MultiAgentEnvBatch) and envs.envs[0].endless
 
 
-def _has_unseeded_chance(envs: EnvBatch, seed: int) -> bool:
+def _has_unseeded_randomness(envs: EnvBatch, seed: int) -> bool:
     """True if the same seed gave two starts, or two seeds left a generator in the same state."""
     earlier = dict(_generator_states(envs))
     starts, states = [_fingerprint(envs.reset_groups(seed))], [dict(_generator_states(envs))]
@@ -72,8 +73,10 @@ def _has_unseeded_chance(envs: EnvBatch, seed: int) -> bool:
         starts.append(_fingerprint(envs.reset_groups(own_seed)))
         states.append(dict(_generator_states(envs)))
     first, other, again = states
-    astray = any(state == other.get(key) or state != again.get(key) for key, state in first.items())
-    return astray or starts[0] != starts[2]
+    unseeded = any(
+        state == other.get(key) or state != again.get(key) for key, state in first.items()
+    )
+    return unseeded or starts[0] != starts[2]
 
 
 def _generator_states(envs: EnvBatch) -> Iterator[tuple[object, bytes]]:
@@ -121,22 +124,9 @@ def _play(envs: EnvBatch, seed: int) -> list[bytes]:
     rng, deadline = np.random.default_rng(0), time.monotonic() + _SECONDS
     record = [_fingerprint(steps := envs.reset_groups(seed))]
     while len(record) <= _STEPS and time.monotonic() < deadline:
-        actions = {i: _any_action(envs.groups[i].spaces, step, rng) for i, step in steps.items()}
+        actions = {i: random_actions(envs.groups[i].spaces, step, rng) for i, step in steps.items()}
         record.append(_fingerprint(steps := envs.step_groups(actions)))
     return record
-
-
-def _any_action(spaces: Spaces, step: Step, rng: np.random.Generator) -> Arrays:
-    rows, action, flag = len(step.kind), {}, 0
-    for leaf in spaces.action:
-        low, high = leaf.bounds()
-        values = np.tile(np.clip(0, low, high) if leaf.kind is LeafKind.BOX else low, (rows, 1))
-        for element, count in enumerate(leaf.choices()):
-            allowed = True if step.mask is None else step.mask[:, flag : flag + count]
-            values[:, element] += (rng.random((rows, count)) * allowed).argmax(axis=1)
-            flag += count
-        action[leaf.name] = values.astype(leaf.dtype).reshape(rows, *leaf.shape)
-    return action
 
 
 def _fingerprint(steps: Steps) -> bytes:

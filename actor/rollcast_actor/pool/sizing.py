@@ -19,20 +19,22 @@ _TRIAL_SEED_BIT = 1 << 30
 
 
 class PoolSizer:
-    """Measures one env of a new pool, resizes the pool, and may do so once more in training."""
+    """Measures one env of a new pool and resizes the pool, and may do so once more in training.
 
-    def __init__(self, pool: EnvPool, most_envs: int, cores: int) -> None:
-        """With `most_envs` at 0, the pool keeps its count."""
+    With `max_envs` at 0, the pool keeps its count, and only its processes are chosen.
+    """
+
+    def __init__(self, pool: EnvPool, max_envs: int, cores: int) -> None:
         self.stepping: Stepping | None = None
-        """What was chosen, unless there was nothing to choose."""
+        """What was chosen, or None if there was nothing to choose."""
         self._pool = pool
-        self._usual = pool.count
-        self._given = None if most_envs else pool.count
-        self._most = most_envs or pool.count
+        self._default_count = pool.count
+        self._fixed_count = None if max_envs else pool.count
+        self._max_count = max_envs or pool.count
         self._cores = cores
         # The other half is for the learner, and for envs that grow.
         self._free_bytes = free_memory() / 2 * min(1, cores / usable_cores())
-        self._may_overlap = pool.spec.vectorize == "auto" and self._most > 1
+        self._may_overlap = pool.spec.vectorize == "auto" and self._max_count > 1
         self._cost = EnvCost(0)
 
     def measure(self, seed: int) -> None:
@@ -44,38 +46,40 @@ class PoolSizer:
         before, began = memory_in_use(), process_time()
         if pool.has_vector_form():
             self._may_overlap = False
-            if not self._given:
+            if not self._fixed_count:
                 self._measure_vector(seed, before)
-        elif self._may_overlap or not self._given:
+        elif self._may_overlap or not self._fixed_count:
             self._measure_single(seed, before, began)
 
-    def build(self, parts: Callable[[], int]) -> None:
-        """Builds the envs in `parts()` groups. A choice that cannot be built gives way to the
-        default, since a simulator may limit its clients, or tell them apart by a global counter."""
+    def build(self, batch_count: Callable[[], int]) -> None:
+        """Builds the envs in `batch_count()` batches, falling back to the defaults if that fails.
+
+        A simulator may limit its clients, or tell them apart by a global counter.
+        """
         pool = self._pool
         while True:
             try:
-                pool.batches(parts())
+                pool.batches(batch_count())
                 break
             except (UsageError, EnvError) as error:
-                if not self._retreat(str(error).splitlines()[-1].rstrip(".")):
+                if not self._fall_back(str(error).splitlines()[-1].rstrip(".")):
                     raise
         if self.stepping:
             self.stepping = Stepping(pool.count, pool.processes, self.stepping.reason)
 
-    def watch(self) -> CostMonitor | None:
-        """Returns a watch on training's steps, if what it sees could still change the choice."""
+    def monitor(self) -> CostMonitor | None:
+        """Returns a monitor of training's steps, if their cost could still change the choice."""
         if not (self._may_overlap and self.stepping) or self._pool.processes:
             return None
         return CostMonitor(self._cost.compute + self._cost.wait, self._reconsider)
 
     def vector_waits(self, seed: int) -> bool:
-        """Returns whether much of a vector env's step is a wait. It must be begun again after."""
-        cost = self._try(seed)
+        """True if a vector env waits for much of each step. It must be reset afterwards."""
+        cost = self._profile(seed)
         return cost.wait > cost.compute / 2
 
     def apply(self) -> None:
-        """Makes the pool's next groups as chosen."""
+        """Resizes the pool as chosen."""
         if self.stepping:
             self._pool.resize(self.stepping.envs, self.stepping.processes)
 
@@ -92,7 +96,7 @@ class PoolSizer:
         self._pool.batches(1)
         seconds, count = perf_counter() - began, self._pool.count
         cost = dataclasses.replace(
-            self._try(seed),
+            self._profile(seed),
             memory_bytes=max(0, memory_in_use() - memory_before) // count,
             build_seconds=seconds / count,
         )
@@ -103,25 +107,25 @@ class PoolSizer:
         pool = self._pool
         pool.resize(1, 0)
         if pool.batches(1)[0].multi_agent:
-            # Each has several agents, and their steps cannot overlap.
-            self._may_overlap, self._most = False, min(self._most, DEFAULT_ENVS)
+            # Multi-agent envs cannot be moved to processes.
+            self._may_overlap, self._max_count = False, min(self._max_count, DEFAULT_ENVS)
         if pool.fixed_size:
             self._may_overlap = False
             return
-        if self._given and not self._may_overlap:
-            pool.resize(self._given, 0)
+        if self._fixed_count and not self._may_overlap:
+            pool.resize(self._fixed_count, 0)
             return
         built, start = memory_in_use(), process_time() - processor_before
-        cost = dataclasses.replace(self._try(seed), start_seconds=start)
+        cost = dataclasses.replace(self._profile(seed), start_seconds=start)
         played = memory_in_use()
         first = max(0, played - memory_before)
         if pool.spec.id in references.provided:  # Its imports came before any measurement.
             first = max(first, played - _SLIM_ACTOR_BYTES)
         self._cost = dataclasses.replace(cost, import_bytes=first)
-        if first > self._free_bytes and not self._given:
+        if first > self._free_bytes and not self._fixed_count:
             self._cost = dataclasses.replace(cost, memory_bytes=first)
         self.stepping = self._choose(self._cost)
-        if not (self.stepping.processes or self._given) and self.stepping.envs > 1:
+        if not (self.stepping.processes or self._fixed_count) and self.stepping.envs > 1:
             # The first env came with its imports, so only a second shows what each one takes.
             began = perf_counter()
             if pool.add_env():
@@ -134,12 +138,12 @@ class PoolSizer:
                 )
             else:
                 self._cost = dataclasses.replace(cost, memory_bytes=first)
-                self._most = min(self._most, DEFAULT_ENVS)
+                self._max_count = min(self._max_count, DEFAULT_ENVS)
             self.stepping = self._choose(self._cost)
         self.apply()
 
-    def _try(self, seed: int) -> EnvCost:
-        """A failure here is the same as in training."""
+    def _profile(self, seed: int) -> EnvCost:
+        """Measures the pool's envs. A failure is reported as it would be in training."""
         (envs,), name = self._pool.batches(1), self._pool.spec.id
         return measure_cost(
             envs,
@@ -151,27 +155,27 @@ class PoolSizer:
     def _choose(self, cost: EnvCost, vectorized: bool = False) -> Stepping:
         return choose_stepping(
             cost,
-            envs=self._given,
-            most_envs=self._most,
+            envs=self._fixed_count,
+            most_envs=self._max_count,
             may_overlap=self._may_overlap,
             vectorized=vectorized,
             cores=self._cores,
             free_bytes=self._free_bytes,
         )
 
-    def _retreat(self, failure: str) -> bool:
-        """Returns False if the pool is already as it would be without any choice."""
+    def _fall_back(self, failure: str) -> bool:
+        """Makes a more modest choice. Returns False if the pool already has the defaults."""
         if not (chosen := self.stepping):
             return False
-        if chosen.envs > self._usual:
-            envs, processes = self._usual, min(chosen.processes, self._usual)
+        if chosen.envs > self._default_count:
+            envs, processes = self._default_count, min(chosen.processes, self._default_count)
             why = "more could not be built"
         elif chosen.processes:
             envs, processes, self._may_overlap = chosen.envs, 0, False
             why = "they could not be built in processes of their own"
         else:
             return False
-        self._most = envs
+        self._max_count = envs
         self.stepping = Stepping(envs, processes, f"{why} ({failure})")
         self.apply()
         return True

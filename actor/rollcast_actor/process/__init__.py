@@ -1,0 +1,1 @@
+"""Runs the actor as a process, and restarts it when it dies or hangs."""

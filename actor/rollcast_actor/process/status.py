@@ -1,12 +1,11 @@
-"""A file through which a worker's state, and its last words, reach its supervisor.
+"""The file through which a worker's status, and its crash report, reach its supervisor.
 
-It outlasts a crash, and can be written from a signal handler, which is where stacks are dumped.
+A file outlasts a crash, and can be written from the signal handler that dumps the stack.
 """
 
 import contextlib
 import json
 import os
-import socket
 import tempfile
 import threading
 from dataclasses import asdict, dataclass
@@ -20,17 +19,13 @@ _HEADER_BYTES = 4096
 @dataclass(frozen=True)
 class WorkerStatus:
     ticks: int = 0
-    """Rises for as long as the worker's watchdog runs."""
-    proven: bool = False
-    """Whether it has done real work, or been well for a good while."""
+    """This rises for as long as the worker's watchdog runs."""
+    healthy: bool = False
+    """True if the worker has done real work, or has run for a good while without a failure."""
     env: str = "the env"
     address: str | None = None
-    final: bool = False
-    """Whether another worker would fare no better."""
-
-
-def process_name(pid: int) -> str:
-    return f"{socket.gethostname()}:{pid}"
+    no_restart: bool = False
+    """True if another worker in its place would do no better."""
 
 
 class WorkerStatusReader:
@@ -47,7 +42,7 @@ class WorkerStatusReader:
             self._latest = WorkerStatus(**json.loads(self._file.read(_HEADER_BYTES)))
         return self._latest
 
-    def last_words(self) -> str:
+    def crash_report(self) -> str:
         self._file.seek(max(_HEADER_BYTES, self._file.seek(0, os.SEEK_END) - MAX_REPORT))
         return self._file.read().decode(errors="replace").strip()
 
@@ -60,12 +55,12 @@ class WorkerStatusReader:
 class WorkerStatusWriter:
     def __init__(self, path: Path) -> None:
         self._header = path.open("r+b", buffering=0)
-        self.last_words = path.open("a", encoding="utf-8", errors="replace", buffering=1)
+        self.crash_report = path.open("a", encoding="utf-8", errors="replace", buffering=1)
         self._lock = threading.Lock()
         with contextlib.suppress(OSError):  # Both sides have it open, so nothing is left behind.
             path.unlink()
 
-    def write(self, vitals: WorkerStatus) -> None:
+    def write(self, status: WorkerStatus) -> None:
         with self._lock, contextlib.suppress(OSError):
             self._header.seek(0)
-            self._header.write(json.dumps(asdict(vitals)).encode().ljust(_HEADER_BYTES))
+            self._header.write(json.dumps(asdict(status)).encode().ljust(_HEADER_BYTES))

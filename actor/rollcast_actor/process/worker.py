@@ -1,4 +1,4 @@
-"""Makes this process an actor. As a script, it is a child of a `Supervisor`."""
+"""Runs an actor in this process. As a script, it is the child process of a `Supervisor`."""
 
 import atexit
 import contextlib
@@ -27,7 +27,7 @@ _EXIT_SECONDS = 5
 _TICK_SECONDS = 0.1
 
 CHILD_VARIABLE = "_ROLLCAST_ACTOR"
-"""Set in child actors, so that a script which one of them imports does not start another run."""
+"""This is set in child actors, so that a script which one imports starts no second run."""
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """numpy's thread pools read these when it is first imported."""
 
@@ -37,8 +37,8 @@ def log_to_stdout(level: str) -> None:
     logging.getLogger("rollcast").setLevel(level)
 
 
-def work(options: ActorOptions, supervisor: WorkerStatusWriter | None = None) -> None:
-    """Run an actor until the run is finished or a signal ends it."""
+def work(options: ActorOptions, status_file: WorkerStatusWriter | None = None) -> None:
+    """Runs an actor until the run is finished or a signal ends it."""
     os.environ.update(ONE_THREAD | os.environ)
     # gRPC would log each failed attempt to connect, which the actor explains by itself.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -51,7 +51,7 @@ def work(options: ActorOptions, supervisor: WorkerStatusWriter | None = None) ->
         from rollcast_actor.rollout.actor import Actor
         from rollcast_actor.transport.stream import interrupt
 
-        watchdog = Watchdog(options, supervisor)
+        watchdog = Watchdog(options, status_file)
         watchdog.start()
         actor = Actor(options)
 
@@ -71,10 +71,10 @@ def work(options: ActorOptions, supervisor: WorkerStatusWriter | None = None) ->
             raise
 
 
-def _end_with_parent(pipe: BinaryIO, dismissed: threading.Event) -> None:
-    """The pipe closes when the parent dies, however it dies."""
+def _end_with_parent(pipe: BinaryIO, parent_gone: threading.Event) -> None:
+    """Ends this process when the pipe closes, which it does however the parent ends."""
     os.read(pipe.fileno(), 1)
-    dismissed.set()
+    parent_gone.set()
     ask_self_to_exit()
     # Closing has its own limit for each env, and names those that hang.
     idle = 0.0
@@ -85,13 +85,13 @@ def _end_with_parent(pipe: BinaryIO, dismissed: threading.Event) -> None:
         log.warning(
             "Env %d of %s did not return from a call, so this actor's envs were not closed.",
             HEARTBEAT.env,
-            HEARTBEAT.name,
+            HEARTBEAT.env_id,
         )
     _end_group()
 
 
 def _end_group() -> NoReturn:
-    """The process group is this worker's own, with whatever its envs have started."""
+    """Kills this worker's own process group, with whatever its envs have started."""
     kill_group(0)
     os._exit(1)
 
@@ -100,16 +100,16 @@ def _child_main() -> None:
     # The pipe is the parent's alone; envs and their subprocesses get an empty stdin.
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    options, sys.path[:], provided, vitals_path = pickle.load(pipe)
-    supervisor = WorkerStatusWriter(vitals_path)
-    dismissed = threading.Event()
+    options, sys.path[:], provided, status_path = pickle.load(pipe)
+    status_file = WorkerStatusWriter(status_path)
+    parent_gone = threading.Event()
     # Registered first, it runs last, after the envs' own clean-ups.
-    atexit.register(lambda: dismissed.is_set() and _end_group())
-    threading.Thread(target=_end_with_parent, args=(pipe, dismissed), daemon=True).start()
+    atexit.register(lambda: parent_gone.is_set() and _end_group())
+    threading.Thread(target=_end_with_parent, args=(pipe, parent_gone), daemon=True).start()
     references.provided.update(pickle.loads(provided))
     with exit_on_error():
         try:
-            work(options, supervisor)
+            work(options, status_file)
         except RollcastError as error:
             if not options.shares_terminal:
                 raise

@@ -1,0 +1,1 @@
+"""Collects experience and plays evaluations for a learner."""

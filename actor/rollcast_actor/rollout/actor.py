@@ -1,4 +1,4 @@
-"""An actor's life: connect, build envs, collect, and connect again if the learner goes."""
+"""The actor's outer loop: connect, build envs, collect, and connect again if the learner goes."""
 
 import logging
 import time
@@ -8,8 +8,9 @@ from contextlib import closing
 from functools import partial
 
 from rollcast_actor.envs.restarts import EnvError, RestartPolicy
-from rollcast_actor.rollout.collector import run_evaluations, run_training
+from rollcast_actor.rollout.collector import collect
 from rollcast_actor.rollout.env_cache import EnvCache
+from rollcast_actor.rollout.evaluator import run_evaluations
 from rollcast_actor.rollout.inference import Session
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import Disconnected, LearnerClient, RunFinished
@@ -25,20 +26,20 @@ log = logging.getLogger("rollcast.actor")
 class Actor:
     def __init__(self, options: ActorOptions) -> None:
         self.ending = False
-        """Whether the actor is already on its way out."""
+        """True if the actor is already exiting."""
         self._options = options
         curriculum = CurrentLesson()
-        self._dialer = Connector(options, curriculum)
+        self._connector = Connector(options, curriculum)
         self._restarts = RestartPolicy(options.restarts)
         self._envs = EnvCache(options, curriculum, self._restarts)
         self._throttle = LogThrottle(log)
 
     def run(self, on_finished: Callable[[], None]) -> None:
-        """Work until the run is finished. Raises `RollcastError` if the actor cannot go on."""
+        """Works until the run is finished. Raises `RollcastError` if the actor cannot go on."""
         redirect = None
         try:
             while True:
-                with closing(self._dialer.dial(self._envs.count, redirect)) as client:
+                with closing(self._connector.connect(self._envs.count, redirect)) as client:
                     redirect = self._serve(client)
                 time.sleep(backoff(1, first=0.2, most=0.2))
         except RunFinished as finished:
@@ -49,19 +50,19 @@ class Actor:
             self._envs.close()
 
     def _serve(self, client: LearnerClient) -> str | None:
-        """Work for one stream. Returns the address of the next, if the learner names one."""
+        """Works for one stream. Returns the address for the next, if the learner names one."""
         log.info("Connected to %s as actor %d.", client.address, client.welcome.actor_id)
-        self._restarts.on_failure = partial(self._tell, client)
+        self._restarts.on_failure = partial(self._report_restart, client)
         try:
             try:
-                self._collect(client)
+                self._work(client)
             except EnvError as error:
                 # A new stream makes the learner drop the cut unrolls, and brings fresh seeds.
                 self._envs.close()
                 if client.productive:
                     self._restarts.clear()
-                self._restarts.count("all", error)
-                client.hang_up()
+                self._restarts.record_failure("all", error)
+                client.finish()
         except Disconnected as lost:
             log.info("Lost the learner at %s: %s.", client.address, str(lost).rstrip("."))
             return lost.address
@@ -69,23 +70,23 @@ class Actor:
             raise
         except Exception as error:
             self.ending = True
-            ours = isinstance(error, RollcastError)
-            client.report_failure(str(error) if ours else traceback.format_exc())
-            client.hang_up()
+            expected = isinstance(error, RollcastError)
+            client.report_failure(str(error) if expected else traceback.format_exc())
+            client.finish()
             raise
         return None
 
-    def _tell(self, client: LearnerClient, failure: str) -> None:
+    def _report_restart(self, client: LearnerClient, failure: str) -> None:
         client.report_failure(failure, recovered=True)
         if not self._options.shares_terminal:
             self._throttle.warn(failure.splitlines()[-1], f"{failure}\nThe env is rebuilt.")
 
-    def _collect(self, client: LearnerClient) -> None:
-        """It returns only if the actor should say Hello again."""
+    def _work(self, client: LearnerClient) -> None:
+        """Collects or evaluates. It returns only if the actor should say Hello again."""
         if (pool := self._envs.build(client)) is None:
             return
         welcome, session = client.welcome, Session(client, self._options.threads)
-        running, inference = self._envs.take_up_episodes(pool, session)
+        running, inference = self._envs.start_episodes(pool, session)
         doing = "Evaluating on" if welcome.evaluates else "Stepping"
         log.info("%s %d x %s with %s inference.", doing, pool.count, pool.spec.id, inference)
         # A value that does not fit its space is a bug, which no rebuild would mend.
@@ -93,6 +94,6 @@ class Actor:
         with wrap_user_errors(summary, EnvError, bad_value=FinalError):
             if welcome.evaluates:
                 run_evaluations(session, running[0].envs, pool.spec)
-            run_training(session, running, self._envs.watch(welcome))
-        client.hang_up()
+            collect(session, running, self._envs.monitor(welcome))
+        client.finish()
         self._envs.resize()

@@ -1,41 +1,30 @@
-"""The actor's loops. They end when the client raises."""
+"""The rollout loop, which steps the envs with whatever actions have arrived."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
-from typing import NoReturn
+
+import numpy as np
 
 from rollcast_actor.envs.batch import AgentGroup, EnvBatch, Steps
+from rollcast_actor.envs.metrics import MetricsRecorder
 from rollcast_actor.pool.profiling import CostMonitor
-from rollcast_actor.rollout.evaluation import (
-    ActFn,
-    BatchActFn,
-    make_act_fn,
-    make_batch_act_fn,
-    play_episodes,
-)
-from rollcast_actor.rollout.evaluator import EvaluationVideo
-from rollcast_actor.rollout.inference import (
-    CentralInferenceClient,
-    InferenceClient,
-    LocalInferenceClient,
-    Session,
-)
-from rollcast_actor.rollout.running import RunningBatch
-from rollcast_common.data.spaces import Arrays
-from rollcast_common.data.steps import Step
-from rollcast_common.envs.spec import EnvSpec
+from rollcast_actor.rollout.inference import InferenceClient, Session
+from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.steps import FIRST, MID, Episodes
 
 
-def run_training(
-    session: Session, parties: Sequence[RunningBatch], watch: CostMonitor | None
+def collect(
+    session: Session, batches: Sequence["RunningBatch"], monitor: CostMonitor | None
 ) -> None:
-    """Step whichever party has all its actions, while the others wait for theirs.
+    """Steps whichever batch has all its actions, while the others wait for theirs.
 
-    It returns only if the `watch` finds that the envs should be stepped in another way.
+    It returns only if the `monitor` finds that the envs should be stepped in another way.
+    Otherwise it ends when the session's client raises.
     """
-    collectors = [_Collector(session, running, watch) for running in parties]
-    while not (watch and watch.triggered):
+    collectors = [_Collector(session, batch, monitor) for batch in batches]
+    while not (monitor and monitor.triggered):
         stepped = False
         for collector in collectors:
             stepped |= collector.try_step()
@@ -44,87 +33,109 @@ def run_training(
 
 
 class _Collector:
-    def __init__(self, session: Session, running: RunningBatch, watch: CostMonitor | None) -> None:
-        self._watch = watch
+    """Passes steps and actions between one batch and its groups' inference clients."""
+
+    def __init__(
+        self, session: Session, batch: "RunningBatch", monitor: CostMonitor | None
+    ) -> None:
         self._session = session
         self._client = session.client
-        self._running = running
-        self._posts: list[InferenceClient] = []
+        self._batch = batch
+        self._monitor = monitor
+        self._inference: list[InferenceClient] = []
         self._actions: dict[int, Arrays] = {}
-        self._report(running.latest)
+        self._submit(batch.latest)
 
     def try_step(self) -> bool:
-        actions, running = self._actions, self._running
-        for index in running.latest:
+        """Steps the batch once. Returns False if some group has no actions yet."""
+        actions, batch = self._actions, self._batch
+        for index in batch.latest:
             if index not in actions:
-                if (answer := self._posts[index].answer()) is None:
+                if (action := self._inference[index].poll_actions()) is None:
                     return False
-                actions[index] = answer
-        if watch := self._watch:
-            watch.start()
+                actions[index] = action
+        if monitor := self._monitor:
+            monitor.start()
         self._actions, began = {}, perf_counter()
-        steps = running.step(actions)
+        steps = batch.step(actions)
         self._client.timing.env += (seconds := perf_counter() - began)
-        if watch:
-            watch.stop(seconds, running.envs.count)
-        self._report(steps)
+        if monitor:
+            monitor.stop(seconds, batch.envs.count)
+        self._submit(steps)
         return True
 
-    def _report(self, steps: Steps) -> None:
-        if len(self._posts) < len(self._running.envs.groups):
-            self._add_posts()
+    def _submit(self, steps: Steps) -> None:
+        if len(self._inference) < len(self._batch.envs.groups):
+            self._add_new_groups()
         for index, step in steps.items():
-            self._posts[index].report(step)
+            self._inference[index].submit(step)
         if steps:
             self._client.flush()
         else:
             self._client.poll()
 
-    def _add_posts(self) -> None:
-        session, envs = self._session, self._running.envs
-        session.open(envs)
-        for group in envs.groups[len(self._posts) :]:
-            kind = (
-                LocalInferenceClient
-                if session.assignment(group).inference == "local"
-                else CentralInferenceClient
-            )
-            self._posts.append(kind(session, self._running, len(self._posts)))
+    def _add_new_groups(self) -> None:
+        self._session.open_groups(envs := self._batch.envs)
+        for index in range(len(self._inference), len(envs.groups)):
+            take_episodes = partial(self._batch.take_episodes, index)
+            self._inference.append(self._session.inference(envs.groups[index], take_episodes))
 
 
-def run_evaluations(session: Session, envs: EnvBatch, spec: EnvSpec) -> NoReturn:
-    """Play the episodes that the learner asks for, under either kind of inference."""
-    client = session.client
-    recorder: EvaluationVideo | None = None
+class RunningBatch:
+    """A batch in the middle of its episodes, which can go on after the learner restarts."""
 
-    def act_for(first_seed: int, index: int, group: AgentGroup) -> ActFn:
-        session.open(envs)
-        number, assigned = session.number(group), session.assignment(group)
+    def __init__(
+        self,
+        envs: EnvBatch,
+        first_seed: int,
+        make_recorder: Callable[[AgentGroup], MetricsRecorder] | None,
+    ) -> None:
+        self.envs = envs
+        for group in envs.groups:
+            group.episodes.take()  # These ended under another stream.
+        self.latest = envs.reset_groups(first_seed)
+        """The steps that await their actions."""
+        self._unreported: dict[int, Array] = {}
+        """For each group, which slots have not yet sent a row on the current stream."""
+        self._make_recorder = make_recorder
+        self._recorders: list[MetricsRecorder] = []
+        self._record_metrics()
 
-        def ask(step: Step) -> Arrays:
-            client.add_step(number, step)
-            client.flush()
-            while number not in client.actions:
-                client.receive()
-            return client.actions.pop(number)
+    def step(self, actions: dict[int, Arrays]) -> Steps:
+        self.latest = self.envs.step_groups(actions)
+        if self._make_recorder:
+            self._record_metrics()
+        if self._unreported:
+            self._mark_first_rows()
+        return self.latest
 
-        if assigned.inference == "central":
-            return ask
-        # A policy that samples, as a frozen one does, draws the same noise in every evaluation.
-        runner, seed = session.runner(assigned), [first_seed, number]
-        return make_act_fn(runner, assigned.contract, group.slots, seed, assigned.exploration)
+    def take_episodes(self, group: int) -> Episodes:
+        """Returns a group's episodes that have ended since the last call."""
+        if self._make_recorder:
+            return self._recorders[group].take()
+        return self.envs.groups[group].episodes.take()
 
-    def act(choose: BatchActFn, steps: Steps) -> dict[int, Arrays]:
-        if recorder:
-            recorder.see()
-        return choose(steps)
+    def resume(self) -> None:
+        """Goes on under a new stream. Episodes that ended under the old one are not reported."""
+        for index, group in enumerate(self.envs.groups):
+            self.take_episodes(index)
+            self._unreported[index] = np.ones(group.slots, bool)
+        self._mark_first_rows()
 
-    session.open(envs)
-    while True:
-        while not client.evaluations:
-            client.receive()
-        task = client.evaluations.popleft()
-        recorder = EvaluationVideo(envs, spec) if task.video else None
-        play = partial(act, make_batch_act_fn(envs, partial(act_for, task.first_seed)))
-        played = play_episodes(envs, play, task.episodes, task.first_seed, task.max_episode_steps)
-        client.send_evaluation(played, recorder.finish() if recorder else None)
+    def _record_metrics(self) -> None:
+        if self._make_recorder:
+            self._recorders += map(self._make_recorder, self.envs.groups[len(self._recorders) :])
+            for index, step in self.latest.items():
+                self._recorders[index].observe(step)
+
+    def _mark_first_rows(self) -> None:
+        """Makes each slot's first row on a stream a FIRST row, since it has no past there."""
+        for index in self.latest.keys() & self._unreported.keys():
+            step, unreported = self.latest[index], self._unreported[index]
+            slots = slice(None) if step.slots is None else step.slots
+            cut = unreported[slots] & (step.kind == MID)
+            kind, reward = step.kind.copy(), step.reward.copy()
+            kind[cut], reward[cut], unreported[slots] = FIRST, 0, False
+            self.latest[index] = dataclasses.replace(step, kind=kind, reward=reward)
+            if not unreported.any():
+                del self._unreported[index]

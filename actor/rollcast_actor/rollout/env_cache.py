@@ -1,4 +1,4 @@
-"""What an actor keeps from one stream to the next: its envs, and their episodes under way."""
+"""Keeps an actor's envs, and their episodes under way, from one stream to the next."""
 
 import logging
 from functools import partial
@@ -9,10 +9,9 @@ from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.process_batch import ProcessOptions
 from rollcast_actor.pool.profiling import CostMonitor
 from rollcast_actor.pool.sizing import PoolSizer
+from rollcast_actor.rollout.collector import RunningBatch
 from rollcast_actor.rollout.inference import Session
-from rollcast_actor.rollout.running import RunningBatch
-from rollcast_actor.rollout.shipped_code import ShippedCode
-from rollcast_actor.rollout.trust import choose_env
+from rollcast_actor.rollout.learner_code import ShippedCode, choose_env
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import LearnerClient
@@ -27,47 +26,47 @@ from rollcast_common.wire.handshake import Welcome
 
 log = logging.getLogger("rollcast.actor")
 
-# Each takes a group for each of its agent types, and the learner allows `MAX_GROUPS`.
-_MOST_PARTS = 128
+# Each batch opens a group for each of its agent types, and the learner allows `MAX_GROUPS`.
+_MAX_BATCHES = 128
 
 
 class EnvCache:
-    """For each stream, call `build` and then `take_up_episodes`."""
+    """For each stream, call `build` and then `start_episodes`."""
 
     def __init__(
         self, options: ActorOptions, curriculum: CurrentLesson, restarts: RestartPolicy
     ) -> None:
         self.count = options.envs
-        """How many envs to ask the learner for."""
+        """The number of envs to ask the learner for."""
         self._options = options
         self._curriculum = curriculum
         self._restarts = restarts
         self._shipped = ShippedCode(options.cache_dir)
         self._pool: EnvPool | None = None
         self._sizer: PoolSizer | None = None
-        self._terms: tuple[int, int, bool] | None = None
-        """What the Welcome for which the pool was made allowed it to be."""
-        self._good: EnvSpec | None = None
-        """An env that this actor has built, so a failure to build it again may pass."""
+        self._sizing_terms: tuple[int, int, bool] | None = None
+        """What the Welcome said of the number and the stepping of the pool's envs."""
+        self._built_spec: EnvSpec | None = None
+        """An env that this actor has built before, so a failure to build it may be temporary."""
         self._vector_waits: bool | None = None
         self._can_render = True
         self._running: list[RunningBatch] = []
         self._run_id = ""
-        self._hooks: CallbackRunner | None = None
+        self._callbacks: CallbackRunner | None = None
 
     def build(self, client: LearnerClient) -> EnvPool | None:
-        """None if the actor should say Hello again, with what it has found out."""
+        """Returns the pool for this stream, or None if the actor should say Hello again."""
         pool, welcome = self._pool_for(client), client.welcome
         try:
             if not self._sizer:
                 self._sizer = PoolSizer(pool, welcome.most_envs, self._options.threads)
                 if welcome.free_running:
                     self._sizer.measure(welcome.first_seed)
-            self._sizer.build(partial(self._parts, pool, welcome, welcome.likely_inference))
+            self._sizer.build(partial(self._batch_count, pool, welcome, welcome.likely_inference))
         except UsageError:
             if not pool.render:
                 raise
-            self._can_render = False  # That should cost the videos, and not the evaluations.
+            self._can_render = False  # This should cost the videos, but not the evaluations.
             return None
         if pool.count != welcome.envs and pool.count > welcome.most_envs:
             # The env has its own size, for which the learner must give seeds and room.
@@ -80,69 +79,69 @@ class EnvCache:
             client.report_stepping(pool.count, str(chosen))
         return pool
 
-    def watch(self, welcome: Welcome) -> CostMonitor | None:
-        """Returns what times training's steps, if their cost could still move the envs."""
-        return self._sizer.watch() if self._sizer and welcome.free_running else None
+    def monitor(self, welcome: Welcome) -> CostMonitor | None:
+        """Returns a monitor of training's steps, if their cost could still move the envs."""
+        return self._sizer.monitor() if self._sizer and welcome.free_running else None
 
     def resize(self) -> None:
-        """The next stream gets the envs that the watch has asked for."""
+        """Gives the next stream the envs that the monitor has asked for."""
         assert self._sizer
         self._running = []
         self._sizer.apply()
 
-    def take_up_episodes(
+    def start_episodes(
         self, pool: EnvPool, session: Session
     ) -> tuple[list[RunningBatch], Inference]:
-        """Go on with those of the last stream if that can be done, and else begin new ones."""
+        """Resumes the last stream's episodes if that is possible, and otherwise begins new ones."""
         welcome = session.client.welcome
-        batches = pool.batches(self._parts(pool, welcome, welcome.likely_inference))
-        midway = welcome.run_id == self._run_id and [r.envs for r in self._running] == batches
-        if not midway:
+        batches = pool.batches(self._batch_count(pool, welcome, welcome.likely_inference))
+        resuming = welcome.run_id == self._run_id and [r.envs for r in self._running] == batches
+        if not resuming:
             self._reset(pool, welcome, welcome.likely_inference)
         session.client.code = imported_code(pool.spec)
         assigned = [session.assignment(group) for envs in batches for group in envs.groups]
         inference: Inference = "local" if all(a.graph for a in assigned) else "central"
-        regrouped = pool.batches(self._parts(pool, welcome, inference)) is not batches
+        redivided = pool.batches(self._batch_count(pool, welcome, inference)) is not batches
         # Recurrent state was made under weights that may be lost, and must fit the learner's.
-        if regrouped or not self._running or (midway and any(a.contract.state for a in assigned)):
+        if redivided or not self._running or (resuming and any(a.contract.state for a in assigned)):
             self._reset(pool, welcome, inference)
-        elif midway:
-            for party in self._running:
-                party.rejoin()
+        elif resuming:
+            for batch in self._running:
+                batch.resume()
         running = self._running
-        if welcome.evaluates:  # It resets its envs by itself, so there is nothing to go on with.
+        if welcome.evaluates:  # An evaluation resets the envs, so there is nothing to resume.
             self._running = []
         return running, inference
 
     def close(self) -> None:
-        """The next stream gets new envs."""
+        """Closes the envs, so that the next stream gets new ones."""
         pool, self._pool, self._sizer, self._running = self._pool, None, None, []
         self._vector_waits = None
         if pool:
-            self._good = pool.spec if pool.known_good else None
+            self._built_spec = pool.spec if pool.known_good else None
             pool.close()
 
     def _pool_for(self, client: LearnerClient) -> EnvPool:
         options, welcome = self._options, client.welcome
         spec = choose_env(welcome.env, options, shipped=bool(welcome.shipment))
-        HEARTBEAT.name = spec.id
+        HEARTBEAT.env_id = spec.id
         shipment = welcome.shipment if options.trust_learner and not options.env else None
         if shipment != self._shipped.current:
             self.close()
-            self._hooks = None
+            self._callbacks = None
             self._shipped.use(shipment, client.fetch)
         render = welcome.renders and self._can_render
         curriculum = self._curriculum if self._curriculum.lesson else None
         lockstep = _in_lockstep(welcome)
-        terms = welcome.envs, welcome.most_envs, lockstep
+        sizing_terms = welcome.envs, welcome.most_envs, lockstep
         if pool := self._pool:
-            as_told = pool.count == welcome.envs and not (welcome.most_envs or pool.processes)
+            as_asked = pool.count == welcome.envs and not (welcome.most_envs or pool.processes)
             same = (pool.spec, pool.render, pool.curriculum) == (spec, render, curriculum)
-            if not (same and (terms == self._terms or as_told)):
+            if not (same and (sizing_terms == self._sizing_terms or as_asked)):
                 self.close()
-            elif terms != self._terms:
+            elif sizing_terms != self._sizing_terms:
                 self._sizer = PoolSizer(pool, 0, options.threads)
-        self._terms = terms
+        self._sizing_terms = sizing_terms
         self._pool = self._pool or EnvPool(
             spec,
             welcome.envs,
@@ -150,18 +149,18 @@ class EnvCache:
             render=render,
             first_seed=welcome.first_seed,
             restarts=self._restarts,
-            known_good=spec == self._good,
+            known_good=spec == self._built_spec,
             curriculum=curriculum,
             process_options=ProcessOptions(lockstep, options.hang_seconds),
         )
         return self._pool
 
-    def _parts(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> int:
-        """Under central inference, one group steps while another waits for its actions."""
+    def _batch_count(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> int:
+        """Under central inference there are two batches, so one steps while the other waits."""
         if welcome.evaluates:
             return 1
         if welcome.group_size:
-            return min(-(-pool.count // welcome.group_size), _MOST_PARTS)
+            return min(-(-pool.count // welcome.group_size), _MAX_BATCHES)
         if inference != "central" or (pool.processes and not _in_lockstep(welcome)):
             return 1
         if not (welcome.free_running and self._sizer and pool.has_vector_form()):
@@ -174,15 +173,15 @@ class EnvCache:
 
     def _reset(self, pool: EnvPool, welcome: Welcome, inference: Inference | None) -> None:
         self._running, seed = [], welcome.first_seed
-        spec, observe = pool.spec, None
-        # Envs in processes of their own are observed there.
+        spec, make_recorder = pool.spec, None
+        # The metrics of envs in other processes are recorded there.
         if (spec.metrics or spec.callbacks) and not (welcome.evaluates or pool.processes):
-            if self._hooks is None or self._hooks.entries != spec.callbacks:
-                self._hooks = CallbackRunner(spec.callbacks, ACTOR_HOOKS)
-            observe = partial(MetricsRecorder, keys=spec.metrics, hooks=self._hooks)
-        for envs in pool.batches(self._parts(pool, welcome, inference)):
+            if self._callbacks is None or self._callbacks.entries != spec.callbacks:
+                self._callbacks = CallbackRunner(spec.callbacks, ACTOR_HOOKS)
+            make_recorder = partial(MetricsRecorder, keys=spec.metrics, callbacks=self._callbacks)
+        for envs in pool.batches(self._batch_count(pool, welcome, inference)):
             with wrap_user_errors(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
-                self._running.append(RunningBatch(envs, seed, observe))
+                self._running.append(RunningBatch(envs, seed, make_recorder))
             seed += envs.count
         self._run_id = welcome.run_id
 

@@ -1,8 +1,8 @@
-"""Plays whole episodes, for evaluation."""
+"""Plays whole episodes. Evaluating actors and `rollcast eval` both play through this file."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,28 +16,37 @@ ActFn: TypeAlias = Callable[[Step], Arrays]
 BatchActFn: TypeAlias = Callable[[Steps], dict[int, Arrays]]
 
 
+class Viewer(Protocol):
+    """Is shown the envs before each step, as a video file or a window is."""
+
+    def capture(self, envs: EnvBatch) -> None: ...
+
+
 def make_act_fn(
     policy: PolicyRunner, contract: Contract, slots: int, seed: Sequence[int], exploration: float
 ) -> ActFn:
-    """A function from each of a squad's steps in turn to its actions."""
-    memory, amounts = ActingState(contract, slots, seed), np.full(slots, exploration, np.float32)
+    """Returns a function from each of a group's steps to its actions. It keeps the state."""
+    state, explorations = (
+        ActingState(contract, slots, seed),
+        np.full(slots, exploration, np.float32),
+    )
 
     def act(step: Step) -> Arrays:
-        memory.observe(step)
-        outputs = policy.act(memory.inputs(amounts))
-        memory.advance(outputs)
+        state.observe(step)
+        outputs = policy.act(state.inputs(explorations))
+        state.advance(outputs)
         return outputs
 
     return act
 
 
-def make_batch_act_fn(envs: EnvBatch, act_for: Callable[[int, AgentGroup], ActFn]) -> BatchActFn:
-    """The same for a whole party. `act_for` is asked once for each squad, when it appears."""
+def make_batch_act_fn(envs: EnvBatch, act_fn_for: Callable[[int, AgentGroup], ActFn]) -> BatchActFn:
+    """Returns such a function for a batch. `act_fn_for` is called when a group first appears."""
     acts: list[ActFn] = []
 
     def act(steps: Steps) -> dict[int, Arrays]:
         while len(acts) < len(envs.groups):
-            acts.append(act_for(len(acts), envs.groups[len(acts)]))
+            acts.append(act_fn_for(len(acts), envs.groups[len(acts)]))
         return {index: acts[index](step) for index, step in steps.items()}
 
     return act
@@ -49,34 +58,41 @@ def play_episodes(
     count: int,
     first_seed: int,
     max_steps: int,
-    on_step: Callable[[int, int], None] | None = None,
+    *,
+    viewers: Sequence[Viewer] = (),
+    on_progress: Callable[[int, int], None] | None = None,
 ) -> Episodes:
-    """Episode i is seeded `first_seed + i`, and cut off after `max_steps`.
+    """Plays `count` episodes. Episode i has the seed `first_seed + i`, and at most `max_steps`.
 
-    Each round takes every env's first episode, and waits for the longest. Taking the first to end
-    would favour short ones. `on_step` gets the number of episodes that are over, and the length of
-    the longest that is not.
+    Each round takes every env's first episode, and waits for the longest, since taking the first to
+    end would favour short ones. `on_progress` is told how many episodes have ended, and the length
+    of the longest that has not.
     """
-    games: list[EnvEpisode] = []
+    played: list[EnvEpisode] = []
     cut: set[int] = set()
-    while len(games) < count:
-        wanted = range(min(envs.count, count - len(games)))
+    while len(played) < count:
+        wanted = range(min(envs.count, count - len(played)))
         results: dict[int, EnvEpisode] = {}
-        steps = envs.reset_groups(first_seed + len(games))
+        steps = envs.reset_groups(first_seed + len(played))
         while any(env not in results for env in wanted):
+            for viewer in viewers:
+                viewer.capture(envs)
             steps = envs.step_groups(act(steps))
-            for game in envs.take_env_episodes(max_steps):
-                if game.env in wanted and game.env not in results:
-                    results[game.env] = game
-                    if envs.episode_length(game.env) >= max_steps:
-                        cut.add(len(games) + game.env)
-            if on_step and (going := [env for env in wanted if env not in results]):
-                on_step(len(games) + len(wanted) - len(going), max(map(envs.episode_length, going)))
-        games += [results[env] for env in wanted]
-    types = dict.fromkeys(agent_type for game in games for agent_type in game.returns)
+            for episode in envs.take_env_episodes(max_steps):
+                if episode.env in wanted and episode.env not in results:
+                    results[episode.env] = episode
+                    if envs.episode_length(episode.env) >= max_steps:
+                        cut.add(len(played) + episode.env)
+            if on_progress and (unfinished := [env for env in wanted if env not in results]):
+                on_progress(
+                    len(played) + len(wanted) - len(unfinished),
+                    max(map(envs.episode_length, unfinished)),
+                )
+        played += [results[env] for env in wanted]
+    types = dict.fromkeys(agent_type for episode in played for agent_type in episode.returns)
     return Episodes(
-        [sum(game.returns.values()) / max(1, len(game.returns)) for game in games],
-        [game.length for game in games],
+        [sum(episode.returns.values()) / max(1, len(episode.returns)) for episode in played],
+        [episode.length for episode in played],
         metrics={CUT: [float(index in cut) for index in range(count)]},
-        agent_types={t: [game.returns.get(t, math.nan) for game in games] for t in types},
+        agent_types={t: [episode.returns.get(t, math.nan) for episode in played] for t in types},
     )

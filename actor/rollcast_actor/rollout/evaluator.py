@@ -1,46 +1,72 @@
-"""Films the first episode of an evaluation, for the learner to keep."""
+"""The loop of an actor that evaluates, which plays the episodes that the learner asks for."""
 
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
-from rollcast_actor.envs.batch import EnvBatch
-from rollcast_actor.rollout.video import VideoFile, frames_per_second, render_frame
+from rollcast_actor.envs.batch import AgentGroup, EnvBatch
+from rollcast_actor.rollout.evaluation import ActFn, make_act_fn, make_batch_act_fn, play_episodes
+from rollcast_actor.rollout.inference import Session
+from rollcast_actor.rollout.video import VideoFile, frames_per_second
 from rollcast_common.data.limits import MAX_VIDEO_BYTES
 from rollcast_common.envs.spec import EnvSpec
 
-_MOST_SECONDS = 120
+_MAX_VIDEO_SECONDS = 120
 
 
-class EvaluationVideo:
-    """Whatever goes wrong here costs the video, and not the evaluation."""
+def run_evaluations(session: Session, envs: EnvBatch, spec: EnvSpec) -> NoReturn:
+    """Answers each of the learner's evaluation tasks, until the session's client raises."""
+    client = session.client
+    session.open_groups(envs)
+    while True:
+        task = client.next_evaluation()
+        act = make_batch_act_fn(envs, partial(_act_fn, session, envs, task.first_seed))
+        videos = [_FirstEpisodeVideo(frames_per_second(envs, spec))] if task.video else []
+        episodes = play_episodes(
+            envs, act, task.episodes, task.first_seed, task.max_episode_steps, viewers=videos
+        )
+        for video in videos:
+            episodes.video, episodes.video_problem = video.finish()
+        client.send_evaluation(episodes)
 
-    def __init__(self, envs: EnvBatch, spec: EnvSpec) -> None:
-        self._envs = envs
-        self._rate = frames_per_second(envs, spec)
-        self._frames_left = round(_MOST_SECONDS * self._rate)
+
+def _act_fn(session: Session, envs: EnvBatch, first_seed: int, _: int, group: AgentGroup) -> ActFn:
+    session.open_groups(envs)
+    group_id, assignment = session.group_ids[group], session.assignment(group)
+    if assignment.inference == "central":
+        return partial(session.client.request_actions, group_id)
+    # A policy that samples, as a frozen one does, draws the same noise in every evaluation.
+    policy, seed = session.local_policy(assignment), [first_seed, group_id]
+    return make_act_fn(policy, assignment.contract, group.slots, seed, assignment.exploration)
+
+
+class _FirstEpisodeVideo:
+    """Records the first episode for the learner. A failure costs the video, not the evaluation."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._frames_left = round(_MAX_VIDEO_SECONDS * rate)
         self._folder = tempfile.TemporaryDirectory(prefix="rollcast-video-")
         self._path = Path(self._folder.name, "episode.mp4")
         self._stack = ExitStack()
-        self._video: VideoFile | None = None
+        self._file: VideoFile | None = None
         self._problem = ""
 
-    def see(self) -> None:
-        """Call it before each step."""
+    def capture(self, envs: EnvBatch) -> None:
         if self._frames_left <= 0 or self._problem:
             return
-        ended = self._video is not None and self._envs.episode_length(0) <= 0
+        ended = self._file is not None and envs.episode_length(0) <= 0
         try:
-            self._video = self._video or self._stack.enter_context(
-                VideoFile(self._path, self._rate)
-            )
-            self._video.show(render_frame(self._envs))
+            self._file = self._file or self._stack.enter_context(VideoFile(self._path, self._rate))
+            self._file.capture(envs)
         except Exception as error:
             self._problem = str(error) or repr(error)
         self._frames_left = 0 if ended else self._frames_left - 1
 
     def finish(self) -> tuple[bytes, str]:
-        """The MP4, or else why there is none."""
+        """Returns the MP4 file's content, or else the reason why there is none."""
         with self._folder:
             try:
                 self._stack.close()

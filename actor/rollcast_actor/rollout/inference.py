@@ -1,13 +1,14 @@
-"""A squad's place on the stream: where its steps go, and where its actions come from."""
+"""Gets actions for each agent group, from the learner or from a policy that runs here."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from time import perf_counter
+from typing import Protocol
 
 from rollcast_actor.envs.batch import AgentGroup, EnvBatch
-from rollcast_actor.rollout.running import RunningBatch
 from rollcast_actor.transport.client import LearnerClient
 from rollcast_common.data.spaces import Array, Arrays
-from rollcast_common.data.steps import Step
+from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.inference.builder import UnrollBuilder
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_common.process.machine import return_large_blocks
@@ -17,19 +18,66 @@ from rollcast_common.wire.handshake import Assignment
 _POLL_SECONDS = 0.01
 
 
+class InferenceClient(Protocol):
+    """Takes one group's steps, and gives its actions."""
+
+    def submit(self, step: Step) -> None: ...
+
+    def poll_actions(self) -> Arrays | None:
+        """Returns the actions for the last step, or None if they have to wait for the learner."""
+
+
+class Session:
+    """The groups and the local policies of one stream."""
+
+    def __init__(self, client: LearnerClient, threads: int) -> None:
+        self.client = client
+        self.group_ids: dict[AgentGroup, int] = {}
+        self._threads = threads
+        self._batch_ids: dict[EnvBatch, int] = {}
+        self._policies: dict[str, LocalPolicy] = {}
+
+    def open_groups(self, envs: EnvBatch) -> None:
+        """Opens each of the batch's groups that is new to the stream."""
+        ids = self._batch_ids
+        batch_id = ids.setdefault(envs, len(ids) + 1) if envs.multi_agent else 0
+        # The largest goes first, since the learner paces a batch by its first group.
+        for group in sorted(envs.groups, key=lambda group: -group.slots):
+            if group not in self.group_ids:
+                self.assignment(group)
+                self.group_ids[group] = group_id = len(self.group_ids)
+                self.client.open_group(group_id, group.agent_type, group.slots, batch_id)
+
+    def assignment(self, group: AgentGroup) -> Assignment:
+        return self.client.declare(group.agent_type, group.spaces)
+
+    def local_policy(self, assignment: Assignment) -> "LocalPolicy":
+        if assignment.policy not in self._policies:
+            self._policies[assignment.policy] = LocalPolicy(self.client, assignment, self._threads)
+        return self._policies[assignment.policy]
+
+    def inference(
+        self, group: AgentGroup, take_episodes: Callable[[], Episodes]
+    ) -> InferenceClient:
+        """Returns the client for an open group. It sends the episodes along with the experience."""
+        if self.assignment(group).inference == "local":
+            return _LocalInference(self, group, take_episodes)
+        return _CentralInference(self.client, self.group_ids[group], take_episodes)
+
+
 class LocalPolicy:
-    """One policy under local inference. It always acts with the newest weights at hand."""
+    """A policy that runs on the actor, always with the newest weights that have arrived."""
 
     def __init__(self, client: LearnerClient, assignment: Assignment, threads: int) -> None:
         assert assignment.graph
         self.version = 0
         self._client = client
         self._name = assignment.policy
-        self._policy = OnnxRunner(assignment.graph, assignment.contract, threads)
+        self._runner = OnnxRunner(assignment.graph, assignment.contract, threads)
         self._next_poll = 0.0
 
     def load(self, weights: Arrays) -> None:
-        self._policy.load(weights)
+        self._runner.load(weights)
 
     def act(self, inputs: Arrays) -> Arrays:
         client, began = self._client, perf_counter()
@@ -42,94 +90,56 @@ class LocalPolicy:
         if snapshot := client.snapshots.pop(self._name, None):
             self.load(snapshot.weights)
             self.version = snapshot.version
-        outputs = self._policy.act(inputs)
+        outputs = self._runner.act(inputs)
         client.timing.inference += perf_counter() - began
         return outputs
 
 
-class Session:
-    """Opens a group on one stream for each squad that appears."""
+@dataclass
+class _CentralInference:
+    """Sends each step to the learner, which answers with the actions."""
 
-    def __init__(self, client: LearnerClient, threads: int) -> None:
-        self.client = client
-        self._threads = threads
-        self._numbers: dict[AgentGroup, int] = {}
-        self._parties: dict[EnvBatch, int] = {}
-        self._runners: dict[str, LocalPolicy] = {}
+    client: LearnerClient
+    group_id: int
+    take_episodes: Callable[[], Episodes]
 
-    def open(self, envs: EnvBatch) -> None:
-        """The largest goes first, since the learner paces a party by its first group."""
-        party = self._parties.setdefault(envs, len(self._parties) + 1) if envs.multi_agent else 0
-        for group in sorted(envs.groups, key=lambda group: -group.slots):
-            if group not in self._numbers:
-                self.assignment(group)
-                self._numbers[group] = number = len(self._numbers)
-                self.client.open_group(number, group.agent_type, group.slots, party)
+    def submit(self, step: Step) -> None:
+        self.client.add_episodes(self.group_id, self.take_episodes())
+        self.client.add_step(self.group_id, step)
 
-    def assignment(self, group: AgentGroup) -> Assignment:
-        return self.client.declare(group.agent_type, group.spaces)
-
-    def number(self, group: AgentGroup) -> int:
-        return self._numbers[group]
-
-    def runner(self, assignment: Assignment) -> LocalPolicy:
-        if assignment.policy not in self._runners:
-            self._runners[assignment.policy] = LocalPolicy(self.client, assignment, self._threads)
-        return self._runners[assignment.policy]
+    def poll_actions(self) -> Arrays | None:
+        return self.client.actions.pop(self.group_id, None)
 
 
-class InferenceClient(ABC):
-    def __init__(self, session: Session, running: RunningBatch, index: int) -> None:
-        self._client = session.client
-        self._running = running
-        self._index = index
-        self._number = session.number(running.envs.groups[index])
+class _LocalInference:
+    """Runs the policy here, and sends the learner one unroll for each credit."""
 
-    @abstractmethod
-    def report(self, step: Step) -> None: ...
-
-    @abstractmethod
-    def answer(self) -> Arrays | None:
-        """The actions for that step, unless they have to wait for the learner."""
-
-
-class CentralInferenceClient(InferenceClient):
-    def report(self, step: Step) -> None:
-        self._client.add_episodes(self._number, self._running.take_episodes(self._index))
-        self._client.add_step(self._number, step)
-
-    def answer(self) -> Arrays | None:
-        return self._client.actions.pop(self._number, None)
-
-
-class LocalInferenceClient(InferenceClient):
-    """Collects an unroll for each credit."""
-
-    def __init__(self, session: Session, running: RunningBatch, index: int) -> None:
-        super().__init__(session, running, index)
-        group = running.envs.groups[index]
-        assignment, seed = session.assignment(group), self._client.welcome.noise_seed(self._number)
-        self._runner = session.runner(assignment)
-        return_large_blocks(max(spec.nbytes for spec in assignment.contract.inputs))
-        self._builder = UnrollBuilder(
-            assignment.contract, assignment.unroll_length, group.slots, seed
-        )
-        self._credits = self._client.credits[self._number]
+    def __init__(
+        self, session: Session, group: AgentGroup, take_episodes: Callable[[], Episodes]
+    ) -> None:
+        self._client, self._group_id = session.client, session.group_ids[group]
+        self._take_episodes = take_episodes
+        assignment = session.assignment(group)
+        contract, seed = assignment.contract, self._client.welcome.noise_seed(self._group_id)
+        self._policy = session.local_policy(assignment)
+        return_large_blocks(max(spec.nbytes for spec in contract.inputs))
+        self._builder = UnrollBuilder(contract, assignment.unroll_length, group.slots, seed)
+        self._credits = self._client.credits[self._group_id]
         self._exploration: Array | None = None
 
-    def report(self, step: Step) -> None:
-        if length := self._client.unroll_lengths.pop(self._number, None):
+    def submit(self, step: Step) -> None:
+        if length := self._client.unroll_lengths.pop(self._group_id, None):
             self._builder.length = length
         if unroll := self._builder.observe(step):
             self._exploration = None
-            self._client.add_episodes(self._number, self._running.take_episodes(self._index))
-            self._client.add_unroll(self._number, unroll)
+            self._client.add_episodes(self._group_id, self._take_episodes())
+            self._client.add_unroll(self._group_id, unroll)
 
-    def answer(self) -> Arrays | None:
+    def poll_actions(self) -> Arrays | None:
         if self._exploration is None:
             if not self._credits:
                 return None
             self._exploration = self._credits.popleft()
-        outputs = self._runner.act(self._builder.inputs(self._exploration))
-        self._builder.record(outputs, self._runner.version)
+        outputs = self._policy.act(self._builder.inputs(self._exploration))
+        self._builder.record(outputs, self._policy.version)
         return outputs

@@ -1,10 +1,10 @@
-"""Where an env's pictures go: a video file, or a window."""
+"""Shows an env's frames in a window, or writes them to a video file."""
 
 import importlib
 import os
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,19 +20,8 @@ _FORMATS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
 _MIN_SIDE = 200
 
 
-class Screen(Protocol):
-    def show(self, picture: Any) -> None: ...
-
-
-def render_frame(envs: EnvBatch) -> Any:
-    picture = envs.render()
-    if np.ndim(picture) != 3:
-        raise UsageError(f'{envs.name} gives no picture. It needs render_mode="rgb_array".')
-    return picture
-
-
 def frames_per_second(envs: EnvBatch, spec: EnvSpec) -> float:
-    """Steps per second of the env's own time."""
+    """Returns the number of steps in one second of the env's own time."""
     rate = envs.metadata.get("render_fps") or envs.metadata.get("video.frames_per_second") or 30
     for name, frames in parse_wrappers(spec.wrappers):
         rate /= frames if name == "frame_skip" else 1
@@ -40,7 +29,7 @@ def frames_per_second(envs: EnvBatch, spec: EnvSpec) -> float:
 
 
 class VideoFile:
-    """The file takes its name only when it is complete."""
+    """Writes a video to a temporary file, which gets its name only when it is complete."""
 
     def __init__(self, path: Path, rate: float) -> None:
         if path.suffix.lower() not in _FORMATS:
@@ -61,8 +50,8 @@ class VideoFile:
         self._stream.pix_fmt = pixels
         self._frames = 0
 
-    def show(self, picture: Any) -> None:
-        pixels = _as_pixels(picture)
+    def capture(self, envs: EnvBatch) -> None:
+        pixels = _render(envs)
         if not self._frames:
             # H.264 needs even sides.
             self._stream.height, self._stream.width = (side + side % 2 for side in pixels.shape[:2])
@@ -90,8 +79,8 @@ class Window:
         self._clock = self._pygame.time.Clock()
         self._surface: Any = None
 
-    def show(self, picture: Any) -> None:
-        pygame, pixels = self._pygame, _as_pixels(picture).swapaxes(0, 1)
+    def capture(self, envs: EnvBatch) -> None:
+        pygame, pixels = self._pygame, _render(envs).swapaxes(0, 1)
         if self._surface is None:
             pygame.display.init()
             if pygame.display.get_driver() == "offscreen":
@@ -104,12 +93,17 @@ class Window:
         pygame.display.flip()
         self._clock.tick(self._rate)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._pygame.display.quit()
 
 
-def _as_pixels(picture: Any) -> Array:
-    pixels = np.asarray(picture)[..., :3]
+def _render(envs: EnvBatch) -> Array:
+    if np.ndim(frame := envs.render()) != 3:
+        raise UsageError(f'{envs.name} gives no picture. It needs render_mode="rgb_array".')
+    pixels = np.asarray(frame)[..., :3]
     if pixels.dtype.kind == "f":
         pixels = pixels.clip(0, 1) * 255
     zoom = -(-_MIN_SIDE // max(pixels.shape[:2]))

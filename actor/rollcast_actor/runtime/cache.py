@@ -1,4 +1,4 @@
-"""Folders that the actors of one machine make once, and share."""
+"""Makes cached folders, which the actors of one machine share."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ def default_cache() -> Path:
 
 
 def make_once(target: Path, fill: Callable[[Path], None]) -> None:
-    """Unless it exists, have `fill` fill an empty folder, which then takes the name `target`."""
+    """Creates `target` unless it exists, by having `fill` fill a folder that is then renamed."""
     if target.is_dir():
         return
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What an actor is told when it is started."""
+"""The options with which an actor is started."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,5 +28,5 @@ class ActorOptions:
 
     @property
     def shares_terminal(self) -> bool:
-        """Whether its learner prints to the same screen, and so says there what has failed."""
+        """True if the learner prints to the same terminal, and so reports failures there."""
         return self.log_level != "INFO"

@@ -1,8 +1,9 @@
-"""Starting and ending child processes, which is where Windows differs from the other systems."""
+"""Starts, names and ends processes, in the ways that each operating system needs."""
 
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 from typing import Any
@@ -16,8 +17,17 @@ else:
     OWN_GROUP = {"start_new_session": True}
 
 
+def process_name(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}"
+
+
+def describe_exit(status: int | None) -> str:
+    names = {-number: number.name for number in signal.Signals}
+    return f"was killed by {names[status]}" if status in names else f"exited with status {status}"
+
+
 def kill_group(leader: int) -> None:
-    """End a process that has its `OWN_GROUP`, and all that it started. 0 is this process.
+    """Kills a process that has its `OWN_GROUP`, and all that it started. 0 is this process.
 
     Windows has no such call, so there the caller's own `kill` ends the leader alone.
     """
@@ -27,7 +37,7 @@ def kill_group(leader: int) -> None:
 
 
 def ask_self_to_exit() -> None:
-    """From any thread: have the main one run its handler of SIGTERM."""
+    """Has the main thread run its handler of SIGTERM. Any thread may call this."""
     if sys.platform == "win32":
         signal.raise_signal(signal.SIGTERM)  # There, `os.kill` runs no handler.
     else:

@@ -1,0 +1,1 @@
+"""Finds a learner, and speaks the protocol with it over gRPC."""

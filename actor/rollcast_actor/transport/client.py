@@ -1,4 +1,4 @@
-"""The actor's side of the protocol, in plain typed values."""
+"""The actor's side of the protocol, which turns typed values into messages and back."""
 
 from collections import deque
 from time import perf_counter
@@ -26,7 +26,7 @@ from rollcast_proto.v1 import rollcast_pb2 as pb
 _PART_BYTES = 8 << 20
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
 _FAILURES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
-_HANG_UP_SECONDS = 2
+_FINISH_SECONDS = 2
 _TIMING_SECONDS = 1
 _SILENCE_SECONDS = 3
 _PINGS = 3
@@ -51,40 +51,44 @@ class Declined(Disconnected):
 
 
 class LearnerClient:
-    """One stream to the learner. `receive` sorts what arrives into the public attributes."""
+    """One stream to the learner.
+
+    `receive` files what arrives in the public attributes, from which the caller takes it. The
+    `add_` methods gather one message, which `flush` sends.
+    """
 
     def __init__(self, endpoint: Endpoint, curriculum: CurrentLesson) -> None:
         self._curriculum = curriculum
         self.address = endpoint.address
         self.code = EnvCode()
-        """The files behind the envs, which each declaration reports."""
+        """The source files behind the envs, which each declaration reports."""
         self.productive = False
-        """Whether this stream has carried a whole unroll's worth of steps, and an episode."""
+        """True once this stream has carried a whole unroll's worth of steps, and an episode."""
         self.actions: dict[int, Arrays] = {}
-        """Central inference: each group's actions, until they are taken."""
+        """Each group's actions, under central inference."""
         self.credits: dict[int, deque[Array]] = {}
-        """Local inference: each group's credits, as the exploration to collect each with."""
+        """Each group's credits under local inference, as the exploration to collect each with."""
         self.unroll_lengths: dict[int, int] = {}
-        """Local inference: each group's new unroll length, until it is taken."""
+        """Each group's new unroll length, under local inference."""
         self.snapshots: dict[str, Snapshot] = {}
-        """Local inference: each policy's newest weights, until they are taken."""
-        self.evaluations: deque[EvaluationTask] = deque()
+        """Each policy's newest weights, under local inference."""
         self.timing = Timing()
-        """The loops add their own parts. What is left over counts as handling messages."""
+        """The rollout adds its own times here. What is left over counts as handling messages."""
         self._stream = GrpcStream(endpoint)
-        self._gathered: pb.ConnectRequest | None = None
+        self._evaluations: deque[EvaluationTask] = deque()
+        self._pending: pb.ConnectRequest | None = None
         self._timed_since = 0.0
         self._sent_at: dict[int, float] = {}
         self._chunk: bytes | None = None
         self._ponged = False
         self._round_trip: float | None = None
         self._any_episode = False
-        self._steps_short = 0
+        self._steps_until_productive = 0
         self._welcome: Welcome | None = None
         self._declared: dict[str, Spaces] = {}
         self._assignments: dict[str, Assignment] = {}
         self._groups: dict[int, tuple[Spaces, int]] = {}
-        self._rows_asked: dict[int, int] = {}
+        self._awaited_rows: dict[int, int] = {}
 
     @property
     def welcome(self) -> Welcome:
@@ -106,12 +110,12 @@ class LearnerClient:
         stepping = pb.Stepping(envs=envs, description=as_report(redaction.hide(description)))
         self._send(pb.ConnectRequest(stepping=stepping))
 
-    def welcomed(self, timeout: float) -> bool:
+    def await_welcome(self, timeout: float) -> bool:
         self.receive(timeout)
         return self._welcome is not None
 
     def fetch(self, offset: int) -> bytes:
-        """A piece of the shipment."""
+        """Returns the piece of the shipped archive that begins at this offset."""
         self._send(pb.ConnectRequest(fetch=pb.Fetch(offset=offset)))
         while self._chunk is None:
             self.receive()
@@ -119,6 +123,7 @@ class LearnerClient:
         return chunk
 
     def declare(self, agent_type: str, spaces: Spaces) -> Assignment:
+        """Returns the learner's assignment for a type of agent, and asks for it the first time."""
         if agent_type in self._assignments:
             return self._assignments[agent_type]
         request = pb.ConnectRequest()
@@ -135,30 +140,30 @@ class LearnerClient:
             self.receive()
         return self._assignments[agent_type]
 
-    def open_group(self, group: int, agent_type: str, slots: int, party: int) -> None:
+    def open_group(self, group: int, agent_type: str, slots: int, batch: int) -> None:
+        """Opens a group. Groups that share envs have the same `batch`, and the others have 0."""
         self._groups[group] = (self._declared[agent_type], slots)
         self.credits[group] = deque()
         self._restart_timing()
-        self._steps_short += self._assignments[agent_type].unroll_length + 1
+        self._steps_until_productive += self._assignments[agent_type].unroll_length + 1
         opening = pb.Group(
-            id=group, agent_type=agent_type, slots=slots, party=party, any_length=True
+            id=group, agent_type=agent_type, slots=slots, party=batch, any_length=True
         )
         self._send(pb.ConnectRequest(groups=[opening]))
 
     def add_episodes(self, group: int, episodes: Episodes) -> None:
-        """What is added leaves in one message, with the next `flush`."""
         if episodes.returns:
             codec.encode_episodes(self._request().episodes.add(group=group), episodes)
             self._any_episode = True
 
     def add_step(self, group: int, step: Step) -> None:
-        self._steps_short -= 1
+        self._steps_until_productive -= 1
         codec.encode_step(self._request().steps.add(group=group), step, self.welcome.compress)
-        self._rows_asked[group] = len(step.kind)
+        self._awaited_rows[group] = len(step.kind)
         self._sent_at[group] = perf_counter()
 
     def add_unroll(self, group: int, unroll: Unroll) -> None:
-        self._steps_short = 0
+        self._steps_until_productive = 0
         size = sum(rows.nbytes for rows in unroll.row_arrays())
         width = -(-unroll.columns // min(1 + size // _PART_BYTES, MAX_UNROLL_PARTS))
         for start in range(0, unroll.columns, width):
@@ -170,10 +175,10 @@ class LearnerClient:
             codec.encode_unroll(message, part, self.welcome.compress)
 
     def flush(self) -> None:
-        if (request := self._gathered) is None:
+        if (request := self._pending) is None:
             return
-        self._gathered = None
-        if not self.productive and self._groups and self._steps_short <= 0:
+        self._pending = None
+        if not self.productive and self._groups and self._steps_until_productive <= 0:
             HEARTBEAT.delivered = True
             if self._any_episode:
                 self.productive = True
@@ -182,9 +187,21 @@ class LearnerClient:
             self._add_timing(request)
         self._send(request)
 
-    def send_evaluation(self, episodes: Episodes, video: tuple[bytes, str] | None) -> None:
-        episodes.video, episodes.video_problem = video or (b"", "")
-        self._steps_short = 0
+    def request_actions(self, group: int, step: Step) -> Arrays:
+        """Sends one step for central inference, and waits for its actions."""
+        self.add_step(group, step)
+        self.flush()
+        while group not in self.actions:
+            self.receive()
+        return self.actions.pop(group)
+
+    def next_evaluation(self) -> EvaluationTask:
+        while not self._evaluations:
+            self.receive()
+        return self._evaluations.popleft()
+
+    def send_evaluation(self, episodes: Episodes) -> None:
+        self._steps_until_productive = 0
         self.add_episodes(0, episodes)
         self.flush()
 
@@ -192,12 +209,12 @@ class LearnerClient:
         failure = pb.Failure(message=as_report(redaction.hide(message)), recovered=recovered)
         self._send(pb.ConnectRequest(failure=failure))
 
-    def hang_up(self) -> None:
-        """Give all that was sent the time to arrive."""
-        self._stream.finish(_HANG_UP_SECONDS)
+    def finish(self) -> None:
+        """Ends the stream, and gives all that was sent the time to arrive."""
+        self._stream.finish(_FINISH_SECONDS)
 
     def poll(self) -> None:
-        """Take what has arrived. An actor whose unrolls take long also says what it is doing."""
+        """Takes what has arrived, and reports the timing if the actor has long been silent."""
         self.receive(timeout=0)
         if perf_counter() - self._timed_since > _SILENCE_SECONDS:
             self._request()
@@ -209,10 +226,10 @@ class LearnerClient:
             messages = self._stream.receive(timeout)
             self.timing.waiting += (perf_counter() - began) * (timeout != 0)
         except StreamEnded as ended:
-            raise self._explain(ended) from None
+            raise self._error_for(ended) from None
         try:
             for message in messages:
-                self._sort(pb.ConnectResponse.FromString(message))
+                self._dispatch(pb.ConnectResponse.FromString(message))
         except (DecodeError, KeyError, StopIteration) as error:
             raise ProtocolError(
                 f"The learner at {self.address} sent what was not agreed: {error!r}."
@@ -232,9 +249,9 @@ class LearnerClient:
         return perf_counter() - began
 
     def _request(self) -> pb.ConnectRequest:
-        if self._gathered is None:
-            self._gathered = pb.ConnectRequest()
-        return self._gathered
+        if self._pending is None:
+            self._pending = pb.ConnectRequest()
+        return self._pending
 
     def _add_timing(self, request: pb.ConnectRequest) -> None:
         timing, elapsed = self.timing, perf_counter() - self._timed_since
@@ -246,7 +263,7 @@ class LearnerClient:
         self._timed_since, timing = perf_counter(), self.timing
         timing.env = timing.inference = timing.waiting = timing.round_trips = 0
 
-    def _sort(self, response: pb.ConnectResponse) -> None:
+    def _dispatch(self, response: pb.ConnectResponse) -> None:
         if response.HasField("welcome"):
             self._welcome = codec.decode_welcome(response.welcome)
             redaction.remember(self._welcome.secrets)
@@ -270,12 +287,12 @@ class LearnerClient:
             self.unroll_lengths[resized.group] = resized.length
         for actions in response.actions:
             spaces, _ = self._groups[actions.group]
-            rows = self._rows_asked[actions.group]
+            rows = self._awaited_rows[actions.group]
             self.timing.round_trips += perf_counter() - self._sent_at[actions.group]
             self.actions[actions.group] = codec.decode_tensors(actions.action, spaces.action, rows)
         if response.HasField("evaluation"):
             task = response.evaluation
-            self.evaluations.append(
+            self._evaluations.append(
                 EvaluationTask(task.episodes, task.first_seed, task.max_episode_steps, task.video)
             )
         if response.HasField("chunk"):
@@ -287,7 +304,7 @@ class LearnerClient:
             goodbye = response.goodbye
             raise RunFinished(goodbye.reason) if goodbye.finished else Declined(goodbye.reason)
 
-    def _explain(self, ended: StreamEnded) -> RollcastError:
+    def _error_for(self, ended: StreamEnded) -> RollcastError:
         if ended.code in _REFUSALS:
             return UsageError(f"The learner at {self.address} refused this actor. {ended.details}")
         if ended.code in _FAILURES or ended.details.startswith(INTERNAL_ERROR):

@@ -1,26 +1,69 @@
-"""Getting a learner to answer, for as long as the actor's patience lasts."""
+"""Finds the learner, and retries until it answers or the actor gives up."""
 
 import contextlib
 import logging
 import os
+import re
 import time
+from pathlib import Path
 
-from rollcast_actor.process.status import process_name
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
-from rollcast_actor.transport.client import Declined, Disconnected, LearnerClient
-from rollcast_actor.transport.discovery import AddressResolver, NoAddressError
+from rollcast_actor.runtime.processes import process_name
+from rollcast_actor.transport.client import Declined, Disconnected, LearnerClient, RunFinished
 from rollcast_actor.transport.endpoint import Endpoint, tls_of
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import FinalError, UsageError
 from rollcast_common.process.retries import backoff
-from rollcast_common.wire.channel import check_token
+from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
+from rollcast_common.storage.locations import Location, locate
+from rollcast_common.wire.channel import check_token, parse_address
 
 log = logging.getLogger("rollcast.actor")
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 # A learner that dies in the middle of a TLS handshake looks, once, like one that refuses it.
 _SAME_TLS_PROBLEMS = 3
+
+
+class NoAddressError(Exception):
+    """There is no address just now. The message says why."""
+
+
+class AddressResolver:
+    """Gives the learner's address, which is either fixed or read from its run directory."""
+
+    def __init__(self, text: str) -> None:
+        self._fixed: str | None = None
+        self._file: Location
+        if re.match(r"(https?|grpcs?|tcp)://", text, re.IGNORECASE):
+            raise UsageError(f"Give the learner as host:port, without the scheme of {text!r}.")
+        if "/" in text or "\\" in text or Path(text, LEARNER_FILE).is_file():
+            run_dir = locate(text)
+            self._file = (
+                run_dir.absolute() if isinstance(run_dir, Path) else run_dir
+            ) / LEARNER_FILE
+            self.location = str(run_dir)
+        else:
+            self.location = self._fixed = parse_address(text)
+
+    def resolve(self) -> str:
+        """Returns the address. Raises `RunFinished` if the run directory says that it is over."""
+        if self._fixed:
+            return self._fixed
+        try:
+            presence = LearnerInfo.from_bytes(self._file.read_bytes())
+        except FileNotFoundError:
+            raise NoAddressError("no learner has used that run directory yet") from None
+        except PermissionError as error:
+            raise UsageError(f"Cannot read {self._file}: {error.strerror}.") from None
+        except OSError as error:
+            raise NoAddressError(error.strerror) from None
+        if presence.finished:
+            raise RunFinished(presence.finished)
+        if not presence.address:
+            raise NoAddressError("the run has no learner at the moment")
+        return parse_address(presence.address)
 
 
 class Connector:
@@ -30,31 +73,35 @@ class Connector:
             tls.context()
         self._options = options
         self._curriculum = curriculum
-        self._finder = AddressResolver(options.learner)
+        self._resolver = AddressResolver(options.learner)
         self._last_address: str | None = None
         self._deadline = 0.0
 
-    def dial(self, envs: int | None, redirect: str | None = None) -> LearnerClient:
-        """A client that has been welcomed."""
-        patience, place = self._options.give_up_seconds, self._finder.place
-        self._deadline = time.monotonic() + patience
-        attempts, said = 0, None
+    def connect(self, envs: int | None, redirect: str | None = None) -> LearnerClient:
+        """Returns a client that a learner has welcomed."""
+        timeout, location = self._options.give_up_seconds, self._resolver.location
+        self._deadline = time.monotonic() + timeout
+        attempts, logged = 0, None
         problems: list[str] = []
         with HEARTBEAT:
             while True:
                 try:
-                    endpoint = Endpoint(redirect or self._find(), self._options)
-                    return self._greet(endpoint, envs, follow=not redirect)
+                    endpoint = Endpoint(redirect or self._resolve(), self._options)
+                    return self._handshake(endpoint, envs, follow=not redirect)
                 except NoAddressError as error:
-                    reason, news, redirect = str(error), "", None
-                except Declined as away:
-                    reason, news, redirect = str(away), f" It says: {away}.", away.address
-                    self._deadline = time.monotonic() + patience
+                    reason, detail, redirect = str(error), "", None
+                except Declined as declined:
+                    reason, detail, redirect = (
+                        str(declined),
+                        f" It says: {declined}.",
+                        declined.address,
+                    )
+                    self._deadline = time.monotonic() + timeout
                     if redirect and not attempts:
                         attempts = 1
                         continue
                 except Disconnected as lost:
-                    reason, news, redirect = str(lost), "", None
+                    reason, detail, redirect = str(lost), "", None
                     problems = [*problems, p] if (p := endpoint.tls_problem(reason)) else []
                     if len(problems) == _SAME_TLS_PROBLEMS:
                         raise UsageError(
@@ -62,37 +109,41 @@ class Connector:
                         ) from None
                 if time.monotonic() > self._deadline:
                     raise FinalError(
-                        f"No learner has answered at {place} for {patience:g} s, so this actor "
+                        f"No learner has answered at {location} for {timeout:g} s, so this actor "
                         f"gives up. --give-up-seconds sets how long it waits. Last: {reason}"
                     )
-                if news != said:
-                    said = news
-                    log.info("Waiting for a learner at %s.%s", place, news)
+                if detail != logged:
+                    logged = detail
+                    log.info("Waiting for a learner at %s.%s", location, detail)
                 attempts += 1
-                HEARTBEAT.setbacks += 1
+                HEARTBEAT.failures += 1
                 time.sleep(backoff(attempts, first=0.1, most=0.8))
 
-    def _find(self) -> str:
-        """While the run directory cannot be read, the last address is the best guess."""
+    def _resolve(self) -> str:
+        """Returns the address, or the last one while the run directory cannot be read."""
         try:
-            self._last_address = self._finder.find()
+            self._last_address = self._resolver.resolve()
         except NoAddressError:
             if not self._last_address:
                 raise
         return self._last_address
 
-    def _greet(self, endpoint: Endpoint, envs: int | None, follow: bool) -> LearnerClient:
-        """A machine that has vanished does not refuse, so keep an eye on the run directory."""
+    def _handshake(self, endpoint: Endpoint, envs: int | None, follow: bool) -> LearnerClient:
+        """Says Hello, and awaits the Welcome.
+
+        A machine that has vanished does not refuse the connection. So with `follow`, this gives up
+        as soon as the run directory names another address.
+        """
         with contextlib.ExitStack() as on_failure:
             client = on_failure.enter_context(
                 contextlib.closing(LearnerClient(endpoint, self._curriculum))
             )
             client.hello(process_name(os.getpid()), self._options.env, envs)
-            while not client.welcomed(_LOOK_SECONDS):
+            while not client.await_welcome(_POLL_SECONDS):
                 if time.monotonic() > self._deadline or (
-                    follow and self._find() != endpoint.address
+                    follow and self._resolve() != endpoint.address
                 ):
                     raise NoAddressError(f"{endpoint.address} is silent")
             on_failure.pop_all()
-        HEARTBEAT.address = endpoint.address
+        HEARTBEAT.learner_address = endpoint.address
         return client

@@ -26,7 +26,7 @@ def tls_of(options: ActorOptions) -> Tls | None:
 
 
 def as_report(message: str) -> str:
-    """The first and the last lines matter most, so a long message loses its middle."""
+    """Returns a message within the size limit. It loses its middle, which matters least."""
     if len(message) > MAX_REPORT:
         message = f"{message[: MAX_REPORT // 3]}\n[...]\n{message[-MAX_REPORT // 2 :]}"
     return message.encode(errors="replace").decode()
@@ -41,7 +41,7 @@ class Endpoint:
         self._name = options.tls_name
 
     def open(self, api: Any) -> Any:
-        """A channel of `grpc` or of `grpc.aio`."""
+        """Returns a channel of `api`, which is `grpc` or `grpc.aio`."""
         if self._tls is None:
             return api.insecure_channel(self.address, channel.CLIENT_OPTIONS)
         name = [("grpc.ssl_target_name_override", self._name)] if self._name else []
@@ -49,7 +49,7 @@ class Endpoint:
         return api.secure_channel(self.address, credentials, [*channel.CLIENT_OPTIONS, *name])
 
     def report(self, name: str, message: str, restarted: bool) -> None:
-        """Tell the learner what became of an actor, if it can be reached."""
+        """Tells the learner what became of an actor, if the learner can be reached."""
         request = pb.ReportRequest(name=name, message=as_report(message), restarted=restarted)
         with self.open(grpc) as opened, contextlib.suppress(grpc.RpcError):
             call = opened.unary_unary(f"/{channel.SERVICE}/{channel.REPORT_METHOD}")
@@ -72,9 +72,9 @@ class Endpoint:
         return dict(json.loads(reply.json))
 
     def tls_problem(self, details: str = "") -> str | None:
-        """Why a connection failed, if TLS is the reason. To gRPC, that looks like no server.
+        """Returns why a connection failed, if TLS is the reason.
 
-        `details` is what gRPC said of the failure.
+        To gRPC, such a failure looks like a missing server. `details` is what gRPC said of it.
         """
         host, port = channel.split_address(self.address)
         context = (self._tls or Tls()).context()

@@ -19,12 +19,12 @@ _TURNS_PER_READ = 3
 
 @functools.cache
 def _process_loop() -> asyncio.AbstractEventLoop:
-    """gRPC goes on delivering events to a loop that it has used, so every stream has the same."""
+    """Returns the loop of all streams, since gRPC keeps using a loop that it has once used."""
     return asyncio.new_event_loop()
 
 
 def interrupt() -> None:
-    """Raise `KeyboardInterrupt` from a signal handler, but not inside gRPC, which swallows it."""
+    """Raises `KeyboardInterrupt` for a signal handler, but not inside gRPC, which swallows it."""
     loop = _process_loop()
     if not loop.is_running():
         raise KeyboardInterrupt
@@ -58,16 +58,13 @@ class GrpcStream:
         self._reading = self._loop.create_task(self._read())
 
     def send(self, message: bytes) -> None:
-        """Start to send, once the previous message has left. A failure shows in `receive`."""
-        self.flush()
+        """Starts to send, once the previous message has left. A failure shows in `receive`."""
+        self._await_write()
         self._writing = self._loop.create_task(self._write(message))
         self._turn()
 
-    def flush(self) -> None:
-        self._run_until(lambda: self._writing is None or self._ended is not None)
-
     def receive(self, timeout: float | None) -> list[bytes]:
-        """All messages that have arrived, waiting up to `timeout` seconds for the first."""
+        """Returns all messages that have arrived, waiting up to `timeout` for the first."""
         if timeout == 0:
             for _ in range(_TURNS_PER_READ):
                 self._turn()
@@ -80,8 +77,8 @@ class GrpcStream:
         return messages
 
     def finish(self, timeout: float) -> None:
-        """Send nothing more, and wait for the other side to have read it all."""
-        self._run_until(lambda: self._writing is None or self._ended is not None, timeout)
+        """Sends nothing more, and waits for the other side to have read it all."""
+        self._await_write(timeout)
         if self._writing is None:
             self._writing = self._loop.create_task(self._write(None))
         self._run_until(lambda: self._ended is not None, timeout)
@@ -117,6 +114,9 @@ class GrpcStream:
             await (self._call.done_writing() if message is None else self._call.write(message))
         self._writing = None
         self._loop.stop()
+
+    def _await_write(self, timeout: float | None = None) -> None:
+        self._run_until(lambda: self._writing is None or self._ended is not None, timeout)
 
     def _turn(self) -> None:
         HEARTBEAT.beats += 1

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rollcast_actor.rollout.shipped_code import ShippedCode
+from rollcast_actor.rollout.learner_code import ShippedCode
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES
 from rollcast_common.errors import ProtocolError
 from rollcast_common.wire.handshake import Shipment

@@ -1,1 +1,1 @@
-"""Flatland, the railway env, with decisions only where a train has a choice."""
+"""Adapts Flatland, the railway env, with decisions only where a train has a choice."""

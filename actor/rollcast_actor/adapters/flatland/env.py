@@ -1,4 +1,4 @@
-"""Flatland behind PettingZoo's parallel interface."""
+"""Puts Flatland behind PettingZoo's parallel interface."""
 
 from typing import Any, ClassVar, TypeAlias
 
@@ -45,10 +45,10 @@ class Flatland:
         self._episodes_on_map = 0
         self._running: dict[str, int] = {}
         self._choices: dict[str, dict[int, int]] = {}
-        """For each train that is to act: its actions, the shortest route first, and Flatland's."""
+        """Maps each acting train's actions, the shortest route first, to Flatland's own."""
         self._paid: dict[str, float] = {}
-        """For each train that has been observed: its `_worth` at the last step."""
-        self._painter: Any = None
+        """The total reward so far of each train that has been observed."""
+        self._renderer: Any = None
 
     @property
     def agents(self) -> list[str]:
@@ -63,10 +63,10 @@ class Flatland:
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Array], Infos]:
-        """A seed fixes the map and the trains. `options` lie over the settings, for one episode."""
+        """A seed fixes the map and the trains. `options` override settings for one episode."""
         self.settings = settings = self._base.for_lesson(options) if options else self._base
         self._choose_map(seed)
-        self._painter = None
+        self._renderer = None
         # The same trains may all break down, or be due too late, to have any choice.
         for _ in range(_ATTEMPTS):
             self.traffic = Traffic(
@@ -101,21 +101,21 @@ class Flatland:
         rewards = dict.fromkeys(before, 0.0)
         begun = [agent for agent in before if agent in self._paid]
         for agent in begun:
-            worth = self._worth(before[agent])
-            rewards[agent], self._paid[agent] = worth - self._paid[agent], worth
+            total = self._total_reward(before[agent])
+            rewards[agent], self._paid[agent] = total - self._paid[agent], total
         # A value is bootstrapped from a truncated train's last observation.
         observations, infos = self._observe([before[a] for a in begun if truncated[a]])
         if not self._running:
-            # On one train only, so that each episode counts once.
+            # Only one train carries the metrics, so that each episode counts once.
             infos[begun[0]] = {METRICS: self.results()}
         return observations, rewards, terminated, truncated, infos
 
     def shortest_action(self, agent: str) -> int:
-        """The action that keeps a train that is to act on its shortest route."""
+        """Returns the action that keeps an acting train on its shortest route."""
         return next(iter(self._choices[agent]))
 
     def results(self) -> dict[str, float]:
-        """Of the episode that has ended."""
+        """Returns the metrics of the episode that has ended."""
         traffic, count = self.traffic, len(self.traffic.trains)
         arrived = sum(map(traffic.has_arrived, range(count)))
         return {
@@ -126,11 +126,11 @@ class Flatland:
         }
 
     def render(self) -> Array:
-        # It loads a library of pictures, which training has no use for.
+        # The renderer loads a library of images, which training does not need.
         from flatland.utils.rendertools import RenderTool
 
-        self._painter = self._painter or RenderTool(self.traffic.simulator, gl="PILSVG")
-        picture = self._painter.render_env(show_observations=False, return_image=True)
+        self._renderer = self._renderer or RenderTool(self.traffic.simulator, gl="PILSVG")
+        picture = self._renderer.render_env(show_observations=False, return_image=True)
         return np.ascontiguousarray(picture[..., :3])
 
     def _choose_map(self, seed: int | None) -> None:
@@ -154,12 +154,14 @@ class Flatland:
     def _run_to_a_choice(self) -> None:
         traffic, self._choices = self.traffic, {}
         while running := self._still_running():
-            self._choices = {a: self._offer(t) for a, t in running.items() if traffic.has_choice(t)}
+            self._choices = {
+                a: self._choices_of(t) for a, t in running.items() if traffic.has_choice(t)
+            }
             if self._choices:
                 return
             traffic.tick({})
 
-    def _offer(self, train: int) -> dict[int, int]:
+    def _choices_of(self, train: int) -> dict[int, int]:
         moves = [way.action for way in self.traffic.routes(train)]
         if self.settings.by_route:
             return dict(enumerate(moves)) | {WAIT: self.traffic.waiting(train)}
@@ -172,13 +174,13 @@ class Flatland:
             mask[list(choices)] = 1
             infos[agent] = {ACTION_MASK: mask}
             if agent not in self._paid:
-                self._paid[agent] = self._worth(self._running[agent])
+                self._paid[agent] = self._total_reward(self._running[agent])
         trains = [self._running[agent] for agent in self._choices] + timed_out
         seen = observe(self.traffic, self.settings, trains)
         return {_name(train): vector for train, vector in seen.items()}, infos
 
-    def _worth(self, train: int) -> float:
-        """A train's rewards are the changes in this."""
+    def _total_reward(self, train: int) -> float:
+        """Returns a train's total so far. Each reward is the change in this."""
         traffic, settings = self.traffic, self.settings
         if traffic.has_arrived(train):
             outcome = settings.arrival_reward

@@ -1,4 +1,4 @@
-"""Has Flatland draw a map, and put trains on it."""
+"""Has Flatland generate a map, and puts trains on it."""
 
 import math
 import random
@@ -22,7 +22,7 @@ from rollcast_common.errors import UsageError
 
 # Flatland memoises a map's methods on the class, up to millions of entries each. That keeps every
 # map alive, at about 3 MB for 30×30, so the entries are dropped when there are this many.
-_MOST_CACHED = 200_000
+_MAX_CACHED = 200_000
 _CACHES = [
     method
     for kind in (RailGridTransitionMap, RailEnv)
@@ -33,7 +33,7 @@ _CACHES = [
 
 @dataclass(frozen=True)
 class MapSettings:
-    """All that a map depends on."""
+    """The settings that a map depends on."""
 
     width: int
     height: int
@@ -49,14 +49,16 @@ class MapSettings:
 class RailMap:
     def __init__(self, plan: MapSettings, seed: int) -> None:
         self.plan, self.seed = plan, seed
-        if sum(cache.cache_info().currsize for cache in _CACHES) > _MOST_CACHED:
+        if sum(cache.cache_info().currsize for cache in _CACHES) > _MAX_CACHED:
             for cache in _CACHES:
                 cache.cache_clear()
         generate = sparse_rail_generator(**plan.generator)
         try:
             # It warns of each map that has room for fewer cities than the most.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
-                self._drawn = generate(plan.width, plan.height, 1, 0, np.random.RandomState(seed))
+                self._generated = generate(
+                    plan.width, plan.height, 1, 0, np.random.RandomState(seed)
+                )
         except ValueError as error:
             if "Cannot fit" not in str(error):
                 raise
@@ -64,21 +66,21 @@ class RailMap:
                 f"Two cities do not fit on a Flatland map of {plan.width}×{plan.height}. Raise "
                 "width and height, or lower max_rail_pairs_in_city."
             ) from None
-        self.tracks = Tracks(self._drawn[0])
+        self.tracks = Tracks(self._generated[0])
 
     def with_trains(self, settings: FlatlandSettings, seed: int) -> Any:
-        """A `RailEnv` that has been reset, and observes nothing by itself."""
-        # Flatland seeds Python's global generator, which is not its to seed.
+        """Returns a `RailEnv` that has been reset, and that builds no observations."""
+        # Flatland seeds Python's global generator, so that is restored afterwards.
         state = random.getstate()
         try:
             env = RailEnv(
                 self.plan.width,
                 self.plan.height,
-                rail_generator=lambda *_: self._drawn,
+                rail_generator=lambda *_: self._generated,
                 line_generator=sparse_line_generator(settings.speed_ratio_map),
                 number_of_agents=settings.number_of_agents,
                 obs_builder_object=DummyObservationBuilder(),
-                malfunction_generator=_Breakdowns(settings),
+                malfunction_generator=_Malfunctions(settings),
                 timetable_generator=lambda *given: _timetable(settings, *given),
                 random_seed=seed,
             )
@@ -88,8 +90,8 @@ class RailMap:
         return env
 
 
-class _Breakdowns:
-    """Flatland's law. Its own generator draws a million numbers first, even at a rate of 0."""
+class _Malfunctions:
+    """Draws as Flatland's generator does, which first draws a million numbers even at rate 0."""
 
     def __init__(self, settings: FlatlandSettings) -> None:
         self._rate = settings.malfunction_rate

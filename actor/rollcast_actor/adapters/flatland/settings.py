@@ -1,4 +1,4 @@
-"""What `env.kwargs` may say. Flatland's own arguments keep their names."""
+"""Reads Flatland's `env.kwargs`, in which Flatland's own arguments keep their names."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 from rollcast_common.errors import UsageError, suggest
 
-# They fix the spaces, which a run keeps.
+# These settings fix the spaces, which cannot change during a run.
 _SHAPING_SPACES = ("tree_depth", "by_route", "status")
 
 
@@ -19,7 +19,7 @@ def _number(default: float | None, least: float = -math.inf, most: float = math.
 
 @dataclass(frozen=True, kw_only=True)
 class FlatlandSettings:
-    """docs/flatland.md describes each."""
+    """docs/flatland.md describes each setting."""
 
     width: int = _number(30, 1)
     height: int = _number(30, 1)
@@ -50,7 +50,7 @@ class FlatlandSettings:
     flatland_reward: float = _number(0.0)
 
     def updated(self, given: Mapping[str, Any]) -> "FlatlandSettings":
-        """Raises a `UsageError` with all that is wrong."""
+        """Returns a copy with these values, or raises one `UsageError` with every problem."""
         fields = {one.name: one for one in dataclasses.fields(self)}
         values, problems = {}, []
         for name, value in given.items():
@@ -72,7 +72,7 @@ class FlatlandSettings:
         return settings
 
     def for_lesson(self, parameters: Mapping[str, Any]) -> "FlatlandSettings":
-        """A sampler draws real numbers, so those for a whole number are rounded."""
+        """Returns a copy with a lesson's parameters, rounded where whole numbers are needed."""
         whole = {one.name for one in dataclasses.fields(self) if one.type in (int, int | None)}
         settings = self.updated(
             {
@@ -90,7 +90,7 @@ class FlatlandSettings:
 
 
 def _read(setting: dataclasses.Field[Any], value: Any) -> Any:
-    """Raises a `ValueError` that says what the value should be."""
+    """Returns the checked value, or raises a `ValueError` that says what it should be."""
     if value is None and setting.default is None:
         return None
     if setting.name == "speed_ratio_map":
@@ -109,7 +109,7 @@ def _read(setting: dataclasses.Field[Any], value: Any) -> Any:
 
 
 def _read_speeds(value: Any) -> dict[float, float]:
-    """Keys arrive as text, since the settings travel as JSON."""
+    """Reads `speed_ratio_map`, whose keys are text because the settings travel as JSON."""
     wanted = ValueError(
         "a map from speeds of 1/20 to 1 to shares that add up to 1, such as {1/1: 0.7, 1/2: 0.3}"
     )

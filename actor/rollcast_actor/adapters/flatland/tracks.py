@@ -1,4 +1,4 @@
-"""A map's rails as a graph. It is read from Flatland's grid as trains come to need it."""
+"""A map's rails as a graph, which is read from Flatland's grid as trains come to need it."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,15 +14,17 @@ _DIAMOND_CROSSING = 0x8421
 
 
 class Way(NamedTuple):
+    """One way out of a cell: the action that takes it, and where it leads."""
+
     action: int
     place: Place
 
 
 class Branch(NamedTuple):
     places: list[Place]
-    """Up to and with the next switch that offers a choice, or a dead end."""
+    """The places up to and including the next switch that offers a choice, or a dead end."""
     first_join: int | None
-    """The index of the first switch that offers none in this direction."""
+    """The index of the first switch that offers no choice in this direction."""
     is_loop: bool
 
 
@@ -33,7 +35,7 @@ class Tracks:
         self._branches: dict[Place, Branch] = {}
 
     def ways(self, place: Place) -> list[Way]:
-        """One or two, from left to right."""
+        """Returns the one or two ways out of a place, from left to right."""
         if (ways := self._ways.get(place)) is None:
             (row, column), heading = place
             allowed = self._rail.get_transitions(place)
@@ -46,7 +48,7 @@ class Tracks:
         return ways
 
     def is_joined(self, place: Place) -> bool:
-        """Whether the cell has track that a train which enters it so cannot take."""
+        """True if the cell has track that a train with this heading cannot take."""
         # Each piece of track is two of the cell's bits, one for each direction.
         return self._bits(place).bit_count() // 2 > len(self.ways(place))
 

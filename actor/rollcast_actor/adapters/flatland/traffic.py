@@ -1,4 +1,4 @@
-"""One episode on Flatland's simulator: where each train can go, and which never will."""
+"""Runs one episode on Flatland's simulator, and tracks each train's routes and deadlocks."""
 
 import math
 from collections.abc import Iterator
@@ -20,11 +20,11 @@ class Traffic:
         self._distances = simulator.distance_map.get()
         self._onward: list[dict[Place, list[Way]]] = [{} for _ in self.trains]
         self.stuck: set[int] = set()
-        """Those that are deadlocked, or have no route left to their target."""
+        """The trains that are deadlocked, or have no route left to their target."""
         self.rewards = [0.0] * len(self.trains)
-        """The sum of Flatland's own, for each train."""
+        """The sum of Flatland's own rewards for each train."""
         self.soonest = [0.0] * len(self.trains)
-        """When each would arrive if it were alone from now on, as last reckoned on its way."""
+        """The latest estimate of when each train would arrive if it were alone from now on."""
         self._find_stuck()
 
     @property
@@ -41,20 +41,20 @@ class Traffic:
         return not (train in self.stuck or self.has_arrived(train) or self.time >= self.limit)
 
     def place(self, train: int) -> Place:
-        """Before it departs, where it will."""
+        """Returns where a train is, or where it will depart from."""
         one = self.trains[train]
         place: Place = one.current_configuration or one.initial_configuration
         return place
 
     def distance(self, train: int, place: Place | None = None) -> float:
-        """The fewest cells to its target, from that place or its own."""
+        """Returns the fewest cells to a train's target, from `place` or from where it is."""
         if self.has_arrived(train):
             return 0.0
         (row, column), heading = place or self.place(train)
         return float(self._distances[train, row, column, heading])
 
     def time_to_go(self, train: int) -> float:
-        """The fewest ticks to its target, if it were alone."""
+        """Returns the fewest ticks to a train's target, if it were alone."""
         one = self.trains[train]
         if self.has_arrived(train):
             return 0.0
@@ -62,7 +62,7 @@ class Traffic:
         return cells / float(one.speed_counter.max_speed) + (not self.is_on_map(train))
 
     def pace(self, train: int) -> tuple[float, float]:
-        """When it counts as entering its cell, in ticks from now, and its ticks for each cell."""
+        """Returns when a train enters its cell, in ticks from now, and its ticks for each cell."""
         one = self.trains[train]
         ticks_per_cell = 1 / float(one.speed_counter.max_speed)
         held = one.malfunction_handler.malfunction_down_counter
@@ -71,26 +71,26 @@ class Traffic:
         return max(held, one.earliest_departure - self.time) + 1, ticks_per_cell
 
     def ranked_ways(self, train: int, place: Place) -> list[Way]:
-        """The one that is nearer to its target first."""
+        """Returns the ways out of a place, the one nearer to the train's target first."""
         if (ways := self._onward[train].get(place)) is None:
             ways = sorted(self.tracks.ways(place), key=lambda way: self.distance(train, way.place))
             self._onward[train][place] = ways
         return ways
 
     def routes(self, train: int) -> list[Way]:
-        """Its own ways on, ranked. Departing only puts it on its first cell."""
+        """Returns a train's ranked ways on. Departing only puts it on its first cell."""
         ways = self.ranked_ways(train, place := self.place(train))
         return ways if self.is_on_map(train) else [Way(ways[0].action, place)]
 
     def shortest_route(self, train: int) -> Iterator[Place]:
-        """From its own place to the last before its target. It must not be stuck."""
+        """Yields the places from a train's own up to its target. It must not be stuck."""
         place = self.place(train)
         while place[0] != self.targets[train]:
             yield place
             place = self.ranked_ways(train, place)[0].place
 
     def has_choice(self, train: int) -> bool:
-        """Whether it can now depart, pick a branch, or give way where another track joins."""
+        """True if a train can now depart, pick a branch, or give way where tracks join."""
         one = self.trains[train]
         if one.malfunction_handler.in_malfunction:
             return False
@@ -105,11 +105,11 @@ class Traffic:
         return len(ways) > 1 or any(self.tracks.is_joined(way.place) for way in ways)
 
     def waiting(self, train: int) -> int:
-        """The action that holds it. STOP would put a repaired train on the map."""
+        """Returns the action that holds a train. STOP would put a repaired one on the map."""
         return STOP if self.is_on_map(train) else NOTHING
 
     def tick(self, chosen: dict[int, int]) -> None:
-        """Advance by one of Flatland's steps. Trains that have no action here drive on."""
+        """Makes one of Flatland's steps. Trains that have no action in `chosen` drive on."""
         actions = {}
         for train, one in enumerate(self.trains):
             if train in chosen:
@@ -128,12 +128,12 @@ class Traffic:
             self._find_stuck()
 
     def score(self) -> float:
-        """Flatland's normalised reward: 1 if all are on time, and 0 at worst."""
+        """Returns Flatland's normalised reward: 1 if all are on time, and 0 at worst."""
         capped = sum(max(reward, -self.limit) for reward in self.rewards)
         return 1 + capped / (self.limit * len(self.trains))
 
     def _find_stuck(self) -> None:
-        """Deadlocked are the trains of the largest set that blocks all its own ways on."""
+        """Finds the largest set of trains that block all of each other's ways on."""
         going = [train for train in range(len(self.trains)) if not self.has_arrived(train)]
         lost = {train for train in going if math.isinf(self.distance(train))}
         track_of = self.simulator.resource_map.get_resource

@@ -1,1 +1,1 @@
-"""Unity players and the Editor as envs, over the protocol of ML-Agents."""
+"""Adapts Unity players and the Editor, over the protocol of ML-Agents."""

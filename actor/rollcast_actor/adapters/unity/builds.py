@@ -20,7 +20,7 @@ _RUNTIME = ("*.so", "*.so.*", "MonoBleedingEdge")
 
 
 def find_build(given: str) -> Path:
-    """`given` is the executable, with or without its suffix, an `.app`, or the build's folder."""
+    """Returns the executable, given it with or without its suffix, an `.app`, or its folder."""
     for folder in references.search_folders():
         if found := next(_executables((folder / Path(given).expanduser()).absolute()), None):
             return found
@@ -31,12 +31,12 @@ def find_build(given: str) -> Path:
 
 
 def runnable(executable: Path) -> Path:
-    """Itself, or its copy in the cache if it lacks the permission or lies on a no-exec volume."""
+    """Returns the executable, or a copy in the cache if it may not be run where it is."""
     if os.access(executable, os.X_OK):
         return executable
     cache = default_cache() / "unity"
     try:
-        copy = _copied(executable, cache)
+        copy = _cached_copy(executable, cache)
     except OSError as error:
         raise UsageError(
             f"{executable} may not be run where it is, and cannot be copied to {cache}: {error}. "
@@ -66,11 +66,13 @@ def _executables(path: Path) -> Iterator[Path]:
             yield from sorted(candidate.glob("Contents/MacOS/*"))
 
 
-def _copied(executable: Path, cache: Path) -> Path:
-    """Actors that start together share one copy, and a new build gets a new one."""
+def _cached_copy(executable: Path, cache: Path) -> Path:
+    """Returns a copy that actors share. A build whose files have changed gets a new one."""
     root, files = _files_of(executable)
-    marks = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
-    target = cache / hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
+    fingerprint = [
+        (str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files
+    ]
+    target = cache / hashlib.sha256(ascii(fingerprint).encode()).hexdigest()[:16]
 
     def copy_into(folder: Path) -> None:
         log.info("%s may not be run where it is, so it is copied to %s.", executable, target)
@@ -84,7 +86,7 @@ def _copied(executable: Path, cache: Path) -> Path:
 
 
 def _files_of(executable: Path) -> tuple[Path, list[Path]]:
-    """The build's folder, and the files in it that are the build's. It may hold much else."""
+    """Returns the build's folder, and those of the files in it that belong to the build."""
     if executable.match("*.app/Contents/MacOS/*"):
         root, parts = executable.parents[3], [executable.parents[2]]
     else:

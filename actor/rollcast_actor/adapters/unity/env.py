@@ -1,4 +1,4 @@
-"""One Unity player, or the Editor, as an env."""
+"""Adapts one Unity player, or the Editor, as a multi-agent env."""
 
 import logging
 import math
@@ -7,18 +7,17 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.adapters.unity.behaviours import UnityAgent
 from rollcast_actor.adapters.unity.builds import find_build, runnable
 from rollcast_actor.adapters.unity.messages import EndedError, PlayerCodec
 from rollcast_actor.adapters.unity.player import Player
-from rollcast_actor.adapters.unity.scene import Scene
+from rollcast_actor.adapters.unity.scene import Scene, UnityAgent
 from rollcast_actor.adapters.unity.server import NoPortError, PlayerServer
 from rollcast_actor.adapters.unity.side_channels import engine_frames, parameter_frames
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.restarts import EnvError
+from rollcast_actor.envs.spaces import GymSpaces
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.envs.lessons import Lesson
 from rollcast_common.envs.unity import UnitySettings, check_parameter
@@ -33,63 +32,65 @@ _QUIT_SECONDS = 3
 
 
 class UnityEnv(MultiAgentEnv):
-    """The build starts at once, and is spoken to from the first reset, which brings its seed.
+    """The build starts at once, but the handshake waits for the first reset and its seed.
 
-    A player takes a seed only once. Later resets seed the curriculum's samplers alone.
+    A player takes a seed only once, so later resets seed only the curriculum's samplers. An empty
+    `path` stands for the Editor.
     """
 
     endless = True
     concurrent = True
 
     def __init__(self, path: str, /, render_mode: str | None = None, **kwargs: Any) -> None:
-        """An empty `path` stands for the Editor."""
         self.metadata = {"render_modes": ["rgb_array"]}
-        self.single = not path
+        self.one_per_process = not path
         self._settings = settings = UnitySettings.from_kwargs(kwargs)
         self._name = "The Unity player" if path else "The Unity Editor"
         # The Editor's user may pause it, or stop at a breakpoint, for any length of time.
         self._timeout = settings.timeout_seconds or (_TIMEOUT_SECONDS if path else math.inf)
         self._scene = Scene()
         self._rng = random.Random()
-        self._conversation: PlayerCodec | None = None
+        self._codec: PlayerCodec | None = None
         self._lesson: Lesson | None = None
-        self._told: Lesson | None = None
+        self._sent_lesson: Lesson | None = None
         self._stepping = self._closed = False
         with HEARTBEAT:  # A large build takes its time to copy.
             executable = runnable(find_build(path)) if path else None
-        self._link = link = _listen(settings.base_port, editor=not path)
+        self._server = server = _listen(settings.base_port, editor=not path)
         try:
-            self._player = executable and Player(executable, link.port, settings, link.cut)
+            self._player = executable and Player(executable, server.port, settings, server.abort)
         except BaseException:
-            link.close()
+            server.close()
             raise
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> list[AgentStep]:
-        """`options` are not used: the player draws from the lesson itself, for each agent."""
+        """Ignores `options`, since the player itself draws from the lesson for each agent."""
         if seed is not None:
             self._rng.seed(seed)
-        with self._explaining():
+        with self._explain_failures():
             if self._stepping:
-                self._hear()
-            engine = b"" if self._conversation else engine_frames(self._settings)
-            conversation = self._conversation or self._meet(seed)
-            self._told = None
+                self._receive_steps()
+            engine = b"" if self._codec else engine_frames(self._settings)
+            codec = self._codec or self._handshake(seed)
+            self._sent_lesson = None
             self._scene.restart()
-            self._link.send(conversation.reset(engine + self._news()))
-            return self._hear()
+            self._server.send(codec.encode_reset(engine + self._lesson_frames()))
+            return self._receive_steps()
 
     def start_step(self, actions: dict[Agent, Any]) -> None:
-        assert self._conversation, "reset comes first"
-        self._link.send(self._conversation.step(self._scene.order_actions(actions), self._news()))
+        assert self._codec, "reset comes first"
+        self._server.send(
+            self._codec.encode_step(self._scene.order_actions(actions), self._lesson_frames())
+        )
         self._stepping = True
 
     def step(self, actions: dict[Agent, Any]) -> list[AgentStep]:
         if not self._stepping:
             self.start_step(actions)
-        with self._explaining():
-            return self._hear()
+        with self._explain_failures():
+            return self._receive_steps()
 
-    def follow(self, lesson: Lesson) -> None:
+    def set_lesson(self, lesson: Lesson) -> None:
         for name, value in lesson.parameters.items():
             check_parameter(name, value)
         self._lesson = lesson
@@ -97,21 +98,21 @@ class UnityEnv(MultiAgentEnv):
     def possible_agents(self) -> Collection[Agent]:
         return self._scene.alive.keys()
 
-    def spaces(self, agent: Agent) -> tuple[gym.Space[Any], gym.Space[Any]]:
+    def spaces(self, agent: Agent) -> GymSpaces:
         assert isinstance(agent, UnityAgent)
         return self._scene.behaviours[agent.behaviour].spaces
 
-    def type_of(self, agent: Agent) -> str:
+    def default_policy(self, agent: Agent) -> str:
         return str(agent).partition("?team=")[0]
 
     def render(self) -> Any:
-        if (seen := self._scene.picture) is None:
+        if (frame := self._scene.frame) is None:
             raise UsageError(
                 "A video of a Unity env shows an agent's camera, and the scene's first agents have "
                 "none. To watch the player's own window, give --render alone."
             )
         # Of stacked frames, the newest is last.
-        planes = seen[-3:] if len(seen) % 3 == 0 else seen[[-1] * 3]
+        planes = frame[-3:] if len(frame) % 3 == 0 else frame[[-1] * 3]
         return np.ascontiguousarray(planes.transpose(1, 2, 0))
 
     def close(self) -> None:
@@ -119,19 +120,19 @@ class UnityEnv(MultiAgentEnv):
             return
         self._closed, listening = True, False
         try:
-            with closing(self._link):
-                listening = self._link.await_turn(_QUIT_SECONDS)
+            with closing(self._server):
+                listening = self._server.await_request(_QUIT_SECONDS)
         finally:
             if self._player:
                 self._player.close(_QUIT_SECONDS * listening)
 
-    def _meet(self, seed: int | None) -> PlayerCodec:
-        port = self._link.port
+    def _handshake(self, seed: int | None) -> PlayerCodec:
+        port = self._server.port
         if not self._player:
             other = f", with its ML-Agents Editor Port set to {port}" * (port != _EDITOR_PORT)
             log.warning("Listening on port %d. Press Play in the Unity Editor%s.", port, other)
         try:
-            introduction = self._link.receive(self._timeout)
+            introduction = self._server.receive(self._timeout)
         except TimeoutError:
             advice = (
                 "Check that its scene has an agent whose Behavior Type is Default, and without a "
@@ -141,46 +142,46 @@ class UnityEnv(MultiAgentEnv):
             )
             raise UsageError(
                 f"{self._name} has not called port {port} within {self._timeout:g} s. {advice} "
-                f"env.kwargs.timeout_seconds.{self._last_words()}"
+                f"env.kwargs.timeout_seconds.{self._log_tail()}"
             ) from None
-        conversation = PlayerCodec(introduction)
+        codec = PlayerCodec(introduction)
         seed = self._rng.getrandbits(31) if seed is None else seed
-        self._link.send(conversation.setup(seed, self._settings.num_areas))
-        conversation.report(self._link.receive(self._timeout))  # It is empty.
-        self._conversation = conversation
-        return conversation
+        self._server.send(codec.encode_setup(seed, self._settings.num_areas))
+        codec.decode(self._server.receive(self._timeout))  # This message is empty.
+        self._codec = codec
+        return codec
 
-    def _news(self) -> bytes:
-        """The lesson, if the player has not had it yet."""
-        known, self._told = self._told is self._lesson, self._lesson
-        if known or not self._lesson:
+    def _lesson_frames(self) -> bytes:
+        """Returns the encoded lesson, unless the player already has it."""
+        already_sent, self._sent_lesson = self._sent_lesson is self._lesson, self._lesson
+        if already_sent or not self._lesson:
             return b""
         return parameter_frames(self._lesson.parameters, self._rng)
 
-    def _hear(self) -> list[AgentStep]:
-        assert self._conversation
+    def _receive_steps(self) -> list[AgentStep]:
+        assert self._codec
         self._stepping = False
-        report = self._conversation.report(self._link.receive(self._timeout))
-        return self._scene.update(report, self._told.revision if self._told else None)
+        report = self._codec.decode(self._server.receive(self._timeout))
+        return self._scene.update(report, self._sent_lesson.revision if self._sent_lesson else None)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explain_failures(self) -> Iterator[None]:
         try:
             yield
         except EndedError as how:
-            raise EnvError(f"{self._name} {how}.{self._last_words()}") from None
+            raise EnvError(f"{self._name} {how}.{self._log_tail()}") from None
         except TimeoutError:
             raise EnvError(
                 f"{self._name} has not answered for {self._timeout:g} s. If it is only slow, raise "
-                f"env.kwargs.timeout_seconds.{self._last_words()}"
+                f"env.kwargs.timeout_seconds.{self._log_tail()}"
             ) from None
 
-    def _last_words(self) -> str:
-        return self._player.last_words() if self._player else ""
+    def _log_tail(self) -> str:
+        return self._player.log_tail() if self._player else ""
 
 
 def _listen(base_port: int | None, editor: bool) -> PlayerServer:
-    """The Editor calls a port that is set in its project. A build is told which to call."""
+    """Starts the server. The Editor calls the port set in its project, and a build any port."""
     first = base_port or _EDITOR_PORT * editor
     last = first if editor or not first else min(first + _PORTS_TRIED - 1, 65535)
     try:

@@ -1,4 +1,4 @@
-"""A camera's or a grid sensor's PNGs, as one array."""
+"""Decodes the PNGs of a camera or a grid sensor into one array."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ _CHUNK_FRAMING_BYTES = 12
 
 
 def read_pngs(data: bytes, shape: Sequence[int], mapping: Sequence[int]) -> Array:
-    """uint8 [channels, height, width], whether `shape` has the channels first or last.
+    """Returns uint8 [channels, height, width], whether `shape` has the channels first or last.
 
     Each PNG holds three planes. `mapping` says which channel each plane is averaged into.
     """
@@ -36,7 +36,7 @@ def read_pngs(data: bytes, shape: Sequence[int], mapping: Sequence[int]) -> Arra
 
 
 def _split(data: bytes) -> Iterator[bytes]:
-    """By their chunks' lengths, since a signature may also turn up among the pixels."""
+    """Yields each PNG. It follows the chunks' lengths, since pixels may look like a signature."""
     start, offset = 0, _SIGNATURE_BYTES
     while start < len(data):
         if offset + _CHUNK_FRAMING_BYTES > len(data):

@@ -11,7 +11,7 @@ import sys
 import threading
 
 ENDED = b"\0ended "
-"""It prints this, and then how, after the player's own output."""
+"""After the player's own output, the launcher prints this and how the player ended."""
 
 
 def _report(how: str) -> None:

@@ -1,4 +1,4 @@
-"""The player's protobuf messages, to plain values and back."""
+"""Converts the player's protobuf messages to plain values, and back."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,13 +19,13 @@ API_VERSION = "1.5.0"
 _TRAINER_VERSION = "1.1.0"
 # Late players of com.unity.ml-agents 1.0.x refuse any trainer but those of their own time.
 _TRAINER_VERSION_FOR_1_0 = "0.16.1"
-_GO_ON, _END = 200, 400
+_OK, _CLOSED = 200, 400
 _RESET, _QUIT = 1, 2
 # The version of com.unity.ml-agents from which a sensor with three axes has its channels first.
 _CHANNELS_FIRST_SINCE = 3
 
 GOODBYE = pb.Envelope(
-    header=pb.Header(status=_END), to_player=pb.ToPlayer(orders=pb.Orders(command=_QUIT))
+    header=pb.Header(status=_CLOSED), to_player=pb.ToPlayer(orders=pb.Orders(command=_QUIT))
 ).SerializeToString()
 
 
@@ -41,7 +41,7 @@ class ActionSizes:
 
 @dataclass(slots=True)
 class AgentInfo:
-    """An agent that wants a decision, unless it is `done`."""
+    """One agent as the player reports it. It wants a decision unless it is `done`."""
 
     behaviour: str
     id: int
@@ -55,47 +55,47 @@ class AgentInfo:
 @dataclass(frozen=True)
 class PlayerOutput:
     behaviours: dict[str, ActionSizes]
-    """Those that are new."""
-    entries: list[AgentInfo]
+    """The behaviours that are new in this message."""
+    agents: list[AgentInfo]
     side_channels: bytes
 
 
 class PlayerCodec:
-    """With one player, whose version decides how some of its messages are read."""
+    """Encodes and decodes for one player, whose version decides how some messages are read."""
 
     def __init__(self, introduction: bytes) -> None:
-        theirs = _open(introduction).introduction
-        if _major(theirs.api_version) != _major(API_VERSION):
+        player = _parse(introduction).introduction
+        if _major(player.api_version) != _major(API_VERSION):
             raise UsageError(
-                f"The player speaks version {printable(theirs.api_version, 20) or 'unknown'} of "
+                f"The player speaks version {printable(player.api_version, 20) or 'unknown'} of "
                 f"ML-Agents' protocol, and Rollcast speaks {API_VERSION}. Build it with "
                 "com.unity.ml-agents 1.0 or newer."
             )
-        self._channels_last = 0 < _major(theirs.package_version) < _CHANNELS_FIRST_SINCE
-        first_release = theirs.package_version.startswith("1.0.")
+        self._channels_last = 0 < _major(player.package_version) < _CHANNELS_FIRST_SINCE
+        first_release = player.package_version.startswith("1.0.")
         self._trainer_version = _TRAINER_VERSION_FOR_1_0 if first_release else _TRAINER_VERSION
 
-    def setup(self, seed: int, areas: int) -> bytes:
-        can = dict.fromkeys(pb.Capabilities.DESCRIPTOR.fields_by_name, True)
+    def encode_setup(self, seed: int, areas: int) -> bytes:
+        capabilities = dict.fromkeys(pb.Capabilities.DESCRIPTOR.fields_by_name, True)
         setup = pb.Setup(
             seed=seed % 2**31,
             api_version=API_VERSION,
             package_version=self._trainer_version,
-            capabilities=pb.Capabilities(**can),
+            capabilities=pb.Capabilities(**capabilities),
             areas=areas,
         )
-        envelope = pb.Envelope(header=pb.Header(status=_GO_ON), to_player=pb.ToPlayer(setup=setup))
+        envelope = pb.Envelope(header=pb.Header(status=_OK), to_player=pb.ToPlayer(setup=setup))
         return envelope.SerializeToString()
 
-    def reset(self, side_channels: bytes) -> bytes:
-        envelope = _orders(side_channels)
+    def encode_reset(self, side_channels: bytes) -> bytes:
+        envelope = _envelope(side_channels)
         envelope.to_player.orders.command = _RESET
         return envelope.SerializeToString()
 
-    def step(
+    def encode_step(
         self, actions: Mapping[str, Sequence[Mapping[str, Any]]], side_channels: bytes
     ) -> bytes:
-        envelope = _orders(side_channels)
+        envelope = _envelope(side_channels)
         for behaviour, own in actions.items():
             add = envelope.to_player.orders.actions[behaviour].actions.add
             for action in own:
@@ -104,11 +104,11 @@ class PlayerCodec:
                 add(old_values=continuous + discrete, continuous=continuous, discrete=discrete)
         return envelope.SerializeToString()
 
-    def report(self, message: bytes) -> PlayerOutput:
-        said = _open(message)
-        if said.introduction.api_version:
+    def decode(self, message: bytes) -> PlayerOutput:
+        output = _parse(message)
+        if output.introduction.api_version:
             raise EndedError("has started again from the beginning")
-        entries = [
+        agents = [
             AgentInfo(
                 behaviour,
                 agent.id,
@@ -119,11 +119,11 @@ class PlayerCodec:
                 agent.forbidden,
             )
             # A map's order differs from one process to the next.
-            for behaviour in sorted(said.report.agents)
-            for agent in said.report.agents[behaviour].agents
+            for behaviour in sorted(output.report.agents)
+            for agent in output.report.agents[behaviour].agents
         ]
-        behaviours = {each.name: _sizes(each) for each in said.introduction.behaviours}
-        return PlayerOutput(behaviours, entries, said.report.side_channels)
+        behaviours = {each.name: _sizes(each) for each in output.introduction.behaviours}
+        return PlayerOutput(behaviours, agents, output.report.side_channels)
 
     def _sensor(self, observation: pb.Observation) -> Array:
         shape = observation.shape[:]
@@ -136,19 +136,19 @@ class PlayerCodec:
         return array.transpose(2, 0, 1) if self._channels_last and array.ndim == 3 else array
 
 
-def _open(message: bytes) -> pb.FromPlayer:
+def _parse(message: bytes) -> pb.FromPlayer:
     try:
         envelope = pb.Envelope.FromString(message)
     except DecodeError:
         raise EndedError("has sent a message that cannot be read") from None
-    if envelope.header.status != _GO_ON:
+    if envelope.header.status != _OK:
         raise EndedError("has quit")
     return envelope.from_player
 
 
-def _orders(side_channels: bytes) -> pb.Envelope:
+def _envelope(side_channels: bytes) -> pb.Envelope:
     orders = pb.Orders(side_channels=side_channels)
-    return pb.Envelope(header=pb.Header(status=_GO_ON), to_player=pb.ToPlayer(orders=orders))
+    return pb.Envelope(header=pb.Header(status=_OK), to_player=pb.ToPlayer(orders=orders))
 
 
 def _sizes(behaviour: pb.Behaviour) -> ActionSizes:
@@ -160,6 +160,6 @@ def _sizes(behaviour: pb.Behaviour) -> ActionSizes:
 
 
 def _major(version: str) -> int:
-    """0 if it has none."""
+    """Returns the major version, or 0 if there is none."""
     major = version.partition(".")[0]
     return int(major) if major.isdecimal() else 0

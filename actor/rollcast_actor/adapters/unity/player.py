@@ -1,4 +1,4 @@
-"""A running build."""
+"""Starts a Unity build as a process, and keeps the end of its log."""
 
 import os
 import subprocess
@@ -21,43 +21,43 @@ class Player:
     def __init__(
         self, executable: Path, port: int, settings: UnitySettings, on_end: Callable[[str], None]
     ) -> None:
-        """`on_end` is told how it ended, as in "exited with status 1", on a thread of its own."""
+        """`on_end` is called on another thread, with a text like "exited with status 1"."""
         flags = ["-nographics", "-batchmode"] * settings.no_graphics
         flags += ["--mlagents-port", str(port)]
         # Otherwise all instances write to one Player.log, and an error could not quote it.
         flags += [] if "-logfile" in map(str.lower, settings.args) else ["-logFile", "-"]
         # A proxy would capture the player's calls to localhost.
         direct = ",".join(filter(None, [os.environ.get("no_proxy"), "localhost"]))
-        self._keeper = subprocess.Popen(
+        self._launcher = subprocess.Popen(
             [sys.executable, "-I", "-S", launcher.__file__, executable, *flags, *settings.args],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=os.environ | {"no_proxy": direct},
-            # A Ctrl-C reaches the actor alone, and a signal to the actor's group spares the keeper.
+            # Neither a Ctrl-C nor a signal to the actor's group may reach the launcher.
             **OWN_GROUP,
         )
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._ended = threading.Event()
         threading.Thread(target=self._read, args=(on_end,), name="player", daemon=True).start()
 
-    def last_words(self) -> str:
-        """A paragraph to add to an error, or nothing."""
+    def log_tail(self) -> str:
+        """Returns the end of the log as a paragraph for an error, or an empty text."""
         lines = list(self._lines)
         return "\n  ".join(["\nThe end of its log:", *lines]) if lines else ""
 
     def close(self, seconds: float) -> None:
-        """Give it this long to exit, and then end it and whatever it has started."""
+        """Gives the player this long to exit, and then kills it and all that it started."""
         self._ended.wait(seconds)
-        assert self._keeper.stdin
-        self._keeper.stdin.close()
-        kill_group(self._keeper.pid)  # The keeper may have been killed itself.
-        self._keeper.wait()
+        assert self._launcher.stdin
+        self._launcher.stdin.close()
+        kill_group(self._launcher.pid)  # The launcher may have been killed itself.
+        self._launcher.wait()
 
     def _read(self, on_end: Callable[[str], None]) -> None:
-        assert self._keeper.stdout
+        assert self._launcher.stdout
         how = "was killed"
-        with self._keeper.stdout as output:
+        with self._launcher.stdout as output:
             while line := output.readline(1 << 16):
                 if line.startswith(launcher.ENDED):
                     how = line.removeprefix(launcher.ENDED).decode(errors="replace").strip()

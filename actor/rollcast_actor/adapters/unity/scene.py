@@ -1,59 +1,124 @@
-"""Who is in a player's scene, and which of them wait for an action."""
+"""Tracks the agents in a player's scene, and turns what the player sends into agent steps."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from rollcast_actor.adapters.unity.behaviours import Behaviour, UnityAgent
+import gymnasium as gym
+import numpy as np
+
 from rollcast_actor.adapters.unity.messages import ActionSizes, AgentInfo, PlayerOutput
-from rollcast_actor.adapters.unity.side_channels import Stats
+from rollcast_actor.adapters.unity.side_channels import PlayerStats
+from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep
 from rollcast_common.data.spaces import Array
-from rollcast_common.errors import BadValueError
+from rollcast_common.data.steps import TERMINATED, TRUNCATED
+from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
+from rollcast_common.errors import BadValueError, UsageError
 
 # Agents that were destroyed never come back, and look just like those that are about to.
-_MOST_RESTING = 4096
+_MAX_UNSEEN = 4096
+
+
+class UnityAgent(NamedTuple):
+    behaviour: str
+    """The name includes the team, as in `Walker?team=0`."""
+    id: int
+
+    def __str__(self) -> str:
+        return self.behaviour
+
+
+class BehaviourSpec:
+    """The spaces of one behaviour. Its first agent gives the shapes of the observations."""
+
+    def __init__(self, sizes: ActionSizes, first: AgentInfo) -> None:
+        actions: list[tuple[str, gym.Space[Any]]] = []
+        if sizes.continuous:
+            actions.append((CONTINUOUS, gym.spaces.Box(-1, 1, (sizes.continuous,))))
+        if sizes.branches and min(sizes.branches) > 0:
+            actions.append((DISCRETE, gym.spaces.MultiDiscrete(list(sizes.branches))))
+        if not actions or 0 in sizes.branches or not any(sensor.size for sensor in first.sensors):
+            raise UsageError(
+                f"The behaviour {first.behaviour} has no observations, no actions or a branch of "
+                "size 0. Mend its Behavior Parameters, or set its Behavior Type to Heuristic Only."
+            )
+        # Lists keep their order, where a dict would put obs_10 before obs_2.
+        sensors = [(sensor_key(i), _space_of(sensor)) for i, sensor in enumerate(first.sensors)]
+        self._keys = [key for key, _ in sensors]
+        self.spaces = gym.spaces.Dict(sensors), gym.spaces.Dict(actions)
+        self.default_action = {
+            key: np.zeros(space.shape or (), space.dtype) for key, space in actions
+        }
+        """The action for an agent that was given none."""
+        cameras = (i for i, sensor in enumerate(first.sensors) if sensor.dtype == np.uint8)
+        self.camera = next(cameras, None)
+        """The index of its first sensor that sends PNGs."""
+        self._choices = sum(sizes.branches)
+
+    def to_agent_step(self, agent: UnityAgent, agent_info: AgentInfo) -> AgentStep:
+        if len(agent_info.sensors) != len(self._keys):
+            raise BadValueError(
+                f"agents of {agent} differ in their sensors: {len(self._keys)} and "
+                f"{len(agent_info.sensors)}. Give each kind a Behavior Name of its own"
+            )
+        info: dict[str, Any] = {}
+        if self._choices:
+            # A player sends no mask until the agent first forbids something.
+            masked = len(agent_info.forbidden) == self._choices
+            info[ACTION_MASK] = (
+                np.frombuffer(agent_info.forbidden, np.uint8) == 0 if masked else None
+            )
+        ending = (TRUNCATED if agent_info.interrupted else TERMINATED) if agent_info.done else None
+        observation = dict(zip(self._keys, agent_info.sensors, strict=True))
+        return AgentStep(agent, observation, agent_info.reward, info, ending)
+
+
+def _space_of(sensor: Array) -> gym.Space[Any]:
+    if sensor.dtype == np.uint8:
+        return gym.spaces.Box(0, 255, sensor.shape, np.uint8)
+    return gym.spaces.Box(-np.inf, np.inf, sensor.shape, np.float32)
 
 
 class Scene:
     def __init__(self) -> None:
-        self.behaviours: dict[str, Behaviour] = {}
+        self.behaviours: dict[str, BehaviourSpec] = {}
         self.alive: dict[UnityAgent, None] = {}
-        self.picture: Array | None = None
-        """The latest from the camera of one agent, who is followed from episode to episode."""
-        self._filmed: UnityAgent | None = None
+        self.frame: Array | None = None
+        """The latest frame of one agent's camera, which is followed from episode to episode."""
+        self._camera_agent: UnityAgent | None = None
         self._sizes: dict[str, ActionSizes] = {}
-        self._asking: list[UnityAgent] = []
-        self._resting: dict[UnityAgent, int | None] = {}
-        """Agents whose next episode has begun, under this lesson, and has had no decision yet."""
-        self._stats = Stats()
+        self._deciding: list[UnityAgent] = []
+        self._unseen: dict[UnityAgent, int | None] = {}
+        """The lesson of each agent whose next episode has begun, but has had no decision yet."""
+        self._stats = PlayerStats()
 
     def restart(self) -> None:
-        """A reset begins every agent's episode anew, and reports no ending."""
-        self.alive, self._resting, self._filmed = {}, {}, None
+        """Forgets all episodes, since a reset begins each anew and reports no ending."""
+        self.alive, self._unseen, self._camera_agent = {}, {}, None
 
-    def update(self, report: PlayerOutput, lesson: int | None) -> list[AgentStep]:
-        """Endings come first, so that the lives which follow them find their slots free at once."""
-        self._sizes |= report.behaviours
-        self._stats.read(report.side_channels)
-        self._asking, endings = [], []
+    def update(self, output: PlayerOutput, lesson: int | None) -> list[AgentStep]:
+        """Returns the agents' steps. Endings come first, so that their slots are free at once."""
+        self._sizes |= output.behaviours
+        self._stats.read(output.side_channels)
+        self._deciding, endings = [], []
         deciding: dict[UnityAgent, AgentStep] = {}
-        for entry in report.entries:
-            if (name := entry.behaviour) not in self.behaviours:
+        for agent_info in output.agents:
+            if (name := agent_info.behaviour) not in self.behaviours:
                 if name not in self._sizes:
                     raise BadValueError(f"the player has not said which actions {name} has")
-                self.behaviours[name] = Behaviour(self._sizes[name], entry)
-            agent = UnityAgent(name, entry.id)
-            agent_step = self.behaviours[name].sight(agent, entry)
-            self._film(agent, entry)
+                self.behaviours[name] = BehaviourSpec(self._sizes[name], agent_info)
+            agent = UnityAgent(name, agent_info.id)
+            agent_step = self.behaviours[name].to_agent_step(agent, agent_info)
+            self._update_frame(agent, agent_info)
             # Another agent's script may end an episode that has just asked for a decision.
-            if overtaken := deciding.pop(agent, None):
-                agent_step.reward += overtaken.reward
-            if not entry.done:
-                self._asking.append(agent)
-                agent_step.lesson = self._resting.pop(agent, None)
+            if superseded := deciding.pop(agent, None):
+                agent_step.reward += superseded.reward
+            if not agent_info.done:
+                self._deciding.append(agent)
+                agent_step.lesson = self._unseen.pop(agent, None)
                 deciding[agent] = agent_step
                 continue
-            self._rest(agent, lesson)
+            self._note_new_episode(agent, lesson)
             if agent in self.alive:
                 del self.alive[agent]
                 agent_step.info[METRICS] = self._stats.take()
@@ -62,20 +127,20 @@ class Scene:
         return [*endings, *deciding.values()]
 
     def order_actions(self, actions: Mapping[Agent, Any]) -> dict[str, list[Any]]:
-        """Actions carry no id: the player pairs them with the last report's decisions."""
+        """Returns the actions in the order of the player's requests, since they carry no id."""
         ordered: dict[str, list[Any]] = {}
-        for agent in self._asking:
-            action = actions.get(agent) or self.behaviours[agent.behaviour].idle
+        for agent in self._deciding:
+            action = actions.get(agent) or self.behaviours[agent.behaviour].default_action
             ordered.setdefault(agent.behaviour, []).append(action)
         return ordered
 
-    def _film(self, agent: UnityAgent, entry: AgentInfo) -> None:
+    def _update_frame(self, agent: UnityAgent, agent_info: AgentInfo) -> None:
         if (camera := self.behaviours[agent.behaviour].camera) is not None:
-            self._filmed = self._filmed or agent
-            if agent == self._filmed:
-                self.picture = entry.sensors[camera]
+            self._camera_agent = self._camera_agent or agent
+            if agent == self._camera_agent:
+                self.frame = agent_info.sensors[camera]
 
-    def _rest(self, agent: UnityAgent, lesson: int | None) -> None:
-        self._resting[agent] = lesson
-        if len(self._resting) > _MOST_RESTING:
-            del self._resting[next(iter(self._resting))]
+    def _note_new_episode(self, agent: UnityAgent, lesson: int | None) -> None:
+        self._unseen[agent] = lesson
+        if len(self._unseen) > _MAX_UNSEEN:
+            del self._unseen[next(iter(self._unseen))]

@@ -27,10 +27,12 @@ class NoPortError(Exception):
 
 
 class PlayerServer:
-    """`receive` and `send` take turns: the player waits for the reply to each request."""
+    """`receive` and `send` must alternate, since the player waits for each reply.
+
+    The server listens on the first of `ports` that is free, where 0 means any.
+    """
 
     def __init__(self, ports: Sequence[int]) -> None:
-        """It takes the first of `ports` that is free. 0 is any."""
         self._requests: queue.SimpleQueue[bytes | EndedError] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closed = False
@@ -48,8 +50,10 @@ class PlayerServer:
         self._server.start()
 
     def receive(self, seconds: float) -> bytes:
-        """Raises `TimeoutError` or `EndedError`. A job that was suspended has not run out of time,
-        so it counts ticks."""
+        """Returns the next request, or raises `TimeoutError` or `EndedError`.
+
+        It counts ticks, so that a job which was suspended has not run out of time.
+        """
         with HEARTBEAT:
             while seconds > 0:
                 try:
@@ -69,15 +73,15 @@ class PlayerServer:
         self._owes_reply, self._expects_request = False, True
         self._replies.put(reply)
 
-    def await_turn(self, seconds: float) -> bool:
-        """Let the player finish a step that is under way. Returns whether it now listens."""
+    def await_request(self, seconds: float) -> bool:
+        """Lets the player finish a step that is under way. True if it then awaits a reply."""
         if self._expects_request:
             with contextlib.suppress(TimeoutError, EndedError):
                 self.receive(seconds)
         return self._owes_reply
 
-    def cut(self, why: str) -> None:
-        """From any thread: no request will come any more."""
+    def abort(self, why: str) -> None:
+        """Makes `receive` raise, since no request will come. Any thread may call this."""
         self._requests.put(EndedError(why))
 
     def close(self) -> None:
@@ -104,7 +108,7 @@ class PlayerServer:
 
 
 class _DaemonExecutor(ThreadPoolExecutor):
-    """One thread. Python would wait at exit for a usual pool's, while that waits for a reply."""
+    """Runs jobs on a daemon thread. Python would wait at exit for an ordinary pool's thread."""
 
     def __init__(self) -> None:
         super().__init__(1)

@@ -1,4 +1,4 @@
-"""The bytes that travel beside steps: engine settings and parameters out, stats in."""
+"""Encodes the engine's settings and env parameters for a player, and decodes its stats."""
 
 import random
 import struct
@@ -24,7 +24,7 @@ _FRAME_RATE = 60
 
 
 def engine_frames(settings: UnitySettings) -> bytes:
-    """A capture rate unties the game's clock from the wall's, so real speed has none."""
+    """Encodes the settings. Real speed has no capture rate, which would detach the game's clock."""
     real = settings.time_scale == 1
     target, capture = settings.target_frame_rate, settings.capture_frame_rate
     target = (_FRAME_RATE if real else -1) if target is None else target
@@ -42,7 +42,7 @@ def engine_frames(settings: UnitySettings) -> bytes:
 
 
 def parameter_frames(parameters: Mapping[str, Any], rng: random.Random) -> bytes:
-    """The player draws from a sampler whenever the scene reads it. `rng` seeds those."""
+    """Encodes a lesson's parameters. The player draws from the samplers, which `rng` seeds."""
     frames = []
     for name, value in parameters.items():
         payload = struct.pack("<i", len(name)) + name.encode("ascii")
@@ -59,33 +59,32 @@ def parameter_frames(parameters: Mapping[str, Any], rng: random.Random) -> bytes
     return b"".join(frames)
 
 
-class Stats:
-    """What the scene's `StatsRecorder` has sent. It belongs to no agent, so it waits for the next
-    episode that ends."""
+class PlayerStats:
+    """Holds what the scene's `StatsRecorder` has sent, for the next episode that ends."""
 
     def __init__(self) -> None:
         self._totals: dict[str, tuple[float, int]] = {}
 
     def read(self, frames: bytes) -> None:
-        """Those of other channels, such as a project's own, are passed over."""
+        """Adds the stats in these frames, and skips other channels, such as a project's own."""
         try:
             for payload in _payloads(frames, _STATS):
                 (length,) = struct.unpack_from("<I", payload)
-                name, value, how = struct.unpack_from(f"<{length}sfi", payload, 4)
-                self._add(name.decode(errors="replace"), value, how)
+                name, value, aggregation = struct.unpack_from(f"<{length}sfi", payload, 4)
+                self._add(name.decode(errors="replace"), value, aggregation)
         except struct.error:
             raise BadValueError("the player's side channel has a message that is cut off") from None
 
     def take(self) -> dict[str, float]:
-        """A sum starts again from 0, so that its mean over episodes is a sum for each episode."""
+        """Returns the stats. A sum restarts at 0, so its mean over episodes is a sum for each."""
         taken = {name: total / max(1, count) for name, (total, count) in self._totals.items()}
         self._totals = {name: (0.0, 0) for name, (_, count) in self._totals.items() if not count}
         return taken
 
-    def _add(self, name: str, value: float, how: int) -> None:
+    def _add(self, name: str, value: float, aggregation: int) -> None:
         if name in self._totals or len(self._totals) < MAX_METRICS:
-            total, count = (0.0, 0) if how == _LATEST else self._totals.get(name, (0.0, 0))
-            self._totals[name] = total + value, count + (how != _SUM)
+            total, count = (0.0, 0) if aggregation == _LATEST else self._totals.get(name, (0.0, 0))
+            self._totals[name] = total + value, count + (aggregation != _SUM)
 
 
 def _frame(channel: bytes, payload: bytes) -> bytes:

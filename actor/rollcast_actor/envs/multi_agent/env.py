@@ -1,88 +1,82 @@
-"""The one form into which every kind of multi-agent env is put."""
+"""The interface that every multi-agent adapter implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import gymnasium as gym
-
+from rollcast_actor.envs.spaces import GymSpaces
 from rollcast_common.envs.lessons import Lesson
 
 Agent: TypeAlias = Hashable
 
 METRICS = "rollcast_metrics"
-"""The key, in the `info` of a life's last sighting, of numbers to record with its episode."""
+"""The key, in the `info` of an agent's last step, of numbers to record with its episode."""
 
 
 @dataclass(slots=True)
 class AgentStep:
-    """News of one agent. The first of an agent that is not alive begins a new life."""
+    """What happened to one agent. If the agent is not in an episode, this begins one."""
 
     agent: Agent
     observation: Any
-    """If it is not None and the life goes on, the agent is to act."""
+    """The agent must act next, unless this is None or its episode ends."""
     reward: float
-    """Earned since its last sighting."""
+    """What the agent has earned since its last `AgentStep`."""
     info: dict[str, Any]
     ending: int | None = None
-    """TERMINATED or TRUNCATED. An agent that has simply gone is TRUNCATED, with no observation."""
+    """TERMINATED or TRUNCATED. An agent that has vanished is TRUNCATED, with no observation."""
     lesson: int | None = None
-    """For a life that began some steps before it was first seen: the lesson's revision then."""
+    """The lesson's revision when the episode began, if that was before this first observation."""
 
 
 class MultiAgentEnv(ABC):
-    """One env. Several sightings of one agent in a list count in order."""
+    """One env with any number of agents. Several steps of one agent in a list count in order."""
 
     metadata: dict[str, Any]
-    over = False
-    """Whether the episode has ended, so that `reset` comes next."""
+    done = False
+    """True if the env's episode has ended, so that `reset` comes next."""
     endless = False
-    """Whether it is never over, and restarts its agents by itself."""
+    """True if the env is never done, and restarts its agents by itself."""
     agents_are_known = False
-    """Whether there will never be an agent that `possible_agents` does not name."""
+    """True if `possible_agents` names every agent that there will ever be."""
     concurrent = False
-    """Whether it runs in another process, so that `start_step` lets several work at a time."""
-    single = False
-    """Whether a process can have only one."""
+    """True if the env runs in another process, so that `start_step` lets several work at once."""
+    one_per_process = False
 
     @abstractmethod
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> list[AgentStep]:
-        """`options` are one draw of the lesson's parameters."""
+        """Begins an episode. `options` are one draw of the lesson's parameters."""
 
     @abstractmethod
     def step(self, actions: dict[Agent, Any]) -> list[AgentStep]:
-        """Take an action for each agent that was asked for one."""
+        """Steps the env, given an action for each agent that had to act."""
 
     def start_step(self, actions: dict[Agent, Any]) -> None:  # noqa: B027
-        """If it is `concurrent`: called ahead of `step`, with the same actions. It never fails."""
+        """Sends a `concurrent` env its actions ahead of `step`. It must not raise."""
 
     @abstractmethod
     def possible_agents(self) -> Collection[Agent]:
-        """The agents that are to be expected at one time, as far as is known."""
+        """Returns the agents that may be present at one time, as far as they are known."""
 
     @abstractmethod
-    def spaces(self, agent: Agent) -> tuple[gym.Space[Any], gym.Space[Any]]:
-        """Of its observations and of its actions. The same objects each time are quickest."""
+    def spaces(self, agent: Agent) -> GymSpaces:
+        """Returns an agent's spaces. Returning the same objects each time is fastest."""
 
-    def last_look(self) -> list[AgentStep]:
-        """At a time limit: of those who are alive and were not just seen, if they can be."""
+    def observe_waiting(self) -> list[AgentStep]:
+        """Observes the agents that await their turn, so that a time limit can truncate them."""
         return []
 
-    def name_of(self, agent: Agent) -> str:
-        """What a policy's patterns are held against."""
-        return str(agent)
-
-    def type_of(self, agent: Agent) -> str:
-        """Its policy, if the config gives it none. Empty for the default one."""
+    def default_policy(self, agent: Agent) -> str:
+        """Returns an agent's policy if the config gives it none. Empty means the default one."""
         return ""
 
-    def follow(self, lesson: Lesson) -> None:  # noqa: B027
-        """Told of each lesson before the next call, for an env that draws parameters itself."""
+    def set_lesson(self, lesson: Lesson) -> None:  # noqa: B027
+        """Announces a new lesson to an env that draws its parameters by itself."""
 
     @property
     def env(self) -> Any:
-        """What callbacks get to see."""
+        """The object that callbacks see as the env."""
         return self
 
     def render(self) -> Any:

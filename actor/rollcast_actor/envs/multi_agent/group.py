@@ -1,153 +1,184 @@
-"""A squad whose slots are taken by one agent's life after another."""
+"""Gives each episode of an agent a slot, and gathers the slots' rows into steps."""
 
 import heapq
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.batch import AgentGroup
-from rollcast_actor.envs.masks import ACTION_MASK
-from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep
-from rollcast_actor.envs.spaces import read_leaf, row_reader
+from rollcast_actor.envs.episodes import EpisodeLog
+from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
+from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep, MultiAgentEnv
+from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
+from rollcast_actor.envs.rules import EnvRules
+from rollcast_actor.envs.spaces import GymSpaces, read_leaf, row_reader
+from rollcast_common.data import limits
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import FIRST, MID, Episodes, Step
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError
 from rollcast_common.user_code.callbacks import as_number
 
 
 @dataclass(slots=True, eq=False)
 class AgentEpisode:
+    """One agent, from its first observation to its end."""
+
     agent: Agent
     env: Any
-    orders: dict[Agent, Any]
-    """Where its env looks for the next actions."""
+    env_actions: dict[Agent, Any]
+    """The actions for its env's next step, to which this agent's is added."""
     group: "MultiAgentGroup"
     slot: int
     lesson: int | None
     length: int = 0
-    earned: float = 0.0
-    owed: float = 0.0
-    """The part of that since its last row."""
+    total_reward: float = 0.0
+    pending_reward: float = 0.0
+    """What the agent has earned since its last row."""
     info: dict[str, Any] = field(default_factory=dict)
 
 
-class MultiAgentGroup(AgentGroup):
-    """It is its own `EpisodeLog`. Call `write` for each row, then `report`, then `deal`."""
+class _AgentEpisodeLog(EpisodeLog):
+    def __init__(self) -> None:
+        super().__init__()
+        self.current: dict[int, AgentEpisode] = {}
+        self.previous: dict[int, AgentEpisode] = {}
 
-    def __init__(
-        self,
-        name: str,
-        agent_type: str,
-        slots: int,
-        spaces: tuple[gym.Space[Any], gym.Space[Any]],
-        first: AgentStep,
-    ) -> None:
-        super().__init__(name, slots, *spaces)
-        self._look_for_mask(first.info)
-        self.agent_type = agent_type
-        self.episodes = self
-        self.ended = Episodes([], [])
-        self.free = list(range(slots))
-        """A heap: the lowest slots are kept busy, so that unrolls have few idle columns."""
-        self.freeing: list[int] = []
-        """Slots that are free once this step is reported."""
-        self._read_actions = row_reader(self._action_space)
-        self._observation = {leaf.name: leaf.zeros(slots) for leaf, _ in self._leaves}
-        self._masks: list[Any] = [None] * slots
-        self._lives: dict[int, AgentEpisode] = {}
-        self._last: dict[int, AgentEpisode] = {}
-        self._rows: dict[int, tuple[int, float]] = {}
-        self._asked: list[AgentEpisode | None] = []
-
-    def seat(
-        self, agent: Agent, env: Any, orders: dict[Agent, Any], lesson: int | None
-    ) -> AgentEpisode:
-        slot = heapq.heappop(self.free)
-        life = self._lives[slot] = AgentEpisode(agent, env, orders, self, slot, lesson)
-        return life
-
-    def write(self, life: AgentEpisode, agent_step: AgentStep, kind: int, reward: float) -> None:
-        """Without an observation, the row repeats the last one."""
-        slot, seen = life.slot, agent_step.observation
-        if slot in self._rows:
-            raise BadValueError(f"{life.agent} was observed twice without acting in between")
-        for leaf, keys in self._leaves if seen is not None else ():
-            try:
-                self._observation[leaf.name][slot] = read_leaf(seen, leaf, keys)
-            except BadValueError as error:
-                raise BadValueError(f"for {life.agent}, {error}") from None
-        if self.spaces.masked:
-            holder = seen if self._mask_observed else agent_step.info
-            self._masks[slot] = None if holder is None else holder.get(ACTION_MASK)
-        elif self._expects_no_mask and kind <= MID and ACTION_MASK in agent_step.info:
-            raise self._late_mask()
-        self._rows[slot] = kind, reward
-        life.length += kind != FIRST
-        life.owed, life.info = 0.0, agent_step.info
-
-    def has_row(self, life: AgentEpisode) -> bool:
-        return life.slot in self._rows
-
-    def release(self, life: AgentEpisode, counts: bool) -> None:
-        """A life that `counts` is reported as an episode."""
-        del self._lives[life.slot]
-        self.freeing.append(life.slot)
-        if self._rows.get(life.slot, (0, 0))[0] <= MID:
-            self._rows.pop(life.slot, None)
-        if not counts:
-            return
-        self._last[life.slot] = life
-        self.record(life.earned, life.length, life.slot, life.lesson, life.info)
+    def length(self, slot: int) -> int:
+        return self.current[slot].length
 
     def record(
-        self, earned: float, length: int, slot: int, lesson: int | None, info: dict[str, Any]
+        self, total: float, length: int, slot: int, lesson: int | None, info: dict[str, Any]
     ) -> None:
-        """Reports one episode. That of an agent who never had a turn has `NO_SLOT`."""
-        ended = self.ended
-        measured = {str(k): as_number(k, v) for k, v in info.get(METRICS, {}).items()}
-        for name in ended.metrics.keys() | measured.keys():
-            values = ended.metrics.setdefault(name, [math.nan] * len(ended.returns))
-            values.append(measured.get(name, math.nan))
-        ended.returns.append(earned)
-        ended.lengths.append(length)
-        ended.slots.append(slot)
-        ended.lessons += [] if lesson is None else [lesson]
+        metrics = {str(k): [as_number(k, v)] for k, v in info.get(METRICS, {}).items()}
+        self.extend(
+            Episodes([total], [length], [slot], metrics, [] if lesson is None else [lesson])
+        )
 
-    def report(self) -> Step | None:
+
+class MultiAgentGroup(AgentGroup):
+    """For each step, call `write_row` for each agent, then `take_step`, then `set_actions`."""
+
+    episodes: _AgentEpisodeLog
+
+    def __init__(self, spec: EnvSpec, agent_type: str, slots: int, spaces: GymSpaces) -> None:
+        super().__init__(spec.id, slots, spaces, EnvRules.of(spec))
+        self.agent_type = agent_type
+        self.episodes = _AgentEpisodeLog()
+        self.free_slots = list(range(slots))
+        """A heap. Keeping the lowest slots busy leaves few idle columns in an unroll."""
+        self.ending_slots: list[int] = []
+        """The slots that become free once this step is taken."""
+        self._read_actions = row_reader(spaces[1])
+        self._observation = {leaf.name: leaf.zeros(slots) for leaf, _ in self._leaves}
+        self._masks: list[Any] = [None] * slots
+        self._rows: dict[int, tuple[int, float]] = {}
+        self._acting: list[AgentEpisode | None] = []
+
+    def begin_episode(
+        self, agent: Agent, env: Any, env_actions: dict[Agent, Any], lesson: int | None
+    ) -> AgentEpisode:
+        slot = heapq.heappop(self.free_slots)
+        self.episodes.current[slot] = AgentEpisode(agent, env, env_actions, self, slot, lesson)
+        return self.episodes.current[slot]
+
+    def end_episode(self, episode: AgentEpisode, report: bool) -> None:
+        slot = episode.slot
+        del self.episodes.current[slot]
+        self.ending_slots.append(slot)
+        if self._rows.get(slot, (0, 0))[0] <= MID:
+            self._rows.pop(slot, None)
+        if report:
+            self.episodes.previous[slot] = episode
+            self.episodes.record(
+                episode.total_reward, episode.length, slot, episode.lesson, episode.info
+            )
+
+    def write_row(self, episode: AgentEpisode, step: AgentStep, kind: int, reward: float) -> None:
+        """Adds an agent's row to the next step. Without an observation, it repeats the last."""
+        slot, observation = episode.slot, step.observation
+        if slot in self._rows:
+            raise BadValueError(f"{episode.agent} was observed twice without acting in between")
+        for leaf, keys in self._leaves if observation is not None else ():
+            try:
+                self._observation[leaf.name][slot] = read_leaf(observation, leaf, keys)
+            except BadValueError as error:
+                raise BadValueError(f"for {episode.agent}, {error}") from None
+        if self.spaces.masked:
+            holder = observation if self._mask_in_observation else step.info
+            self._masks[slot] = None if holder is None else holder.get(ACTION_MASK)
+        elif self._refuses_masks and kind <= MID and ACTION_MASK in step.info:
+            raise late_mask_error()
+        self._rows[slot] = kind, reward
+        episode.length += kind != FIRST
+        episode.pending_reward, episode.info = 0.0, step.info
+
+    def has_row(self, episode: AgentEpisode) -> bool:
+        return episode.slot in self._rows
+
+    def take_step(self) -> Step | None:
+        """Returns the rows that were written since the last call, if there are any."""
         rows, self._rows = self._rows, {}
-        while self.freeing:
-            heapq.heappush(self.free, self.freeing.pop())
+        while self.ending_slots:
+            heapq.heappush(self.free_slots, self.ending_slots.pop())
         if not rows:
             return None
-        slots = sorted(rows)
-        self._asked = [self._lives[slot] if rows[slot][0] <= MID else None for slot in slots]
+        slots, current = sorted(rows), self.episodes.current
+        self._acting = [current[slot] if rows[slot][0] <= MID else None for slot in slots]
         kinds, rewards = zip(*map(rows.__getitem__, slots), strict=True)
         step = Step(self._observation, np.array(rewards, np.float32), np.array(kinds, np.uint8))
         if len(slots) < self.slots:
             step.slots = np.array(slots, np.int32)
             step.observation = {name: all_[step.slots] for name, all_ in self._observation.items()}
         if self.spaces.masked:
-            step.mask = self._read_masks([self._masks[slot] for slot in slots], step.kind)
+            step.mask = self._mask_reader.read_rows([self._masks[s] for s in slots], step.kind)
         return step
 
-    def deal(self, action: Arrays) -> None:
-        """Hand each agent that is alive its row of the action."""
-        for life, own in zip(self._asked, self._read_actions(action), strict=True):
-            if life:
-                life.orders[life.agent] = own
-
-    def length(self, slot: int) -> int:
-        return self._lives[slot].length
-
-    def take(self) -> Episodes:
-        ended, self.ended = self.ended, Episodes([], [])
-        return ended
+    def set_actions(self, action: Arrays) -> None:
+        """Hands each agent that must act its row of the action."""
+        for episode, own in zip(self._acting, self._read_actions(action), strict=True):
+            if episode:
+                episode.env_actions[episode.agent] = own
 
     def info(self, slot: int, last: bool) -> dict[str, Any]:
-        return (self._last if last else self._lives)[slot].info
+        return (self.episodes.previous if last else self.episodes.current)[slot].info
 
     def env(self, slot: int) -> Any:
-        return self._lives[slot].env
+        return self.episodes.current[slot].env
+
+
+class GroupAllocator:
+    """Finds a group with room for each new agent, and opens another group when all are full."""
+
+    def __init__(self, spec: EnvSpec, mapper: PolicyMapper, envs: int) -> None:
+        self.groups: list[MultiAgentGroup] = []
+        self.stacked_frames = 0
+        self._spec = spec
+        self._mapper = mapper
+        self._envs = envs
+
+    def find_group(self, env: MultiAgentEnv, first: AgentStep) -> MultiAgentGroup | None:
+        """Returns a group with a free slot, or None if a slot becomes free after this step."""
+        agent_type, spaces = self._mapper.agent_type(env, first.agent), env.spaces(first.agent)
+        self._mapper.check_spaces(agent_type, first.agent, spaces)
+        groups = [group for group in self.groups if group.agent_type == agent_type]
+        if found := next((group for group in groups if group.free_slots), None):
+            return found
+        if any(group.ending_slots for group in groups):
+            return None
+        # Each further group doubles the room.
+        slots = sum(group.slots for group in groups) or self._expected_agents(env, agent_type)
+        if slots + sum(group.slots for group in self.groups) > limits.MAX_SLOTS:
+            raise BadValueError(f"an actor has room for {limits.MAX_SLOTS:,} agents at a time")
+        group = MultiAgentGroup(self._spec, agent_type, slots, spaces)
+        group.declare_masks(ACTION_MASK in first.info)
+        if self.stacked_frames:
+            group.stack_frames(self.stacked_frames)
+        self.groups.append(group)
+        return group
+
+    def _expected_agents(self, env: MultiAgentEnv, agent_type: str) -> int:
+        # The other envs may not have been reset yet, so they are assumed to be like this one.
+        types = [self._mapper.agent_type(env, agent) for agent in env.possible_agents()]
+        return max(1, types.count(agent_type)) * self._envs

@@ -9,7 +9,7 @@ from support.cases import cases
 
 
 @cases(
-    ("waits", "alarmed"),
+    ("waits", "triggered"),
     {
         "one pause": ([100], False),
         "many short waits": ([1] * 8, True),

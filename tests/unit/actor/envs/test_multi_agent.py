@@ -11,8 +11,8 @@ from rollcast_actor.adapters.pettingzoo import as_multi_agent_env
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
 from rollcast_actor.envs.restarts import RestartPolicy
 from rollcast_actor.pool.env_pool import EnvPool, check_env
+from rollcast_actor.rollout.collector import RunningBatch
 from rollcast_actor.rollout.evaluation import play_episodes
-from rollcast_actor.rollout.running import RunningBatch
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from support.cases import cases

@@ -29,9 +29,9 @@ def test_an_env_that_ignores_its_seed_is_told_from_one_that_does_not(way, ignore
             False  # A vector env hides that generator, so it looks like an env without chance.
         )
     spec, check = EnvSpec(f"odd_envs:{name}", {"way": way}), SeedCheck()
-    check_env(spec, look=check.examine)
+    check_env(spec, examine=check.examine)
     if check.needs_second_copy:
-        check_env(spec, look=check.examine)
+        check_env(spec, examine=check.examine)
     assert check.ignores_seeds == ignored
 
 

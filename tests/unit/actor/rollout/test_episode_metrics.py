@@ -5,7 +5,7 @@ import pytest
 
 from rollcast_actor.envs.metrics import MetricsRecorder
 from rollcast_actor.pool.env_pool import EnvPool
-from rollcast_actor.rollout.running import RunningBatch
+from rollcast_actor.rollout.collector import RunningBatch
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
 from toy_callbacks import ODD_NAME

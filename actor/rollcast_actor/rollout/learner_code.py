@@ -1,10 +1,11 @@
-"""The code and files that a learner ships: checked, unpacked into the cache, and put to use."""
+"""Decides whether the actor may run the code that a learner names, and installs what it ships."""
 
 import hashlib
 import importlib
 import logging
 import os
 import re
+import shlex
 import sys
 import tempfile
 import zipfile
@@ -13,9 +14,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from rollcast_actor.adapters.registry import replace_env
 from rollcast_actor.runtime.cache import default_cache, make_once
+from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import ProtocolError, UsageError
+from rollcast_common.user_code.callbacks import parse_callback
+from rollcast_common.user_code.references import is_reference
 from rollcast_common.wire.handshake import Shipment
 
 log = logging.getLogger("rollcast.actor")
@@ -24,24 +31,43 @@ log = logging.getLogger("rollcast.actor")
 _MAX_ARCHIVE_BYTES = MAX_SHIPPED_BYTES + 1024 * MAX_SHIPPED_FILES
 
 
+def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool) -> EnvSpec:
+    """Returns the env to build. Raises if that would run code from an untrusted learner."""
+    spec = replace_env(offered, options.env) if options.env else offered
+    from_learner = [
+        *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
+        *(parse_callback(entry)[0] for entry in spec.callbacks),
+        spec.policy_of or "",
+        "" if options.env else spec.id,
+    ]
+    code = list(filter(is_reference, from_learner))
+    if code and not options.trust_learner:
+        own = f"with --env {shlex.quote(spec.id)}, or " if code == [spec.id] and not shipped else ""
+        raise UsageError(
+            f"The learner asks for {code[0]!r}, which means running code that it names. "
+            f"Start the actor {own}with --trust-learner."
+        )
+    return spec
+
+
 class ShippedCode:
-    """The shipment in use, if any. It is the working directory, and first on the import path."""
+    """The shipment in use, if any, is the working directory and is first on the import path."""
 
     def __init__(self, cache_dir: Path | None) -> None:
         self.current: Shipment | None = None
         self._cache_dir = cache_dir
         self._roots: list[str] = []
-        self._home = Path()
+        self._previous_cwd = Path()
 
     def use(self, shipment: Shipment | None, fetch: Callable[[int], bytes]) -> None:
-        """`fetch` returns a piece of the archive, from an offset."""
-        self._forget()
+        """Switches to this shipment. `fetch` returns the piece of its archive at an offset."""
+        self._uninstall()
         if shipment is None:
             return
         cache = (self._cache_dir or default_cache()).absolute() / "shipped"
         try:
-            folder = _unpacked(shipment, cache, fetch)
-            self._home = Path.cwd()
+            folder = _unpack_once(shipment, cache, fetch)
+            self._previous_cwd = Path.cwd()
             os.chdir(folder)
         except OSError as error:
             raise UsageError(
@@ -54,8 +80,8 @@ class ShippedCode:
         importlib.invalidate_caches()
         log.info("Using the learner's files, in %s.", folder)
 
-    def _forget(self) -> None:
-        """A restarted learner may ship newer code under the same module names."""
+    def _uninstall(self) -> None:
+        """Unloads the modules, since a restarted learner may ship newer ones by the same names."""
         if self.current is None:
             return
         root = self._roots[-1]
@@ -63,8 +89,8 @@ class ShippedCode:
         for name in [name for name, module in sys.modules.copy().items() if _lies_in(module, root)]:
             del sys.modules[name]
         sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(root)]
-        os.chdir(self._home)
-        importlib.invalidate_caches()  # Or a relative entry in `sys.path` still leads there.
+        os.chdir(self._previous_cwd)
+        importlib.invalidate_caches()  # A relative entry in `sys.path` would still lead there.
         self.current = None
 
 
@@ -74,7 +100,7 @@ def _lies_in(module: object, folder: str) -> bool:
     return any(str(place).startswith(folder) for place in places)
 
 
-def _unpacked(shipment: Shipment, cache: Path, fetch: Callable[[int], bytes]) -> Path:
+def _unpack_once(shipment: Shipment, cache: Path, fetch: Callable[[int], bytes]) -> Path:
     if not re.fullmatch("[0-9a-f]{64}", shipment.sha256) or shipment.size > _MAX_ARCHIVE_BYTES:
         raise ProtocolError("The learner's files have no valid checksum, or are over the limit.")
 
@@ -97,7 +123,7 @@ def _download(shipment: Shipment, file: IO[bytes], fetch: Callable[[int], bytes]
 
 
 def _extract(file: IO[bytes], folder: Path) -> None:
-    """Only plain files come out, so no link can lead out of the folder."""
+    """Extracts plain files only, so that no link can lead out of the folder."""
     try:
         with zipfile.ZipFile(file) as archive:
             entries = [entry for entry in archive.infolist() if not entry.is_dir()]
