@@ -1,6 +1,7 @@
 """Every algorithm with real actors: both kinds of inference, a resume, evaluation and export."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import rollcast
 import toy_envs
+import toy_transforms
 from rollcast.plotting import plot
 from rollcast_learner.storage.finding import find_checkpoint
 from support.cases import cases
@@ -111,6 +113,31 @@ def test_an_algorithm_of_ones_own(tmp_path, monkeypatch):
     assert rollcast.evaluate(tmp_path / "run").mean_return > 8
 
 
+def test_a_buffer_of_ones_own_goes_on_after_a_resume():
+    algo = {"name": f"{EXAMPLES}/prioritized_replay.py:PrioritizedQ", "batches_per_update": 2}
+    for metrics in train_and_resume("toy_envs:Match", algo):
+        assert metrics["algo_stored_sequences"] == 16 * metrics["updates"]
+
+
+def test_a_transform_of_ones_own_goes_on_after_a_resume_and_is_not_needed_to_play():
+    shutil.copy(EXAMPLES / "rnd.py", "novelty.py")
+    algo = {"epochs": 2, "transforms": [{"novelty.py:RND": {"weight": 0.01}}]}
+    _, after = train_and_resume("toy_envs:Match", algo)
+    saved = find_checkpoint("run").policies["default"]
+    assert saved.tensors["transform_0.optimizer.steps"] == saved.updates
+    assert after["algo_rnd_error"] >= 0 and after["mean_return"] <= 10
+    with pytest.raises(rollcast.UsageError, match="transform_0"):
+        rollcast.train(run_dir="run", resume=True, steps=6000, algo={"transforms": []})
+    Path("novelty.py").unlink()
+    assert rollcast.evaluate("run", 16).mean_return > 8
+
+
+def test_a_transform_may_be_given_as_a_class():
+    algo = FAST | {"gamma": 0, "transforms": [partial(toy_transforms.Affine, times=-1)]}
+    rollcast.train(env="toy_envs:Match", algo=algo, actors=1, steps=1500, **SMALL)
+    assert rollcast.evaluate("run", 16).mean_return < 2
+
+
 @cases(
     ("algo", "message"),
     {
@@ -121,6 +148,7 @@ def test_an_algorithm_of_ones_own(tmp_path, monkeypatch):
             {"name": f"{EXAMPLES}/reinforce.py:Reinforce", "retrun_scale": 1},
             "mean algo.return_sc",
         ),
+        "transform without a module": ({"transforms": "RND"}, "should be module:Class"),
         "typo in replay": (
             {"name": "q", "replay": {"capcity": 5}},
             "Did you mean algo.replay.capacity",

@@ -12,6 +12,7 @@ import toy_envs
 from rollcast_learner.core import collectives
 from rollcast_learner.storage.format import weights_sha256
 from support.harness import CPU, TrainerHarness
+from support.paths import EXAMPLES
 
 SHAPE = {"unroll_length": 4, "batch_size": 16}
 REPLAY = {"replay": {"capacity": 200, "warmup": 40, "ratio": 0.1, "batch_size": 8, "save": True}}
@@ -22,6 +23,8 @@ CASES = {
     "td3": (toy_envs.MatchQuantity, {"name": "ddpg", **TD3, **REPLAY}),
     "a3c": (toy_envs.Match, {"name": "a3c", "whole_episodes": True}),
     "rudder": (toy_envs.Match, {"epochs": 2, "minibatches": 2, "rudder": {"steps": 2}}),
+    "own buffer": (toy_envs.Match, {"name": f"{EXAMPLES}/prioritized_replay.py:PrioritizedQ"}),
+    "own transform": (toy_envs.Match, {"epochs": 2, "transforms": [f"{EXAMPLES}/rnd.py:RND"]}),
 }
 
 

@@ -200,7 +200,8 @@ class Trainer:
             self.algorithm.observe(batch)
             batch = replace(batch, observed=True)
         for transform in self.transforms:
-            batch = transform(batch, progress)
+            if not isinstance(batch := transform(batch, progress), Batch):
+                raise UsageError(f"{type(transform).__name__}.forward should return a batch.")
         if batch.extra_advantages and not self.algorithm.mixes_advantages:
             raise UsageError(
                 f"A transform changes advantages, which {self._algo.name} does not take from the "

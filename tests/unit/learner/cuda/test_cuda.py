@@ -7,20 +7,23 @@ import pytest
 import torch
 
 import toy_envs
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import RollcastError
 from rollcast_learner.algorithms.ppo import PPO, PPOConfig
 from rollcast_learner.core import optimizer
 from rollcast_learner.core.batch import batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import explain_out_of_memory
+from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine, batch_sizes
 from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.cuda.uploads import Uploader
 from rollcast_learner.models.acting import TorchPolicy, example_inputs
-from support.buffers import setup_for
+from support.buffers import add_and_sample, setup_for
 from support.cases import cases
 from support.harness import CPU, AlgorithmHarness, TrainerHarness, make_trainer
+from support.strategies import box_leaf, choice_leaf
 
 SHAPE = {"unroll_length": 16, "batch_size": 256}
 TASKS = {
@@ -124,8 +127,7 @@ def gpu_updates(algorithm, device):
 
 def run(updates, unrolls, progress):
     with updates.stream():
-        updates.add(unrolls, 0)
-        (batch,) = updates.sample()
+        (batch,) = add_and_sample(updates, unrolls)
         return updates.update(batch, progress)
 
 
@@ -168,6 +170,20 @@ def test_a_graph_follows_the_data_the_schedules_and_the_seed(task, device):
 )
 def test_other_updates_and_a_batch_of_another_size(options, device):
     assert assert_updates_as_usual(device, toy_envs.Match, **options)
+
+
+def test_a_graph_reads_the_stacked_frames_of_each_new_batch_at_one_address(device):
+    spaces = Spaces((box_leaf("observation", (2,), stack=3),), (choice_leaf("action", 2),))
+    algorithm = make_trainer(spaces, SHAPE, device=device).algorithm
+    updates, addresses = gpu_updates(algorithm, device), set()
+    for seed in range(5, 8):
+        unroll = example_unroll(algorithm.policy, 16, 16, seed)
+        with updates.stream():
+            (batch,) = add_and_sample(updates, [unroll])
+        expected = make_batch(unroll, algorithm.policy.contract, device)
+        torch.testing.assert_close(batch.rows.observation, expected.rows.observation)
+        addresses.add(batch.rows.observation["observation"].data_ptr())
+    assert updates.captured and len(addresses) == 1
 
 
 def test_an_algorithm_that_makes_no_promise_runs_eagerly_and_may_keep_its_batch(device, caplog):
