@@ -70,14 +70,14 @@ class CountUpdates:
         from rich.live import Live
 
         from rollcast_learner.core.stats import Histogram
-        from rollcast_learner.serving.actors.fleet import Fleet
+        from rollcast_learner.serving.actors.monitor import FleetMonitor
         from rollcast_learner.training.limits import ProgressTracker
         from rollcast_learner.training.run_writer import RunWriter
 
         for owner, name in ((Live, "refresh"), (ProgressTracker, "refresh"), (Histogram, "add")):
             switch(owner, name)
         switch(RunWriter, "report")
-        switch(Fleet, "_judge", lambda fleet, _: fleet.stats.fleet.verdict)
+        switch(FleetMonitor, "tick")
         self._out, self._phases, self._counts = Path(out), seconds / PHASE_SECONDS, Counter[int]()
 
     def on_update(self, run: Any) -> None:

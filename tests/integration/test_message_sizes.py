@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rollcast
-from rollcast_learner.serving.unroll_parts import UnrollParts
+from rollcast_learner.serving.groups.training import UnrollParts
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.processes import ANY_PORTS, metrics_of, sets
 from support.wire import WireActor, step
@@ -59,8 +59,8 @@ def test_many_actors_are_served_in_turn_and_told_to_send_whole_steps(start):
 def test_a_large_unroll_arrives_whole_though_it_is_sent_in_parts(monkeypatch):
     arrived, add = [], UnrollParts.add
 
-    def note(self, group, part, continues):
-        arrived.append((part.columns, whole := add(self, group, part, continues)))
+    def note(self, part, continues):
+        arrived.append((part.columns, whole := add(self, part, continues)))
         return whole
 
     monkeypatch.setattr(UnrollParts, "add", note)

@@ -6,7 +6,6 @@ The stream is real in all but its transport, so that a failure is known to belon
 import asyncio
 import math
 import random
-from concurrent.futures import Future
 
 import grpc
 import numpy as np
@@ -16,11 +15,11 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import FIRST, MID, Step
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.errors import UsageError
 from rollcast_common.wire import codec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.fleet import Fleet
+from rollcast_learner.serving.messages import AddPolicy, Channel, PublishWeights
 from rollcast_learner.serving.rpc.connection import Connection
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.policies import Policies
@@ -82,15 +81,16 @@ class Target:
             seed=0,
             steps=1,
         )
-        starts, self.stats, self._batches = SeedAllocator(0), RunStats(), []
+        starts, self.stats, self._channel = SeedAllocator(0), RunStats(), Channel()
         policies = Policies(config, self.stats, starts, local_actors=False)
-        self._offer = policies.offer("default", SPACES, EnvSpec("Fuzz-v0"), self._batches.append)
+        self._spec = policies.offer("default", SPACES, EnvSpec("Fuzz-v0"), lambda _: None)
         self.trainer = policies.trainers["default"]
-        self._fleet = Fleet(config, starts, self.stats, self._make_offer)
+        self._fleet = Fleet(config, self._channel, self.stats, starts)
+        self._fleet.handle(AddPolicy(self._spec))
 
     def conversation(self, local):
         """Messages that break no rule."""
-        contract, joining = self._offer.contract, pb.ConnectRequest()
+        contract, joining = self._spec.contract, pb.ConnectRequest()
         joining.hello.CopyFrom(pb.Hello(protocol_version=1, name="fuzz", envs=SLOTS))
         codec.encode_spaces(joining.declarations.add(can_run_onnx=local), SPACES)
         joining.groups.add(slots=SLOTS)
@@ -116,10 +116,10 @@ class Target:
             outcome = "OK", ""
         except Aborted as aborted:
             outcome = aborted.args
-        self._fleet.episodes.clear()
-        while self._batches:
-            self.trainer.train(self._batches.pop(0), 0)
-            self._fleet.policies["default"].publish(self.trainer.snapshot(), 0)
+        self._channel.take_episodes()
+        while batch := self._channel.receive(timeout=0):
+            self.trainer.train(batch.unrolls, 0)
+            self._fleet.handle(PublishWeights("default", self.trainer.snapshot(), 0))
         return outcome
 
     async def try_seed(self, seed):
@@ -134,15 +134,6 @@ class Target:
         if chance.random() < 0.05:
             raw.insert(chance.randrange(len(raw) + 1), chance.choice(raw))
         return await self.feed(raw)
-
-    def _make_offer(self, name, spaces, env):
-        future = Future()
-        if spaces == SPACES:
-            self._fleet.serve(self._offer)
-            future.set_result(None)
-        else:
-            future.set_exception(UsageError("These are not the spaces of the test."))
-        return future
 
 
 def mutate(message, chance):

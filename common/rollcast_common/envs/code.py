@@ -6,7 +6,7 @@ import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -64,6 +64,21 @@ def same_env_name(one: str, other: str) -> bool:
     (module, name), (other_module, other_name) = _split(one), _split(other)
     registered = not (module and other_module) or bool(re.search(r"-v\d+$", name))
     return name == other_name and (registered or module == other_module)
+
+
+def may_be_copy(own: str, env: str) -> bool:
+    """True if `own` may name a copy of `env`'s file, which only their checksums can tell."""
+    return not is_unity(own) and own.rpartition(":")[2] == env.rpartition(":")[2]
+
+
+def spec_for_actor(spec: EnvSpec, own: str, mixed_envs: bool) -> EnvSpec:
+    """Returns the run's spec under an actor's `own` name for the env, so that the actor uses it.
+
+    An actor puts in the path of its own Unity build by itself.
+    """
+    if not own or is_unity(own) or (mixed_envs and not same_env_name(own, spec.id)):
+        return spec
+    return replace(spec, id=own)
 
 
 def imported_code(spec: EnvSpec) -> EnvCode:

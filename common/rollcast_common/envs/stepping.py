@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from rollcast_common.envs.unity import is_unity
+
 DEFAULT_ENVS = 16
 """The number of envs where timing must not decide it, as under `--sync`."""
 MAX_CHOSEN_ENVS = 64
@@ -53,6 +55,12 @@ class Stepping:
     def __str__(self) -> str:
         where = f"in {self.processes} processes" if self.processes else "in one process"
         return f"{self.envs} env{'s' * (self.envs != 1)} {where}: {self.reason}"
+
+
+def default_envs_of(env: str) -> int | None:
+    """Returns the number of envs for a kind of env that has its own default, or else None."""
+    # A Unity scene holds many agents, and each player is a process of its own.
+    return 1 if is_unity(env) else None
 
 
 def choose_stepping(

@@ -30,6 +30,7 @@ from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
+from rollcast_learner.serving.messages import ActorDied
 from rollcast_learner.serving.rpc.access import Access
 from rollcast_learner.serving.rpc.server import Server
 from rollcast_learner.training import hardware, limits
@@ -70,7 +71,8 @@ def run_learner(
 def _run_rank(
     launch: Launch, ranks: RankGroup, start_actors: StartActors | None, spaces: dict[str, Spaces]
 ) -> Summary:
-    config, stats, access = launch.config, RunStats(), Access(launch)
+    config, stats = launch.config, RunStats()
+    access = Access(config, config, launch.token, launch.resume)
     default_port = 0 if start_actors else channel.DEFAULT_PORT
     keep_freed_memory()
     if config.ship:
@@ -92,7 +94,7 @@ def _run_rank(
         if metrics:
             stack.callback(metrics.close)
         run = stack.enter_context(
-            closing(Run(config, stats, server, terminal, bool(start_actors), ranks))
+            closing(Run(config, stats, server.channel, terminal, bool(start_actors), ranks))
         )
         stack.enter_context(_keeping_errors(terminal))
         run.open(launch.resume, launch.force, spaces)
@@ -116,7 +118,7 @@ def _run_rank(
         if start_actors and (not reached or run.owes_evaluation(reached)):
 
             def on_death(name: str, cause: str, restarted: bool) -> None:
-                server.call(partial(run.fleet.incidents.died, name, cause, restarted))
+                server.channel.send(ActorDied(name, cause, restarted))
                 if restarted:
                     restarts.add()
 
@@ -164,7 +166,7 @@ def _train(
         raise
     if actors and reason == "interrupted" and not interrupted.is_set():
         run.finish("failed")
-        lines = run.fleet.incidents.last_failure.splitlines()
+        lines = stats.fleet.last_failure.splitlines()
         cause = " ".join(line.strip() for line in lines[:1] + lines[1:][-1:])
         if restarts.too_many:
             raise RollcastError(

@@ -62,6 +62,8 @@ class FleetStats:
     actor_errors: int = 0
     actor_restarts: int = 0
     actor_refusals: int = 0
+    last_failure: str = ""
+    """Why an actor last failed or was refused."""
 
 
 @dataclass

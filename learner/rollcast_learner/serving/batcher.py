@@ -1,4 +1,4 @@
-"""Central inference: one policy run for the steps of many actors at once."""
+"""Central inference, which runs a policy on the steps of many actors at once."""
 
 import asyncio
 from collections.abc import Callable
@@ -28,11 +28,11 @@ class Batcher:
         snapshot: Snapshot,
         cheap: bool,
         stats: TrafficStats,
-        apart: bool = False,
     ) -> None:
-        """With `apart`, each request is a batch, so that its rounding does not depend on timing."""
         self.snapshot = snapshot
         """The weights for the next batch."""
+        self.max_requests: int | None = None
+        """The most requests in one batch, or None for no limit."""
         self._make_policy = make_policy
         self._policy: PolicyRunner | None = None
         self._gathering: GatheringRunner | None = None
@@ -40,7 +40,6 @@ class Batcher:
         self._stats = stats
         self._thread = None if cheap else ThreadPoolExecutor(1, "inference")
         self._waiting: list[tuple[Arrays, Reply]] = []
-        self._most = 1 if apart else None
         self._busy = False
 
     def submit(self, inputs: Arrays, reply: Reply) -> None:
@@ -55,9 +54,9 @@ class Batcher:
         self._waiting.clear()
 
     def _start(self) -> None:
-        requests, snapshot = self._waiting[: self._most], self.snapshot
+        requests, snapshot = self._waiting[: self.max_requests], self.snapshot
         del self._waiting[: len(requests)]
-        if not requests:  # Closed since this was scheduled.
+        if not requests:  # The batcher was closed after this call was scheduled.
             return
         batch = [inputs for inputs, _ in requests]
         if self._thread is None:

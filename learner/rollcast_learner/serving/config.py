@@ -1,14 +1,42 @@
 """The keys that say how actors reach the learner, and how they collect."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.envs.stepping import DEFAULT_ENVS
-from rollcast_learner.core.config.section import Count, KeyGroup, LocalPath, Port, Section, Text
+from rollcast_learner.core.config.section import (
+    Count,
+    KeyGroup,
+    LocalPath,
+    Port,
+    Positive,
+    Section,
+    Text,
+    is_auto,
+)
 from rollcast_learner.core.config.task import TaskConfig
-from rollcast_learner.serving.flow.credit import FlowConfig
+
+
+class FlowConfig(Section):
+    """Bounds on how far the actors may run ahead of the learner."""
+
+    max_lag: Annotated[int, Field(ge=0)] | None = None
+    """The most updates between collecting a step and training on it, for which the learner waits
+    for slow actors. At 0, the two take turns. Default, or `auto`: it follows the fleet, and nobody
+    is waited for."""
+    max_queue_bytes: Count = 2 << 30
+    """The most experience that is being collected or waits to be trained on."""
+    credit_seconds: Positive = 5.0
+    """The least time after which an actor that sends no unroll is taken to be silent."""
+    overlap: bool = False
+    """With `sync`: collect the next round during each update, which is faster, at a lag of 1."""
+
+    @field_validator("max_lag", mode="before")
+    @classmethod
+    def _read_auto(cls, value: Any) -> Any:
+        return None if is_auto(value) else value
 
 
 class WireConfig(Section):

@@ -1,151 +1,107 @@
-"""One policy as its actors see it: its weights, and the way to its trainer."""
+"""A policy as the serving side has it: its description, its current weights, and where it runs."""
 
-import logging
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Protocol
 
+from rollcast_common.data import limits
 from rollcast_common.data.contract import Contract, Inference, OnnxGraph, PolicyRunner, Snapshot
 from rollcast_common.data.spaces import Array
-from rollcast_common.data.steps import Episodes
 from rollcast_common.data.unrolls import Unroll, column_bytes
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.wire.handshake import Assignment
-from rollcast_learner.core.masks import fully_masked_action
 from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.batcher import Batcher
-from rollcast_learner.serving.flow.controller import Account
-from rollcast_learner.serving.flow.supply import Supply
-from rollcast_learner.training.sizing.sizes import Sizes
 
-log = logging.getLogger("rollcast")
+
+class FlowSizes(Protocol):
+    """The sizes that flow control needs. They may change during a run."""
+
+    @property
+    def batch_size(self) -> int: ...
+    @property
+    def unroll_length(self) -> int: ...
+    @property
+    def max_lag(self) -> int: ...
 
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """All that the training side hands over for a policy to be served."""
+    """Everything that the training side hands over for a policy to be served."""
 
     name: str
     env: EnvSpec
     contract: Contract
     unroll_length: int
-    """The longest that the run will ask for."""
+    """The longest unroll that the run will ask for."""
     shortest_unroll: int
-    sizes: Sizes
-    """Those to begin with."""
+    sizes: FlowSizes
     inference: Inference
     graph: OnnxGraph | None
     make_policy: Callable[[], PolicyRunner]
-    """Makes a copy of the policy, for central inference."""
+    """Makes a copy of the policy for central inference."""
     cheap: bool
-    """Whether a batch of such a copy is quick enough to run on the event loop."""
+    """True if such a copy is quick enough to run on the event loop."""
     row_seconds: float | None
-    """What a step costs on a CPU core, if an actor that is far away may run the policy itself."""
+    """What one row costs on a CPU core. It is None unless a distant actor may run the policy."""
     snapshot: Snapshot
     progress: float
-    """The share of the run that was done when that snapshot was taken."""
+    """The share of the run that was done when `snapshot` was taken."""
     exploration: Callable[[range, float], Array]
+    """Returns the `exploration` input for these slots, at this progress."""
     frozen: bool
-    playing: float
-    """Its exploration in an evaluation."""
-    on_batch: Callable[[list[Unroll]], None]
-    """Must not block. At most two batches are handed over and not yet published."""
+    evaluation_exploration: float
+    prepare_batch: Callable[[list[Unroll]], None]
+    """Runs on the serving thread before each `BatchReady`, so it must not block."""
 
     @property
     def resizable(self) -> bool:
         return self.shortest_unroll < self.unroll_length
 
 
-class EpisodesEnded(NamedTuple):
-    """Training episodes, for the run's records."""
-
-    episodes: Episodes
-    actor: int
-    policy: str
-    due: int = 0
-    """They count once the policy has reached this version."""
-
-
-class ServedPolicy(ABC):
-    """A subclass decides when groups may collect, and what makes a batch."""
-
-    def __init__(
-        self,
-        offer: PolicySpec,
-        stats: TrafficStats,
-        on_episodes: Callable[[EpisodesEnded], None],
-        apart: bool = False,
-    ) -> None:
-        self.offer = offer
-        self.snapshot = offer.snapshot
+class ServedPolicy:
+    def __init__(self, spec: PolicySpec, stats: TrafficStats) -> None:
+        self.spec = spec
+        self.snapshot = spec.snapshot
         """The weights to act with."""
-        self.batcher = Batcher(offer.make_policy, offer.snapshot, offer.cheap, stats, apart)
-        self.column_bytes = column_bytes(offer.contract, offer.unroll_length)
-        self.weight_bytes = sum(spec.nbytes for spec in offer.graph.weights) if offer.graph else 0
-        self.supply = Supply()
-        """Replaced whole, so that any thread may read it."""
-        self._progress = offer.progress
-        self._stats = stats
-        self._on_episodes = on_episodes
-        self._reported_empty_mask = False
+        self.batcher = Batcher(spec.make_policy, spec.snapshot, spec.cheap, stats)
+        self.column_bytes = column_bytes(spec.contract, spec.unroll_length)
+        self.weight_bytes = sum(array.nbytes for array in spec.graph.weights) if spec.graph else 0
+        self.warned_of_empty_mask = False
+        self._progress = spec.progress
 
-    def assignment(self, inference: Inference) -> Assignment:
-        offer = self.offer
-        graph = offer.graph if inference == "local" else None
-        return Assignment(
-            offer.name, inference, offer.unroll_length, offer.contract, graph, offer.playing
-        )
-
-    @property
-    def collecting(self) -> bool:
-        """Whether a batch can be expected. Any thread may ask."""
-        return False
-
-    def resize(self, sizes: Sizes, learner_keeps_up: bool) -> None:  # noqa: B027
-        """Collect with new sizes, where they can change."""
-
-    def exploration(self, slots: range) -> Array:
-        return self.offer.exploration(slots, self._progress)
-
-    def report_empty_mask(self, unroll: Unroll, actor: str) -> None:
-        """Logs the first mask that leaves a part of the action with nothing to choose."""
-        if unroll.mask is None or self._reported_empty_mask:
-            return
-        if part := fully_masked_action(self.offer.contract.spaces, unroll.mask, unroll.kind):
-            self._reported_empty_mask = True
-            log.warning(
-                "%s sent an action mask that forbids every choice of %s. At such steps that part "
-                "takes its first choice, and is not trained. If the episode is over there, end it.",
-                actor,
-                part,
-            )
-
-    @abstractmethod
-    def open(self, account: Account) -> None: ...
-
-    @abstractmethod
-    def close(self, account: Account) -> None: ...
-
-    @abstractmethod
-    def report(self, account: Account, ended: EpisodesEnded) -> None: ...
-
-    @abstractmethod
-    def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
-        """Spend a credit on an unroll that was made under versions `oldest` to `newest`."""
-
-    @abstractmethod
-    def publish(self, snapshot: Snapshot, progress: float, own_batch: bool = True) -> None:
-        """The trainer is done with a batch, or with an update on other learners' batches alone."""
-
-    @abstractmethod
-    def expire(self) -> list[Account]:
-        """The groups that have just been silent for too long."""
-
-    def _count_queued(self, rows: int, most_rows: int) -> None:
-        size = rows * self.column_bytes // self.offer.unroll_length
-        self._stats.queues[self.offer.name] = size, rows / most_rows
-
-    def _serve(self, snapshot: Snapshot, progress: float) -> None:
+    def set_weights(self, snapshot: Snapshot, progress: float) -> None:
         self.snapshot = self.batcher.snapshot = snapshot
         self._progress = progress
+
+    def exploration(self, slots: range) -> Array:
+        return self.spec.exploration(slots, self._progress)
+
+    def assignment(self, inference: Inference) -> Assignment:
+        spec = self.spec
+        graph = spec.graph if inference == "local" else None
+        exploration = spec.evaluation_exploration
+        return Assignment(
+            spec.name, inference, spec.unroll_length, spec.contract, graph, exploration
+        )
+
+
+def place_inference(
+    policy: ServedPolicy, envs: int, can_run_onnx: bool, round_trip: float
+) -> tuple[Inference, str]:
+    """Returns where the policy runs for one actor, and why if that is not its usual place."""
+    spec = policy.spec
+    # A step is T times smaller than an unroll, so it may fit into a message when that does not.
+    largest = max(policy.column_bytes * envs, policy.weight_bytes)
+    fits = largest < limits.MAX_MESSAGE_BYTES - limits.HANDSHAKE_BYTES
+    if spec.inference == "local":
+        if not can_run_onnx:
+            return "central", "it cannot run ONNX"
+        return ("local", "") if fits else ("central", "unrolls or weights would not fit a message")
+    # Each env waits one round trip for each step, which may take longer than acting for them all.
+    if can_run_onnx and fits and spec.row_seconds and round_trip > spec.row_seconds * envs:
+        return "local", (
+            f"a round trip takes {round_trip * 1e3:,.1f} ms, and the policy about "
+            f"{spec.row_seconds * envs * 1e3:,.1f} ms for its {envs} envs"
+        )
+    return "central", ""

@@ -6,14 +6,13 @@ import statistics
 import time
 import zlib
 from collections.abc import Callable
-from functools import partial
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
 from rollcast_common.wire.handshake import EvaluationTask
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.serving.groups.evaluation import Order
+from rollcast_learner.serving.messages import StartEvaluation
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.limits import Interval
 from rollcast_learner.training.outliers import OutlierFilter
@@ -46,11 +45,10 @@ class EvaluationScheduler:
         stats: RunStats,
         outliers: OutlierFilter,
         run_state: Callable[[], dict[str, object]],
-        send: Callable[[Order], None],
-        post: Callable[[Callable[[], None]], None],
+        send: Callable[[StartEvaluation], None],
         on_result: Callable[[], None],
     ) -> None:
-        """`send` hands an order to the serving thread, and `post` a job to the training thread."""
+        """`send` hands an evaluation to the serving thread."""
         self._config = config = policies.config
         self._trainers = policies.trainers
         self._stats = stats
@@ -58,7 +56,6 @@ class EvaluationScheduler:
         self._seed = _FIRST_SEED + zlib.crc32(str(config.seed).encode()) % _SEED_CHOICES
         self._run_state = run_state
         self._send = send
-        self._post = post
         self._interval = Interval(
             stats.training, config.eval.every_steps, None, config.eval.every_seconds
         )
@@ -71,6 +68,7 @@ class EvaluationScheduler:
         """Evaluations in a row that were lost with their actors."""
         self._running = False
         self._first_updates = 0
+        self._pending: tuple[Checkpoint, RunWriter]
 
     @property
     def behind(self) -> bool:
@@ -150,11 +148,13 @@ class EvaluationScheduler:
         frozen = writer.make_checkpoint(
             {name: trainer.get_state() for name, trainer in trainers}, self._run_state()
         )
-        finish = partial(self._finish, frozen, writer)
+        self._pending = frozen, writer
         snapshots = {name: trainer.snapshot() for name, trainer in trainers}
-        self._send(Order(task, snapshots, lambda played: self._post(partial(finish, played))))
+        self._send(StartEvaluation(task, snapshots))
 
-    def _finish(self, frozen: Checkpoint, writer: RunWriter, played: Episodes | None) -> None:
+    def finish(self, played: Episodes | None) -> None:
+        frozen, writer = self._pending
+        del self._pending
         self._running = False
         stats, then = self._stats, frozen.run["stats"]
         self._losses = self._losses + 1 if played is None else 0

@@ -1,17 +1,21 @@
 """What other threads leave for the training thread to do."""
 
-import queue
-from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.steps import Episodes
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
-from rollcast_learner.serving.actors.fleet import Fleet
-from rollcast_learner.serving.flow.supply import Supply
+from rollcast_learner.serving.messages import (
+    BatchReady,
+    Channel,
+    EvaluationFinished,
+    PolicyRequested,
+    RejectPolicy,
+    ServingFailed,
+    Supply,
+)
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.policies import UnfitSpacesError
 from rollcast_learner.training.sizing.policy_sizes import Plan
@@ -35,7 +39,6 @@ class Orders:
 class Work(Protocol):
     """The run, as its jobs see it."""
 
-    fleet: Fleet
     starts: SeedAllocator
 
     def offer(self, name: str, spaces: Spaces, env: EnvSpec) -> None:
@@ -43,29 +46,19 @@ class Work(Protocol):
 
     def update(self, name: str, unrolls: list[Unroll], progress: float | None = None) -> None: ...
 
+    def finish_evaluation(self, played: Episodes | None) -> None: ...
+
 
 class Jobs:
     """A learner on its own does them as they come."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, channel: Channel) -> None:
         self._work = work
-        self._queue: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-
-    def post(self, job: Callable[[], None]) -> None:
-        """From any thread, as are the next two."""
-        self._queue.put(job)
-
-    def add_batch(self, name: str, unrolls: list[Unroll]) -> None:
-        self.post(partial(self._work.update, name, unrolls))
-
-    def ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[None]:
-        future: Future[None] = Future()
-        self.post(partial(self._offer, future, name, spaces, env))
-        return future
+        self._channel = channel
 
     def supplies(self) -> dict[str, Supply]:
         """What each policy's actors could collect, on an average rank."""
-        return self._work.fleet.supplies()
+        return self._channel.supplies()
 
     def agree(self, orders: Orders) -> Orders:
         return orders
@@ -73,21 +66,27 @@ class Jobs:
     def take_turn(self, orders: Orders) -> None:
         self.do_next()
 
-    def do_next(self) -> None:
-        """Do the next job, if one comes soon."""
-        try:
-            job = self._queue.get(timeout=_WAKE_SECONDS)
-        except queue.Empty:
-            return
-        job()
+    def do_next(self, timeout: float = _WAKE_SECONDS) -> bool:
+        """Handles the next event. Returns False if none came in time."""
+        match event := self._channel.receive(timeout):
+            case BatchReady():
+                self._on_batch(event)
+            case PolicyRequested():
+                self._on_request(event)
+            case EvaluationFinished(played):
+                self._work.finish_evaluation(played)
+            case ServingFailed(error):
+                raise error
+        return event is not None
 
     def close(self) -> None:
         pass
 
-    def _offer(self, future: Future[None], name: str, spaces: Spaces, env: EnvSpec) -> None:
+    def _on_batch(self, batch: BatchReady) -> None:
+        self._work.update(batch.policy, batch.unrolls)
+
+    def _on_request(self, request: PolicyRequested) -> None:
         try:
-            self._work.offer(name, spaces, env)
+            self._work.offer(request.name, request.spaces, request.env)
         except UnfitSpacesError as refusal:
-            future.set_exception(refusal)
-        else:
-            future.set_result(None)
+            self._channel.send(RejectPolicy(request.name, refusal))

@@ -162,7 +162,7 @@ class Policies:
         return self.trainers.get(name) or self._add(name, spaces, None)
 
     def offer(
-        self, name: str, spaces: Spaces, env: EnvSpec, on_batch: Callable[[list[Unroll]], None]
+        self, name: str, spaces: Spaces, env: EnvSpec, prepare_batch: Callable[[list[Unroll]], None]
     ) -> PolicySpec:
         """For the first actor of a policy. Raises `UnfitSpacesError` if it is to be refused."""
         try:
@@ -197,8 +197,8 @@ class Policies:
             if frozen
             else trainer.algorithm.exploration,
             frozen=frozen,
-            playing=training_exploration * frozen,
-            on_batch=on_batch,
+            evaluation_exploration=training_exploration * frozen,
+            prepare_batch=prepare_batch,
         )
 
     def _add(self, name: str, spaces: Spaces, state: PolicyState | None) -> Trainer:

@@ -3,11 +3,13 @@
 import dataclasses
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 
 from rollcast_common.data.spaces import Spaces, check_same_spaces
+from rollcast_common.data.steps import Episodes
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError
@@ -16,9 +18,16 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.callbacks import Callbacks
 from rollcast_learner.reporting.summary import Summary, summarize
 from rollcast_learner.reporting.terminal import Terminal
-from rollcast_learner.serving.actors.balancer import RankLoad
 from rollcast_learner.serving.actors.fleet import Fleet
-from rollcast_learner.serving.rpc.server import Server
+from rollcast_learner.serving.messages import (
+    AddPolicy,
+    Channel,
+    EpisodesEnded,
+    PublishWeights,
+    Resize,
+    SetLesson,
+)
+from rollcast_learner.serving.shipping.archive import CodeArchive
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training import limits
 from rollcast_learner.training.curricula import Curricula
@@ -51,7 +60,7 @@ class Run:
         self,
         config: Config,
         stats: RunStats,
-        server: Server,
+        channel: Channel,
         terminal: Terminal,
         local_actors: bool,
         ranks: RankGroup,
@@ -63,7 +72,8 @@ class Run:
         self._stats = stats
         stats.info |= {"env": config.env.id or "", "algo": config.algo.name, "version": _version()}
         stats.training.lists_policies = bool(config.policies)
-        self._server = server
+        self._channel = channel
+        self._episodes: deque[EpisodesEnded] = deque()
         self._local_actors = local_actors
         self._policies = Policies(config, stats, self.starts, local_actors, ranks)
         self._callbacks = Callbacks(
@@ -71,24 +81,27 @@ class Run:
         )
         self._outliers = OutlierFilter(config, stats)
         self._pace = limits.ProgressTracker(config, stats)
-        self._jobs = RankSync(self, server, ranks) if ranks.size > 1 else Jobs(self)
+        self._jobs = (
+            RankSync(self, channel, ranks, stats, config.flow.max_lag)
+            if ranks.size > 1
+            else Jobs(self, channel)
+        )
         self._training = True
         self._updating = False
         """Stays true if an update fails halfway, when the weights are not to be saved."""
-        self.fleet = Fleet(
-            config, self.starts, stats, self._jobs.ask_for_policy, ranks.rank, ranks.size
-        )
+        archive = CodeArchive.for_run(config, secret=config.tls.key)
+        self.fleet = Fleet(config, channel, stats, self.starts, archive, ranks.rank, ranks.size)
         self._sizes = PolicySizes(
             config,
             stats.training,
             ranks,
-            lambda *new: server.call(partial(self.fleet.resize, *new)),
+            lambda *new: channel.send(Resize(*new)),
         )
         self._curricula = Curricula(
             config,
             stats,
             self.starts,
-            lambda lesson: server.call(partial(self.fleet.teach, lesson)),
+            lambda lesson: channel.send(SetLesson(lesson)),
         )
         self.books = RunWriter(config, config, stats, self.starts, terminal)
         self._next_report = time.monotonic() + config.report_seconds
@@ -97,8 +110,7 @@ class Run:
             stats,
             self._outliers,
             run_state=self._run_state,
-            send=lambda order: server.call(partial(self.fleet.evaluate, order)),
-            post=self._jobs.post,
+            send=channel.send,
             on_result=partial(self._callbacks.call, "on_evaluation"),
         )
 
@@ -129,9 +141,8 @@ class Run:
 
     def meet_ranks(self, address: str) -> None:
         """Learn where the other learners are, if there are any, before an actor is let in."""
-        self.fleet.spreading.address = address
-        if self._ranks.size > 1:
-            self.fleet.spreading.learn([RankLoad(a, 0) for a in self._ranks.all_gather(address)])
+        if isinstance(self._jobs, RankSync):
+            self._jobs.share_address(address)
 
     def train(self, should_stop: Callable[[], bool]) -> str:
         """Work until a limit is reached or `should_stop` says so. Returns the stop reason."""
@@ -189,12 +200,11 @@ class Run:
         self.books.close()
 
     def offer(self, name: str, spaces: Spaces, env: EnvSpec) -> None:
-        def on_batch(unrolls: list[Unroll]) -> None:
+        def prepare_batch(unrolls: list[Unroll]) -> None:
             self._outliers.clip(name, unrolls)
             self._policies.trainers[name].prefetch(unrolls)
-            self._jobs.add_batch(name, unrolls)
 
-        offer = self._policies.offer(name, spaces, env, on_batch)
+        offer = self._policies.offer(name, spaces, env, prepare_batch)
         self._outliers.add_policy(name, offer.contract.spaces)
         if self._ranks.is_leader:
             self.books.begin_for_env(self._policies.config, env.id)
@@ -203,7 +213,10 @@ class Run:
         if not offer.frozen:
             sizes = self._sizes.add(name, self._policies.trainers[name], self._stats.fleet.envs)
             offer = dataclasses.replace(offer, sizes=sizes)
-        self._server.call(partial(self.fleet.serve, offer))
+        self._channel.send(AddPolicy(offer))
+
+    def finish_evaluation(self, played: Episodes | None) -> None:
+        self._evaluations.finish(played)
 
     def update(self, name: str, unrolls: list[Unroll], progress: float | None = None) -> None:
         """Among several learners, `progress` is the leader's, and there may be no unrolls."""
@@ -221,7 +234,7 @@ class Run:
         self._sizes.record_update(name, rows or trainer.sizes.batch_size, trainer.update_seconds)
         self._pace.count(name, [BatchStats(**each) for each in self._ranks.all_gather(intake)])
         snapshot, progress = trainer.snapshot(), limits.progress(config, stats.training)
-        self._server.call(partial(self.fleet.publish, name, snapshot, progress, bool(unrolls)))
+        self._channel.send(PublishWeights(name, snapshot, progress, bool(unrolls)))
         self._updating = False
         self._callbacks.call("on_update")
         stats.training.set_training(False)
@@ -271,8 +284,6 @@ class Run:
             self._evaluations.catch_up(self.books, self._local_actors, should_stop, do_next_job)
 
     def _raise_failures(self) -> None:
-        if self._server.error:
-            raise self._server.error
         self.books.raise_if_lost()
         # A learner that does not start its own actors waits for a better one.
         if self._local_actors and self._stats.fleet.invalid_streak >= _HOPELESS_UNROLLS:
@@ -283,10 +294,12 @@ class Run:
             )
 
     def _take_episodes(self) -> None:
-        waiting, envs = self.fleet.episodes, self._stats.all_envs
+        waiting, envs = self._episodes, self._stats.all_envs
+        waiting.extend(self._channel.take_episodes())
         while waiting:
-            episodes, actor, policy, due = waiting[0]
-            if due > self._policies.trainers[policy].version:
+            ended = waiting[0]
+            episodes, actor, policy = ended.episodes, ended.actor, ended.policy
+            if ended.due > self._policies.trainers[policy].version:
                 return
             if (scored := self._outliers.for_scores(episodes, actor, policy, len(waiting))) is None:
                 return

@@ -1,63 +1,55 @@
-"""Spreads the actors evenly over several learners, although they know only the first."""
+"""Spreads actors evenly over the ranks, although actors know only rank 0's address."""
 
 import logging
 import time
 from collections import deque
-from typing import NamedTuple
 
 from rollcast_common.errors.throttle import LogThrottle
+from rollcast_learner.serving.messages import RankLoad
 
 log = logging.getLogger("rollcast")
 
-# An actor that was sent on is counted there for this long, unless it arrives sooner. It is longer
-# than a failed attempt to connect takes, so one that comes back is let in here.
+# A redirected actor counts at its target for this long, unless it arrives sooner. That is longer
+# than a failed attempt to connect takes, so an actor that comes back is let in here.
 _TRAVEL_SECONDS = 20.0
 _FIRST_PAUSE_SECONDS = 5.0
 _LAST_PAUSE_SECONDS = 600.0
 
 
-class RankLoad(NamedTuple):
-    address: str
-    actors: int
-    """Those that train."""
-
-
 class RankBalancer:
     def __init__(self, rank: int) -> None:
-        self.address = ""
-        """This learner's own."""
         self.loads: list[RankLoad] = []
-        """Of all ranks, as they last said. Empty for a learner on its own."""
+        """Each rank's latest load. The list is empty for a learner on its own."""
         self._rank = rank
         self._throttle = LogThrottle(log)
-        self._travelling: list[deque[float]] = []
+        self._redirected: list[deque[float]] = []
         self._uneven_since: float | None = None
         self._pause = _FIRST_PAUSE_SECONDS
 
-    def learn(self, loads: list[RankLoad]) -> None:
-        self._travelling = self._travelling or [deque() for _ in loads]
-        for before, now, sent in zip(self.loads, loads, self._travelling, strict=False):
+    def set_loads(self, loads: list[RankLoad]) -> None:
+        self._redirected = self._redirected or [deque() for _ in loads]
+        for before, now, sent in zip(self.loads, loads, self._redirected, strict=False):
             for _ in range(min(len(sent), now.actors - before.actors)):
                 sent.popleft()
         self.loads = loads
 
-    def place_for_newcomer(self, own_actors: int) -> str | None:
-        """Another rank's address, if that has fewer actors. Only the leader sends any on."""
+    def redirect_newcomer(self, own_actors: int) -> str | None:
+        """Returns the address of a rank with fewer actors, or None. Only rank 0 redirects."""
         if self._rank or not self.loads:
             return None
         now, counts = time.monotonic(), [own_actors]
-        for load, sent in zip(self.loads[1:], self._travelling[1:], strict=True):
+        for load, sent in zip(self.loads[1:], self._redirected[1:], strict=True):
             while sent and now - sent[0] > _TRAVEL_SECONDS:
                 sent.popleft()
-                self._doubt(load.address)
+                self._warn_unreachable(load.address)
             counts.append(load.actors + len(sent))
         if rank := counts.index(min(counts)):
-            self._travelling[rank].append(now)
+            self._redirected[rank].append(now)
             return self.loads[rank].address
         return None
 
-    def moves(self) -> list[str]:
-        """Where to send actors of this rank, once the spread has been uneven for a while."""
+    def rebalance(self) -> list[str]:
+        """Returns an address for each actor to move, once the spread has long been uneven."""
         each, extra = divmod(sum(load.actors for load in self.loads), len(self.loads) or 1)
         excess = [load.actors - each - (rank < extra) for rank, load in enumerate(self.loads)]
         now = time.monotonic()
@@ -74,11 +66,11 @@ class RankBalancer:
         pairs = zip(givers, takers, strict=True)
         addresses = [self.loads[taker].address for giver, taker in pairs if giver == self._rank]
         if addresses and self._pause > _FIRST_PAUSE_SECONDS:
-            self._doubt(addresses[0])
+            self._warn_unreachable(addresses[0])
         self._uneven_since, self._pause = now, min(2 * self._pause, _LAST_PAUSE_SECONDS)
         return addresses
 
-    def _doubt(self, address: str) -> None:
+    def _warn_unreachable(self, address: str) -> None:
         self._throttle.warn(
             address, f"Actors do not seem to arrive at {address}. Is that port open to them?"
         )

@@ -1,21 +1,21 @@
-"""The usual way to serve a policy: groups collect whenever the pool has credit for them."""
+"""The default flow: groups collect whenever the pool has credit, and their unrolls are queued."""
 
+import heapq
+import itertools
 import logging
 import time
-from collections.abc import Callable
 
-from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.flow.controller import Account
-from rollcast_learner.serving.flow.credit import Flow
-from rollcast_learner.serving.policy import EpisodesEnded, PolicySpec, ServedPolicy
-from rollcast_learner.training.sizing.sizes import Sizes
+from rollcast_learner.serving.config import FlowConfig
+from rollcast_learner.serving.flow.controller import Account, FlowController
+from rollcast_learner.serving.flow.credit import CreditPool, subtract
+from rollcast_learner.serving.messages import Channel, PublishWeights
+from rollcast_learner.serving.policy import FlowSizes, ServedPolicy
 
 log = logging.getLogger("rollcast")
 
-# With more groups than this, the fleet is surveyed by the clock, and not as each one joins.
+# With more groups than this, speeds are measured by the clock, and not as each group joins.
 _FEW_GROUPS = 64
 # Groups in the middle of an unroll get new weights this often in it, within this much traffic.
 _PUSHES_PER_UNROLL = 2
@@ -23,97 +23,152 @@ _PUSHED_BYTES_PER_SECOND = 50e6
 _PUSHES_PER_SECOND = 1000
 
 
-class FreeRunning(ServedPolicy):
+class AsyncFlow(FlowController):
     def __init__(
-        self,
-        offer: PolicySpec,
-        config: Config,
-        stats: TrafficStats,
-        on_episodes: Callable[[EpisodesEnded], None],
+        self, policy: ServedPolicy, channel: Channel, stats: TrafficStats, config: FlowConfig
     ) -> None:
-        super().__init__(offer, stats, on_episodes)
-        self._takes_turns = config.flow.max_lag == 0
-        row_bytes = self.column_bytes / offer.unroll_length
-        self._flow = Flow(config.flow, row_bytes, offer.snapshot.version)
-        self._warned = False
-        self._pushed_version = offer.snapshot.version
+        super().__init__(policy, channel, stats)
+        row_bytes = policy.column_bytes / policy.spec.unroll_length
+        self._pool = CreditPool(config, row_bytes, policy.snapshot.version)
+        self._queue = UnrollQueue(self._pool, stats)
+        self._warn_of_remainder = config.max_lag == 0
+        self._pushed_version = policy.snapshot.version
         self._next_push = 0.0
-        self.resize(offer.sizes, learner_keeps_up=False)
+        self.resize(policy.spec.sizes, learner_keeps_up=False)
 
-    @property
-    def collecting(self) -> bool:
-        return self._flow.any_heard_from
-
-    def resize(self, sizes: Sizes, learner_keeps_up: bool) -> None:
-        self._sizes, self._flow.learner_keeps_up = sizes, learner_keeps_up
-        self._flow.resize(sizes.batch_size, sizes.unroll_length, sizes.max_lag)
-        self._survey()
+    def resize(self, sizes: FlowSizes, learner_keeps_up: bool) -> None:
+        self._pool.learner_keeps_up = learner_keeps_up
+        self._pool.resize(sizes.batch_size, sizes.unroll_length, sizes.max_lag)
+        self._measure()
         self._advance()
 
     def open(self, account: Account) -> None:
-        self._flow.open(account)
-        self._warn_of_remainder(account)
-        if len(self._flow.accounts) <= _FEW_GROUPS:
-            self._survey()
+        self._pool.open(account)
+        columns = self._pool.batch_size // self._pool.unroll_length
+        if self._warn_of_remainder and columns % account.columns:
+            self._warn_of_remainder = False
+            log.warning(
+                "A batch of %d unrolls is no multiple of a group of %d envs, so some steps will be "
+                "trained on late despite flow.max_lag: 0.",
+                columns,
+                account.columns,
+            )
+        if len(self._pool.accounts) <= _FEW_GROUPS:
+            self._measure()
         self._advance()
 
     def close(self, account: Account) -> None:
-        self._flow.close(account)
+        self._pool.close(account)
         self._advance()
-
-    def report(self, account: Account, ended: EpisodesEnded) -> None:
-        self._on_episodes(ended)
 
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
-        self._flow.deliver(account, unroll, oldest, newest)
+        self._queue.add(account, unroll, oldest, newest)
         self._advance()
 
-    def publish(self, snapshot: Snapshot, progress: float, own_batch: bool = True) -> None:
-        self._serve(snapshot, progress)
-        self._flow.finish() if own_batch else self._flow.skip()
+    def publish(self, update: PublishWeights) -> None:
+        self.policy.set_weights(update.snapshot, update.progress)
+        if update.own_batch:
+            self._pool.finish_update()
+        else:
+            self._pool.skip_update()
         self._advance(just_published=True)
 
-    def expire(self) -> list[Account]:
-        silent = self._flow.expire()
-        self._survey()
+    def tick(self) -> list[Account]:
+        silent = self._pool.expire()
+        self._measure()
         self._advance()
         return silent
 
     def _advance(self, just_published: bool = False) -> None:
-        flow, stale = self._flow, self._flow.stale_steps
-        while batch := flow.take():
-            self.offer.on_batch(batch)
-        flow.grant(just_published)
+        pool = self._pool
+        while batch := self._queue.take():
+            self._emit_batch(batch)
+        pool.grant(just_published)
         self._push_weights()
-        self._count_queued(flow.queued_rows, flow.max_batches * self._sizes.batch_size)
-        self._stats.stale_steps += flow.stale_steps - stale
+        self._record_queue(pool.queued_rows, pool.max_batches * pool.batch_size)
+        self._channel.set_supply(self.policy.spec.name, self._supply, pool.any_active)
 
-    def _survey(self) -> None:
-        self.supply = self._flow.survey(self.offer.shortest_unroll)
+    def _measure(self) -> None:
+        self._supply = self._pool.adapt_to_speeds(self.policy.spec.shortest_unroll)
 
     def _push_weights(self) -> None:
-        """A group that has credit in hand would otherwise get weights only with its next."""
-        version, supply, accounts = self.snapshot.version, self.supply, self._flow.accounts
+        """Sends new weights to busy groups, which would otherwise get them only with credit."""
+        version, supply, accounts = self.policy.snapshot.version, self._supply, self._pool.accounts
         if version == self._pushed_version or (now := time.monotonic()) < self._next_push:
             return
-        rows = supply.envs * self._sizes.unroll_length
+        rows = supply.envs * self._pool.unroll_length
         self._pushed_version = version
         self._next_push = now + max(
             rows / supply.rows_per_second / _PUSHES_PER_UNROLL if supply.rows_per_second else 0,
-            len(accounts) * self.weight_bytes / _PUSHED_BYTES_PER_SECOND,
+            len(accounts) * self.policy.weight_bytes / _PUSHED_BYTES_PER_SECOND,
             len(accounts) / _PUSHES_PER_SECOND,
         )
         for account in accounts:
             if account.credits:
                 account.on_weights()
 
-    def _warn_of_remainder(self, newcomer: Account) -> None:
-        columns = self._sizes.batch_columns
-        if self._takes_turns and columns % newcomer.columns and not self._warned:
-            self._warned = True
-            log.warning(
-                "A batch of %d unrolls is no multiple of a group of %d envs, so some steps will be "
-                "trained on late despite flow.max_lag: 0.",
-                columns,
-                newcomer.columns,
-            )
+
+class UnrollQueue:
+    """Holds unrolls of any lengths in the order of their deadlines, and cuts batches from them."""
+
+    def __init__(self, pool: CreditPool, stats: TrafficStats) -> None:
+        self._pool = pool
+        self._stats = stats
+        self._heap: list[tuple[int, int, Unroll]] = []
+        self._arrivals = itertools.count()
+
+    def add(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
+        length, columns = (unroll.length, unroll.columns) if unroll else (0, 0)
+        deadline = self._pool.spend(account, length, columns, oldest, newest)
+        if unroll:
+            heapq.heappush(self._heap, (deadline, next(self._arrivals), unroll))
+
+    def take(self) -> list[Unroll] | None:
+        """Returns the next batch, if one is ready. One may be taken ahead, during an update."""
+        pool, heap = self._pool, self._heap
+        if pool.taken_ahead:
+            return None
+        while pool.strict and heap and heap[0][0] < pool.next_update:
+            self._stats.stale_steps += int(self._pop(heap[0][2].columns).transitions().sum())
+        return self._cut(pool.batch_size, in_order=pool.strict) if pool.begin_update() else None
+
+    def _cut(self, batch_size: int, in_order: bool) -> list[Unroll]:
+        """Returns a batch, whose size counts the padding that its shorter unrolls will get.
+
+        Unless they must be taken `in_order`, a straggler's few short and old unrolls get at most
+        half of the columns, so that no update is made on them alone.
+        """
+        batch: list[Unroll] = []
+        full, short_room = (0, 0) if in_order else self._room_for_short_columns(batch_size)
+        columns, length, postponed = 0, full, []
+        while self._heap:
+            length = max(length, own := self._heap[0][2].length)
+            if (missing := max(1, batch_size // length) - columns) <= 0:
+                break
+            if own < full and not short_room:
+                postponed.append(heapq.heappop(self._heap))
+                continue
+            batch.append(self._pop(min(missing, short_room) if own < full else missing))
+            short_room -= batch[-1].columns * (own < full)
+            columns += batch[-1].columns
+        for entry in postponed:
+            heapq.heappush(self._heap, entry)
+        return batch
+
+    def _room_for_short_columns(self, batch_size: int) -> tuple[int, int]:
+        """Returns a length, and how many shorter columns the next batch may have, or (0, 0)."""
+        unrolls = [unroll for _, _, unroll in self._heap]
+        full = max(unroll.length for unroll in unrolls)
+        short = sum(unroll.columns * unroll.length for unroll in unrolls if unroll.length < full)
+        if 2 * short >= batch_size:
+            return 0, 0
+        return full, max(1, batch_size // full // 2)
+
+    def _pop(self, max_columns: int) -> Unroll:
+        """Removes and returns up to `max_columns` columns of the unroll that is due first."""
+        deadline, arrival, unroll = heapq.heappop(self._heap)
+        if unroll.columns > max_columns:
+            heapq.heappush(self._heap, (deadline, arrival, unroll.select(slice(max_columns, None))))
+            unroll = unroll.select(slice(max_columns))
+        subtract(self._pool.queued, deadline, unroll.columns * unroll.length)
+        return unroll

@@ -1,7 +1,7 @@
-"""Flow control: who may collect, and when a batch may be trained on.
+"""The pool of credit, which decides who may collect and when a batch may be trained on.
 
-A credit lets one group collect one unroll. Credit comes from a pool of whole batches, and returns
-to it when training on the data begins, so a slow learner slows its actors and no backlog grows.
+The pool holds a number of whole batches. Credit returns to it when training on the data begins, so
+a slow learner slows its actors and no backlog grows.
 
 By default nobody waits for a straggler, and nothing is dropped. A group that is far slower than the
 rest collects outside the pool, and its unrolls are trained on whenever they come.
@@ -12,23 +12,18 @@ for a straggler rather than let its deadline pass. Only the data of an actor who
 can be too late.
 
 Groups whose agents share envs can only collect together. If each waited for its turn, two actors
-could each hold what the other lacks. So only one group of such a party draws on a pool. The others
+could each hold what the other lacks. So only one of these groups draws on a pool. The others
 follow it: they wait only while their trainer is at work and has its next batch.
 """
 
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
 
-from pydantic import Field, field_validator
-
-from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.core.config.section import Count, Positive, Section, is_auto
+from rollcast_learner.serving.config import FlowConfig
 from rollcast_learner.serving.flow.controller import Account, Credit
-from rollcast_learner.serving.flow.supply import Supply, typical_speed
-from rollcast_learner.serving.flow.unroll_queue import UnrollQueue, subtract
+from rollcast_learner.serving.messages import Supply
 
 # A group is taken for silent after this many times its longest recent unroll.
 _PATIENCE = 4
@@ -39,28 +34,8 @@ _STRAGGLER = 2.5
 _STRAGGLER_CREDITS = 2
 
 
-class FlowConfig(Section):
-    """Bounds on how far the actors may run ahead of the learner."""
-
-    max_lag: Annotated[int, Field(ge=0)] | None = None
-    """The most updates between collecting a step and training on it, for which the learner waits
-    for slow actors. At 0, the two take turns. Default, or `auto`: it follows the fleet, and nobody
-    is waited for."""
-    max_queue_bytes: Count = 2 << 30
-    """The most experience that is being collected or waits to be trained on."""
-    credit_seconds: Positive = 5.0
-    """The least time after which an actor that sends no unroll is taken to be silent."""
-    overlap: bool = False
-    """With `sync`: collect the next round during each update, which is faster, at a lag of 1."""
-
-    @field_validator("max_lag", mode="before")
-    @classmethod
-    def _read_auto(cls, value: Any) -> Any:
-        return None if is_auto(value) else value
-
-
-class Flow:
-    """Sizes here are in rows, and versions are counts of updates: update n trains version n."""
+class CreditPool:
+    """Counts rows, and never holds them. A version counts updates: update n trains version n."""
 
     def __init__(
         self,
@@ -69,82 +44,78 @@ class Flow:
         version: int = 0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Call `resize` before anything else. Groups learn of a new length in `survey`."""
+        """Call `resize` first. Groups are told a new length in `adapt_to_speeds`."""
         self._config = config
-        self._strict = config.max_lag is not None
+        self.strict = config.max_lag is not None
         self._row_bytes = row_bytes
         self._clock = clock
-        self._batch = self._length = self._lag = self.max_batches = 1
+        self.batch_size = self.unroll_length = self._lag = self.max_batches = 1
         self._pool_batches = 1
         self._spare_streak = 0
         self.learner_keeps_up = False
-        """Whether the learner has time for all that the groups can collect."""
-        self.version = self._next_update = version
-        self._queue = UnrollQueue()
-        self._promised: Counter[int] = Counter()  # rows of the pool's credit, by deadline
-        self._accounts: set[Account] = set()
+        """True if the learner has time for all that the groups can collect."""
+        self.version = self.next_update = version
+        self.queued: Counter[int] = Counter()
+        """The rows that wait to be trained on, by deadline."""
+        self._promised: Counter[int] = Counter()
+        """The rows that are being collected on the pool's credit, by deadline."""
+        self.accounts: set[Account] = set()
         self._silent: set[Account] = set()
-        # Those waiting for a first credit, and for more. Unlike a dict's, their heads are cheap.
+        # Groups wait in line for a first credit, for a further one, or outside the pool. Unlike
+        # a dict, an OrderedDict finds its first key at once after many deletions.
         self._idle: OrderedDict[Account, None] = OrderedDict()
         self._with_room: OrderedDict[Account, None] = OrderedDict()
         self._outside: OrderedDict[Account, None] = OrderedDict()
-        self.connected_columns = 0
-        self.stale_steps = 0
 
     @property
     def training(self) -> bool:
-        return self._next_update > self.version
+        return self.next_update > self.version
 
     @property
-    def _taken_ahead(self) -> bool:
-        return self._next_update > self.version + 1
+    def taken_ahead(self) -> bool:
+        return self.next_update > self.version + 1
 
     @property
     def queued_rows(self) -> int:
-        return self._queue.rows.total()
+        return self.queued.total()
 
     @property
-    def accounts(self) -> Collection[Account]:
-        return self._accounts
-
-    @property
-    def any_heard_from(self) -> bool:
-        return len(self._accounts) > len(self._silent)
+    def any_active(self) -> bool:
+        return len(self.accounts) > len(self._silent)
 
     def resize(self, batch_size: int, unroll_length: int, lag: int) -> None:
-        self._batch, self._length, self._lag = batch_size, unroll_length, lag
+        self.batch_size, self.unroll_length, self._lag = batch_size, unroll_length, lag
         fitting = int(self._config.max_queue_bytes / (batch_size * self._row_bytes))
         self.max_batches = max(1, min(lag, fitting))
         self._pool_batches = min(self._pool_batches, self.max_batches)
 
     def open(self, account: Account) -> None:
-        self._accounts.add(account)
-        self.connected_columns += account.columns
-        account.width, account.length = account.columns, account.length or self._length
-        self._line_up(account)
+        self.accounts.add(account)
+        account.width, account.length = account.columns, account.length or self.unroll_length
+        self._requeue(account)
 
     def close(self, account: Account) -> None:
-        self._accounts.remove(account)
+        self.accounts.remove(account)
         self._silent.discard(account)
-        self.connected_columns -= account.columns
         for line in (self._idle, self._with_room, self._outside):
             line.pop(account, None)
         for credit in account.credits:
             self._withdraw(credit)
 
-    def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
-        """Spend a credit on an unroll that was made under versions `oldest` to `newest`."""
+    def spend(self, account: Account, length: int, columns: int, oldest: int, newest: int) -> int:
+        """Spends a credit on an unroll of versions `oldest` to `newest`. Returns its deadline."""
         credit, now = account.credits.popleft(), self._clock()
         self._silent.discard(account)
         self._withdraw(credit)
         if account.follows:
-            credit.deadline = self._next_update + self.queued_rows // self._batch + self._lag
-        if unroll is not None:
-            self._queue.add(max(credit.deadline, oldest + self._lag), unroll)
-            seconds = max(1e-9, (now - account.busy_since) / unroll.length)
+            credit.deadline = self.next_update + self.queued_rows // self.batch_size + self._lag
+        deadline = max(credit.deadline, oldest + self._lag)
+        if columns:
+            self.queued[deadline] += columns * length
+            seconds = max(1e-9, (now - account.busy_since) / length)
             share = 0.25 if account.step_seconds else 1
             account.step_seconds += share * (seconds - account.step_seconds)
-            account.width += share * (unroll.columns - account.width)
+            account.width += share * (columns - account.width)
             account.slowest_step = max(seconds, 0.8 * account.slowest_step)
         account.busy_since = now
         # A credit in hand is begun only now, with weights at least as new as the last ones.
@@ -152,23 +123,20 @@ class Flow:
             self._withdraw(credit)
             credit.deadline, credit.expired = max(credit.deadline, newest + self._lag), False
             self._promise(credit, account)
-        self._line_up(account)
+        self._requeue(account)
+        return deadline
 
-    def take(self) -> list[Unroll] | None:
-        """The next batch, if one is ready. One may be taken ahead, while another is trained on."""
-        if self._taken_ahead:
-            return None
-        if self._strict:
-            self.stale_steps += self._queue.drop_before(self._next_update)
-        if self.queued_rows < self._batch or (self._strict and self._must_wait()):
-            return None
-        self._next_update += 1
-        return self._queue.take(self._batch, in_order=self._strict)
+    def begin_update(self) -> bool:
+        """Returns True, and counts the update as begun, if a batch may be taken now."""
+        if self.queued_rows < self.batch_size or (self.strict and self._must_wait()):
+            return False
+        self.next_update += 1
+        return True
 
-    def finish(self) -> None:
-        """The update is done, and its weights are what credit from now on is spent with."""
+    def finish_update(self) -> None:
+        """Counts an update as done, and fits the pool's size to how long the trainer waited."""
         self.version += 1
-        spare = self.training and self.queued_rows >= self._batch
+        spare = self.training and self.queued_rows >= self.batch_size
         self._spare_streak = self._spare_streak + 1 if spare else 0
         if not self.training:
             self._pool_batches = min(self.max_batches, self._pool_batches + 1)
@@ -176,43 +144,43 @@ class Flow:
             # With a whole batch to spare, more credit would only add lag.
             self._pool_batches, self._spare_streak = max(1, self._pool_batches - 1), 0
 
-    def skip(self) -> None:
-        """An update was made on other learners' batches alone."""
+    def skip_update(self) -> None:
+        """Counts an update that was made on other learners' batches alone."""
         self.version += 1
-        self._next_update += 1
+        self.next_update += 1
 
     def grant(self, just_published: bool = False) -> None:
-        """Hand out what the pool has left, in turn.
+        """Grants what the pool has left to the groups, in turn.
 
         Second credits are not urgent. During an update they wait for its weights, which saves
         each actor a message.
         """
-        behind = self._taken_ahead or (self.training and self.queued_rows >= self._batch)
+        behind = self.taken_ahead or (self.training and self.queued_rows >= self.batch_size)
         while self._outside and not behind:
             self._lend(next(iter(self._outside)), self.version)
         held = self._promised.total() + self.queued_rows
         deadline = self.version + self._lag
         seconds_too = just_published or not self.training
         while line := self._idle or (seconds_too and self._with_room):
-            pool = self._pool(first_credit=line is self._idle) - self._taken_ahead
-            if (limit := min(pool, deadline - self._next_update + 1) * self._batch) <= 0:
+            pool = self._size(first_credit=line is self._idle) - self.taken_ahead
+            if (limit := min(pool, deadline - self.next_update + 1) * self.batch_size) <= 0:
                 return
             account = next(iter(line))
             rows = account.columns * account.length
-            last_update = self._next_update + (held + rows - 1) // self._batch
+            last_update = self.next_update + (held + rows - 1) // self.batch_size
             # Groups need not add up to a batch, so the one that completes it may overdraw. If that
             # would make it late, it does so only once there are no newer weights to wait for.
             in_time = last_update <= deadline or not self.training
-            if held + rows > limit and not (held < self._batch and in_time):
+            if held + rows > limit and not (held < self.batch_size and in_time):
                 return
             held += rows
             self._lend(account, max(deadline, last_update))
 
     def expire(self) -> list[Account]:
-        """Take back the credit of silent groups, and return them. They may still deliver."""
+        """Takes back the credit of silent groups, which may still deliver. Returns them."""
         now, silent = self._clock(), []
-        for account in self._accounts:
-            usual = account.slowest_step * max(account.length, self._length)
+        for account in self.accounts:
+            usual = account.slowest_step * max(account.length, self.unroll_length)
             if (
                 account.credits
                 and not account.credits[0].expired
@@ -226,20 +194,22 @@ class Flow:
                     credit.expired = True
         return silent
 
-    def survey(self, shortest_unroll: int) -> Supply:
-        """Measure the groups, and fit each to the others' speed. Returns what they could give.
+    def adapt_to_speeds(self, shortest_unroll: int) -> Supply:
+        """Fits each group to the others' speed. Returns what they could give.
 
         A straggler leaves the pool, and gets shorter unrolls, so that its steps come in good time.
         """
-        speeds = {account: self._speed(account) for account in self._accounts}
+        speeds = {account: self._speed(account) for account in self.accounts}
         timed = [(a.width, speed) for a, speed in speeds.items() if a.step_seconds]
-        typical = typical_speed(timed)
+        typical = _typical_speed(timed)
         envs = 0.0
         for account, speed in speeds.items():
             share = speed / typical if typical else 1
             envs += account.width * (share if account.step_seconds else min(1, share))
-            straggles, length = not self._strict and share * _STRAGGLER < 1, self._length
-            while straggles and length > max(shortest_unroll, self._length * share * _PATIENCE):
+            straggles, length = not self.strict and share * _STRAGGLER < 1, self.unroll_length
+            while straggles and length > max(
+                shortest_unroll, self.unroll_length * share * _PATIENCE
+            ):
                 length = max(shortest_unroll, length // 2)
             resized = length != account.length and account.on_length is not None
             if resized and account.on_length:
@@ -247,20 +217,20 @@ class Flow:
                 account.on_length(length)
             if resized or straggles != account.straggles:
                 account.straggles = straggles
-                self._promise_anew(account)
-                self._line_up(account)
+                self._renew_promises(account)
+                self._requeue(account)
         fixed = any(account.on_length is None for account in speeds)
-        return Supply(self.connected_columns, envs, envs * typical, fixed)
+        return Supply(sum(account.columns for account in speeds), envs, envs * typical, fixed)
 
     def _speed(self, account: Account) -> float:
-        """Steps per second of one of its envs. An unroll that is overdue shows it to be lower."""
+        """Returns the steps per second of one of the group's envs. An overdue unroll lowers it."""
         busy = self._clock() - account.busy_since if account.credits else 0
         seconds = max(account.step_seconds, busy / account.length)
         return 1 / seconds if seconds else math.inf
 
-    def _pool(self, first_credit: bool) -> int:
-        """Its size in batches. Without `flow.max_lag`, no group idles while the trainer does."""
-        if self._strict:
+    def _size(self, first_credit: bool) -> int:
+        """Returns the pool's batches. Without `flow.max_lag`, no group idles with the trainer."""
+        if self.strict:
             return self.max_batches if self.learner_keeps_up else self._pool_batches
         # Further credits leave a batch over, for a group that joins.
         most = self.max_batches if first_credit else max(1, self.max_batches - 1)
@@ -268,16 +238,16 @@ class Flow:
         return most if self.learner_keeps_up or starved else min(most, self._pool_batches)
 
     def _must_wait(self) -> bool:
-        """Whether data still being collected would miss its deadline if a batch were taken now."""
+        """True if data still being collected would miss its deadline if a batch were taken now."""
         promised = queued = 0
-        for deadline in sorted(self._promised.keys() | self._queue.rows.keys()):
+        for deadline in sorted(self._promised.keys() | self.queued.keys()):
             promised += self._promised[deadline]
-            queued += self._queue.rows[deadline]
-            if queued >= self._batch:
+            queued += self.queued[deadline]
+            if queued >= self.batch_size:
                 return False
             if (
-                deadline >= self._next_update
-                and promised > (deadline - self._next_update) * self._batch
+                deadline >= self.next_update
+                and promised > (deadline - self.next_update) * self.batch_size
             ):
                 return True
         return False
@@ -287,10 +257,10 @@ class Flow:
             account.busy_since = self._clock()
         account.credits.append(credit := Credit(deadline))
         self._promise(credit, account)
-        self._line_up(account)
+        self._requeue(account)
         account.on_credit()
 
-    def _line_up(self, account: Account) -> None:
+    def _requeue(self, account: Account) -> None:
         for line in (self._idle, self._with_room, self._outside):
             line.pop(account, None)
         depth = min(account.depth, _STRAGGLER_CREDITS) if account.straggles else account.depth
@@ -303,7 +273,7 @@ class Flow:
             credit.rows = account.columns * account.length
             self._promised[credit.deadline] += credit.rows
 
-    def _promise_anew(self, account: Account) -> None:
+    def _renew_promises(self, account: Account) -> None:
         for credit in account.credits:
             self._withdraw(credit)
             self._promise(credit, account)
@@ -312,3 +282,16 @@ class Flow:
         if credit.rows:
             subtract(self._promised, credit.deadline, credit.rows)
             credit.rows = 0
+
+
+def subtract(rows: Counter[int], deadline: int, count: int) -> None:
+    """Subtracts without leaving an entry of 0, of which a long run would gather millions."""
+    rows[deadline] -= count
+    if not rows[deadline]:
+        del rows[deadline]
+
+
+def _typical_speed(groups: Sequence[tuple[float, float]]) -> float:
+    """Returns the envs' mean speed, weighted by steps, from each group's envs and their speed."""
+    total = sum(envs * speed for envs, speed in groups)
+    return sum(envs * speed**2 for envs, speed in groups) / total if total else 0

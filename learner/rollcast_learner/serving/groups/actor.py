@@ -1,40 +1,52 @@
-"""Measures where the time of one actor goes, and of the whole fleet."""
+"""What the learner knows of one connected actor."""
 
 import math
 import time
-from collections import deque
-from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from rollcast_common.data.steps import Timing
-from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.bottleneck import MeasuredLoad, Outlook, TimeShares
-from rollcast_learner.core.stats import TrainingStats
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_learner.core.bottleneck import TimeShares
+from rollcast_learner.serving.flow.controller import Account
+from rollcast_learner.serving.groups.outbox import Outbox
 
-_WINDOW_SECONDS = 5.0
-_LEAST_SECONDS = 2.0
+WINDOW_SECONDS = 5.0
+"""The time over which the shares of an actor's time, and of the learner's, are averaged."""
+
+
+@dataclass(frozen=True)
+class Hello:
+    """What an actor says about itself when it connects."""
+
+    name: str
+    own_env: str
+    """The actor's own `--env`, or "" if it has none."""
+    envs: int
+    can_evaluate: bool
+    can_choose_envs: bool
+    remote: bool
 
 
 class ActorUsage:
-    """One actor's own timing, joined with what the learner saw of its steps."""
+    """Combines an actor's own timing with what the learner saw of its steps."""
 
     def __init__(self) -> None:
         self.shares: TimeShares | None = None
         self.steps = 0
         self.invalid_steps = 0
         self.invalid_streak = 0
-        """Unrolls that were dropped whole since its last sound one."""
+        """The number of unrolls that were dropped whole since the last valid one."""
         self.errors = 0
         self.parked = 0.0
-        """Seconds that its steps have waited for credit, since its last timing."""
+        """The seconds that the actor's steps have waited for credit since its last timing."""
         self.served = 0.0
-        """And for their actions after that."""
-        self.joined = self.heard = time.monotonic()
-        """When it came, and when its latest message did."""
+        """The seconds that they then waited for their actions."""
+        self.joined = self.last_heard = time.monotonic()
         self._sums = [0.0] * 5
 
     def add(self, timing: Timing) -> None:
-        """A wait for actions is split in the proportions of a round trip."""
+        """Adds a timing, and splits its wait for actions in the proportions of a round trip."""
         covered = timing.env + timing.inference + timing.messages + timing.waiting
         trips = max(timing.round_trips, self.parked + self.served)
         parked, served = (self.parked / trips, self.served / trips) if trips else (1, 0)
@@ -46,45 +58,43 @@ class ActorUsage:
             timing.waiting * parked,
             timing.env + timing.inference + timing.messages * bool(trips),
         )
-        kept = math.exp(-2 * covered / _WINDOW_SECONDS)
+        kept = math.exp(-2 * covered / WINDOW_SECONDS)
         self._sums = [old * kept + new for old, new in zip(self._sums, seconds, strict=True)]
         if total := sum(self._sums[:4]):
             self.shares = TimeShares(*(part / total for part in self._sums))
 
 
-class LoadMeter:
-    """Read it on the serving thread, whose own CPU time it measures."""
+@dataclass(eq=False)
+class ConnectedActor:
+    number: int
+    hello: Hello
+    outbox: Outbox
+    env: EnvSpec
+    envs: int
+    max_envs: int
+    """If not 0, the actor may choose up to this many envs, and has been given that many seeds."""
+    evaluates: bool
+    first_seed: int = 0
+    other_task: str | None = None
+    """If the actor does not play the run's env, the name under which its returns are reported."""
+    accounts: list[Account] = field(default_factory=list)
+    """The accounts of its training groups."""
+    usage: ActorUsage = field(default_factory=ActorUsage)
 
-    def __init__(self, config: Config, stats: TrainingStats) -> None:
-        self._sync = config.sync
-        self._stats = stats
-        self._marks: deque[tuple[float, float, float]] = deque()
+    def __str__(self) -> str:
+        return f"Actor {self.number} ({self.hello.name})"
 
-    def read(
-        self, usages: Iterable[ActorUsage], outlooks: Sequence[Outlook], central: bool, remote: bool
-    ) -> MeasuredLoad | None:
-        now, marks = time.monotonic(), self._marks
-        marks.append((now, self._stats.training_seconds, time.thread_time()))
-        while len(marks) > 2 and now - marks[1][0] >= _WINDOW_SECONDS:
-            marks.popleft()
-        seconds, training, serving = (
-            new - old for new, old in zip(marks[-1], marks[0], strict=True)
-        )
-        if seconds < _LEAST_SECONDS:
-            return None
-        all_shares = [usage.shares for usage in usages]
-        known = [astuple(shares) for shares in all_shares if shares]
-        mean = [sum(column) / len(known) for column in zip(*known, strict=True)]
-        return MeasuredLoad(
-            len(all_shares),
-            outlooks,
-            TimeShares(*mean) if known else None,
-            min(1, max(0, training / seconds)),
-            min(1, serving / seconds),
-            central,
-            self._sync,
-            remote,
-        )
 
-    def restart(self) -> None:
-        self._marks.clear()
+@dataclass(frozen=True)
+class GroupSpec:
+    """Describes a group: slots of one actor that one policy acts for."""
+
+    actor: ConnectedActor
+    number: int
+    slots: range
+    """The slots' numbers across the whole fleet."""
+    noise_seed: Sequence[int]
+    follows: bool
+    """True if another group of the same envs sets the pace."""
+    any_length: bool
+    """True if the actor can change the length of the unrolls that it builds."""

@@ -1,4 +1,4 @@
-"""What waits to be sent to one actor."""
+"""Collects what is to be sent to one actor, and writes it to the stream."""
 
 import asyncio
 import dataclasses
@@ -19,7 +19,7 @@ _encoded: WeakKeyDictionary[Snapshot, bytes] = WeakKeyDictionary()
 
 
 class Outbox:
-    """Gathers all that is said while the previous message is on its way into one message.
+    """Merges everything that is added during one write into the next message.
 
     It cannot grow: a group has only its few credits or one reply pending, and weights are only
     looked up at the moment of sending, so a slow actor skips to the newest.
@@ -43,14 +43,15 @@ class Outbox:
         self._ready.set()
 
     def credit(self, group: int, exploration: Array, policy: ServedPolicy) -> None:
-        """The policy's newest weights go with the credit, unless the actor has them."""
+        """Adds a credit, and the policy's newest weights unless the actor has them."""
         codec.encode_tensor(self._response.credits.add(group=group).exploration, exploration)
         self._weights_due[policy] = None
         self._ready.set()
 
-    def newer_weights(self, policy: ServedPolicy) -> None:
-        if self._sent_versions.get(policy) != policy.snapshot.version:
-            self._weights_due[policy] = None
+    def weights(self, policy: ServedPolicy, snapshot: Snapshot | None = None) -> None:
+        """Adds these weights, or else the newest, unless the actor has them."""
+        if snapshot or self._sent_versions.get(policy) != policy.snapshot.version:
+            self._weights_due[policy] = snapshot
             self._ready.set()
 
     def unroll_length(self, group: int, length: int) -> None:
@@ -58,16 +59,12 @@ class Outbox:
         self._ready.set()
 
     def actions(self, group: int, policy: ServedPolicy, outputs: Arrays) -> None:
-        action = [outputs[leaf.name] for leaf in policy.offer.contract.spaces.action]
+        action = [outputs[leaf.name] for leaf in policy.spec.contract.spaces.action]
         codec.encode_tensors(self._response.actions.add(group=group).action, action)
         self._ready.set()
 
     def evaluation(self, task: EvaluationTask) -> None:
         self._response.evaluation.CopyFrom(pb.Evaluation(**dataclasses.asdict(task)))
-        self._ready.set()
-
-    def weights(self, policy: ServedPolicy, snapshot: Snapshot) -> None:
-        self._weights_due[policy] = snapshot
         self._ready.set()
 
     def lesson(self, lesson: Lesson) -> None:
@@ -95,7 +92,7 @@ class Outbox:
         self._ready.set()
 
     async def drain(self, write: Callable[[bytes], Awaitable[None]]) -> None:
-        """Send messages until Goodbye or Redirect has been sent, or the outbox is closed."""
+        """Sends messages until Goodbye or Redirect has been sent, or the outbox is closed."""
         while True:
             await self._ready.wait()
             if self._closed:
@@ -108,22 +105,22 @@ class Outbox:
             # Serialised messages that are laid end to end parse as one.
             message = response.SerializeToString()
             while self._weights_due:
-                policy, frozen = self._weights_due.popitem()
-                message += self._unsent_weights(policy, frozen or policy.snapshot)
+                policy, snapshot = self._weights_due.popitem()
+                message += self._unsent_weights(policy, snapshot or policy.snapshot)
             self._stats.sent_bytes += len(message)
             await write(message)
             if response.HasField("goodbye") or response.HasField("redirect"):
                 return
 
     def _unsent_weights(self, policy: ServedPolicy, snapshot: Snapshot) -> bytes:
-        graph = policy.offer.graph
+        graph = policy.spec.graph
         assert graph is not None
         if self._sent_versions.get(policy) == snapshot.version:
             return b""
         self._sent_versions[policy] = snapshot.version
         if snapshot not in _encoded:
             response = pb.ConnectResponse()
-            weights = response.weights.add(policy=policy.offer.name, version=snapshot.version)
+            weights = response.weights.add(policy=policy.spec.name, version=snapshot.version)
             codec.encode_tensors(weights.tensors, [snapshot.weights[w.name] for w in graph.weights])
             _encoded[snapshot] = response.SerializeToString()
         return _encoded[snapshot]

@@ -1,0 +1,1 @@
+"""The gRPC server, and the protocol of one actor's stream."""

@@ -1,4 +1,4 @@
-"""Who may talk to the learner."""
+"""Decides who may talk to the learner: by token, by TLS and, on loopback, by user."""
 
 import hmac
 import os
@@ -11,33 +11,35 @@ from typing import Any
 from rollcast_common.errors import UsageError, redaction
 from rollcast_common.wire import channel
 from rollcast_common.wire.tls import Tls
-from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.core.config.arguments import read_variables
+from rollcast_learner.core.config.task import TaskConfig
+from rollcast_learner.serving.config import NetworkConfig
 
 
 class Access:
-    def __init__(self, launch: Launch) -> None:
-        config = launch.config
+    def __init__(
+        self, config: NetworkConfig, task: TaskConfig, token: str | None, resume: bool
+    ) -> None:
         self.exposed = not channel.is_loopback(config.host)
-        if self.exposed and launch.resume and not launch.token:
+        if self.exposed and resume and not token:
             raise UsageError(
                 "Off loopback, --resume needs --token or ROLLCAST_TOKEN: none is ever stored, and "
                 "a new one would lock out the actors that are waiting."
             )
-        self.generated = self.exposed and not launch.token
-        self.token = secrets.token_hex(16) if self.generated else launch.token
+        self.generated = self.exposed and not token
+        self.token = secrets.token_hex(16) if self.generated else token
         files = (config.tls.cert, config.tls.key, config.tls.ca)
         self.tls = Tls(*files) if any(files) else None
         self.child_token = secrets.token_hex(16) if self.tls else self.token
-        """For the learner's own actors. Under TLS they have a plain port on loopback."""
-        told = read_variables([config.env.kwargs, config.env.wrappers, config.callbacks])
-        self._tells_secrets = bool(redaction.known_in(told))
+        """The token of the learner's own actors. Under TLS they use a plain port on loopback."""
+        sent = read_variables([task.env.kwargs, task.env.wrappers, task.callbacks])
+        self._sends_secrets = bool(redaction.known_in(sent))
 
     def allows(self, context: Any) -> bool:
         secured = context.auth_context().get("transport_security_type") == [b"ssl"]
         token = self.token if secured else self.child_token
         if token is None:
-            return not (self._tells_secrets and _is_another_user(context.peer()))
+            return not (self._sends_secrets and _is_another_user(context.peer()))
         given = next(
             (v for k, v in context.invocation_metadata() or () if k == "authorization"), ""
         )

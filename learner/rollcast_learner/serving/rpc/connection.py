@@ -1,4 +1,4 @@
-"""The learner's side of the protocol: one actor's stream."""
+"""The learner's side of the protocol, for one actor's stream."""
 
 import asyncio
 import contextlib
@@ -16,15 +16,15 @@ from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.wire import codec
 from rollcast_common.wire.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Welcome
-from rollcast_learner.serving.actors.fleet import Fleet
-from rollcast_learner.serving.actors.registry import Applicant, Member, NoPlaceError, SentOnError
-from rollcast_learner.serving.groups.evaluation import EvaluatingGroup, Evaluator
+from rollcast_learner.serving.actors.fleet import Fleet, RedirectError
+from rollcast_learner.serving.actors.modes import NoPlaceError
+from rollcast_learner.serving.flow.controller import FlowController
+from rollcast_learner.serving.groups.actor import ConnectedActor, GroupSpec, Hello
+from rollcast_learner.serving.groups.evaluation import EvaluationGroup
 from rollcast_learner.serving.groups.outbox import Outbox
-from rollcast_learner.serving.groups.training import CentralGroup, Group, LocalGroup, Seat
-from rollcast_learner.serving.placement import place_inference
-from rollcast_learner.serving.policy import ServedPolicy
-from rollcast_learner.serving.rpc.quota import Allowance
-from rollcast_learner.serving.unroll_parts import UnrollParts
+from rollcast_learner.serving.groups.training import CentralGroup, LocalGroup, TrainingGroup
+from rollcast_learner.serving.policy import place_inference
+from rollcast_learner.serving.rpc.quota import StreamQuota
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 log = logging.getLogger("rollcast")
@@ -40,28 +40,28 @@ class Connection:
     def __init__(self, fleet: Fleet, context: Context) -> None:
         self._fleet = fleet
         self._context = context
-        self._outbox = Outbox(fleet.stats.traffic)
-        self._allowance = Allowance(fleet.config.flow.max_queue_bytes)
-        self._assigned: dict[str, tuple[ServedPolicy, Inference]] = {}
-        self._settled = False
-        self._parts = UnrollParts()
-        self._paced_parties: set[int] = set()
-        self._evaluator: Evaluator | None = None
+        self._outbox = Outbox(fleet.traffic)
+        self._quota = StreamQuota(fleet.config.flow.max_queue_bytes)
+        self._assigned: dict[str, tuple[FlowController, Inference]] = {}
+        self._groups: dict[int, TrainingGroup | EvaluationGroup] = {}
+        self._has_stepping = False
+        self._paced_envs: set[int] = set()
+        """The `party` numbers of the env batches whose pace one group already sets."""
         self._who: object = f"An actor at {context.peer()}"
-        self._member: Member
+        self._actor: ConnectedActor
         self._welcome: Welcome
 
     async def serve(self) -> None:
-        """A bad message ends this stream, with a status that says why, and costs nothing else."""
+        """Serves the stream. A bad message ends only this stream, with a status that says why."""
         incidents = self._fleet.incidents
         try:
             await self._converse()
             return
         except NoPlaceError as reason:
-            self._outbox.goodbye(*self._fleet.turn_away(str(reason)))
+            self._fleet.turn_away(self._outbox, str(reason))
             await self._write()
             return
-        except SentOnError as address:
+        except RedirectError as address:
             self._outbox.redirect(str(address))
             await self._write()
             return
@@ -86,10 +86,10 @@ class Connection:
         if request is None:
             return
         await self._context.send_initial_metadata(())
-        self._member, self._welcome = self._fleet.admit(self._applicant(request), self._outbox)
-        self._who = self._member
+        self._actor, self._welcome = self._fleet.join(self._hello(request), self._outbox)
+        self._who = self._actor
         if self._welcome.renders:
-            self._allowance.add_video()
+            self._quota.add_video()
         reader = asyncio.create_task(self._read_all(request))
         writer = asyncio.create_task(self._write())
         del request
@@ -101,19 +101,21 @@ class Connection:
         finally:
             reader.cancel()
             self._outbox.close()
-            self._fleet.remove(self._member)
+            self._fleet.leave(self._actor)
+            for group in self._groups.values():
+                group.close()
             # gRPC loses a status that is sent while a write is under way.
             await asyncio.wait([writer], timeout=_LAST_WRITE_SECONDS)
             writer.cancel()
 
     async def _read_all(self, request: pb.ConnectRequest | None) -> None:
         while request is not None:
-            self._member.usage.heard = time.monotonic()
+            self._actor.usage.last_heard = time.monotonic()
             await self._handle(request)
             if request.HasField("failure"):
                 failure = request.failure
-                self._member.usage.errors += 1
-                self._fleet.incidents.failed(self._member, failure.message, failure.recovered)
+                self._actor.usage.errors += 1
+                self._fleet.incidents.failed(self._actor, failure.message, failure.recovered)
                 if not failure.recovered:
                     return
             request = await self._read()
@@ -124,8 +126,8 @@ class Connection:
         message = await self._context.read()
         if not isinstance(message, bytes):
             return None
-        self._fleet.stats.traffic.received_bytes += len(message)
-        self._allowance.check_message(len(message))
+        self._fleet.traffic.received_bytes += len(message)
+        self._quota.check_message(len(message))
         try:
             return pb.ConnectRequest.FromString(message)
         except DecodeError:
@@ -135,7 +137,7 @@ class Connection:
         with contextlib.suppress(grpc.aio.BaseError, grpc.aio.InternalError):
             await self._outbox.drain(self._context.write)
 
-    def _applicant(self, request: pb.ConnectRequest) -> Applicant:
+    def _hello(self, request: pb.ConnectRequest) -> Hello:
         if not request.HasField("hello"):
             raise ProtocolError("the first message should have a Hello")
         hello = request.hello
@@ -148,16 +150,16 @@ class Connection:
             raise ProtocolError(f"an env's id is up to {limits.MAX_NAME} printable characters")
         name = printable(hello.name, 80) or self._context.peer()
         remote = not is_loopback(peer_host(self._context.peer()))
-        return Applicant(
-            name, hello.env.strip(), hello.envs, hello.can_evaluate, remote, hello.can_choose_envs
+        return Hello(
+            name, hello.env.strip(), hello.envs, hello.can_evaluate, hello.can_choose_envs, remote
         )
 
     async def _handle(self, request: pb.ConnectRequest) -> None:
         if request.HasField("stepping"):
-            if self._assigned or self._settled:
+            if self._assigned or self._has_stepping:
                 raise ProtocolError("a stream has one Stepping, before its first Declaration")
-            self._settled, chosen = True, request.stepping
-            self._fleet.roster.settle(self._member, chosen.envs, chosen.description)
+            self._has_stepping, chosen = True, request.stepping
+            self._fleet.actors.set_envs(self._actor, chosen.envs, chosen.description)
         for declaration in request.declarations:
             await self._declare(declaration)
         for opening in request.groups:
@@ -166,27 +168,26 @@ class Connection:
             self._group(ended.group).on_episodes(codec.decode_episodes(ended))
         for step in request.steps:
             group = self._group(step.group)
-            if not isinstance(group, CentralGroup | EvaluatingGroup):
+            if not isinstance(group, CentralGroup | EvaluationGroup):
                 raise ProtocolError(f"group {step.group} should send unrolls, not steps")
-            spaces = group.policy.offer.contract.spaces
-            group.on_step(codec.decode_step(step, spaces, len(group.seat.slots)))
+            spaces = group.policy.spec.contract.spaces
+            group.on_step(codec.decode_step(step, spaces, len(group.spec.slots)))
         for unroll in request.unrolls:
             group = self._group(unroll.group)
             if not isinstance(group, LocalGroup):
                 raise ProtocolError(f"group {unroll.group} should not send unrolls")
-            offer, slots = group.policy.offer, len(group.seat.slots)
-            shorter = offer.resizable and group.seat.any_length
-            part = codec.decode_unroll(unroll, offer.contract, offer.unroll_length, slots, shorter)
-            if whole := self._parts.add(unroll.group, part, unroll.continues):
-                group.on_unroll(whole)
+            spec, slots = group.policy.spec, len(group.spec.slots)
+            shorter = spec.resizable and group.spec.any_length
+            part = codec.decode_unroll(unroll, spec.contract, spec.unroll_length, slots, shorter)
+            group.on_unroll(part, unroll.continues)
         if request.HasField("timing"):
-            self._member.usage.add(codec.decode_timing(request.timing))
+            self._actor.usage.add(codec.decode_timing(request.timing))
         if request.ping:
             self._outbox.pong()
         if request.HasField("fetch"):
-            if self._fleet.parcel is None:
+            if self._fleet.archive is None:
                 raise ProtocolError("there is no shipment to fetch")
-            self._outbox.chunk(self._fleet.parcel.chunk(request.fetch.offset))
+            self._outbox.chunk(self._fleet.archive.chunk(request.fetch.offset))
 
     async def _declare(self, declaration: pb.Declaration) -> None:
         if declaration.agent_type in self._assigned:
@@ -195,48 +196,45 @@ class Connection:
             )
         if len(declaration.agent_type) > limits.MAX_NAME:
             raise ProtocolError(f"an agent type's name has at most {limits.MAX_NAME} characters")
-        self._allowance.add_agent_type()
+        self._quota.add_agent_type()
         spaces, code = codec.decode_spaces(declaration), codec.decode_code(declaration.code)
-        policy = await self._fleet.policy_for(self._member, declaration.agent_type, spaces, code)
+        policies, env_check = self._fleet.policies, self._fleet.env_check
+        if known_env := policies.env:
+            env_check.check_code(self._actor, known_env.id, code)
+        flow = await policies.get(self._actor, declaration.agent_type, spaces)
+        policy = flow.policy
+        if not known_env:  # The run has only now adopted an env, which may be another actor's.
+            env_check.check_code(self._actor, policy.spec.env.id, code)
         inference, reason = place_inference(
-            policy, self._member.envs, declaration.can_run_onnx, declaration.round_trip_seconds
+            policy, self._actor.envs, declaration.can_run_onnx, declaration.round_trip_seconds
         )
         if reason:
-            log.info("%s gets %s inference: %s.", self._member, inference, reason)
-        self._assigned[declaration.agent_type] = policy, inference
+            log.info("%s gets %s inference: %s.", self._actor, inference, reason)
+        self._assigned[declaration.agent_type] = flow, inference
         self._outbox.assign(declaration.agent_type, policy.assignment(inference))
 
     def _open(self, opening: pb.Group) -> None:
-        member = self._member
+        actor, fleet, number = self._actor, self._fleet, opening.id
         if opening.agent_type not in self._assigned:
             raise ProtocolError(f"the agent type {opening.agent_type[:80]!r} was not declared")
-        if opening.id in member.groups:
-            raise ProtocolError(f"group {opening.id} is already open")
-        policy, inference = self._assigned[opening.agent_type]
-        self._allowance.add_group(opening.slots, policy.column_bytes, policy.offer.unroll_length)
-        if opening.party and self._fleet.config.sync:
-            raise UsageError("--sync is for single-agent envs, whose steps all come in rounds.")
-        slots = self._fleet.roster.seat(member, opening.slots)
-        noise_seed, follows = (
-            self._welcome.noise_seed(opening.id),
-            opening.party in self._paced_parties,
-        )
-        who = str(member), member.number, opening.id
-        seat = Seat(*who, slots, noise_seed, member.usage, follows, opening.any_length)
-        if member.evaluates:
-            self._evaluator = self._evaluator or Evaluator(self._outbox, self._fleet.stats.traffic)
-            member.groups[opening.id] = self._evaluator.open(seat, policy, inference == "central")
-            self._fleet.set_evaluator(self._evaluator)
+        if number in self._groups:
+            raise ProtocolError(f"group {number} is already open")
+        flow, inference = self._assigned[opening.agent_type]
+        policy, central = flow.policy, inference == "central"
+        self._quota.add_group(opening.slots, policy.column_bytes, policy.spec.unroll_length)
+        slots = fleet.mode.assign_slots(actor, opening.slots, multi_agent=bool(opening.party))
+        seed, follows = self._welcome.noise_seed(number), opening.party in self._paced_envs
+        spec = GroupSpec(actor, number, slots, seed, follows, opening.any_length)
+        if actor.evaluates:
+            self._groups[number] = fleet.evaluator.open(spec, policy, central)
             return
-        if opening.party and not policy.offer.frozen:
-            self._paced_parties.add(opening.party)
-        kind = CentralGroup if inference == "central" else LocalGroup
-        group = member.groups[opening.id] = kind(
-            seat, policy, self._outbox, self._fleet.stats.traffic
-        )
-        policy.open(group.account)
+        if opening.party and not policy.spec.frozen:
+            self._paced_envs.add(opening.party)
+        group = self._groups[number] = (CentralGroup if central else LocalGroup)(spec, flow)
+        actor.accounts.append(group.account)
+        flow.open(group.account)
 
-    def _group(self, number: int) -> Group | EvaluatingGroup:
-        if number not in self._member.groups:
+    def _group(self, number: int) -> TrainingGroup | EvaluationGroup:
+        if number not in self._groups:
             raise ProtocolError(f"group {number} is not open")
-        return self._member.groups[number]
+        return self._groups[number]

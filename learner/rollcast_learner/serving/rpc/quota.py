@@ -1,4 +1,4 @@
-"""How much one actor's stream may make the learner hold. The handshake sets it."""
+"""Limits the memory that one actor's stream can make the learner use, by what it has declared."""
 
 from rollcast_common.data import limits
 from rollcast_common.errors import ProtocolError, UsageError
@@ -9,14 +9,14 @@ _EPISODE_BYTES = 20
 _FRAMING_BYTES = 1 << 16
 
 
-class Allowance:
+class StreamQuota:
     def __init__(self, memory_bytes: int) -> None:
         self._memory_limit = memory_bytes
         self._message_bytes = limits.HANDSHAKE_BYTES
         self._agent_types = self._groups = self._slots = self._memory = 0
 
     def check_message(self, size: int) -> None:
-        """Call it before parsing, which can take many times a message's size."""
+        """Refuses a large message before it is parsed, which can take many times its size."""
         if size > self._message_bytes:
             raise ProtocolError(
                 f"a message has {size:,} bytes, and what was agreed takes at most "

@@ -6,21 +6,22 @@ import json
 import logging
 import socket
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_REPORT
 from rollcast_common.errors import UsageError
 from rollcast_common.process.machine import allow_open_files
 from rollcast_common.wire import channel
 from rollcast_learner.serving.actors.fleet import Fleet
-from rollcast_learner.serving.extras import add_health, add_reflection
+from rollcast_learner.serving.messages import Channel, ServingFailed
 from rollcast_learner.serving.rpc.access import Access
 from rollcast_learner.serving.rpc.connection import Connection, Context
-from rollcast_learner.serving.status import describe
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 log = logging.getLogger("rollcast")
@@ -31,23 +32,22 @@ _TICK_SECONDS = 0.25
 # How long actors get to read their Goodbye and hang up.
 _GRACE_SECONDS = 2.0
 _SPARE_FILES = 512
-_NEARBY = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Server:
     """Binds its port when it is made, and answers from `start` until `close`."""
 
     def __init__(self, host: str, port: int, access: Access, children: bool) -> None:
-        self.error: BaseException | None = None
-        """A failure on the event loop, for the training thread to raise."""
+        self.channel = Channel()
         self._access = access
         self._fleet: Fleet | None = None
         self._handlers: set[asyncio.Task[Any]] = set()
         self._loop = _serving_loop()
         _check_address(host, port)
         self.port = self._wait_for(self._bind(host, port))
-        self.child_address = channel.join_address(_NEARBY.get(host, host), self.port)
-        """For the learner's own actors."""
+        self.child_address = channel.join_address(_LOOPBACK_OF.get(host, host), self.port)
+        """The address for the learner's own actors."""
         if access.tls and children:
             self.child_address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         _open_servers.add(self)
@@ -56,11 +56,7 @@ class Server:
         """`describe_run` gives the part of a status that is not about the actors."""
         self._describe_run = describe_run
         self._fleet = fleet
-        self._wait_for(self._start())
-
-    def call(self, function: Callable[[], None]) -> None:
-        """Run a function on the event loop. This is the only way in from another thread."""
-        self._loop.call_soon_threadsafe(function)
+        self._wait_for(self._start(fleet))
 
     def close(self, finished: bool = False, reason: str = "the learner failed") -> None:
         if self in _open_servers:
@@ -79,8 +75,8 @@ class Server:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(channel.SERVICE, handlers)]
         )
-        add_health(self._server)
-        add_reflection(self._server, self._let_in)
+        _add_health(self._server)
+        _add_reflection(self._server, self._authenticate)
         address, tls = channel.join_address(host, port), self._access.tls
         try:
             if tls:
@@ -89,9 +85,10 @@ class Server:
         except RuntimeError:
             raise _cannot_listen(host, port, "it is in use") from None
 
-    async def _start(self) -> None:
+    async def _start(self, fleet: Fleet) -> None:
+        self.channel.listen(fleet.handle)
         await self._server.start()
-        self._tick()
+        self._tick(fleet)
 
     async def _stop(self, finished: bool, reason: str) -> None:
         if self._fleet:
@@ -101,18 +98,18 @@ class Server:
         await self._server.stop(_GRACE_SECONDS if self._fleet else None)
         if self._handlers:
             await asyncio.wait(self._handlers, timeout=_GRACE_SECONDS)
-        for policy in self._fleet.policies.values() if self._fleet else ():
-            policy.batcher.close()
+        for flow in self._fleet.policies.flows.values() if self._fleet else ():
+            flow.policy.batcher.close()
 
     async def _connect(self, _: object, context: Context) -> None:
-        fleet = await self._let_in(context)
+        fleet = await self._authenticate(context)
         if handler := asyncio.current_task():
             self._handlers.add(handler)
             handler.add_done_callback(self._handlers.discard)
         await Connection(fleet, context).serve()
 
     async def _report(self, _: object, context: Context) -> bytes:
-        fleet, message = await self._let_in(context), await context.read()
+        fleet, message = await self._authenticate(context), await context.read()
         try:
             if not isinstance(message, bytes) or len(message) > 8 * MAX_REPORT:
                 raise DecodeError
@@ -123,11 +120,11 @@ class Server:
         return pb.ReportResponse().SerializeToString()
 
     async def _status(self, _: object, context: Context) -> bytes:
-        fleet = await self._let_in(context)
-        status = self._describe_run() | describe(fleet)
+        fleet = await self._authenticate(context)
+        status = self._describe_run() | fleet.status()
         return pb.StatusResponse(json=json.dumps(status)).SerializeToString()
 
-    async def _let_in(self, context: Context) -> Fleet:
+    async def _authenticate(self, context: Context) -> Fleet:
         assert self._fleet
         if not self._access.allows(context):
             reason = "The token is missing or wrong."
@@ -138,11 +135,10 @@ class Server:
             )
         return self._fleet
 
-    def _tick(self) -> None:
-        assert self._fleet
+    def _tick(self, fleet: Fleet) -> None:
         if self in _open_servers:
-            self._fleet.tick()
-            self._loop.call_later(_TICK_SECONDS, self._tick)
+            fleet.tick()
+            self._loop.call_later(_TICK_SECONDS, self._tick, fleet)
 
     def _wait_for(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
@@ -153,16 +149,16 @@ _open_servers: set[Server] = set()
 
 @functools.cache
 def _serving_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the life of the process: gRPC keeps delivering events to a loop it has used."""
+    """Returns the process's one serving loop. gRPC keeps sending events to a loop it has used."""
 
     def on_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         # gRPC's own tasks fail in the ordinary course of a lost stream. Callbacks are ours.
         error = context.get("exception")
-        if "handle" not in context or isinstance(error, BlockingIOError):
+        if "handle" not in context or error is None or isinstance(error, BlockingIOError):
             log.debug("%s: %r", context["message"], error)
             return
         for server in list(_open_servers):
-            server.error = server.error or error
+            server.channel.emit(ServingFailed(error))
 
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(on_error)
@@ -170,14 +166,43 @@ def _serving_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+def _add_health(server: grpc.aio.Server) -> None:
+    """Adds gRPC's health check, which needs no token and so never reads its request.
+
+    The library's servicer would read one of any size, and its `Watch` would let a stranger keep a
+    connection for good.
+    """
+
+    async def check(*_: object) -> bytes:
+        return bytes(health_pb2.HealthCheckResponse(status="SERVING").SerializeToString())
+
+    handlers: Any = {"Check": grpc.stream_unary_rpc_method_handler(check)}
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(health.SERVICE_NAME, handlers)]
+    )
+
+
+def _add_reflection(server: grpc.aio.Server, authenticate: Callable[[Any], Awaitable[Any]]) -> None:
+    names = (channel.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    servicer = reflection.aio.ReflectionServicer(names)
+
+    class Guarded:
+        async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:
+            await authenticate(context)
+            async for response in servicer.ServerReflectionInfo(requests, context):
+                yield response
+
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(Guarded(), server)
+
+
 def _connection_limit() -> tuple[str, int]:
-    """Connections must not use up the descriptors that saving a checkpoint needs."""
+    """Returns a limit that leaves file descriptors over for saving a checkpoint."""
     files = allow_open_files(2 * MAX_CONNECTIONS)
     return "grpc.max_allowed_incoming_connections", files - min(files // 2, _SPARE_FILES)
 
 
 def _check_address(host: str, port: int) -> None:
-    """gRPC does not say why it cannot bind; a plain socket does."""
+    """Tries the address with a plain socket, since gRPC does not say why it cannot bind."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family) as probe:

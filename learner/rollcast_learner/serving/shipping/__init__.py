@@ -1,0 +1,1 @@
+"""`--ship DIR`, which sends the user's env code and files to the actors."""

@@ -1,4 +1,4 @@
-"""`--ship DIR`: the user's env code and files, as one archive for the actors."""
+"""Packs the shipped folder into an archive, and renames the env's code to match."""
 
 import dataclasses
 import hashlib
@@ -15,7 +15,7 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable
 from rollcast_common.user_code import references
 from rollcast_common.wire.handshake import Shipment
-from rollcast_learner.app.config.root import Config
+from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.serving.shipping.selection import FileSelection, expand
 
 log = logging.getLogger("rollcast")
@@ -25,7 +25,7 @@ _NAMES_ON_SCREEN = 30
 
 
 class CodeArchive:
-    """The same files always make the same archive, so actors fetch it once for good."""
+    """A zip archive of a folder. The same files give the same bytes, so actors fetch it once."""
 
     def __init__(
         self, folder: Path, secret: Path | None = None, named: Iterable[Path] = ()
@@ -67,12 +67,12 @@ class CodeArchive:
         _log_names(logging.INFO, heading, [_shown(path, folder) for path in sorted(self._paths)])
 
     @classmethod
-    def for_run(cls, config: Config) -> "CodeArchive | None":
+    def for_run(cls, config: TaskConfig, secret: Path | None = None) -> "CodeArchive | None":
         if not config.ship:
             return None
         folder = config.ship.resolve()
         named = [*expand(folder, config.ship_also), *_code_files(config, folder)]
-        return cls(folder, config.tls.key, named)
+        return cls(folder, secret, named)
 
     def chunk(self, offset: int) -> bytes:
         return self._archive[offset : offset + _CHUNK_BYTES]
@@ -82,8 +82,11 @@ class CodeArchive:
 
 
 @contextmanager
-def as_shipped(config: Config, home: Path) -> Iterator[EnvSpec | None]:
-    """The run's env, while this process stands where an actor would. `home` is the learner's."""
+def as_shipped(config: TaskConfig, home: Path) -> Iterator[EnvSpec | None]:
+    """Yields the run's env as an actor would get it, and works in the shipped folder meanwhile.
+
+    `home` is the learner's working directory.
+    """
     spec = config.env_spec()
     homes = [h for h in (Path.cwd(), home) if config.ship and (h / config.ship).is_dir()]
     if not (spec and homes and config.ship):
@@ -96,7 +99,7 @@ def as_shipped(config: Config, home: Path) -> Iterator[EnvSpec | None]:
 
 
 def _relocate(spec: EnvSpec, folder: Path, home: Path, exists: Callable[[Path], bool]) -> EnvSpec:
-    """Name the code that lies in `folder` relative to it."""
+    """Returns the spec with the code that lies in `folder` named relative to that folder."""
 
     def moved(reference: Any) -> Any:
         if isinstance(reference, dict):
@@ -117,8 +120,8 @@ def _relocate(spec: EnvSpec, folder: Path, home: Path, exists: Callable[[Path], 
     )
 
 
-def _code_files(config: Config, folder: Path) -> Iterator[Path]:
-    """The files in which the config says that its env, wrappers and callbacks are."""
+def _code_files(config: TaskConfig, folder: Path) -> Iterator[Path]:
+    """Yields the files that hold the config's env, wrappers and callbacks."""
     for entry in [config.env.id, config.policy_of, *config.env.wrappers, *config.callbacks]:
         for reference in entry if isinstance(entry, dict) else [entry]:
             where = str(reference).rpartition(":")[0]
@@ -132,7 +135,7 @@ def _shown(path: Path, folder: Path) -> str:
 
 
 def _log_names(level: int, heading: str, names: list[str]) -> None:
-    """The screen gets the first few, and the run's log all of them."""
+    """Logs the first few names on the screen, and all of them in the run's log."""
     first, rest = names[:_NAMES_ON_SCREEN], names[_NAMES_ON_SCREEN:]
     more = f", and {len(rest):,} more that log.txt lists" * bool(rest)
     log.log(level, "%s: %s%s.", heading, ", ".join(first), more)

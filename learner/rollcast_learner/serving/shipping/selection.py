@@ -20,7 +20,7 @@ _GIT_SECONDS = 5
 
 
 class _IgnoreFile:
-    """As in git, a pattern decides on the paths that it matches, and not on what is in them."""
+    """A `.gitignore`. As in git, a pattern applies to the paths it matches, not their content."""
 
     def __init__(self, base: Path, lines: list[str]) -> None:
         """The patterns in `lines` are relative to the folder `base`."""
@@ -37,7 +37,7 @@ class _IgnoreFile:
                 self._rules.append((spec, text.endswith("/"), not text.startswith("!")))
 
     def ignores(self, path: Path) -> bool | None:
-        """None if no pattern matches the path."""
+        """True if the path is ignored, False if it is re-included, and None if nothing matches."""
         name, is_folder = path.relative_to(self._base).as_posix(), path.is_dir()
         if self._all.check_file(name + "/" * is_folder).include is None:
             return None
@@ -53,7 +53,7 @@ class FileSelection:
     def __init__(self, folder: Path, named: Iterable[Path], secret: Path | None) -> None:
         """A `named` file, or the content of a `named` folder, goes even if private or ignored."""
         self.withheld: dict[Path, str] = {}
-        """What the user might have expected to go, with the reason why it stays."""
+        """The paths that the user might have expected to be sent, and why each was not."""
         self._folder = folder
         self._named = set(named)
         self._above_named = {parent for path in self._named for parent in path.parents}
@@ -88,7 +88,7 @@ class FileSelection:
 
 
 def expand(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
-    """The paths in the folder that `ship_also` names."""
+    """Yields the paths in the folder that `ship_also` names."""
     for pattern in patterns:
         names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
         if os.path.lexists(folder / pattern):
@@ -115,7 +115,7 @@ def _why_withheld(path: Path, ignores: list[_IgnoreFile]) -> str | None:
 
 
 def _ignore_files_above(folder: Path) -> list[_IgnoreFile]:
-    """Those of the repository that holds the folder, outermost first."""
+    """Returns the ignore files of the repository that holds the folder, outermost first."""
     root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
     if root is None:
         return []
@@ -136,7 +136,7 @@ def _global_ignore_file(root: Path) -> Path:
 
 
 def _read_ignore_file(file: Path, base: Path, shipped: Path | None = None) -> list[_IgnoreFile]:
-    """If the file ignores the whole `shipped` folder, which the user named, that does not count."""
+    """Reads the file if it exists, without the patterns that ignore the whole `shipped` folder."""
     if not os.path.isfile(file):  # noqa: PTH113
         return []
     lines = []

@@ -9,9 +9,7 @@ import dataclasses
 import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection
-from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from rollcast_common.data.spaces import Spaces
@@ -20,11 +18,20 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import additive_metrics
-from rollcast_learner.serving.actors.balancer import RankLoad
-from rollcast_learner.serving.flow.supply import Supply, mean_supply
-from rollcast_learner.serving.policy import EpisodesEnded
-from rollcast_learner.serving.rpc.server import Server
+from rollcast_learner.serving.messages import (
+    BatchReady,
+    Channel,
+    EpisodesEnded,
+    PolicyRequested,
+    RankLoad,
+    RejectPolicy,
+    SetEnvCode,
+    SetRankLoads,
+    Supply,
+    mean_supply,
+)
 from rollcast_learner.training.jobs import Jobs, Orders, Work
 from rollcast_learner.training.ranks.group import RankGroup
 
@@ -70,12 +77,16 @@ class Relay(logging.Handler):
 
 
 class RankSync(Jobs):
-    def __init__(self, work: Work, server: Server, ranks: RankGroup) -> None:
-        super().__init__(work)
-        self._server = server
+    def __init__(
+        self, work: Work, channel: Channel, ranks: RankGroup, stats: RunStats, max_lag: int | None
+    ) -> None:
+        super().__init__(work, channel)
+        self._stats = stats
+        self._max_lag = max_lag
+        self._address = ""
         self._ranks = ranks
         self._batches: defaultdict[str, deque[list[Unroll]]] = defaultdict(deque)
-        self._wanted: deque[tuple[Future[None], str, Spaces, EnvSpec]] = deque()
+        self._wanted: list[PolicyRequested] = []
         self._offered: set[str] = set()
         self._standings: list[_Standing] = []
         self._loads: list[tuple[str, int]] = []
@@ -84,14 +95,15 @@ class RankSync(Jobs):
         if not ranks.is_leader:
             log.addHandler(self._relay)
 
-    def add_batch(self, name: str, unrolls: list[Unroll]) -> None:
-        self._batches[name].append(unrolls)
-        self.post(lambda: None)
+    def share_address(self, address: str) -> None:
+        self._address = address
+        self._channel.send(SetRankLoads([RankLoad(a, 0) for a in self._ranks.all_gather(address)]))
 
-    def ask_for_policy(self, name: str, spaces: Spaces, env: EnvSpec) -> Future[None]:
-        future: Future[None] = Future()
-        self.post(partial(self._wanted.append, (future, name, spaces, env)))
-        return future
+    def _on_batch(self, batch: BatchReady) -> None:
+        self._batches[batch.policy].append(batch.unrolls)
+
+    def _on_request(self, request: PolicyRequested) -> None:
+        self._wanted.append(request)
 
     def supplies(self) -> dict[str, Supply]:
         said = [standing.supplies for standing in self._standings]
@@ -101,20 +113,19 @@ class RankSync(Jobs):
         }
 
     def agree(self, orders: Orders) -> Orders:
+        while self.do_next(timeout=0):
+            pass
         said = self._ranks.all_gather(vars(self._standing(orders)))
         self._standings = standings = [_Standing(**one) for one in said]
         if self._ranks.is_leader:
             self._take_news(standings[1:])
         if codes := [(s.env_code, rank) for rank, s in enumerate(standings) if s.env_code]:
             (code, rank), self._code_agreed = codes[0], True
-            self._server.call(
-                partial(self._work.fleet.env_check.agree_on, EnvCode.from_json(code), rank)
-            )
+            self._channel.send(SetEnvCode(EnvCode.from_json(code), rank))
         self._work.starts.reserve_beyond(max(standing.seeds_used for standing in standings))
         if (loads := [standing.load for standing in standings]) != self._loads:
             self._loads = loads
-            spreading = self._work.fleet.spreading
-            self._server.call(partial(spreading.learn, [RankLoad(*load) for load in loads]))
+            self._channel.send(SetRankLoads([RankLoad(*load) for load in loads]))
         reason = next(filter(None, (standing.orders["reason"] for standing in standings)), None)
         return dataclasses.replace(Orders(**standings[0].orders), reason=reason)
 
@@ -122,12 +133,12 @@ class RankSync(Jobs):
         standings = self._standings
         for rank, standing in enumerate(standings):
             for name, spaces, env in standing.wanted:
-                future = self._wanted.popleft()[0] if rank == self._ranks.rank else Future()
-                self._offer_once(future, name, Spaces.from_json(spaces), EnvSpec(**env))
+                self._offer_once(name, Spaces.from_json(spaces), EnvSpec(**env), rank)
+        self._wanted.clear()
         own = standings[self._ranks.rank]
         awaited, urgent = [standing.collecting for standing in standings], set[str]()
         # Under a bound on the lag, updates without a slow rank would make all its steps too old.
-        if self._work.fleet.config.flow.max_lag is None:
+        if self._max_lag is None:
             awaited = without_slow_ranks([_speeds(standing) for standing in standings])
             # Where the learner has time to spare, nothing is gained by waiting for a late rank.
             spare = {name for name, plan in orders.sizes.items() if plan["keeps_up"]}
@@ -140,58 +151,53 @@ class RankSync(Jobs):
         idle = not any(standing.collecting or standing.ready for standing in standings)
         if not self._ready() and (idle or awaited[self._ranks.rank]):
             self.do_next()
-        while not self._queue.empty():
-            self.do_next()
 
     def close(self) -> None:
         log.removeHandler(self._relay)
 
-    def _offer_once(self, future: Future[None], name: str, spaces: Spaces, env: EnvSpec) -> None:
+    def _offer_once(self, name: str, spaces: Spaces, env: EnvSpec, rank: int) -> None:
         try:
             if name not in self._offered:
-                self._batches[name].clear()  # Its place is made before another thread can use it.
                 self._work.offer(name, spaces, env)
                 self._offered.add(name)
         except UsageError as refusal:
-            future.set_exception(refusal)
-        else:
-            future.set_result(None)
+            if rank == self._ranks.rank:
+                self._channel.send(RejectPolicy(name, refusal))
 
     def _ready(self) -> list[str]:
         return [name for name, batches in self._batches.items() if batches]
 
     def _standing(self, orders: Orders) -> _Standing:
-        fleet, stats = self._work.fleet, self._work.fleet.stats
+        channel, stats = self._channel, self._stats
         standing = _Standing(
             vars(orders),
             self._ready(),
-            fleet.collecting(),
-            (fleet.spreading.address, stats.fleet.actors - stats.fleet.evaluators),
+            [] if stats.fleet.invalid_streak else channel.collecting(),
+            (self._address, stats.fleet.actors - stats.fleet.evaluators),
             self._work.starts.used,
-            [(name, s.to_json(), dataclasses.asdict(env)) for _, name, s, env in self._wanted],
-            {name: vars(supply) for name, supply in fleet.supplies().items()},
+            [(r.name, r.spaces.to_json(), dataclasses.asdict(r.env)) for r in self._wanted],
+            {name: vars(supply) for name, supply in channel.supplies().items()},
             [name for name, batches in self._batches.items() if len(batches) > 1],
         )
         if standing.ready and stats.fleet.env_code and not self._code_agreed:
             standing.env_code = stats.fleet.env_code.to_json()
         if not self._ranks.is_leader:
             standing.counters = additive_metrics(stats)
-            while fleet.episodes:
-                episodes, actor, policy, _ = fleet.episodes.popleft()
-                standing.episodes.append((episodes.to_json(), actor, policy))
+            for ended in channel.take_episodes():
+                standing.episodes.append((ended.episodes.to_json(), ended.actor, ended.policy))
             while self._relay.lines:
                 standing.lines.append(self._relay.lines.popleft())
         return standing
 
     def _take_news(self, followers: list[_Standing]) -> None:
-        fleet, counters = self._work.fleet, Counter[str]()
+        counters = Counter[str]()
         for rank, standing in enumerate(followers, 1):
             counters.update(standing.counters)
             for episodes, actor, policy in standing.episodes:
-                fleet.episodes.append(EpisodesEnded(Episodes(**episodes), actor, policy))
+                self._channel.add_episodes(EpisodesEnded(Episodes(**episodes), actor, policy))
             for level, line in standing.lines:
                 log.log(level, "Rank %d: %s", rank, line)
-        fleet.stats.training.other_ranks = dict(counters)
+        self._stats.training.other_ranks = dict(counters)
 
 
 def _speeds(standing: _Standing) -> dict[str, float]:

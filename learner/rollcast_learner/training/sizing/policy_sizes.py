@@ -8,7 +8,7 @@ from typing import Any
 
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import TrainingStats
-from rollcast_learner.serving.flow.supply import Supply
+from rollcast_learner.serving.messages import Supply
 from rollcast_learner.training.ranks.group import RankGroup
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.sizer import HIGH_LOAD, BatchSizer

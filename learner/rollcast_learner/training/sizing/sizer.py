@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from rollcast_learner.serving.flow.supply import Supply
+from rollcast_learner.serving.messages import Supply
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
 
 # The learner's load is the share of its time that updates would take if no actor ever waited.

@@ -13,7 +13,7 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import ProtocolError
 from rollcast_common.wire import codec
 from rollcast_learner.serving.actors import registry
-from rollcast_learner.serving.unroll_parts import UnrollParts
+from rollcast_learner.serving.groups.training import UnrollParts
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.mutations import SPACES, Target
 from support.strategies import box, choice
@@ -70,6 +70,6 @@ def test_a_stream_past_a_limit_is_ended(monkeypatch):
 
 def test_a_slot_cannot_come_in_two_parts():
     part, parts = Unroll.zeros(Contract(Spaces((box(1),), (choice(2),))), 4, 2), UnrollParts()
-    assert parts.add(0, part, continues=True) is None
+    assert parts.add(part, continues=True) is None
     with pytest.raises(ProtocolError, match="different slots"):
-        parts.add(0, part, continues=True)
+        parts.add(part, continues=True)

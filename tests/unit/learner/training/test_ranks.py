@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from rollcast_learner.serving.flow.supply import Supply, mean_supply
+from rollcast_learner.serving.messages import Supply, mean_supply
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.ranks.sync import choose_updates, without_slow_ranks
 from support.cases import cases

@@ -15,7 +15,7 @@ from rollcast_learner.app.config.launch import prepare_launch
 from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.serving.flow.supply import Supply
+from rollcast_learner.serving.messages import Supply
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.rounds import fit_rounds

@@ -1,0 +1,100 @@
+"""Measures what limits the run, and describes the actors for `rollcast status`."""
+
+import math
+import time
+from collections import deque
+from dataclasses import asdict, astuple
+from typing import Any
+
+from rollcast_learner.core.bottleneck import (
+    MeasuredLoad,
+    Outlook,
+    TimeShares,
+    Verdict,
+    find_bottleneck,
+)
+from rollcast_learner.core.stats import RunStats
+from rollcast_learner.serving.actors.registry import ActorRegistry
+from rollcast_learner.serving.groups.actor import WINDOW_SECONDS, ConnectedActor
+
+_REFRESH_SECONDS = 1
+_MIN_MEASURED_SECONDS = 2.0
+
+
+class FleetMonitor:
+    """Keeps the verdict up to date. It measures the CPU time of the thread that calls it."""
+
+    def __init__(self, actors: ActorRegistry, stats: RunStats, lockstep: bool) -> None:
+        self._actors = actors
+        self._stats = stats.fleet
+        self._training = stats.training
+        self._lockstep = lockstep
+        self._next_refresh = 0.0
+        self._clocks: deque[tuple[float, float, float]] = deque()
+        """Recent readings of the wall clock, the time in updates and this thread's CPU time."""
+
+    @property
+    def crowded(self) -> bool:
+        """True if a second group would cost the learner a message, and gain the actor nothing."""
+        room = min((outlook.room for outlook in self._outlooks()), default=math.inf)
+        return self._stats.envs > 2 * room or self._stats.verdict.serving_is_full
+
+    def tick(self, central: bool) -> None:
+        if (now := time.monotonic()) >= self._next_refresh:
+            self._next_refresh = now + _REFRESH_SECONDS
+            streaks = (actor.usage.invalid_streak for actor in self._actors.trainers)
+            self._stats.invalid_streak = min(streaks, default=0)
+            self._stats.verdict = self._judge(central)
+
+    def _judge(self, central: bool) -> Verdict:
+        if shortage := self._actors.shortage().strip():
+            self._clocks.clear()
+            return Verdict("actors", shortage)
+        actors = [actor for actor in self._actors.trainers if actor.accounts]
+        if not actors:
+            return Verdict(sentence="Actors are building their envs.")
+        seconds, training, serving = self._read_clocks()
+        if seconds < _MIN_MEASURED_SECONDS:
+            return Verdict()
+        known = [astuple(actor.usage.shares) for actor in actors if actor.usage.shares]
+        mean = [sum(column) / len(known) for column in zip(*known, strict=True)]
+        load = MeasuredLoad(
+            # Rank 0's verdict is the run's, and takes the other ranks' actors to be like its own.
+            len(actors) + int(self._training.other_ranks.get("actors", 0)),
+            self._outlooks(),
+            TimeShares(*mean) if known else None,
+            training=min(1, max(0, training / seconds)),
+            serving=min(1, serving / seconds),
+            central=central,
+            sync=self._lockstep,
+            remote=any(actor.hello.remote for actor in actors),
+        )
+        return find_bottleneck(load, int(self._actors.wants_evaluator), self._stats.verdict)
+
+    def _read_clocks(self) -> list[float]:
+        """Returns how far each clock has moved in the latest window."""
+        now, clocks = time.monotonic(), self._clocks
+        clocks.append((now, self._training.training_seconds, time.thread_time()))
+        while len(clocks) > 2 and now - clocks[1][0] >= WINDOW_SECONDS:
+            clocks.popleft()
+        return [new - old for new, old in zip(clocks[-1], clocks[0], strict=True)]
+
+    def _outlooks(self) -> list[Outlook]:
+        return [policy.outlook for policy in self._training.policies.values() if policy.outlook]
+
+
+def describe_actor(actor: ConnectedActor) -> dict[str, Any]:
+    usage = actor.usage
+    shares = asdict(usage.shares) if usage.shares and not actor.evaluates else {}
+    shares.pop("working", None)
+    return {
+        "id": actor.number,
+        "name": actor.hello.name,
+        "role": "evaluate" if actor.evaluates else "train",
+        "envs": actor.envs,
+        "seconds": time.monotonic() - usage.joined,
+        "steps": usage.steps,
+        "invalid_steps": usage.invalid_steps,
+        "errors": usage.errors,
+        "time_share": shares,
+    }
