@@ -1,6 +1,5 @@
 """What this process may use of the machine."""
 
-import contextlib
 import ctypes
 import math
 import mmap
@@ -8,6 +7,8 @@ import os
 import platform
 import sys
 from pathlib import Path
+
+import psutil
 
 from rollcast_common.process import cgroups
 
@@ -26,13 +27,9 @@ def usable_cores() -> int:
     return max(1, math.ceil(min(cores, cgroups.cpu_quota())))
 
 
-def free_memory() -> float:
-    """The bytes that the machine and its container have left. Infinity if that is not known."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/meminfo").read_bytes().splitlines():
-            if line.startswith(b"MemAvailable:"):
-                return min(int(line.split()[1]) << 10, cgroups.memory_left())
-    return math.inf
+def free_memory() -> int:
+    """Returns the bytes that the machine and its container have left."""
+    return int(min(psutil.virtual_memory().available, cgroups.memory_left()))
 
 
 def allow_open_files(wanted: int) -> int:

@@ -13,7 +13,7 @@ import torch
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
-from rollcast_learner.core import collectives, memory
+from rollcast_learner.core import memory
 from rollcast_learner.models.actor_critic import MAX_LOGITS
 from rollcast_learner.models.preprocessing import one_hot_size
 from rollcast_learner.models.sizes import network_size
@@ -122,9 +122,6 @@ def check_memory(estimate: MemoryEstimate, config: TrainerConfig, local_actors: 
     if local_actors:
         weights += _FLOAT_BYTES * _ACTOR_WEIGHT_COPIES * estimate.parameters
         row += _ACTOR_BATCH_COPIES * estimate.observation_bytes
-    if available is None:
-        return
-    available //= collectives.count_local_ranks()
     if weights + rows * row <= available:
         return
     fitting = (available - weights) // row // config.algo.unroll_length * config.algo.unroll_length

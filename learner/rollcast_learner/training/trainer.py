@@ -1,6 +1,5 @@
 """One policy's training: unrolls in, snapshots out."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -119,8 +118,7 @@ class Trainer:
         """What the latest update took."""
         self.noise_scale = NoiseScale()
         self._measures_noise = "batch_size" in self.size_rule.open_keys
-        free = (memory.available_bytes() or math.inf) / collectives.count_local_ranks()
-        setup = BufferSetup(policy.contract, device, free + loaded_bytes)
+        setup = BufferSetup(policy.contract, device, memory.available_bytes() + loaded_bytes)
         self.buffer = OnPolicyBuffer(setup) if frozen else self.algorithm.build_buffer(setup)
         self.threads = count_learner_threads(config, policy, local_actors)
         with explain_out_of_memory(config.algo):
@@ -260,8 +258,7 @@ class Trainer:
 
     def _most_rows(self, config: Config, parameters: int) -> float:
         """The largest batch that the run may choose."""
-        free = _SHARE_OF_MEMORY * (memory.available_bytes() or math.inf)
-        rows = [free / collectives.count_local_ranks() / self.memory_estimate.row_bytes]
+        rows = [_SHARE_OF_MEMORY * memory.available_bytes() / self.memory_estimate.row_bytes]
         rows.append(_SHARE_OF_MEMORY * config.flow.max_queue_bytes / self.row_bytes)
         if self._device.type == "cuda":
             # The estimate for a CPU counts the activations, which here are on the GPU.
