@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from rollcast_learner.app.config.root import Config as Config
     from rollcast_learner.buffers.base import Buffer as Buffer
     from rollcast_learner.buffers.base import BufferSetup as BufferSetup
-    from rollcast_learner.buffers.base import ReplayConfig as ReplayConfig
-    from rollcast_learner.buffers.base import WholeEpisodes as WholeEpisodes
+    from rollcast_learner.buffers.episodes import WholeEpisodes as WholeEpisodes
+    from rollcast_learner.buffers.replay import ReplayConfig as ReplayConfig
     from rollcast_learner.buffers.unrolls import SequenceBuilder as SequenceBuilder
     from rollcast_learner.buffers.unrolls import episode_unroll as episode_unroll
     from rollcast_learner.buffers.unrolls import pack_unrolls as pack_unrolls

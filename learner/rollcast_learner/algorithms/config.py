@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Self, get_args
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.user_code.references import is_reference
 from rollcast_learner.core.config.section import Count, Fraction, Section, as_plain_data, is_auto
@@ -28,7 +28,7 @@ class AlgoConfig(Section):
     """The discount."""
     lr: Schedule = Schedule(start=1e-3, end=0)
     """Adam's learning rate."""
-    transforms: tuple[Any, ...] = ()
+    transforms: list[Any] = Field(default_factory=list)
     """Your own `rollcast.BatchTransform`s: `module:Class`, or a mapping from that to arguments."""
 
     @property
@@ -53,7 +53,9 @@ class AlgoConfig(Section):
     @field_validator("transforms", mode="before")
     @classmethod
     def _check_transforms(cls, value: Any) -> Any:
-        entries = as_plain_data(value if isinstance(value, list | tuple) else [value])
+        """Accepts a single entry without a list around it, and None for no entry."""
+        entries = value or []
+        entries = as_plain_data(entries if isinstance(entries, list | tuple) else [entries])
         for entry in entries:
             split_entry(entry)
         return entries
@@ -61,7 +63,7 @@ class AlgoConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _read_switches(cls, values: Any) -> Any:
-        """For a section that may be absent, `true` is its defaults and `false` is none.
+        """Reads `true` as an optional section's defaults, and `false` as its absence.
 
         A size that is `auto` counts as not given.
         """

@@ -8,7 +8,7 @@ from torch import Tensor
 from rollcast_common.data.spaces import Spaces
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.buffers.base import WholeEpisodes
+from rollcast_learner.buffers.episodes import WholeEpisodes
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive

@@ -11,7 +11,7 @@ from torch import Tensor
 from rollcast_common.data.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
-from rollcast_learner.buffers.base import ReplayConfig
+from rollcast_learner.buffers.replay import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Fraction
@@ -107,24 +107,20 @@ class ValueBased(Algorithm):
             targets = self.targets(batch, batch.reward * scale, batch.discounts(config.gamma))
 
         values = self.policy.values(rows, ACTED).of(self.policy.choices(rows))
-        lr = config.lr.at(progress)
+        lr, weights = config.lr.at(progress), losses.mean_weights(batch.valid)
         value_loss = losses.mean((values - targets).square(), batch.loss_weights())
         grad_norm = self.optimizer.minimize(value_loss, lr)
         if batch.keys is not None:
             self.priorities = (values.detach() - targets).abs() * batch.valid
 
-        def diagnostics() -> dict[str, Scalar]:
-            weights = losses.mean_weights(batch.valid)
-            return {
-                "value_loss": value_loss,
-                "action_value": losses.mean(values, weights) / scale,
-                "epsilon": losses.mean(rows.extras[EPSILON], weights),
-                "explained_variance": losses.explained_variance(values, targets, weights),
-                "grad_norm": grad_norm,
-                "learning_rate": lr,
-            }
-
-        return diagnostics
+        return lambda: {
+            "value_loss": value_loss,
+            "action_value": losses.mean(values, weights) / scale,
+            "epsilon": losses.mean(rows.extras[EPSILON], weights),
+            "explained_variance": losses.explained_variance(values, targets, weights),
+            "grad_norm": grad_norm,
+            "learning_rate": lr,
+        }
 
 
 class QLearning(ValueBased):

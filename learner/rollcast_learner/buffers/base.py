@@ -1,56 +1,17 @@
-"""The interface of a buffer, and the settings of the built-in ones."""
+"""The interface of a buffer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import ClassVar
 
 import torch
-from pydantic import Field, model_validator
 
 from rollcast_common.data.contract import Contract
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_learner.core.batch import Batch, make_batch
 from rollcast_learner.core.component import Component
-from rollcast_learner.core.config.section import Count, Positive, Section
-
-
-class ReplayConfig(Section):
-    """Batches of one transition to a column, drawn evenly from the newest that were collected."""
-
-    capacity: Count = 100_000
-    """Rows to keep, on all learners together: one for each step, and one more for each episode."""
-    batch_size: Count = 256
-    """Transitions in each gradient step, on all learners together."""
-    ratio: Positive = 1 / 32
-    """Gradient steps for each step that is collected."""
-    warmup: Annotated[int, Field(ge=0)] = 1000
-    """Steps to store before learning begins."""
-    n_step: Count = 1
-    """Rewards that a target adds up before it bootstraps."""
-    save: bool = False
-    """Keep it in each checkpoint. Otherwise a resumed run warms up again."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_other(cls, value: Any) -> Any:
-        """Accepts a `ReplayConfig` where an algorithm has a subclass with other defaults."""
-        return value.model_dump(exclude_unset=True) if isinstance(value, ReplayConfig) else value
-
-    @model_validator(mode="after")
-    def _check_warmup(self) -> Self:
-        if self.warmup > self.capacity:
-            raise ValueError(f"warmup ({self.warmup}) should be at most capacity ({self.capacity})")
-        return self
-
-
-@dataclass(frozen=True)
-class WholeEpisodes:
-    """Batches of episodes that have ended, laid end to end in columns. See `Batch.episodes`."""
-
-    max_length: int = 1000
-    """An episode that is still going after this many steps comes in parts."""
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,21 @@ import torch
 
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.buffers.base import Buffer, BufferSetup, WholeEpisodes
+from rollcast_learner.buffers.base import Buffer, BufferSetup
 from rollcast_learner.buffers.unrolls import MAX_SILENT_UPDATES
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, EpisodeSpan, make_batch
 from rollcast_learner.core.serials import column_origins
 
 log = logging.getLogger("rollcast")
+
+
+@dataclass(frozen=True)
+class WholeEpisodes:
+    """Batches of episodes that have ended, laid end to end in columns. See `Batch.episodes`."""
+
+    max_length: int = 1000
+    """An episode that is still going after this many steps comes in parts."""
 
 
 class _Segment(NamedTuple):
@@ -45,7 +53,10 @@ class _Episode:
 
 
 class EpisodeBuffer(Buffer):
-    """It saves nothing, since the envs of a resumed run begin new episodes."""
+    """Holds steps back until their episode has ended.
+
+    It saves nothing, since the envs of a resumed run begin new episodes.
+    """
 
     def __init__(self, setup: BufferSetup, config: WholeEpisodes, batch_size: int) -> None:
         super().__init__(setup)

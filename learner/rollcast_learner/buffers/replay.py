@@ -6,17 +6,20 @@ holds the replay ratio for any number of actors.
 
 import logging
 from collections.abc import Iterator
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
+from pydantic import Field, model_validator
 
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
-from rollcast_learner.buffers.base import Buffer, BufferSetup, ReplayConfig
+from rollcast_learner.buffers.base import Buffer, BufferSetup
 from rollcast_learner.buffers.replay_storage import ReplayStorage, older_frames, row_specs
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, Rows, count_transitions
+from rollcast_learner.core.config.section import Count, Positive, Section
 from rollcast_learner.core.memory import format_bytes
 
 log = logging.getLogger("rollcast")
@@ -24,6 +27,35 @@ log = logging.getLogger("rollcast")
 _PREFIX = "replay/"
 # The storage, the checkpoint's copy of it, and that copy as a file's bytes, which are made twice.
 _COPIES_WHILE_SAVING = 4
+
+
+class ReplayConfig(Section):
+    """Batches of one transition to a column, drawn evenly from the newest that were collected."""
+
+    capacity: Count = 100_000
+    """Rows to keep, on all learners together: one for each step, and one more for each episode."""
+    batch_size: Count = 256
+    """Transitions in each gradient step, on all learners together."""
+    ratio: Positive = 1 / 32
+    """Gradient steps for each step that is collected."""
+    warmup: Annotated[int, Field(ge=0)] = 1000
+    """Steps to store before learning begins."""
+    n_step: Count = 1
+    """Rewards that a target adds up before it bootstraps."""
+    save: bool = False
+    """Keep it in each checkpoint. Otherwise a resumed run warms up again."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_other(cls, value: Any) -> Any:
+        """Accepts a `ReplayConfig` where an algorithm has a subclass with other defaults."""
+        return value.model_dump(exclude_unset=True) if isinstance(value, ReplayConfig) else value
+
+    @model_validator(mode="after")
+    def _check_warmup(self) -> Self:
+        if self.warmup > self.capacity:
+            raise ValueError(f"warmup ({self.warmup}) should be at most capacity ({self.capacity})")
+        return self
 
 
 class ReplayBuffer(Buffer):

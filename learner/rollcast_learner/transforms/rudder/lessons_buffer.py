@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.spaces import Arrays
 
 # An episode is kept for this many updates at most. Its features go stale as the encoder learns,
 # and one whose return is mere noise would otherwise stay for good.
@@ -54,21 +54,15 @@ class LessonsBuffer:
         }
 
     def set_data(self, shards: list[Arrays], rank: int, ranks: int, device: torch.device) -> None:
-        saved: list[tuple[Array, Array, list[float]]] = []
+        saved: list[tuple[Tensor, Tensor, list[float]]] = []
         for shard in (shard for shard in shards if "lessons/facts" in shard):
-            facts = shard["lessons/facts"]
-            lengths = facts[:, 0].astype(int)
-            features = np.split(shard["lessons/features"], (lengths + 1).cumsum()[:-1])
-            actions = np.split(shard["lessons/actions"], lengths.cumsum()[:-1])
-            saved += zip(features, actions, facts.tolist(), strict=True)
+            facts = shard["lessons/facts"].tolist()
+            lengths = [int(length) for length, *_ in facts]
+            features = torch.tensor(shard["lessons/features"]).split([n + 1 for n in lengths])
+            actions = torch.tensor(shard["lessons/actions"]).split(lengths)
+            saved += zip(features, actions, facts, strict=True)
         ours = [
-            EncodedEpisode(
-                torch.tensor(observed).to(device),
-                torch.tensor(acted).to(device),
-                earned,
-                error,
-                int(age),
-            )
+            EncodedEpisode(observed.to(device), acted.to(device), earned, error, int(age))
             for observed, acted, (_, earned, error, age) in saved[rank::ranks]
         ]
         self.episodes = sorted(ours, key=lambda lesson: -lesson.error)[: self._capacity]

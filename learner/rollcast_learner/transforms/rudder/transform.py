@@ -54,7 +54,7 @@ class Rudder(BatchTransform):
 
     @torch.no_grad()
     def forward(self, batch: Batch, progress: float) -> Batch:
-        """Redistributes the rewards, and only then learns, so that quality is of unseen data."""
+        """Redistributes first and learns afterwards, so quality is measured on unseen episodes."""
         episodes = self._encode(batch)
         earned = self._returns_of(episodes)
         advantages, shares = self._redistribute(batch, episodes, earned)
@@ -83,9 +83,8 @@ class Rudder(BatchTransform):
         trained, errors, qualities = bool(self.optimizer.steps), [], []
         # Episodes of similar length share a pass, so that little is padding.
         order = sorted(range(len(episodes)), key=lambda index: len(episodes[index].actions))
-        for chunk in (
-            order[at : at + _EPISODES_PER_PASS] for at in range(0, len(order), _EPISODES_PER_PASS)
-        ):
+        for at in range(0, len(order), _EPISODES_PER_PASS):
+            chunk = order[at : at + _EPISODES_PER_PASS]
             standard, lengths = self._predict([episodes[index] for index in chunk])
             # Both are measured from the mean return, which is thus the first step's baseline.
             predicted, actual = standard / returns.scale, earned[chunk] - returns.shift
@@ -138,9 +137,8 @@ class Rudder(BatchTransform):
             pad_sequence([episode.actions for episode in episodes]),
         )
         finals = redistribution.last(predicted.detach(), lengths)
-        for episode, final in zip(
-            episodes, self.returns.shift.addcdiv(finals, self.returns.scale).tolist(), strict=True
-        ):
+        finals = self.returns.shift.addcdiv(finals, self.returns.scale)
+        for episode, final in zip(episodes, finals.tolist(), strict=True):
             episode.error = (final - episode.earned) ** 2
         return predicted, lengths
 

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 import toy_envs
 from rollcast_common.data.steps import FIRST, TERMINATED
-from rollcast_learner.buffers.base import WholeEpisodes
-from rollcast_learner.buffers.episodes import EpisodeBuffer
+from rollcast_learner.buffers.episodes import EpisodeBuffer, WholeEpisodes
 from support.buffers import add_and_sample, setup_for
 from support.harness import TrainerHarness
 from support.numbered_rows import CONTRACT, moves_of, stamped

@@ -13,8 +13,7 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import FIRST, MID, TERMINATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
-from rollcast_learner.buffers.base import ReplayConfig
-from rollcast_learner.buffers.replay import ReplayBuffer
+from rollcast_learner.buffers.replay import ReplayBuffer, ReplayConfig
 from rollcast_learner.buffers.replay_storage import ReplayStorage
 from rollcast_learner.core import memory
 from support.buffers import add_and_sample, setup_for
