@@ -1,4 +1,7 @@
-"""Finds a trained run's data files from any folder. Its home is where its learner was started."""
+"""Lets a trained run's env find its files, from whichever folder the run is used.
+
+A run's `home` is the working directory of its learner, from which its relative paths start.
+"""
 
 import dataclasses
 import os
@@ -15,8 +18,9 @@ from rollcast_learner.serving.shipping.archive import as_shipped
 
 @contextmanager
 def enter_env_folder(trained: Trained) -> Iterator[EnvSpec]:
-    """The run's env, while this process stands where the env's relative paths start from."""
+    """Yields the run's env, in the working directory from which its relative paths start."""
     config, home = trained.config, trained.home
+    references.set_search_folders(home, *([home / config.ship] if config.ship else []))
     with ExitStack() as stack:
         spec = stack.enter_context(as_shipped(config, home))
         assert spec
@@ -28,7 +32,7 @@ def enter_env_folder(trained: Trained) -> Iterator[EnvSpec]:
 
 
 def with_full_paths(spec: EnvSpec, home: Path, used_in: Path) -> EnvSpec:
-    """For an env that is used in another folder: complete the paths that only `home` has."""
+    """Returns the spec with absolute paths for the files that `home` has and `used_in` lacks."""
 
     def complete(value: Any) -> Any:
         if isinstance(value, dict):

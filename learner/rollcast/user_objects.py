@@ -3,8 +3,7 @@
 import inspect
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -46,17 +45,6 @@ def reference_and_kwargs(code: object, positional: bool = True) -> tuple[str, di
     plain = {name: value for name, value in keywords.items() if _is_plain(value)}
     rest = {name: value for name, value in keywords.items() if name not in plain}
     return reference_to(_Bound(code.func, *args, **rest) if args or rest else code.func), plain
-
-
-@contextmanager
-def providing() -> Iterator[None]:
-    """Forget what one call provided, so that the next sees a notebook's newer definitions."""
-    before = dict(references.provided)
-    try:
-        yield
-    finally:
-        references.provided.clear()
-        references.provided.update(before)
 
 
 def _names_of(function: Any, count: int) -> list[str]:

@@ -1,25 +1,25 @@
-"""What this process may use of the machine."""
+"""The cores, memory and open files that this process may use."""
 
 import ctypes
 import math
-import mmap
 import os
 import platform
 import sys
-from pathlib import Path
 
 import psutil
 
 from rollcast_common.process import cgroups
 
 CORES_VARIABLE = "_ROLLCAST_CORES"
-"""Set for each of several runs on one machine, to its share."""
+"""Holds a run's share of the cores, when several runs are started on one machine."""
 
 _LARGE_ROW_BYTES = 32 << 10
 
+_keeps_freed_memory = False
+
 
 def usable_cores() -> int:
-    """The cores of this process, within its affinity and its container's CPU quota."""
+    """Returns the cores of this process, within its affinity and its container's CPU quota."""
     if share := os.environ.get(CORES_VARIABLE):
         return int(share)
     affinity = getattr(os, "sched_getaffinity", None)
@@ -29,11 +29,14 @@ def usable_cores() -> int:
 
 def free_memory() -> int:
     """Returns the bytes that the machine and its container have left."""
-    return int(min(psutil.virtual_memory().available, cgroups.memory_left()))
+    memory = psutil.virtual_memory()
+    # macOS and Windows make room on demand, so what is free at the moment is no limit there.
+    free = memory.available if sys.platform == "linux" else memory.total
+    return int(min(free, cgroups.memory_left()))
 
 
 def allow_open_files(wanted: int) -> int:
-    """Raise this process's limit towards `wanted`, as far as it may. Returns the result."""
+    """Raises this process's limit towards `wanted`, and returns how many of those it may open."""
     if sys.platform == "win32":
         return wanted
     import resource
@@ -48,29 +51,27 @@ def allow_open_files(wanted: int) -> int:
     return limit
 
 
-def resident_bytes() -> int | None:
-    """Known on Linux alone."""
-    try:
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-    except OSError:
-        return None
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse freed blocks instead of returning them to the kernel.
+    """Makes glibc reuse freed blocks. That cannot be undone, so it is for our own processes alone.
 
     Every update frees its activations and needs the same again for the next. By default each
     large block is unmapped and then faulted in anew, page by page.
     """
+    global _keeps_freed_memory
+    _keeps_freed_memory = True
     _keep_blocks_below(1 << 30)
 
 
 def return_large_blocks(row_bytes: int) -> None:
-    """Undo most of `keep_freed_memory`, if one row of a batch is large.
+    """Limits an earlier `keep_freed_memory` to small blocks, if one row of a batch is large.
 
     Such batches leave gaps in the heap that the next ones do not fit, which doubles the peak.
     """
-    if row_bytes >= _LARGE_ROW_BYTES:
+    if _keeps_freed_memory and row_bytes >= _LARGE_ROW_BYTES:
         _keep_blocks_below(2 << 20)
 
 

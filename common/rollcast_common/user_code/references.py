@@ -5,6 +5,8 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,8 +16,23 @@ from rollcast_common.errors import UsageError, suggest, wrap_user_errors
 provided: dict[str, Any] = {}
 """Objects that cannot be imported, such as a notebook's classes, by the reference to each."""
 
-
 _other_folders: list[Path] = []
+_added_to_path: list[str] = []
+
+
+@contextmanager
+def scope() -> Iterator[None]:
+    """Forgets, at its end, the objects that were provided and the folders that were searched."""
+    objects, folders, added = dict(provided), list(_other_folders), len(_added_to_path)
+    try:
+        yield
+    finally:
+        provided.clear()
+        provided.update(objects)
+        set_search_folders(*folders)
+        # What the user's own modules added stays, since they will not be run a second time.
+        sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path[added:]]
+        del _added_to_path[added:]
 
 
 def set_search_folders(*folders: Path) -> None:
@@ -78,10 +95,10 @@ def _load_file(path: Path, wanted: str) -> ModuleType:
         )
     # The file's own name might shadow a real module, or another user file.
     name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    _also_search(path.parent)
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
-        _also_search(path.parent)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
@@ -118,3 +135,4 @@ def _needs_its_package(path: Path, wanted: str) -> UsageError:
 def _also_search(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+        _added_to_path.append(str(folder))
