@@ -19,7 +19,8 @@ import torch
 from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast.env_paths import enter_env_folder, with_full_paths
-from rollcast.user_objects import providing, reference_and_kwargs, reference_to
+from rollcast.guest import restoring_process
+from rollcast.user_objects import reference_and_kwargs, reference_to
 from rollcast_actor.adapters.registry import find_env
 from rollcast_actor.envs.batch import AgentGroup
 from rollcast_actor.pool.env_pool import EnvPool
@@ -116,7 +117,7 @@ def evaluate(
         raise UsageError("episodes should be at least 1.")
     if max_episode_steps is not None and max_episode_steps < 1:
         raise UsageError("max_episode_steps should be at least 1.")
-    with providing(), ExitStack() as stack:
+    with restoring_process(), ExitStack() as stack:
         policies = load_trained(run, best, reference_to(model) if model else None)
         trained = next(iter(policies.values()))
         config = trained.config

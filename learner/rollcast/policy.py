@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 
 from rollcast.env_paths import enter_env_folder, with_full_paths
-from rollcast.user_objects import providing, reference_to
+from rollcast.guest import restoring_process
+from rollcast.user_objects import reference_to
 from rollcast_actor.adapters.factory import make_env, only_as_vector
 from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
@@ -152,6 +153,6 @@ def load_policy(
         seed: The seed of that sampling.
         model: Your encoder's or model's class, if the run cannot import it by name.
     """
-    with providing():
+    with restoring_process():
         trained = load_trained(run, best, reference_to(model) if model else None)
     return Policy(trained[pick_policy(trained, policy, str(run))], stochastic, seed)

@@ -12,7 +12,8 @@ from typing import Any
 import gymnasium as gym
 from pydantic import BaseModel
 
-from rollcast.user_objects import providing, reference_and_kwargs, reference_to
+from rollcast.guest import restoring_process
+from rollcast.user_objects import reference_and_kwargs, reference_to
 from rollcast_actor.adapters.registry import find_env, is_known_family
 from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.pool.env_pool import check_env
@@ -73,7 +74,7 @@ def train(
         RollcastError: The run failed.
     """
     file = Path(config) if isinstance(config, str | os.PathLike) else None
-    with providing():
+    with restoring_process():
         check_nesting([config, env, settings], "rollcast.train")
         given = {} if file or config is None else _plain(config)
         if isinstance(env, gym.Env | gym.vector.VectorEnv):
