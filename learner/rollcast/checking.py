@@ -22,8 +22,7 @@ from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.launch import PRESETS, prepare_launch
 from rollcast_learner.app.config.layers import ConfigLayer, setting_layers
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.masks import fully_masked_action
-from rollcast_learner.core.screening import MAX_MAGNITUDE
+from rollcast_learner.core.screening import MAX_MAGNITUDE, fully_masked_action
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.export.converter import ExportError

@@ -12,8 +12,7 @@ from rollcast_actor.pool.sizing import PoolSizer
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.unrolls import column_bytes
 from rollcast_common.envs.lessons import CurrentLesson
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.stepping import MAX_CHOSEN_ENVS
+from rollcast_common.envs.spec import MAX_CHOSEN_ENVS, EnvSpec
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.app.config.root import Config

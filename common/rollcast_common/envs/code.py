@@ -1,4 +1,4 @@
-"""Tells whether two names, or two machines, mean the same env code."""
+"""Tells what an env id stands for, and whether two ids or two machines mean the same code."""
 
 import hashlib
 import re
@@ -64,6 +64,12 @@ def same_env_name(one: str, other: str) -> bool:
     (module, name), (other_module, other_name) = _split(one), _split(other)
     registered = not (module and other_module) or bool(re.search(r"-v\d+$", name))
     return name == other_name and (registered or module == other_module)
+
+
+def default_envs_of(env: str) -> int | None:
+    """Returns the number of envs for a kind of env that has its own default, or else None."""
+    # A Unity scene holds many agents, and each player is a process of its own.
+    return 1 if is_unity(env) else None
 
 
 def may_be_copy(own: str, env: str) -> bool:

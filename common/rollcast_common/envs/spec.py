@@ -1,7 +1,12 @@
-"""The description of an env, from which an actor builds it."""
+"""The description of an env, from which an actor builds it, and how many it builds."""
 
 from dataclasses import dataclass, field
 from typing import Any
+
+DEFAULT_ENVS = 16
+"""The number of envs where timing must not decide it, as under `--sync`."""
+MAX_CHOSEN_ENVS = 64
+"""The most envs that an actor chooses. More gain little, and make each episode last longer."""
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from rollcast_common.envs.unity import is_unity
-
-DEFAULT_ENVS = 16
-"""The number of envs where timing must not decide it, as under `--sync`."""
-MAX_CHOSEN_ENVS = 64
-"""The most envs that an actor chooses. More gain little, and make each episode last longer."""
+from rollcast_common.envs.spec import DEFAULT_ENVS, MAX_CHOSEN_ENVS
 
 # A step of all envs should take about this long, beside which the policy's call is cheap.
 _ROUND_SECONDS = 0.008
@@ -55,12 +50,6 @@ class Stepping:
     def __str__(self) -> str:
         where = f"in {self.processes} processes" if self.processes else "in one process"
         return f"{self.envs} env{'s' * (self.envs != 1)} {where}: {self.reason}"
-
-
-def default_envs_of(env: str) -> int | None:
-    """Returns the number of envs for a kind of env that has its own default, or else None."""
-    # A Unity scene holds many agents, and each player is a process of its own.
-    return 1 if is_unity(env) else None
 
 
 def choose_stepping(

@@ -13,7 +13,7 @@ from rollcast_common.data.spaces import Array, Arrays, Spec
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core import losses
-from rollcast_learner.core.masks import unmask_final_rows
+from rollcast_learner.core.screening import unmask_final_rows
 
 Tensors: TypeAlias = dict[str, Tensor]
 Selector: TypeAlias = Callable[[Tensor], Tensor]

@@ -11,7 +11,7 @@ _slots_seen = itertools.count()
 
 
 class Serials:
-    """One group's. No other group shares a number with it, even one that takes its place."""
+    """Numbers one group's columns. No other group, not even its successor, shares a number."""
 
     def __init__(self, slots: int) -> None:
         self._next = np.fromiter(_slots_seen, np.int64, slots) << _COUNT_BITS
@@ -23,7 +23,7 @@ class Serials:
 
 
 def column_origins(unroll: Unroll) -> list[tuple[int, int]]:
-    """For each column: its slot in the whole fleet, and how many of that slot's came before it."""
+    """Returns each column's fleet-wide slot, and how many columns that slot sent before it."""
     if unroll.serials is None:
         return [(-1, 0)] * unroll.columns  # A slot's first column continues nothing.
     return [divmod(serial, 1 << _COUNT_BITS) for serial in unroll.serials.tolist()]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.data.limits import MAX_SLOTS
-from rollcast_common.envs.stepping import DEFAULT_ENVS
+from rollcast_common.envs.spec import DEFAULT_ENVS
 from rollcast_learner.core.config.section import (
     Count,
     KeyGroup,

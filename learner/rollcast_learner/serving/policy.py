@@ -62,13 +62,18 @@ class PolicySpec:
 class ServedPolicy:
     def __init__(self, spec: PolicySpec, stats: TrafficStats) -> None:
         self.spec = spec
+        self.stats = stats
         self.snapshot = spec.snapshot
         """The weights to act with."""
-        self.batcher = Batcher(spec.make_policy, spec.snapshot, spec.cheap, stats)
+        self.batcher = self.new_batcher()
         self.column_bytes = column_bytes(spec.contract, spec.unroll_length)
         self.weight_bytes = sum(array.nbytes for array in spec.graph.weights) if spec.graph else 0
         self.warned_of_empty_mask = False
         self._progress = spec.progress
+
+    def new_batcher(self) -> Batcher:
+        """Returns a batcher with its own copy of the policy."""
+        return Batcher(self.spec.make_policy, self.snapshot, self.spec.cheap, self.stats)
 
     def set_weights(self, snapshot: Snapshot, progress: float) -> None:
         self.snapshot = self.batcher.snapshot = snapshot

@@ -22,6 +22,11 @@ from rollcast_proto.v1 import rollcast_pb2 as pb
 
 _INFERENCE: dict[int, Inference] = {pb.INFERENCE_CENTRAL: "central", pb.INFERENCE_LOCAL: "local"}
 _INFERENCE_CODES: dict[Inference | None, Any] = {mode: code for code, mode in _INFERENCE.items()}
+# These fields of a welcome have the same name and type on the wire.
+_PLAIN_WELCOME_FIELDS = (
+    *("actor_id", "incarnation", "run_id", "envs", "most_envs", "first_seed"),
+    *("renders", "group_size", "compress", "free_running"),
+)
 
 
 def encode_env(env: EnvSpec) -> pb.Env:
@@ -48,19 +53,10 @@ def decode_env(message: pb.Env) -> EnvSpec:
 
 def encode_welcome(welcome: Welcome) -> pb.Welcome:
     return pb.Welcome(
-        actor_id=welcome.actor_id,
-        incarnation=welcome.incarnation,
+        **{name: getattr(welcome, name) for name in _PLAIN_WELCOME_FIELDS},
         role=pb.ROLE_EVALUATE if welcome.evaluates else pb.ROLE_TRAIN,
         env=encode_env(welcome.env),
-        envs=welcome.envs,
-        first_seed=welcome.first_seed,
         likely_inference=_INFERENCE_CODES.get(welcome.likely_inference),
-        run_id=welcome.run_id,
-        renders=welcome.renders,
-        group_size=welcome.group_size,
-        compress=welcome.compress,
-        most_envs=welcome.most_envs,
-        free_running=welcome.free_running,
         secrets=welcome.secrets,
         shipment=dataclasses.asdict(welcome.shipment) if welcome.shipment else None,
     )
@@ -69,19 +65,10 @@ def encode_welcome(welcome: Welcome) -> pb.Welcome:
 def decode_welcome(message: pb.Welcome) -> Welcome:
     shipped = message.HasField("shipment")
     return Welcome(
-        actor_id=message.actor_id,
-        incarnation=message.incarnation,
+        **{name: getattr(message, name) for name in _PLAIN_WELCOME_FIELDS},
         evaluates=message.role == pb.ROLE_EVALUATE,
         env=decode_env(message.env),
-        envs=message.envs,
-        first_seed=message.first_seed,
         likely_inference=_INFERENCE.get(message.likely_inference),
-        run_id=message.run_id,
-        renders=message.renders,
-        group_size=message.group_size,
-        compress=message.compress,
-        most_envs=message.most_envs,
-        free_running=message.free_running,
         secrets=tuple(message.secrets),
         shipment=Shipment(message.shipment.sha256, message.shipment.size) if shipped else None,
     )

@@ -59,7 +59,7 @@ class Fleet:
         self.actors = ActorRegistry(config, self.mode, stats, rank, ranks)
         self.policies = PolicyRegistry(config, self.mode, channel, stats.traffic)
         self.env_check = EnvCheck(config, self.actors, stats.fleet, stats.training)
-        self.evaluator = Evaluator(channel, stats.fleet, stats.traffic)
+        self.evaluator = Evaluator(channel, stats.fleet)
         self.incidents = Incidents(stats.fleet)
         self._monitor = FleetMonitor(self.actors, stats, lockstep=not self.mode.free_running)
         self._balancer = RankBalancer(rank)

@@ -5,7 +5,6 @@ import time
 from typing import Protocol
 
 from rollcast_common.errors import UsageError
-from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.config import CollectionConfig
 from rollcast_learner.serving.flow.asynchronous import AsyncFlow
 from rollcast_learner.serving.flow.controller import FlowController
@@ -46,10 +45,8 @@ class CollectionMode:
         self._seeds = seeds
         self._next_slot = 0
 
-    def controller(
-        self, policy: ServedPolicy, channel: Channel, stats: TrafficStats
-    ) -> FlowController:
-        return AsyncFlow(policy, channel, stats, self._config.flow)
+    def controller(self, policy: ServedPolicy, channel: Channel) -> FlowController:
+        return AsyncFlow(policy, channel, self._config.flow)
 
     def check_further_policy(self) -> None:
         """Raises `UsageError` if a run in this mode has only one policy."""
@@ -85,10 +82,8 @@ class LockstepMode(CollectionMode):
         self._places: dict[ConnectedActor, int] = {}
         self._first_seeds: dict[int, int] | None = None
 
-    def controller(
-        self, policy: ServedPolicy, channel: Channel, stats: TrafficStats
-    ) -> FlowController:
-        return LockstepFlow(policy, channel, stats, self._config.flow, self._total_envs)
+    def controller(self, policy: ServedPolicy, channel: Channel) -> FlowController:
+        return LockstepFlow(policy, channel, self._config.flow, self._total_envs)
 
     def check_further_policy(self) -> None:
         raise UsageError("--sync is for one policy.")

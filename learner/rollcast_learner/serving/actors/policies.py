@@ -45,11 +45,10 @@ class PolicyRegistry:
     async def get(self, actor: ConnectedActor, agent_type: str, spaces: Spaces) -> FlowController:
         """Returns the controller of this agent type's policy. The first to ask sets its spaces."""
         name = self._config.policy_name(agent_type)
-        if name not in self.flows:
-            # The policy is still wanted if this actor leaves while it is being built.
-            request = asyncio.shield(self._request(name, actor, spaces))
-            if refusal := await request:
-                raise refusal
+        # The policy is still wanted if this actor leaves while it is being built.
+        missing = name not in self.flows
+        if missing and (refusal := await asyncio.shield(self._request(name, actor, spaces))):
+            raise refusal
         check_same_spaces(self.flows[name].policy.spec.contract.spaces, spaces)
         return self.flows[name]
 
@@ -57,9 +56,7 @@ class PolicyRegistry:
         if spec.name not in self.flows:
             build = FrozenFlow if spec.frozen else self._mode.controller
             self.env = spec.env
-            self.flows[spec.name] = build(
-                ServedPolicy(spec, self._stats), self._channel, self._stats
-            )
+            self.flows[spec.name] = build(ServedPolicy(spec, self._stats), self._channel)
         self.answer(spec.name, None)
 
     def answer(self, name: str, refusal: UsageError | None) -> None:

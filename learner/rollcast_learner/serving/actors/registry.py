@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator
 
 from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_SLOTS
-from rollcast_common.envs.code import same_env_name
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.stepping import MAX_CHOSEN_ENVS, default_envs_of
+from rollcast_common.envs.code import default_envs_of, same_env_name
+from rollcast_common.envs.spec import MAX_CHOSEN_ENVS, EnvSpec
 from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.modes import CollectionMode, NoPlaceError

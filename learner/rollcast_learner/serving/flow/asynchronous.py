@@ -24,13 +24,11 @@ _PUSHES_PER_SECOND = 1000
 
 
 class AsyncFlow(FlowController):
-    def __init__(
-        self, policy: ServedPolicy, channel: Channel, stats: TrafficStats, config: FlowConfig
-    ) -> None:
-        super().__init__(policy, channel, stats)
+    def __init__(self, policy: ServedPolicy, channel: Channel, config: FlowConfig) -> None:
+        super().__init__(policy, channel)
         row_bytes = policy.column_bytes / policy.spec.unroll_length
         self._pool = CreditPool(config, row_bytes, policy.snapshot.version)
-        self._queue = UnrollQueue(self._pool, stats)
+        self._queue = UnrollQueue(self._pool, policy.stats)
         self._warn_of_remainder = config.max_lag == 0
         self._pushed_version = policy.snapshot.version
         self._next_push = 0.0

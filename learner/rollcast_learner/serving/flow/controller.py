@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.messages import BatchReady, Channel, EpisodesEnded, PublishWeights
 from rollcast_learner.serving.policy import FlowSizes, ServedPolicy
 
@@ -57,9 +56,8 @@ class Account:
 class FlowController(ABC):
     """Decides when one policy's groups may collect, and what makes a batch."""
 
-    def __init__(self, policy: ServedPolicy, channel: Channel, stats: TrafficStats) -> None:
+    def __init__(self, policy: ServedPolicy, channel: Channel) -> None:
         self.policy = policy
-        self.stats = stats
         self._channel = channel
 
     @abstractmethod
@@ -98,7 +96,7 @@ class FlowController(ABC):
 
     def _record_queue(self, rows: int, max_rows: int) -> None:
         size = rows * self.policy.column_bytes // self.policy.spec.unroll_length
-        self.stats.queues[self.policy.spec.name] = size, rows / max_rows
+        self.policy.stats.queues[self.policy.spec.name] = size, rows / max_rows
 
 
 class FrozenFlow(FlowController):

@@ -35,7 +35,7 @@ _STRAGGLER_CREDITS = 2
 
 
 class CreditPool:
-    """Counts rows, and never holds them. A version counts updates: update n trains version n."""
+    """Sizes are in rows. A version is a count of updates, so update n trains version n."""
 
     def __init__(
         self,
@@ -152,7 +152,7 @@ class CreditPool:
     def grant(self, just_published: bool = False) -> None:
         """Grants what the pool has left to the groups, in turn.
 
-        Second credits are not urgent. During an update they wait for its weights, which saves
+        Further credits are not urgent. During an update they wait for its weights, which saves
         each actor a message.
         """
         behind = self.taken_ahead or (self.training and self.queued_rows >= self.batch_size)
@@ -160,8 +160,8 @@ class CreditPool:
             self._lend(next(iter(self._outside)), self.version)
         held = self._promised.total() + self.queued_rows
         deadline = self.version + self._lag
-        seconds_too = just_published or not self.training
-        while line := self._idle or (seconds_too and self._with_room):
+        further_too = just_published or not self.training
+        while line := self._idle or (further_too and self._with_room):
             pool = self._size(first_credit=line is self._idle) - self.taken_ahead
             if (limit := min(pool, deadline - self.next_update + 1) * self.batch_size) <= 0:
                 return
@@ -207,9 +207,8 @@ class CreditPool:
             share = speed / typical if typical else 1
             envs += account.width * (share if account.step_seconds else min(1, share))
             straggles, length = not self.strict and share * _STRAGGLER < 1, self.unroll_length
-            while straggles and length > max(
-                shortest_unroll, self.unroll_length * share * _PATIENCE
-            ):
+            longest = max(shortest_unroll, length * share * _PATIENCE)
+            while straggles and length > longest:
                 length = max(shortest_unroll, length // 2)
             resized = length != account.length and account.on_length is not None
             if resized and account.on_length:
@@ -217,7 +216,9 @@ class CreditPool:
                 account.on_length(length)
             if resized or straggles != account.straggles:
                 account.straggles = straggles
-                self._renew_promises(account)
+                for credit in account.credits:
+                    self._withdraw(credit)
+                    self._promise(credit, account)
                 self._requeue(account)
         fixed = any(account.on_length is None for account in speeds)
         return Supply(sum(account.columns for account in speeds), envs, envs * typical, fixed)
@@ -229,11 +230,12 @@ class CreditPool:
         return 1 / seconds if seconds else math.inf
 
     def _size(self, first_credit: bool) -> int:
-        """Returns the pool's batches. Without `flow.max_lag`, no group idles with the trainer."""
+        """Returns the pool's size in batches."""
         if self.strict:
             return self.max_batches if self.learner_keeps_up else self._pool_batches
         # Further credits leave a batch over, for a group that joins.
         most = self.max_batches if first_credit else max(1, self.max_batches - 1)
+        # No group is left idle while the trainer has nothing to do.
         starved = first_credit and not self.training
         return most if self.learner_keeps_up or starved else min(most, self._pool_batches)
 
@@ -272,11 +274,6 @@ class CreditPool:
         if not (credit.expired or account.follows or account.straggles):
             credit.rows = account.columns * account.length
             self._promised[credit.deadline] += credit.rows
-
-    def _renew_promises(self, account: Account) -> None:
-        for credit in account.credits:
-            self._withdraw(credit)
-            self._promise(credit, account)
 
     def _withdraw(self, credit: Credit) -> None:
         if credit.rows:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.config import FlowConfig
 from rollcast_learner.serving.flow.controller import Account, FlowController
 from rollcast_learner.serving.messages import Channel, EpisodesEnded, PublishWeights
@@ -28,15 +27,10 @@ class _Share:
 
 class LockstepFlow(FlowController):
     def __init__(
-        self,
-        policy: ServedPolicy,
-        channel: Channel,
-        stats: TrafficStats,
-        config: FlowConfig,
-        envs: int,
+        self, policy: ServedPolicy, channel: Channel, config: FlowConfig, envs: int
     ) -> None:
         """`envs` is the number of envs of all actors together."""
-        super().__init__(policy, channel, stats)
+        super().__init__(policy, channel)
         spec = policy.spec
         # Rounding depends on the size of a batch, and so would depend on timing.
         policy.batcher.max_requests = 1
@@ -61,7 +55,7 @@ class LockstepFlow(FlowController):
         """Drops the group's share of this round, which its successor collects again."""
         for unroll in self._shares.pop(account).unrolls:
             self._columns -= unroll.columns
-            self.stats.abandoned_steps += int(unroll.transitions().sum())
+            self.policy.stats.abandoned_steps += int(unroll.transitions().sum())
 
     def add_episodes(self, account: Account, ended: EpisodesEnded) -> None:
         self._shares[account].episodes.append(ended)

@@ -6,7 +6,7 @@ from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.errors import ProtocolError
 from rollcast_common.inference.state import ActingState
-from rollcast_learner.core.stats import FleetStats, TrafficStats
+from rollcast_learner.core.stats import FleetStats
 from rollcast_learner.serving.batcher import Batcher
 from rollcast_learner.serving.groups.actor import GroupSpec
 from rollcast_learner.serving.messages import Channel, EvaluationFinished, StartEvaluation
@@ -16,29 +16,26 @@ from rollcast_learner.serving.policy import ServedPolicy
 class Evaluator:
     """Holds the groups of whichever actor evaluates, and the evaluation that is under way."""
 
-    def __init__(self, channel: Channel, fleet: FleetStats, traffic: TrafficStats) -> None:
+    def __init__(self, channel: Channel, stats: FleetStats) -> None:
         self.current: StartEvaluation | None = None
         self._channel = channel
-        self._fleet = fleet
-        self._traffic = traffic
+        self._stats = stats
         self._groups: list[EvaluationGroup] = []
 
     def open(self, spec: GroupSpec, policy: ServedPolicy, central: bool) -> "EvaluationGroup":
         # The policy gets a copy of its own, whose weights stay as they are for a whole evaluation.
         batcher = next((group.batcher for group in self._groups if group.policy is policy), None)
-        if central and not batcher:
-            own = policy.spec
-            batcher = Batcher(own.make_policy, policy.snapshot, own.cheap, self._traffic)
-        group = EvaluationGroup(self, spec, policy, batcher if central else None)
+        batcher = (batcher or policy.new_batcher()) if central else None
+        group = EvaluationGroup(self, spec, policy, batcher)
         self._groups.append(group)
-        self._fleet.evaluators = 1
+        self._stats.evaluators = 1
         if self.current:
             group.start(self.current)
         return group
 
     def close(self, group: "EvaluationGroup") -> None:
         self._groups.remove(group)
-        self._fleet.evaluators = 0
+        self._stats.evaluators = 0
         self.finish(None)
 
     def start(self, evaluation: StartEvaluation) -> None:

@@ -14,8 +14,11 @@ from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.errors import ProtocolError
 from rollcast_common.inference.builder import UnrollBuilder
-from rollcast_learner.core.masks import fully_masked_action, unmask_final_rows
-from rollcast_learner.core.screening import screen
+from rollcast_learner.core.screening import (
+    drop_invalid_columns,
+    fully_masked_action,
+    unmask_final_rows,
+)
 from rollcast_learner.core.serials import Serials
 from rollcast_learner.serving.flow.controller import Account, FlowController
 from rollcast_learner.serving.groups.actor import GroupSpec
@@ -74,8 +77,8 @@ class TrainingGroup(ABC):
             # A replay keeps masks as they are given, and no longer knows which rows were last.
             unroll.mask = unmask_final_rows(unroll.mask, unroll.kind)
         unroll.actor, usage = str(self._actor), self._actor.usage
-        valid, lost_steps, bad_array = screen(self._serials.stamp(unroll))
-        self._flow.stats.invalid_steps += lost_steps
+        valid, lost_steps, bad_array = drop_invalid_columns(self._serials.stamp(unroll))
+        self.policy.stats.invalid_steps += lost_steps
         usage.invalid_steps += lost_steps
         usage.steps += int(np.count_nonzero(unroll.kind[1:] > FIRST))
         usage.invalid_streak = 0 if valid else usage.invalid_streak + 1
@@ -160,7 +163,7 @@ class CentralGroup(TrainingGroup):
         self._since = 0.0
 
     def close(self) -> None:
-        self._flow.stats.abandoned_steps += self._builder.unfinished_steps()
+        self.policy.stats.abandoned_steps += self._builder.unfinished_steps()
         super().close()
 
     def on_step(self, step: Step) -> None:
@@ -185,6 +188,6 @@ class CentralGroup(TrainingGroup):
     def _answer(self, outputs: Arrays, version: int) -> None:
         self._builder.record(outputs, version)
         self._actor.usage.served += (seconds := perf_counter() - self._since)
-        self._flow.stats.inference_seconds.add(seconds)
+        self.policy.stats.inference_seconds.add(seconds)
         self._unanswered = False
         self._actor.outbox.actions(self.spec.number, self.policy, outputs)

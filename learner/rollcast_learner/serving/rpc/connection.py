@@ -190,18 +190,17 @@ class Connection:
             self._outbox.chunk(self._fleet.archive.chunk(request.fetch.offset))
 
     async def _declare(self, declaration: pb.Declaration) -> None:
-        if declaration.agent_type in self._assigned:
-            raise ProtocolError(
-                f"the agent type {declaration.agent_type[:80]!r} is already declared"
-            )
-        if len(declaration.agent_type) > limits.MAX_NAME:
+        agent_type = declaration.agent_type
+        if agent_type in self._assigned:
+            raise ProtocolError(f"the agent type {agent_type[:80]!r} is already declared")
+        if len(agent_type) > limits.MAX_NAME:
             raise ProtocolError(f"an agent type's name has at most {limits.MAX_NAME} characters")
         self._quota.add_agent_type()
         spaces, code = codec.decode_spaces(declaration), codec.decode_code(declaration.code)
         policies, env_check = self._fleet.policies, self._fleet.env_check
         if known_env := policies.env:
             env_check.check_code(self._actor, known_env.id, code)
-        flow = await policies.get(self._actor, declaration.agent_type, spaces)
+        flow = await policies.get(self._actor, agent_type, spaces)
         policy = flow.policy
         if not known_env:  # The run has only now adopted an env, which may be another actor's.
             env_check.check_code(self._actor, policy.spec.env.id, code)
@@ -210,8 +209,8 @@ class Connection:
         )
         if reason:
             log.info("%s gets %s inference: %s.", self._actor, inference, reason)
-        self._assigned[declaration.agent_type] = flow, inference
-        self._outbox.assign(declaration.agent_type, policy.assignment(inference))
+        self._assigned[agent_type] = flow, inference
+        self._outbox.assign(agent_type, policy.assignment(inference))
 
     def _open(self, opening: pb.Group) -> None:
         actor, fleet, number = self._actor, self._fleet, opening.id

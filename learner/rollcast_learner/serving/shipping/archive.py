@@ -67,7 +67,7 @@ class CodeArchive:
         _log_names(logging.INFO, heading, [_shown(path, folder) for path in sorted(self._paths)])
 
     @classmethod
-    def for_run(cls, config: TaskConfig, secret: Path | None = None) -> "CodeArchive | None":
+    def for_run(cls, config: TaskConfig, secret: Path | None) -> "CodeArchive | None":
         if not config.ship:
             return None
         folder = config.ship.resolve()

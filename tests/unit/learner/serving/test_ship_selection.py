@@ -31,7 +31,8 @@ def write(files, mode=0o644):
 
 
 def shipped(folder="sim", **settings):
-    archive = CodeArchive.for_run(rollcast.Config(ship=folder, **settings)).chunk(0)
+    config = rollcast.Config(ship=folder, **settings)
+    archive = CodeArchive.for_run(config, config.tls.key).chunk(0)
     return {name.partition("/")[2] for name in zipfile.ZipFile(io.BytesIO(archive)).namelist()}
 
 
