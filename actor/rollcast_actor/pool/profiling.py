@@ -15,10 +15,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from rollcast_actor.envs.batch import EnvBatch, Steps
+from rollcast_actor.pool.stepping import EnvCost
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.spaces import Arrays, LeafKind, Spaces
 from rollcast_common.data.steps import FIRST, Step
-from rollcast_common.envs.stepping import EnvCost
 
 _ENOUGH_STEPS = 128
 _ENOUGH_SECONDS = 0.1

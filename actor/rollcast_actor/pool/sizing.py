@@ -7,8 +7,8 @@ from time import perf_counter, process_time
 from rollcast_actor.envs.restarts import EnvError
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.profiling import CostMonitor, StepTime, measure_cost, memory_in_use
+from rollcast_actor.pool.stepping import EnvCost, Stepping, choose_stepping
 from rollcast_common.envs.spec import DEFAULT_ENVS
-from rollcast_common.envs.stepping import EnvCost, Stepping, choose_stepping
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import FinalError, UsageError, wrap_user_errors
 from rollcast_common.process.machine import free_memory, usable_cores

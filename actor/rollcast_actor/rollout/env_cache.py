@@ -9,6 +9,7 @@ from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.process_batch import ProcessOptions
 from rollcast_actor.pool.profiling import CostMonitor
 from rollcast_actor.pool.sizing import PoolSizer
+from rollcast_actor.pool.stepping import Stepping
 from rollcast_actor.rollout.collector import RunningBatch
 from rollcast_actor.rollout.inference import Session
 from rollcast_actor.rollout.learner_code import ShippedCode, choose_env
@@ -19,7 +20,6 @@ from rollcast_common.data.contract import Inference
 from rollcast_common.envs.code import imported_code
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.stepping import Stepping
 from rollcast_common.errors import UsageError, wrap_user_errors
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
 from rollcast_common.wire.handshake import Welcome

@@ -1,6 +1,6 @@
 """The rule that turns an env's cost into a number of envs and of processes."""
 
-from rollcast_common.envs.stepping import EnvCost, choose_stepping
+from rollcast_actor.pool.stepping import EnvCost, choose_stepping
 from support.cases import cases
 
 MB = 1 << 20
