@@ -1,19 +1,17 @@
-"""A learner and its actors on one machine."""
+"""Trains on one machine, with the learner in this process and the actors in new ones."""
 
 import dataclasses
 import logging
 import math
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from pydantic import BaseModel
 
 from rollcast.guest import restoring_process
-from rollcast.user_objects import reference_and_kwargs, reference_to
+from rollcast.user_objects import as_settings
 from rollcast_actor.adapters.registry import find_env, is_known_family
 from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.pool.env_pool import check_env
@@ -27,12 +25,7 @@ from rollcast_common.envs.unity import EDITOR
 from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
-from rollcast_common.user_code.callbacks import (
-    ACTOR_HOOKS,
-    LEARNER_HOOKS,
-    actor_callbacks,
-    parse_callback,
-)
+from rollcast_common.user_code.callbacks import actor_callbacks, parse_callback
 from rollcast_learner.app.config.launch import Launch, prepare_launch, refuse_missing_run
 from rollcast_learner.app.config.layers import ConfigLayer, check_nesting
 from rollcast_learner.app.config.root import Config
@@ -53,9 +46,10 @@ def train(
     token: str | None = None,
     **settings: Any,
 ) -> Summary:
-    """Train until a limit is reached or Ctrl-C is pressed, as `rollcast train` does.
+    """Trains until a limit is reached or Ctrl-C is pressed, as `rollcast train` does.
 
     The learner runs in this process and the actors in new ones. No `__main__` guard is needed.
+    Afterwards, this process has the generators and settings that it had before.
 
         summary = rollcast.train(env="CartPole-v1", stop_at=475, algo={"lr": 1e-3})
 
@@ -76,14 +70,14 @@ def train(
     file = Path(config) if isinstance(config, str | os.PathLike) else None
     with restoring_process():
         check_nesting([config, env, settings], "rollcast.train")
-        given = {} if file or config is None else _plain(config)
+        given = {} if file or config is None else as_settings(config)
         if isinstance(env, gym.Env | gym.vector.VectorEnv):
             raise UsageError(
                 "Each actor builds its own envs, so give a function or class that does."
             )
         layers = [
             ConfigLayer.from_setting(key, value, "rollcast.train")
-            for key, value in [*given.items(), *_plain({"env": env, **settings}).items()]
+            for key, value in [*given.items(), *as_settings({"env": env, **settings}).items()]
         ]
         launch = prepare_launch(
             file, layers, resume=resume, force=force, token=token, find_env=find_env
@@ -93,6 +87,7 @@ def train(
 
 
 def train_locally(launch: Launch) -> Summary:
+    """Checks the env, and runs a learner that starts its own actors."""
     from rollcast_learner.app.learner import OnDeath, run_learner
     from rollcast_learner.training import hardware
 
@@ -138,13 +133,13 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
     """Builds the env once, to find mistakes before anything is written. Returns its spaces."""
     seeds = SeedCheck()
 
-    def look(envs: EnvBatch) -> None:
+    def examine(envs: EnvBatch) -> None:
         if types := envs.agent_types():
             config.refuse_if_all_frozen(config.policy_name(each) for each in types)
         seeds.examine(envs)
 
     curriculum = config.fixed_curriculum(config.lesson or 0)
-    spaces = check_env(spec, config.supervision.restarts, curriculum, look)
+    spaces = check_env(spec, config.supervision.restarts, curriculum, examine)
     if seeds.needs_second_copy:
         check_env(spec, config.supervision.restarts, curriculum, seeds.examine)
     if seeds.ignores_seeds:
@@ -153,7 +148,7 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
 
 
 def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
-    """What a fresh interpreter could not find by name. Models stay here, with torch."""
+    """Returns the objects that actors need, and that a new interpreter could not find by name."""
     names = [
         spec.id,
         config.policy_of or "",
@@ -165,44 +160,3 @@ def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
         # The caller may have registered it by hand.
         needed[spec.id] = gym.registry[spec.id]
     return needed
-
-
-def _plain(value: Any) -> Any:
-    """Settings as a file would have them, so that they merge key by key.
-
-    Config objects become the mappings that they were made from, and classes become references.
-    """
-    if isinstance(value, BaseModel):
-        keys = value.model_fields_set | ({"name"} & type(value).model_fields.keys())
-        return _plain({key: getattr(value, key) for key in keys})
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain_setting(key, inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(inner) for inner in value]
-    is_callback = any(hasattr(value, hook) for hook in ACTOR_HOOKS + LEARNER_HOOKS)
-    return reference_to(value) if callable(value) or is_callback else value
-
-
-def _plain_setting(key: Any, value: Any) -> Any:
-    """Arguments stay as they are, since the user's code would get a reference as mere text."""
-    name = str(key).rpartition(".")[2]
-    if name == "kwargs" or ".kwargs." in str(key):
-        return value
-    if name in ("wrappers", "callbacks", "transforms") and isinstance(value, list | tuple):
-        return [*map(_plain_entry, value)]
-    section: Any = {"id": value} if key == "env" and isinstance(value, partial) else value
-    if key == "env" and isinstance(section, Mapping) and isinstance(section.get("id"), partial):
-        reference, kwargs = reference_and_kwargs(section["id"])
-        kwargs |= section.get("kwargs") or {}
-        return _plain({**section, "id": reference, "kwargs": kwargs})
-    return _plain(value)
-
-
-def _plain_entry(entry: Any) -> Any:
-    """A wrapper, a callback or a transform, with its arguments if it has any."""
-    is_pair = isinstance(entry, Mapping) and len(entry) == 1
-    code, given = next(iter(entry.items())) if is_pair else (entry, None)
-    if not isinstance(code, partial):
-        return {_plain(code): given} if is_pair else _plain(entry)
-    reference, kwargs = reference_and_kwargs(code, positional=False)
-    return {reference: kwargs | (given or {})}

@@ -1,13 +1,17 @@
-"""Lets the Python API take classes and functions where a config has their names."""
+"""Lets the Python API take classes, functions and config objects where a file has plain data."""
 
 import inspect
 import math
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from pydantic import BaseModel
+
 from rollcast_common.user_code import references
+from rollcast_common.user_code.callbacks import ACTOR_HOOKS, LEARNER_HOOKS
 
 
 class _Bound(partial[Any]):
@@ -17,8 +21,24 @@ class _Bound(partial[Any]):
         return self.func(*self.args, *args, **kwargs | self.keywords)
 
 
+def as_settings(value: Any) -> Any:
+    """Returns settings as a file would have them, so that they merge key by key.
+
+    Config objects become the mappings that they were made from, and classes become references.
+    """
+    if isinstance(value, BaseModel):
+        keys = value.model_fields_set | ({"name"} & type(value).model_fields.keys())
+        return as_settings({key: getattr(value, key) for key in keys})
+    if isinstance(value, Mapping):
+        return {as_settings(key): _as_setting(key, inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_settings(inner) for inner in value]
+    is_callback = any(hasattr(value, hook) for hook in ACTOR_HOOKS + LEARNER_HOOKS)
+    return reference_to(value) if callable(value) or is_callback else value
+
+
 def reference_to(code: object) -> str:
-    """A name by which it is found: its real one, if it can be imported."""
+    """Registers the code, and returns a reference to it: its real name, if it can be imported."""
     named = code.func if isinstance(code, partial) else code
     module = getattr(named, "__module__", None) or "__main__"
     name = getattr(named, "__name__", type(named).__name__)
@@ -30,12 +50,12 @@ def reference_to(code: object) -> str:
 
 
 def reference_and_kwargs(code: object, positional: bool = True) -> tuple[str, dict[str, Any]]:
-    """A name for the code, and those arguments of a `functools.partial` that a config can hold.
+    """Returns a reference to the code, and the arguments of a `partial` that a config can hold.
 
     Any others stay bound to the code, which then has to be passed again, as a notebook's class has.
 
     Args:
-        positional: Whether positional arguments may be passed by their names instead.
+        positional: True if positional arguments may be passed by their names instead.
     """
     if not isinstance(code, partial):
         return reference_to(code), {}
@@ -47,8 +67,33 @@ def reference_and_kwargs(code: object, positional: bool = True) -> tuple[str, di
     return reference_to(_Bound(code.func, *args, **rest) if args or rest else code.func), plain
 
 
+def _as_setting(key: Any, value: Any) -> Any:
+    """Converts one key's value. Arguments stay, since user code would get a reference as text."""
+    name = str(key).rpartition(".")[2]
+    if name == "kwargs" or ".kwargs." in str(key):
+        return value
+    if name in ("wrappers", "callbacks", "transforms") and isinstance(value, list | tuple):
+        return [*map(_as_entry, value)]
+    section: Any = {"id": value} if key == "env" and isinstance(value, partial) else value
+    if key == "env" and isinstance(section, Mapping) and isinstance(section.get("id"), partial):
+        reference, kwargs = reference_and_kwargs(section["id"])
+        kwargs |= section.get("kwargs") or {}
+        return as_settings({**section, "id": reference, "kwargs": kwargs})
+    return as_settings(value)
+
+
+def _as_entry(entry: Any) -> Any:
+    """Converts a wrapper, a callback or a transform, with its arguments if it has any."""
+    is_pair = isinstance(entry, Mapping) and len(entry) == 1
+    code, given = next(iter(entry.items())) if is_pair else (entry, None)
+    if not isinstance(code, partial):
+        return {as_settings(code): given} if is_pair else as_settings(entry)
+    reference, kwargs = reference_and_kwargs(code, positional=False)
+    return {reference: kwargs | (given or {})}
+
+
 def _names_of(function: Any, count: int) -> list[str]:
-    """Of its first parameters. Empty unless all of them may be passed by name."""
+    """Returns the names of the first `count` parameters, or none unless all may be named."""
     with suppress(ValueError, TypeError):  # Extension types may have no signature.
         first = list(inspect.signature(function).parameters.values())[:count]
         if len(first) == count and all(p.kind is p.POSITIONAL_OR_KEYWORD for p in first):
@@ -57,7 +102,7 @@ def _names_of(function: Any, count: int) -> list[str]:
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it comes back from JSON as the same value of the same type."""
+    """True if the value comes back from JSON as the same value of the same type."""
     if type(value) is list:
         return all(map(_is_plain, value))
     if type(value) is dict:
