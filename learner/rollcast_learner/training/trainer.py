@@ -31,7 +31,8 @@ from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.storage.format import PolicyState
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.divergence import DivergenceCheck
-from rollcast_learner.training.hardware import count_learner_threads, plan_inference
+from rollcast_learner.training.hardware import count_learner_threads
+from rollcast_learner.training.inference_plan import plan_inference
 from rollcast_learner.training.memory_estimate import (
     check_memory,
     estimate_memory,
