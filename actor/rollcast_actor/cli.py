@@ -28,6 +28,7 @@ from rollcast_common.process.signals import leave_closed_terminal, stop_signals
 log = logging.getLogger("rollcast.actor")
 
 _flag = partial(Flag, variable=True)
+_positive = whole_number(1)
 
 
 def tls_flags() -> list[Flag]:
@@ -46,37 +47,27 @@ def tls_flags() -> list[Flag]:
 
 def _count_or_auto(text: str) -> int | str:
     try:
-        return "auto" if text.strip().lower() == "auto" else int(whole_number(1)(text))
+        return "auto" if text.strip().lower() == "auto" else int(_positive(text))
     except ValueError as error:
         raise ValueError(f"{error}, or auto") from None
 
 
 _LEARNER = "its address, or its run directory: a shared folder or s3://bucket/prefix"
 _PROCESSES = "run this many actors (auto: one for each core), and restart any that dies or hangs"
+_RESTARTS = "how often in a row an env or process is restarted"
 _WORK = under(
     "Work",
     _flag("learner", "HOST:PORT", _LEARNER, required=True),
-    _flag("envs", "N", "envs in each process (default: by the cost of a step)", whole_number(1)),
+    _flag("envs", "N", "envs in each process (default: by the cost of a step)", _positive),
     _flag("processes", "N", _PROCESSES, _count_or_auto),
     _flag("env", "ENV", "an id or a factory, as for `learner` (default: the learner's choice)"),
-    _flag(
-        "threads",
-        "N",
-        "for a large model or for Atari (default: cores / processes)",
-        whole_number(1),
-    ),
+    _flag("threads", "N", "for a large model or for Atari (default: cores / processes)", _positive),
 )
 _FAULTS = under(
     "Faults",
     _flag("give-up-seconds", "SECONDS", "how long to wait for a learner", seconds, GIVE_UP_SECONDS),
     _flag("hang-seconds", "SECONDS", "how long one call of an env may take", seconds, HANG_SECONDS),
-    _flag(
-        "restarts",
-        "N",
-        "how often in a row an env or process is restarted",
-        whole_number(0),
-        RESTARTS,
-    ),
+    _flag("restarts", "N", _RESTARTS, whole_number(0), RESTARTS),
 )
 _SECURITY = under(
     "Security",

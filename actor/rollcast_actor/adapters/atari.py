@@ -4,10 +4,10 @@ import dataclasses
 import inspect
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec as Registered
 
-from rollcast_actor.adapters.vector import VectorEnvBatch
+from rollcast_actor.adapters.vector import Info, VectorEnvBatch
 from rollcast_actor.envs.wrappers import BATCH_WRAPPERS
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, Step
@@ -18,7 +18,7 @@ from rollcast_common.errors import UsageError
 _FULL_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 
-def is_atari(registered: gym.envs.registration.EnvSpec) -> bool:
+def is_atari(registered: Registered) -> bool:
     return str(registered.entry_point).startswith("ale_py")
 
 
@@ -43,15 +43,14 @@ class AtariEnvBatch(VectorEnvBatch):
     reported returns are the game's own.
     """
 
-    def __init__(self, spec: EnvSpec, count: int, threads: int, render: bool) -> None:
+    def __init__(
+        self, source: Registered, spec: EnvSpec, count: int, threads: int, render: bool
+    ) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
-        registered = gym.spec(
-            spec.id if spec.id in gym.registry else spec.id.rpartition(":")[2]
-        ).kwargs
         options: dict[str, Any] = {
-            "game": registered["game"],
-            "repeat_action_probability": registered["repeat_action_probability"],
+            "game": source.kwargs["game"],
+            "repeat_action_probability": source.kwargs["repeat_action_probability"],
             "num_threads": min(threads, count),
             **spec.kwargs,
         }
@@ -66,9 +65,7 @@ class AtariEnvBatch(VectorEnvBatch):
         stack = options.pop("stack_num", 4)
         clip = [Wrapper("clip_reward", [-1, 1])] if options.pop("reward_clipping", True) else []
         options |= {"num_envs": count, "stack_num": 1, "reward_clipping": False}
-        super().__init__(
-            AtariVectorEnv(**options), spec.id, [*clip, *parse_wrappers(spec.wrappers)]
-        )
+        super().__init__(AtariVectorEnv(**options), spec.id, clip + parse_wrappers(spec.wrappers))
         (screen,) = self.spaces.observation
         stacked = dataclasses.replace(screen, shape=screen.shape[1:], stack=stack)
         self.spaces = dataclasses.replace(self.spaces, observation=(stacked,))
@@ -104,9 +101,7 @@ class AtariEnvBatch(VectorEnvBatch):
     def render(self) -> Any:
         return self._frame
 
-    def _count_episodes(
-        self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]
-    ) -> None:
+    def _count_episodes(self, reward: Array, kind: Array, ended: Array, info: Info) -> None:
         self._lives_before, self._lives = self._lives, info["lives"].copy()
         super()._count_episodes(reward, kind, ended, info)
 

@@ -93,7 +93,7 @@ class VectorFactory:
             )
         elif atari.is_atari(source):
             self._check_resets(AutoresetMode.NEXT_STEP)
-            return [atari.AtariEnvBatch(spec, size, self.threads, self.render) for size in sizes]
+            return [atari.AtariEnvBatch(source, spec, n, self.threads, self.render) for n in sizes]
         else:
             limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
             kwargs: dict[str, Any] = spec.kwargs | limit

@@ -28,11 +28,20 @@ class SingleAgentEnvBatch(AgentGroup, EnvBatch):
 
     episodes: SingleAgentEpisodeLog
 
-    def __init__(self, name: str, slots: int, spaces: GymSpaces, rules: EnvRules) -> None:
+    def __init__(
+        self,
+        name: str,
+        slots: int,
+        spaces: GymSpaces,
+        curriculum: CurrentLesson | None,
+        rules: EnvRules,
+    ) -> None:
         super().__init__(name, slots, spaces, rules)
         self.count = slots
         self.groups = [self]
         self.episodes = SingleAgentEpisodeLog(slots)
+        self._curriculum = curriculum or CurrentLesson()
+        self._rng = random.Random()
         self._global_random = GlobalRandom()
 
     @abstractmethod
@@ -81,13 +90,12 @@ class PlainEnvBatch(SingleAgentEnvBatch):
         curriculum: CurrentLesson | None = None,
         rules: EnvRules = DEFAULT_RULES,
     ) -> None:
-        super().__init__(name, len(envs), (envs[0].observation_space, envs[0].action_space), rules)
+        spaces = envs[0].observation_space, envs[0].action_space
+        super().__init__(name, len(envs), spaces, curriculum, rules)
         self.envs = list(envs)
         self.metadata = envs[0].metadata
         self._restarts = restarts
         self._rebuild = rebuild
-        self._curriculum = curriculum or CurrentLesson()
-        self._rng = random.Random()
         self._global_random = GlobalRandom(envs[0])
         self._read_actions = row_reader(envs[0].action_space)
         self._observation = {leaf.name: leaf.zeros(len(envs)) for leaf, _ in self._leaves}

@@ -28,9 +28,8 @@ class _PettingZooAdapter(MultiAgentEnv):
         self._env = env
         self._alive: dict[Agent, None] = {}
         self.metadata = getattr(env, "metadata", {})
-        self.agents_are_known = (
-            0 < len(getattr(env, "possible_agents", None) or ()) <= _MAX_KNOWN_AGENTS
-        )
+        possible = getattr(env, "possible_agents", None) or ()
+        self.agents_are_known = 0 < len(possible) <= _MAX_KNOWN_AGENTS
 
     @property
     def env(self) -> Any:
@@ -74,9 +73,8 @@ class ParallelAdapter(_PettingZooAdapter):
         present, steps = dict.fromkeys(self._env.agents), []
         alive: dict[Agent, None] = {}
         for agent in self._alive | present:
-            ending = _ending(
-                terminations.get(agent), truncations.get(agent) or agent not in present
-            )
+            truncated = truncations.get(agent) or agent not in present
+            ending = _ending(terminations.get(agent), truncated)
             observation, reward = observations.get(agent), rewards.get(agent, 0.0)
             steps.append(AgentStep(agent, observation, reward, infos.get(agent) or {}, ending))
             if not ending:

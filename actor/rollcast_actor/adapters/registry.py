@@ -109,9 +109,8 @@ def _find_in_pettingzoo(name: str) -> Callable[..., Any]:
     pettingzoo = references.load_module("pettingzoo")
     if name not in pettingzoo.parallel_registry | pettingzoo.aec_registry:
         raise UsageError(f"PettingZoo has no env {name!r}.{suggest(name, pettingzoo.aec_registry)}")
-    return partial(
-        pettingzoo.make, "parallel" if name in pettingzoo.parallel_registry else "aec", name
-    )
+    form = "parallel" if name in pettingzoo.parallel_registry else "aec"
+    return partial(pettingzoo.make, form, name)
 
 
 def _find_flatland(_: str) -> Callable[..., Any]:

@@ -1,31 +1,28 @@
 """Steps Gymnasium vector envs, under any of their autoreset modes."""
 
 import copy
-import random
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
 from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
+from rollcast_actor.envs import inspection
 from rollcast_actor.envs.episodes import RAW_RETURN
-from rollcast_actor.envs.inspection import (
-    GYMNASIUM_VECTORS,
-    any_member_has,
-    layers,
-    reward_normalizer,
-)
 from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, late_mask_error, mask_method_owner
 from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
+from rollcast_actor.envs.wrappers import transform_reward
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.wrappers import Wrapper
+
+Info: TypeAlias = dict[str, Any]
 
 
 class VectorEnvBatch(SingleAgentEnvBatch):
@@ -45,7 +42,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         rules: EnvRules = DEFAULT_RULES,
     ) -> None:
         spaces = env.single_observation_space, env.single_action_space
-        super().__init__(name, env.num_envs, spaces, rules)
+        super().__init__(name, env.num_envs, spaces, curriculum, rules)
         self._env = env
         self.metadata = env.metadata
         self._wrappers = list(wrappers)
@@ -54,17 +51,15 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         self._all_mid = np.full(self.slots, MID, np.uint8)
         self._ended = np.zeros(0, np.intp)
         self._pending_step: Step | None = None
-        self._curriculum = curriculum or CurrentLesson()
-        self._rng = random.Random()
         self._stepping = False
         self._info: dict[str, Any] = {}
         self._reset_infos: dict[int, dict[str, Any]] = {}
         self._global_random = GlobalRandom(env)
         self._call_mask_method = _mask_method(env) if rules.call_mask_method else None
         self._raw: _RawRewards | None = None
-        if rules.report_raw_returns and (normalizer := reward_normalizer(env)):
+        if rules.report_raw_returns and (normalizer := inspection.reward_normalizer(env)):
             self._raw = normalizer.env = _RawRewards(normalizer.env)
-        if isinstance(env.unwrapped, GYMNASIUM_VECTORS):
+        if isinstance(env.unwrapped, inspection.GYMNASIUM_VECTORS):
             _keep_fractions_in_info(env.unwrapped)
 
     def reset(self, first_seed: int) -> Step:
@@ -88,9 +83,8 @@ class VectorEnvBatch(SingleAgentEnvBatch):
             step, self._pending_step = self._pending_step, None
             return step
         self._stepping = True
-        observation, rewards, terminated, truncated, info = self._env.step(
-            self._read_action(action)
-        )
+        result = self._env.step(self._read_action(action))
+        observation, rewards, terminated, truncated, info = result
         self._stepping, self._info, self._reset_infos = False, info, {}
         reward = read_rewards(rewards, self.slots)
         kind = self._all_mid.copy()
@@ -103,11 +97,8 @@ class VectorEnvBatch(SingleAgentEnvBatch):
             raise late_mask_error()
         unscaled = np.where(kind == FIRST, 0, self._raw.latest) if self._raw else reward
         self._count_episodes(unscaled, kind, ended, info)
-        for name, argument in self._wrappers:
-            if name == "scale_reward":
-                reward *= argument
-            elif name == "clip_reward":
-                reward = np.where(kind == FIRST, 0, reward.clip(*argument))
+        if self._wrappers:
+            reward = np.where(kind == FIRST, 0, transform_reward(reward, self._wrappers))
 
         if self._mode is AutoresetMode.NEXT_STEP:
             self._ended = ended
@@ -123,7 +114,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
     def member_seeds(self) -> tuple[int, ...]:
         """Returns the seed of each env's `np_random`, if this is one of Gymnasium's own vectors."""
         inner = self._env.unwrapped
-        return inner.np_random_seed if isinstance(inner, GYMNASIUM_VECTORS) else ()
+        return inner.np_random_seed if isinstance(inner, inspection.GYMNASIUM_VECTORS) else ()
 
     def render(self) -> Any:
         frames = self._env.render()
@@ -143,15 +134,11 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         self.episodes.set_lesson(lesson.revision, slots)
         return lesson.draw(self._rng)
 
-    def _count_episodes(
-        self, reward: Array, kind: Array, ended: Array, info: dict[str, Any]
-    ) -> None:
+    def _count_episodes(self, reward: Array, kind: Array, ended: Array, info: Info) -> None:
         reset_ticks = int(self._mode is AutoresetMode.NEXT_STEP)
         self.episodes.add(reward, ended, reset_ticks, info.get(RAW_RETURN))
 
-    def _last_rows_first(
-        self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]
-    ) -> Step:
+    def _last_rows_first(self, observation: Any, reward: Array, kind: Array, info: Info) -> Step:
         ended = np.flatnonzero(kind > MID).astype(np.int32)
         if self._mode is AutoresetMode.SAME_STEP:
             final = info["final_obs"]
@@ -159,18 +146,15 @@ class VectorEnvBatch(SingleAgentEnvBatch):
                 leaf.name: np.stack([read_leaf(final[index], leaf, keys) for index in ended])
                 for leaf, keys in self._leaves
             }
-            masks = [
-                final[i].get(ACTION_MASK)
-                if self._mask_in_observation
-                else _mask_in(info.get("final_info", {}), i)
-                for i in ended.tolist()
-            ]
+            if self._mask_in_observation:
+                masks = [final[i].get(ACTION_MASK) for i in ended.tolist()]
+            else:
+                masks = [_mask_in(info.get("final_info", {}), i) for i in ended.tolist()]
         else:
             masks = copy.deepcopy([self._mask_of(observation, info, i) for i in ended.tolist()])
             last = {name: rows[ended] for name, rows in self._read_observation(observation).items()}
-            observation, reset_info = self._env.reset(
-                options=self._lesson_options(ended) | {"reset_mask": kind > MID}
-            )
+            options = self._lesson_options(ended) | {"reset_mask": kind > MID}
+            observation, reset_info = self._env.reset(options=options)
             self._reset_infos = dict.fromkeys(ended.tolist(), reset_info)
         mask = self._mask_reader.read_rows(masks, kind[ended]) if self.spaces.masked else None
         last_rows = Step(last, reward[ended].astype(np.float32), kind[ended], mask, ended)
@@ -178,9 +162,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         self._pending_step = self._make_step(observation, reward, kind, info)
         return last_rows
 
-    def _make_step(
-        self, observation: Any, reward: Array, kind: Array, info: dict[str, Any]
-    ) -> Step:
+    def _make_step(self, observation: Any, reward: Array, kind: Array, info: Info) -> Step:
         step = Step(self._read_observation(observation), reward.astype(np.float32), kind)
         if self.spaces.masked:
             if self._call_mask_method:
@@ -191,7 +173,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
             step.mask = self._mask_reader.read_rows(masks, kind)
         return step
 
-    def _mask_of(self, observation: Any, info: dict[str, Any], index: int) -> Any:
+    def _mask_of(self, observation: Any, info: Info, index: int) -> Any:
         if self._mask_in_observation:
             return _row(observation.get(ACTION_MASK), index)
         return _mask_in(info, index)
@@ -221,7 +203,11 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     if owner := mask_method_owner(env):
         method: Callable[[], Any] = getattr(owner, MASK_METHOD)
         return method
-    return partial(env.unwrapped.call, MASK_METHOD) if any_member_has(env, MASK_METHOD) else None
+    return (
+        partial(env.unwrapped.call, MASK_METHOD)
+        if inspection.any_member_has(env, MASK_METHOD)
+        else None
+    )
 
 
 def _is_envpool(env: Any) -> bool:
@@ -230,7 +216,7 @@ def _is_envpool(env: Any) -> bool:
 
 def _reseed_envpool(vector: Any, seed: int) -> Any:
     """Builds EnvPool anew inside its wrappers, since it takes a seed only when it is built."""
-    *wrappers, old = layers(vector)
+    *wrappers, old = inspection.layers(vector)
     config = old.spec.config._replace(seed=seed)
     if getattr(config, "env_seed", None):
         config = config._replace(env_seed=[])

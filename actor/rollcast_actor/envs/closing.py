@@ -70,7 +70,7 @@ class _Closer:
         """Watches the calling thread, and closes the remaining envs if it gets stuck."""
         HEARTBEAT.closing += 1
         try:
-            if self._wait_while_progressing(self.returned.is_set, self.returned.wait):
+            if self._wait_until(self.returned.is_set, self.returned.wait):
                 return
             helpers = [
                 threading.Thread(target=self.close_next, daemon=True)
@@ -78,21 +78,15 @@ class _Closer:
             ]
             for helper in helpers:
                 helper.start()
-            self._wait_while_progressing(lambda: not any(t.is_alive() for t in helpers), time.sleep)
+            self._wait_until(lambda: not any(t.is_alive() for t in helpers), time.sleep)
             if hung := sorted(self._in_progress.copy()):
-                log.warning(
-                    "%s did not close within %g s: env %s of %d. The others were closed.",
-                    self._name,
-                    self._seconds,
-                    ", ".join(map(str, hung)),
-                    self._count,
-                )
+                message = "%s did not close within %g s: env %s of %d. The others were closed."
+                names = ", ".join(map(str, hung))
+                log.warning(message, self._name, self._seconds, names, self._count)
         finally:
             HEARTBEAT.closing -= 1
 
-    def _wait_while_progressing(
-        self, done: Callable[[], bool], wait: Callable[[float], object]
-    ) -> bool:
+    def _wait_until(self, done: Callable[[], bool], wait: Callable[[float], object]) -> bool:
         """Waits until `done`. Returns False if too long goes by without any env closing."""
         stuck, last = 0.0, None
         while not done():

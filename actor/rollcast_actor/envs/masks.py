@@ -62,7 +62,7 @@ class MaskReader:
             if self._strict and (unknown := [key for key in mask if key not in space.spaces]):
                 hint = suggest(str(unknown[0]), map(str, space.spaces))
                 raise BadValueError(
-                    f"{name} has the key {unknown[0]!r}, which the action has not.{hint}"
+                    f"{name} has the key {unknown[0]!r}, which the action lacks.{hint}"
                 )
             for key, child in space.spaces.items():
                 yield from self._parts(mask.get(key), child, f"{name}/{key}")
@@ -158,12 +158,9 @@ class _MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
 def with_mask_method(env: gym.Env[Any, Any], name: str) -> gym.Env[Any, Any]:
     """Returns the env, wrapped so that `info` has the result of any `action_masks()` method."""
     owner = mask_method_owner(env)
-    observations = env.observation_space
-    if owner is None or (
-        isinstance(observations, gym.spaces.Dict) and ACTION_MASK in observations.spaces
-    ):
-        return env
-    if not count_choices(env.action_space):
+    space = env.observation_space
+    observed = isinstance(space, gym.spaces.Dict) and ACTION_MASK in space.spaces
+    if owner is None or observed or not count_choices(env.action_space):
         return env
     if owner.action_space != env.action_space:
         raise UsageError(

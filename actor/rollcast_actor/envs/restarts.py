@@ -4,10 +4,11 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
-from rollcast_common.errors import RollcastError, wrap_user_error
+from rollcast_common.errors import RollcastError, UsageError, wrap_user_error, wrap_user_errors
 from rollcast_common.process.retries import backoff
 
 log = logging.getLogger("rollcast.actor")
@@ -20,6 +21,11 @@ _FORGET_SECONDS = 600
 
 class EnvError(RollcastError):
     """The user's env raised, and a newly built one may work."""
+
+
+def resetting(name: str) -> AbstractContextManager[None]:
+    """Turns what a first reset raises into an `EnvError`, and a bad value into a usage error."""
+    return wrap_user_errors(f"{name} could not be reset", EnvError, bad_value=UsageError)
 
 
 class RestartPolicy:

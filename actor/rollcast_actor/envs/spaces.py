@@ -48,14 +48,11 @@ def _leaf(space: gym.Space[Any], name: str) -> Leaf:
         kind, low, high = LeafKind.BINARY, 0, 1
     else:
         path = "/".join(map(str, key_path(name))) if name.startswith("observation") else ""
+        drop = f"To drop it, set env.wrappers to [{{drop: [{path}]}}]."
         raise UsageError(
             f"{name} is a {type(space).__name__} space, which has no fixed shape. Rollcast takes "
             "Box, Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple. "
-            + (
-                f"To drop it, set env.wrappers to [{{drop: [{path}]}}]."
-                if path
-                else "Encode it with a wrapper."
-            )
+            + (drop if path else "Encode it with a wrapper.")
         )
     assert space.shape is not None
     shape = tuple(map(int, space.shape))
@@ -75,9 +72,7 @@ def read_leaf(value: Any, leaf: Leaf, keys: Keys, *leading: int) -> Array:
             raise TypeError
         array = np.asarray(value, leaf.dtype)
     except (TypeError, ValueError, OverflowError, RuntimeError):
-        raise BadValueError(
-            f"{leaf.name} should be {leaf.dtype}, but is {_describe(value)}"
-        ) from None
+        raise BadValueError(f"{leaf.name} should be {leaf.dtype}, but is {_show(value)}") from None
     if array.shape == expected:
         return array
     if leaf.size == 1 and array.size == np.prod(expected):
@@ -89,7 +84,7 @@ def read_reward(reward: Any) -> float:
     try:
         return reward if type(reward) is float else float(np.asarray(reward).item())
     except (TypeError, ValueError, RuntimeError):
-        raise BadValueError(f"a reward should be one number, but is {_describe(reward)}") from None
+        raise BadValueError(f"a reward should be one number, but is {_show(reward)}") from None
 
 
 def read_rewards(rewards: Any, count: int) -> Array:
@@ -100,12 +95,12 @@ def read_rewards(rewards: Any, count: int) -> Array:
         listed = isinstance(rewards, list | tuple) or getattr(rewards, "dtype", None) == np.object_
         if not (listed and len(rewards) == count):
             raise BadValueError(
-                f"the rewards should be {count} numbers, but are {_describe(rewards)}"
+                f"the rewards should be {count} numbers, but are {_show(rewards)}"
             ) from None
         return np.array([read_reward(reward) for reward in rewards])
 
 
-def _describe(value: Any) -> str:
+def _show(value: Any) -> str:
     if getattr(value, "requires_grad", False):
         return "a tensor with a gradient. Detach it, or compute it under torch.no_grad()"
     return f"{value!r:.80}"

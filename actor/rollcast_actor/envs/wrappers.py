@@ -130,24 +130,22 @@ def _filter(env: Env, keys: list[Any], keep: bool) -> Env:
         for first, *_ in paths:
             if first not in known:
                 raise UsageError(f"The observation has no part {first!r}.{suggest(first, known)}")
-        selected = {}
+        parts = {}
         for key, child in children.items():
             below = [rest for first, *rest in paths if first == str(key)]
             if below and all(below):
-                selected[key] = narrow(child, below)
+                parts[key] = narrow(child, below)
             elif bool(below) == keep:
-                selected[key] = child, lambda value: value
+                parts[key] = child, lambda value: value
         if isinstance(space, gym.spaces.Box):
-            index: list[Any] = list(selected)
+            index: list[Any] = list(parts)
             box = gym.spaces.Box(space.low[index], space.high[index], dtype=space.dtype.type)
             return box, lambda value: np.asarray(value)[index]
         if isinstance(space, gym.spaces.Tuple):
-            parts = gym.spaces.Tuple([child for child, _ in selected.values()])
-            return parts, lambda value: tuple(
-                read(value[key]) for key, (_, read) in selected.items()
-            )
-        named = gym.spaces.Dict([(key, child) for key, (child, _) in selected.items()])
-        return named, lambda value: {key: read(value[key]) for key, (_, read) in selected.items()}
+            narrowed = gym.spaces.Tuple([child for child, _ in parts.values()])
+            return narrowed, lambda value: tuple(f(value[key]) for key, (_, f) in parts.items())
+        named = gym.spaces.Dict([(key, child) for key, (child, _) in parts.items()])
+        return named, lambda value: {key: read(value[key]) for key, (_, read) in parts.items()}
 
     paths = [[part.strip("[]") for part in str(key).split("/")] for key in keys]
     space, read = narrow(env.observation_space, paths)
@@ -176,7 +174,7 @@ def _grey(env: Env, _: None) -> Env:
     return gym.wrappers.GrayscaleObservation(env)
 
 
-def _transform_reward(env: Env, change: Callable[[float], float]) -> Env:
+def _map_reward(env: Env, change: Callable[[float], float]) -> Env:
     return gym.wrappers.TransformReward(env, lambda reward: change(read_reward(reward)))
 
 
@@ -188,12 +186,24 @@ _BUILT_IN: dict[str, Callable[[Env, Any], Env]] = {
     "frame_skip": _FrameSkip,
     # Frames are stacked where the policy runs, so this is only declared in the spaces.
     "frame_stack": lambda env, _: env,
-    "scale_reward": lambda env, by: _transform_reward(env, lambda reward: reward * by),
-    "clip_reward": lambda env, to: _transform_reward(env, lambda r: min(max(r, to[0]), to[1])),
+    "scale_reward": lambda env, by: _map_reward(env, lambda reward: reward * by),
+    "clip_reward": lambda env, to: _map_reward(env, lambda r: min(max(r, to[0]), to[1])),
     "buttons": _buttons,
     "allow_backtracking": lambda env, _: _AllowBacktracking(env),
     "horizon": lambda env, steps: gym.wrappers.TimeLimit(env, int(steps)),
 }
+
+
+def transform_reward(reward: Any, wrappers: Sequence[Wrapper]) -> Any:
+    """Returns a reward, or an array of rewards, as these `BATCH_WRAPPERS` change it."""
+    for name, argument in wrappers:
+        if name == "scale_reward":
+            reward = reward * argument
+        elif name == "clip_reward":
+            low, high = argument
+            many = isinstance(reward, np.ndarray)  # numpy would be slow for a single number.
+            reward = reward.clip(low, high) if many else min(max(reward, low), high)
+    return reward
 
 
 def only_batch_wrappers(spec: EnvSpec) -> bool:

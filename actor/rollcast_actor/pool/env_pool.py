@@ -14,7 +14,7 @@ from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.envs.closing import close_envs
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
-from rollcast_actor.envs.restarts import EnvError, RestartPolicy
+from rollcast_actor.envs.restarts import EnvError, RestartPolicy, resetting
 from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.pool.process_batch import ProcessEnvBatch, ProcessOptions
@@ -64,7 +64,6 @@ class EnvPool:
         self._restore_random: Callable[[], None] | None = None
         self._restarts = restarts
         self._vectors = VectorFactory(spec, render, threads, first_seed, curriculum)
-        self._frames = dict(parse_wrappers(spec.wrappers)).get("frame_stack")
         self._process_per_env = spec.vectorize == "subprocess"
         self._chosen_processes = 0
         self._is_vector = False
@@ -86,11 +85,8 @@ class EnvPool:
         """Gives the next batches this many envs in all, spread over this many env processes."""
         if (count, processes) == (self.count, self._chosen_processes):
             return
-        self.count, self._chosen_processes, self.known_good = (
-            count,
-            processes,
-            self._known_good_before,
-        )
+        self.count, self._chosen_processes = count, processes
+        self.known_good = self._known_good_before
         if self._envs:
             self._envs, spare, self._batches = self._envs[:count], self._envs[count:], []
             close_envs(spare, self.spec.id)
@@ -120,9 +116,9 @@ class EnvPool:
             with self._building():
                 self._batches = self._build(sizes)
             self.known_good = True
-            if self._frames:
+            if frames := dict(parse_wrappers(self.spec.wrappers)).get("frame_stack"):
                 for batch in self._batches:
-                    batch.stack_frames(int(self._frames))
+                    batch.stack_frames(int(frames))
         return self._batches
 
     def close(self) -> None:
@@ -248,9 +244,7 @@ def check_env(
         with closing(EnvPool(spec, count=1, spawn=False, curriculum=curriculum)) as pool:
             (envs,) = pool.batches(1)
             try:
-                with wrap_user_errors(
-                    f"{spec.id} could not be reset", EnvError, bad_value=UsageError
-                ):
+                with resetting(spec.id):
                     envs.reset_groups(0)
                     envs.check_policies(spec.policies)
                 spaces = {group.agent_type: group.spaces for group in envs.groups}

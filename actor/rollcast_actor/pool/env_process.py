@@ -120,9 +120,9 @@ class EnvProcess:
     def _end(self) -> Failed:
         self.busy = False
         self._process.join(_EXIT_SECONDS)
-        status = self._process.exitcode
+        how = describe_exit(self._process.exitcode)
         self.kill()
-        cause = self._describe_hang() if self._hung else f"its process {describe_exit(status)}"
+        cause = self._describe_hang() if self._hung else f"its process {how}"
         return self._failure or Failed(EnvError, f": {cause}.")
 
 
@@ -138,12 +138,8 @@ def close_processes(processes: Sequence[EnvProcess], name: str) -> None:
             process.interrupt()
         _read_until_gone(waiting, CLOSE_SECONDS - _LAST_STEP_SECONDS)
         if hung := [slot for process in waiting.values() for slot in process.slots]:
-            log.warning(
-                "%s did not close within %g s: env %s. The others were closed.",
-                name,
-                CLOSE_SECONDS,
-                ", ".join(map(str, hung)),
-            )
+            message = "%s did not close within %g s: env %s. The others were closed."
+            log.warning(message, name, CLOSE_SECONDS, ", ".join(map(str, hung)))
     finally:
         for process in waiting.values():
             process.kill()

@@ -55,7 +55,7 @@ class _RemoteEpisodeLog(SingleAgentEpisodeLog):
 
     def __init__(self, slots: int) -> None:
         super().__init__(slots)
-        self._running = [(0.0, 0)] * slots
+        self._running = dict.fromkeys(range(slots), (0.0, 0))
 
     def update(self, first_slot: int, encoded: EncodedStep) -> None:
         for index, so_far in encoded.running.items():
@@ -68,9 +68,7 @@ class _RemoteEpisodeLog(SingleAgentEpisodeLog):
         return self._running[slot][1]
 
     def running(self, min_length: int) -> dict[int, tuple[float, int]]:
-        return {
-            slot: so_far for slot, so_far in enumerate(self._running) if so_far[1] >= min_length
-        }
+        return {slot: so_far for slot, so_far in self._running.items() if so_far[1] >= min_length}
 
 
 class ProcessEnvBatch(SingleAgentEnvBatch):
@@ -101,11 +99,10 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         self._config = EnvWorkerConfig(spec, render, options.lockstep, provided, secrets)
         self._options = options
         self._restarts = restarts
-        self._curriculum = curriculum or CurrentLesson()
         self._warned: set[str] = set()
         self._processes: list[EnvProcess] = []
-        self._awaiting_actions: list[EnvProcess] = []
-        """The processes whose rows were in the last step."""
+        self._idle: list[EnvProcess] = []
+        """The processes whose rows were in the last step, and which await their actions."""
         self._rngs: list[random.Random] = []
         self._durations = deque[tuple[float, float]](maxlen=64)
         """The time and the processor time of some recent steps."""
@@ -113,7 +110,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         allow_open_files(1024 + _FILES_FOR_EACH_PROCESS * processes)
         try:
             info = self._build(count, processes, first_seed, build_error)
-            super().__init__(spec.id, count, info.spaces, EnvRules.of(spec))
+            super().__init__(spec.id, count, info.spaces, curriculum, EnvRules.of(spec))
         except BaseException:
             self.close()
             raise
@@ -121,8 +118,8 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         self.episodes = _RemoteEpisodeLog(count)
 
     def reset(self, first_seed: int) -> Step:
-        while any(process.busy for process in self._processes):  # Their episodes are given up.
-            self._take_steps(self._busy(), _CHECK_SECONDS)
+        while busy := self._busy():  # Their episodes are given up.
+            self._take_steps(busy, _CHECK_SECONDS)
         self._rngs = [random.Random(f"{first_seed} {p.slots}") for p in self._processes]
         for process in self._processes:
             process.send("reset", first_seed + process.slots.start, *self._context())
@@ -138,7 +135,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
     def step_groups(self, actions: dict[int, Arrays]) -> Steps:
         if self._options.lockstep:
             return {0: self.step(actions[0])}
-        if self._awaiting_actions:
+        if self._idle:
             self._send(actions[0])
         return {0: self._merge(answers)} if (answers := self._gather_ready()) else {}
 
@@ -185,12 +182,8 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         return [process for process in self._processes if process.busy]
 
     def _send(self, action: Arrays) -> None:
-        processes, self._awaiting_actions, row, context = (
-            self._awaiting_actions,
-            [],
-            0,
-            self._context(),
-        )
+        processes, self._idle = self._idle, []
+        row, context = 0, self._context()
         leaves = [np.asarray(action[leaf.name], leaf.dtype) for leaf in self.spaces.action]
         for process in processes:
             rows = slice(row, row := row + len(process.slots))
@@ -275,9 +268,9 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         fresh.send("reset", self._rngs[index].getrandbits(30), *self._context(), calls=3)
 
     def _merge(self, answers: dict[EnvProcess, EncodedStep]) -> Step:
-        self._awaiting_actions = sorted(answers, key=lambda process: process.slots.start)
-        parts = [answers[process] for process in self._awaiting_actions]
-        for process, part in zip(self._awaiting_actions, parts, strict=True):
+        self._idle = sorted(answers, key=lambda process: process.slots.start)
+        parts = [answers[process] for process in self._idle]
+        for process, part in zip(self._idle, parts, strict=True):
             self.episodes.update(process.slots.start, part)
             if part.kind[0] != FIRST:
                 self._durations.append((part.seconds, part.processor_seconds))
@@ -295,9 +288,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
             everything = b"\1" * mask.size
             step.mask = _rows(mask, (part.mask or everything * len(part.kind) for part in parts))
         if len(step.kind) < self.slots:
-            step.slots = np.array(
-                [slot for p in self._awaiting_actions for slot in p.slots], np.int32
-            )
+            step.slots = np.array([slot for p in self._idle for slot in p.slots], np.int32)
         return step
 
 

@@ -10,15 +10,17 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter, process_time
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from rollcast_actor.envs.batch import EnvBatch, Steps
+from rollcast_actor.envs.restarts import EnvError, resetting
 from rollcast_actor.pool.stepping import EnvCost
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.spaces import Arrays, LeafKind, Spaces
 from rollcast_common.data.steps import FIRST, Step
+from rollcast_common.errors import FinalError, wrap_user_errors
 
 _ENOUGH_STEPS = 128
 _ENOUGH_SECONDS = 0.1
@@ -28,8 +30,6 @@ _SLOW_RESET_SECONDS = 0.02
 _WINDOW_SECONDS = 0.5
 _HISTORY_SECONDS = 3.0
 _STALL_SECONDS = 0.2
-
-ContextFactory: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class StepTime(NamedTuple):
@@ -60,34 +60,26 @@ class Stopwatch:
         return StepTime(compute, wall - compute, steps=1)
 
 
-def measure_cost(
-    envs: EnvBatch,
-    seed: int,
-    resetting: ContextFactory = contextlib.nullcontext,
-    stepping: ContextFactory = contextlib.nullcontext,
-) -> EnvCost:
+def measure_cost(envs: EnvBatch, seed: int) -> EnvCost:
     """Plays random actions for about a tenth of a second, and returns the cost of one env.
 
     The envs must be reset before they are used again. `build_seconds` is the time of a reset.
-    `resetting` and `stepping` give the contexts in which the envs are called.
     """
     stopwatch = Stopwatch()
-    with resetting():
+    with resetting(envs.name):
         steps = envs.reset_groups(seed)
     reset = stopwatch.read()
     size = sum(rows.nbytes for step in steps.values() for rows in step.observation.values())
-    with stepping():
+    with wrap_user_errors(f"{envs.name} failed", EnvError, bad_value=FinalError):
         times, resets = _play(envs, steps, seed, reset.seconds)
     length = len(times) / max(1, len(resets))
     # The first step may compile or connect, and the slowest may have been disturbed.
-    compute, wait = _mean(
-        sorted(times[1:], key=lambda step_time: step_time.seconds)[:-1] or times[-1:]
-    )[:2]
+    compute, wait, *_ = _mean(sorted(times[1:], key=lambda t: t.seconds)[:-1] or times[-1:])
     # The first reset may load what later ones reuse, so only those count.
     slow = reset.seconds > max(_SLOW_RESET_SECONDS, 10 * (compute + wait))
     if slow and not resets and wait < _SLOW_RESET_SECONDS / 10:
         stopwatch = Stopwatch()
-        with resetting():
+        with resetting(envs.name):
             envs.reset_groups(seed + envs.count)
         resets = [stopwatch.read()]
     if resets and (reset := _mean(resets)).seconds > _SLOW_RESET_SECONDS:
@@ -119,9 +111,7 @@ def _play(
             (resets if was_reset else times).append(step_time)
         enough = taken >= _ENOUGH_STEPS or (elapsed > _ENOUGH_SECONDS and taken >= _MIN_STEPS)
         # What a slow reset costs depends on how long an episode lasts.
-        awaits_reset = (
-            reset_seconds > _SLOW_RESET_SECONDS and not resets and elapsed < reset_seconds
-        )
+        awaits_reset = not resets and reset_seconds > max(_SLOW_RESET_SECONDS, elapsed)
         # A slow first step says little about the rest, unless it is very slow.
         over = elapsed > _MAX_SECONDS and (taken > 1 or elapsed > 30 * _MAX_SECONDS)
         if over or (enough and not awaits_reset):

@@ -36,25 +36,23 @@ class SeedCheck:
     """
 
     def __init__(self) -> None:
-        self._recordings: list[list[bytes]] = []
+        self._plays: list[list[bytes]] = []
 
     @property
     def needs_second_copy(self) -> bool:
-        return len(self._recordings) == 1
+        return len(self._plays) == 1
 
     @property
     def ignores_seeds(self) -> bool:
         # Slow envs may have played for different numbers of steps.
-        return len(self._recordings) == 2 and all(
-            a == b for a, b in zip(*self._recordings, strict=False)
-        )
+        return len(self._plays) == 2 and all(a == b for a, b in zip(*self._plays, strict=False))
 
     def examine(self, envs: EnvBatch) -> None:
         # An env that fails here is left to the actors, which rebuild it and report the failure.
         with contextlib.suppress(Exception):
-            seed = 1000 * (1 + len(self._recordings))
-            if not _is_unity(envs) and (_has_unseeded_randomness(envs, seed) or self._recordings):
-                self._recordings.append(_play(envs, seed + 500))
+            seed = 1000 * (1 + len(self._plays))
+            if not _is_unity(envs) and (_has_unseeded_randomness(envs, seed) or self._plays):
+                self._plays.append(_play(envs, seed + 500))
 
 
 def _is_unity(envs: EnvBatch) -> bool:

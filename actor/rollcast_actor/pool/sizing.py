@@ -1,7 +1,7 @@
 """Fits the number of an actor's envs, and the way they are stepped, to what they cost."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter, process_time
 
 from rollcast_actor.envs.restarts import EnvError
@@ -10,7 +10,7 @@ from rollcast_actor.pool.profiling import CostMonitor, StepTime, measure_cost, m
 from rollcast_actor.pool.stepping import EnvCost, Stepping, choose_stepping
 from rollcast_common.envs.spec import DEFAULT_ENVS
 from rollcast_common.envs.unity import is_unity
-from rollcast_common.errors import FinalError, UsageError, wrap_user_errors
+from rollcast_common.errors import UsageError
 from rollcast_common.process.machine import free_memory, usable_cores
 from rollcast_common.user_code import references
 
@@ -86,21 +86,18 @@ class PoolSizer:
 
     def _reconsider(self, step: StepTime) -> bool:
         """Takes the cost of a step in training. Returns True if the envs should be moved."""
-        cost = dataclasses.replace(self._cost, compute=step.compute, wait=step.wait)
-        if (stepping := self._choose(dataclasses.replace(cost, stall=step.stall))).processes:
+        cost = replace(self._cost, compute=step.compute, wait=step.wait, stall=step.stall)
+        if (stepping := self._choose(cost)).processes:
             reason = f"in training {stepping.reason}, so the episodes under way were given up"
-            self.stepping = dataclasses.replace(stepping, reason=reason)
+            self.stepping = replace(stepping, reason=reason)
         return bool(stepping.processes)
 
     def _measure_vector(self, seed: int, memory_before: int) -> None:
         began = perf_counter()
         self._pool.batches(1)
         seconds, count = perf_counter() - began, self._pool.count
-        cost = dataclasses.replace(
-            self._profile(seed),
-            memory_bytes=max(0, memory_in_use() - memory_before) // count,
-            build_seconds=seconds / count,
-        )
+        cost, memory = self._profile(seed), max(0, memory_in_use() - memory_before)
+        cost = replace(cost, memory_bytes=memory // count, build_seconds=seconds / count)
         self.stepping = self._choose(cost, vectorized=True)
         self.apply()
 
@@ -116,42 +113,37 @@ class PoolSizer:
         if self._fixed_count and not self._may_overlap:
             pool.resize(self._fixed_count, 0)
             return
-        built, start = memory_in_use(), process_time() - processor_before
-        cost = dataclasses.replace(self._profile(seed), start_seconds=start)
-        played = memory_in_use()
-        first = max(0, played - memory_before)
+        built_bytes, start = memory_in_use(), process_time() - processor_before
+        cost = replace(self._profile(seed), start_seconds=start)
+        played_bytes = memory_in_use()
+        first_bytes = max(0, played_bytes - memory_before)
         if pool.spec.id in references.provided:  # Its imports came before any measurement.
-            first = max(first, played - _SLIM_ACTOR_BYTES)
-        self._cost = dataclasses.replace(cost, import_bytes=first)
-        if first > self._free_bytes and not self._fixed_count:
-            self._cost = dataclasses.replace(cost, memory_bytes=first)
+            first_bytes = max(first_bytes, played_bytes - _SLIM_ACTOR_BYTES)
+        self._cost = replace(cost, import_bytes=first_bytes)
+        if first_bytes > self._free_bytes and not self._fixed_count:
+            self._cost = replace(cost, memory_bytes=first_bytes)
         self.stepping = self._choose(self._cost)
         if not (self.stepping.processes or self._fixed_count) and self.stepping.envs > 1:
             # The first env came with its imports, so only a second shows what each one takes.
             began = perf_counter()
             if pool.add_env():
-                each = max(0, memory_in_use() - played) + max(0, played - built)
-                self._cost = dataclasses.replace(
+                each_bytes = max(0, memory_in_use() - played_bytes) + max(
+                    0, played_bytes - built_bytes
+                )
+                self._cost = replace(
                     cost,
-                    memory_bytes=each,
-                    import_bytes=max(0, first - each),
+                    memory_bytes=each_bytes,
+                    import_bytes=max(0, first_bytes - each_bytes),
                     build_seconds=cost.build_seconds + perf_counter() - began,
                 )
             else:
-                self._cost = dataclasses.replace(cost, memory_bytes=first)
+                self._cost = replace(cost, memory_bytes=first_bytes)
                 self._max_count = min(self._max_count, DEFAULT_ENVS)
             self.stepping = self._choose(self._cost)
         self.apply()
 
     def _profile(self, seed: int) -> EnvCost:
-        """Measures the pool's envs. A failure is reported as it would be in training."""
-        (envs,), name = self._pool.batches(1), self._pool.spec.id
-        return measure_cost(
-            envs,
-            seed ^ _TRIAL_SEED_BIT,
-            resetting=lambda: wrap_user_errors(f"{name} could not be reset", EnvError, UsageError),
-            stepping=lambda: wrap_user_errors(f"{name} failed", EnvError, FinalError),
-        )
+        return measure_cost(self._pool.batches(1)[0], seed ^ _TRIAL_SEED_BIT)
 
     def _choose(self, cost: EnvCost, vectorized: bool = False) -> Stepping:
         return choose_stepping(

@@ -16,17 +16,16 @@ from typing import Any
 import cloudpickle
 
 from rollcast_actor.process import worker
-from rollcast_actor.process.status import WorkerStatusReader
-from rollcast_actor.process.watchdog import GRACE_SECONDS, HUNG_STATUS
+from rollcast_actor.process.watchdog import GRACE_SECONDS, HUNG_STATUS, WorkerStatusReader
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.processes import OWN_GROUP, describe_exit, kill_group, process_name
 from rollcast_common.errors import UsageError
 from rollcast_common.process.retries import backoff
 
-_TICK_SECONDS = 0.1
-_EXIT_TICK_SECONDS = 0.02
 log = logging.getLogger("rollcast.actor")
 
+_TICK_SECONDS = 0.1
+_EXIT_TICK_SECONDS = 0.02
 _FROZEN_AT_EXIT_SECONDS = 10
 # Until its watchdog runs, a worker is only importing, which a busy machine can make slow.
 _START_SECONDS = 60
@@ -43,7 +42,7 @@ class WorkerProcess:
     def __init__(
         self, options: ActorOptions, provided: bytes, on_output: Callable[[str], None] | None
     ) -> None:
-        """`on_output` takes each line that it prints, on a thread of its own."""
+        """`on_output` is given each line that the worker prints, on a thread of its own."""
         self._hang_seconds = options.hang_seconds
         self._reader = WorkerStatusReader()
         self.status = self._reader.read()
@@ -58,11 +57,10 @@ class WorkerProcess:
         self._relay = threading.Thread(target=self._relay_output, args=(on_output,), daemon=True)
         self._relay.start()
         assert self._process.stdin
+        self._pipe = self._process.stdin
         with contextlib.suppress(OSError):  # It has died, as `check` will tell.
-            self._process.stdin.write(
-                pickle.dumps((options, sys.path, provided, self._reader.path))
-            )
-            self._process.stdin.flush()
+            self._pipe.write(pickle.dumps((options, sys.path, provided, self._reader.path)))
+            self._pipe.flush()
 
     def check(self, elapsed: float) -> int | None:
         """Returns the exit status once there is one, and kills a worker that has gone silent."""
@@ -86,9 +84,8 @@ class WorkerProcess:
         return f"It {describe_exit(code)}, while it ran {env}.\n{report}".rstrip()
 
     def ask_to_exit(self) -> None:
-        assert self._process.stdin
         with contextlib.suppress(OSError):
-            self._process.stdin.close()
+            self._pipe.close()
 
     def is_exiting(self, elapsed: float) -> bool:
         """True until a worker that was asked to exit has done so, or has frozen."""
@@ -98,11 +95,8 @@ class WorkerProcess:
         if min(self._silent, self._exiting) <= _FROZEN_AT_EXIT_SECONDS:
             return True
         if self.status.ticks:
-            log.warning(
-                "The actor %s froze before it had closed its envs of %s, and is killed.",
-                self.name,
-                self.status.env,
-            )
+            message = "The actor %s froze before it had closed its envs of %s, and is killed."
+            log.warning(message, self.name, self.status.env)
         return False
 
     def close(self) -> None:

@@ -1,19 +1,27 @@
-"""A thread that ends the process when the actor hangs, and says where it hung."""
+"""Ends a worker that hangs, and keeps its supervisor told of its status.
+
+The status and any crash report go through a file, which outlasts a crash and can be written from
+the signal handler that dumps the stack.
+"""
 
 import contextlib
 import faulthandler
+import json
 import multiprocessing
 import os
 import sys
+import tempfile
 import threading
 import time
 import traceback
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import NoReturn
 
-from rollcast_actor.process.status import WorkerStatus, WorkerStatusWriter
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.processes import process_name
+from rollcast_common.data.limits import MAX_REPORT
 from rollcast_common.errors import user_frames
 
 HUNG_STATUS = 3
@@ -22,6 +30,57 @@ GRACE_SECONDS = 2.0
 
 _TICK_SECONDS = 0.5
 _HEALTHY_SECONDS = 60
+_HEADER_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    ticks: int = 0
+    """This rises for as long as the worker's watchdog runs."""
+    healthy: bool = False
+    """True if the worker has done real work, or has run for a good while without a failure."""
+    env: str = "the env"
+    address: str | None = None
+    no_restart: bool = False
+    """True if another worker in its place would do no better."""
+
+
+class WorkerStatusReader:
+    def __init__(self) -> None:
+        descriptor, name = tempfile.mkstemp(prefix="rollcast-actor-")
+        self.path = Path(name)
+        self._file = os.fdopen(descriptor, "r+b", buffering=0)
+        self._file.write(b" " * _HEADER_BYTES)
+        self._latest = WorkerStatus()
+
+    def read(self) -> WorkerStatus:
+        self._file.seek(0)
+        with contextlib.suppress(ValueError, TypeError):  # Not written yet, or half written.
+            self._latest = WorkerStatus(**json.loads(self._file.read(_HEADER_BYTES)))
+        return self._latest
+
+    def crash_report(self) -> str:
+        self._file.seek(max(_HEADER_BYTES, self._file.seek(0, os.SEEK_END) - MAX_REPORT))
+        return self._file.read().decode(errors="replace").strip()
+
+    def close(self) -> None:
+        self._file.close()
+        with contextlib.suppress(OSError):
+            self.path.unlink()
+
+
+class WorkerStatusWriter:
+    def __init__(self, path: Path) -> None:
+        self._header = path.open("r+b", buffering=0)
+        self.crash_report = path.open("a", encoding="utf-8", errors="replace", buffering=1)
+        self._lock = threading.Lock()
+        with contextlib.suppress(OSError):  # Both sides have it open, so nothing is left behind.
+            path.unlink()
+
+    def write(self, status: WorkerStatus) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self._header.seek(0)
+            self._header.write(json.dumps(asdict(status)).encode().ljust(_HEADER_BYTES))
 
 
 class Watchdog:
@@ -73,15 +132,9 @@ class Watchdog:
 
     def _publish(self) -> None:
         if self._status_file:
-            self._status_file.write(
-                WorkerStatus(
-                    self._ticks,
-                    self._healthy,
-                    HEARTBEAT.env_id[:200],
-                    HEARTBEAT.learner_address,
-                    self._no_restart,
-                )
-            )
+            env, address = HEARTBEAT.env_id[:200], HEARTBEAT.learner_address
+            status = WorkerStatus(self._ticks, self._healthy, env, address, self._no_restart)
+            self._status_file.write(status)
 
     def _exit_hung(self) -> NoReturn:
         faulthandler.cancel_dump_traceback_later()

@@ -11,8 +11,7 @@ import threading
 import time
 from typing import BinaryIO, NoReturn
 
-from rollcast_actor.process.status import WorkerStatusWriter
-from rollcast_actor.process.watchdog import Watchdog
+from rollcast_actor.process.watchdog import Watchdog, WorkerStatusWriter
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.processes import ask_self_to_exit, kill_group
@@ -82,11 +81,8 @@ def _end_with_parent(pipe: BinaryIO, parent_gone: threading.Event) -> None:
         time.sleep(_TICK_SECONDS)
         idle = 0 if HEARTBEAT.closing else idle + _TICK_SECONDS
     if HEARTBEAT.env is not None:
-        log.warning(
-            "Env %d of %s did not return from a call, so this actor's envs were not closed.",
-            HEARTBEAT.env,
-            HEARTBEAT.env_id,
-        )
+        message = "Env %d of %s did not return from a call, so this actor's envs were not closed."
+        log.warning(message, HEARTBEAT.env, HEARTBEAT.env_id)
     _end_group()
 
 

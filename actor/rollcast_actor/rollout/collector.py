@@ -1,7 +1,7 @@
 """The rollout loop, which steps the envs with whatever actions have arrived."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 
@@ -15,9 +15,7 @@ from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, Episodes
 
 
-def collect(
-    session: Session, batches: Sequence["RunningBatch"], monitor: CostMonitor | None
-) -> None:
+def collect(session: Session, batches: list["RunningBatch"], monitor: CostMonitor | None) -> None:
     """Steps whichever batch has all its actions, while the others wait for theirs.
 
     It returns only if the `monitor` finds that the envs should be stepped in another way.

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from rollcast_actor.envs.metrics import MetricsRecorder
-from rollcast_actor.envs.restarts import EnvError, RestartPolicy
+from rollcast_actor.envs.restarts import RestartPolicy, resetting
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.process_batch import ProcessOptions
 from rollcast_actor.pool.profiling import CostMonitor
@@ -20,7 +20,7 @@ from rollcast_common.data.contract import Inference
 from rollcast_common.envs.code import imported_code
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.errors import UsageError, wrap_user_errors
+from rollcast_common.errors import UsageError
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
 from rollcast_common.wire.handshake import Welcome
 
@@ -74,7 +74,8 @@ class EnvCache:
             return None
         stepping = self._sizer.stepping
         if welcome.most_envs or (stepping and stepping.processes):
-            chosen = stepping or Stepping(pool.count, pool.processes, _why_unmeasured(pool))
+            why = "the env sets that number itself" if pool.fixed_size else "that is the default"
+            chosen = stepping or Stepping(pool.count, pool.processes, why)
             log.info("This actor runs %s.", chosen)
             client.report_stepping(pool.count, str(chosen))
         return pool
@@ -180,16 +181,12 @@ class EnvCache:
                 self._callbacks = CallbackRunner(spec.callbacks, ACTOR_HOOKS)
             make_recorder = partial(MetricsRecorder, keys=spec.metrics, callbacks=self._callbacks)
         for envs in pool.batches(self._batch_count(pool, welcome, inference)):
-            with wrap_user_errors(f"{spec.id} could not be reset", EnvError, bad_value=UsageError):
+            with resetting(spec.id):
                 self._running.append(RunningBatch(envs, seed, make_recorder))
             seed += envs.count
         self._run_id = welcome.run_id
 
 
 def _in_lockstep(welcome: Welcome) -> bool:
-    """True if a step must wait for all of a group's envs."""
+    """True if a step must wait for all of a batch's envs."""
     return welcome.evaluates or not welcome.free_running
-
-
-def _why_unmeasured(pool: EnvPool) -> str:
-    return "the env sets that number itself" if pool.fixed_size else "that is the default"

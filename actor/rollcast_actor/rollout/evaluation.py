@@ -26,10 +26,8 @@ def make_act_fn(
     policy: PolicyRunner, contract: Contract, slots: int, seed: Sequence[int], exploration: float
 ) -> ActFn:
     """Returns a function from each of a group's steps to its actions. It keeps the state."""
-    state, explorations = (
-        ActingState(contract, slots, seed),
-        np.full(slots, exploration, np.float32),
-    )
+    state = ActingState(contract, slots, seed)
+    explorations = np.full(slots, exploration, np.float32)
 
     def act(step: Step) -> Arrays:
         state.observe(step)
@@ -84,10 +82,7 @@ def play_episodes(
                     if envs.episode_length(episode.env) >= max_steps:
                         cut.add(len(played) + episode.env)
             if on_progress and (unfinished := [env for env in wanted if env not in results]):
-                on_progress(
-                    len(played) + len(wanted) - len(unfinished),
-                    max(map(envs.episode_length, unfinished)),
-                )
+                on_progress(len(played) + len(results), max(map(envs.episode_length, unfinished)))
         played += [results[env] for env in wanted]
     types = dict.fromkeys(agent_type for episode in played for agent_type in episode.returns)
     return Episodes(

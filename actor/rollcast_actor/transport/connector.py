@@ -40,9 +40,8 @@ class AddressResolver:
             raise UsageError(f"Give the learner as host:port, without the scheme of {text!r}.")
         if "/" in text or "\\" in text or Path(text, LEARNER_FILE).is_file():
             run_dir = locate(text)
-            self._file = (
-                run_dir.absolute() if isinstance(run_dir, Path) else run_dir
-            ) / LEARNER_FILE
+            folder = run_dir.absolute() if isinstance(run_dir, Path) else run_dir
+            self._file = folder / LEARNER_FILE
             self.location = str(run_dir)
         else:
             self.location = self._fixed = parse_address(text)
@@ -52,18 +51,18 @@ class AddressResolver:
         if self._fixed:
             return self._fixed
         try:
-            presence = LearnerInfo.from_bytes(self._file.read_bytes())
+            info = LearnerInfo.from_bytes(self._file.read_bytes())
         except FileNotFoundError:
             raise NoAddressError("no learner has used that run directory yet") from None
         except PermissionError as error:
             raise UsageError(f"Cannot read {self._file}: {error.strerror}.") from None
         except OSError as error:
             raise NoAddressError(error.strerror) from None
-        if presence.finished:
-            raise RunFinished(presence.finished)
-        if not presence.address:
+        if info.finished:
+            raise RunFinished(info.finished)
+        if not info.address:
             raise NoAddressError("the run has no learner at the moment")
-        return parse_address(presence.address)
+        return parse_address(info.address)
 
 
 class Connector:
@@ -91,11 +90,8 @@ class Connector:
                 except NoAddressError as error:
                     reason, detail, redirect = str(error), "", None
                 except Declined as declined:
-                    reason, detail, redirect = (
-                        str(declined),
-                        f" It says: {declined}.",
-                        declined.address,
-                    )
+                    reason, redirect = str(declined), declined.address
+                    detail = f" It says: {reason}."
                     self._deadline = time.monotonic() + timeout
                     if redirect and not attempts:
                         attempts = 1
@@ -135,14 +131,12 @@ class Connector:
         as soon as the run directory names another address.
         """
         with contextlib.ExitStack() as on_failure:
-            client = on_failure.enter_context(
-                contextlib.closing(LearnerClient(endpoint, self._curriculum))
-            )
+            client = LearnerClient(endpoint, self._curriculum)
+            on_failure.callback(client.close)
             client.hello(process_name(os.getpid()), self._options.env, envs)
             while not client.await_welcome(_POLL_SECONDS):
-                if time.monotonic() > self._deadline or (
-                    follow and self._resolve() != endpoint.address
-                ):
+                late = time.monotonic() > self._deadline
+                if late or (follow and self._resolve() != endpoint.address):
                     raise NoAddressError(f"{endpoint.address} is silent")
             on_failure.pop_all()
         HEARTBEAT.learner_address = endpoint.address

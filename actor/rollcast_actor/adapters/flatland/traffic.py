@@ -149,9 +149,6 @@ class Traffic:
         for train in lost.union(held.values()) - self.stuck:
             self.stuck.add(train)
             # It will not move again, so what Flatland will charge at the end is known now.
-            simulator = self.simulator
-            self.rewards[train] += float(
-                simulator.rewards.end_of_episode_reward(
-                    self.trains[train], simulator.distance_map, self.limit
-                )
-            )
+            charge = self.simulator.rewards.end_of_episode_reward
+            distances = self.simulator.distance_map
+            self.rewards[train] += float(charge(self.trains[train], distances, self.limit))

@@ -91,10 +91,8 @@ class _TreeBuilder:
             if cell in traffic.targets:
                 other_target = min(other_target, distance)
 
-        arrives, join = (
-            own_target < math.inf,
-            math.inf if first_join is None else first + first_join,
-        )
+        arrives = own_target < math.inf
+        join = math.inf if first_join is None else first + first_join
         return [
             own_target,
             other_target,

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_actor.adapters.unity.builds import find_build, runnable
 from rollcast_actor.adapters.unity.messages import EndedError, PlayerCodec
-from rollcast_actor.adapters.unity.player import Player
+from rollcast_actor.adapters.unity.player import Player, find_build, runnable
 from rollcast_actor.adapters.unity.scene import Scene, UnityAgent
 from rollcast_actor.adapters.unity.server import NoPortError, PlayerServer
 from rollcast_actor.adapters.unity.side_channels import engine_frames, parameter_frames
@@ -79,9 +78,8 @@ class UnityEnv(MultiAgentEnv):
 
     def start_step(self, actions: dict[Agent, Any]) -> None:
         assert self._codec, "reset comes first"
-        self._server.send(
-            self._codec.encode_step(self._scene.order_actions(actions), self._lesson_frames())
-        )
+        ordered = self._scene.order_actions(actions)
+        self._server.send(self._codec.encode_step(ordered, self._lesson_frames()))
         self._stepping = True
 
     def step(self, actions: dict[Agent, Any]) -> list[AgentStep]:

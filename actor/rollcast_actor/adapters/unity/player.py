@@ -1,20 +1,31 @@
-"""Starts a Unity build as a process, and keeps the end of its log."""
+"""Finds a Unity build and a place where it may run, and starts it as a process."""
 
+import hashlib
+import logging
 import os
+import shutil
+import stat
 import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rollcast_actor.adapters.unity import launcher
+from rollcast_actor.runtime.cache import default_cache, make_once
 from rollcast_actor.runtime.processes import OWN_GROUP, kill_group
 from rollcast_common.envs.unity import UnitySettings
-from rollcast_common.errors import printable
+from rollcast_common.errors import UsageError, printable
+from rollcast_common.user_code import references
 
 _LINES_KEPT = 12
 _LONGEST_LINE = 300
+log = logging.getLogger("rollcast.actor")
+
+_SUFFIXES = (".x86_64", ".x86", ".exe", ".app")
+# What a Linux build has beside its executable and the files that are named after that.
+_RUNTIME = ("*.so", "*.so.*", "MonoBleedingEdge")
 
 
 class Player:
@@ -66,3 +77,85 @@ class Player:
                     self._lines.append(text)
         self._ended.set()
         on_end(how)
+
+
+def find_build(given: str) -> Path:
+    """Returns the executable, given it with or without its suffix, an `.app`, or its folder."""
+    for folder in references.search_folders():
+        if found := next(_executables((folder / Path(given).expanduser()).absolute()), None):
+            return found
+    raise UsageError(
+        f"There is no Unity build at {Path(given).expanduser().absolute()}. Name its executable, "
+        "as in unity:Builds/Game.x86_64, or give unity: alone for the Editor."
+    )
+
+
+def runnable(executable: Path) -> Path:
+    """Returns the executable, or a copy in the cache if it may not be run where it is."""
+    if os.access(executable, os.X_OK):
+        return executable
+    cache = default_cache() / "unity"
+    try:
+        copy = _cached_copy(executable, cache)
+    except OSError as error:
+        raise UsageError(
+            f"{executable} may not be run where it is, and cannot be copied to {cache}: {error}. "
+            "Give it the permission with chmod +x, or set XDG_CACHE_HOME to another folder."
+        ) from None
+    if not os.access(copy, os.X_OK):
+        raise UsageError(
+            f"{executable} may not be run where it is, nor in {cache}. Set XDG_CACHE_HOME to a "
+            "folder on a volume that is not mounted noexec."
+        )
+    return copy
+
+
+def _executables(path: Path) -> Iterator[Path]:
+    candidates = [path, *(Path(f"{path}{suffix}") for suffix in _SUFFIXES)]
+    if path.is_dir() and path.suffix != ".app":
+        inside = [
+            entry
+            for entry in path.iterdir()
+            if entry.suffix in _SUFFIXES and not entry.name.startswith("UnityCrashHandler")
+        ]
+        candidates += inside if len(inside) == 1 else []
+    for candidate in candidates:
+        if candidate.is_file():
+            yield candidate
+        elif candidate.suffix == ".app":
+            yield from sorted(candidate.glob("Contents/MacOS/*"))
+
+
+def _cached_copy(executable: Path, cache: Path) -> Path:
+    """Returns a copy that actors share. A build whose files have changed gets a new one."""
+    root, files = _files_of(executable)
+    fingerprint = [
+        (str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files
+    ]
+    target = cache / hashlib.sha256(ascii(fingerprint).encode()).hexdigest()[:16]
+
+    def copy_into(folder: Path) -> None:
+        log.info("%s may not be run where it is, so it is copied to %s.", executable, target)
+        for file in files:
+            (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+            copy.chmod(stat.S_IRWXU)
+
+    make_once(target, copy_into)
+    return target / executable.relative_to(root)
+
+
+def _files_of(executable: Path) -> tuple[Path, list[Path]]:
+    """Returns the build's folder, and those of the files in it that belong to the build."""
+    if executable.match("*.app/Contents/MacOS/*"):
+        root, parts = executable.parents[3], [executable.parents[2]]
+    else:
+        root = executable.parent
+        parts = [
+            entry
+            for entry in root.iterdir()
+            if entry.name.startswith((f"{executable.stem}_", f"{executable.stem}."))
+            or any(map(entry.match, _RUNTIME))
+        ]
+    below = (path for part in parts for path in (part, *part.rglob("*")))
+    return root, sorted({executable, *filter(Path.is_file, below)})

@@ -15,7 +15,7 @@ from rollcast_common.data.steps import TERMINATED, TRUNCATED
 from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
 from rollcast_common.errors import BadValueError, UsageError
 
-# Agents that were destroyed never come back, and look just like those that are about to.
+# A destroyed agent looks like one that awaits its next decision, so only this many are kept.
 _MAX_UNSEEN = 4096
 
 
@@ -46,31 +46,27 @@ class BehaviourSpec:
         sensors = [(sensor_key(i), _space_of(sensor)) for i, sensor in enumerate(first.sensors)]
         self._keys = [key for key, _ in sensors]
         self.spaces = gym.spaces.Dict(sensors), gym.spaces.Dict(actions)
-        self.default_action = {
-            key: np.zeros(space.shape or (), space.dtype) for key, space in actions
-        }
+        self.default_action = {key: np.zeros(s.shape or (), s.dtype) for key, s in actions}
         """The action for an agent that was given none."""
         cameras = (i for i, sensor in enumerate(first.sensors) if sensor.dtype == np.uint8)
         self.camera = next(cameras, None)
         """The index of its first sensor that sends PNGs."""
         self._choices = sum(sizes.branches)
 
-    def to_agent_step(self, agent: UnityAgent, agent_info: AgentInfo) -> AgentStep:
-        if len(agent_info.sensors) != len(self._keys):
+    def to_agent_step(self, agent: UnityAgent, reported: AgentInfo) -> AgentStep:
+        if len(reported.sensors) != len(self._keys):
             raise BadValueError(
                 f"agents of {agent} differ in their sensors: {len(self._keys)} and "
-                f"{len(agent_info.sensors)}. Give each kind a Behavior Name of its own"
+                f"{len(reported.sensors)}. Give each kind a Behavior Name of its own"
             )
         info: dict[str, Any] = {}
         if self._choices:
             # A player sends no mask until the agent first forbids something.
-            masked = len(agent_info.forbidden) == self._choices
-            info[ACTION_MASK] = (
-                np.frombuffer(agent_info.forbidden, np.uint8) == 0 if masked else None
-            )
-        ending = (TRUNCATED if agent_info.interrupted else TERMINATED) if agent_info.done else None
-        observation = dict(zip(self._keys, agent_info.sensors, strict=True))
-        return AgentStep(agent, observation, agent_info.reward, info, ending)
+            masked = len(reported.forbidden) == self._choices
+            info[ACTION_MASK] = np.frombuffer(reported.forbidden, np.uint8) == 0 if masked else None
+        ending = (TRUNCATED if reported.interrupted else TERMINATED) if reported.done else None
+        observation = dict(zip(self._keys, reported.sensors, strict=True))
+        return AgentStep(agent, observation, reported.reward, info, ending)
 
 
 def _space_of(sensor: Array) -> gym.Space[Any]:
@@ -102,18 +98,18 @@ class Scene:
         self._stats.read(output.side_channels)
         self._deciding, endings = [], []
         deciding: dict[UnityAgent, AgentStep] = {}
-        for agent_info in output.agents:
-            if (name := agent_info.behaviour) not in self.behaviours:
+        for reported in output.agents:
+            if (name := reported.behaviour) not in self.behaviours:
                 if name not in self._sizes:
                     raise BadValueError(f"the player has not said which actions {name} has")
-                self.behaviours[name] = BehaviourSpec(self._sizes[name], agent_info)
-            agent = UnityAgent(name, agent_info.id)
-            agent_step = self.behaviours[name].to_agent_step(agent, agent_info)
-            self._update_frame(agent, agent_info)
+                self.behaviours[name] = BehaviourSpec(self._sizes[name], reported)
+            agent = UnityAgent(name, reported.id)
+            agent_step = self.behaviours[name].to_agent_step(agent, reported)
+            self._update_frame(agent, reported)
             # Another agent's script may end an episode that has just asked for a decision.
             if superseded := deciding.pop(agent, None):
                 agent_step.reward += superseded.reward
-            if not agent_info.done:
+            if not reported.done:
                 self._deciding.append(agent)
                 agent_step.lesson = self._unseen.pop(agent, None)
                 deciding[agent] = agent_step
@@ -134,11 +130,11 @@ class Scene:
             ordered.setdefault(agent.behaviour, []).append(action)
         return ordered
 
-    def _update_frame(self, agent: UnityAgent, agent_info: AgentInfo) -> None:
+    def _update_frame(self, agent: UnityAgent, reported: AgentInfo) -> None:
         if (camera := self.behaviours[agent.behaviour].camera) is not None:
             self._camera_agent = self._camera_agent or agent
             if agent == self._camera_agent:
-                self.frame = agent_info.sensors[camera]
+                self.frame = reported.sensors[camera]
 
     def _note_new_episode(self, agent: UnityAgent, lesson: int | None) -> None:
         self._unseen[agent] = lesson

@@ -14,11 +14,11 @@ from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
 from rollcast_actor.envs.restarts import RestartPolicy
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import read_reward
-from rollcast_actor.envs.wrappers import batch_wrappers
+from rollcast_actor.envs.wrappers import batch_wrappers, transform_reward
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.limits import MAX_UNPLAYED
 from rollcast_common.data.spaces import Arrays
-from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED
+from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Episodes
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, UsageError
@@ -62,9 +62,8 @@ class _EnvState:
         scores = dict(self.scores)
         for episode in self.agents.values() if self.first_episodes is None else self.first_episodes:
             _add_score(scores, episode.group.agent_type, episode.total_reward)
-        return EnvEpisode(
-            self.index, {t: total / n for t, (total, n) in scores.items()}, self.length
-        )
+        means = {agent_type: total / count for agent_type, (total, count) in scores.items()}
+        return EnvEpisode(self.index, means, self.length)
 
     def add_first_episodes(self) -> None:
         # A type of agent may get its first turn long after the others, as in a board game.
@@ -182,7 +181,8 @@ class MultiAgentEnvBatch(EnvBatch):
         for index in steps if self._unplayed else ():
             group = self.groups[index]
             for total, lesson in self._unplayed.pop(group.agent_type, ()):
-                group.episodes.record(total, 0, NO_SLOT, lesson, {})
+                lessons = [] if lesson is None else [lesson]
+                group.episodes.extend(Episodes([total], [0], [NO_SLOT], lessons=lessons))
         return steps
 
     def _advance(self, state: _EnvState, seed: int | None) -> None:
@@ -264,7 +264,7 @@ class MultiAgentEnvBatch(EnvBatch):
         episode.pending_reward += reward
         # A truncation without an observation has nothing to bootstrap from, so it gets no row.
         if observed or ending == TERMINATED:
-            reward = self._transform_reward(episode.pending_reward)
+            reward = transform_reward(episode.pending_reward, self._wrappers)
             episode.group.write_row(episode, step, ending or MID, reward)
         if ending:
             state.actions.pop(step.agent, None)
@@ -283,14 +283,6 @@ class MultiAgentEnvBatch(EnvBatch):
             episode.total_reward = state.early_rewards.pop(agent) + read_reward(step.reward)
         group.write_row(episode, step, FIRST, 0)
         return True
-
-    def _transform_reward(self, reward: float) -> float:
-        for name, argument in self._wrappers:
-            if name == "scale_reward":
-                reward *= argument
-            elif name == "clip_reward":
-                reward = min(max(reward, argument[0]), argument[1])
-        return reward
 
     def _end_unplayed(self, state: _EnvState, agent: Agent) -> None:
         """Counts the return of an agent that never had a turn, as when its opponent folds first."""

@@ -48,13 +48,14 @@ class _AgentEpisodeLog(EpisodeLog):
     def length(self, slot: int) -> int:
         return self.current[slot].length
 
-    def record(
-        self, total: float, length: int, slot: int, lesson: int | None, info: dict[str, Any]
-    ) -> None:
-        metrics = {str(k): [as_number(k, v)] for k, v in info.get(METRICS, {}).items()}
-        self.extend(
-            Episodes([total], [length], [slot], metrics, [] if lesson is None else [lesson])
+    def record(self, episode: AgentEpisode) -> None:
+        self.previous[episode.slot] = episode
+        metrics = {str(k): [as_number(k, v)] for k, v in episode.info.get(METRICS, {}).items()}
+        returns, lessons = (
+            [episode.total_reward],
+            [] if episode.lesson is None else [episode.lesson],
         )
+        self.extend(Episodes(returns, [episode.length], [episode.slot], metrics, lessons))
 
 
 class MultiAgentGroup(AgentGroup):
@@ -90,10 +91,7 @@ class MultiAgentGroup(AgentGroup):
         if self._rows.get(slot, (0, 0))[0] <= MID:
             self._rows.pop(slot, None)
         if report:
-            self.episodes.previous[slot] = episode
-            self.episodes.record(
-                episode.total_reward, episode.length, slot, episode.lesson, episode.info
-            )
+            self.episodes.record(episode)
 
     def write_row(self, episode: AgentEpisode, step: AgentStep, kind: int, reward: float) -> None:
         """Adds an agent's row to the next step. Without an observation, it repeats the last."""

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast_actor.adapters.unity.builds import find_build
-from rollcast_actor.adapters.unity.images import read_pngs
-from rollcast_actor.adapters.unity.messages import ActionSizes, AgentInfo, PlayerOutput
+from rollcast_actor.adapters.unity.messages import ActionSizes, AgentInfo, PlayerOutput, read_pngs
+from rollcast_actor.adapters.unity.player import find_build
 from rollcast_actor.adapters.unity.scene import Scene
 from rollcast_common.data.steps import TERMINATED
 from rollcast_common.envs.spec import EnvSpec
