@@ -33,20 +33,20 @@ from support.processes import free_port, wait_until
 from support.unity_builds import PLAYER, build, notes, running
 
 
-def world_of(env=None, **kwargs):
+def unity_env(env=None, **kwargs):
     return closing(make_env(EnvSpec(env or build(), kwargs)))
 
 
-def allowed_actions(world, sightings, chance):
+def allowed_actions(unity, agent_steps, rng):
     actions = {}
-    for sighting in (sighting for sighting in sightings if not sighting.ending):
-        space, mask = world.spaces(sighting.agent)[1], sighting.info["action_mask"]
-        action = {"discrete": chance.integers(space["discrete"].nvec)}
+    for step in (step for step in agent_steps if not step.ending):
+        space, mask = unity.spaces(step.agent)[1], step.info["action_mask"]
+        action = {"discrete": rng.integers(space["discrete"].nvec)}
         if mask is not None:
-            action["discrete"][0] = chance.choice(np.flatnonzero(mask[:3]))
+            action["discrete"][0] = rng.choice(np.flatnonzero(mask[:3]))
         if "continuous" in space.spaces:
-            action["continuous"] = chance.uniform(-1, 1, 1).astype(np.float32)
-        actions[sighting.agent] = action
+            action["continuous"] = rng.uniform(-1, 1, 1).astype(np.float32)
+        actions[step.agent] = action
     return actions
 
 
@@ -69,18 +69,18 @@ def test_mlagents_envs_sees_what_we_see_and_tells_the_player_the_same():
         9: {"shift": 2.0, "reach": {"gaussian": [0.5, 0.05]}},
         18: {"shift": 0, "reach": {"ranges": [[0.1, 0.2], [0.7, 0.8]]}},
     }
-    words, chance, ours, steps = (
+    words, rng, ours, steps = (
         ["--all-sensors", "--note-actions"],
         np.random.default_rng(0),
         [],
         [],
     )
-    with world_of(args=words, num_areas=2, no_graphics=True) as world:
+    with unity_env(args=words, num_areas=2, no_graphics=True) as unity:
         for tick in range(30):
             if tick in lessons:
-                world.follow(Lesson(tick, lessons[tick]))
-            actions = allowed_actions(world, ours[-1], chance) if tick else {}
-            ours.append(world.step(actions) if tick else world.reset(7, None))
+                unity.set_lesson(Lesson(tick, lessons[tick]))
+            actions = allowed_actions(unity, ours[-1], rng) if tick else {}
+            ours.append(unity.step(actions) if tick else unity.reset(7, None))
             listed = [
                 [*agent, own.get("continuous", np.zeros(0)).tolist(), own["discrete"].tolist()]
                 for agent, own in actions.items()
@@ -102,22 +102,22 @@ def test_mlagents_envs_sees_what_we_see_and_tells_the_player_the_same():
     subprocess.run([python, SUPPORT / "mlagents_driver.py", "plan.json", "seen.json"], check=True)
 
     theirs, endings, episodes, misses = json.loads(Path("seen.json").read_text()), set(), 0, []
-    for sightings, (rows, stats) in zip(ours, theirs, strict=True):
-        assert len(sightings) == len(rows)
-        for sighting in sightings:
-            row = rows[f"{sighting.agent.behaviour} {sighting.agent.id} {bool(sighting.ending)}"]
-            assert sighting.reward == row["reward"]
-            assert (sighting.ending == TRUNCATED) == row["interrupted"]
-            endings.add(sighting.ending)
-            if not sighting.ending:
-                mask = sighting.info["action_mask"]
+    for agent_steps, (rows, stats) in zip(ours, theirs, strict=True):
+        assert len(agent_steps) == len(rows)
+        for step in agent_steps:
+            row = rows[f"{step.agent.behaviour} {step.agent.id} {bool(step.ending)}"]
+            assert step.reward == row["reward"]
+            assert (step.ending == TRUNCATED) == row["interrupted"]
+            endings.add(step.ending)
+            if not step.ending:
+                mask = step.info["action_mask"]
                 assert row["forbidden"] == ([False] * 3 if mask is None else (~mask).tolist())
-            for seen, expected in zip(sighting.observation.values(), row["sensors"], strict=True):
+            for seen, expected in zip(step.observation.values(), row["sensors"], strict=True):
                 # A grey pixel is rounded to a whole number.
                 scale, slack = (255, 0.34) if seen.dtype == np.uint8 else (1, 0)
                 assert seen.shape == np.shape(expected)
                 np.testing.assert_allclose(seen, np.multiply(expected, scale), rtol=0, atol=slack)
-        metrics = [sighting.info[METRICS] for sighting in sightings if sighting.ending]
+        metrics = [step.info[METRICS] for step in agent_steps if step.ending]
         episodes += sum(each["Episodes"] for each in metrics)
         assert sum(each["Episodes"] for each in metrics) == sum(stats.get("Episodes", []))
         misses += stats.get("Gunner/Miss", [])
@@ -133,12 +133,12 @@ def test_mlagents_envs_sees_what_we_see_and_tells_the_player_the_same():
 
 def test_a_seed_repeats_a_scene_and_an_older_player_shows_the_same_one():
     def play(seed, *words):
-        with world_of(args=["--all-sensors", *words]) as world:
-            chance, sightings, seen = np.random.default_rng(0), world.reset(seed, None), []
+        with unity_env(args=["--all-sensors", *words]) as unity:
+            rng, agent_steps, seen = np.random.default_rng(0), unity.reset(seed, None), []
             for _ in range(8):
-                sightings = world.step(allowed_actions(world, sightings, chance))
-                seen += [(k, v.tolist()) for s in sightings for k, v in s.observation.items()]
-            return seen, world.render()
+                agent_steps = unity.step(allowed_actions(unity, agent_steps, rng))
+                seen += [(k, v.tolist()) for s in agent_steps for k, v in s.observation.items()]
+            return seen, unity.render()
 
     (seen, picture), (old, _), (other, _) = play(2**40 + 1), play(1, "--old"), play(2)
     assert seen == old != other
@@ -147,8 +147,8 @@ def test_a_seed_repeats_a_scene_and_an_older_player_shows_the_same_one():
 
 
 def test_a_player_of_the_first_release_is_told_a_trainer_version_that_it_accepts():
-    with world_of(args=["--old", "--api", "1.0.0", "--package", "1.0.8"]) as world:
-        assert world.reset(0, None)
+    with unity_env(args=["--old", "--api", "1.0.0", "--package", "1.0.8"]) as unity:
+        assert unity.reset(0, None)
 
 
 def test_players_take_the_free_ports_from_the_base_on_loopback_and_their_own_seeds():
@@ -221,12 +221,12 @@ def test_a_player_that_fails_is_replaced_and_no_ending_is_invented(fail, words):
 
 def test_the_wait_for_play_is_no_hang():
     port, waits = free_port(), HEARTBEAT.waits
-    editor = world_of("unity:", base_port=port, timeout_seconds=120)
-    with editor as world, ThreadPoolExecutor(1) as thread:
-        reset = thread.submit(world.reset, 0, None)
+    editor = unity_env("unity:", base_port=port, timeout_seconds=120)
+    with editor as unity, ThreadPoolExecutor(1) as thread:
+        reset = thread.submit(unity.reset, 0, None)
         wait_until(lambda: HEARTBEAT.waits > waits, "the watchdog to be told")
         player = subprocess.Popen([sys.executable, PLAYER, "--mlagents-port", str(port)])
-        assert {str(sighting.agent) for sighting in reset.result()} == {
+        assert {str(step.agent) for step in reset.result()} == {
             "Gunner?team=0",
             "Gunner?team=1",
         }
@@ -235,11 +235,11 @@ def test_the_wait_for_play_is_no_hang():
 
 def test_an_editor_in_the_middle_of_a_step_is_told_to_stop(start):
     port = free_port()
-    with world_of("unity:", base_port=port) as world:
+    with unity_env("unity:", base_port=port) as unity:
         editor = start("python", PLAYER, "--mlagents-port", port)
-        actions = allowed_actions(world, world.reset(0, None), np.random.default_rng(0))
+        actions = allowed_actions(unity, unity.reset(0, None), np.random.default_rng(0))
         editor.signal(signal.SIGSTOP)
-        world.start_step(actions)
+        unity.start_step(actions)
         threading.Timer(0.3, editor.signal, [signal.SIGCONT]).start()
     editor.exits(0)
 
@@ -298,7 +298,7 @@ def test_an_actor_has_one_player_unless_told_and_one_editor_whatever_it_is_told(
 
     assert [envs(env="unity:Game"), envs(env="unity:Game", envs=16)] == [1, 16]
     with closing(EnvPool(EnvSpec("unity:", {"base_port": free_port()}), 4)) as pool:
-        assert [party.count for party in pool.batches(2)] == [1] == [pool.count]
+        assert [batch.count for batch in pool.batches(2)] == [1] == [pool.count]
 
 
 def test_a_missing_build_and_a_taken_editor_port_are_explained():

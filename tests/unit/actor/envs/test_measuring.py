@@ -17,11 +17,11 @@ from support.cases import cases
     },
 )
 def test_in_training_repeated_waits_count_and_a_single_pause_does_not(waits, triggered):
-    watch = CostMonitor(1e-5, lambda step: step.wait > 1e-3)
+    monitor = CostMonitor(1e-5, lambda step: step.wait > 1e-3)
     for seconds, steps in [(0.6, 60_000)] * 9 + [(wait, 64) for wait in waits]:
-        watch.start()
-        watch.stop(seconds, steps)
-    assert watch.triggered == triggered
+        monitor.start()
+        monitor.stop(seconds, steps)
+    assert monitor.triggered == triggered
 
 
 def test_the_trial_takes_only_actions_that_are_allowed():

@@ -21,7 +21,7 @@ from toy_agents import Crowd, Scripted, Turns
 KINDS = {1: "first", 2: "mid", 3: "terminated", 4: "truncated"}
 
 
-def party(*envs, **spec):
+def batch_of(*envs, **spec):
     return MultiAgentEnvBatch([as_multi_agent_env(env) for env in envs], EnvSpec("toy", **spec))
 
 
@@ -29,20 +29,20 @@ def zeros(steps):
     return {index: {"action": np.zeros(len(s.kind), np.int64)} for index, s in steps.items()}
 
 
-def lives_of(envs, ticks):
-    """Each life as the learner sees it: (kind, the step that it shows, reward) for each row."""
-    lives, current, steps = [], {}, envs.reset_groups(0)
+def episodes_of(envs, ticks):
+    """Returns each agent's episode as the learner sees it, in rows of (kind, tick, reward)."""
+    episodes, current, steps = [], {}, envs.reset_groups(0)
     for tick in range(ticks + 1):
         for index, step in steps.items():
             slots = range(len(step.kind)) if step.slots is None else step.slots
             for row, slot in enumerate(slots):
                 if step.kind[row] == 1:
-                    lives.append(current.setdefault((index, slot, tick), []))
-                    current[index, slot] = lives[-1]
+                    episodes.append(current.setdefault((index, slot, tick), []))
+                    current[index, slot] = episodes[-1]
                 seen = step.observation["observation"][row, 0]
                 current[index, slot].append((KINDS[step.kind[row]], seen, step.reward[row]))
         steps = envs.step_groups(zeros(steps)) if tick < ticks else steps
-    return lives
+    return episodes
 
 
 def script(**agents):
@@ -77,16 +77,16 @@ def script(**agents):
 )
 def test_each_agents_episode_is_a_trajectory_of_its_own(marks, expected, asked):
     env = Scripted(script(a=".....T", b=marks))
-    lives = lives_of(party(env), ticks=5)
+    episodes = episodes_of(batch_of(env), ticks=5)
     steady = [("first", 0, 0), *(("mid", t, 1) for t in range(1, 5)), ("terminated", 5, 1)]
-    assert lives == [steady, *expected]
+    assert episodes == [steady, *expected]
     assert [t for t, agents in enumerate(env.asked) if "b" in agents] == asked
 
 
 def test_a_new_agent_waits_a_step_for_the_slot_of_one_that_ends():
     env = Scripted(script(a=".T--", b="-..T"))
-    envs = party(env)
-    assert lives_of(envs, ticks=4) == [
+    envs = batch_of(env)
+    assert episodes_of(envs, ticks=4) == [
         [("first", 0, 0), ("terminated", 1, 1)],
         [("first", 1, 0), ("mid", 2, 1), ("terminated", 3, 1)],
     ]
@@ -96,39 +96,39 @@ def test_a_new_agent_waits_a_step_for_the_slot_of_one_that_ends():
 
 
 def test_a_turn_has_all_that_was_earned_since_the_agents_last():
-    a, b = lives_of(party(Turns()), ticks=5)
+    a, b = episodes_of(batch_of(Turns()), ticks=5)
     assert a == [("first", 0, 0), ("mid", 2, 11), ("mid", 4, 11), ("terminated", 5, 1)]
     assert b == [("first", 1, 0), ("mid", 3, 11), ("terminated", 5, 11)]
 
 
 def test_a_time_limit_truncates_those_who_are_seen_and_cuts_the_rest():
-    envs = party(Scripted(script(a="....", b="..z.")), max_episode_steps=2)
-    assert lives_of(envs, ticks=3)[:2] == [
+    envs = batch_of(Scripted(script(a="....", b="..z.")), max_episode_steps=2)
+    assert episodes_of(envs, ticks=3)[:2] == [
         [("first", 0, 0), ("mid", 1, 1), ("truncated", 2, 1)],
         [("first", 0, 0), ("mid", 1, 1)],
     ]
 
 
 def test_a_time_limit_also_truncates_the_agent_whose_turn_it_is_not():
-    a, b = lives_of(party(Turns(), max_episode_steps=4), ticks=4)
+    a, b = episodes_of(batch_of(Turns(), max_episode_steps=4), ticks=4)
     assert a[-1] == ("truncated", 4, 11) and b[1:] == [("mid", 3, 11), ("truncated", 4, 1)]
 
 
 def test_episodes_of_an_earlier_stream_are_not_carried_into_new_ones():
-    envs = party(Turns())
-    lives_of(envs, ticks=5)
+    envs = batch_of(Turns())
+    episodes_of(envs, ticks=5)
     assert RunningBatch(envs, 0, None).take_episodes(0).returns == []
 
 
-def test_an_evaluation_scores_whole_games_by_policy():
-    envs = party(Turns(), Turns(), policies={"second": ["b"]})
+def test_an_evaluation_scores_whole_env_episodes_by_policy():
+    envs = batch_of(Turns(), Turns(), policies={"second": ["b"]})
     played = play_episodes(envs, zeros, 3, 0, max_steps=100)
     assert played.lengths == [5] * 3
     assert played.agent_types == {"": [23] * 3, "second": [32] * 3}
 
 
 def test_fresh_ids_leave_nothing_behind():
-    envs = party(Crowd(["cat"], most=6, life=1), Crowd(["cat"], most=6, life=2))
+    envs = batch_of(Crowd(["cat"], most=6, life=1), Crowd(["cat"], most=6, life=2))
     steps, sizes = envs.reset_groups(0), []
     tracemalloc.start()
     for _ in range(3):
@@ -151,8 +151,8 @@ def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_invented():
     restarts = RestartPolicy(5)
     restarts.on_failure = (told := []).append
     envs = MultiAgentEnvBatch([make()], EnvSpec("toy"), restarts=restarts, rebuild=lambda _: make())
-    lives = lives_of(envs, ticks=4)
-    assert [[row[0] for row in life] for life in lives] == [
+    episodes = episodes_of(envs, ticks=4)
+    assert [[row[0] for row in episode] for episode in episodes] == [
         ["first", "mid", "mid"],
         ["first", "mid"],
     ]
