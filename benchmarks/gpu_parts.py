@@ -16,6 +16,7 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.storage.seeds import SeedAllocator
+from rollcast_learner.training.loop import train_on
 from rollcast_learner.training.trainer import Trainer
 from workloads import GPU_CARTPOLE, GPU_PONG, preset_config
 
@@ -44,7 +45,7 @@ def against_cpu(preset: str, settings: dict[str, Any]) -> dict[str, float]:
     (cpu, unroll), (gpu, _) = (trainer_for(preset, device, settings) for device in ("cpu", "cuda"))
     gradients, log_probs = [], []
     for trainer in (cpu, gpu):
-        trainer.train([unroll], 0.0)
+        train_on(trainer, [unroll], 0.0)
         # After one step, Adam's first moment is a tenth of the clipped gradient.
         gradients.append(flat(trainer.get_state().tensors, "optimizer.mean/"))
     gpu.set_state(cpu.get_state())
@@ -81,7 +82,7 @@ def costs(preset: str, settings: dict[str, Any]) -> dict[str, Any]:
         """As in a busy run, with the next batch on its way."""
         batches.append([unroll])
         trainer.prefetch(batches[-1])
-        trainer.train(batches.pop(0), 0.5)
+        train_on(trainer, batches.pop(0), 0.5)
         trainer.snapshot()
 
     policy = trainer.plan.make_policy()

@@ -71,10 +71,10 @@ class CountUpdates:
 
         from rollcast_learner.core.stats import Histogram
         from rollcast_learner.serving.actors.monitor import FleetMonitor
-        from rollcast_learner.training.limits import ProgressTracker
         from rollcast_learner.training.run_writer import RunWriter
+        from rollcast_learner.training.watchers.progress import ProgressTracker
 
-        for owner, name in ((Live, "refresh"), (ProgressTracker, "refresh"), (Histogram, "add")):
+        for owner, name in ((Live, "refresh"), (ProgressTracker, "after_turn"), (Histogram, "add")):
             switch(owner, name)
         switch(RunWriter, "report")
         switch(FleetMonitor, "tick")

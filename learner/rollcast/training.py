@@ -88,7 +88,8 @@ def train(
 
 def train_locally(launch: Launch) -> Summary:
     """Checks the env, and runs a learner that starts its own actors."""
-    from rollcast_learner.app.learner import OnDeath, run_learner
+    from rollcast_learner.app.learner import run_learner
+    from rollcast_learner.app.local_actors import OnDeath
     from rollcast_learner.training import hardware
 
     if CHILD_VARIABLE in os.environ:

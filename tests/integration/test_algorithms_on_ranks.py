@@ -11,6 +11,7 @@ import torch.distributed as dist
 import toy_envs
 from rollcast_learner.core import collectives
 from rollcast_learner.storage.format import weights_sha256
+from rollcast_learner.training.loop import train_on
 from support.harness import CPU, TrainerHarness
 from support.paths import EXAMPLES
 
@@ -36,7 +37,8 @@ def train(rank, env, algo):
     for update in range(20):
         # Rank 1 has nothing for a long while, and at times rank 0 has nothing.
         idle = update < 8 or update % 4 == 0 if rank else update > 8 and update % 4 == 1
-        steps.append(harness.trainer.train([] if idle else [harness.unroll()], 0.0).steps)
+        train_on(harness.trainer, [] if idle else [harness.unroll()], 0.0)
+        steps.append(harness.trainer.batch_stats.steps)
     state, data = harness.trainer.get_state().tensors, harness.trainer.get_data()
     return {
         "state": weights_sha256(state),

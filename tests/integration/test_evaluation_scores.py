@@ -8,7 +8,7 @@ import pytest
 
 import rollcast
 from rollcast import evaluation
-from rollcast_learner.training import evaluation_scheduler
+from rollcast_learner.training.watchers import evaluation as evaluation_scheduler
 
 RUN = {"algo": {"unroll_length": 8, "batch_size": 128}, "actors": 1, "run_dir": "run", "seed": 0}
 

@@ -15,6 +15,7 @@ from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.storage.seeds import SeedAllocator
+from rollcast_learner.training.loop import train_on
 from rollcast_learner.training.trainer import Trainer
 from support.cases import cases
 from support.harness import CPU, AlgorithmHarness
@@ -53,12 +54,12 @@ def test_checkpoints_move_between_the_devices():
     assert gpu.gpu.captured
     np.testing.assert_equal(gpu.get_state().tensors, cpu.get_state().tensors)
     for source, target in ((gpu, cpu), (cpu, gpu)):
-        source.train(batch, 0.0)
+        train_on(source, batch, 0.0)
         target.set_state(source.get_state())
         torch.testing.assert_close(
             target.get_state().tensors, source.get_state().tensors, atol=0, rtol=0
         )
-    gpu.train(batch, 0.0)
+    train_on(gpu, batch, 0.0)
     assert gpu.get_state().tensors["optimizer.steps"] == 3 * 4
 
 
@@ -70,7 +71,7 @@ def test_inference_is_not_touched_by_updates_that_run_meanwhile():
 
     def train():
         for _ in range(100):
-            trainer.train(batch, 0.0)
+            train_on(trainer, batch, 0.0)
             trainer.snapshot()
 
     thread = threading.Thread(target=train)
@@ -96,7 +97,7 @@ def test_a_model_that_no_graph_can_follow_runs_eagerly(encoder, reason, caplog):
     engine = InferenceEngine(trainer.algorithm.policy, GPU, capture=True)
     assert not trainer.gpu.captured and not engine.captured
     assert reason in caplog.text
-    trainer.train(batch, 0.0)
+    train_on(trainer, batch, 0.0)
     assert trainer.diagnostics()["grad_norm"] > 0
     policy = GpuPolicy(engine)
     policy.load(trainer.algorithm.policy.copy_weights())
@@ -116,9 +117,9 @@ def test_microbatches_fit_where_the_whole_batch_does_not():
     allowed = torch.cuda.memory_reserved() + (400 << 20)
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
-        trainers[0][0].train(trainers[0][1], 0.0)
+        train_on(trainers[0][0], trainers[0][1], 0.0)
         with pytest.raises(RollcastError, match=r"Lower algo.batch_size \(8192\), or raise"):
-            trainers[1][0].train(trainers[1][1], 0.0)
+            train_on(trainers[1][0], trainers[1][1], 0.0)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 
@@ -147,7 +148,7 @@ def test_sync_gives_the_same_bits_for_the_same_seed(model):
             trainer, batch = trainer_for(screens, model=model, sync=True, actors=1)
             assert trainer.gpu.captured
             for number in range(5):
-                trainer.train(batch, number / 5)
+                train_on(trainer, batch, number / 5)
             results.append((trainer.get_state().tensors, acting(trainer, trainer.snapshot())()))
     finally:
         torch.use_deterministic_algorithms(False)

@@ -16,6 +16,7 @@ from rollcast_learner.core.serials import Serials
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.storage.seeds import SeedAllocator
+from rollcast_learner.training.loop import train_on
 from rollcast_learner.training.outlier_clipping import OutlierClipper
 from rollcast_learner.training.trainer import Trainer
 
@@ -100,7 +101,7 @@ class TrainerHarness:
 
     def train(self, updates):
         for update in range(updates):
-            self.trainer.train([self.unroll(update / updates)], update / updates)
+            train_on(self.trainer, [self.unroll(update / updates)], update / updates)
         return self.trainer.diagnostics()
 
     def greedy_return(self):

@@ -19,10 +19,13 @@ from rollcast_common.wire import codec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.fleet import Fleet
-from rollcast_learner.serving.messages import AddPolicy, Channel, PublishWeights
+from rollcast_learner.serving.messages import Channel, PublishWeights
 from rollcast_learner.serving.rpc.connection import Connection
 from rollcast_learner.storage.seeds import SeedAllocator
+from rollcast_learner.training.loop import train_on
+from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
+from rollcast_learner.training.publisher import Publisher
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.strategies import box_leaf, choice_leaf
 
@@ -83,14 +86,15 @@ class Target:
         )
         starts, self.stats, self._channel = SeedAllocator(0), RunStats(), Channel()
         policies = Policies(config, self.stats, starts, local_actors=False)
-        self._spec = policies.offer("default", SPACES, EnvSpec("Fuzz-v0"), lambda _: None)
-        self.trainer = policies.trainers["default"]
+        self.trainer = policies.trainer_for("default", SPACES)
         self._fleet = Fleet(config, self._channel, self.stats, starts)
-        self._fleet.handle(AddPolicy(self._spec))
+        outliers = OutlierFilter(config, self.stats)
+        publisher = Publisher(policies, outliers, self._fleet.handle, self.stats.training)
+        publisher.add_policy("default", EnvSpec("Fuzz-v0"))
 
     def conversation(self, local):
         """Messages that break no rule."""
-        contract, joining = self._spec.contract, pb.ConnectRequest()
+        contract, joining = self.trainer.algorithm.policy.contract, pb.ConnectRequest()
         joining.hello.CopyFrom(pb.Hello(protocol_version=1, name="fuzz", envs=SLOTS))
         codec.encode_spaces(joining.declarations.add(can_run_onnx=local), SPACES)
         joining.groups.add(slots=SLOTS)
@@ -118,7 +122,7 @@ class Target:
             outcome = aborted.args
         self._channel.take_episodes()
         while batch := self._channel.receive(timeout=0):
-            self.trainer.train(batch.unrolls, 0)
+            train_on(self.trainer, batch.unrolls, 0)
             self._fleet.handle(PublishWeights("default", self.trainer.snapshot(), 0))
         return outcome
 

@@ -14,6 +14,7 @@ from rollcast_common.errors import (
     wrap_user_errors,
 )
 from rollcast_common.user_code import references
+from rollcast_common.user_code.policy_store import PolicyStore
 
 CallbackMetrics: TypeAlias = Mapping[str, SupportsFloat] | None
 
@@ -41,6 +42,10 @@ class RunState(Protocol):
     @property
     def metrics(self) -> dict[str, float | None]:
         """The current metrics, named as in `metrics.jsonl`. One with labels may be absent."""
+
+    @property
+    def policies(self) -> PolicyStore:
+        """Copies the weights of the run's policies, loads others, and changes settings."""
 
     def stop(self) -> None:
         """Ends the run as if it had reached a limit."""

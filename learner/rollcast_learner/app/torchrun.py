@@ -18,7 +18,7 @@ from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import collectives
 from rollcast_learner.training import hardware
-from rollcast_learner.training.ranks.group import SINGLE_RANK, RankGroup
+from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
 
 _TIMEOUT_SECONDS = 600
 # These settings describe a machine, so each rank keeps its own. All others are the leader's.

@@ -140,7 +140,6 @@ class TrainingStats:
     lessons: dict[str, int] = field(default_factory=dict)
     final_lesson_return: float | None = None
     """The mean of the last 100 returns, once that many episodes have begun in the last lessons."""
-    stop_requested: bool = False
     other_ranks: dict[str, float] = field(default_factory=dict)
     """The sums of the other ranks' additive metrics."""
     read_device_memory: Callable[[], int | None] = lambda: None

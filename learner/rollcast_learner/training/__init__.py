@@ -1,1 +1,1 @@
-"""The training loop, and what watches and steers it."""
+"""The training thread. Start with `loop.py`."""

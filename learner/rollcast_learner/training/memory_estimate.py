@@ -35,6 +35,8 @@ _RUDDER_COPIES = 8
 # An actor holds an unroll and the next, and its weights also as a message.
 _ACTOR_BATCH_COPIES, _ACTOR_WEIGHT_COPIES = 2, 4
 _LOGGED_BYTES = 1e9
+# A batch that grows by itself takes at most this share of the free memory, and of the queue.
+_GROWTH_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,29 @@ def estimate_memory(
         seen,
         _FLOAT_BYTES * size.outputs,
     )
+
+
+def max_batch_rows(
+    spaces: Spaces, config: TrainerConfig, device: torch.device, parameters: int, sent_bytes: float
+) -> float:
+    """Returns the largest batch that the run may choose. A row takes `sent_bytes` in the queue."""
+    rows = [
+        memory.available_bytes() / estimate_memory(spaces, config, device, parameters).row_bytes
+    ]
+    rows.append(config.flow.max_queue_bytes / sent_bytes)
+    if device.type == "cuda":
+        # The estimate for a CPU counts the activations, which here are on the GPU.
+        row = estimate_memory(spaces, config, torch.device("cpu"), parameters).row_bytes
+        rows.append(torch.cuda.mem_get_info(device)[0] / row)
+    return _GROWTH_SHARE * min(rows)
+
+
+def check_queue(batch_bytes: int, config: TrainerConfig, at_least: bool = False) -> None:
+    if batch_bytes > config.flow.max_queue_bytes:
+        raise UsageError(
+            f"One batch takes {'over ' * at_least}{batch_bytes:,} bytes, and flow.max_queue_bytes "
+            f"is {config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
+        )
 
 
 def log_memory(estimate: MemoryEstimate, rows: int) -> None:

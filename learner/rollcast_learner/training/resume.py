@@ -16,7 +16,6 @@ from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.storage.series import BEST, DamagedSeriesError, load_newest, retire_best
 from rollcast_learner.training import limits
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig
-from rollcast_learner.training.curricula import without_scores
 from rollcast_learner.training.task import Task, start_scores_afresh
 
 log = logging.getLogger("rollcast")
@@ -44,7 +43,10 @@ def restore(run_dir: RunDirectory, config: PoliciesConfig, stats: RunStats) -> C
     log.info("Resuming %s at step %s.", path, f"{stats.training.steps:,}")
     if changes := Task.of(checkpoint).changes_to(task):
         start_scores_afresh(stats, changes)
-        checkpoint.run["curricula"] = without_scores(checkpoint.run.get("curricula", {}))
+        curricula = checkpoint.run.get("curricula", {})  # They keep their lessons.
+        curricula["final_return"] = None
+        for curriculum in curricula.get("courses", {}).values():
+            curriculum |= {"returns": [], "reward": None}
     old, new = (c.algo.lr.at(limits.progress(c, stats.training)) for c in (before, config))
     if f"{old:.3g}" != f"{new:.3g}":
         log.info("The learning rate was %.3g, and under the new settings is %.3g.", old, new)

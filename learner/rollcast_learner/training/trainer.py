@@ -1,9 +1,10 @@
-"""One policy's training: unrolls in, snapshots out."""
+"""Holds what the loop needs to train one policy: its algorithm, buffer, transforms and sizes."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +16,14 @@ from rollcast_common.errors import UsageError
 from rollcast_common.process.machine import return_large_blocks
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
+from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
-from rollcast_learner.app.config.root import Config
 from rollcast_learner.buffers.base import BufferSetup
 from rollcast_learner.buffers.on_policy import OnPolicyBuffer
 from rollcast_learner.core import collectives, memory
-from rollcast_learner.core.batch import Batch, count_transitions, make_batch
+from rollcast_learner.core.batch import count_transitions, make_batch
 from rollcast_learner.core.component import Component
+from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.cuda.device import choose_kernels, explain_out_of_memory, use_bfloat16
 from rollcast_learner.cuda.packed import download
 from rollcast_learner.cuda.streams import CudaStream
@@ -30,27 +32,28 @@ from rollcast_learner.models.acting import copy_arrays, load_arrays
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.storage.format import PolicyState
 from rollcast_learner.storage.seeds import SeedAllocator
+from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.divergence import DivergenceCheck
 from rollcast_learner.training.hardware import count_learner_threads
 from rollcast_learner.training.inference_plan import plan_inference
 from rollcast_learner.training.memory_estimate import (
     check_memory,
+    check_queue,
     estimate_memory,
     log_memory,
+    max_batch_rows,
 )
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
-from rollcast_learner.training.transforms import attach_transforms
+from rollcast_learner.training.transforms import attach_transforms, transform_steps
 
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
-# A batch that grows by itself takes at most this share of what is free, of memory or of the queue.
-_SHARE_OF_MEMORY = 0.25
 
 
 @dataclass(frozen=True)
 class BatchStats:
-    """What one update took in."""
+    """Describes the fresh transitions of one update, and how far their weights were behind."""
 
     steps: int
     total_lag: int
@@ -60,177 +63,126 @@ class BatchStats:
 class Trainer:
     def __init__(
         self,
-        config: Config,
+        config: TrainerConfig,
         spaces: Spaces,
         device: torch.device,
-        starts: SeedAllocator,
+        seeds: SeedAllocator,
         local_actors: bool,
         frozen: bool = False,
         loaded_bytes: int = 0,
     ) -> None:
         """`loaded_bytes` of saved experience are in memory until `set_data` has taken them."""
-        self.spaces = spaces
+        self.config, self.spaces, self.frozen = config, spaces, frozen
         self.updates = 0
+        self.changed_settings: dict[str, Schedule] = {}
+        """The `algo` settings that `configure` has changed."""
+        self.batch_stats, self.update_seconds = BatchStats(0, 0, 0), 0.0
+        """These describe the latest update."""
+        self.noise_scale = NoiseScale()
         self._device = device
-        self._starts = starts
+        self._seeds = seeds
         self._diagnostics: Diagnostics = dict
-        self._sat_out = False
-        """Whether the latest update was made on other learners' batches alone."""
-        self._algo = config.algo
+        self._had_batch = True
+        """False if the latest update was made on other ranks' batches alone."""
+        self._divergence: DivergenceCheck | None = None
         self._unchecked = False
         """True if the weights have changed since they were last checked for divergence."""
-        self.batch_stats = BatchStats(0, 0, 0)
-        self.memory_estimate = estimate_memory(spaces, config, device)
-        check_memory(self.memory_estimate, config, local_actors)
-        return_large_blocks(self.memory_estimate.widest_row_bytes)
-        with explain_out_of_memory(config.algo):
-            self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
-            self.transforms = attach_transforms(self.algorithm, device)
-        policy = self.algorithm.policy
-        # The size of the user's own model is known only now.
-        parameters = sum(parameter.numel() for parameter in policy.parameters())
-        self.memory_estimate = estimate_memory(spaces, config, device, parameters)
-        if config.model.custom or config.model.encoder:
-            check_memory(self.memory_estimate, config, local_actors)
-        log_memory(self.memory_estimate, config.algo.batch_size)
-        self._divergence: DivergenceCheck | None = None
-        # At a learning rate of 0 the policy must not change, and its statistics are part of it.
-        for part in policy.modules():
-            if isinstance(part, Normalizer):
-                part.frozen = not (config.algo.lr.start or config.algo.lr.end)
 
-        batch_bytes = config.algo.batch_columns * column_bytes(
-            policy.contract, config.algo.unroll_length
-        )
-        if batch_bytes > config.flow.max_queue_bytes:
-            raise UsageError(
-                f"One batch takes {batch_bytes:,} bytes, and flow.max_queue_bytes is "
-                f"{config.flow.max_queue_bytes:,}. Raise that, or lower algo.batch_size."
-            )
-        self.row_bytes = batch_bytes / config.algo.batch_size
-        self.size_rule = SizeRule.for_config(
-            config,
-            recurrent=bool(policy.contract.state),
-            most_rows=self._most_rows(config, parameters),
-            ranks=collectives.count_ranks(),
-        )
+        if config.sync:
+            torch.set_num_threads(1)  # The rounding of the initial weights depends on it.
+        parameters = self._build_algorithm(local_actors)
+        algo, policy = config.algo, self.algorithm.policy
+        batch_bytes = algo.batch_columns * column_bytes(policy.contract, algo.unroll_length)
+        check_queue(batch_bytes, config)
+        self.row_bytes = batch_bytes / algo.batch_size
+        max_rows = max_batch_rows(spaces, config, device, parameters, self.row_bytes)
+        recurrent, ranks = bool(policy.contract.state), collectives.count_ranks()
+        self.size_rule = SizeRule.for_config(config, recurrent, max_rows, ranks)
         self.sizes = self.size_rule.choices(envs=1)[-1]
-        self.update_seconds = 0.0
-        """What the latest update took."""
-        self.noise_scale = NoiseScale()
-        self._measures_noise = "batch_size" in self.size_rule.open_keys
+
         setup = BufferSetup(policy.contract, device, memory.available_bytes() + loaded_bytes)
         self.buffer = OnPolicyBuffer(setup) if frozen else self.algorithm.build_buffer(setup)
         self.threads = count_learner_threads(config, policy, local_actors)
-        with explain_out_of_memory(config.algo):
-            self.gpu = self._set_up_gpu(config, setup, frozen) if device.type == "cuda" else None
+        with explain_out_of_memory(algo):
+            self.gpu = self._set_up_gpu(setup) if device.type == "cuda" else None
             self.buffer = self.gpu or self.buffer
-            self._stream = self.gpu.stream if self.gpu else CudaStream(device)
+            self.stream = self.gpu.stream if self.gpu else CudaStream(device)
             self.plan = plan_inference(policy, device, config, self.threads)
-        # These share memory with the model, so they are looked up once.
+        # These tensors share memory with the model, so they are looked up only once.
         weights, names = policy.state_dict(), self.plan.weight_names
         self._published = weights if names is None else {name: weights[name] for name in names}
 
     @property
     def version(self) -> int:
-        return self._starts.incarnation * _UPDATES_PER_INCARNATION + self.updates
+        """The version of the present weights. It never repeats, even after a rollback."""
+        return self._seeds.incarnation * _UPDATES_PER_INCARNATION + self.updates
 
     @property
     def may_be_diverging(self) -> bool:
-        """Whether the latest gradient was not finite. If that lasts, `train` raises."""
+        """True if the latest gradient was not finite. If that lasts, an update raises."""
         return bool(self._divergence and self._divergence.skipped)
 
     def resize(self, sizes: Sizes) -> None:
-        """Train with these from the next update on. Batches of other shapes may still come."""
+        """Uses these sizes from the next update on. Batches of other shapes may still come."""
         self.sizes = sizes
         if self.size_rule.open_keys:
-            self._algo = self.algorithm.config = sizes.applied_to(self.size_rule.algo)
+            self._use_config(sizes.applied_to(self.size_rule.algo))
+
+    def configure(self, settings: dict[str, Any]) -> None:
+        """Uses these schedules from the next update on, whatever the sizes."""
+        self.changed_settings |= {key: Schedule.model_validate(v) for key, v in settings.items()}
+        self._use_config(self.algorithm.config)
+        self._freeze_normalizers_if_lr_is_zero()
 
     def prefetch(self, unrolls: list[Unroll]) -> None:
-        """Begin to upload a list that `train` will get. It returns at once, on any thread."""
+        """Begins to upload the unrolls of a coming update. It returns at once, on any thread."""
         if self.gpu:
             self.gpu.prefetch(unrolls)
 
-    def train(self, unrolls: list[Unroll], progress: float) -> BatchStats:
-        """A rank that has no batch for this update gets no unrolls, and still takes part."""
-        with self.updating(unrolls, progress):
-            self.add(unrolls)
-            for sampled in self.buffer.sample():
-                batch = self.transform(sampled, progress)
-                self.update(batch, progress)
-                if batch.keys is not None:
-                    self.buffer.update_priorities(batch.keys, self.priorities())
-        return self.batch_stats
-
     @contextmanager
-    def updating(self, unrolls: list[Unroll], progress: float) -> Iterator[None]:
-        """Encloses the work on one batch of fresh unrolls, and then checks and counts it."""
-        self._sat_out = not unrolls
+    def updating(self, unrolls: list[Unroll], progress: float) -> Iterator[list[Unroll]]:
+        """Encloses one update, and then checks and counts it. Yields the unrolls for the buffer."""
+        algo, self._had_batch = self.algorithm.config, bool(unrolls)
         self._divergence = self._divergence or DivergenceCheck(self.algorithm)
-        with explain_out_of_memory(self._algo):
+        with explain_out_of_memory(algo):
             if self.gpu:
                 self.gpu.follow_config()
-            if self._measures_noise and unrolls and self.noise_scale.due:
+            if unrolls and "batch_size" in self.size_rule.open_keys and self.noise_scale.due:
                 self._measure_noise(unrolls)
             began = time.perf_counter()
-            with self._stream():
-                yield
+            with self.stream():
+                yield self._prepare(unrolls)
                 self.batch_stats = _batch_stats(unrolls, self.version)  # A GPU is still busy here.
         if self._unchecked:
             self._unchecked = False
-            self._divergence.check(float(self._algo.lr.at(progress)))
+            self._divergence.check(float(algo.lr.at(progress)))
         self.update_seconds = time.perf_counter() - began
         self.updates += 1
 
-    def add(self, unrolls: list[Unroll]) -> None:
-        """Adds fresh unrolls to the buffer. A rank that has none adds padding, of weight 0."""
-        contract = self.algorithm.policy.contract
-        if collectives.is_distributed():
-            collectives.set_rank_weight(count_transitions(unrolls))
-            shape = self._algo.unroll_length, self._algo.batch_columns
-            unrolls = unrolls or [Unroll.zeros(contract, *shape)]
-        if self.buffer.replays:
-            self.algorithm.observe(make_batch(concatenate(unrolls), contract, self._device))
-        self.buffer.add(unrolls, self.version)
-
-    def transform(self, batch: Batch, progress: float) -> Batch:
-        """Returns the batch after all transforms. They see the normalisers that the update will."""
-        if self.transforms and not batch.observed:
-            self.algorithm.observe(batch)
-            batch = replace(batch, observed=True)
-        for transform in self.transforms:
-            if not isinstance(batch := transform(batch, progress), Batch):
-                raise UsageError(f"{type(transform).__name__}.forward should return a batch.")
-        if batch.extra_advantages and not self.algorithm.mixes_advantages:
-            raise UsageError(
-                f"A transform changes advantages, which {self._algo.name} does not take from the "
-                "batch. Have it change the rewards, or use ppo, impala or a3c."
-            )
-        return batch
-
-    def update(self, batch: Batch, progress: float) -> None:
-        self._diagnostics = (self.gpu or self.algorithm).update(batch, progress)
-        self._unchecked = True
+    def record(self, diagnostics: Diagnostics) -> None:
+        """Takes the result of the algorithm's `update`."""
+        self._diagnostics, self._unchecked = diagnostics, True
 
     def priorities(self) -> Array:
         """Returns the algorithm's priorities for the batch of the latest `update`."""
         if self.algorithm.priorities is None:
             raise UsageError(
-                f"The buffer's batches have keys, so the update of {self._algo.name} should set "
-                "self.priorities."
+                f"The buffer's batches have keys, so the update of {self.config.algo.name} should "
+                "set self.priorities."
             )
         return self.algorithm.priorities.detach().cpu().numpy()
 
     def snapshot(self) -> Snapshot:
+        """Returns a copy of the weights that actors need."""
         copy = download if self._device.type == "cuda" else copy_arrays
-        with self._stream():
+        with self.stream():
             weights = copy(self._published)
         return Snapshot(self.version, weights)
 
     @torch.no_grad()
     def diagnostics(self) -> dict[str, float]:
         """Returns the metrics of the latest update."""
-        if self._sat_out:
+        if not self._had_batch:
             return {}
         values = self._diagnostics() if callable(self._diagnostics) else self._diagnostics
         for component in self._components:
@@ -244,50 +196,98 @@ class Trainer:
         load_arrays(self.algorithm, state.tensors)
         self.updates, self._divergence = state.updates, None
 
+    def can_load(self, weights: Arrays) -> bool:
+        ours = {
+            f"policy.{k}": tuple(t.shape) for k, t in self.algorithm.policy.state_dict().items()
+        }
+        return ours == {key: a.shape for key, a in weights.items() if key.startswith("policy.")}
+
+    def load_weights(self, weights: Arrays) -> None:
+        """Takes another policy's `model_weights`. The optimiser keeps its state."""
+        state = self.get_state()
+        ours = {key: a for key, a in state.tensors.items() if not key.startswith("policy.")}
+        theirs = {k: a for k, a in weights.items() if k.startswith("policy.") or k in ours}
+        self.set_state(replace(state, tensors=ours | theirs))
+
     def get_data(self) -> Arrays:
-        """A copy of the experience that this rank saves with a checkpoint. It may be large."""
+        """Returns a copy of the experience that this rank saves with a checkpoint."""
         return {name: a for part in self._components for name, a in part.get_data().items()}
 
     def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
-        """Take this rank's share of every rank's `get_data`, however many there were then."""
+        """Takes this rank's share of every rank's `get_data`, however many there were then."""
         for component in self._components:
             component.set_data(shards, rank, ranks)
 
     @property
     def _components(self) -> list[Component]:
-        return [*self.transforms, self.buffer]
+        return [*self._batch_transforms, self.buffer]
 
-    def _most_rows(self, config: Config, parameters: int) -> float:
-        """The largest batch that the run may choose."""
-        rows = [_SHARE_OF_MEMORY * memory.available_bytes() / self.memory_estimate.row_bytes]
-        rows.append(_SHARE_OF_MEMORY * config.flow.max_queue_bytes / self.row_bytes)
-        if self._device.type == "cuda":
-            # The estimate for a CPU counts the activations, which here are on the GPU.
-            row = estimate_memory(self.spaces, config, torch.device("cpu"), parameters).row_bytes
-            rows.append(_SHARE_OF_MEMORY * torch.cuda.mem_get_info(self._device)[0] / row)
-        return min(rows)
+    def _build_algorithm(self, local_actors: bool) -> int:
+        """Builds the algorithm and its transforms, if they fit. Returns the count of parameters."""
+        config, spaces, device = self.config, self.spaces, self._device
+        estimate = estimate_memory(spaces, config, device)
+        check_memory(estimate, config, local_actors)
+        return_large_blocks(estimate.widest_row_bytes)
+        with explain_out_of_memory(config.algo):
+            self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
+            self._batch_transforms = attach_transforms(self.algorithm, device)
+        self.transforms = transform_steps(self.algorithm, self._batch_transforms)
+        self._freeze_normalizers_if_lr_is_zero()
+        # The size of the user's own model is known only now.
+        parameters = sum(parameter.numel() for parameter in self.algorithm.policy.parameters())
+        estimate = estimate_memory(spaces, config, device, parameters)
+        if config.model.custom or config.model.encoder:
+            check_memory(estimate, config, local_actors)
+        log_memory(estimate, config.algo.batch_size)
+        return parameters
+
+    def _use_config(self, algo: AlgoConfig) -> None:
+        self.algorithm.config = algo.model_copy(update=self.changed_settings)
+
+    def _freeze_normalizers_if_lr_is_zero(self) -> None:
+        """At a learning rate of 0 the policy must not change, and its statistics are part of it."""
+        lr = self.algorithm.config.lr
+        for part in self.algorithm.policy.modules():
+            if isinstance(part, Normalizer):
+                part.frozen = not (lr.start or lr.end)
+
+    def _prepare(self, unrolls: list[Unroll]) -> list[Unroll]:
+        """Returns the unrolls. A rank that has none gets padding, and a weight of 0."""
+        algo, contract = self.algorithm.config, self.algorithm.policy.contract
+        if collectives.is_distributed():
+            collectives.set_rank_weight(count_transitions(unrolls))
+            unrolls = unrolls or [Unroll.zeros(contract, algo.unroll_length, algo.batch_columns)]
+        if self.buffer.replays:
+            self.algorithm.observe(make_batch(concatenate(unrolls), contract, self._device))
+        return unrolls
 
     def _measure_noise(self, unrolls: list[Unroll]) -> None:
-        """Before the update, which would fit the policy to this very batch."""
+        """It must come before the update, which would fit the policy to this very batch."""
         algorithm, began, unroll = self.algorithm, time.perf_counter(), concatenate(unrolls)
         parts = min(_NOISE_PARTS, unroll.columns)
         if not isinstance(algorithm, PolicyGradient):
             return
         unroll = unroll.select(slice(unroll.columns // parts * parts))
-        with self._stream():
+        with self.stream():
             batch = make_batch(unroll, algorithm.policy.contract, self._device)
             gradients = algorithm.policy_gradients(batch, parts).cpu()
         rows = unroll.transitions().sum() / parts
         self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
 
-    def _set_up_gpu(self, config: Config, setup: BufferSetup, frozen: bool) -> GpuUpdates | None:
+    def _set_up_gpu(self, setup: BufferSetup) -> GpuUpdates | None:
         """Returns the faster replacement for an on-policy buffer, if that is the buffer."""
+        config = self.config
         choose_kernels(reproducible=config.sync)
         if config.cuda.bfloat16:
             use_bfloat16(self.algorithm, self._device)
-        if frozen or type(self.buffer) is not OnPolicyBuffer:
+        if self.frozen or type(self.buffer) is not OnPolicyBuffer:
             return None
         return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self.transforms)
+
+
+def model_weights(tensors: Arrays) -> Arrays:
+    """Returns, of an algorithm's state, the model with its normalisers and its values' units."""
+    return {key: a for key, a in tensors.items() if key.startswith(("policy.", "returns."))}
 
 
 def _batch_stats(unrolls: list[Unroll], version: int) -> BatchStats:

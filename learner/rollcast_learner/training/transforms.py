@@ -1,10 +1,16 @@
 """Builds the batch transforms that a policy's `algo` section asks for."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import torch
 
+from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import split_entry
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
+from rollcast_learner.core.batch import Batch
 from rollcast_learner.transforms import load_transform
 from rollcast_learner.transforms.base import BatchTransform
 from rollcast_learner.transforms.rudder.transform import Rudder
@@ -26,3 +32,27 @@ def attach_transforms(algorithm: Algorithm, device: torch.device) -> list[BatchT
     for name, transform in transforms.items():
         algorithm.add_module(name, transform)
     return list(transforms.values())
+
+
+def transform_steps(
+    algorithm: Algorithm, transforms: list[BatchTransform]
+) -> list[Callable[[Batch, float], Batch]]:
+    """Returns all that a batch passes through before the update: nothing, without transforms."""
+
+    def observe(batch: Batch, progress: float) -> Batch:
+        """Transforms must see the same normalisers as the update will."""
+        if not batch.observed:
+            algorithm.observe(batch)
+        return replace(batch, observed=True)
+
+    def apply(transform: BatchTransform, batch: Batch, progress: float) -> Batch:
+        if not isinstance(batch := transform(batch, progress), Batch):
+            raise UsageError(f"{type(transform).__name__}.forward should return a batch.")
+        if batch.extra_advantages and not algorithm.mixes_advantages:
+            raise UsageError(
+                f"A transform changes advantages, which {algorithm.config.name} does not take from "
+                "the batch. Have it change the rewards, or use ppo, impala or a3c."
+            )
+        return batch
+
+    return [observe, *(partial(apply, each) for each in transforms)] if transforms else []

@@ -2,8 +2,8 @@
 
 import math
 
-from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.bottleneck import Outlook
+from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.sizing.sizes import MOST_LAG, SizeRule, Sizes
 
 _ANY_FLEET = 1 << 24
@@ -12,7 +12,7 @@ _ANY_FLEET = 1 << 24
 def outlook(
     rule: SizeRule,
     sizes: Sizes,
-    config: Config,
+    config: TrainerConfig,
     *,
     envs: float,
     row_bytes: float,
@@ -45,7 +45,7 @@ def outlook(
 
 
 def _more_room(
-    rule: SizeRule, sizes: Sizes, config: Config, rows: float, row_bytes: float, prefix: str
+    rule: SizeRule, sizes: Sizes, config: TrainerConfig, rows: float, row_bytes: float, prefix: str
 ) -> str:
     """Names every setting that keeps these rows from being collected at once."""
     if config.sync:

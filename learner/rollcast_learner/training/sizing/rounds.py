@@ -3,13 +3,13 @@
 import dataclasses
 import logging
 
-from rollcast_learner.app.config.root import Config
+from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.sizing.sizes import SizeRule
 
 log = logging.getLogger("rollcast")
 
 
-def fit_rounds(config: Config) -> Config:
+def fit_rounds(config: TrainerConfig) -> TrainerConfig:
     """Returns the config with a batch that is the same number of unrolls from every env.
 
     A fleet that fills more than the default batch also gets the sizes that the user left open.

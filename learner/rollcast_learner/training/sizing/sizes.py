@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.app.config.root import Config
+from rollcast_learner.training.config import TrainerConfig
 
 SHORTEST_UNROLL = 8
 LEAST_LAG, MOST_LAG = 4, 24
@@ -86,7 +86,7 @@ class SizeRule:
 
     @classmethod
     def for_config(
-        cls, config: Config, recurrent: bool, most_rows: float = math.inf, ranks: int = 1
+        cls, config: TrainerConfig, recurrent: bool, most_rows: float = math.inf, ranks: int = 1
     ) -> "SizeRule":
         """Returns the rule of the policy whose own config this is."""
         free = config.algo.open_keys if config.auto_size and not config.sync else frozenset()

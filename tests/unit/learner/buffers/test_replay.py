@@ -16,6 +16,7 @@ from rollcast_common.errors import UsageError
 from rollcast_learner.buffers.replay import ReplayBuffer, ReplayConfig
 from rollcast_learner.buffers.replay_storage import ReplayStorage
 from rollcast_learner.core import memory
+from rollcast_learner.training.loop import train_on
 from support.buffers import add_and_sample, setup_for
 from support.cases import cases
 from support.harness import TrainerHarness, make_trainer
@@ -113,7 +114,8 @@ def test_gradient_steps_follow_the_steps_collected_after_the_warm_up(envs):
     algo = {"name": "q", "unroll_length": 3, "batch_size": 3 * envs, "replay": replay}
     harness, steps, counted = TrainerHarness(toy_envs.Match, algo), 0, 0
     while steps < 200:
-        steps += (fresh := harness.trainer.train([harness.unroll()], 0).steps)
+        train_on(harness.trainer, [harness.unroll()], 0)
+        steps += (fresh := harness.trainer.batch_stats.steps)
         counted += fresh * (steps >= 50)
         assert harness.algorithm.optimizer.steps == int(0.15 * counted)
     assert harness.trainer.diagnostics()["replay_steps"] == steps

@@ -20,6 +20,7 @@ from rollcast_learner.cuda.packed import PackedTensors
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.cuda.uploads import Uploader
 from rollcast_learner.models.acting import TorchPolicy, example_inputs
+from rollcast_learner.training.loop import train_on
 from support.buffers import add_and_sample, setup_for
 from support.cases import cases
 from support.harness import CPU, AlgorithmHarness, TrainerHarness, make_trainer
@@ -306,12 +307,12 @@ def test_the_other_algorithms_learn_the_same_on_the_gpus_path(env, algo, device)
     trainer = make_trainer(harness.envs.spaces, algo, device=device)
     if algo["name"] == "sarsa" and not trainer.gpu:
         trainer.gpu = trainer.buffer = gpu_updates(trainer.algorithm, CPU)
-        trainer._stream = trainer.gpu.stream
+        trainer.stream = trainer.gpu.stream
     assert not (trainer.gpu and trainer.gpu.captured)
     for unrolls in [[harness.unroll()] for _ in range(3)]:
         for each in (harness.trainer, trainer):
             torch.manual_seed(0)
             each.prefetch(unrolls)
-            each.train(unrolls, 0.0)
+            train_on(each, unrolls, 0.0)
     assert not (trainer.gpu and trainer.gpu._variants[-1].uploader._started)
     assert trainer.diagnostics() == pytest.approx(harness.trainer.diagnostics(), rel=0.02, abs=1e-3)

@@ -4,15 +4,18 @@ import rollcast
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.seeds import SeedAllocator
-from rollcast_learner.training.curricula import Curricula
 from rollcast_learner.training.limits import stop_reason
+from rollcast_learner.training.watchers.curricula import Curricula
 
 
 class School:
     def __init__(self, **settings):
         self.config, self.stats, self.sent = rollcast.Config(steps=100, **settings), RunStats(), []
-        self.curricula = Curricula(self.config, self.stats, SeedAllocator(0), self.sent.append)
+        self.curricula = Curricula(self.config, self.stats, SeedAllocator(0), self.receive)
         self.curricula.start()
+
+    def receive(self, command):
+        self.sent.append(command.lesson)
 
     def play(self, *returns, under=-1, policy="default"):
         """Episodes that began under one of the lessons that were sent. Returns the lessons."""

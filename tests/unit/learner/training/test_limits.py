@@ -7,6 +7,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats, TrainingStats
 from rollcast_learner.training import limits
 from rollcast_learner.training.trainer import BatchStats
+from rollcast_learner.training.watchers.progress import ProgressTracker
 
 
 def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
@@ -27,14 +28,14 @@ def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
 
 def test_the_speed_is_steady_between_rare_updates(monkeypatch):
     stats, speeds = RunStats(), []
-    pace = limits.ProgressTracker(Config(steps=10**9), stats)
+    tracker = ProgressTracker(Config(steps=10**9), stats.training)
     for tenth in range(1200):
         monkeypatch.setattr(TrainingStats, "seconds", tenth / 10)
         if tenth % 200 == 0:
-            pace.count("default", [BatchStats(1000, 0, 0)])
-        pace.refresh()
+            tracker.count("default", [BatchStats(1000, 0, 0)])
+        tracker.after_turn()
         speeds.append(stats.training.steps_per_second)
     assert set(speeds[200:]) == {50}
     monkeypatch.setattr(TrainingStats, "seconds", 300)
-    pace.refresh()
+    tracker.after_turn()
     assert stats.training.steps_per_second == 0

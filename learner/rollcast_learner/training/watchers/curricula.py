@@ -1,4 +1,4 @@
-"""Which lesson each curriculum is at, and when it moves on."""
+"""Keeps track of each curriculum's lesson, and moves it on when its threshold is passed."""
 
 import logging
 import math
@@ -13,7 +13,9 @@ from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import PolicyStats, RunStats
+from rollcast_learner.serving.messages import SetLesson
 from rollcast_learner.storage.seeds import SeedAllocator
+from rollcast_learner.training.watcher import TurnPlan, Watcher
 
 log = logging.getLogger("rollcast")
 
@@ -21,7 +23,7 @@ _REVISIONS_PER_INCARNATION = 1 << 32
 
 
 class _Window(Coverage):
-    """The latest returns since some moment, and whether they are a fair sample yet."""
+    """Holds the latest returns since some step, and tells whether they are a fair sample yet."""
 
     def __init__(self, size: int, steps: int) -> None:
         self.returns: deque[float] = deque(maxlen=size)
@@ -36,8 +38,8 @@ class _Window(Coverage):
         self.count(1, length)
 
 
-class _Course:
-    """One curriculum's standing."""
+class _Curriculum:
+    """One curriculum's lesson, and the returns that were earned in it."""
 
     def __init__(self, config: CurriculumConfig, stats: RunStats, lesson: int) -> None:
         self.config = config
@@ -49,20 +51,20 @@ class _Course:
         self.since = since
         """Episodes that began before this many advances of the run's curricula do not count."""
         self.policy = for_lesson(self.config.policy, lesson)
-        self.length = for_lesson(self.config.min_lesson_length, lesson)
-        self.window = _Window(max(1, self.length), self._steps())
+        self.min_episodes = for_lesson(self.config.min_lesson_length, lesson)
+        self.window = _Window(max(1, self.min_episodes), self._steps())
         self.reward: float | None = None
 
     def add(self, earned: float, length: int) -> None:
         self.window.add(earned, length)
-        if len(self.window.returns) >= self.length:
+        if len(self.window.returns) >= self.min_episodes:
             mean, kept = self.window.mean, for_lesson(self.config.smoothing, self.lesson)
             self.reward = mean if self.reward is None else kept * self.reward + (1 - kept) * mean
 
     def passed(self) -> str | None:
-        """What has ended the lesson, in words."""
+        """Returns in words why the lesson is over, or None if it is not."""
         config, lesson, stats = self.config, self.lesson, self._stats
-        if lesson == config.last_lesson or len(self.window.returns) < self.length:
+        if lesson == config.last_lesson or len(self.window.returns) < self.min_episodes:
             return None
         measure = for_lesson(config.measure, lesson)
         if measure == "reward" and not self.window.is_fair(self._steps(), _all_envs(stats)):
@@ -73,53 +75,49 @@ class _Course:
         return f"{measure} {value:.4g} is above {config.thresholds[lesson]:g}"
 
     def _steps(self) -> int:
-        return (
-            self._stats.training.policies.get(self.policy, PolicyStats())
-            if self.policy
-            else self._stats.training
-        ).steps
+        stats = self._stats.training
+        return (stats.policies.get(self.policy, PolicyStats()) if self.policy else stats).steps
 
 
-class Curricula:
-    """The leader's decides. Those of other ranks `follow` it."""
+class Curricula(Watcher):
+    """Only the leader is given episodes. The other ranks take their lessons from its plan."""
 
     def __init__(
         self,
         config: TaskConfig,
         stats: RunStats,
-        starts: SeedAllocator,
-        on_lesson: Callable[[Lesson], None],
+        seeds: SeedAllocator,
+        send: Callable[[SetLesson], None],
     ) -> None:
         self._config = config
         self._stats = stats
-        self._starts = starts
-        self._on_lesson = on_lesson
+        self._seeds = seeds
+        self._send = send
         first = config.lessons_at(config.lesson or 0)
-        self._courses = {
-            name: _Course(c, stats, first[name]) for name, c in config.curricula.items()
+        self._curricula = {
+            name: _Curriculum(c, stats, first[name]) for name, c in config.curricula.items()
         }
         self._final = _Window(RECENT_EPISODES, 0)
-        """Of the episodes that began after the last advance."""
+        """The returns of the episodes that began after the last advance."""
 
     def start(self) -> None:
-        """Once the incarnation is known, and before any actor is let in."""
-        for name, course in self._courses.items():
-            log.info("The curriculum %s is at %s.", name, _describe(course))
+        """Sets the first lessons. Call it once the incarnation is known, and before actors join."""
+        for name, each in self._curricula.items():
+            log.info("The curriculum %s is at %s.", name, _describe(each))
         self._announce()
 
     def add_episodes(self, episodes: Episodes, policy: str) -> None:
-        """One from before this start, or from an actor that knows no lessons, does not count."""
-        base = self._starts.incarnation * _REVISIONS_PER_INCARNATION
-        frozen, courses = self._config.is_frozen(policy), self._courses.values()
-        stats = self._stats
+        """Ignores episodes from before this start, and from actors that know no lessons."""
+        base = self._seeds.incarnation * _REVISIONS_PER_INCARNATION
+        frozen, stats = self._config.is_frozen(policy), self._stats
         ended = zip(episodes.returns, episodes.lengths, episodes.lessons, strict=False)
         for earned, length, revision in ended:
             if not is_valid_number(earned):
                 continue
-            for course in courses:
-                counts = policy == course.policy if course.policy else not frozen
-                if counts and revision >= base + course.since:
-                    course.add(earned, length)
+            for each in self._curricula.values():
+                counts = policy == each.policy if each.policy else not frozen
+                if counts and revision >= base + each.since:
+                    each.add(earned, length)
             if not frozen and revision >= base + self._advances():
                 self._final.add(earned, length)
             self.advance()
@@ -128,67 +126,61 @@ class Curricula:
             stats.training.final_lesson_return = self._final.mean
 
     def advance(self) -> None:
-        for name, course in self._courses.items():
-            if why := course.passed():
-                course.enter(course.lesson + 1, self._advances() + 1)
+        for name, each in self._curricula.items():
+            if why := each.passed():
+                each.enter(each.lesson + 1, self._advances() + 1)
                 self._final = _Window(RECENT_EPISODES, self._stats.training.steps)
-                log.info("The curriculum %s moves on to %s, as %s.", name, _describe(course), why)
+                log.info("The curriculum %s moves on to %s, as %s.", name, _describe(each), why)
                 self._announce()
 
-    def follow(self, lessons: dict[str, int]) -> None:
-        if lessons != self._stats.training.lessons:
-            for name, lesson in lessons.items():
-                self._courses[name].enter(lesson, 0)
+    def propose(self, plan: TurnPlan) -> None:
+        plan.lessons = self._stats.training.lessons
+
+    def before_turn(self, plan: TurnPlan) -> None:
+        if plan.lessons != self._stats.training.lessons:
+            for name, lesson in plan.lessons.items():
+                self._curricula[name].enter(lesson, 0)
             self._announce()
 
     def get_state(self) -> dict[str, Any]:
         courses = {
             name: {"lesson": c.lesson, "returns": [*c.window.returns], "reward": c.reward}
-            for name, c in self._courses.items()
+            for name, c in self._curricula.items()
         }
         return {"courses": courses, "final_return": self._stats.training.final_lesson_return}
 
     def resume(self, state: dict[str, Any], first_lesson: int | None) -> None:
-        """`first_lesson` is the run's `lesson` until now. A new one beats the checkpoint."""
+        """Restores `state`, unless the config's `lesson` is no longer `first_lesson`."""
         saved = state.get("courses", {}) if self._config.lesson == first_lesson else {}
         self._final = _Window(RECENT_EPISODES, self._stats.training.steps)
-        for name, course in self._courses.items():
-            own = saved.get(name, {"lesson": course.lesson, "returns": [], "reward": None})
-            course.enter(min(own["lesson"], course.config.last_lesson), 0)
-            course.window.returns.extend(own["returns"])
-            course.reward = own["reward"]
-        if saved and saved.keys() == self._courses.keys() and self._at_last():
+        for name, each in self._curricula.items():
+            own = saved.get(name, {"lesson": each.lesson, "returns": [], "reward": None})
+            each.enter(min(own["lesson"], each.config.last_lesson), 0)
+            each.window.returns.extend(own["returns"])
+            each.reward = own["reward"]
+        if saved and saved.keys() == self._curricula.keys() and self._at_last():
             self._stats.training.final_lesson_return = state["final_return"]
 
     def _at_last(self) -> bool:
-        return all(c.lesson == c.config.last_lesson for c in self._courses.values())
+        return all(c.lesson == c.config.last_lesson for c in self._curricula.values())
 
     def _advances(self) -> int:
-        return sum(course.lesson for course in self._courses.values())
+        return sum(each.lesson for each in self._curricula.values())
 
     def _announce(self) -> None:
-        self._stats.training.lessons = {
-            name: course.lesson for name, course in self._courses.items()
-        }
-        if self._courses:
-            revision = self._starts.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
-            self._on_lesson(
-                Lesson(revision, self._config.parameters_of(self._stats.training.lessons))
-            )
-
-
-def without_scores(state: dict[str, Any]) -> dict[str, Any]:
-    """What `Curricula.get_state` gave, with the lessons that were reached but no returns."""
-    courses = state.get("courses", {}).items()
-    blank = {name: course | {"returns": [], "reward": None} for name, course in courses}
-    return {"courses": blank, "final_return": None}
+        lessons = {name: curriculum.lesson for name, curriculum in self._curricula.items()}
+        self._stats.training.lessons = lessons
+        if self._curricula:
+            revision = self._seeds.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
+            self._send(SetLesson(Lesson(revision, self._config.parameters_of(lessons))))
 
 
 def _all_envs(stats: RunStats) -> int:
-    """A resumed run has none at first, and has seen nothing under this start."""
+    """Returns at least 1, or a resumed run without actors would take any sample as fair."""
     return max(1, stats.all_envs)
 
 
-def _describe(course: _Course) -> str:
-    values = ", ".join(f"{k}: {v}" for k, v in course.config.values(course.lesson).items())
-    return f"lesson {course.lesson} of 0 to {course.config.last_lesson} ({values})"
+def _describe(curriculum: _Curriculum) -> str:
+    config, lesson = curriculum.config, curriculum.lesson
+    values = ", ".join(f"{k}: {v}" for k, v in config.values(lesson).items())
+    return f"lesson {lesson} of 0 to {config.last_lesson} ({values})"

@@ -1,0 +1,107 @@
+"""The training loop: receive unrolls, add them to the buffer, sample, transform, update, publish.
+
+Whatever else happens on the training thread is done by a `Watcher`, which never calls the loop.
+"""
+
+from collections.abc import Callable, Sequence
+
+from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.core.stats import TrainingStats
+from rollcast_learner.serving.messages import (
+    BatchReady,
+    EvaluationFinished,
+    Event,
+    PolicyRequested,
+    ServingFailed,
+)
+from rollcast_learner.training.coordinator import Coordinator
+from rollcast_learner.training.policies import Policies, UnfitSpacesError
+from rollcast_learner.training.publisher import Publisher
+from rollcast_learner.training.trainer import Trainer
+from rollcast_learner.training.watcher import TurnPlan, Watcher
+
+
+def train_on(trainer: Trainer, unrolls: list[Unroll], progress: float) -> None:
+    """Makes one update from fresh unrolls. With replay, that is any number of gradient steps."""
+    # On a GPU, `trainer.gpu` stands in for the algorithm, and replays its update as a CUDA graph.
+    buffer, algorithm = trainer.buffer, trainer.gpu or trainer.algorithm
+    with trainer.updating(unrolls, progress) as fresh:
+        buffer.add(fresh, trainer.version)
+        for batch in buffer.sample():
+            for transform in trainer.transforms:
+                batch = transform(batch, progress)
+            trainer.record(algorithm.update(batch, progress))
+            if batch.keys is not None:
+                buffer.update_priorities(batch.keys, trainer.priorities())
+
+
+class TrainingLoop:
+    """Works in turns. Each begins with a plan that all ranks share, and handles what has come."""
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        policies: Policies,
+        publisher: Publisher,
+        watchers: Sequence[Watcher],
+        stats: TrainingStats,
+    ) -> None:
+        self._coordinator = coordinator
+        self._policies = policies
+        self._publisher = publisher
+        self._watchers = watchers
+        self._stats = stats
+
+    def run(self, interrupted: Callable[[], bool]) -> str:
+        """Trains until a watcher or `interrupted` ends the run, and returns the stop reason."""
+        while not (plan := self._begin_turn(interrupted())).stop_reason:
+            for event in self._coordinator.receive(plan):
+                if isinstance(event, BatchReady):
+                    self._update(event, plan.progress)
+                else:
+                    self._handle(event)
+            for watcher in self._watchers:
+                watcher.after_turn()
+        # The final weights may yet be evaluated. Batches that still arrive are dropped.
+        while not interrupted() and any(watcher.wind_down() for watcher in self._watchers):
+            for event in self._coordinator.receive_after_training():
+                self._handle(event)
+        return plan.stop_reason
+
+    def _begin_turn(self, interrupted: bool) -> TurnPlan:
+        plan = TurnPlan(stop_reason="interrupted" if interrupted else None)
+        for watcher in self._watchers:
+            watcher.propose(plan)
+        plan = self._coordinator.agree(plan)
+        for watcher in self._watchers:
+            watcher.before_turn(plan)
+        return plan
+
+    def _update(self, batch: BatchReady, progress: float) -> None:
+        trainer = self._policies.trainers[batch.policy]
+        self._stats.set_training(True)
+        with self._policies.changing_weights():
+            train_on(trainer, batch.unrolls, progress)
+            for watcher in self._watchers:
+                watcher.on_update(batch, trainer)
+            self._publisher.publish(batch.policy, own_batch=bool(batch.unrolls))
+        for watcher in self._watchers:
+            watcher.on_publish()
+        self._stats.set_training(False)
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case PolicyRequested():
+                try:
+                    trainer = self._policies.trainer_for_actor(event)
+                except UnfitSpacesError as refusal:
+                    self._coordinator.reject(event, refusal)
+                    return
+                for watcher in self._watchers:
+                    watcher.on_policy(event, trainer)
+                self._publisher.add_policy(event.name, event.env)
+            case EvaluationFinished(episodes):
+                for watcher in self._watchers:
+                    watcher.on_evaluation(episodes)
+            case ServingFailed(error):
+                raise error

@@ -1,0 +1,73 @@
+"""Hands policies and their weights to the serving thread."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rollcast_common.data.spaces import Array
+from rollcast_common.data.unrolls import Unroll
+from rollcast_common.envs.spec import EnvSpec
+from rollcast_learner.core.stats import TrainingStats
+from rollcast_learner.serving.messages import AddPolicy, Command, PublishWeights
+from rollcast_learner.serving.policy import PolicySpec
+from rollcast_learner.training import limits
+from rollcast_learner.training.outliers import OutlierFilter
+from rollcast_learner.training.policies import Policies
+
+
+class Publisher:
+    def __init__(
+        self,
+        policies: Policies,
+        outliers: OutlierFilter,
+        send: Callable[[Command], None],
+        stats: TrainingStats,
+    ) -> None:
+        self._policies = policies
+        self._outliers = outliers
+        self._send = send
+        self._stats = stats
+        self._served: set[str] = set()
+
+    def add_policy(self, name: str, actors_env: EnvSpec) -> None:
+        """Has a policy served, with its present weights."""
+        trainer = self._policies.trainers[name]
+        policy, plan = trainer.algorithm.policy, trainer.plan
+        fixed_exploration = policy.training_exploration
+
+        def explore_as_frozen(slots: range, progress: float) -> Array:
+            return np.full(len(slots), fixed_exploration, np.float32)
+
+        def prepare_batch(unrolls: list[Unroll]) -> None:
+            self._outliers.clip(name, unrolls)
+            trainer.prefetch(unrolls)
+
+        self._outliers.add_policy(name, trainer.spaces)
+        spec = PolicySpec(
+            name=name,
+            env=self._policies.env.spec() or actors_env,
+            contract=policy.contract,
+            unroll_length=trainer.config.algo.unroll_length,
+            shortest_unroll=trainer.size_rule.shortest_unroll,
+            sizes=trainer.sizes,
+            inference=plan.inference,
+            graph=plan.graph,
+            make_policy=plan.make_policy,
+            cheap=plan.cheap,
+            row_seconds=plan.row_seconds,
+            snapshot=trainer.snapshot(),
+            progress=limits.progress(trainer.config, self._stats),
+            exploration=explore_as_frozen if trainer.frozen else trainer.algorithm.exploration,
+            frozen=trainer.frozen,
+            evaluation_exploration=fixed_exploration if trainer.frozen else 0.0,
+            prepare_batch=prepare_batch,
+        )
+        self._served.add(name)
+        self._send(AddPolicy(spec))
+
+    def publish(self, name: str, own_batch: bool = True) -> None:
+        """Sends a policy's weights to its actors. One that has none yet gets them when added."""
+        if name in self._served:
+            trainer = self._policies.trainers[name]
+            progress = limits.progress(trainer.config, self._stats)
+            self._send(PublishWeights(name, trainer.snapshot(), progress, own_batch))

@@ -1,1 +1,0 @@
-"""Several learners that train the same policies, on torch.distributed."""

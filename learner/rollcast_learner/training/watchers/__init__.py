@@ -1,0 +1,1 @@
+"""Checkpoints, evaluation, curricula and reports, which watch the training loop."""

@@ -1,0 +1,43 @@
+"""Calls the user's callbacks on the learner."""
+
+from typing import Any
+
+from rollcast_common.user_code.callbacks import LEARNER_HOOKS, CallbackRunner
+from rollcast_common.user_code.policy_store import PolicyStore
+from rollcast_learner.core.config.arguments import read_variables
+from rollcast_learner.core.stats import RunStats
+from rollcast_learner.reporting.metrics import flat_metrics
+from rollcast_learner.training.policies import Policies
+from rollcast_learner.training.watcher import TurnPlan, Watcher
+
+
+class Callbacks(Watcher):
+    """It is also the `RunState` that the callbacks are given."""
+
+    def __init__(
+        self, entries: list[Any], policies: Policies, store: PolicyStore, stats: RunStats
+    ) -> None:
+        self.policies = store
+        self._runner = CallbackRunner(read_variables(entries), LEARNER_HOOKS)
+        self._refresh_diagnostics = policies.refresh_diagnostics
+        self._stats = stats
+        self._stop_requested = False
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        self._refresh_diagnostics()  # This takes time, so it waits until somebody asks.
+        return flat_metrics(self._stats)
+
+    def stop(self) -> None:
+        self._stop_requested = True
+
+    def call(self, hook: str) -> None:
+        for name, value in self._runner.call(hook, self).items():
+            self._stats.custom.add(name, [value], window=1)
+
+    def propose(self, plan: TurnPlan) -> None:
+        if self._stop_requested:
+            plan.stop_reason = "callback"
+
+    def on_publish(self) -> None:
+        self.call("on_update")

@@ -1,0 +1,90 @@
+"""Brings to the leader what the followers have for the run directory, which it alone writes."""
+
+import logging
+from collections import Counter, deque
+
+from rollcast_common.data.steps import Episodes
+from rollcast_learner.core.stats import RunStats, TrainingStats
+from rollcast_learner.reporting.metrics import additive_metrics
+from rollcast_learner.serving.messages import Channel, EpisodesEnded
+from rollcast_learner.training.policies import Policies
+from rollcast_learner.training.ranks import RankGroup
+from rollcast_learner.training.watcher import TurnPlan, Watcher
+
+log = logging.getLogger("rollcast")
+
+_MAX_LINES = 1000
+
+
+class FollowerRelay(Watcher, logging.Handler):
+    """Sends metrics, episodes and log lines at each turn, and experience before each checkpoint."""
+
+    def __init__(
+        self, policies: Policies, ranks: RankGroup, channel: Channel, stats: RunStats
+    ) -> None:
+        super().__init__(logging.INFO)
+        self._policies = policies
+        self._ranks = ranks
+        self._channel = channel
+        self._stats = stats
+        self._lines: deque[tuple[int, str]] = deque(maxlen=_MAX_LINES)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.append((record.levelno, record.getMessage()))
+
+    def propose(self, plan: TurnPlan) -> None:
+        episodes = [
+            (e.episodes.to_json(), e.actor, e.policy) for e in self._channel.take_episodes()
+        ]
+        lines = [self._lines.popleft() for _ in range(len(self._lines))]
+        plan.reports = [
+            {"metrics": additive_metrics(self._stats), "episodes": episodes, "log": lines}
+        ]
+
+    def before_turn(self, plan: TurnPlan) -> None:
+        if plan.save or plan.stop_reason:
+            for trainer in self._policies.trainers.values():
+                self._ranks.send_arrays(trainer.get_data(), 0)
+            _undo_drift(self._policies, self._ranks)
+
+
+class LeaderRelay(Watcher):
+    """Receives what each `FollowerRelay` sends."""
+
+    def __init__(
+        self, policies: Policies, ranks: RankGroup, channel: Channel, stats: TrainingStats
+    ) -> None:
+        self._policies = policies
+        self._ranks = ranks
+        self._channel = channel
+        self._stats = stats
+
+    def before_turn(self, plan: TurnPlan) -> None:
+        policies, ranks, metrics = self._policies, self._ranks, Counter[str]()
+        for rank, report in enumerate(plan.reports, 1):
+            metrics.update(report["metrics"])
+            for episodes, actor, policy in report["episodes"]:
+                self._channel.add_episodes(EpisodesEnded(Episodes(**episodes), actor, policy))
+            for level, line in report["log"]:
+                log.log(level, "Rank %d: %s", rank, line)
+        self._stats.other_ranks = dict(metrics)
+        if plan.save or plan.stop_reason:
+            for name in policies.trainers:
+                policies.follower_data[name] = [*map(ranks.receive_arrays, range(1, ranks.size))]
+            if _undo_drift(policies, ranks):
+                log.warning(
+                    "The ranks' weights have drifted apart, and all take rank 0's. The model or "
+                    "the algorithm keeps something of its own batches, as batch normalisation "
+                    "does."
+                )
+        if plan.stop_reason and policies.trainers:
+            log.info("All %d ranks hold the same weights.", ranks.size)
+
+
+def _undo_drift(policies: Policies, ranks: RankGroup) -> bool:
+    """Gives all ranks the leader's weights if any rank has others. Returns True if one had."""
+    if len(set(ranks.all_gather(policies.weights_sha256()))) == 1:
+        return False
+    for trainer in policies.trainers.values():
+        ranks.broadcast_module(trainer.algorithm)
+    return True

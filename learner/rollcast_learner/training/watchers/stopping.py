@@ -1,0 +1,78 @@
+"""Ends a run at its limits, and notices one that can never reach them."""
+
+import logging
+
+from rollcast_common.errors import RollcastError
+from rollcast_learner.core.stats import RunStats
+from rollcast_learner.training import limits
+from rollcast_learner.training.config import PoliciesConfig
+from rollcast_learner.training.watcher import TurnPlan, Watcher
+
+log = logging.getLogger("rollcast")
+
+_MAX_INVALID_UNROLLS = 200
+# Episodes seem endless if none has ended in this many steps of each env, or this share of the run.
+_ENDLESS_STEPS = 1500
+_ENDLESS_SHARE = 0.2
+# In some envs an agent that is trained joins late. It is given up on after either of these.
+_FROZEN_EPISODES = 1000
+_FROZEN_SECONDS = 60
+
+
+class StopConditions(Watcher):
+    def __init__(self, config: PoliciesConfig, stats: RunStats, local_actors: bool) -> None:
+        self._config = config
+        self._stats = stats
+        self._local_actors = local_actors
+        self._warned = False
+        self._frozen_since: float | None = None
+
+    def propose(self, plan: TurnPlan) -> None:
+        plan.stop_reason = limits.stop_reason(self._config, self._stats) or plan.stop_reason
+
+    def after_turn(self) -> None:
+        self._raise_if_all_unrolls_are_invalid()
+        self._raise_if_all_policies_are_frozen()
+        self._warn_of_endless_episodes()
+
+    def _raise_if_all_unrolls_are_invalid(self) -> None:
+        # A learner that does not start its own actors waits for a better one.
+        if (
+            self._local_actors
+            and (count := self._stats.fleet.invalid_streak) >= _MAX_INVALID_UNROLLS
+        ):
+            raise RollcastError(
+                f"The last {count} unrolls of each actor held NaN, infinite or huge numbers, so "
+                "there is nothing to train on. Try `rollcast check-env`."
+            )
+
+    def _raise_if_all_policies_are_frozen(self) -> None:
+        config, stats = self._config, self._stats.training
+        names = [*stats.policies, *config.policies]
+        if not (stats.policies and self._stats.fleet.actors and all(map(config.is_frozen, names))):
+            self._frozen_since = None
+            return
+        since = self._frozen_since = self._frozen_since or stats.seconds
+        episodes = sum(policy.episodes.count for policy in stats.policies.values())
+        if episodes >= _FROZEN_EPISODES or stats.seconds - since >= _FROZEN_SECONDS:
+            config.refuse_if_all_frozen(stats.policies)
+
+    def _warn_of_endless_episodes(self) -> None:
+        """Logs once if the run waits for returns, and no episode ends."""
+        stats, config = self._stats, self._config
+        if self._warned or stats.episodes.count or not (stats.fleet.envs and stats.training.steps):
+            return
+        blocked = []
+        if config.stop_at is not None and not config.eval.enabled:
+            blocked.append("--stop-at cannot fire")
+        if any(each.thresholds and "reward" in each.measure for each in config.curricula.values()):
+            blocked.append("no lesson can end by its reward")
+        steps = stats.training.steps // stats.fleet.envs
+        if blocked and (steps >= _ENDLESS_STEPS or stats.training.progress >= _ENDLESS_SHARE):
+            self._warned = True
+            log.warning(
+                "No episode has ended after %s steps of each env. Until one does there is no "
+                "return, so %s. If episodes never end, set env.max_episode_steps.",
+                f"{steps:,}",
+                " and ".join(blocked),
+            )
