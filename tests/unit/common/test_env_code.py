@@ -36,4 +36,4 @@ def test_only_real_modules_are_looked_at_and_lazy_ones_stay_unloaded(monkeypatch
 
     for name, module in {"impostor": Impostor(), "lazy": Lazy("lazy"), "blocked": None}.items():
         monkeypatch.setitem(sys.modules, name, module)
-    assert "task_envs.py" in dict(files_on_disk())
+    assert "cases.py" in dict(files_on_disk())
