@@ -35,6 +35,16 @@ class OnePart(nn.Linear):
         return super().forward(observation[self.key].flatten(1))
 
 
+class FirstSensor(Encoder):
+    """It reads a Unity agent's first sensor."""
+
+    def __init__(self, observation_space):
+        super().__init__(observation_space["obs_0"])
+
+    def forward(self, observation):
+        return super().forward(observation["obs_0"])
+
+
 class Elman(rollcast.Model):
     def __init__(self, observation_space, action_space, outputs):
         super().__init__()

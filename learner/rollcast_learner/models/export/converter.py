@@ -8,6 +8,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,28 @@ def _trace(
     return onnx.load_from_string(file.getvalue())
 
 
+def _split(rows: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
+    starts = accumulate(sizes, initial=0)
+    return [rows.narrow(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+def _layer_norm(
+    rows: Tensor, shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+) -> Tensor:
+    axes = [*range(-len(shape), 0)]
+    rows = rows - rows.mean(axes, keepdim=True)
+    rows = rows / (rows.square().mean(axes, keepdim=True) + eps).sqrt()
+    scaled: Tensor = rows * (1 if weight is None else weight) + (0 if bias is None else bias)
+    return scaled
+
+
+# Unity needs an earlier opset, and onnx cannot convert these two operations to it.
+_DECOMPOSITIONS: dict[Any, Any] = {
+    torch.ops.aten.split_with_sizes.default: _split,
+    torch.ops.aten.layer_norm.default: _layer_norm,
+}
+
+
 def _export(
     module: _Positional, tensors: tuple[Tensor, ...], axis: str, weights: bool
 ) -> onnx.ModelProto:
@@ -113,6 +136,7 @@ def _export(
     program = torch.export.export(
         module, tensors, dynamic_shapes=((rows,) * len(tensors),), strict=False
     )
+    program = program.run_decompositions(_DECOMPOSITIONS)
     converted = torch.onnx.export(
         program,
         opset_version=_EXPORT_OPSET,

@@ -46,6 +46,7 @@ def policy_for(sensors, continuous, branches, **model):
         pytest.param([CAMERA, GRID], 0, [4], {}, 0, id="images"),
         pytest.param([GRID, VECTOR], 2, [3, 2, 4], {"recurrent": "lstm"}, 16, id="hybrid lstm"),
         pytest.param([VECTOR], 0, [3, 3], {"recurrent": "gru"}, 16, id="gru"),
+        pytest.param([VECTOR], 2, [], {"encoder": "toy_models:FirstSensor"}, 0, id="own encoder"),
     ],
 )
 def test_the_file_has_unitys_tensors_and_acts_as_the_policy(
