@@ -5,6 +5,7 @@ import signal
 import numpy as np
 
 from rollcast_learner.storage.finding import find_checkpoint
+from support.paths import EXAMPLES
 from support.processes import UNHURRIED, sets, summary_of, wait_until
 from support.ranks import ALIKE, RUN, start_ranks
 
@@ -68,3 +69,21 @@ def test_every_ranks_replay_is_saved_and_comes_back(start):
     assert "Rank 1: The replay goes on with" in ranks[0].exits()
     assert all(now >= then for now, then in zip(saved_rows(), rows, strict=True))
     assert sum(saved_rows()) > sum(rows)
+
+
+def test_weights_that_the_leaders_callback_loads_reach_every_rank(start):
+    twins = sets(
+        env="toy_agents:Twins",
+        envs=4,
+        algo="{unroll_length: 8, batch_size: 64, epochs: 2}",
+        policies="{player: {agents: a}, opponent: {agents: b, frozen: true}}",
+        callbacks=f"[{{'{EXAMPLES}/past_selves.py:PastSelves': {{every: 4, keep: 1}}}}]",
+    )
+    leader, follower = start_ranks(start, 2, *twins, "--updates=8")
+    start("actor", "--learner", leader.address, "--trust-learner")
+    output = leader.exits()
+    follower.exits()
+    assert ALIKE in output and "drifted" not in output
+    player, opponent = (find_checkpoint("run").policies[name] for name in ("player", "opponent"))
+    model = [key for key in player.tensors if key.startswith("policy.")]
+    assert model and all(np.array_equal(player.tensors[k], opponent.tensors[k]) for k in model)

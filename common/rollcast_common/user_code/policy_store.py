@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rollcast_common.data.spaces import Arrays, Spaces
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +25,7 @@ class PolicyStore(Protocol):
     snapshots: dict[str, PolicySnapshot]
     """Whatever is put here is saved in each checkpoint, and is back when the run is resumed."""
 
-    def snapshot(self, policy: str = DEFAULT_POLICY) -> PolicySnapshot:
+    def snapshot(self, policy: str = "default") -> PolicySnapshot:
         """Returns a copy of the policy's present weights."""
 
     def load(
@@ -44,5 +43,5 @@ class PolicyStore(Protocol):
                 the only one.
         """
 
-    def configure(self, policy: str = DEFAULT_POLICY, **settings: Any) -> None:
+    def configure(self, policy: str = "default", **settings: Any) -> None:
         """Changes `algo` settings of the type `Schedule`, such as `lr`, for the rest of the run."""

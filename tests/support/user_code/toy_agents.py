@@ -109,6 +109,34 @@ class Crowd(ParallelEnv):
         return seen
 
 
+class Twins(ParallelEnv):
+    """For four steps, a and b each earn 1 for action 1, whatever the other does."""
+
+    def __init__(self):
+        self.possible_agents, self.metadata = ["a", "b"], {}
+
+    def observation_space(self, agent):
+        return SEEN
+
+    def action_space(self, agent):
+        return TWO
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.t = ["a", "b"], 0
+        return {a: np.array([0, 0, 0], np.float32) for a in "ab"}, {a: {} for a in "ab"}
+
+    def step(self, actions):
+        self.t += 1
+        self.agents = self.agents * (self.t < 4)
+        return (
+            {agent: np.array([self.t, 0, 0], np.float32) for agent in actions},
+            {agent: float(action) for agent, action in actions.items()},
+            dict.fromkeys(actions, self.t == 4),
+            dict.fromkeys(actions, False),
+            {agent: {} for agent in actions},
+        )
+
+
 class Turns(AECEnv):
     """a, b, a, b, a. Each move pays its mover 1 and the other 10, and the last ends it for both."""
 
