@@ -28,6 +28,7 @@ PUBLIC_METHODS = {
     "Model": "forward",
     "Optimizer": "minimize",
     "Policy": "reset make_env export",
+    "PolicyStore": "snapshot load configure",
     "RunState": "stop",
     "Schedule": "at",
 }
