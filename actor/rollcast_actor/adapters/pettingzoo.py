@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import gymnasium as gym
-
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.spaces import GymSpaces
 from rollcast_common.data.steps import TERMINATED, TRUNCATED
@@ -18,7 +16,7 @@ def as_multi_agent_env(env: Any) -> MultiAgentEnv | None:
     """Returns the env behind the multi-agent interface, or None if it is no multi-agent env."""
     if isinstance(env, MultiAgentEnv):
         return env
-    if not callable(getattr(type(env), "observation_space", None)) or isinstance(env, gym.Env):
+    if not callable(getattr(type(env), "observation_space", None)):
         return None
     return AecAdapter(env) if hasattr(type(env), "last") else ParallelAdapter(env)
 

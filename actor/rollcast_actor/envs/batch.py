@@ -37,7 +37,6 @@ class EnvBatch(ABC):
 
     name: str
     count: int
-    """The number of envs."""
     groups: Sequence["AgentGroup"]
     """Any step may append a group, when new agents appear."""
     metadata: dict[str, Any]
@@ -112,10 +111,7 @@ class AgentGroup(ABC):
         self._refuses_masks = False
 
     def info(self, slot: int, last: bool) -> dict[str, Any]:
-        """Returns a slot's latest `info`, or with `last`, that of the episode that just ended.
-
-        It is empty for an env in another process, whose metrics are recorded there.
-        """
+        """Returns a slot's latest `info`, or its `last` one. Env processes keep theirs."""
         return {}
 
     def env(self, slot: int) -> Any:

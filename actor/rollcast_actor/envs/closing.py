@@ -27,72 +27,61 @@ def close_envs(envs: Iterable[Any], name: str, broken: bool = False) -> None:
     """
     if not (waiting := deque(enumerate(envs))):
         return
-    HEARTBEAT.env = None
-    closer = _Closer(waiting, name, logging.DEBUG if broken else logging.WARNING)
-    guard = threading.Thread(target=closer.guard, name="closing", daemon=True)
-    guard.start()
-    try:
-        while closer.close_next():
-            HEARTBEAT.beats += 1
-    finally:
-        closer.returned.set()
-    guard.join()
+    count, largest = (
+        len(waiting),
+        max(x.count if isinstance(x, EnvBatch) else 1 for _, x in waiting),
+    )
+    seconds = min(CLOSE_SECONDS + _SECONDS_PER_FURTHER_ENV * (largest - 1), _MAX_SECONDS)
+    in_progress: set[int] = set()
+    returned = threading.Event()
 
-
-class _Closer:
-    def __init__(self, waiting: deque[tuple[int, Any]], name: str, level: int) -> None:
-        self.returned = threading.Event()
-        self._waiting = waiting
-        self._name = name
-        self._level = level
-        self._count = len(waiting)
-        self._in_progress: set[int] = set()
-        """The envs whose `close` has been called and has not returned."""
-        largest = max(env.count if isinstance(env, EnvBatch) else 1 for _, env in waiting)
-        self._seconds = min(CLOSE_SECONDS + _SECONDS_PER_FURTHER_ENV * (largest - 1), _MAX_SECONDS)
-
-    def close_next(self) -> bool:
-        """Closes the next env. Returns False if none was left."""
+    def close_next() -> bool:
         try:
-            index, env = self._waiting.popleft()
+            index, env = waiting.popleft()
         except IndexError:
             return False
-        self._in_progress.add(index)
+        in_progress.add(index)
         try:
             env.close()
         except Exception as error:
-            log.log(self._level, "Env %d of %s failed to close: %r", index, self._name, error)
+            level = logging.DEBUG if broken else logging.WARNING
+            log.log(level, "Env %d of %s failed to close: %r", index, name, error)
         finally:
-            self._in_progress.discard(index)
+            in_progress.discard(index)
         return True
 
-    def guard(self) -> None:
-        """Watches the calling thread, and closes the remaining envs if it gets stuck."""
-        HEARTBEAT.closing += 1
-        try:
-            if self._wait_until(self.returned.is_set, self.returned.wait):
-                return
-            helpers = [
-                threading.Thread(target=self.close_next, daemon=True)
-                for _ in range(len(self._waiting))
-            ]
-            for helper in helpers:
-                helper.start()
-            self._wait_until(lambda: not any(t.is_alive() for t in helpers), time.sleep)
-            if hung := sorted(self._in_progress.copy()):
-                message = "%s did not close within %g s: env %s of %d. The others were closed."
-                names = ", ".join(map(str, hung))
-                log.warning(message, self._name, self._seconds, names, self._count)
-        finally:
-            HEARTBEAT.closing -= 1
-
-    def _wait_until(self, done: Callable[[], bool], wait: Callable[[float], object]) -> bool:
-        """Waits until `done`. Returns False if too long goes by without any env closing."""
+    def wait_until(done: Callable[[], bool], wait: Callable[[float], object]) -> bool:
+        """Returns False if too long goes by without any env closing."""
         stuck, last = 0.0, None
         while not done():
-            now = len(self._waiting), len(self._in_progress)
+            now = len(waiting), len(in_progress)
             stuck, last = stuck + _TICK_SECONDS if now == last else 0, now
-            if stuck >= self._seconds:
+            if stuck >= seconds:
                 return False
             wait(_TICK_SECONDS)
         return True
+
+    def close_the_rest_if_stuck() -> None:
+        HEARTBEAT.closing += 1
+        try:
+            if wait_until(returned.is_set, returned.wait):
+                return
+            helpers = [threading.Thread(target=close_next, daemon=True) for _ in waiting.copy()]
+            for helper in helpers:
+                helper.start()
+            wait_until(lambda: not any(helper.is_alive() for helper in helpers), time.sleep)
+            if hung := sorted(in_progress.copy()):
+                message = "%s did not close within %g s: env %s of %d. The others were closed."
+                log.warning(message, name, seconds, ", ".join(map(str, hung)), count)
+        finally:
+            HEARTBEAT.closing -= 1
+
+    HEARTBEAT.env = None
+    guard = threading.Thread(target=close_the_rest_if_stuck, name="closing", daemon=True)
+    guard.start()
+    try:
+        while close_next():
+            HEARTBEAT.beats += 1
+    finally:
+        returned.set()
+    guard.join()

@@ -24,10 +24,7 @@ _REDUCERS: dict[str, Callable[[float, float], float]] = {
 
 
 class MetricsRecorder:
-    """Records one group's metrics. `keys` maps each key of `info` to how it is reduced.
-
-    Every step's `info` is read only if some key is reduced over the whole episode.
-    """
+    """Records one group's metrics. `keys` maps each key of `info` to how it is reduced."""
 
     def __init__(
         self, group: AgentGroup, keys: Mapping[str, str], callbacks: CallbackRunner

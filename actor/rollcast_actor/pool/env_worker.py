@@ -29,7 +29,6 @@ from rollcast_actor.envs.metrics import MetricsRecorder
 from rollcast_actor.envs.restarts import EnvError
 from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.seeding import seed_global_random
-from rollcast_actor.envs.spaces import GymSpaces
 from rollcast_actor.pool.profiling import Stopwatch
 from rollcast_actor.runtime.processes import ask_self_to_exit
 from rollcast_common.data.steps import Episodes, Step
@@ -51,11 +50,6 @@ class EnvWorkerConfig:
     provided: bytes
     """The actor's `references.provided`, pickled."""
     secrets: list[str]
-
-
-class EnvInfo(NamedTuple):
-    spaces: GymSpaces
-    metadata: dict[str, Any]
 
 
 class EncodedStep(NamedTuple):
@@ -105,7 +99,7 @@ class _EnvWorker:
         self._batch: PlainEnvBatch
 
     def build(self, seed: int) -> bytes:
-        """Returns a pickled `EnvInfo`, since spaces may be of classes that cannot be imported."""
+        """Returns the spaces and metadata, cloudpickled since their classes may be the user's."""
         config = self._config
         try:
             references.provided.update(pickle.loads(config.provided))
@@ -118,8 +112,8 @@ class _EnvWorker:
         self._batch = PlainEnvBatch(
             self.envs, config.spec.id, curriculum=self._curriculum, rules=EnvRules.of(config.spec)
         )
-        info = EnvInfo((first.observation_space, first.action_space), dict(first.metadata))
-        return bytes(cloudpickle.dumps(info))
+        spaces = first.observation_space, first.action_space
+        return bytes(cloudpickle.dumps((spaces, dict(first.metadata))))
 
     def reset(self, seed: int, lesson: Lesson | None, masked: bool) -> tuple[Any, ...]:
         if not self.envs:
@@ -190,7 +184,11 @@ def serve(connection: Connection, config: EnvWorkerConfig, count: int) -> None:
     """Answers each command with its result and any warnings, until one is None or fails."""
     redaction.remember(config.secrets)
     redaction.hide_in_output()
-    worker, warnings, ending = _EnvWorker(config, count), _WarningBuffer(), threading.Event()
+    worker, warnings, ending = (
+        _EnvWorker(config, count),
+        _WarningBuffer(),
+        threading.Event(),
+    )
     logger = logging.getLogger("rollcast")
     logger.handlers, logger.propagate = [warnings], False
 

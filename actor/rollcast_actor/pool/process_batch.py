@@ -109,12 +109,11 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         self._checked_at = perf_counter()
         allow_open_files(1024 + _FILES_FOR_EACH_PROCESS * processes)
         try:
-            info = self._build(count, processes, first_seed, build_error)
-            super().__init__(spec.id, count, info.spaces, curriculum, EnvRules.of(spec))
+            spaces, self.metadata = self._build(count, processes, first_seed, build_error)
+            super().__init__(spec.id, count, spaces, curriculum, EnvRules.of(spec))
         except BaseException:
             self.close()
             raise
-        self.metadata = info.metadata
         self.episodes = _RemoteEpisodeLog(count)
 
     def reset(self, first_seed: int) -> Step:
@@ -224,10 +223,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
     def _take(
         self, awaited: list[EnvProcess], seconds: float, only: bool = False
     ) -> dict[EnvProcess, Any]:
-        """Waits for one of `awaited`, and returns the answers of all processes that are ready.
-
-        With `only`, other processes than `awaited` are not read.
-        """
+        """Waits for one of `awaited`, and reads all ready processes, or `only` those awaited."""
         with HEARTBEAT:
             wait([process.connection for process in awaited], seconds)
         busy = {process.connection: process for process in (awaited if only else self._busy())}

@@ -150,11 +150,7 @@ def random_actions(spaces: Spaces, step: Step, rng: np.random.Generator) -> Arra
 
 
 class CostMonitor:
-    """Times the steps of training, which may show waits that a short trial has missed.
-
-    `usual_seconds` is what a step of one env is expected to take. `is_too_costly` is asked about
-    the recent cost of a step from time to time.
-    """
+    """Times training's steps, and asks `is_too_costly` about them, as a trial may miss waits."""
 
     def __init__(self, usual_seconds: float, is_too_costly: Callable[[StepTime], bool]) -> None:
         self.triggered = False

@@ -51,13 +51,10 @@ class SeedCheck:
         # An env that fails here is left to the actors, which rebuild it and report the failure.
         with contextlib.suppress(Exception):
             seed = 1000 * (1 + len(self._plays))
-            if not _is_unity(envs) and (_has_unseeded_randomness(envs, seed) or self._plays):
+            # A Unity player, which is endless, gets a seed of its own when it starts.
+            unity = isinstance(envs, MultiAgentEnvBatch) and envs.envs[0].endless
+            if not unity and (_has_unseeded_randomness(envs, seed) or self._plays):
                 self._plays.append(_play(envs, seed + 500))
-
-
-def _is_unity(envs: EnvBatch) -> bool:
-    """True for a Unity player, which takes a seed of its own when it starts."""
-    return isinstance(envs, MultiAgentEnvBatch) and envs.envs[0].endless
 
 
 def _has_unseeded_randomness(envs: EnvBatch, seed: int) -> bool:

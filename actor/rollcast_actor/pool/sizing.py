@@ -20,10 +20,7 @@ _TRIAL_SEED_BIT = 1 << 30
 
 
 class PoolSizer:
-    """Measures one env of a new pool and resizes the pool, and may do so once more in training.
-
-    With `max_envs` at 0, the pool keeps its count, and only its processes are chosen.
-    """
+    """Resizes a pool to suit what one env costs. With `max_envs` at 0, the count stays."""
 
     def __init__(self, pool: EnvPool, max_envs: int, cores: int) -> None:
         self.stepping: Stepping | None = None
@@ -53,10 +50,7 @@ class PoolSizer:
             self._measure_single(seed, before, began)
 
     def build(self, batch_count: Callable[[], int]) -> None:
-        """Builds the envs in `batch_count()` batches, falling back to the defaults if that fails.
-
-        A simulator may limit its clients, or tell them apart by a global counter.
-        """
+        """Builds the envs, with the defaults if a simulator refuses so many or other processes."""
         pool = self._pool
         while True:
             try:
@@ -80,7 +74,6 @@ class PoolSizer:
         return cost.wait > cost.compute / 2
 
     def apply(self) -> None:
-        """Resizes the pool as chosen."""
         if self.stepping:
             self._pool.resize(self.stepping.envs, self.stepping.processes)
 

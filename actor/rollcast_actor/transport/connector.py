@@ -125,11 +125,7 @@ class Connector:
         return self._last_address
 
     def _handshake(self, endpoint: Endpoint, envs: int | None, follow: bool) -> LearnerClient:
-        """Says Hello, and awaits the Welcome.
-
-        A machine that has vanished does not refuse the connection. So with `follow`, this gives up
-        as soon as the run directory names another address.
-        """
+        """With `follow`, gives up on a silent learner once the run directory names another."""
         with contextlib.ExitStack() as on_failure:
             client = LearnerClient(endpoint, self._curriculum)
             on_failure.callback(client.close)

@@ -72,10 +72,7 @@ class Endpoint:
         return dict(json.loads(reply.json))
 
     def tls_problem(self, details: str = "") -> str | None:
-        """Returns why a connection failed, if TLS is the reason.
-
-        To gRPC, such a failure looks like a missing server. `details` is what gRPC said of it.
-        """
+        """Returns what is wrong with TLS, which gRPC's `details` report as a missing server."""
         host, port = channel.split_address(self.address)
         context = (self._tls or Tls()).context()
         context.set_alpn_protocols(["h2"])

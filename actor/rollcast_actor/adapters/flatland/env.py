@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeAlias
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.adapters.flatland.maps import MapSettings, RailMap
+from rollcast_actor.adapters.flatland.maps import RailMap, map_settings
 from rollcast_actor.adapters.flatland.settings import FlatlandSettings
 from rollcast_actor.adapters.flatland.tracks import STOP
 from rollcast_actor.adapters.flatland.traffic import Traffic
@@ -115,7 +115,6 @@ class Flatland:
         return next(iter(self._choices[agent]))
 
     def results(self) -> dict[str, float]:
-        """Returns the metrics of the episode that has ended."""
         traffic, count = self.traffic, len(self.traffic.trains)
         arrived = sum(map(traffic.has_arrived, range(count)))
         return {
@@ -134,7 +133,7 @@ class Flatland:
         return np.ascontiguousarray(picture[..., :3])
 
     def _choose_map(self, seed: int | None) -> None:
-        plan, last = MapSettings.of(self.settings), self.map if self._episodes_on_map else None
+        plan, last = map_settings(self.settings), self.map if self._episodes_on_map else None
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         elif last and last.plan == plan and self._episodes_on_map < self.settings.episodes_per_map:

@@ -3,7 +3,6 @@
 import math
 import random
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,39 +30,30 @@ _CACHES = [
 ]
 
 
-@dataclass(frozen=True)
-class MapSettings:
-    """The settings that a map depends on."""
-
-    width: int
-    height: int
-    generator: dict[str, Any]
-
-    @staticmethod
-    def of(settings: FlatlandSettings) -> "MapSettings":
-        names = "max_num_cities grid_mode max_rails_between_cities max_rail_pairs_in_city"
-        generator = {name: getattr(settings, name) for name in [*names.split(), "p_level_free"]}
-        return MapSettings(settings.width, settings.height, generator)
+def map_settings(settings: FlatlandSettings) -> dict[str, Any]:
+    """Returns the settings that a map depends on."""
+    names = "max_num_cities grid_mode max_rails_between_cities max_rail_pairs_in_city p_level_free"
+    return {name: getattr(settings, name) for name in ["width", "height", *names.split()]}
 
 
 class RailMap:
-    def __init__(self, plan: MapSettings, seed: int) -> None:
+    def __init__(self, plan: dict[str, Any], seed: int) -> None:
         self.plan, self.seed = plan, seed
+        options = dict(plan)
+        width, height = options.pop("width"), options.pop("height")
         if sum(cache.cache_info().currsize for cache in _CACHES) > _MAX_CACHED:
             for cache in _CACHES:
                 cache.cache_clear()
-        generate = sparse_rail_generator(**plan.generator)
+        generate = sparse_rail_generator(**options)
         try:
             # It warns of each map that has room for fewer cities than the most.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
-                self._generated = generate(
-                    plan.width, plan.height, 1, 0, np.random.RandomState(seed)
-                )
+                self._generated = generate(width, height, 1, 0, np.random.RandomState(seed))
         except ValueError as error:
             if "Cannot fit" not in str(error):
                 raise
             raise UsageError(
-                f"Two cities do not fit on a Flatland map of {plan.width}×{plan.height}. Raise "
+                f"Two cities do not fit on a Flatland map of {width}×{height}. Raise "
                 "width and height, or lower max_rail_pairs_in_city."
             ) from None
         self.tracks = Tracks(self._generated[0])
@@ -74,8 +64,8 @@ class RailMap:
         state = random.getstate()
         try:
             env = RailEnv(
-                self.plan.width,
-                self.plan.height,
+                settings.width,
+                settings.height,
                 rail_generator=lambda *_: self._generated,
                 line_generator=sparse_line_generator(settings.speed_ratio_map),
                 number_of_agents=settings.number_of_agents,

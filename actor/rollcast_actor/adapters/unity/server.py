@@ -27,10 +27,7 @@ class NoPortError(Exception):
 
 
 class PlayerServer:
-    """`receive` and `send` must alternate, since the player waits for each reply.
-
-    The server listens on the first of `ports` that is free, where 0 means any.
-    """
+    """Listens on the first free one of `ports`. `receive` and `send` must alternate."""
 
     def __init__(self, ports: Sequence[int]) -> None:
         self._requests: queue.SimpleQueue[bytes | EndedError] = queue.SimpleQueue()
