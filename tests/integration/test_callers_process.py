@@ -22,7 +22,8 @@ import rollcast_learner.app.learner
 from rollcast_learner.cuda.device import choose_kernels
 from support.process_state import unchanged
 
-rollcast.train, rollcast.evaluate, rollcast.load_policy  # Imports may set up their libraries.
+# A library may set variables and warning filters when it is imported, as torch's compiler does.
+rollcast.train, rollcast.evaluate, rollcast.load_policy, torch.use_deterministic_algorithms(False)
 torch.manual_seed(5)
 torch.set_num_threads(3)
 torch.backends.cudnn.benchmark = True

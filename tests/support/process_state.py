@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import warnings
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -45,6 +46,12 @@ def _logger(name):
     return logger.level, logger.propagate, list(logger.handlers), list(logger.filters)
 
 
+def _threads():
+    """Leaves out one serving loop and one poller: gRPC needs them for the life of the process."""
+    names = Counter(thread.name.split()[-1] for thread in threading.enumerate())
+    return names - Counter(["serving", "(_poll_wrapper)"])
+
+
 def snapshot():
     process = psutil.Process()
     return {
@@ -61,7 +68,7 @@ def snapshot():
         "open files": process.open_files(),
         "listening ports": [c.laddr for c in process.net_connections() if c.status == "LISTEN"],
         "child processes": [child.cmdline() for child in process.children(recursive=True)],
-        "threads": [thread.name for thread in threading.enumerate()],
+        "threads": _threads(),
         "working directory": Path.cwd(),
         "variables": set(os.environ.items()),
         "sys.path": list(sys.path),
