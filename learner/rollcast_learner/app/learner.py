@@ -1,7 +1,7 @@
 """Runs a learner from start to end: its port, its signals, its local actors and its exit."""
 
-import _thread
 import logging
+import queue
 import shlex
 import socket
 import threading
@@ -61,7 +61,7 @@ def _run_rank(
         references.set_search_folders(config.ship.resolve())
     with ExitStack() as stack:
         stack.enter_context(tuned_for_training())
-        interrupted = stack.enter_context(catch_stop_signals(_log_stop))
+        interrupted = stack.enter_context(_catching_stop_signals())
         terminal = stack.enter_context(
             closing(Terminal(stats, config.debug, [access.token], silent))
         )
@@ -142,7 +142,19 @@ def _logging_errors(terminal: Terminal) -> Iterator[None]:
         raise
 
 
-def _log_stop(signal_name: str) -> None:
-    # It logs from a thread of its own, since the signal may have cut into a line of the log.
-    message = "Stopping at %s. Another Ctrl-C would not wait to save."
-    _thread.start_new_thread(log.info, (message, signal_name))
+@contextmanager
+def _catching_stop_signals() -> Iterator[threading.Event]:
+    """Logs the first signal from another thread, since it may cut into a line of the log."""
+    names: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+    def log_stop() -> None:
+        if name := names.get():
+            log.info("Stopping at %s. Another Ctrl-C would not wait to save.", name)
+
+    (thread := threading.Thread(target=log_stop, name="signals", daemon=True)).start()
+    try:
+        with catch_stop_signals(names.put) as interrupted:
+            yield interrupted
+    finally:
+        names.put(None)
+        thread.join()
