@@ -26,7 +26,9 @@ def test_the_loss_is_weighted_and_the_errors_come_back_as_priorities(monkeypatch
     buffer, policy, batches = harness.trainer.buffer, harness.algorithm.policy, []
     update = harness.algorithm.update
     monkeypatch.setattr(harness.algorithm, "update", lambda b, p: update(batches.append(b) or b, p))
-    loss, batch = harness.train(6)["value_loss"], batches[-1]
+    harness.train(5)
+    buffer.priorities[:] = 1 + np.arange(40)
+    loss, batch = harness.train(1)["value_loss"], batches[-1]
 
     values = policy.values(batch.rows, slice(None, -1)).of(policy.choices(batch.rows)).detach()
     errors = (values - batch.reward).abs() * batch.valid

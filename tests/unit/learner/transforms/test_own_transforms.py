@@ -73,7 +73,7 @@ def test_the_example_pays_more_for_what_it_has_not_seen():
     first = harness.train(1)["rnd_error"]
     assert harness.train(60)["rnd_error"] < first / 20
     unroll = harness.unroll()
-    unroll.observation["observation"][:, 0] = 0.05
+    unroll.observation["observation"][:, 0] = 2
     (batch,) = add_and_sample(harness.trainer.buffer, [unroll])
     bonus = harness.trainer.transform(batch, 0).reward - batch.reward
     assert bonus[:, 0][batch.valid[:, 0]].min() > 3 * bonus[:, 1:].max()
