@@ -11,9 +11,8 @@ from pydantic_core import to_jsonable_python
 from rollcast.sweeps.config import SweepConfig
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.config.curricula import CurriculumConfig
-from rollcast_learner.core.config.policies import PolicyConfig
 from rollcast_learner.core.config.section import Section
+from rollcast_learner.core.config.task import CurriculumConfig, PolicyConfig
 from rollcast_learner.core.schedule import Schedule
 
 HEAD = """\

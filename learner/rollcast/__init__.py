@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.a3c import A3CConfig as A3CConfig
     from rollcast_learner.algorithms.base import Algorithm as Algorithm
     from rollcast_learner.algorithms.base import Diagnostics as Diagnostics
-    from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig as BootstrappingConfig
     from rollcast_learner.algorithms.config import AlgoConfig as AlgoConfig
+    from rollcast_learner.algorithms.config import BootstrappingConfig as BootstrappingConfig
     from rollcast_learner.algorithms.ddpg import DDPG as DDPG
     from rollcast_learner.algorithms.ddpg import DDPGConfig as DDPGConfig
     from rollcast_learner.algorithms.impala import Impala as Impala

@@ -217,12 +217,11 @@ def _sweep(config: Path, sweep_dir: Path | None, **flags: Any) -> None:
 )
 def _import_mlagents(out: Path, force: bool, **flags: Any) -> None:
     """Turn Unity ML-Agents' config files into a config."""
-    from rollcast.mlagents.conversion import convert
-    from rollcast.mlagents.writing import report, write
+    from rollcast.mlagents.conversion import convert, format_report, write
 
     sources = (flags[name] for name in ("trainer", "curriculum", "sampler", "behavior", "env"))
     write(conversion := convert(*sources), out, force)
-    text = f"{report(conversion)}\n\nWrote {out}, with these notes as comments.".lstrip()
+    text = f"{format_report(conversion)}\n\nWrote {out}, with these notes as comments.".lstrip()
     # The report quotes the user's names, which a pipe on Windows may have no bytes for.
     print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 

@@ -1,14 +1,25 @@
 """`rollcast plot` draws the mean of each config's runs, in a band from the worst to the best."""
 
+import csv
 import io
+import itertools
+import json
 import struct
-from collections.abc import Sequence
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rollcast.curves import read_bands
-from rollcast_common.errors import UsageError, missing_extra
-from rollcast_common.storage.locations import wrap_os_errors
+import numpy as np
+
+from rollcast_common.data.spaces import Array
+from rollcast_common.errors import UsageError, missing_extra, redaction, suggest
+from rollcast_common.storage.locations import Location, locate, wrap_os_errors
+from rollcast_learner.core import run_files
+from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.screening import MAX_MAGNITUDE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,6 +28,24 @@ _DEFAULT_OUT = Path("curves.png")
 _INCHES = (7, 3.6)
 _DOTS_PER_INCH = 120
 _TITLES = {"return": "training return", "length": "episode length", "eval": "evaluation return"}
+_POINTS = 100
+# A long record is read this many rows at a time, and kept as the sums of this many slices.
+_CHUNK_ROWS = 100_000
+_FINE_SLICES = 20_000
+# The files and columns of the curves that are not in `metrics.jsonl`.
+_TABLES = {
+    "return": (run_files.EPISODES_FILE, "return"),
+    "length": (run_files.EPISODES_FILE, "length"),
+    "eval": (run_files.EVALUATIONS_FILE, "mean_return"),
+}
+# These settings make no difference to what is learned.
+_IRRELEVANT_KEYS = (
+    *("seed", "run_dir", "host", "port", "advertise", "metrics_port", "report_seconds", "debug"),
+    *("checkpoint", "storage", "supervision", "tls"),
+)
+
+_Point: TypeAlias = tuple[float, float, float]
+"""An x, a y, and its weight in a mean."""
 
 
 def plot(runs: Sequence[str], out: Path | None, x: str, y: str) -> Path:
@@ -102,3 +131,143 @@ def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
 def escape_label(label: str) -> str:
     """Keeps Matplotlib from reading `$...$` as mathematics, and from hiding a `_label`."""
     return label.replace("$", r"\$").lstrip("_")
+
+
+@dataclass(frozen=True)
+class Band:
+    """The runs of one config on a common axis, as far as all of them reach."""
+
+    label: str
+    x: Array
+    runs: Array  # [runs, points]
+
+
+def read_bands(runs: Sequence[str], x: str, y: str) -> list[Band]:
+    groups: dict[str, list[Array]] = {}
+    empty = []
+    for run in (run for given in runs for run in _runs_in(locate(given))):
+        with wrap_os_errors(f"Cannot read {run}"):
+            if not (run / run_files.CONFIG_FILE).is_file():
+                raise UsageError(f"{run} is not a run directory.")
+            settings = dict(_flatten(yaml_text.read_file(run / run_files.CONFIG_FILE)[0]))
+            try:
+                curve = _curve(run, x, y)
+            except UsageError as error:
+                empty.append(str(error))
+            else:
+                groups.setdefault(json.dumps(settings, sort_keys=True), []).append(curve)
+    if not groups:
+        raise UsageError(empty[0])
+    for problem in empty:
+        print(f"Left out: {problem}", file=sys.stderr)
+    all_settings = [json.loads(key) for key in groups]
+    return [
+        _band(_label(settings, all_settings), curves)
+        for settings, curves in zip(all_settings, groups.values(), strict=True)
+    ]
+
+
+def _runs_in(place: Location) -> list[Location]:
+    """Returns the run at this place, or all the runs in a local folder such as `--runs` makes."""
+    if not isinstance(place, Path) or (place / run_files.CONFIG_FILE).is_file():
+        return [place]
+    return [file.parent for file in sorted(place.glob(f"*/{run_files.CONFIG_FILE}"))] or [place]
+
+
+def _curve(run: Location, x: str, y: str) -> Array:
+    """Returns the mean x and y of equal slices of the run, with the shape [2, points]."""
+    name, column = _TABLES.get(y, (run_files.METRICS_FILE, y))
+    known = set(_TABLES)
+    lines = _whole_lines(run / name)
+    points = _table_points(lines, x, column) if y in _TABLES else _metric_points(lines, x, y, known)
+    sums = np.zeros((3, 0))
+    try:
+        while chunk := list(itertools.islice(points, _CHUNK_ROWS)):
+            rows = np.array(chunk)
+            xs, ys, weights = rows[(np.abs(rows) <= MAX_MAGNITUDE).all(axis=1)].T
+            earlier = _sum_slices(sums, _FINE_SLICES)
+            sums = np.hstack([earlier, [xs * weights, ys * weights, weights]])
+    except (ValueError, LookupError, TypeError, csv.Error) as error:
+        raise UsageError(f"{run / name} is not as Rollcast wrote it ({error}).") from None
+    if not sums.size:
+        meant = f"custom/{y}" if f"custom/{y}" in known else y
+        raise UsageError(f"{run} has no values of {y!r}.{suggest(meant, known) * (y not in known)}")
+    sums = _sum_slices(sums, _POINTS)
+    means: Array = sums[:2] / sums[2]
+    return means
+
+
+def _sum_slices(sums: Array, count: int) -> Array:
+    """Adds up columns of weighted x, weighted y and weight, within `count` equal slices of x."""
+    if not sums.size:
+        return sums
+    xs = sums[0] / sums[2]
+    slices = np.unique(np.ceil(xs * count / (xs.max() or 1)), return_inverse=True)[1]
+    return np.array([np.bincount(slices, row) for row in sums])
+
+
+def _whole_lines(path: Location) -> Iterator[str]:
+    with path.open("rb") if isinstance(path, Path) else tempfile.TemporaryFile() as file:
+        if not isinstance(path, Path):
+            path.download(file)
+            file.seek(0)
+        for line in file:
+            # A running learner may be in the middle of a line.
+            if line.endswith(b"\n") and not line.isspace():
+                yield line.decode(errors="replace").lstrip("\ufeff")
+
+
+def _table_points(lines: Iterator[str], x: str, column: str) -> Iterator[_Point]:
+    """In a record that has been thinned, an episode stands for those left out before it."""
+    rows = csv.reader(lines)
+    if not (titles := next(rows, None)):
+        return
+    at_x, at_y = titles.index(x), titles.index(column)
+    if "episode" in titles:
+        at_number, last = titles.index("episode"), 0
+        for row in rows:
+            before, last = last, int(row[at_number])
+            weight = max(1, last - before) if last > run_files.ROWS_IN_FULL else 1
+            yield float(row[at_x]), float(row[at_y]), weight
+        return
+    at_policy, last_x = titles.index("policy"), None
+    for row in rows:
+        # An evaluation of several policies has a row for the run, and one for each policy.
+        if row[at_y] and not (row[at_x] == last_x and row[at_policy]):
+            last_x = row[at_x]
+            yield float(last_x), float(row[at_y]), 1
+
+
+def _metric_points(lines: Iterator[str], x: str, y: str, known: set[str]) -> Iterator[_Point]:
+    """It adds the names of all the metrics that it meets to `known`."""
+    for row in map(json.loads, lines):
+        known.update(row)
+        if row.get(y) is not None:
+            yield float(row[x]), float(row[y]), 1
+
+
+def _band(label: str, curves: list[Array]) -> Band:
+    if len(curves) == 1:
+        return Band(label, curves[0][0], curves[0][1:])
+    start, end = max(xs[0] for xs, _ in curves), min(xs[-1] for xs, _ in curves)
+    x = np.linspace(start, max(start, end), _POINTS)
+    return Band(f"{label} ({len(curves)} seeds)", x, np.array([np.interp(x, *c) for c in curves]))
+
+
+def _label(settings: dict[str, Any], among: list[dict[str, Any]]) -> str:
+    """Names the settings that set a run apart. Another env or algorithm is enough by itself."""
+    settings = {key: None for other in among for key in other} | settings
+    differing = [k for k, value in settings.items() if any(o.get(k) != value for o in among)]
+    main = [key for key in ("env.id", "algo.name") if key in differing or len(among) == 1]
+    peers = [other for other in among if all(other.get(k) == settings.get(k) for k in main)]
+    rest = [key for key in differing if any(peer.get(key) != settings[key] for peer in peers)]
+    redaction.remember(redaction.find_secrets(settings))
+    parts = [*(str(settings.get(k)) for k in main), *(f"{k}={settings[k]}" for k in rest)]
+    return redaction.hide(", ".join(parts))
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if (name := f"{prefix}{key}") not in _IRRELEVANT_KEYS:
+            nested = isinstance(value, Mapping)
+            yield from _flatten(value, f"{name}.") if nested else [(name, value)]

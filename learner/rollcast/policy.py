@@ -27,8 +27,8 @@ from rollcast_learner.app.trained import Trained, load_trained
 from rollcast_learner.core.config.arguments import without_arguments
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.models.custom import gymnasium_space
+from rollcast_learner.models.export.acting_graph import standalone_onnx
 from rollcast_learner.models.export.converter import ExportError
-from rollcast_learner.models.export.deployment import standalone_onnx
 from rollcast_learner.models.export.unity import unity_onnx
 from rollcast_learner.storage.files import write_atomically
 from rollcast_learner.storage.finding import pick_policy

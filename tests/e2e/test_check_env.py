@@ -3,7 +3,7 @@
 import signal
 
 import toy_envs
-from rollcast import forecast
+from rollcast import checking
 from rollcast_actor.pool.stepping import EnvCost
 from rollcast_learner.app.config.root import Config
 from support.cases import cases
@@ -54,7 +54,7 @@ def test_check_env_says_how_many_actors_are_worth_starting():
 
 
 def test_check_env_counts_the_overlap_of_envs_that_are_told_to_run_in_processes(monkeypatch):
-    monkeypatch.setattr(forecast, "measure_cost", lambda *_: EnvCost(compute=0, wait=0.02))
+    monkeypatch.setattr(checking, "measure_cost", lambda *_: EnvCost(compute=0, wait=0.02))
     config = Config(envs=8, env={"id": "toy_envs:Match", "vectorize": "subprocess"})
     spaces = AlgorithmHarness(toy_envs.Match).algorithm.policy.contract.spaces
-    assert "about 400 steps/s" in next(forecast.forecast(config, config.env.spec(), spaces, None))
+    assert "about 400 steps/s" in next(checking.forecast(config, config.env.spec(), spaces, None))

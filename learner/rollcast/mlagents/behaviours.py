@@ -7,8 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rollcast.mlagents.reader import Reader
-from rollcast.mlagents.report import Category
+from rollcast.mlagents.reader import Category, Reader
 
 PPO_KEYS = (
     *("batch_size", "buffer_size", "learning_rate", "beta", "epsilon", "lambd", "num_epoch"),

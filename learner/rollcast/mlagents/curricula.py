@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollcast.mlagents.reader import Reader, items, number
-from rollcast.mlagents.report import Category, ConversionReport
-from rollcast.mlagents.source import Setting
+from rollcast.mlagents.reader import Category, ConversionReport, Reader, Setting, items, number
 from rollcast.mlagents.trainer_file import TrainerFile
 
 _SAMPLERS = ("constant", "uniform", "gaussian", "multirangeuniform", "multirange_uniform")

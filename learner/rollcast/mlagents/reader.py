@@ -1,13 +1,155 @@
-"""Reads typed values from settings, and records in the report what has been read."""
+"""Reads ML-Agents' files setting by setting, and records what became of each.
+
+A setting that nothing has read by the end is reported as unknown.
+"""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
 
-from rollcast.mlagents.report import Category, ConversionReport
-from rollcast.mlagents.source import Setting
-from rollcast_common.errors import suggest
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from rollcast_common.errors import UsageError, printable, suggest
+from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.config.yaml_text import new_yaml
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+@dataclass(eq=False)
+class Setting:
+    """A key and its value. An item of a list has the list's key."""
+
+    file: Path
+    line: int
+    key: str
+    value: "str | list[Setting] | dict[str, Setting] | None"
+    """A scalar stays text until its key says what it is. ML-Agents reads YAML 1.1, in which `no`
+    is false, and yet a behaviour may be called `No` or `1e3`."""
+    replaced: "list[Setting]" = field(default_factory=list)
+    """Earlier settings of keys that this mapping repeats. ML-Agents takes the last."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def mapping(self) -> "dict[str, Setting]":
+        return self.value if isinstance(self.value, dict) else {}
+
+    @property
+    def children(self) -> "list[Setting]":
+        return self.value if isinstance(self.value, list) else list(self.mapping.values())
+
+
+def read_file(path: Path) -> Setting:
+    # This is only for its errors. Its values would keep the first of a repeated key.
+    yaml_text.read_file(path)
+    root = new_yaml().compose(path.read_bytes())
+    if not isinstance(root, MappingNode) or not root.value:
+        raise UsageError(f"{path}:1: the file has no settings. Give one that ML-Agents reads.")
+    return _parse(path, path.name, root, root)
+
+
+def _parse(path: Path, key: str, start: Node, node: Node) -> Setting:
+    entry = Setting(path, start.start_mark.line + 1, key, None)
+    if isinstance(node, SequenceNode):
+        entry.value = [_parse(path, key, item, item) for item in node.value]
+    elif isinstance(node, MappingNode):
+        own: dict[str, Setting] = {}
+        inherited: dict[str, Setting] = {}
+        for name, value in node.value:
+            child = _parse(path, str(name.value).strip(), name, value)
+            if child.key == "<<":
+                for base in child.value if isinstance(child.value, list) else [child]:
+                    inherited = base.mapping | inherited
+                continue
+            if child.key in own:
+                entry.replaced.append(own[child.key])
+            own[child.key] = child
+        entry.value = inherited | own
+    elif node.tag != "tag:yaml.org,2002:null":
+        entry.value = node.value
+    return entry
+
+
+class Category(Enum):
+    """The headings of the report, in its order."""
+
+    CHECK = "Check before you train"
+    UNKNOWN = "Not understood, and left out"
+    DROPPED = "No counterpart, and left out"
+    CHANGED = "Carried over, with another meaning"
+    UNUSED = "Not needed"
+
+
+@dataclass(frozen=True)
+class Note:
+    category: Category
+    reason: str
+    entries: list[Setting]
+    """The settings that the note is about, with all that is under them. It may have none."""
+
+
+class ConversionReport:
+    def __init__(self) -> None:
+        self._read: set[Setting] = set()
+        self._noted: set[Setting] = set()
+        self._notes: dict[tuple[Category, str], list[Setting]] = {}
+        self._locations: dict[str, str] = {}
+        self._problems: dict[str, None] = {}
+
+    def mark_read(self, entry: Setting) -> None:
+        """Records that a setting is carried over. Its children must each be read too."""
+        self._read.add(entry)
+
+    def was_read(self, entry: Setting) -> bool:
+        return entry in self._read
+
+    def add_known_key(self, key: str, section: str) -> None:
+        """Remembers a key of ML-Agents, to suggest it for one that is misspelt or misplaced."""
+        self._locations.setdefault(key, section)
+
+    def note(self, category: Category, reason: str, *entries: Setting) -> None:
+        self._notes.setdefault((category, reason), []).extend(entries)
+        self._noted.update(entries)
+
+    def error(self, entry: Setting, problem: str) -> None:
+        """Records a problem without raising it, so that all problems are reported together."""
+        self._problems[printable(f"{entry.place}: {problem}", 1000)] = None
+
+    def raise_problems(self) -> None:
+        if len(problems := list(self._problems)) > 1:
+            raise UsageError("\n  ".join([f"There are {len(problems)} problems:", *problems]))
+        if problems:
+            raise UsageError(problems[0])
+
+    def finish(self, files: Iterable[Setting]) -> list[Note]:
+        """Returns all notes in the report's order, or raises `UsageError` with all problems."""
+        self.raise_problems()
+        for root in files:
+            self._note_unread(root)
+        notes = [Note(category, reason, found) for (category, reason), found in self._notes.items()]
+        return sorted(notes, key=lambda note: list(Category).index(note.category))
+
+    def _note_unread(self, entry: Setting) -> None:
+        if entry in self._noted:
+            return
+        if entry not in self._read:
+            self.note(Category.UNKNOWN, self._explain_unknown(entry.key), entry)
+            return
+        if entry.replaced:
+            reason = "It is set again further down, and the last one counts."
+            self.note(Category.UNUSED, reason, *entry.replaced)
+        for child in entry.children:
+            self._note_unread(child)
+
+    def _explain_unknown(self, key: str) -> str:
+        if key not in self._locations:
+            return "ML-Agents has no such setting." + suggest(key, self._locations)
+        return f"ML-Agents does not look for it here, but {self._locations[key]}."
 
 
 class Reader:

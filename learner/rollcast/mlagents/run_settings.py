@@ -4,8 +4,7 @@ import re
 from typing import Any
 
 from rollcast.mlagents.behaviours import NO_WEIGHTS
-from rollcast.mlagents.reader import Reader, items
-from rollcast.mlagents.report import Category
+from rollcast.mlagents.reader import Category, Reader, items
 from rollcast.mlagents.trainer_file import TrainerFile
 from rollcast_common.data.limits import MAX_SLOTS
 

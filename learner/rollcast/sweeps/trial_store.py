@@ -22,9 +22,8 @@ from optuna.pruners import MedianPruner
 from optuna.trial import TrialState
 
 from rollcast.sweeps.config import Point
-from rollcast.sweeps.database import open_database
 from rollcast.sweeps.plan import FINGERPRINT_FILE, MAY_CHANGE, SweepPlan
-from rollcast.sweeps.sampling import Sampler
+from rollcast.sweeps.study import Sampler, open_database
 from rollcast_common.errors import UsageError
 from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
 

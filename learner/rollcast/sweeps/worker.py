@@ -11,10 +11,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from rollcast.sweeps.config import Point
-from rollcast.sweeps.database import wrap_database_errors
 from rollcast.sweeps.plan import SweepPlan, plan_for_folder
 from rollcast.sweeps.processes import POLL_SECONDS, Resources, RunProcess, allocate_resources
 from rollcast.sweeps.results import hide_secrets_in_folders, trial_folder, write_results
+from rollcast.sweeps.study import wrap_database_errors
 from rollcast.sweeps.trial_store import LEASE_SECONDS, Attempt, TrialKey, TrialStore, points_of
 from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.process.signals import catch_stop_signals

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Array, Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.buffers.base import Buffer, BufferSetup
+from rollcast_learner.buffers.base import Buffer, BufferSetup, OnPolicyBuffer
 from rollcast_learner.buffers.episodes import EpisodeBuffer, WholeEpisodes
-from rollcast_learner.buffers.on_policy import OnPolicyBuffer
 from rollcast_learner.buffers.replay import ReplayBuffer, ReplayConfig
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.models.acting import NOISE_STATE, ActingModule

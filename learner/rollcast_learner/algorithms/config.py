@@ -1,11 +1,18 @@
-"""The part of the config's `algo` section that every algorithm has."""
+"""The parts of the config's `algo` section that several algorithms share."""
 
 from typing import Any, ClassVar, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.user_code.references import is_reference
-from rollcast_learner.core.config.section import Count, Fraction, Section, as_plain_data, is_auto
+from rollcast_learner.core.config.section import (
+    Count,
+    Fraction,
+    Positive,
+    Section,
+    as_plain_data,
+    is_auto,
+)
 from rollcast_learner.core.schedule import Schedule
 
 
@@ -107,3 +114,14 @@ def split_entry(entry: Any) -> tuple[str, dict[str, Any]]:
     if not (isinstance(name, str) and is_reference(name) and isinstance(kwargs, dict | None)):
         raise ValueError("each should be module:Class, or {module:Class: {keyword: value}}")
     return name, kwargs or {}
+
+
+class BootstrappingConfig(AlgoConfig):
+    """The base for algorithms with a `TargetNetwork` and a `RewardScale`."""
+
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
+
+    max_grad_norm: Positive | None = 10.0
+    """Longer gradients are scaled down to this."""
+    normalize_rewards: bool = True
+    """Learn in units of the rewards' running size, so that their scale does not matter."""

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
-from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
+from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.buffers.replay import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch

@@ -3,8 +3,7 @@
 from typing import Any, ClassVar
 
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
-from rollcast_learner.algorithms.policy_gradient import PolicyGradient
-from rollcast_learner.algorithms.rudder_key import VTraceConfigWithRudder
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient, VTraceConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Positive
@@ -12,7 +11,7 @@ from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.actions import LOG_PROB
 
 
-class ImpalaConfig(VTraceConfigWithRudder):
+class ImpalaConfig(VTraceConfig):
     image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=6e-4, end=0)}
 
     name: str = "impala"

@@ -11,6 +11,7 @@ from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.episodes import WholeEpisodes
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch, Rows
+from rollcast_learner.core.config.rudder import RudderConfig
 from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
@@ -54,12 +55,25 @@ class PolicyGradientConfig(AlgoConfig):
 
 
 class VTraceConfig(PolicyGradientConfig):
-    """The settings of the algorithms that correct for lag."""
+    """The settings of PPO and IMPALA, which correct for lag."""
+
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "rudder_units")
 
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
     clip_c: Positive = 1.0
     """V-trace's c̄: the most weight with which that error passes to the step before."""
+    rudder: RudderConfig | None = None  # Only the trainer reads it, to build the transform.
+    """Redistribute delayed rewards: `true`, or its settings. It implies `whole_episodes`."""
+
+    @property
+    def trains_on_episodes(self) -> bool:
+        return self.whole_episodes or self.rudder is not None
+
+    @property
+    def rudder_units(self) -> int | None:
+        """The only setting of RUDDER on which the shapes of its weights depend."""
+        return self.rudder.units if self.rudder else None
 
 
 class PolicyGradient(Algorithm):

@@ -19,8 +19,7 @@ from torch import Tensor
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
-from rollcast_learner.algorithms.policy_gradient import PolicyGradient
-from rollcast_learner.algorithms.rudder_key import VTraceConfigWithRudder
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient, VTraceConfig
 from rollcast_learner.core import collectives, losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, NonNegative, Positive
@@ -29,18 +28,14 @@ from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.config import ModelConfig
 
 
-class PPOConfig(VTraceConfigWithRudder):
+class PPOConfig(VTraceConfig):
     image_defaults: ClassVar[dict[str, Any]] = {
         "epochs": 4,
         "minibatches": 4,
         "lr": Schedule(start=3e-4, end=0),
         "clip": 0.1,
     }
-    sized_keys: ClassVar[tuple[str, ...]] = (
-        *VTraceConfigWithRudder.sized_keys,
-        "epochs",
-        "minibatches",
-    )
+    sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
 
     name: str = "ppo"
     epochs: Count = 8

@@ -1,4 +1,4 @@
-"""The interface of a buffer."""
+"""The interface of a buffer, and the default one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -54,3 +54,16 @@ class Buffer(Component, ABC):
         batch = make_batch(concatenate(unrolls), self.contract, self.device)
         importance = None if weights is None else batch.reward.new_tensor(weights)
         return replace(batch, keys=keys, weights=importance, observed=self.replays)
+
+
+class OnPolicyBuffer(Buffer):
+    """Trains on fresh unrolls once, and keeps nothing."""
+
+    _unrolls: list[Unroll]
+
+    def add(self, unrolls: list[Unroll], version: int) -> None:
+        self._unrolls = unrolls
+
+    def sample(self) -> Iterator[Batch]:
+        unrolls, self._unrolls = self._unrolls, []
+        yield self.to_batch(unrolls)

@@ -10,8 +10,7 @@ import torch
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.buffers.base import BufferSetup
-from rollcast_learner.buffers.on_policy import OnPolicyBuffer
+from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core.batch import Batch, assemble_batch, batch_arrays, stack_frames
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.graph_check import dry_run, example_unroll, largest_relative_error

@@ -15,8 +15,8 @@ from rollcast_learner.core.batch import Rows, Tensors
 from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.layers import scan
 from rollcast_learner.models.preprocessing import Preprocessor
-from rollcast_learner.models.recurrent import scan
 
 
 class Model(nn.Module):

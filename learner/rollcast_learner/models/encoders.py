@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from rollcast_common.errors import UsageError
 from rollcast_learner.models import custom
-from rollcast_learner.models.images import ImageSpec
 from rollcast_learner.models.layers import join, mlp, orthogonal
-from rollcast_learner.models.preprocessing import EncoderInputs, Preprocessor
+from rollcast_learner.models.preprocessing import EncoderInputs, ImageSpec, Preprocessor
 
 CNN_OUTPUTS = {"small": 128, "nature": 512, "resnet": 256}
 RESNET_CHANNELS = (16, 32, 32)

@@ -7,8 +7,12 @@ from itertools import pairwise
 from rollcast_common.data.spaces import LeafKind, Spaces
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.encoders import CNN_OUTPUTS, RESNET_CHANNELS, Convolution, convolutions
-from rollcast_learner.models.images import ImageSpec, find_images
-from rollcast_learner.models.preprocessing import embeds_choices, one_hot_size
+from rollcast_learner.models.preprocessing import (
+    ImageSpec,
+    embeds_choices,
+    find_images,
+    one_hot_size,
+)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import CustomActorCritic
 from rollcast_learner.models.encoders import build_encoder
-from rollcast_learner.models.layers import join, orthogonal
+from rollcast_learner.models.layers import RecurrentCore, join, orthogonal
 from rollcast_learner.models.preprocessing import EncoderInputs
-from rollcast_learner.models.recurrent import RecurrentCore
 
 _LAST_ACTION = "state/action"
 

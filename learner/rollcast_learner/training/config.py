@@ -8,9 +8,8 @@ from rollcast_common.errors import UsageError
 from rollcast_common.user_code.references import is_reference
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.core.config.policies import PolicyConfig
 from rollcast_learner.core.config.section import Count, KeyGroup, PathOrUrl, Positive, Text
-from rollcast_learner.core.config.task import TaskConfig
+from rollcast_learner.core.config.task import PolicyConfig, TaskConfig
 from rollcast_learner.cuda.config import CudaConfig
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.serving.config import CollectionConfig

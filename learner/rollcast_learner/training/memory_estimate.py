@@ -12,7 +12,7 @@ import torch
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
-from rollcast_learner.algorithms.bootstrapping import BootstrappingConfig
+from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.core import memory
 from rollcast_learner.models.actor_critic import MAX_LOGITS
 from rollcast_learner.models.preprocessing import one_hot_size

@@ -20,7 +20,7 @@ from rollcast_common.data.steps import PADDING
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core.serials import column_origins
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.images import find_images
+from rollcast_learner.models.preprocessing import find_images
 
 log = logging.getLogger("rollcast")
 

@@ -17,7 +17,7 @@ from rollcast_common.user_code.policy_store import PolicySnapshot
 from rollcast_learner.core.collectives import LostRankError
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.models.images import find_images
+from rollcast_learner.models.preprocessing import find_images
 from rollcast_learner.serving.messages import PolicyRequested
 from rollcast_learner.storage.format import PolicyState, weights_sha256
 from rollcast_learner.storage.seeds import SeedAllocator

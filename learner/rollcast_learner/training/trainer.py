@@ -18,8 +18,7 @@ from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
-from rollcast_learner.buffers.base import BufferSetup
-from rollcast_learner.buffers.on_policy import OnPolicyBuffer
+from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import count_transitions, make_batch
 from rollcast_learner.core.component import Component

@@ -11,8 +11,7 @@ from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.config import split_entry
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.transforms import load_transform
-from rollcast_learner.transforms.base import BatchTransform
+from rollcast_learner.transforms.base import BatchTransform, load_transform
 from rollcast_learner.transforms.rudder.transform import Rudder
 
 

@@ -1,10 +1,14 @@
-"""The interface of a batch transform."""
+"""The interface of a batch transform, and the loading of the user's own."""
 
+import inspect
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import nn
 
+from rollcast_common.errors import UsageError
+from rollcast_common.user_code import references
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.component import Component
 from rollcast_learner.models.acting import ActingModule
@@ -28,3 +32,19 @@ class BatchTransform(nn.Module, Component, ABC):
     @abstractmethod
     def forward(self, batch: Batch, progress: float) -> Batch:
         """Returns the batch to train on, such as `batch.with_rewards(batch.reward + bonus)`."""
+
+
+def load_transform(
+    reference: str, kwargs: dict[str, Any], policy: ActingModule, device: torch.device
+) -> BatchTransform:
+    """Builds the user's own transform from an entry of `algo.transforms`."""
+    found = references.resolve(reference)
+    if not (isinstance(found, type) and issubclass(found, BatchTransform)):
+        raise UsageError(f"{reference} should be a subclass of rollcast.BatchTransform.")
+    if inspect.isabstract(found):
+        raise UsageError(f"{reference} should define forward.")
+    try:
+        inspect.signature(found).bind(policy, device, **kwargs)
+    except TypeError as error:
+        raise UsageError(f"algo.transforms cannot build {reference}: {error}.") from None
+    return found(policy, device, **kwargs)

@@ -9,8 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from rollcast.mlagents.conversion import convert
-from rollcast.mlagents.writing import report
+from rollcast.mlagents.conversion import convert, format_report
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.layers import ConfigLayer, merge
 from rollcast_learner.app.config.validation import validate
@@ -421,7 +420,9 @@ def walk(node, keys=()):
 
 
 def is_listed(conversion, file, keys):
-    found = re.findall(r"(\S+) \((\S+ )?lines? ([\d, ]+)\)", " ".join(report(conversion).split()))
+    found = re.findall(
+        r"(\S+) \((\S+ )?lines? ([\d, ]+)\)", " ".join(format_report(conversion).split())
+    )
     return any(
         (key, int(line)) in keys or (key == file.name and name)
         for key, name, lines in found

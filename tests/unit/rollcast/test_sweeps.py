@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast.sweeps import database, processes, trial_store, worker
+from rollcast.sweeps import processes, study, trial_store, worker
 from rollcast.sweeps.plan import read_plan
 from rollcast.sweeps.trial_store import TrialKey, TrialStore
 from support.cases import cases
@@ -234,9 +234,9 @@ def test_a_database_that_cannot_be_opened_is_explained_without_its_password(
     monkeypatch, url, words
 ):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.setattr(database, "_RETRIES", 0)
+    monkeypatch.setattr(study, "_RETRIES", 0)
     with pytest.raises(rollcast.UsageError, match=words) as raised:
-        database.open_database(url)
+        study.open_database(url)
     assert "sesame" not in str(raised.value)
 
 
@@ -247,7 +247,7 @@ def test_a_database_or_a_folder_that_fails_is_explained():
         connection.execute("DROP TABLE trials")
     with (
         pytest.raises(rollcast.RollcastError, match="same command"),
-        database.wrap_database_errors(),
+        study.wrap_database_errors(),
     ):
         store.attempts()
     with pytest.raises(rollcast.UsageError, match="as --sweep-dir"):

@@ -11,8 +11,7 @@ import gymnasium as gym
 
 from rollcast_common.envs import unity
 from rollcast_common.user_code import references
-from rollcast_learner.core.config.yaml_dialect import BARE_WORDS, BareWord
-from rollcast_learner.core.config.yaml_text import KeyPath
+from rollcast_learner.core.config.yaml_text import BARE_WORDS, BareWord, KeyPath
 
 log = logging.getLogger("rollcast")
 

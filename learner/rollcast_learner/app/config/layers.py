@@ -12,8 +12,7 @@ from rollcast_common.storage.locations import Location
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.section import Section
-from rollcast_learner.core.config.yaml_dialect import MAX_DEPTH
-from rollcast_learner.core.config.yaml_text import KeyPath, read_value
+from rollcast_learner.core.config.yaml_text import MAX_DEPTH, KeyPath, read_value
 
 # A section that is given as one word, such as `algo: ppo`, stands for this key of it.
 _SHORT_FORMS = {"env": "id", "algo": "name"}

@@ -6,7 +6,7 @@ import string
 from fnmatch import fnmatchcase
 
 from rollcast_common.errors import UsageError
-from rollcast_learner.core.config.policies import PolicyConfig
+from rollcast_learner.core.config.task import PolicyConfig
 
 _TOKEN = re.compile(r"\[!?\]?[^\]]*\]|.", re.DOTALL)
 

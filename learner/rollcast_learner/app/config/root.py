@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
 from rollcast_common.process import retries
-from rollcast_learner.core.config.policies import PolicyConfig
 from rollcast_learner.core.config.section import Positive, Section
+from rollcast_learner.core.config.task import PolicyConfig
 from rollcast_learner.reporting.config import ReportConfig
 from rollcast_learner.serving.config import FleetConfig, NetworkConfig
 from rollcast_learner.storage.config import RunDirConfig

@@ -13,8 +13,7 @@ from rollcast_common.errors import UsageError, suggest
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.core.config.curricula import CurriculumConfig
-from rollcast_learner.core.config.policies import PolicyConfig
+from rollcast_learner.core.config.task import CurriculumConfig, PolicyConfig
 from rollcast_learner.training.config import DEFAULT_ALGORITHM, algorithm_name
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -1,13 +1,14 @@
 """The keys that say what the actors play: the env, its agents' policies and its lessons."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from rollcast_common.data.limits import MAX_POLICIES
-from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_POLICIES
+from rollcast_common.envs.lessons import CurrentLesson, Lesson, check_parameter
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY, policy_of_type
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import is_unity
@@ -15,10 +16,136 @@ from rollcast_common.errors import UsageError, suggest
 from rollcast_common.user_code.callbacks import parse_callback
 from rollcast_common.user_code.references import is_reference
 from rollcast_learner.core.config.arguments import with_variables
-from rollcast_learner.core.config.curricula import CurriculumConfig
 from rollcast_learner.core.config.env import EnvConfig, EvalConfig
-from rollcast_learner.core.config.policies import Name, PolicyConfig
-from rollcast_learner.core.config.section import KeyGroup, LocalPath, Text, as_plain_data
+from rollcast_learner.core.config.section import (
+    KeyGroup,
+    LocalPath,
+    PathOrUrl,
+    Section,
+    Text,
+    as_plain_data,
+)
+
+T = TypeVar("T")
+Measure = Literal["reward", "progress"]
+Smoothing = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _check_name(name: str) -> str:
+    if not name.isprintable() or len(name) > MAX_METRIC_NAME:
+        raise ValueError(f"should be at most {MAX_METRIC_NAME} printable characters")
+    return name
+
+
+Name = Annotated[Text, AfterValidator(_check_name)]
+
+
+class PolicyConfig(Section):
+    """One of several policies."""
+
+    agents: list[Text] = Field(default_factory=list)
+    """Names or patterns, such as `red_*`, of the agents that it acts for. Default: its own name."""
+    algo: dict[str, Any] = Field(default_factory=dict)
+    """Keys that differ from the run's `algo`. Another algorithm starts from its own defaults."""
+    model: dict[str, Any] = Field(default_factory=dict)
+    """Keys that differ from the run's `model`."""
+    frozen: bool = False
+    """It acts, and is not trained. Without `init_from`, it acts at random."""
+    init_from: PathOrUrl | None = None
+    """Start from the weights in this run or checkpoint, and by default from their model."""
+    init_policy: Text | None = None
+    """Which policy to take from there. Default: the one of the same name, or the only one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_empty(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        """Takes one name for a list of them, and numbers for names."""
+        listed = value if isinstance(value, list | tuple) else [value]
+        return [str(name) if type(name) is int else name for name in listed]
+
+    @field_validator("algo", "model", mode="before")
+    @classmethod
+    def _check_plain(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else as_plain_data(value or {})
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.init_policy and not self.init_from:
+            raise ValueError("init_policy needs init_from")
+        return self
+
+
+class CurriculumConfig(Section):
+    """Lessons that set env parameters. The last four keys take one value, or one per threshold."""
+
+    parameters: dict[Text, Any]
+    """For each name, a list with a value for each lesson, or one value for all. A value is a
+    constant, `{uniform: [low, high]}`, `{gaussian: [mean, deviation]}` or
+    `{ranges: [[low, high], ...]}`."""
+    thresholds: list[float] = Field(default_factory=list)
+    """What the measure must exceed to end each lesson but the last."""
+    measure: list[Measure] = Field(default_factory=lambda: ["reward"])  # type: ignore[arg-type]
+    """`reward`, the mean return of the lesson's latest episodes, or `progress`, from 0 to 1."""
+    min_lesson_length: list[Annotated[int, Field(ge=0)]] = Field(default_factory=lambda: [100])
+    """The episodes that a lesson lasts at least, and that `reward` is the mean of."""
+    smoothing: list[Smoothing] = Field(default_factory=lambda: [0.0])
+    """The weight that `reward`'s earlier value keeps, at each episode."""
+    policy: list[Text | None] = Field(default_factory=lambda: [None])  # type: ignore[arg-type]
+    """Whose episodes count. Default: those of every policy that is trained."""
+
+    @property
+    def last_lesson(self) -> int:
+        return len(self.thresholds)
+
+    def values(self, lesson: int) -> dict[str, Any]:
+        """Returns the env parameters that this lesson sets."""
+        return {
+            name: given[lesson] if isinstance(given, list) else given
+            for name, given in self.parameters.items()
+        }
+
+    @field_validator(
+        "thresholds", "measure", "min_lesson_length", "smoothing", "policy", mode="before"
+    )
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else [value]
+
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _check_plain(cls, value: Any) -> Any:
+        return as_plain_data(value)
+
+    @model_validator(mode="after")
+    def _check_lessons(self) -> Self:
+        steps = self.last_lesson
+        if not self.parameters:
+            raise ValueError("parameters is empty, so its lessons would set nothing")
+        for name, given in self.parameters.items():
+            if isinstance(given, list) and len(given) != steps + 1:
+                raise ValueError(
+                    f"{steps} threshold(s) make {steps + 1} lesson(s), but {name} has "
+                    f"{len(given)} value(s)"
+                )
+            for value in given if isinstance(given, list) else [given]:
+                check_parameter(value)
+        for key in ("measure", "min_lesson_length", "smoothing", "policy"):
+            if not (count := len(getattr(self, key))) or count not in (1, steps):
+                raise ValueError(f"{key} should have one value, or one for each threshold")
+        for threshold, measure in zip(self.thresholds, itertools.cycle(self.measure)):
+            if measure == "progress" and not 0 <= threshold <= 1:
+                raise ValueError(f"progress runs from 0 to 1, so {threshold:g} is no threshold")
+        return self
+
+
+def for_lesson(values: list[T], lesson: int) -> T:
+    """Returns a lesson's value of a setting that has one for each lesson, or one for all."""
+    return values[lesson % len(values)]
 
 
 class TaskConfig(KeyGroup):

@@ -8,8 +8,7 @@ from typing import Any
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.lessons import Lesson
-from rollcast_learner.core.config.curricula import CurriculumConfig, for_lesson
-from rollcast_learner.core.config.task import TaskConfig
+from rollcast_learner.core.config.task import CurriculumConfig, TaskConfig, for_lesson
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import PolicyStats, RunStats

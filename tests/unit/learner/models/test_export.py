@@ -10,9 +10,8 @@ import torch
 import toy_envs
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.models.acting import TorchPolicy, example_inputs
-from rollcast_learner.models.export.acting_graph import export_graph
+from rollcast_learner.models.export.acting_graph import export_graph, standalone_onnx
 from rollcast_learner.models.export.converter import ExportError
-from rollcast_learner.models.export.deployment import standalone_onnx
 from support.cases import cases
 from support.harness import AlgorithmHarness
 

@@ -7,8 +7,8 @@ import toy_envs
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.images import find_images
 from rollcast_learner.models.layers import Tanh
+from rollcast_learner.models.preprocessing import find_images
 from support.cases import cases
 from support.harness import AlgorithmHarness
 from support.strategies import box_leaf
