@@ -35,7 +35,7 @@ from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.export.converter import ExportError
 from rollcast_learner.models.preprocessing import find_images
-from rollcast_learner.serving.shipping.archive import as_shipped
+from rollcast_learner.serving.shipping import as_shipped
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.sizes import SizeRule
 

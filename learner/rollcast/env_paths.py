@@ -13,7 +13,7 @@ from typing import Any
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.user_code import references
 from rollcast_learner.app.trained import Trained
-from rollcast_learner.serving.shipping.archive import as_shipped
+from rollcast_learner.serving.shipping import as_shipped
 
 
 @contextmanager

@@ -32,7 +32,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.unity import for_one_editor
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.reporting.summary import Summary
-from rollcast_learner.serving.shipping.archive import as_shipped
+from rollcast_learner.serving.shipping import as_shipped
 
 log = logging.getLogger("rollcast")
 

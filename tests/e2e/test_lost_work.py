@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast_learner.storage import series
+from rollcast_learner.storage import finding
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.training import checkpoint_schedule
 from support.processes import ANY_PORTS, ENDLESS, in_process, is_alive, sets, wait_until
@@ -163,7 +163,7 @@ def test_a_reader_takes_the_successor_of_a_checkpoint_that_is_pruned_under_it(
 ):
     older, newer = saved(run)
     newer.rename("coming")
-    read = series.read_checkpoint
+    read = finding.read_checkpoint
 
     def read_while_pruning(folder, with_data):
         if folder == older:
@@ -171,7 +171,7 @@ def test_a_reader_takes_the_successor_of_a_checkpoint_that_is_pruned_under_it(
             (older / removed).unlink()
         return read(folder, with_data)
 
-    monkeypatch.setattr(series, "read_checkpoint", read_while_pruning)
+    monkeypatch.setattr(finding, "read_checkpoint", read_while_pruning)
     assert find_checkpoint(run).policies["default"].updates == 6
     assert not caplog.messages
 

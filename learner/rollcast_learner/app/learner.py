@@ -25,8 +25,7 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
-from rollcast_learner.serving.rpc.access import Access
-from rollcast_learner.serving.rpc.server import Server
+from rollcast_learner.serving.rpc.server import Access, Server
 from rollcast_learner.training import limits
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
 from rollcast_learner.training.watchers.evaluation import needs_final_evaluation

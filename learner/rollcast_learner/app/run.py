@@ -14,9 +14,8 @@ from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.summary import Summary, summarize
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.actors.fleet import Fleet
-from rollcast_learner.serving.rpc.access import Access
-from rollcast_learner.serving.rpc.server import Server
-from rollcast_learner.serving.shipping.archive import CodeArchive
+from rollcast_learner.serving.rpc.server import Access, Server
+from rollcast_learner.serving.shipping import CodeArchive
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.coordinator import Coordinator

@@ -1,4 +1,4 @@
-"""Chooses the GPU's kernels and precision, and explains when its memory runs out."""
+"""Sets up a GPU's kernels, precision and streams, and explains when its memory runs out."""
 
 import os
 from collections.abc import Iterator
@@ -42,3 +42,29 @@ def explain_out_of_memory(config: AlgoConfig) -> Iterator[None]:
         # Keep what torch wanted and what was free. Its advice on the allocator seldom helps.
         sizes = str(error).rstrip(".").split(". ")[1:3]
         raise RollcastError(". ".join(["The GPU is out of memory", advice, *sizes]) + ".") from None
+
+
+class CudaStream:
+    """A stream whose work is finished when a `with stream():` block ends.
+
+    Uploads, updates and inference each have a stream and a thread, so they overlap on the GPU, and
+    whatever one thread hands to another is complete. On a CPU, a stream does nothing.
+    """
+
+    def __init__(self, device: torch.device, urgent: bool = False) -> None:
+        """An urgent stream's kernels go first, and its thread spins rather than sleeps."""
+        self._stream = None
+        if device.type == "cuda":
+            self._stream = torch.cuda.Stream(device, priority=-1 if urgent else 0)
+            self._stream.wait_stream(torch.cuda.current_stream(device))
+            self._done = torch.cuda.Event(blocking=not urgent)
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        if self._stream is None:
+            yield
+            return
+        with torch.cuda.stream(self._stream):
+            yield
+        self._done.record(self._stream)
+        self._done.synchronize()

@@ -11,8 +11,8 @@ from rollcast_common.data.contract import Contract
 from rollcast_common.data.spaces import Arrays
 from rollcast_learner.core.batch import Tensors
 from rollcast_learner.cuda import graphs
-from rollcast_learner.cuda.packed import PackedTensors
-from rollcast_learner.cuda.streams import CudaStream
+from rollcast_learner.cuda.device import CudaStream
+from rollcast_learner.cuda.transfers import PackedTensors
 from rollcast_learner.models.acting import ActingModule, example_inputs
 
 _MIN_ROWS = 16

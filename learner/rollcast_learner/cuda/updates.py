@@ -13,10 +13,9 @@ from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core.batch import Batch, assemble_batch, batch_arrays, stack_frames
 from rollcast_learner.cuda import graphs
+from rollcast_learner.cuda.device import CudaStream
 from rollcast_learner.cuda.graph_check import dry_run, example_unroll, largest_relative_error
-from rollcast_learner.cuda.packed import PackedTensors
-from rollcast_learner.cuda.streams import CudaStream
-from rollcast_learner.cuda.uploads import Uploader
+from rollcast_learner.cuda.transfers import PackedTensors, Uploader
 
 # The same kernels run either way, but some add up in an order that varies.
 _TOLERANCE = 0.02

@@ -3,7 +3,13 @@
 import json
 import logging
 import math
+import struct
+import time
+from collections.abc import Mapping
 from pathlib import Path
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import masked_crc32c
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
@@ -19,7 +25,6 @@ from rollcast_learner.core.run_files import (
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.metrics import flat_metrics
-from rollcast_learner.reporting.tensorboard import EventFile
 
 log = logging.getLogger("rollcast")
 
@@ -54,7 +59,7 @@ class RecordWriter:
         for name, file in self._files.items():
             if not file.size:
                 file.write(_HEADERS[name])
-        self._tensorboard = EventFile(run_dir / TENSORBOARD, start, stats.training.steps + 1)
+        self._tensorboard = _EventFile(run_dir / TENSORBOARD, start, stats.training.steps + 1)
 
     def write_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
         """Call it before the episodes are added to the stats."""
@@ -70,9 +75,8 @@ class RecordWriter:
         if len(lines) < len(episodes.returns) and not self._logged_thinning:
             self._logged_thinning = True
             log.info(
-                "Past %s episodes, %s holds an even sample of them. The metrics count them all.",
-                f"{ROWS_IN_FULL:,}",
-                EPISODES_FILE,
+                f"Past {ROWS_IN_FULL:,} episodes, {EPISODES_FILE} holds an even sample of them. "
+                "The metrics count them all."
             )
         self._files[EPISODES_FILE].write("".join(lines).encode())
         for number, (earned, length) in rows if log.isEnabledFor(logging.DEBUG) else ():
@@ -160,3 +164,27 @@ def escape_formula(text: str) -> str:
 def _csv_cell(name: str) -> str:
     text = escape_formula(name).replace('"', '""')
     return text if name.isidentifier() else f'"{text}"'
+
+
+class _EventFile(Appender):
+    """Writes TensorBoard's scalars. On a full disk, tensorboardX's own writer would block."""
+
+    def __init__(self, folder: Path, start: int, first_step: int) -> None:
+        folder.mkdir(exist_ok=True)
+        super().__init__(folder / f"events.out.tfevents.{int(time.time())}.start-{start:06d}")
+        self._add(Event(file_version="brain.Event:2"))
+        # This event hides what earlier starts wrote from this step on.
+        self._add(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+
+    def add_scalars(self, values: Mapping[str, float | None], step: int) -> None:
+        event = Event(step=step)
+        for name, value in values.items():
+            if value is not None:
+                event.summary.value.add(tag=name, simple_value=value)
+        self._add(event)
+
+    def _add(self, event: Event) -> None:
+        event.wall_time = time.time()
+        data = event.SerializeToString()
+        parts = (struct.pack("<Q", len(data)), data)
+        self.write(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))

@@ -2,9 +2,13 @@
 
 import logging
 import sys
+import threading
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
+from typing import Any, TextIO
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -14,13 +18,15 @@ from rich.text import Text
 
 from rollcast_common.errors import redaction
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.reporting.log_file import LogFile
+from rollcast_learner.reporting.appender import Appender
 
 log = logging.getLogger("rollcast")
 
 # Drawing holds the GIL, which training needs too.
 _FRAMES_PER_SECOND = 2
 _MAX_POLICIES = 4
+_MAX_BYTES = 16 << 20
+_GAP = b"\n[The log grew too long, and its middle was dropped here.]\n"
 
 
 class Terminal(logging.Handler):
@@ -126,3 +132,56 @@ def _number(value: float | None, form: str) -> str:
 
 def _duration(seconds: float | None) -> str:
     return "unknown" if seconds is None else str(timedelta(seconds=round(min(seconds, 1e9))))
+
+
+class LogFile:
+    """Writes the log to `log.txt`, with all that Python code prints, and hides any secrets."""
+
+    def __init__(self, secrets: Iterable[str | None]) -> None:
+        self._secrets = set(filter(None, secrets))
+        self._lock = threading.RLock()
+        self._file: Appender | None = None
+        self._early_text: deque[str] = deque(maxlen=1000)
+        self._streams = sys.stdout, sys.stderr
+        sys.stdout, sys.stderr = (_Tee(stream, self) for stream in self._streams)
+
+    def open(self, path: Path) -> None:
+        """Appends to a file from now on, starting with what was printed before."""
+        with self._lock:
+            self._file = Appender(path)
+            self.add("".join(self._early_text))
+            self._early_text.clear()
+
+    def add(self, text: str) -> None:
+        text = redaction.hide(text)
+        for secret in self._secrets:
+            text = text.replace(secret, "<token>")
+        with self._lock:
+            if self._file:
+                self._file.write(text.encode(errors="replace"))
+                if self._file.size > _MAX_BYTES:
+                    self._file.drop_middle(_MAX_BYTES // 4, _GAP)
+                self._file.flush()
+            else:
+                self._early_text.append(text)
+
+    def close(self) -> None:
+        sys.stdout, sys.stderr = self._streams
+        with self._lock:
+            file, self._file = self._file, None
+        if file:
+            file.close()
+
+
+class _Tee:
+    def __init__(self, stream: TextIO, log_file: LogFile) -> None:
+        self._stream = stream
+        self._log_file = log_file
+
+    def write(self, text: str) -> int:
+        self._stream.write(redaction.hide(text))
+        self._log_file.add(text)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

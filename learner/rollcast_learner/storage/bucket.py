@@ -2,9 +2,11 @@
 
 import logging
 import shutil
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from rollcast_common.errors import RollcastError
 from rollcast_common.errors.throttle import LogThrottle
@@ -20,12 +22,11 @@ from rollcast_learner.core.run_files import (
     is_run_file,
 )
 from rollcast_learner.core.stats import SaveStats
-from rollcast_learner.storage import local_copies
 from rollcast_learner.storage.config import StorageConfig
 from rollcast_learner.storage.directory import RunDirectory, check_occupancy
 from rollcast_learner.storage.format import MANIFEST
 from rollcast_learner.storage.lease import Lease, LeaseLostError
-from rollcast_learner.storage.mirror import Mirror
+from rollcast_learner.storage.mirror import Mirror, copy_prefix
 
 log = logging.getLogger("rollcast")
 
@@ -51,7 +52,7 @@ class BucketDirectory(RunDirectory):
             self._lease = Lease(remote, config.lease_seconds)
             on_failure.callback(self._lease.release, unused=True)
             self._names = _list_remote_files(remote)
-            super().__init__(local_copies.new_copy(remote), stats)
+            super().__init__(Path(tempfile.mkdtemp(prefix=copy_prefix(remote))), stats)
             on_failure.pop_all()
         self.location = self._remote = remote
         self._retry_seconds = config.retry_seconds
@@ -72,7 +73,7 @@ class BucketDirectory(RunDirectory):
             check_occupancy(self._remote, self._names, resume, force)
             needed = (name for name in self._names if not name.startswith(_NOT_DOWNLOADED))
             self._mirror.fetch(needed if resume else ())
-            self._recovered = resume and local_copies.recover(self._remote, self.path)
+            self._recovered = resume and self._mirror.recover()
 
     def clear(self) -> None:
         # Manifests go first, so that if this is cut off, what is left cannot be resumed.
@@ -89,7 +90,7 @@ class BucketDirectory(RunDirectory):
             self._unsent = self._recovered
             self._mirror.push(everything=True)
         self._unsent = False
-        local_copies.remove_abandoned(self._remote, self.path)
+        self._mirror.remove_abandoned()
         self._thread.start()
 
     def announce(self, address: str | None, finished: str | None = None) -> None:
@@ -133,9 +134,8 @@ class BucketDirectory(RunDirectory):
         super().close()
         if self._unsent and not self._lease.lost:
             log.warning(
-                "What %s may lack is in %s. A --resume on this machine takes it from there.",
-                self.location,
-                self.path,
+                f"What {self.location} may lack is in {self.path}. A --resume on this machine "
+                "takes it from there."
             )
         else:
             shutil.rmtree(self.path, ignore_errors=True)

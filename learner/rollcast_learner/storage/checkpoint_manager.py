@@ -13,8 +13,8 @@ from rollcast_common.errors import RollcastError
 from rollcast_common.errors.throttle import LogThrottle
 from rollcast_learner.core.run_files import CHECKPOINTS, is_checkpoint_file
 from rollcast_learner.storage.directory import RunDirectory
+from rollcast_learner.storage.finding import BEST, LATEST, oldest_first
 from rollcast_learner.storage.format import MANIFEST, Checkpoint, write_checkpoint
-from rollcast_learner.storage.series import BEST, LATEST, oldest_first
 
 log = logging.getLogger("rollcast")
 
@@ -35,7 +35,6 @@ class _Series:
     failed: _Job | None = None
     """The job to try again, unless a newer one is waiting by then."""
     interim: Path | None = None
-    write_seconds: float = 0.0
 
 
 class CheckpointManager:
@@ -45,6 +44,8 @@ class CheckpointManager:
     """
 
     def __init__(self, run_dir: RunDirectory, keep: int) -> None:
+        self.write_seconds = 0.0
+        """How long the newest checkpoint took to write."""
         self._run_dir = run_dir
         self._folder = run_dir.path / CHECKPOINTS
         self._latest = _Series(LATEST, keep, deque(maxlen=min(keep, _MAX_WAITING)))
@@ -55,11 +56,6 @@ class CheckpointManager:
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._work, name="checkpoint", daemon=True)
         self._thread.start()
-
-    @property
-    def write_seconds(self) -> float:
-        """How long the newest checkpoint took to write."""
-        return self._latest.write_seconds
 
     def save(self, checkpoint: Checkpoint, interim: bool = False, best: bool = False) -> None:
         """Queues a checkpoint. An `interim` one is replaced by the next, and pushes none out."""
@@ -116,7 +112,9 @@ class CheckpointManager:
             )
         else:
             log.log(logging.INFO if series.failed else logging.DEBUG, "Saved %s.", folder)
-            series.failed, series.write_seconds = None, time.monotonic() - began
+            series.failed = None
+            if series is self._latest:
+                self.write_seconds = time.monotonic() - began
             if series.interim and series.interim != folder:
                 _remove(series.interim)
             series.interim = folder if job.interim else None

@@ -1,27 +1,66 @@
-"""Finds the checkpoint that a user means by a run directory, or by one checkpoint's folder."""
+"""Lists, finds and loads checkpoints. A series is all those whose folders share a prefix."""
 
+import logging
 import os
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from rollcast_common.errors import RollcastError, UsageError
-from rollcast_common.storage.locations import Location, locate, wrap_os_errors
-from rollcast_learner.core.run_files import CHECKPOINTS, STARTS_FILE, is_checkpoint_folder
+from rollcast_common.storage.locations import BucketPath, Location, locate, wrap_os_errors
+from rollcast_learner.core.run_files import (
+    CHECKPOINTS,
+    STARTS_FILE,
+    is_checkpoint_file,
+    is_checkpoint_folder,
+)
 from rollcast_learner.storage.format import (
     MANIFEST,
     Checkpoint,
     DamagedCheckpointError,
     read_checkpoint,
 )
-from rollcast_learner.storage.series import BEST, LATEST, load_newest
+
+log = logging.getLogger("rollcast")
+
+LATEST = "step"
+BEST = "best-step"
+FORMER_BEST = "former-best-step"
+"""The best checkpoint of each task that the run had before its present one. None is pruned."""
+
+_Folder = TypeVar("_Folder", Path, BucketPath, Location)
+
+
+class DamagedSeriesError(RollcastError):
+    """There are checkpoints, and all of them are damaged."""
 
 
 def find_checkpoint(
     place: str | os.PathLike[str], best: bool = False, with_data: bool = False
 ) -> Checkpoint:
+    """Reads the checkpoint that a user means by a run directory, or by a checkpoint's folder."""
     path = locate(place)
     with wrap_os_errors(f"Cannot read {path}"):
-        return _find(path, best, with_data)
+        if (path / MANIFEST).is_file():
+            try:
+                return read_checkpoint(path, with_data)
+            except DamagedCheckpointError as error:
+                raise RollcastError(f"The checkpoint {path} is damaged: {error}.") from None
+        if checkpoint := load_newest(path / CHECKPOINTS, BEST if best else LATEST, with_data):
+            return checkpoint
+        if best and (path / CHECKPOINTS).is_dir():
+            raise UsageError(
+                f"{path} has no best checkpoint, which takes eval.every_steps in training."
+            )
+        if (path / STARTS_FILE).is_file():
+            raise UsageError(
+                f"There is no checkpoint in {path / CHECKPOINTS}. The run has not saved one yet, "
+                "was killed before it did, or has lost that folder."
+            )
+        raise UsageError(
+            f"There is no checkpoint in {path}. Give a run directory, such as runs/<env>-<time>."
+        )
 
 
 def belongs_to(place: str, run_dir: str) -> bool:
@@ -39,33 +78,73 @@ def pick_policy(names: Collection[str], name: str | None, place: str, like: str 
     """Returns the policy that was named, or else the one called `like`, or else the only one."""
     if name is None and (like in names or len(names) == 1):
         return like if like in names else next(iter(names))
-    if name is None or name not in names:
-        problem = (
-            "several policies, so name the one that you mean"
-            if name is None
-            else f"no policy {name!r}"
-        )
-        raise UsageError(f"{place} has {problem}. There are {', '.join(names)}.")
+    listed = f"There are {', '.join(names)}."
+    if name is None:
+        raise UsageError(f"{place} has several policies, so name the one that you mean. {listed}")
+    if name not in names:
+        raise UsageError(f"{place} has no policy {name!r}. {listed}")
     return name
 
 
-def _find(path: Location, best: bool, with_data: bool) -> Checkpoint:
-    if (path / MANIFEST).is_file():
-        try:
-            return read_checkpoint(path, with_data)
-        except DamagedCheckpointError as error:
-            raise RollcastError(f"The checkpoint {path} is damaged: {error}.") from None
-    if checkpoint := load_newest(path / CHECKPOINTS, BEST if best else LATEST, with_data):
-        return checkpoint
-    if best and (path / CHECKPOINTS).is_dir():
-        raise UsageError(
-            f"{path} has no best checkpoint, which takes eval.every_steps in training."
+def load_newest(
+    folder: Location, series: str = LATEST, with_data: bool = False
+) -> Checkpoint | None:
+    """Returns the newest checkpoint that is intact, or None if none was ever completed.
+
+    A live run may prune a checkpoint while it is being read. Its successor is then taken.
+    """
+    listing = _list(folder, series)
+    while True:
+        checkpoint, damaged = None, {}
+        for name in (name for name, finished in reversed(listing) if finished):
+            try:
+                checkpoint = read_checkpoint(folder / name, with_data)
+                break
+            except DamagedCheckpointError as error:
+                damaged[name] = error
+        if checkpoint and not damaged:
+            return checkpoint
+        before, listing = listing, _list(folder, series)
+        if listing == before:
+            break
+    for name, problem in damaged.items():
+        log.warning("Skipping the damaged checkpoint %s: %s.", folder / name, problem)
+    if damaged and not checkpoint:
+        raise DamagedSeriesError(
+            f"Every checkpoint of {folder / series}-* is damaged. Restore one from a copy."
         )
-    if (path / STARTS_FILE).is_file():
-        raise UsageError(
-            f"There is no checkpoint in {path / CHECKPOINTS}. The run has not saved one yet, was "
-            "killed before it did, or has lost that folder."
-        )
-    raise UsageError(
-        f"There is no checkpoint in {path}. Give a run directory, such as runs/<env>-<time>."
-    )
+    return checkpoint
+
+
+def oldest_first(among: _Folder | Iterable[_Folder], series: str) -> list[_Folder]:
+    """Returns the folders of a series, out of a parent folder or a list.
+
+    They are sorted by start and then by step, since after a rollback a newer one has fewer steps.
+    """
+    if isinstance(among, Path | BucketPath):
+        among = among.iterdir() if among.is_dir() else ()
+    keys = {path: key for path in among if (key := start_and_steps(path.name, series))}
+    return sorted(keys, key=keys.__getitem__)
+
+
+def start_and_steps(name: str, series: str) -> tuple[int, int] | None:
+    """Parses a folder's name. Returns None if the folder is not of this series."""
+    found = re.fullmatch(rf"{series}-([0-9]{{12,}})-start-([0-9]+)", name)
+    return (int(found[2]), int(found[1])) if found else None
+
+
+def retire_best(folder: Path) -> None:
+    """Renames the best checkpoints of an earlier task, so that nothing prunes or loads them."""
+    for best in oldest_first(folder, BEST):
+        former = best.with_name(FORMER_BEST + best.name.removeprefix(BEST))
+        if former.exists():  # A bucket had both, since its learner ended between the two uploads.
+            for file in (path for path in best.iterdir() if is_checkpoint_file(path.name)):
+                file.replace(former / file.name)
+        else:
+            best.rename(former)
+        log.info("The best checkpoint of the earlier task is kept as %s.", former.name)
+
+
+def _list(folder: Location, series: str) -> list[tuple[str, bool]]:
+    """Returns each checkpoint's name, oldest first, and whether it has its manifest."""
+    return [(path.name, (path / MANIFEST).is_file()) for path in oldest_first(folder, series)]

@@ -40,7 +40,11 @@ class Lease:
         self._info = LearnerInfo()
         self._before: LearnerInfo | None = None
         self._acquire()
-        self._check_conditions()
+        try:
+            self._check_conditions()
+        except (OSError, UsageError):
+            self._undo()
+            raise
         threading.Thread(target=self._renew_continually, name="lease", daemon=True).start()
 
     def confirm(self) -> None:
@@ -72,16 +76,13 @@ class Lease:
         """Lets the next learner start at once. An `unused` lease leaves no trace."""
         self._released.set()
         with suppress(OSError, LeaseLostError):
-            if unused:
-                self._restore()
-            else:
+            if not unused:
                 self.renew(holder=None, address=None)
-
-    def _restore(self) -> None:
-        self.renew()  # It raises if the file has become another learner's.
-        with self._lock:
-            self.lost = LeaseLostError(f"The lease of {self._run_dir} has been given up.")
-            self._undo()
+                return
+            self.renew()  # It raises if the file has become another learner's.
+            with self._lock:
+                self.lost = LeaseLostError(f"The lease of {self._run_dir} has been given up.")
+                self._undo()
 
     def _acquire(self) -> None:
         watched, since = None, 0.0
@@ -91,9 +92,8 @@ class Lease:
                 if watched is None:
                     watched, since = self._tag, time.monotonic()
                     log.info(
-                        "%s is leased. Waiting up to %g s to see whether that learner is alive.",
-                        self._run_dir,
-                        found.lease_seconds,
+                        f"{self._run_dir} is leased. Waiting up to {found.lease_seconds:g} s to "
+                        "see whether that learner is alive."
                     )
                 if self._tag != watched:
                     raise UsageError(
@@ -112,24 +112,16 @@ class Lease:
         """Refuses a store that ignores conditions, since it would give every learner the lease."""
         for header, tag in (("If-Match", _NO_SUCH_TAG), ("If-None-Match", None)):
             try:
-                if self._is_written_despite(tag):
-                    raise UsageError(
-                        f"The store of {self._run_dir} ignores {header}, so two learners could "
-                        "write the run at once. Use a store with conditional writes, or a folder."
-                    )
-            except (OSError, UsageError):
-                self._undo()
-                raise
-
-    def _is_written_despite(self, wrong_tag: str | None) -> bool:
-        try:
-            self._file.replace(self._info.to_bytes(), wrong_tag)
-        except ConflictError:
-            # MinIO closes the connection on which it has refused a write. The client would not
-            # repeat the next write on a new one, but it does repeat a read.
-            self._read()
-            return False
-        return True
+                self._file.replace(self._info.to_bytes(), tag)
+            except ConflictError:
+                # MinIO closes the connection on which it has refused a write. The client would not
+                # repeat the next write on a new one, but it does repeat a read.
+                self._read()
+            else:
+                raise UsageError(
+                    f"The store of {self._run_dir} ignores {header}, so two learners could "
+                    "write the run at once. Use a store with conditional writes, or a folder."
+                )
 
     def _undo(self) -> None:
         with suppress(OSError):

@@ -1,14 +1,38 @@
-"""Copies a local run directory to a bucket, in an order that is safe to cut off anywhere."""
+"""The local copy of a run in a bucket. It is uploaded in an order that is safe to cut off."""
 
-from collections.abc import Callable, Iterable
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from filelock import FileLock
+
 from rollcast_common.storage.locations import BucketPath
-from rollcast_learner.core.run_files import CHECKPOINTS, SAVED_FILE, SUMMARY_FILE, list_run_files
+from rollcast_learner.core.run_files import (
+    CHECKPOINTS,
+    LOCK_FILE,
+    RECORDS,
+    SAVED_FILE,
+    STARTS_FILE,
+    SUMMARY_FILE,
+    list_run_files,
+)
+from rollcast_learner.storage.finding import (
+    BEST,
+    FORMER_BEST,
+    LATEST,
+    oldest_first,
+    start_and_steps,
+)
 from rollcast_learner.storage.format import MANIFEST
-from rollcast_learner.storage.series import BEST, FORMER_BEST, LATEST, oldest_first
+
+log = logging.getLogger("rollcast")
 
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
 _SMALL_BYTES = 16 << 20
@@ -35,6 +59,31 @@ class Mirror:
                 (self._remote / name).download(file)
             self._sent[name] = _stamp(path)
 
+    def recover(self) -> bool:
+        """Adds what the last learner could not upload, if it ran here. Returns whether it did."""
+        start = _read_start(self._folder)
+        found = [copy for copy in self._abandoned() if start and _read_start(copy) == start]
+        for copy in found:
+            log.info("Taking what the last learner left in %s.", copy)
+            # A checkpoint counts as complete once it has its manifest, so that goes last.
+            for name in sorted(list_run_files(copy), key=lambda name: name.endswith(MANIFEST)):
+                source, target = copy / name, self._folder / name
+                if not target.exists() or (
+                    name in RECORDS and source.stat().st_size > target.stat().st_size
+                ):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    partial = shutil.copyfile(source, target.with_name(f".{target.name}.partial"))
+                    partial.replace(target)
+        return bool(found)
+
+    def remove_abandoned(self) -> None:
+        """Removes old copies once this one is in the bucket, but none that has trained further."""
+        for copy in self._abandoned():
+            if _max_steps(copy) > _max_steps(self._folder):
+                log.warning("%s has a checkpoint with more steps than this run, and is kept.", copy)
+            else:
+                shutil.rmtree(copy, ignore_errors=True)
+
     def push(self, everything: bool) -> bool:
         """Uploads what has changed. Returns whether that included a checkpoint."""
         # These tell a resume that there is a checkpoint, so they must not arrive before it.
@@ -50,6 +99,19 @@ class Mirror:
             self._send_file(name, whatever_its_size=True)
         self._delete_what_is_gone()
         return bool(checkpoints)
+
+    def _abandoned(self) -> Iterator[Path]:
+        """Yields this user's other copies of the run, whose learners are gone."""
+        pattern = f"{copy_prefix(self._remote)}*/{STARTS_FILE}"
+        for copy in (marker.parent for marker in Path(tempfile.gettempdir()).glob(pattern)):
+            try:
+                if hasattr(os, "getuid") and copy.lstat().st_uid != os.getuid():
+                    continue
+                with FileLock(copy / LOCK_FILE, blocking=False):
+                    pass
+            except OSError:
+                continue
+            yield copy
 
     def _read_new_checkpoints(self) -> dict[str, tuple[bytes, _Stamp]]:
         """Reads them all at once, since newer ones may push them out during a slow upload."""
@@ -109,3 +171,21 @@ def _former_manifest(name: str) -> str | None:
 def _stamp(path: Path) -> _Stamp:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
+
+
+def _max_steps(copy: Path) -> int:
+    manifests = copy.glob(f"{CHECKPOINTS}/*/{MANIFEST}")
+    positions = (start_and_steps(path.parent.name, LATEST) for path in manifests)
+    return max((steps for _, steps in filter(None, positions)), default=0)
+
+
+def copy_prefix(remote: BucketPath) -> str:
+    """Returns how the names of a run's local copies begin, in the folder for temporary files."""
+    return f"rollcast-{hashlib.sha256(str(remote).encode()).hexdigest()[:12]}-"
+
+
+def _read_start(folder: Path) -> tuple[str, int] | None:
+    with suppress(OSError, ValueError, KeyError):
+        starts = json.loads((folder / STARTS_FILE).read_bytes())
+        return starts["run_id"], starts["incarnation"]
+    return None

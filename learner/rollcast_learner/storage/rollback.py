@@ -6,7 +6,6 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rollcast_common.errors import UsageError
 from rollcast_learner.core.run_files import (
@@ -20,8 +19,8 @@ from rollcast_learner.core.run_files import (
     is_checkpoint_file,
 )
 from rollcast_learner.storage.directory import RunDirectory
+from rollcast_learner.storage.finding import LATEST, oldest_first, start_and_steps
 from rollcast_learner.storage.format import MANIFEST, Checkpoint
-from rollcast_learner.storage.series import LATEST, oldest_first, start_and_steps
 
 log = logging.getLogger("rollcast")
 
@@ -98,16 +97,12 @@ def _saved_after(path: Path, seconds: float, steps: int) -> bool:
         if summary["stop_reason"] != "failed" and summary["steps"] > steps:
             return True
     with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
-        last = _last_metrics(path / METRICS_FILE)
+        with (path / METRICS_FILE).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            last = json.loads(file.read().split(b"\n")[-2])
         saved_at = last["seconds"] - last["checkpoint_age_seconds"]
         return bool(saved_at > seconds)
     return False
-
-
-def _last_metrics(path: Path) -> Any:
-    with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        return json.loads(file.read().split(b"\n")[-2])
 
 
 def _has_rows_past(path: Path, size: int) -> bool:

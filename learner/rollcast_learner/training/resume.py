@@ -12,8 +12,8 @@ from rollcast_learner.core.run_files import CHECKPOINTS
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage import rollback
 from rollcast_learner.storage.directory import RunDirectory
+from rollcast_learner.storage.finding import BEST, DamagedSeriesError, load_newest, retire_best
 from rollcast_learner.storage.format import Checkpoint
-from rollcast_learner.storage.series import BEST, DamagedSeriesError, load_newest, retire_best
 from rollcast_learner.training import limits
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig
 from rollcast_learner.training.task import Task, start_scores_afresh

@@ -21,9 +21,9 @@ from rollcast_learner.storage.checkpoint_manager import CheckpointManager
 from rollcast_learner.storage.config import RunDirConfig
 from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.files import write_json
+from rollcast_learner.storage.finding import LATEST
 from rollcast_learner.storage.format import MANIFEST, Checkpoint, PolicyState
 from rollcast_learner.storage.seeds import SeedAllocator
-from rollcast_learner.storage.series import LATEST
 from rollcast_learner.training.checkpoint_schedule import CheckpointSchedule
 from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.resume import restore, update_task

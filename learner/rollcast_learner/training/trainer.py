@@ -23,9 +23,13 @@ from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import count_transitions, make_batch
 from rollcast_learner.core.component import Component
 from rollcast_learner.core.schedule import Schedule
-from rollcast_learner.cuda.device import choose_kernels, explain_out_of_memory, use_bfloat16
-from rollcast_learner.cuda.packed import download
-from rollcast_learner.cuda.streams import CudaStream
+from rollcast_learner.cuda.device import (
+    CudaStream,
+    choose_kernels,
+    explain_out_of_memory,
+    use_bfloat16,
+)
+from rollcast_learner.cuda.transfers import download
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.models.acting import copy_arrays, load_arrays
 from rollcast_learner.models.normalizer import Normalizer

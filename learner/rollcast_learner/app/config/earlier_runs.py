@@ -9,9 +9,14 @@ from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.run_files import CHECKPOINTS, CONFIG_FILE, RUNS
-from rollcast_learner.storage.finding import belongs_to, find_checkpoint, pick_policy
+from rollcast_learner.storage.finding import (
+    BEST,
+    belongs_to,
+    find_checkpoint,
+    load_newest,
+    pick_policy,
+)
 from rollcast_learner.storage.format import Checkpoint
-from rollcast_learner.storage.series import BEST, load_newest
 
 
 def run_exists(run_dir: str) -> bool:

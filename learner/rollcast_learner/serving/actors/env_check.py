@@ -7,7 +7,7 @@ from collections import deque
 from rollcast_common.envs.code import EnvCode, code_on_disk, may_be_copy, same_env_name
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable
-from rollcast_learner.core.stats import FleetStats, TrainingStats
+from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.registry import ActorRegistry
 from rollcast_learner.serving.config import FleetConfig
 from rollcast_learner.serving.groups.actor import ConnectedActor, Hello
@@ -20,13 +20,11 @@ _HOW_TO_MIX = "To train on both, give the learner --set mixed_envs=true."
 class EnvCheck:
     """Compares names when an actor says Hello, and checksums when it has built its envs."""
 
-    def __init__(
-        self, config: FleetConfig, actors: ActorRegistry, stats: FleetStats, training: TrainingStats
-    ) -> None:
+    def __init__(self, config: FleetConfig, actors: ActorRegistry, stats: RunStats) -> None:
         self._config = config
         self._actors = actors
-        self._stats = stats
-        self._training = training
+        self._stats = stats.fleet
+        self._training = stats.training
         self._source = ""
         """Says whose code `stats.env_code` is, for messages."""
         self._steps_at_adoption = 0
@@ -39,7 +37,7 @@ class EnvCheck:
         """Refuses an actor that names another env or, under `mixed_envs`, lets it only train."""
         own = hello.own_env
         other = bool(env and own and not same_env_name(own, env.id))
-        # The same file under another name shows itself by its checksum, which comes later.
+        # It may be the same file under another name. Its checksum, which comes later, will tell.
         if env and other and not self._config.mixed_envs and not may_be_copy(own, env.id):
             raise _other_env(own, env.id)
         if (other and self._config.mixed_envs) or hello.name in self._unfit_to_evaluate:

@@ -19,26 +19,25 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving import messages
 from rollcast_learner.serving.actors.balancer import RankBalancer
 from rollcast_learner.serving.actors.env_check import EnvCheck
-from rollcast_learner.serving.actors.incidents import Incidents
-from rollcast_learner.serving.actors.modes import SeedSource, choose_mode
-from rollcast_learner.serving.actors.monitor import FleetMonitor, describe_actor
+from rollcast_learner.serving.actors.monitor import FleetMonitor, Incidents
 from rollcast_learner.serving.actors.policies import PolicyRegistry
-from rollcast_learner.serving.actors.registry import ActorRegistry
+from rollcast_learner.serving.actors.registry import (
+    ActorRegistry,
+    LockstepRegistry,
+    NoPlaceError,
+    SeedSource,
+)
 from rollcast_learner.serving.config import FleetConfig
 from rollcast_learner.serving.groups.actor import ConnectedActor, Hello
 from rollcast_learner.serving.groups.evaluation import Evaluator
 from rollcast_learner.serving.groups.outbox import Outbox
-from rollcast_learner.serving.shipping.archive import CodeArchive
+from rollcast_learner.serving.shipping import CodeArchive
 
 log = logging.getLogger("rollcast")
 
 DEFAULT_ENV = "CartPole-v1"
 # Spare actors ask for a place more often than this, and must also hear that the run is over.
 _SPARES_SECONDS = 2
-
-
-class RedirectError(Exception):
-    """The actor should connect to the rank at this address instead."""
 
 
 class Fleet:
@@ -55,13 +54,13 @@ class Fleet:
         self.config = config
         self.traffic = stats.traffic
         self.archive = archive
-        self.mode = choose_mode(config, seeds)
-        self.actors = ActorRegistry(config, self.mode, stats, rank, ranks)
-        self.policies = PolicyRegistry(config, self.mode, channel, stats.traffic)
-        self.env_check = EnvCheck(config, self.actors, stats.fleet, stats.training)
+        registry = LockstepRegistry if (lockstep := config.sync) else ActorRegistry
+        self.actors = registry(config, seeds, stats, rank, ranks)
+        self.policies = PolicyRegistry(config, channel, stats.traffic, lockstep)
+        self.env_check = EnvCheck(config, self.actors, stats)
         self.evaluator = Evaluator(channel, stats.fleet)
         self.incidents = Incidents(stats.fleet)
-        self._monitor = FleetMonitor(self.actors, stats, lockstep=not self.mode.free_running)
+        self._monitor = FleetMonitor(self.actors, stats)
         self._balancer = RankBalancer(rank)
         self._seeds = seeds
         self._callbacks = actor_callbacks(config.callbacks)
@@ -90,13 +89,20 @@ class Fleet:
             case messages.ActorDied(name, cause, restarted):
                 self.incidents.died(name, cause, restarted)
 
-    def join(self, hello: Hello, outbox: Outbox) -> tuple[ConnectedActor, Welcome]:
-        """Welcomes an actor. Raises `UsageError`, `NoPlaceError` or `RedirectError` if not."""
+    def join(self, hello: Hello, outbox: Outbox) -> tuple[ConnectedActor, Welcome] | None:
+        """Welcomes an actor, or sends it away and returns None. A refusal is a `UsageError`."""
         hello = self.env_check.check_name(hello, self.policies.env)
         stays = self._goodbye or self.actors.would_evaluate(hello)
         if not stays and (address := self._balancer.redirect_newcomer(len(self.actors.trainers))):
-            raise RedirectError(address)
-        actor = self.actors.add(hello, self.policies.env or self._provisional_env(hello), outbox)
+            outbox.redirect(address)
+            return None
+        env = self.policies.env or self._provisional_env(hello)
+        try:
+            actor = self.actors.add(hello, env, outbox)
+        except NoPlaceError as reason:
+            self._last_turned_away = time.monotonic()
+            outbox.goodbye(*self._goodbye or (False, str(reason)))
+            return None
         welcome = self._welcome(actor)
         role = ", to evaluate" * actor.evaluates
         size = "" if actor.max_envs else f" with {actor.envs} envs"
@@ -113,11 +119,6 @@ class Fleet:
         if not self._goodbye:
             log.info("%s left.%s", actor, self.actors.shortage())
 
-    def turn_away(self, outbox: Outbox, reason: str) -> None:
-        """Says goodbye to an actor for which there is no place."""
-        self._last_turned_away = time.monotonic()
-        outbox.goodbye(*self._goodbye or (False, reason))
-
     def tick(self) -> None:
         """Does what depends on time. The server calls it a few times a second."""
         trainers = self.actors.trainers
@@ -129,12 +130,12 @@ class Fleet:
         silent = {account for flow in self.policies.flows.values() for account in flow.tick()}
         for actor in trainers if silent and len(trainers) > 1 else ():
             if late := silent.intersection(actor.accounts):
-                self.mode.warn_of_silence(actor, timed=any(each.step_seconds for each in late))
+                self.actors.warn_of_silence(actor, timed=any(each.step_seconds for each in late))
 
     def status(self) -> dict[str, Any]:
         return {
             "ranks": [load._asdict() for load in self._balancer.loads],
-            "actors": list(map(describe_actor, sorted(self.actors, key=lambda a: a.number))),
+            "actors": [actor.describe() for actor in sorted(self.actors, key=lambda a: a.number)],
         }
 
     async def say_goodbye(self, finished: bool, reason: str) -> None:
@@ -156,7 +157,7 @@ class Fleet:
             actor.outbox.lesson(lesson)
 
     def _welcome(self, actor: ConnectedActor) -> Welcome:
-        config, hello, free_running = self.config, actor.hello, self.mode.free_running
+        config, hello, free_running = self.config, actor.hello, self.actors.free_running
         env = dataclasses.replace(actor.env, callbacks=[] if actor.evaluates else self._callbacks)
         env = spec_for_actor(
             with_variables(config.with_policies(env)), hello.own_env, config.mixed_envs

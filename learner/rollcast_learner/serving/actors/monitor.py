@@ -1,11 +1,15 @@
-"""Measures what limits the run, and describes the actors for `rollcast status`."""
+"""Watches the actors: what limits the run, what goes wrong, and what `rollcast status` shows."""
 
+import logging
 import math
+import re
 import time
 from collections import deque
-from dataclasses import asdict, astuple
-from typing import Any
+from dataclasses import astuple
 
+from rollcast_common.data.limits import MAX_REPORT
+from rollcast_common.errors import printable
+from rollcast_common.errors.throttle import LogThrottle
 from rollcast_learner.core.bottleneck import (
     MeasuredLoad,
     Outlook,
@@ -13,9 +17,11 @@ from rollcast_learner.core.bottleneck import (
     Verdict,
     find_bottleneck,
 )
-from rollcast_learner.core.stats import RunStats
+from rollcast_learner.core.stats import FleetStats, RunStats
 from rollcast_learner.serving.actors.registry import ActorRegistry
-from rollcast_learner.serving.groups.actor import WINDOW_SECONDS, ConnectedActor
+from rollcast_learner.serving.groups.actor import WINDOW_SECONDS
+
+log = logging.getLogger("rollcast")
 
 _REFRESH_SECONDS = 1
 _MIN_MEASURED_SECONDS = 2.0
@@ -24,11 +30,10 @@ _MIN_MEASURED_SECONDS = 2.0
 class FleetMonitor:
     """Keeps the verdict up to date. It measures the CPU time of the thread that calls it."""
 
-    def __init__(self, actors: ActorRegistry, stats: RunStats, lockstep: bool) -> None:
+    def __init__(self, actors: ActorRegistry, stats: RunStats) -> None:
         self._actors = actors
         self._stats = stats.fleet
         self._training = stats.training
-        self._lockstep = lockstep
         self._next_refresh = 0.0
         self._clocks: deque[tuple[float, float, float]] = deque()
         """Recent readings of the wall clock, the time in updates and this thread's CPU time."""
@@ -66,7 +71,7 @@ class FleetMonitor:
             training=min(1, max(0, training / seconds)),
             serving=min(1, serving / seconds),
             central=central,
-            sync=self._lockstep,
+            sync=not self._actors.free_running,
             remote=any(actor.hello.remote for actor in actors),
         )
         return find_bottleneck(load, int(self._actors.wants_evaluator), self._stats.verdict)
@@ -83,18 +88,39 @@ class FleetMonitor:
         return [policy.outlook for policy in self._training.policies.values() if policy.outlook]
 
 
-def describe_actor(actor: ConnectedActor) -> dict[str, Any]:
-    usage = actor.usage
-    shares = asdict(usage.shares) if usage.shares and not actor.evaluates else {}
-    shares.pop("working", None)
-    return {
-        "id": actor.number,
-        "name": actor.hello.name,
-        "role": "evaluate" if actor.evaluates else "train",
-        "envs": actor.envs,
-        "seconds": time.monotonic() - usage.joined,
-        "steps": usage.steps,
-        "invalid_steps": usage.invalid_steps,
-        "errors": usage.errors,
-        "time_share": shares,
-    }
+class Incidents:
+    def __init__(self, stats: FleetStats) -> None:
+        self._stats = stats
+        self._throttle = LogThrottle(log)
+
+    def refused(self, who: object, reason: str, summary: str = "was refused.") -> None:
+        self._stats.actor_refusals += 1
+        self._stats.last_failure = reason
+        self._warn(f"{who} {summary}", reason)
+
+    def failed(self, who: object, message: str, recovered: bool) -> None:
+        self._stats.actor_errors += 1
+        self._stats.last_failure = _clean(message)
+        self._warn(f"{who} {'rebuilds an env' if recovered else 'failed'}:", message)
+
+    def died(self, name: str, cause: str, restarted: bool) -> None:
+        self._stats.actor_restarts += restarted
+        if not cause.startswith("It exited with status") or not self._stats.last_failure:
+            self._stats.last_failure = _clean(cause)
+        who = f"The actor {printable(name, 80)}"
+        if restarted:
+            self._warn(f"{who} is restarted.", cause)
+        else:
+            self._throttle.warn(who, f"{who} has ended for good. {_clean(cause)}")
+
+    def _warn(self, headline: str, text: str) -> None:
+        """Logs an incident. Those whose last lines differ only in numbers count as repeats."""
+        text = _clean(text)
+        kind = re.sub(r"\d+", "", headline + text.rpartition("\n")[2][:200])
+        self._throttle.warn(kind, f"{headline} {text}")
+
+
+def _clean(text: str) -> str:
+    """Makes text printable, and indents later lines so that none can pass for the learner's."""
+    lines = [printable(line, MAX_REPORT) for line in text[:MAX_REPORT].splitlines()]
+    return "\n  ".join(lines)

@@ -11,9 +11,10 @@ from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.actors.modes import CollectionMode
 from rollcast_learner.serving.config import FleetConfig
+from rollcast_learner.serving.flow.asynchronous import AsyncFlow
 from rollcast_learner.serving.flow.controller import FlowController, FrozenFlow
+from rollcast_learner.serving.flow.lockstep import LockstepFlow
 from rollcast_learner.serving.groups.actor import ConnectedActor
 from rollcast_learner.serving.messages import Channel, PolicyRequested
 from rollcast_learner.serving.policy import PolicySpec, ServedPolicy
@@ -23,14 +24,14 @@ log = logging.getLogger("rollcast")
 
 class PolicyRegistry:
     def __init__(
-        self, config: FleetConfig, mode: CollectionMode, channel: Channel, stats: TrafficStats
+        self, config: FleetConfig, channel: Channel, stats: TrafficStats, lockstep: bool
     ) -> None:
         self.flows: dict[str, FlowController] = {}
         """The flow controller of each policy, by the policy's name."""
         self.env = config.env.spec()
         """The run's env. If the config names none, it is None until a policy has been built."""
         self._config = config
-        self._mode = mode
+        self._lockstep = lockstep
         self._channel = channel
         self._stats = stats
         self._one_at_a_time = asyncio.Lock()
@@ -54,9 +55,9 @@ class PolicyRegistry:
 
     def add(self, spec: PolicySpec) -> None:
         if spec.name not in self.flows:
-            build = FrozenFlow if spec.frozen else self._mode.controller
-            self.env = spec.env
-            self.flows[spec.name] = build(ServedPolicy(spec, self._stats), self._channel)
+            build = FrozenFlow if spec.frozen else LockstepFlow if self._lockstep else AsyncFlow
+            self.env, policy = spec.env, ServedPolicy(spec, self._stats)
+            self.flows[spec.name] = build(policy, self._channel, self._config)
         self.answer(spec.name, None)
 
     def answer(self, name: str, refusal: UsageError | None) -> None:
@@ -83,8 +84,8 @@ class PolicyRegistry:
                 f"A run has at most {MAX_POLICIES} policies, whose names are at most "
                 f"{MAX_METRIC_NAME} printable characters."
             )
-        if self.flows:
-            self._mode.check_further_policy()
+        if self.flows and self._lockstep:
+            raise UsageError("--sync is for one policy.")
         # An env either names all its agent types or none, so this actor has another env.
         unlisted = {name, *self.flows} - self._config.policies.keys()
         if DEFAULT_POLICY in unlisted and len(unlisted) > 1:
@@ -99,10 +100,7 @@ class PolicyRegistry:
         if not (own and self._config.mixed_envs) or same_env_name(own, actor.env.id):
             return actor.env
         log.warning(
-            "%s has its own --env %s in place of %s. As the first to come, it decides the run's "
-            "spaces. If that is a mistake, start the run again without it.",
-            actor,
-            own,
-            actor.env.id,
+            f"{actor} has its own --env {own} in place of {actor.env.id}. As the first to come, it "
+            "decides the run's spaces. If that is a mistake, start the run again without it."
         )
         return self.env or EnvSpec(own)

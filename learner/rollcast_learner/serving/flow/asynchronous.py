@@ -7,7 +7,7 @@ import time
 
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core.stats import TrafficStats
-from rollcast_learner.serving.config import FlowConfig
+from rollcast_learner.serving.config import CollectionConfig
 from rollcast_learner.serving.flow.controller import Account, FlowController
 from rollcast_learner.serving.flow.credit import CreditPool, subtract
 from rollcast_learner.serving.messages import Channel, PublishWeights
@@ -24,12 +24,12 @@ _PUSHES_PER_SECOND = 1000
 
 
 class AsyncFlow(FlowController):
-    def __init__(self, policy: ServedPolicy, channel: Channel, config: FlowConfig) -> None:
-        super().__init__(policy, channel)
+    def __init__(self, policy: ServedPolicy, channel: Channel, config: CollectionConfig) -> None:
+        super().__init__(policy, channel, config)
         row_bytes = policy.column_bytes / policy.spec.unroll_length
-        self._pool = CreditPool(config, row_bytes, policy.snapshot.version)
+        self._pool = CreditPool(config.flow, row_bytes, policy.snapshot.version)
         self._queue = UnrollQueue(self._pool, policy.stats)
-        self._warn_of_remainder = config.max_lag == 0
+        self._warn_of_remainder = config.flow.max_lag == 0
         self._pushed_version = policy.snapshot.version
         self._next_push = 0.0
         self.resize(policy.spec.sizes, learner_keeps_up=False)
@@ -46,10 +46,8 @@ class AsyncFlow(FlowController):
         if self._warn_of_remainder and columns % account.columns:
             self._warn_of_remainder = False
             log.warning(
-                "A batch of %d unrolls is no multiple of a group of %d envs, so some steps will be "
-                "trained on late despite flow.max_lag: 0.",
-                columns,
-                account.columns,
+                f"A batch of {columns} unrolls is no multiple of a group of {account.columns} "
+                "envs, so some steps will be trained on late despite flow.max_lag: 0."
             )
         if len(self._pool.accounts) <= _FEW_GROUPS:
             self._measure()
@@ -64,7 +62,7 @@ class AsyncFlow(FlowController):
         self._advance()
 
     def publish(self, update: PublishWeights) -> None:
-        self.policy.set_weights(update.snapshot, update.progress)
+        super().publish(update)
         if update.own_batch:
             self._pool.finish_update()
         else:

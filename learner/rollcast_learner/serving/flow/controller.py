@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.serving.config import CollectionConfig
 from rollcast_learner.serving.messages import BatchReady, Channel, EpisodesEnded, PublishWeights
 from rollcast_learner.serving.policy import FlowSizes, ServedPolicy
 
@@ -56,9 +57,10 @@ class Account:
 class FlowController(ABC):
     """Decides when one policy's groups may collect, and what makes a batch."""
 
-    def __init__(self, policy: ServedPolicy, channel: Channel) -> None:
+    def __init__(self, policy: ServedPolicy, channel: Channel, config: CollectionConfig) -> None:
         self.policy = policy
         self._channel = channel
+        self._config = config.flow
 
     @abstractmethod
     def open(self, account: Account) -> None: ...
@@ -70,8 +72,8 @@ class FlowController(ABC):
         The unroll is None if all of it was invalid.
         """
 
-    @abstractmethod
-    def publish(self, update: PublishWeights) -> None: ...
+    def publish(self, update: PublishWeights) -> None:
+        self.policy.set_weights(update.snapshot, update.progress)
 
     def close(self, account: Account) -> None:  # noqa: B027
         """Forgets a group that has left."""
@@ -109,6 +111,3 @@ class FrozenFlow(FlowController):
     def deliver(self, account: Account, unroll: Unroll | None, oldest: int, newest: int) -> None:
         account.credits.popleft()
         account.add_credit()
-
-    def publish(self, update: PublishWeights) -> None:
-        self.policy.set_weights(update.snapshot, update.progress)

@@ -19,7 +19,7 @@ follow it: they wait only while their trainer is at work and has its next batch.
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rollcast_learner.serving.config import FlowConfig
 from rollcast_learner.serving.flow.controller import Account, Credit
@@ -201,7 +201,9 @@ class CreditPool:
         """
         speeds = {account: self._speed(account) for account in self.accounts}
         timed = [(a.width, speed) for a, speed in speeds.items() if a.step_seconds]
-        typical = _typical_speed(timed)
+        # The typical speed is the envs' mean speed, in which each env counts by its steps.
+        total = sum(width * speed for width, speed in timed)
+        typical = sum(width * speed**2 for width, speed in timed) / total if total else 0
         envs = 0.0
         for account, speed in speeds.items():
             share = speed / typical if typical else 1
@@ -286,9 +288,3 @@ def subtract(rows: Counter[int], deadline: int, count: int) -> None:
     rows[deadline] -= count
     if not rows[deadline]:
         del rows[deadline]
-
-
-def _typical_speed(groups: Sequence[tuple[float, float]]) -> float:
-    """Returns the envs' mean speed, weighted by steps, from each group's envs and their speed."""
-    total = sum(envs * speed for envs, speed in groups)
-    return sum(envs * speed**2 for envs, speed in groups) / total if total else 0

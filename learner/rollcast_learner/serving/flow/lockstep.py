@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.serving.config import FlowConfig
+from rollcast_learner.serving.config import CollectionConfig
 from rollcast_learner.serving.flow.controller import Account, FlowController
 from rollcast_learner.serving.messages import Channel, EpisodesEnded, PublishWeights
 from rollcast_learner.serving.policy import ServedPolicy
@@ -26,15 +26,11 @@ class _Share:
 
 
 class LockstepFlow(FlowController):
-    def __init__(
-        self, policy: ServedPolicy, channel: Channel, config: FlowConfig, envs: int
-    ) -> None:
-        """`envs` is the number of envs of all actors together."""
-        super().__init__(policy, channel)
-        spec = policy.spec
+    def __init__(self, policy: ServedPolicy, channel: Channel, config: CollectionConfig) -> None:
+        super().__init__(policy, channel, config)
+        spec, envs = policy.spec, (config.actors or 0) * config.envs_per_actor
         # Rounding depends on the size of a batch, and so would depend on timing.
         policy.batcher.max_requests = 1
-        self._config = config
         self._batch_columns = spec.sizes.batch_size // spec.sizes.unroll_length
         self._unrolls_each = self._batch_columns // envs
         self._shares: dict[Account, _Share] = {}

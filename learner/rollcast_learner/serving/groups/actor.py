@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from rollcast_common.data.steps import Timing
 from rollcast_common.envs.spec import EnvSpec
@@ -83,6 +84,23 @@ class ConnectedActor:
 
     def __str__(self) -> str:
         return f"Actor {self.number} ({self.hello.name})"
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the actor's entry in `rollcast status`."""
+        usage = self.usage
+        shares = asdict(usage.shares) if usage.shares and not self.evaluates else {}
+        shares.pop("working", None)
+        return {
+            "id": self.number,
+            "name": self.hello.name,
+            "role": "evaluate" if self.evaluates else "train",
+            "envs": self.envs,
+            "seconds": time.monotonic() - usage.joined,
+            "steps": usage.steps,
+            "invalid_steps": usage.invalid_steps,
+            "errors": usage.errors,
+            "time_share": shares,
+        }
 
 
 @dataclass(frozen=True)

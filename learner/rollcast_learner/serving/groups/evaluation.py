@@ -19,32 +19,16 @@ class Evaluator:
     def __init__(self, channel: Channel, stats: FleetStats) -> None:
         self.current: StartEvaluation | None = None
         self._channel = channel
-        self._stats = stats
-        self._groups: list[EvaluationGroup] = []
-
-    def open(self, spec: GroupSpec, policy: ServedPolicy, central: bool) -> "EvaluationGroup":
-        # The policy gets a copy of its own, whose weights stay as they are for a whole evaluation.
-        batcher = next((group.batcher for group in self._groups if group.policy is policy), None)
-        batcher = (batcher or policy.new_batcher()) if central else None
-        group = EvaluationGroup(self, spec, policy, batcher)
-        self._groups.append(group)
-        self._stats.evaluators = 1
-        if self.current:
-            group.start(self.current)
-        return group
-
-    def close(self, group: "EvaluationGroup") -> None:
-        self._groups.remove(group)
-        self._stats.evaluators = 0
-        self.finish(None)
+        self.stats = stats
+        self.groups: list[EvaluationGroup] = []
 
     def start(self, evaluation: StartEvaluation) -> None:
         self.current = StartEvaluation(evaluation.task, evaluation.snapshots.copy())
-        if not self._groups:
+        if not self.groups:
             self.finish(None)
             return
-        self._groups[0].spec.actor.outbox.evaluation(evaluation.task)
-        for group in self._groups:
+        self.groups[0].spec.actor.outbox.evaluation(evaluation.task)
+        for group in self.groups:
             group.start(self.current)
 
     def finish(self, episodes: Episodes | None) -> None:
@@ -55,16 +39,21 @@ class Evaluator:
 
 class EvaluationGroup:
     def __init__(
-        self, evaluator: Evaluator, spec: GroupSpec, policy: ServedPolicy, batcher: Batcher | None
+        self, spec: GroupSpec, policy: ServedPolicy, central: bool, evaluator: Evaluator
     ) -> None:
-        """`batcher` is None if the actor runs the policy itself."""
         self.spec = spec
         self.policy = policy
-        self.batcher = batcher
+        # The policy gets a copy of its own, whose weights stay as they are for a whole evaluation.
+        shared = next((each.batcher for each in evaluator.groups if each.policy is policy), None)
+        self.batcher: Batcher | None = (shared or policy.new_batcher()) if central else None
         self._evaluator = evaluator
         self._state: ActingState
         self._exploration = np.full(len(spec.slots), policy.spec.evaluation_exploration, np.float32)
         self._unanswered = False
+        evaluator.groups.append(self)
+        evaluator.stats.evaluators = 1
+        if evaluator.current:
+            self.start(evaluator.current)
 
     def start(self, evaluation: StartEvaluation) -> None:
         # A policy whose first agent appears during the evaluation plays with its current weights.
@@ -95,7 +84,9 @@ class EvaluationGroup:
     def close(self) -> None:
         if self.batcher:
             self.batcher.close()
-        self._evaluator.close(self)
+        self._evaluator.groups.remove(self)
+        self._evaluator.stats.evaluators = 0
+        self._evaluator.finish(None)
 
     def _answer(self, outputs: Arrays, _: int) -> None:
         self._state.advance(outputs)

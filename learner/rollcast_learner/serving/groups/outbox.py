@@ -9,7 +9,7 @@ from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.envs.lessons import Lesson
 from rollcast_common.wire import codec
-from rollcast_common.wire.handshake import Assignment, EvaluationTask, Welcome
+from rollcast_common.wire.handshake import EvaluationTask, Welcome
 from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.policy import ServedPolicy
 from rollcast_proto.v1 import rollcast_pb2 as pb
@@ -34,13 +34,13 @@ class Outbox:
         self._lengths_due: dict[int, int] = {}
         self._sent_versions: dict[ServedPolicy, int] = {}
 
-    def welcome(self, welcome: Welcome) -> None:
-        self._response.welcome.CopyFrom(codec.encode_welcome(welcome))
+    def next_message(self) -> pb.ConnectResponse:
+        """Returns the next message, for the caller to add to before the event loop sends it."""
         self._ready.set()
+        return self._response
 
-    def assign(self, agent_type: str, assignment: Assignment) -> None:
-        codec.encode_assignment(self._response.assignments.add(agent_type=agent_type), assignment)
-        self._ready.set()
+    def welcome(self, welcome: Welcome) -> None:
+        self.next_message().welcome.CopyFrom(codec.encode_welcome(welcome))
 
     def credit(self, group: int, exploration: Array, policy: ServedPolicy) -> None:
         """Adds a credit, and the policy's newest weights unless the actor has them."""
@@ -64,28 +64,16 @@ class Outbox:
         self._ready.set()
 
     def evaluation(self, task: EvaluationTask) -> None:
-        self._response.evaluation.CopyFrom(pb.Evaluation(**dataclasses.asdict(task)))
-        self._ready.set()
+        self.next_message().evaluation.CopyFrom(pb.Evaluation(**dataclasses.asdict(task)))
 
     def lesson(self, lesson: Lesson) -> None:
-        codec.encode_lesson(self._response.lesson, lesson)
-        self._ready.set()
-
-    def chunk(self, data: bytes) -> None:
-        self._response.chunk.data = data
-        self._ready.set()
-
-    def pong(self) -> None:
-        self._response.pong = True
-        self._ready.set()
+        codec.encode_lesson(self.next_message().lesson, lesson)
 
     def redirect(self, address: str) -> None:
-        self._response.redirect.address = address
-        self._ready.set()
+        self.next_message().redirect.address = address
 
     def goodbye(self, finished: bool, reason: str) -> None:
-        self._response.goodbye.CopyFrom(pb.Goodbye(finished=finished, reason=reason))
-        self._ready.set()
+        self.next_message().goodbye.CopyFrom(pb.Goodbye(finished=finished, reason=reason))
 
     def close(self) -> None:
         self._closed = True

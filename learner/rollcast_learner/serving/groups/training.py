@@ -85,9 +85,8 @@ class TrainingGroup(ABC):
         if bad_array and not self._warned:
             self._warned = True
             log.warning(
-                "%s sent NaN, infinite or huge numbers in %s. Such unrolls are not trained on.",
-                self._actor,
-                bad_array,
+                f"{self._actor} sent NaN, infinite or huge numbers in {bad_array}. Such unrolls "
+                "are not trained on."
             )
         self._flow.deliver(self.account, valid, oldest, newest)
 
@@ -97,10 +96,9 @@ class TrainingGroup(ABC):
         if part := fully_masked_action(self.policy.spec.contract.spaces, mask, kind):
             self.policy.warned_of_empty_mask = True
             log.warning(
-                "%s sent an action mask that forbids every choice of %s. At such steps that part "
-                "takes its first choice, and is not trained. If the episode is over there, end it.",
-                self._actor,
-                part,
+                f"{self._actor} sent an action mask that forbids every choice of {part}. At such "
+                "steps that part takes its first choice, and is not trained. If the episode is "
+                "over there, end it."
             )
 
 

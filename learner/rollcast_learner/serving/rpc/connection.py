@@ -16,15 +16,13 @@ from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.wire import codec
 from rollcast_common.wire.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Welcome
-from rollcast_learner.serving.actors.fleet import Fleet, RedirectError
-from rollcast_learner.serving.actors.modes import NoPlaceError
+from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.flow.controller import FlowController
 from rollcast_learner.serving.groups.actor import ConnectedActor, GroupSpec, Hello
 from rollcast_learner.serving.groups.evaluation import EvaluationGroup
 from rollcast_learner.serving.groups.outbox import Outbox
 from rollcast_learner.serving.groups.training import CentralGroup, LocalGroup, TrainingGroup
-from rollcast_learner.serving.policy import place_inference
-from rollcast_learner.serving.rpc.quota import StreamQuota
+from rollcast_learner.serving.policy import ServedPolicy, place_inference
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 log = logging.getLogger("rollcast")
@@ -34,6 +32,10 @@ _LAST_WRITE_SECONDS = 5
 _STATUS_BYTES = 2400
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+# A local group may send two unrolls at once. Each row may end an episode, whose record is this big.
+_UNROLLS = 2
+_EPISODE_BYTES = 20
+_FRAMING_BYTES = 1 << 16
 
 
 class Connection:
@@ -41,7 +43,9 @@ class Connection:
         self._fleet = fleet
         self._context = context
         self._outbox = Outbox(fleet.traffic)
-        self._quota = StreamQuota(fleet.config.flow.max_queue_bytes)
+        self._max_message_bytes = limits.HANDSHAKE_BYTES
+        """The largest message that what the actor has declared so far can need."""
+        self._slots = self._unroll_bytes = 0
         self._assigned: dict[str, tuple[FlowController, Inference]] = {}
         self._groups: dict[int, TrainingGroup | EvaluationGroup] = {}
         self._has_stepping = False
@@ -56,14 +60,6 @@ class Connection:
         incidents = self._fleet.incidents
         try:
             await self._converse()
-            return
-        except NoPlaceError as reason:
-            self._fleet.turn_away(self._outbox, str(reason))
-            await self._write()
-            return
-        except RedirectError as address:
-            self._outbox.redirect(str(address))
-            await self._write()
             return
         except (grpc.aio.BaseError, grpc.aio.InternalError):
             raise
@@ -86,10 +82,13 @@ class Connection:
         if request is None:
             return
         await self._context.send_initial_metadata(())
-        self._actor, self._welcome = self._fleet.join(self._hello(request), self._outbox)
+        if not (joined := self._fleet.join(self._hello(request), self._outbox)):
+            await self._write()
+            return
+        self._actor, self._welcome = joined
         self._who = self._actor
         if self._welcome.renders:
-            self._quota.add_video()
+            self._max_message_bytes += limits.MAX_VIDEO_BYTES
         reader = asyncio.create_task(self._read_all(request))
         writer = asyncio.create_task(self._write())
         del request
@@ -127,7 +126,11 @@ class Connection:
         if not isinstance(message, bytes):
             return None
         self._fleet.traffic.received_bytes += len(message)
-        self._quota.check_message(len(message))
+        if len(message) > self._max_message_bytes:  # Parsing can take many times its size.
+            raise ProtocolError(
+                f"a message has {len(message):,} bytes, and what was agreed takes at most "
+                f"{self._max_message_bytes:,}"
+            )
         try:
             return pb.ConnectRequest.FromString(message)
         except DecodeError:
@@ -183,11 +186,11 @@ class Connection:
         if request.HasField("timing"):
             self._actor.usage.add(codec.decode_timing(request.timing))
         if request.ping:
-            self._outbox.pong()
+            self._outbox.next_message().pong = True
         if request.HasField("fetch"):
             if self._fleet.archive is None:
                 raise ProtocolError("there is no shipment to fetch")
-            self._outbox.chunk(self._fleet.archive.chunk(request.fetch.offset))
+            self._outbox.next_message().chunk.data = self._fleet.archive.chunk(request.fetch.offset)
 
     async def _declare(self, declaration: pb.Declaration) -> None:
         agent_type = declaration.agent_type
@@ -195,7 +198,8 @@ class Connection:
             raise ProtocolError(f"the agent type {agent_type[:80]!r} is already declared")
         if len(agent_type) > limits.MAX_NAME:
             raise ProtocolError(f"an agent type's name has at most {limits.MAX_NAME} characters")
-        self._quota.add_agent_type()
+        if len(self._assigned) >= limits.MAX_AGENT_TYPES:
+            raise ProtocolError(f"an actor may declare {limits.MAX_AGENT_TYPES} agent types")
         spaces, code = codec.decode_spaces(declaration), codec.decode_code(declaration.code)
         policies, env_check = self._fleet.policies, self._fleet.env_check
         if known_env := policies.env:
@@ -210,7 +214,8 @@ class Connection:
         if reason:
             log.info("%s gets %s inference: %s.", self._actor, inference, reason)
         self._assigned[agent_type] = flow, inference
-        self._outbox.assign(agent_type, policy.assignment(inference))
+        answer = self._outbox.next_message().assignments.add(agent_type=agent_type)
+        codec.encode_assignment(answer, policy.assignment(inference))
 
     def _open(self, opening: pb.Group) -> None:
         actor, fleet, number = self._actor, self._fleet, opening.id
@@ -220,12 +225,12 @@ class Connection:
             raise ProtocolError(f"group {number} is already open")
         flow, inference = self._assigned[opening.agent_type]
         policy, central = flow.policy, inference == "central"
-        self._quota.add_group(opening.slots, policy.column_bytes, policy.spec.unroll_length)
-        slots = fleet.mode.assign_slots(actor, opening.slots, multi_agent=bool(opening.party))
+        self._allow_slots(opening.slots, policy)
+        slots = fleet.actors.assign_slots(actor, opening.slots, multi_agent=bool(opening.party))
         seed, follows = self._welcome.noise_seed(number), opening.party in self._paced_envs
         spec = GroupSpec(actor, number, slots, seed, follows, opening.any_length)
         if actor.evaluates:
-            self._groups[number] = fleet.evaluator.open(spec, policy, central)
+            self._groups[number] = EvaluationGroup(spec, policy, central, fleet.evaluator)
             return
         if opening.party and not policy.spec.frozen:
             self._paced_envs.add(opening.party)
@@ -237,3 +242,21 @@ class Connection:
         if number not in self._groups:
             raise ProtocolError(f"group {number} is not open")
         return self._groups[number]
+
+    def _allow_slots(self, slots: int, policy: ServedPolicy) -> None:
+        """Makes room for a new group, within the memory that one actor may make the learner use."""
+        self._slots += slots
+        self._unroll_bytes += slots * policy.column_bytes
+        if not slots or self._slots > limits.MAX_SLOTS or len(self._groups) >= limits.MAX_GROUPS:
+            raise ProtocolError(
+                f"an actor may have 1 to {limits.MAX_SLOTS} slots, in at most {limits.MAX_GROUPS} "
+                "groups"
+            )
+        if self._unroll_bytes > (most := self._fleet.config.flow.max_queue_bytes):
+            raise UsageError(
+                f"One unroll of this actor's envs takes {self._unroll_bytes:,} bytes, and "
+                f"flow.max_queue_bytes is {most:,}. Raise that, or lower --envs or "
+                "algo.unroll_length."
+            )
+        column = policy.column_bytes + _EPISODE_BYTES * (policy.spec.unroll_length + 1)
+        self._max_message_bytes += _UNROLLS * slots * column + _FRAMING_BYTES

@@ -1,12 +1,18 @@
-"""The gRPC server, and the thread whose event loop it runs on."""
+"""The gRPC server, who may talk to it, and the thread whose event loop it runs on."""
 
 import asyncio
 import functools
+import hmac
 import json
 import logging
+import os
+import secrets
+import shlex
 import socket
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
@@ -15,12 +21,15 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_REPORT
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import UsageError, redaction
 from rollcast_common.process.machine import allow_open_files
 from rollcast_common.wire import channel
+from rollcast_common.wire.tls import Tls
+from rollcast_learner.core.config.arguments import read_variables
+from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.serving.actors.fleet import Fleet
+from rollcast_learner.serving.config import NetworkConfig
 from rollcast_learner.serving.messages import Channel, ServingFailed
-from rollcast_learner.serving.rpc.access import Access
 from rollcast_learner.serving.rpc.connection import Connection, Context
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
@@ -33,6 +42,56 @@ _TICK_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
 _SPARE_FILES = 512
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Access:
+    """Decides who may talk to the learner: by token, by TLS and, on loopback, by user."""
+
+    def __init__(
+        self, config: NetworkConfig, task: TaskConfig, token: str | None, resume: bool
+    ) -> None:
+        self.exposed = not channel.is_loopback(config.host)
+        if self.exposed and resume and not token:
+            raise UsageError(
+                "Off loopback, --resume needs --token or ROLLCAST_TOKEN: none is ever stored, and "
+                "a new one would lock out the actors that are waiting."
+            )
+        self.generated = self.exposed and not token
+        self.token = secrets.token_hex(16) if self.generated else token
+        files = (config.tls.cert, config.tls.key, config.tls.ca)
+        self.tls = Tls(*files) if any(files) else None
+        self.child_token = secrets.token_hex(16) if self.tls else self.token
+        """The token of the learner's own actors. Under TLS they use a plain port on loopback."""
+        sent = read_variables([task.env.kwargs, task.env.wrappers, task.callbacks])
+        self._sends_secrets = bool(redaction.known_in(sent))
+
+    def allows(self, context: Any) -> bool:
+        secured = context.auth_context().get("transport_security_type") == [b"ssl"]
+        token = self.token if secured else self.child_token
+        if token is None:
+            return not (self._sends_secrets and _is_another_user(context.peer()))
+        given = next(
+            (v for k, v in context.invocation_metadata() or () if k == "authorization"), ""
+        )
+        expected = channel.authorization(token).encode()
+        return hmac.compare_digest(str(given).encode(errors="replace"), expected)
+
+    def actor_command(self, address: str) -> str:
+        flags = " --tls-ca CA.pem" * bool(self.tls)
+        flags += " --tls-cert ACTOR.pem --tls-key ACTOR.key" * bool(self.tls and self.tls.ca)
+        return f"actor --learner {shlex.quote(address)} --token {self.token}{flags}"
+
+
+def _is_another_user(peer: str) -> bool:
+    """True if Linux shows that a connection on loopback comes from neither this user nor root."""
+    port, sockets = f"{int(peer.rpartition(':')[2]):04X}", []
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError):
+            rows = map(str.split, Path(table).read_text().splitlines()[1:])
+            sockets += [(row[1][-4:], row[2][-4:], int(row[7])) for row in rows]
+    ours = {near for near, far, user in sockets if far == port and user == os.getuid()}
+    owners = {user for near, far, user in sockets if near == port and far in ours}
+    return any(user not in (0, os.getuid()) for user in owners)
 
 
 class Server:
@@ -65,17 +124,20 @@ class Server:
 
     async def _bind(self, host: str, port: int) -> int:
         channel.keep_grpc_running()
-        self._server = grpc.aio.server(options=[*channel.SERVER_OPTIONS, _connection_limit()])
+        # The limit leaves file descriptors over for saving a checkpoint.
+        files = allow_open_files(2 * MAX_CONNECTIONS)
+        limit = "grpc.max_allowed_incoming_connections", files - min(files // 2, _SPARE_FILES)
+        self._server = grpc.aio.server(options=[*channel.SERVER_OPTIONS, limit])
         handlers: Any = {
             channel.METHOD: grpc.stream_stream_rpc_method_handler(self._connect),
             # On the wire these are unary. As streams, they are not read before the token is.
             channel.REPORT_METHOD: grpc.stream_unary_rpc_method_handler(self._report),
             channel.STATUS_METHOD: grpc.stream_unary_rpc_method_handler(self._status),
         }
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(channel.SERVICE, handlers)]
-        )
-        _add_health(self._server)
+        check: Any = {"Check": grpc.stream_unary_rpc_method_handler(_check_health)}
+        for service, methods in ((channel.SERVICE, handlers), (health.SERVICE_NAME, check)):
+            handler = grpc.method_handlers_generic_handler(service, methods)
+            self._server.add_generic_rpc_handlers([handler])
         _add_reflection(self._server, self._authenticate)
         address, tls = channel.join_address(host, port), self._access.tls
         try:
@@ -166,20 +228,13 @@ def _serving_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _add_health(server: grpc.aio.Server) -> None:
-    """Adds gRPC's health check, which needs no token and so never reads its request.
+async def _check_health(*_: object) -> bytes:
+    """Answers gRPC's health check, which needs no token and so never reads its request.
 
     The library's servicer would read one of any size, and its `Watch` would let a stranger keep a
     connection for good.
     """
-
-    async def check(*_: object) -> bytes:
-        return bytes(health_pb2.HealthCheckResponse(status="SERVING").SerializeToString())
-
-    handlers: Any = {"Check": grpc.stream_unary_rpc_method_handler(check)}
-    server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler(health.SERVICE_NAME, handlers)]
-    )
+    return bytes(health_pb2.HealthCheckResponse(status="SERVING").SerializeToString())
 
 
 def _add_reflection(server: grpc.aio.Server, authenticate: Callable[[Any], Awaitable[Any]]) -> None:
@@ -193,12 +248,6 @@ def _add_reflection(server: grpc.aio.Server, authenticate: Callable[[Any], Await
                 yield response
 
     reflection_pb2_grpc.add_ServerReflectionServicer_to_server(Guarded(), server)
-
-
-def _connection_limit() -> tuple[str, int]:
-    """Returns a limit that leaves file descriptors over for saving a checkpoint."""
-    files = allow_open_files(2 * MAX_CONNECTIONS)
-    return "grpc.max_allowed_incoming_connections", files - min(files // 2, _SPARE_FILES)
 
 
 def _check_address(host: str, port: int) -> None:

@@ -16,9 +16,8 @@ from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import explain_out_of_memory
 from rollcast_learner.cuda.graph_check import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine, batch_sizes
-from rollcast_learner.cuda.packed import PackedTensors
+from rollcast_learner.cuda.transfers import PackedTensors, Uploader
 from rollcast_learner.cuda.updates import GpuUpdates
-from rollcast_learner.cuda.uploads import Uploader
 from rollcast_learner.models.acting import TorchPolicy, example_inputs
 from rollcast_learner.training.loop import train_on
 from support.buffers import add_and_sample, setup_for

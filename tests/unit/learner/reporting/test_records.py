@@ -9,7 +9,7 @@ import pytest
 
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.reporting import log_file, records
+from rollcast_learner.reporting import records, terminal
 from rollcast_learner.reporting.appender import Appender
 from support.cases import cases
 
@@ -44,14 +44,14 @@ def test_past_a_million_episodes_each_doubling_of_the_run_adds_as_many_rows():
 
 
 def test_a_log_that_grows_too_long_keeps_its_start_and_its_end(monkeypatch):
-    monkeypatch.setattr(log_file, "_MAX_BYTES", 1000)
+    monkeypatch.setattr(terminal, "_MAX_BYTES", 1000)
     lines, log = [f"{'é' * (number % 7)} {number}\n" for number in range(2000)], Path("log.txt")
-    with closing(log_file.LogFile([])) as kept:
+    with closing(terminal.LogFile([])) as kept:
         kept.open(log)
         for line in lines:
             kept.add(line)
             assert log.stat().st_size <= 1000
-    start, end = log.read_text("utf-8").split(log_file._GAP.decode())
+    start, end = log.read_text("utf-8").split(terminal._GAP.decode())
     assert "".join(lines).startswith(start) and "".join(lines).endswith(end)
     assert min(len(start.encode()), len(end.encode())) >= 249
 

@@ -11,7 +11,7 @@ import pytest
 
 import rollcast
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES
-from rollcast_learner.serving.shipping.archive import CodeArchive
+from rollcast_learner.serving.shipping import CodeArchive
 from support.cases import cases
 from support.processes import program
 from support.shipped_folder import write_simulator

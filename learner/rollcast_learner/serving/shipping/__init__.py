@@ -1,1 +1,0 @@
-"""`--ship DIR`, which sends the user's env code and files to the actors."""
