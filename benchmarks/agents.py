@@ -4,6 +4,11 @@
 
 Results are kept in agents.json as they come. A row's seed is run again only if its config has
 changed since, or with --rerun.
+
+A team plays 100 episodes, and random actions play the same seeds. Tic-tac-toe is 1,000 games as the
+first player against uniform moves. In doors.yaml the exit pays only after the right door in each of
+twelve rooms, which random play manages once in 17 million episodes. Without the curriculum, a run
+trains on the last lesson alone.
 """
 
 import argparse

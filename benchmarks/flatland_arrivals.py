@@ -4,6 +4,11 @@
 
 It needs the `flatland` extra. Every policy plays the same trains on the same maps, none of which
 any of the runs has trained on. A file called flatland.py here would hide the package.
+
+The maps come from Flatland's default generators and timetable. A run trains for 100,000 steps with
+two actors, and then takes its likeliest actions. `random` picks among the allowed actions, and
+`shortest path` never waits by choice and never leaves its route. All policies are asked at the same
+places. ± is a standard error over maps, paired for the gains.
 """
 
 import argparse

@@ -4,6 +4,16 @@
 
 It prints one table within 8 minutes, and exits with 1 if a check fails. The targets are for one
 H100 with 16 cores.
+
+The learner is held to 2 cores, and each other core has an actor. The presets `atari-gpu` and
+`cartpole-gpu` are used as they are, so Pong has no sticky actions. Rates count trained steps from
+the end of the first update, and vary between runs and within one. Pong's is that of the whole run,
+until the last 100 games average +18.
+
+ALE alone is the Atari emulator without Rollcast: a process for each actor, with as many envs and
+random actions. Stable-Baselines3 has the GPU, all cores, TF32 and cuDNN's autotuner, and the same
+native env, network, batch, unroll length, minibatches and passes. An update's time includes all its
+gradient steps and its snapshot, and that of inference includes the copies each way.
 """
 
 import argparse

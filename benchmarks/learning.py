@@ -4,6 +4,23 @@
 
 Results are kept in learning.json as they come. A row's seed is run again only if its settings have
 changed since, or with --rerun.
+
+A score is the mean return of `rollcast eval` with the final weights and the likeliest actions.
+Actors and learner do not run in lockstep, so a seed's score differs from run to run. learning.json
+also has each run's seconds from launch to exit, which other work on the machine may have raised.
+
+- The CartPole rows of PPO and IMPALA stop when their last 100 training episodes average 475.
+- MinAtar's presets use an MLP on the flattened grid, with sticky actions. Breakout has a plateau at
+  6 to 7 points, which a policy that narrows early is slow to leave.
+- Q-learning is double. Its one-step form is sensitive to its settings: without replay it needs its
+  preset, and with replay it did worse at the default capacity and fewer steps.
+- CartPole pays every step alike, so RUDDER adds only the wait for whole episodes there. That wait
+  grows with the number of envs, which is why those two rows have 8.
+- The evaluation of Breakout with RUDDER is cut off after 100 steps.
+
+The delayed-reward task was fixed before any tuning. Tuning used other seeds: about 60 settings for
+PPO alone, and about 40 with RUDDER, besides as many trials of its predictor alone. Holding 95% was
+added as a measure during tuning, because a PPO that swings between guesses also touches it.
 """
 
 import argparse
@@ -16,7 +33,7 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean, median, stdev
+from statistics import fmean, stdev
 from typing import Any
 
 from commands import command, output_of, train
@@ -55,7 +72,7 @@ class Row:
 
 def cartpole(algo: str, inference: str) -> Row:
     settings = {"env": "CartPole-v1", "algo": algo, "inference": inference, "stop_at": 475}
-    return Row(f"CartPole-v1, {algo}, {inference}, defaults", None, "475", "500", settings)
+    return Row(f"CartPole-v1, {algo}, {inference}", None, "475", "500", settings)
 
 
 def defaults(
@@ -91,9 +108,9 @@ ROWS = {
         f"cartpole-{a}-{i}": cartpole(a, i) for a in ("ppo", "impala") for i in ("local", "central")
     },
     "pendulum": Row(
-        "Pendulum-v1, defaults", None, "-250", "-172 @100k", {"env": "Pendulum-v1", "steps": 3e5}
+        "Pendulum-v1", None, "-250", "-172 @100k", {"env": "Pendulum-v1", "steps": 3e5}
     ),
-    "acrobot": Row("Acrobot-v1, defaults", "acrobot", "-100", "-73.5 @1M; -86 @500k"),
+    "acrobot": Row("Acrobot-v1", "acrobot", "-100", "-73.5 @1M; -86 @500k"),
     "doorkey": Row("MiniGrid DoorKey-5x5", "doorkey", "0.9", "0.96 @100k"),
     "memory": Row("CartPole without velocities, LSTM", "cartpole-memory", "475", "500 @100k"),
     "no-memory": Row("The same with an MLP", "cartpole-memory", "fails", "", NO_MEMORY),
@@ -241,28 +258,20 @@ def number(value: float) -> str:
 
 
 def table(results: dict[str, Any]) -> str:
-    lines = [
-        "| Row | Target | Median | Each seed | Steps | Seconds | Published |",
-        "|---" * 7 + "|",
-    ]
+    lines = ["| Run | Target | Scores | Thousands of steps | Published |", "|---" * 5 + "|"]
     for name, row in ROWS.items():
         if row.until_right:
             continue
         runs = current(results, name)
         scores = [number(runs[s]["score"][0]) if s in runs else "not run" for s in range(row.seeds)]
         if row.against_random and runs:
-            scores = [
-                "{:.0f} ± {:.0f}; random {:.0f} ± {:.0f}".format(
-                    *runs[0]["score"], *runs[0]["random"]
-                )
-            ]
+            form = "{:.0f}±{:.0f}; random {:.0f}±{:.0f}"
+            scores = [form.format(*runs[0]["score"], *runs[0]["random"])]
         cells = [
             row.title + (f" (`{row.preset}`)" if row.preset else ""),
             row.target,
-            number(median(r["score"][0] for r in runs.values())) if len(runs) == row.seeds else "",
-            " / ".join(scores) if runs else "not run",
-            " / ".join(f"{r['steps'] / 1000:,.0f}k" for r in runs.values()),
-            " / ".join(f"{r['seconds']:.0f}" for r in runs.values()),
+            "/".join(scores) if runs else "not run",
+            "/".join(f"{r['steps'] / 1000:,.0f}" for r in runs.values()),
             row.published,
         ]
         lines.append(f"| {' | '.join(cells)} |")
@@ -273,18 +282,24 @@ def delayed_table(results: dict[str, Any]) -> str:
     def thousands(value: float) -> str:
         return f"{value:,.0f}k" if math.isfinite(value) else "never"
 
-    lines = [
-        "| Learner | Holds 95% from | Each seed | First touches it at | Each seed |",
-        "|---" * 5 + "|",
-    ]
+    lines = ["| Learner | Steps to hold 95% | Steps to touch it |", "|---" * 3 + "|"]
     for name, row in ROWS.items():
         if row.until_right and len(runs := current(results, name)) == row.seeds:
             cells = [row.title]
             for measure in range(2):
                 steps = [result["score"][measure] or math.inf for result in runs.values()]
-                cells += [thousands(median(steps)), " / ".join(map(thousands, steps))]
+                cells.append("/".join(map(thousands, steps)))
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
+
+
+def with_table(page: str, new: str) -> str:
+    """Returns the page with `new` in place of the table that has the same header."""
+    header = re.escape(new.partition("\n")[0])
+    page, count = re.subn(rf"(?m)^{header}(\n\|.*)*", lambda _: new, page)
+    if count != 1:
+        raise SystemExit(f"{PAGE} should have one table with this header:\n{new}")
+    return page
 
 
 def plot(results: dict[str, Any]) -> None:
@@ -328,8 +343,8 @@ def main() -> None:
                     seed,
                     {key: result[key] for key in ("score", "training_return", "steps", "seconds")},
                 )
-    page = re.sub(r"(?m)^\| Row .*(\n\|.*)*", lambda _: table(results), PAGE.read_text())
-    PAGE.write_text(re.sub(r"(?m)^\| Learner .*(\n\|.*)*", lambda _: delayed_table(results), page))
+    page = with_table(PAGE.read_text(), table(results))
+    PAGE.write_text(with_table(page, delayed_table(results)))
     plot(results)
 
 

@@ -3,6 +3,8 @@
     python benchmarks/memory.py [CASE ...]
 
 Each case trains for a few updates with one actor of 16 envs, or is refused. It needs Linux.
+
+A refusal is timed from launch to exit. Most of its time and memory go to importing torch.
 """
 
 import argparse

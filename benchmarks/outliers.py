@@ -4,6 +4,10 @@
 
 Runs are in lockstep, so a case differs from the clean run of its seed only by its outliers. These
 have the size 1e12. With --sizes, it shows instead that 1e4, 1e6 and 1e12 lead to the same weights.
+
+A run has one actor of 16 envs. An early outlier comes after 1% of its steps, and a late one after
+70%. A cell is the mean return in the last quarter of training, and in parentheses that of 16 greedy
+episodes. The runs are short, so several clean ones have not solved their task.
 """
 
 import argparse

@@ -3,6 +3,18 @@
     python benchmarks/scale.py [load] [fleet] [delay] [ranks]
 
 It prints its tables of docs/benchmarks.md. Run it on an idle machine.
+
+load    Lightweight actors, each on its own connection, are timed for 10 s after 5 s of warm-up.
+        Latency is from a step to its actions, or under local inference from an unroll to the next
+        credit, which training limits. Idle KB is the growth of the learner's resident memory for
+        each actor that is connected and has sent no experience.
+fleet   Real actors train until the last 100 episodes average 475. The shares are the worst of all
+        seeds. With either fleet, some runs lose the pole just before the end and take several
+        times as long. Runs are not in lockstep, so that is not tied to the seed.
+delay   One actor of 16 envs is timed for 6 s behind a proxy that adds nothing or 10 ms each way.
+        The share that is kept is the median over pairs of runs.
+ranks   Two gloo ranks under torchrun have an actor of 8 envs each, and compare the SHA-256 of their
+        weights. The evaluation is 16 greedy episodes with the last weights.
 """
 
 import argparse

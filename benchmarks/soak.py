@@ -4,6 +4,9 @@
 
 It plays the scheduler: a learner that is gone is started again with the same command line, on
 another port. Actors are restarted by their own supervisor, and find the learner through the bucket.
+
+Each new learner has an empty disk. To fit all faults in, the run saves every 3 s, with a lease of
+3 s and a hang limit of 6 s. The targets are 100 faults of actors, 10 of the learner and 2 of MinIO.
 """
 
 import argparse

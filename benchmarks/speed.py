@@ -4,6 +4,16 @@
 
 The contestants take turns, so that a noisy spell hits them alike. Stable-Baselines3 runs with one
 torch thread and with one per core, and its better median counts.
+
+Both get the same env (for Pong, ale-py's native vector env), network and batch, with one pass, one
+minibatch and no normalisation. workloads.py has the sizes. A run is timed from the end of its first
+update, and only steps that were trained on count. The limit is the number of cores divided by the
+bare cost of a step, which bare_costs.py measures. The ratios depend on the processor.
+
+`solve` runs until the last 100 episodes average 475: Rollcast with its defaults, and
+Stable-Baselines3 with the settings of rl-baselines3-zoo. `actor` reads an actor's memory after
+100,000 steps. `wire` is to be held against one frame of 84×84, which has 7,056 bytes. All rows
+together take about 25 minutes.
 """
 
 import argparse

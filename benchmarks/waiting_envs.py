@@ -3,6 +3,9 @@
     python benchmarks/waiting_envs.py [--seconds 20] [--only WORD] [--rollcast PATH]
 
 The envs are CartPole with sleeps, which stand in for a simulator behind a socket.
+
+The rate is that of trained steps in the second half of a run with seed 0. Overlapping the waits
+takes processor time and a process for each env, so a heavily loaded machine gives lower rates.
 """
 
 import argparse
