@@ -5,6 +5,10 @@
 Two runs differ by far more than 3% on a noisy machine. So in one run, learner and actors switch all
 reporting on and off together, every half second of the clock, and the two halves are compared. The
 live view is drawn on a pseudo-terminal, and records and a scrape come every 5 s, as by default.
+
+The switch covers counting and recording episodes, timings, histograms, the verdict, the live view
+and the records. It leaves on the few reads of the clock in each step of a group. Most of the cost
+is for episodes, which in these runs end thousands of times a second.
 """
 
 import argparse
@@ -71,12 +75,12 @@ class CountUpdates:
 
         from rollcast_learner.core.stats import Histogram
         from rollcast_learner.serving.actors.monitor import FleetMonitor
-        from rollcast_learner.training.run_writer import RunWriter
         from rollcast_learner.training.watchers.progress import ProgressTracker
+        from rollcast_learner.training.watchers.records import Reporter
 
         for owner, name in ((Live, "refresh"), (ProgressTracker, "after_turn"), (Histogram, "add")):
             switch(owner, name)
-        switch(RunWriter, "report")
+        switch(Reporter, "report")
         switch(FleetMonitor, "tick")
         self._out, self._phases, self._counts = Path(out), seconds / PHASE_SECONDS, Counter[int]()
 

@@ -1,8 +1,11 @@
 """The stand-in Unity player, learned through a change of lesson: a row for docs/benchmarks.md.
 
-python benchmarks/unity.py local|central SEED
+    python benchmarks/unity.py local|central SEED
+
+It prints both behaviours' mean returns over 50 episodes, in the second lesson and in the first.
 """
 
+import argparse
 import contextlib
 import sys
 import tempfile
@@ -38,5 +41,11 @@ def row(inference: str, seed: int) -> str:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("inference", choices=["local", "central"])
+    parser.add_argument("seed", type=int)
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
-    print(row(sys.argv[1], int(sys.argv[2])))
+    print(row(arguments.inference, arguments.seed))
