@@ -54,7 +54,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{CLOSED_PORT}")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [USER_CODE, TESTS])))
+    # What is there already stays, so that commands import the same Rollcast as the test does.
+    monkeypatch.setenv("PYTHONPATH", f"{USER_CODE}{os.pathsep}{TESTS}", prepend=os.pathsep)
 
 
 @pytest.fixture
