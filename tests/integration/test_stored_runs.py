@@ -119,3 +119,17 @@ def test_a_run_of_the_first_release_keeps_reading_its_env_as_it_was_trained(vect
     # An actor of that release refuses an option that it does not know.
     message = codec.handshake.encode_env(EnvSpec("it", legacy=True))
     assert message.options_json == "{}" and codec.handshake.decode_env(message).legacy
+
+
+def test_a_run_with_rudder_goes_on_with_its_predictor_and_its_lessons():
+    """The stored run has made 10 updates, with 2 steps of the predictor in each."""
+    before = find_checkpoint("rudder", with_data=True).policies["default"]
+    assert rollcast.evaluate("rudder", 2).lengths == [10, 10]
+
+    rollcast.train(run_dir="rudder", resume=True, updates=13)
+    after = find_checkpoint("rudder", with_data=True).policies["default"]
+    assert after.tensors.keys() == before.tensors.keys()
+    steps = [state.tensors["rudder.optimizer.steps"] for state in (before, after)]
+    assert steps[0] > 0 and steps[1] - steps[0] in (2, 4, 6)
+    ages = after.data[0]["lessons/facts"][:, 3]
+    assert ages.max() >= 3, "a lesson from before the resume is still among the worst predicted"
