@@ -238,6 +238,16 @@ def test_trains_end_once_for_the_right_reason_and_score_as_in_flatland(settings)
     assert reasons == {(False, True), (False, False), (True, False)}
 
 
+def test_this_flatland_still_keeps_its_clock_and_its_limit_in_private_attributes():
+    """`Traffic` reads both, because Flatland has no public way to."""
+    env = Flatland(**QUICK, by_route=True, timetable=False, horizon=12)
+    env.reset(seed=1)
+    simulator = env.traffic.simulator
+    before = simulator._elapsed_steps
+    simulator.step({})
+    assert (simulator._elapsed_steps, simulator._max_episode_steps) == (before + 1, 12)
+
+
 def test_a_train_that_waits_until_the_horizon_is_truncated_and_never_departs():
     env = Flatland(**QUICK, by_route=True, timetable=False, horizon=12)
     steps = list(play(env, lambda *_: WAIT, seed=1))
