@@ -20,7 +20,7 @@ from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
 from rollcast_common.data.steps import MID, Step
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.process.machine import allow_open_files
-from rollcast_common.wire import channel, codec
+from rollcast_common.wire import channel, codec, handshake_codec
 from rollcast_common.wire.handshake import Assignment
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
@@ -43,13 +43,13 @@ class LightActor:
 
     async def join(self) -> Assignment:
         request = pb.ConnectRequest(hello=pb.Hello(protocol_version=1, envs=ENVS, env="Load-v0"))
-        codec.encode_spaces(request.declarations.add(can_run_onnx=self._local), SPACES)
+        handshake_codec.encode_spaces(request.declarations.add(can_run_onnx=self._local), SPACES)
         if not self._local:
             request.groups.add(slots=ENVS)
         await self._call.write(request.SerializeToString())
         while not (response := await self._read()).assignments:
             pass
-        return codec.decode_assignment(response.assignments[0], SPACES)
+        return handshake_codec.decode_assignment(response.assignments[0], SPACES)
 
     async def send_steps(self, message: bytes) -> None:
         while True:

@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-import signal
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import click
 
+from rollcast_actor.process.watchdog import Watchdog
 from rollcast_actor.process.worker import log_to_stdout, work
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.errors import exit_on_error
@@ -23,7 +23,7 @@ from rollcast_common.process.flags import (
 )
 from rollcast_common.process.machine import usable_cores
 from rollcast_common.process.retries import GIVE_UP_SECONDS, HANG_SECONDS, RESTARTS
-from rollcast_common.process.signals import leave_closed_terminal, stop_signals
+from rollcast_common.process.signals import catch_stop_signals
 
 log = logging.getLogger("rollcast.actor")
 
@@ -33,12 +33,11 @@ _positive = whole_number(1)
 
 def tls_flags() -> list[Flag]:
     """Returns the flags with which a client of the learner sets up TLS."""
+    authority = "the authority that signed the learner's certificate"
     name = "the name in that certificate, if it is not the learner's address"
     return [
         _flag("tls", None, "use TLS, with the public authorities; implied by the next four"),
-        _flag(
-            "tls-ca", "PATH", "the authority that signed the learner's certificate", absolute_path
-        ),
+        _flag("tls-ca", "PATH", authority, absolute_path),
         _flag("tls-name", "NAME", name),
         _flag("tls-cert", "PATH", "a certificate to show, for mutual TLS", absolute_path),
         _flag("tls-key", "PATH", "its private key", absolute_path),
@@ -91,7 +90,7 @@ def _actor(processes: Any, threads: int | None, **flags: Any) -> None:
     options = ActorOptions(threads=threads or max(1, usable_cores() // (processes or 1)), **flags)
     if processes:
         raise SystemExit(_supervise(options, processes))
-    work(options)
+    work(options, Watchdog(options))
 
 
 def _supervise(options: ActorOptions, processes: int) -> int:
@@ -112,19 +111,13 @@ def _supervise(options: ActorOptions, processes: int) -> int:
         log.warning("The actor %s %s. %s", failure.name, fate, failure.cause)
         reporter.submit(report, failure)
 
-    def on_signal(number: int, _: object) -> None:
-        # A closed terminal may send SIGHUP twice, and only a second Ctrl-C should cut a stop short.
-        leave_closed_terminal()
-        received.append(number)
-        if len(received) == 1 or number == signal.SIGINT:
-            raise KeyboardInterrupt
+    def interrupt(_: str) -> None:
+        raise KeyboardInterrupt
 
     log_to_stdout(options.log_level)
-    received: list[int] = []
-    for number in stop_signals():
-        signal.signal(number, on_signal)
     with (
         contextlib.suppress(KeyboardInterrupt),
+        catch_stop_signals(interrupt),
         ThreadPoolExecutor(4) as reporter,
         contextlib.closing(Supervisor(options, processes, on_failure)) as supervisor,
     ):

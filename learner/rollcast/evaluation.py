@@ -31,10 +31,9 @@ from rollcast_actor.rollout.evaluation import (
     make_batch_act_fn,
     play_episodes,
 )
-from rollcast_actor.rollout.video import VideoFile, Window, frames_per_second
+from rollcast_actor.rollout.video import frames_per_second, video_file, window
 from rollcast_common.data.spaces import check_same_spaces
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
-from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec
 from rollcast_common.envs.unity import REAL_SPEED, is_unity, with_env
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_common.user_code import references
@@ -140,10 +139,10 @@ def evaluate(
         viewers: list[Viewer] = []
         if video:
             viewers.append(
-                stack.enter_context(VideoFile(Path(video), frames_per_second(envs, spec)))
+                stack.enter_context(video_file(Path(video), frames_per_second(envs, spec)))
             )
         if render:
-            viewers.append(stack.enter_context(Window(spec.id, frames_per_second(envs, spec))))
+            viewers.append(stack.enter_context(window(spec.id, frames_per_second(envs, spec))))
         act = make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
 
         limit = max_episode_steps or config.eval.max_episode_steps

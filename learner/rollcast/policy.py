@@ -16,7 +16,6 @@ from rollcast.user_objects import reference_to
 from rollcast_actor.adapters.factory import make_env, only_as_vector
 from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.spaces import read_leaf
 from rollcast_actor.rollout.evaluation import make_act_fn
 from rollcast_common.data.spaces import LeafKind, key_path, nest
@@ -48,7 +47,7 @@ class Policy:
         self._stochastic = stochastic
         module = trained.module
         spaces = self._spaces = module.acting_spaces(module.contract.spaces)
-        self._masks = MaskReader(gymnasium_space(spaces.action), EnvRules.of(trained.config.env))
+        self._masks = MaskReader(gymnasium_space(spaces.action), trained.config.env.legacy)
         contract = dataclasses.replace(module.contract, spaces=spaces)
         exploration = module.training_exploration * stochastic
         self._act = make_act_fn(TorchPolicy(module), contract, 1, [seed], exploration)

@@ -2,7 +2,7 @@
 
 import json
 
-from rollcast_common.envs.policy_mapping import match_policy
+from rollcast_common.envs.spec import match_policy
 from support.configs import config, refusal
 from support.paths import DEPLOY
 from support.programs import documents, run

@@ -14,7 +14,7 @@ import pytest
 import rollcast
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
-from rollcast_common.wire import codec
+from rollcast_common.wire import handshake_codec
 from rollcast_learner.storage.finding import find_checkpoint
 from support.paths import STORED_RUNS, STORED_SAMPLES
 from support.processes import in_process, summary_of
@@ -117,8 +117,8 @@ def test_a_run_of_the_first_release_keeps_reading_its_env_as_it_was_trained(vect
     assert rollcast.train(env=env, run_dir="run", resume=True, **settings).updates == updates
     assert rollcast.evaluate("run", 1).episodes == 1
     # An actor of that release refuses an option that it does not know.
-    message = codec.handshake.encode_env(EnvSpec("it", legacy=True))
-    assert message.options_json == "{}" and codec.handshake.decode_env(message).legacy
+    message = handshake_codec.encode_env(EnvSpec("it", legacy=True))
+    assert message.options_json == "{}" and handshake_codec.decode_env(message).legacy
 
 
 def test_a_run_with_rudder_goes_on_with_its_predictor_and_its_lessons():

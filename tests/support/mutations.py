@@ -15,7 +15,7 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import FIRST, MID, Step
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.wire import codec
+from rollcast_common.wire import codec, handshake_codec
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.fleet import Fleet
@@ -96,7 +96,7 @@ class Target:
         """Messages that break no rule."""
         contract, joining = self.trainer.algorithm.policy.contract, pb.ConnectRequest()
         joining.hello.CopyFrom(pb.Hello(protocol_version=1, name="fuzz", envs=SLOTS))
-        codec.encode_spaces(joining.declarations.add(can_run_onnx=local), SPACES)
+        handshake_codec.encode_spaces(joining.declarations.add(can_run_onnx=local), SPACES)
         joining.groups.add(slots=SLOTS)
         messages = [joining]
         for kind in [FIRST] if local else [FIRST, MID, MID, MID]:

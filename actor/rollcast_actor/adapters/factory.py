@@ -19,7 +19,6 @@ from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.envs.closing import close_envs
 from rollcast_actor.envs.inspection import check_normalizers
 from rollcast_actor.envs.masks import with_mask_method
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.wrappers import batch_wrappers, only_batch_wrappers, wrap
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.envs.lessons import CurrentLesson
@@ -31,19 +30,18 @@ from rollcast_common.errors import UsageError
 def make_env(spec: EnvSpec, render: bool = False, **kwargs: Any) -> Any:
     """Returns a Gymnasium env inside its wrappers, a vector env, or a `MultiAgentEnv`."""
     HEARTBEAT.beats += 1
-    rules = EnvRules.of(spec)
-    if spec.id == "flatland" and spec.max_episode_steps and rules.refuse_misleading_setups:
+    if spec.id == "flatland" and spec.max_episode_steps and not spec.legacy:
         raise UsageError(
             "env.max_episode_steps would cut Flatland's episodes after a number of decisions, and "
             "lose their metrics. Set env.kwargs.horizon instead, which counts ticks."
         )
     env = _instantiate(spec, render, spec.kwargs | kwargs)
     if plain := isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv):
-        env = _without_mission(wrap(env, parse_wrappers(spec.wrappers), rules))
+        env = _without_mission(wrap(env, parse_wrappers(spec.wrappers), spec.legacy))
     with ExitStack() as on_refusal:
         on_refusal.callback(close_envs, [env], spec.id)
-        check_normalizers(env, spec.id, rules)
-        ready = with_mask_method(env, spec.id) if plain and rules.call_mask_method else env
+        check_normalizers(env, spec.id, spec.legacy)
+        ready = with_mask_method(env, spec.id) if plain and not spec.legacy else env
         on_refusal.pop_all()
     return ready
 
@@ -107,7 +105,7 @@ class VectorFactory:
             raise UsageError(f"{spec.id} takes num_envs, so it should return a vector env.")
         self._check_resets(autoreset_mode(env))
         wrappers = batch_wrappers(spec, "is a vector env")
-        return VectorEnvBatch(env, spec.id, wrappers, self.curriculum, EnvRules.of(spec))
+        return VectorEnvBatch(env, spec.id, wrappers, self.curriculum, spec.legacy)
 
     def _check_resets(self, mode: AutoresetMode) -> None:
         if self.curriculum and mode is not AutoresetMode.DISABLED:

@@ -12,14 +12,13 @@ from rollcast_actor.envs.batch import AgentGroup, EnvBatch, EnvEpisode, Steps
 from rollcast_actor.envs.episodes import RAW_RETURN, SingleAgentEpisodeLog
 from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
 from rollcast_actor.envs.restarts import RestartPolicy
-from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
 from rollcast_actor.envs.seeding import GlobalRandom, seed_spaces
 from rollcast_actor.envs.spaces import GymSpaces, read_leaf, read_rewards, row_reader
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 from rollcast_common.envs.lessons import CurrentLesson
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import BadValueError, UsageError
 
 
@@ -34,9 +33,9 @@ class SingleAgentEnvBatch(AgentGroup, EnvBatch):
         slots: int,
         spaces: GymSpaces,
         curriculum: CurrentLesson | None,
-        rules: EnvRules,
+        legacy: bool,
     ) -> None:
-        super().__init__(name, slots, spaces, rules)
+        super().__init__(name, slots, spaces, legacy)
         self.count = slots
         self.groups = [self]
         self.episodes = SingleAgentEpisodeLog(slots)
@@ -88,11 +87,11 @@ class PlainEnvBatch(SingleAgentEnvBatch):
         restarts: RestartPolicy | None = None,
         rebuild: Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]] | None = None,
         curriculum: CurrentLesson | None = None,
-        rules: EnvRules = DEFAULT_RULES,
+        legacy: bool = False,
     ) -> None:
         spaces = envs[0].observation_space, envs[0].action_space
-        super().__init__(name, len(envs), spaces, curriculum, rules)
-        self.envs = list(envs)
+        super().__init__(name, len(envs), spaces, curriculum, legacy)
+        self.envs: list[gym.Env[Any, Any]] = list(envs)
         self.metadata = envs[0].metadata
         self._restarts = restarts
         self._rebuild = rebuild
@@ -174,13 +173,6 @@ class PlainEnvBatch(SingleAgentEnvBatch):
 
     def env(self, slot: int) -> Any:
         return self.envs[slot]
-
-    def render(self) -> Any:
-        return self.envs[0].render()
-
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
 
     def _restart_env(self, index: int, error: Exception) -> Any:
         """Builds the env anew until it can be reset, and returns the result of that reset."""

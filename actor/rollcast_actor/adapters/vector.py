@@ -13,7 +13,6 @@ from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
 from rollcast_actor.envs import inspection
 from rollcast_actor.envs.episodes import RAW_RETURN
 from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, late_mask_error, mask_method_owner
-from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
 from rollcast_actor.envs.wrappers import transform_reward
@@ -39,10 +38,10 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         name: str = "the env",
         wrappers: Sequence[Wrapper] = (),
         curriculum: CurrentLesson | None = None,
-        rules: EnvRules = DEFAULT_RULES,
+        legacy: bool = False,
     ) -> None:
         spaces = env.single_observation_space, env.single_action_space
-        super().__init__(name, env.num_envs, spaces, curriculum, rules)
+        super().__init__(name, env.num_envs, spaces, curriculum, legacy)
         self._env = env
         self.metadata = env.metadata
         self._wrappers = list(wrappers)
@@ -55,9 +54,9 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         self._info: dict[str, Any] = {}
         self._reset_infos: dict[int, dict[str, Any]] = {}
         self._global_random = GlobalRandom(env)
-        self._call_mask_method = _mask_method(env) if rules.call_mask_method else None
+        self._call_mask_method = None if legacy else _mask_method(env)
         self._raw: _RawRewards | None = None
-        if rules.report_raw_returns and (normalizer := inspection.reward_normalizer(env)):
+        if not legacy and (normalizer := inspection.reward_normalizer(env)):
             self._raw = normalizer.env = _RawRewards(normalizer.env)
         if isinstance(env.unwrapped, inspection.GYMNASIUM_VECTORS):
             _keep_fractions_in_info(env.unwrapped)
@@ -203,11 +202,8 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     if owner := mask_method_owner(env):
         method: Callable[[], Any] = getattr(owner, MASK_METHOD)
         return method
-    return (
-        partial(env.unwrapped.call, MASK_METHOD)
-        if inspection.any_member_has(env, MASK_METHOD)
-        else None
-    )
+    in_members = inspection.any_member_has(env, MASK_METHOD)
+    return partial(env.unwrapped.call, MASK_METHOD) if in_members else None
 
 
 def _is_envpool(env: Any) -> bool:

@@ -13,7 +13,6 @@ import gymnasium as gym
 
 from rollcast_actor.envs.episodes import EpisodeLog
 from rollcast_actor.envs.masks import ACTION_MASK, MaskReader, count_choices
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.spaces import GymSpaces, find_leaves
 from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.data.steps import Step
@@ -37,6 +36,8 @@ class EnvBatch(ABC):
 
     name: str
     count: int
+    envs: list[Any]
+    """The envs, where the batch calls them one by one in this process."""
     groups: Sequence["AgentGroup"]
     """Any step may append a group, when new agents appear."""
     metadata: dict[str, Any]
@@ -71,12 +72,13 @@ class EnvBatch(ABC):
     def stack_frames(self, frames: int) -> None:
         """Declares in the spaces that the policy sees this many observations at a time."""
 
-    @abstractmethod
     def render(self) -> Any:
         """Returns the first env's frame, if it was built with `render_mode="rgb_array"`."""
+        return self.envs[0].render()
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
 
 
 class AgentGroup(ABC):
@@ -88,7 +90,7 @@ class AgentGroup(ABC):
     agent_type = ""
     episodes: EpisodeLog
 
-    def __init__(self, name: str, slots: int, spaces: GymSpaces, rules: EnvRules) -> None:
+    def __init__(self, name: str, slots: int, spaces: GymSpaces, legacy: bool) -> None:
         observation_space, action_space = spaces
         self.name = name
         self.slots = slots
@@ -106,12 +108,12 @@ class AgentGroup(ABC):
         if excess := self.spaces.excess():
             raise BadValueError(excess)
         self._maskable = count_choices(action_space) > 0
-        self._mask_reader = MaskReader(action_space, rules)
-        self._strict_masks = rules.strict_masks
+        self._mask_reader = MaskReader(action_space, legacy)
+        self._strict_masks = not legacy
         self._refuses_masks = False
 
     def info(self, slot: int, last: bool) -> dict[str, Any]:
-        """Returns a slot's latest `info`, or its `last` one. Env processes keep theirs."""
+        """Returns a slot's latest `info`, or with `last`, that of its last episode's end."""
         return {}
 
     def env(self, slot: int) -> Any:

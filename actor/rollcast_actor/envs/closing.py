@@ -27,10 +27,8 @@ def close_envs(envs: Iterable[Any], name: str, broken: bool = False) -> None:
     """
     if not (waiting := deque(enumerate(envs))):
         return
-    count, largest = (
-        len(waiting),
-        max(x.count if isinstance(x, EnvBatch) else 1 for _, x in waiting),
-    )
+    count = len(waiting)
+    largest = max(env.count if isinstance(env, EnvBatch) else 1 for _, env in waiting)
     seconds = min(CLOSE_SECONDS + _SECONDS_PER_FURTHER_ENV * (largest - 1), _MAX_SECONDS)
     in_progress: set[int] = set()
     returned = threading.Event()

@@ -82,6 +82,10 @@ class SingleAgentEpisodeLog(EpisodeLog):
             self._returns[ended] = 0
             self._began[ended] = self._tick + reset_ticks
 
+    def set_running(self, slot: int, total: float, length: int) -> None:
+        """Takes over the return and length of a current episode, as another process counted it."""
+        self._returns[slot], self._began[slot] = total, self._tick - length
+
     def length(self, slot: int) -> int:
         return int(self._tick - self._began[slot])
 

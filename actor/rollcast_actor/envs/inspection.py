@@ -7,7 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_common.errors import UsageError
 
 log = logging.getLogger("rollcast.actor")
@@ -36,7 +35,7 @@ def reward_normalizer(env: Any) -> Any:
     return next((x for x in reversed(list(layers(env))) if isinstance(x, _REWARDS)), None)
 
 
-def check_normalizers(env: Any, name: str, rules: EnvRules) -> None:
+def check_normalizers(env: Any, name: str, legacy: bool) -> None:
     """Raises if a wrapper keeps running statistics, which no checkpoint would hold.
 
     Statistics that are frozen with `update_running_mean = False` are the same everywhere. A run
@@ -46,7 +45,7 @@ def check_normalizers(env: Any, name: str, rules: EnvRules) -> None:
     running = any(isinstance(x, _OBSERVATIONS) and x.update_running_mean for x in layers(env))
     if vector and any_member_has(env, "obs_rms"):
         running = running or any(env.unwrapped.call("update_running_mean"))
-    if not rules.refuse_misleading_setups:
+    if legacy:
         if running:
             _warn_once(name)
     elif running:

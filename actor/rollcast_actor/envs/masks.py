@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.inspection import layers
-from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
 from rollcast_actor.envs.spaces import find_leaves
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.steps import MID, TRUNCATED
@@ -23,9 +22,9 @@ MASK_METHOD = "action_masks"
 class MaskReader:
     """Turns one env's mask into one row of flags. The mask is flat, or nested like the action."""
 
-    def __init__(self, action_space: gym.Space[Any], rules: EnvRules = DEFAULT_RULES) -> None:
+    def __init__(self, action_space: gym.Space[Any], legacy: bool = False) -> None:
         self._space = action_space
-        self._strict = rules.strict_masks
+        self._strict = not legacy
         self._choices = _choices(action_space)
         self._size = sum(self._choices)
         self._takes_flat = not (self._strict and _sorted_keys(action_space))

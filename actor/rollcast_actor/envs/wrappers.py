@@ -10,7 +10,6 @@ import numpy as np
 
 from rollcast_actor.envs.episodes import RAW_RETURN
 from rollcast_actor.envs.inspection import reward_normalizer
-from rollcast_actor.envs.rules import DEFAULT_RULES, EnvRules
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.wrappers import Wrapper, parse_wrappers
@@ -222,14 +221,14 @@ def batch_wrappers(spec: EnvSpec, why: str) -> list[Wrapper]:
     return wrappers
 
 
-def wrap(env: Env, wrappers: Sequence[Wrapper], rules: EnvRules = DEFAULT_RULES) -> Env:
+def wrap(env: Env, wrappers: Sequence[Wrapper], legacy: bool = False) -> Env:
     """Returns the env inside its wrappers, of which the first is the innermost.
 
     The reported return is the env's own. If its rewards are not numbers, it is that of the first of
     the user's wrappers that makes numbers of them.
     """
     sums = []
-    if rules.report_raw_returns and (normalizer := reward_normalizer(env)):
+    if not legacy and (normalizer := reward_normalizer(env)):
         normalizer.env = _RawReturn(normalizer.env)
         sums.append(normalizer.env)
     elif wrappers:

@@ -1,9 +1,9 @@
 """Builds an actor's envs from a spec, and divides them into batches."""
 
-import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +15,6 @@ from rollcast_actor.envs.closing import close_envs
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
 from rollcast_actor.envs.restarts import EnvError, RestartPolicy, resetting
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.pool.process_batch import ProcessEnvBatch, ProcessOptions
 from rollcast_common.data.spaces import Spaces
@@ -27,6 +26,7 @@ from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 log = logging.getLogger("rollcast.actor")
 
 
+@dataclass(eq=False)
 class EnvPool:
     """An actor's envs, which outlive its connections and can be divided into batches anew.
 
@@ -34,37 +34,29 @@ class EnvPool:
     process to itself, there is then only one env.
     """
 
-    def __init__(
-        self,
-        spec: EnvSpec,
-        count: int,
-        threads: int = 1,
-        *,
-        spawn: bool = True,
-        render: bool = False,
-        restarts: RestartPolicy | None = None,
-        known_good: bool = False,
-        first_seed: int = 0,
-        curriculum: CurrentLesson | None = None,
-        process_options: ProcessOptions | None = None,
-    ) -> None:
-        self.spec = spec
-        self.count = count
-        """The number of envs, which is as asked unless the env has a size of its own."""
-        self.render = render
-        self.known_good = known_good
-        """True if the env has ever been built. If not, a failure to build it is a usage error."""
-        self.curriculum = curriculum
+    spec: EnvSpec
+    count: int
+    """The number of envs, which is as asked unless the env has a size of its own."""
+    threads: int = 1
+    _: KW_ONLY
+    spawn: bool = True
+    render: bool = False
+    restarts: RestartPolicy | None = None
+    known_good: bool = False
+    """True if the env has ever been built. If not, a failure to build it is a usage error."""
+    first_seed: int = 0
+    curriculum: CurrentLesson | None = None
+    process_options: ProcessOptions = field(default_factory=ProcessOptions)
+
+    def __post_init__(self) -> None:
         self.fixed_size = False
         """True if the env has turned out to have a size of its own."""
-        self._known_good_before = known_good
-        self._process_options = process_options or ProcessOptions()
-        self._spawn = spawn
-        self._first_seed = first_seed
-        self._restore_random: Callable[[], None] | None = None
-        self._restarts = restarts
-        self._vectors = VectorFactory(spec, render, threads, first_seed, curriculum)
-        self._process_per_env = spec.vectorize == "subprocess"
+        self._known_good_before = self.known_good
+        self._restore_random = ExitStack()
+        self._vectors = VectorFactory(
+            self.spec, self.render, self.threads, self.first_seed, self.curriculum
+        )
+        self._process_per_env = self.spec.vectorize == "subprocess"
         self._chosen_processes = 0
         self._is_vector = False
         self._envs: list[Any] = []
@@ -74,7 +66,7 @@ class EnvPool:
     @property
     def processes(self) -> int:
         """The number of env processes, or 0 if the envs run in this process."""
-        if not self._spawn or self.fixed_size or self._is_vector:
+        if not self.spawn or self.fixed_size or self._is_vector:
             return 0
         return self.count if self._process_per_env else self._chosen_processes
 
@@ -110,8 +102,9 @@ class EnvPool:
             if not self._envs:
                 self.close()
                 # A user's own process gets its global generators back when the envs are closed.
-                self._restore_random = None if self._spawn else save_global_random()
-                seed_global_random(self._first_seed, "build")
+                if not self.spawn:
+                    self._restore_random.callback(save_global_random())
+                seed_global_random(self.first_seed, "build")
             sizes = [(self.count + part) // parts for part in range(parts)]
             with self._building():
                 self._batches = self._build(sizes)
@@ -124,9 +117,7 @@ class EnvPool:
     def close(self) -> None:
         parts, self._envs, self._batches = self._envs or self._batches, [], []
         close_envs(parts, self.spec.id)
-        if restore := self._restore_random:
-            self._restore_random = None
-            restore()
+        self._restore_random.close()
 
     def _building(self) -> AbstractContextManager[None]:
         return wrap_user_errors(f"{self.spec.id} could not be built", self._build_error())
@@ -157,9 +148,9 @@ class EnvPool:
         if self.processes:
             self.close()
             return self._process_batches(sizes)
-        rules = EnvRules.of(self.spec)
+        spec = self.spec
         return [
-            PlainEnvBatch(envs, self.spec.id, self._restarts, self._rebuild, self.curriculum, rules)
+            PlainEnvBatch(envs, spec.id, self.restarts, self._rebuild, self.curriculum, spec.legacy)
             for envs in self._split(self._fix_size(1) if self._process_per_env else sizes)
         ]
 
@@ -171,10 +162,10 @@ class EnvPool:
                     self.spec,
                     size,
                     max(1, size * self.processes // self.count),
-                    dataclasses.replace(self._process_options, alone=len(sizes) == 1),
-                    first_seed=self._first_seed + sum(batch.count for batch in batches),
+                    replace(self.process_options, alone=len(sizes) == 1),
+                    first_seed=self.first_seed + sum(batch.count for batch in batches),
                     render=self.render,
-                    restarts=self._restarts,
+                    restarts=self.restarts,
                     curriculum=self.curriculum,
                     build_error=self._build_error(),
                 )
@@ -192,7 +183,7 @@ class EnvPool:
             sizes = self._fix_size(1)
         self._make_remaining()
         return [
-            MultiAgentEnvBatch(envs, self.spec, self.curriculum, self._restarts, self._rebuild)
+            MultiAgentEnvBatch(envs, self.spec, self.curriculum, self.restarts, self._rebuild)
             for envs in self._split(sizes)
         ]
 

@@ -27,7 +27,6 @@ from rollcast_actor.adapters.gymnasium import PlainEnvBatch
 from rollcast_actor.envs.closing import CLOSE_SECONDS, close_envs
 from rollcast_actor.envs.metrics import MetricsRecorder
 from rollcast_actor.envs.restarts import EnvError
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.seeding import seed_global_random
 from rollcast_actor.pool.profiling import Stopwatch
 from rollcast_actor.runtime.processes import ask_self_to_exit
@@ -75,6 +74,9 @@ class Failed(NamedTuple):
     text: str
     """The message, or for an `EnvError`, what follows a summary such as "X failed"."""
 
+    def as_error(self, summary: str, env_error: type[RollcastError] = EnvError) -> RollcastError:
+        return env_error(summary + self.text) if self.kind is EnvError else self.kind(self.text)
+
 
 class Interrupted(NamedTuple):
     """The last answer of a process that was told to stop in the middle of a call."""
@@ -110,7 +112,7 @@ class _EnvWorker:
             raise EnvError(str(error)) from None
         first = self.envs[0]
         self._batch = PlainEnvBatch(
-            self.envs, config.spec.id, curriculum=self._curriculum, rules=EnvRules.of(config.spec)
+            self.envs, config.spec.id, curriculum=self._curriculum, legacy=config.spec.legacy
         )
         spaces = first.observation_space, first.action_space
         return bytes(cloudpickle.dumps((spaces, dict(first.metadata))))
@@ -184,11 +186,8 @@ def serve(connection: Connection, config: EnvWorkerConfig, count: int) -> None:
     """Answers each command with its result and any warnings, until one is None or fails."""
     redaction.remember(config.secrets)
     redaction.hide_in_output()
-    worker, warnings, ending = (
-        _EnvWorker(config, count),
-        _WarningBuffer(),
-        threading.Event(),
-    )
+    worker, warnings = _EnvWorker(config, count), _WarningBuffer()
+    ending = threading.Event()
     logger = logging.getLogger("rollcast")
     logger.handlers, logger.propagate = [warnings], False
 

@@ -18,9 +18,7 @@ import numpy as np
 
 from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
 from rollcast_actor.envs.batch import Steps
-from rollcast_actor.envs.episodes import SingleAgentEpisodeLog
 from rollcast_actor.envs.restarts import EnvError, RestartPolicy
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.pool.env_process import EnvProcess, close_processes
 from rollcast_actor.pool.env_worker import EncodedStep, EnvWorkerConfig, Failed
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
@@ -50,34 +48,11 @@ class ProcessOptions:
     """True if the actor has no other batch, which it would have to step while this one waits."""
 
 
-class _RemoteEpisodeLog(SingleAgentEpisodeLog):
-    """Holds the episodes that the env processes have counted."""
-
-    def __init__(self, slots: int) -> None:
-        super().__init__(slots)
-        self._running = dict.fromkeys(range(slots), (0.0, 0))
-
-    def update(self, first_slot: int, encoded: EncodedStep) -> None:
-        for index, so_far in encoded.running.items():
-            self._running[first_slot + index] = so_far
-        if ended := encoded.ended:
-            ended.slots = [first_slot + index for index in ended.slots]
-            self.extend(ended)
-
-    def length(self, slot: int) -> int:
-        return self._running[slot][1]
-
-    def running(self, min_length: int) -> dict[int, tuple[float, int]]:
-        return {slot: so_far for slot, so_far in self._running.items() if so_far[1] >= min_length}
-
-
 class ProcessEnvBatch(SingleAgentEnvBatch):
-    """A process whose env raises, hangs or dies is replaced, while the others go on.
+    """Steps envs in processes, and replaces one whose env raises, hangs or dies.
 
     Its episodes come with the user's metrics, since callbacks run in the env processes.
     """
-
-    episodes: _RemoteEpisodeLog
 
     def __init__(
         self,
@@ -110,11 +85,10 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         allow_open_files(1024 + _FILES_FOR_EACH_PROCESS * processes)
         try:
             spaces, self.metadata = self._build(count, processes, first_seed, build_error)
-            super().__init__(spec.id, count, spaces, curriculum, EnvRules.of(spec))
+            super().__init__(spec.id, count, spaces, curriculum, spec.legacy)
         except BaseException:
             self.close()
             raise
-        self.episodes = _RemoteEpisodeLog(count)
 
     def reset(self, first_seed: int) -> Step:
         while busy := self._busy():  # Their episodes are given up.
@@ -143,7 +117,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         while not (answers := self._take([process], _CHECK_SECONDS, only=True)):
             pass
         if isinstance(frame := answers[process], Failed):
-            raise EnvError(f"{self.name} failed{frame.text}")
+            raise frame.as_error(f"{self.name} failed")
         if isinstance(frame, RollcastError):
             raise frame
         return frame
@@ -159,10 +133,8 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         info = None
         while busy := self._busy():
             for answer in self._take(busy, _CHECK_SECONDS).values():
-                if isinstance(answer, Failed) and answer.kind is EnvError:
-                    raise kind(f"{self.name} could not be built{answer.text}")
                 if isinstance(answer, Failed):
-                    raise answer.kind(answer.text)
+                    raise answer.as_error(f"{self.name} could not be built", kind)
                 info = info or pickle.loads(answer)
         return info
 
@@ -253,10 +225,8 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
 
     def _restart(self, broken: EnvProcess, failure: Failed) -> None:
         """Replaces a process. The new one answers with FIRST rows, so no terminal is learned."""
-        if failure.kind is not EnvError:
-            raise failure.kind(failure.text)
-        error = EnvError(f"{self.name} failed{failure.text}")
-        if not self._restarts:
+        error = failure.as_error(f"{self.name} failed")
+        if not (isinstance(error, EnvError) and self._restarts):
             raise error
         index = self._processes.index(broken)
         self._restarts.record_failure((self, index), error)
@@ -267,11 +237,16 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         self._idle = sorted(answers, key=lambda process: process.slots.start)
         parts = [answers[process] for process in self._idle]
         for process, part in zip(self._idle, parts, strict=True):
-            self.episodes.update(process.slots.start, part)
+            first = process.slots.start
+            for index, so_far in part.running.items():
+                self.episodes.set_running(first + index, *so_far)
             if part.kind[0] != FIRST:
                 self._durations.append((part.seconds, part.processor_seconds))
-            if part.ended and self._restarts:
-                self._restarts.clear()
+            if ended := part.ended:
+                ended.slots = [first + index for index in ended.slots]
+                self.episodes.extend(ended)
+                if self._restarts:
+                    self._restarts.clear()
         step = Step(
             {
                 leaf.name: _rows(leaf, (part.observation[index] for part in parts))

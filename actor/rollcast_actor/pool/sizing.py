@@ -7,7 +7,7 @@ from time import perf_counter, process_time
 from rollcast_actor.envs.restarts import EnvError
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.profiling import CostMonitor, StepTime, measure_cost, memory_in_use
-from rollcast_actor.pool.stepping import EnvCost, Stepping, choose_stepping
+from rollcast_actor.pool.stepping import EnvBudget, EnvCost, Stepping, choose_stepping
 from rollcast_common.envs.spec import DEFAULT_ENVS
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError
@@ -27,26 +27,24 @@ class PoolSizer:
         """What was chosen, or None if there was nothing to choose."""
         self._pool = pool
         self._default_count = pool.count
-        self._fixed_count = None if max_envs else pool.count
-        self._max_count = max_envs or pool.count
-        self._cores = cores
+        self._budget = budget = EnvBudget(None if max_envs else pool.count, max_envs or pool.count)
+        budget.may_overlap = pool.spec.vectorize == "auto" and budget.most_envs > 1
         # The other half is for the learner, and for envs that grow.
-        self._free_bytes = free_memory() / 2 * min(1, cores / usable_cores())
-        self._may_overlap = pool.spec.vectorize == "auto" and self._max_count > 1
+        budget.cores, budget.free_bytes = cores, free_memory() / 2 * min(1, cores / usable_cores())
         self._cost = EnvCost(0)
 
     def measure(self, seed: int) -> None:
         """Builds and tries one env, which then stays in the pool if it can."""
         pool = self._pool
         if is_unity(pool.spec.id) or pool.spec.vectorize == "subprocess":
-            self._may_overlap = False
+            self._budget.may_overlap = False
             return
         before, began = memory_in_use(), process_time()
         if pool.has_vector_form():
-            self._may_overlap = False
-            if not self._fixed_count:
+            self._budget.may_overlap = False
+            if not self._budget.envs:
                 self._measure_vector(seed, before)
-        elif self._may_overlap or not self._fixed_count:
+        elif self._budget.may_overlap or not self._budget.envs:
             self._measure_single(seed, before, began)
 
     def build(self, batch_count: Callable[[], int]) -> None:
@@ -64,7 +62,7 @@ class PoolSizer:
 
     def monitor(self) -> CostMonitor | None:
         """Returns a monitor of training's steps, if their cost could still change the choice."""
-        if not (self._may_overlap and self.stepping) or self._pool.processes:
+        if not (self._budget.may_overlap and self.stepping) or self._pool.processes:
             return None
         return CostMonitor(self._cost.compute + self._cost.wait, self._reconsider)
 
@@ -80,7 +78,7 @@ class PoolSizer:
     def _reconsider(self, step: StepTime) -> bool:
         """Takes the cost of a step in training. Returns True if the envs should be moved."""
         cost = replace(self._cost, compute=step.compute, wait=step.wait, stall=step.stall)
-        if (stepping := self._choose(cost)).processes:
+        if (stepping := choose_stepping(cost, self._budget)).processes:
             reason = f"in training {stepping.reason}, so the episodes under way were given up"
             self.stepping = replace(stepping, reason=reason)
         return bool(stepping.processes)
@@ -91,20 +89,20 @@ class PoolSizer:
         seconds, count = perf_counter() - began, self._pool.count
         cost, memory = self._profile(seed), max(0, memory_in_use() - memory_before)
         cost = replace(cost, memory_bytes=memory // count, build_seconds=seconds / count)
-        self.stepping = self._choose(cost, vectorized=True)
+        self.stepping = choose_stepping(cost, replace(self._budget, vectorized=True))
         self.apply()
 
     def _measure_single(self, seed: int, memory_before: int, processor_before: float) -> None:
-        pool = self._pool
+        pool, budget = self._pool, self._budget
         pool.resize(1, 0)
         if pool.batches(1)[0].multi_agent:
             # Multi-agent envs cannot be moved to processes.
-            self._may_overlap, self._max_count = False, min(self._max_count, DEFAULT_ENVS)
+            budget.may_overlap, budget.most_envs = False, min(budget.most_envs, DEFAULT_ENVS)
         if pool.fixed_size:
-            self._may_overlap = False
+            budget.may_overlap = False
             return
-        if self._fixed_count and not self._may_overlap:
-            pool.resize(self._fixed_count, 0)
+        if budget.envs and not budget.may_overlap:
+            pool.resize(budget.envs, 0)
             return
         built_bytes, start = memory_in_use(), process_time() - processor_before
         cost = replace(self._profile(seed), start_seconds=start)
@@ -113,16 +111,15 @@ class PoolSizer:
         if pool.spec.id in references.provided:  # Its imports came before any measurement.
             first_bytes = max(first_bytes, played_bytes - _SLIM_ACTOR_BYTES)
         self._cost = replace(cost, import_bytes=first_bytes)
-        if first_bytes > self._free_bytes and not self._fixed_count:
+        if first_bytes > budget.free_bytes and not budget.envs:
             self._cost = replace(cost, memory_bytes=first_bytes)
-        self.stepping = self._choose(self._cost)
-        if not (self.stepping.processes or self._fixed_count) and self.stepping.envs > 1:
+        self.stepping = choose_stepping(self._cost, budget)
+        if not (self.stepping.processes or budget.envs) and self.stepping.envs > 1:
             # The first env came with its imports, so only a second shows what each one takes.
             began = perf_counter()
             if pool.add_env():
-                each_bytes = max(0, memory_in_use() - played_bytes) + max(
-                    0, played_bytes - built_bytes
-                )
+                growth = max(0, played_bytes - built_bytes)
+                each_bytes = max(0, memory_in_use() - played_bytes) + growth
                 self._cost = replace(
                     cost,
                     memory_bytes=each_bytes,
@@ -131,23 +128,12 @@ class PoolSizer:
                 )
             else:
                 self._cost = replace(cost, memory_bytes=first_bytes)
-                self._max_count = min(self._max_count, DEFAULT_ENVS)
-            self.stepping = self._choose(self._cost)
+                budget.most_envs = min(budget.most_envs, DEFAULT_ENVS)
+            self.stepping = choose_stepping(self._cost, budget)
         self.apply()
 
     def _profile(self, seed: int) -> EnvCost:
         return measure_cost(self._pool.batches(1)[0], seed ^ _TRIAL_SEED_BIT)
-
-    def _choose(self, cost: EnvCost, vectorized: bool = False) -> Stepping:
-        return choose_stepping(
-            cost,
-            envs=self._fixed_count,
-            most_envs=self._max_count,
-            may_overlap=self._may_overlap,
-            vectorized=vectorized,
-            cores=self._cores,
-            free_bytes=self._free_bytes,
-        )
 
     def _fall_back(self, failure: str) -> bool:
         """Makes a more modest choice. Returns False if the pool already has the defaults."""
@@ -157,11 +143,11 @@ class PoolSizer:
             envs, processes = self._default_count, min(chosen.processes, self._default_count)
             why = "more could not be built"
         elif chosen.processes:
-            envs, processes, self._may_overlap = chosen.envs, 0, False
+            envs, processes, self._budget.may_overlap = chosen.envs, 0, False
             why = "they could not be built in processes of their own"
         else:
             return False
-        self._max_count = envs
+        self._budget.most_envs = envs
         self.stepping = Stepping(envs, processes, f"{why} ({failure})")
         self.apply()
         return True

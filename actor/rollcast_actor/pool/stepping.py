@@ -52,39 +52,35 @@ class Stepping:
         return f"{self.envs} env{'s' * (self.envs != 1)} {where}: {self.reason}"
 
 
-def choose_stepping(
-    cost: EnvCost,
-    *,
-    envs: int | None = None,
-    most_envs: int = MAX_CHOSEN_ENVS,
-    may_overlap: bool = True,
-    vectorized: bool = False,
-    cores: int = 1,
-    free_bytes: float = math.inf,
-) -> Stepping:
-    """Returns the number of envs and the way to step them that suit this cost.
+@dataclass
+class EnvBudget:
+    """What an actor may choose, and what its envs may take."""
 
-    Args:
-        cost: The cost that was measured on one env.
-        envs: A count that the user gave, which is kept.
-        most_envs: The most envs to choose if the user gave no count.
-        may_overlap: Whether the envs may be moved to processes, where their steps overlap.
-        vectorized: Whether it is a vector env. A call of one may take as long at any size, so
-            its time is no reason to go below the default count.
-        cores: The cores that the actor has to itself.
-        free_bytes: The memory that the actor's envs may take.
-    """
+    envs: int | None = None
+    """A count that the user gave, which is kept."""
+    most_envs: int = MAX_CHOSEN_ENVS
+    may_overlap: bool = True
+    """True if the envs may be moved to processes, where their steps overlap."""
+    vectorized: bool = False
+    """A vector env's call may take as long at any size, so its time is no reason to have few."""
+    cores: int = 1
+    free_bytes: float = math.inf
+
+
+def choose_stepping(cost: EnvCost, budget: EnvBudget) -> Stepping:
+    """Returns the number of envs and the way to step them that suit the cost of one env."""
+    envs, most_envs, vectorized = budget.envs, budget.most_envs, budget.vectorized
     # A long computation holds the others up as a wait does, if there is a core for them.
-    idle = cost.wait + cost.stall * (cores > 1)
-    busy = cost.compute + cost.stall * (cores <= 1)
+    idle = cost.wait + cost.stall * (budget.cores > 1)
+    busy = cost.compute + cost.stall * (budget.cores <= 1)
     reason = f"a step takes {_duration(busy + idle)}"
     if idle > busy + 2 * _HANDOVER_SECONDS:
         how = "waiting" if cost.wait >= cost.stall else "in rare long calls"
         reason += f", {idle / (busy + idle):.0%} of it {how}"
-        if may_overlap and not vectorized:
+        if budget.may_overlap and not vectorized:
             # With this many, the actor's core is busy while each env waits.
             wanted = 2 * (busy + idle) / (busy + _HANDOVER_SECONDS)
-            processes, limit = _count_processes(cost, envs, wanted, cores, free_bytes)
+            processes, limit = _count_processes(cost, budget, wanted)
             if (processes := min(processes, envs or most_envs)) > 1:
                 return Stepping(envs or processes, processes, reason + limit)
     if envs:
@@ -92,7 +88,7 @@ def choose_stepping(
     count, limit = _lowest(
         (max(DEFAULT_ENVS if vectorized else 2, _ROUND_SECONDS / max(busy + idle, 1e-9)), ""),
         (max(2, _ENV_BYTES_TOTAL / max(cost.memory_bytes, 1)), _memory(cost.memory_bytes)),
-        (free_bytes / max(cost.memory_bytes, 1), _memory(cost.memory_bytes)),
+        (budget.free_bytes / max(cost.memory_bytes, 1), _memory(cost.memory_bytes)),
         (
             max(2, _BUILD_SECONDS_TOTAL / max(cost.build_seconds, 1e-9)),
             f", and an env takes {_duration(cost.build_seconds)} to build",
@@ -102,11 +98,9 @@ def choose_stepping(
     return Stepping(min(count, most_envs), 0, reason + limit)
 
 
-def _count_processes(
-    cost: EnvCost, envs: int | None, wanted: float, cores: int, free_bytes: float
-) -> tuple[int, str]:
-    overhead = _PROCESS_BYTES + cost.import_bytes
-    if envs:
+def _count_processes(cost: EnvCost, budget: EnvBudget, wanted: float) -> tuple[int, str]:
+    overhead, free_bytes = _PROCESS_BYTES + cost.import_bytes, budget.free_bytes
+    if envs := budget.envs:
         # The envs take their own memory either way. If need be, several share a process.
         return int(min(MAX_CHOSEN_ENVS, (free_bytes - envs * cost.memory_bytes) / overhead)), ""
     each = overhead + cost.memory_bytes
@@ -114,7 +108,7 @@ def _count_processes(
         (min(wanted, _MAX_PROCESSES), ""),
         (min(free_bytes, max(4 * each, _PROCESS_BYTES_TOTAL)) / each, _memory(each)),
         (
-            max(4, cores * _START_SECONDS_TOTAL / max(cost.start_seconds, 1e-9)),
+            max(4, budget.cores * _START_SECONDS_TOTAL / max(cost.start_seconds, 1e-9)),
             f", and a process takes {_duration(cost.start_seconds)} to start",
         ),
         _observation_limit(cost),

@@ -33,7 +33,7 @@ _HEALTHY_SECONDS = 60
 _HEADER_BYTES = 4096
 
 
-@dataclass(frozen=True)
+@dataclass
 class WorkerStatus:
     ticks: int = 0
     """This rises for as long as the worker's watchdog runs."""
@@ -69,30 +69,19 @@ class WorkerStatusReader:
             self.path.unlink()
 
 
-class WorkerStatusWriter:
-    def __init__(self, path: Path) -> None:
-        self._header = path.open("r+b", buffering=0)
-        self.crash_report = path.open("a", encoding="utf-8", errors="replace", buffering=1)
-        self._lock = threading.Lock()
-        with contextlib.suppress(OSError):  # Both sides have it open, so nothing is left behind.
-            path.unlink()
-
-    def write(self, status: WorkerStatus) -> None:
-        with self._lock, contextlib.suppress(OSError):
-            self._header.seek(0)
-            self._header.write(json.dumps(asdict(status)).encode().ljust(_HEADER_BYTES))
-
-
 class Watchdog:
-    """Counts its own ticks instead of the clock's, so a suspended process has not hung."""
+    """Ends a worker that hangs. It counts its own ticks, so a suspended process has not hung."""
 
-    def __init__(self, options: ActorOptions, status_file: WorkerStatusWriter | None) -> None:
+    def __init__(self, options: ActorOptions, status_path: Path | None = None) -> None:
         self._options = options
-        self._status_file = status_file
-        self._dump_to = status_file.crash_report if status_file else sys.stderr
-        self._ticks = 0
-        self._healthy = False
-        self._no_restart = False
+        self._status = WorkerStatus()
+        self._lock = threading.Lock()
+        self._status_file = status_path.open("r+b", buffering=0) if status_path else None
+        self._dump_to = sys.stderr
+        if status_path:
+            self._dump_to = status_path.open("a", encoding="utf-8", errors="replace", buffering=1)
+            with contextlib.suppress(OSError):  # Both sides have it open, so none is left behind.
+                status_path.unlink()
 
     def start(self) -> None:
         faulthandler.enable(self._dump_to, all_threads=False)
@@ -100,14 +89,14 @@ class Watchdog:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def advise_against_restart(self) -> None:
-        self._no_restart = True
+        self._status.no_restart = True
         self._publish()
 
     def _watch(self) -> None:
         limit, stuck, working, last = self._options.hang_seconds, 0.0, 0.0, None
         failures = 0
         while stuck < limit:
-            self._ticks += 1
+            self._status.ticks += 1
             self._publish()
             # C code that holds the GIL stops this thread too, but not faulthandler's.
             faulthandler.dump_traceback_later(
@@ -120,21 +109,23 @@ class Watchdog:
             if HEARTBEAT.waits or now != last:
                 stuck, working, last = 0, working + _TICK_SECONDS, now
                 # Time alone proves nothing: an env may wait for minutes, and then always fail.
-                self._healthy |= working >= _HEALTHY_SECONDS and HEARTBEAT.delivered
+                self._status.healthy |= working >= _HEALTHY_SECONDS and HEARTBEAT.delivered
             else:
                 stuck += _TICK_SECONDS
         self._exit_hung()
 
     def _mark_healthy(self) -> None:
-        if not self._healthy:
-            self._healthy = True
+        if not self._status.healthy:
+            self._status.healthy = True
             self._publish()
 
     def _publish(self) -> None:
-        if self._status_file:
-            env, address = HEARTBEAT.env_id[:200], HEARTBEAT.learner_address
-            status = WorkerStatus(self._ticks, self._healthy, env, address, self._no_restart)
-            self._status_file.write(status)
+        if file := self._status_file:
+            with self._lock, contextlib.suppress(OSError):
+                self._status.env = HEARTBEAT.env_id[:200]
+                self._status.address = HEARTBEAT.learner_address
+                file.seek(0)
+                file.write(json.dumps(asdict(self._status)).encode().ljust(_HEADER_BYTES))
 
     def _exit_hung(self) -> NoReturn:
         faulthandler.cancel_dump_traceback_later()

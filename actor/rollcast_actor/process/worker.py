@@ -11,7 +11,7 @@ import threading
 import time
 from typing import BinaryIO, NoReturn
 
-from rollcast_actor.process.watchdog import Watchdog, WorkerStatusWriter
+from rollcast_actor.process.watchdog import Watchdog
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.processes import ask_self_to_exit, kill_group
@@ -36,7 +36,7 @@ def log_to_stdout(level: str) -> None:
     logging.getLogger("rollcast").setLevel(level)
 
 
-def work(options: ActorOptions, status_file: WorkerStatusWriter | None = None) -> None:
+def work(options: ActorOptions, watchdog: Watchdog) -> None:
     """Runs an actor until the run is finished or a signal ends it."""
     os.environ.update(ONE_THREAD | os.environ)
     # gRPC would log each failed attempt to connect, which the actor explains by itself.
@@ -50,7 +50,6 @@ def work(options: ActorOptions, status_file: WorkerStatusWriter | None = None) -
         from rollcast_actor.rollout.actor import Actor
         from rollcast_actor.transport.stream import interrupt
 
-        watchdog = Watchdog(options, status_file)
         watchdog.start()
         actor = Actor(options)
 
@@ -97,7 +96,7 @@ def _child_main() -> None:
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     options, sys.path[:], provided, status_path = pickle.load(pipe)
-    status_file = WorkerStatusWriter(status_path)
+    watchdog = Watchdog(options, status_path)
     parent_gone = threading.Event()
     # Registered first, it runs last, after the envs' own clean-ups.
     atexit.register(lambda: parent_gone.is_set() and _end_group())
@@ -105,7 +104,7 @@ def _child_main() -> None:
     references.provided.update(pickle.loads(provided))
     with exit_on_error():
         try:
-            work(options, status_file)
+            work(options, watchdog)
         except RollcastError as error:
             if not options.shares_terminal:
                 raise

@@ -13,8 +13,9 @@ from rollcast_actor.rollout.env_cache import EnvCache
 from rollcast_actor.rollout.evaluator import run_evaluations
 from rollcast_actor.rollout.inference import Session
 from rollcast_actor.runtime.options import ActorOptions
-from rollcast_actor.transport.client import Disconnected, LearnerClient, RunFinished
+from rollcast_actor.transport.client import LearnerClient, RunFinished
 from rollcast_actor.transport.connector import Connector
+from rollcast_actor.transport.stream import Disconnected
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import FinalError, RollcastError, wrap_user_errors
 from rollcast_common.errors.throttle import LogThrottle

@@ -1,7 +1,7 @@
 """The rollout loop, which steps the envs with whatever actions have arrived."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
 
@@ -21,62 +21,45 @@ def collect(session: Session, batches: list["RunningBatch"], monitor: CostMonito
     It returns only if the `monitor` finds that the envs should be stepped in another way.
     Otherwise it ends when the session's client raises.
     """
-    collectors = [_Collector(session, batch, monitor) for batch in batches]
+    rollouts = [_roll_out(session, batch, monitor) for batch in batches]
     while not (monitor and monitor.triggered):
         stepped = False
-        for collector in collectors:
-            stepped |= collector.try_step()
+        for rollout in rollouts:
+            stepped |= next(rollout)
         if not stepped:
             session.client.receive()
 
 
-class _Collector:
-    """Passes steps and actions between one batch and its groups' inference clients."""
-
-    def __init__(
-        self, session: Session, batch: "RunningBatch", monitor: CostMonitor | None
-    ) -> None:
-        self._session = session
-        self._client = session.client
-        self._batch = batch
-        self._monitor = monitor
-        self._inference: list[InferenceClient] = []
-        self._actions: dict[int, Arrays] = {}
-        self._submit(batch.latest)
-
-    def try_step(self) -> bool:
-        """Steps the batch once. Returns False if some group has no actions yet."""
-        actions, batch = self._actions, self._batch
-        for index in batch.latest:
-            if index not in actions:
-                if (action := self._inference[index].poll_actions()) is None:
-                    return False
-                actions[index] = action
-        if monitor := self._monitor:
-            monitor.start()
-        self._actions, began = {}, perf_counter()
-        steps = batch.step(actions)
-        self._client.timing.env += (seconds := perf_counter() - began)
-        if monitor:
-            monitor.stop(seconds, batch.envs.count)
-        self._submit(steps)
-        return True
-
-    def _submit(self, steps: Steps) -> None:
-        if len(self._inference) < len(self._batch.envs.groups):
-            self._add_new_groups()
+def _roll_out(
+    session: Session, batch: "RunningBatch", monitor: CostMonitor | None
+) -> Iterator[bool]:
+    """Steps one batch. Yields True after each step, and False while a group has no actions."""
+    client, envs, steps = session.client, batch.envs, batch.latest
+    inference: list[InferenceClient] = []
+    while True:
+        while (new := len(inference)) < len(envs.groups):
+            session.open_groups(envs)
+            inference.append(session.inference(envs.groups[new], partial(batch.take_episodes, new)))
         for index, step in steps.items():
-            self._inference[index].submit(step)
+            inference[index].submit(step)
         if steps:
-            self._client.flush()
+            client.flush()
         else:
-            self._client.poll()
+            client.poll()
+        yield True
 
-    def _add_new_groups(self) -> None:
-        self._session.open_groups(envs := self._batch.envs)
-        for index in range(len(self._inference), len(envs.groups)):
-            take_episodes = partial(self._batch.take_episodes, index)
-            self._inference.append(self._session.inference(envs.groups[index], take_episodes))
+        actions = {}
+        for index in steps:
+            while (action := inference[index].poll_actions()) is None:
+                yield False
+            actions[index] = action
+        if monitor:
+            monitor.start()
+        began = perf_counter()
+        steps = batch.step(actions)
+        client.timing.env += (seconds := perf_counter() - began)
+        if monitor:
+            monitor.stop(seconds, envs.count)
 
 
 class RunningBatch:

@@ -31,7 +31,7 @@ _MAX_BATCHES = 128
 
 
 class EnvCache:
-    """For each stream, call `build` and then `start_episodes`."""
+    """Holds the pool. For each stream, call `build` and then `start_episodes`."""
 
     def __init__(
         self, options: ActorOptions, curriculum: CurrentLesson, restarts: RestartPolicy
@@ -66,7 +66,7 @@ class EnvCache:
         except UsageError:
             if not pool.render:
                 raise
-            self._can_render = False  # This should cost the videos, but not the evaluations.
+            self._can_render = False  # The evaluations go on, without videos.
             return None
         if pool.count != welcome.envs and pool.count > welcome.most_envs:
             # The env has its own size, for which the learner must give seeds and room.

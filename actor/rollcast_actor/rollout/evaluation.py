@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,16 +10,12 @@ from rollcast_actor.envs.batch import AgentGroup, EnvBatch, EnvEpisode, Steps
 from rollcast_common.data.contract import Contract, PolicyRunner
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import CUT, Episodes, Step
-from rollcast_common.inference.state import ActingState
+from rollcast_common.inference.builder import ActingState
 
 ActFn: TypeAlias = Callable[[Step], Arrays]
 BatchActFn: TypeAlias = Callable[[Steps], dict[int, Arrays]]
-
-
-class Viewer(Protocol):
-    """Is shown the envs before each step, as a video file or a window is."""
-
-    def capture(self, envs: EnvBatch) -> None: ...
+Viewer: TypeAlias = Callable[[EnvBatch], None]
+"""A function that is shown the envs before each step, to record or display a frame."""
 
 
 def make_act_fn(
@@ -74,7 +70,7 @@ def play_episodes(
         steps = envs.reset_groups(first_seed + len(played))
         while any(env not in results for env in wanted):
             for viewer in viewers:
-                viewer.capture(envs)
+                viewer(envs)
             steps = envs.step_groups(act(steps))
             for episode in envs.take_env_episodes(max_steps):
                 if episode.env in wanted and episode.env not in results:

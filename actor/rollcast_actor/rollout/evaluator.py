@@ -7,9 +7,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from rollcast_actor.envs.batch import AgentGroup, EnvBatch
-from rollcast_actor.rollout.evaluation import ActFn, make_act_fn, make_batch_act_fn, play_episodes
+from rollcast_actor.rollout.evaluation import (
+    ActFn,
+    Viewer,
+    make_act_fn,
+    make_batch_act_fn,
+    play_episodes,
+)
 from rollcast_actor.rollout.inference import Session
-from rollcast_actor.rollout.video import VideoFile, frames_per_second
+from rollcast_actor.rollout.video import frames_per_second, video_file
 from rollcast_common.data.limits import MAX_VIDEO_BYTES
 from rollcast_common.envs.spec import EnvSpec
 
@@ -51,16 +57,16 @@ class _FirstEpisodeVideo:
         self._folder = tempfile.TemporaryDirectory(prefix="rollcast-video-")
         self._path = Path(self._folder.name, "episode.mp4")
         self._stack = ExitStack()
-        self._file: VideoFile | None = None
+        self._add: Viewer | None = None
         self._problem = ""
 
-    def capture(self, envs: EnvBatch) -> None:
+    def __call__(self, envs: EnvBatch) -> None:
         if self._frames_left <= 0 or self._problem:
             return
-        ended = self._file is not None and envs.episode_length(0) <= 0
+        ended = self._add is not None and envs.episode_length(0) <= 0
         try:
-            self._file = self._file or self._stack.enter_context(VideoFile(self._path, self._rate))
-            self._file.capture(envs)
+            self._add = self._add or self._stack.enter_context(video_file(self._path, self._rate))
+            self._add(envs)
         except Exception as error:
             self._problem = str(error) or repr(error)
         self._frames_left = 0 if ended else self._frames_left - 1

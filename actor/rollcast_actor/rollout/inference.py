@@ -65,19 +65,16 @@ class Session:
         return _CentralInference(self.client, self.group_ids[group], take_episodes)
 
 
-class LocalPolicy:
+class LocalPolicy(OnnxRunner):
     """A policy that runs on the actor, always with the newest weights that have arrived."""
 
     def __init__(self, client: LearnerClient, assignment: Assignment, threads: int) -> None:
         assert assignment.graph
+        super().__init__(assignment.graph, assignment.contract, threads)
         self.version = 0
         self._client = client
         self._name = assignment.policy
-        self._runner = OnnxRunner(assignment.graph, assignment.contract, threads)
         self._next_poll = 0.0
-
-    def load(self, weights: Arrays) -> None:
-        self._runner.load(weights)
 
     def act(self, inputs: Arrays) -> Arrays:
         client, began = self._client, perf_counter()
@@ -90,7 +87,7 @@ class LocalPolicy:
         if snapshot := client.snapshots.pop(self._name, None):
             self.load(snapshot.weights)
             self.version = snapshot.version
-        outputs = self._runner.act(inputs)
+        outputs = super().act(inputs)
         client.timing.inference += perf_counter() - began
         return outputs
 

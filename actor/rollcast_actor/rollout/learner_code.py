@@ -51,7 +51,7 @@ def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool) -> EnvSpe
 
 
 class ShippedCode:
-    """The shipment in use, if any, is the working directory and is first on the import path."""
+    """Installs the shipped files, as the working directory and first on the import path."""
 
     def __init__(self, cache_dir: Path | None) -> None:
         self.current: Shipment | None = None
@@ -106,20 +106,15 @@ def _unpack_once(shipment: Shipment, cache: Path, fetch: Callable[[int], bytes])
 
     def unpack(folder: Path) -> None:
         with tempfile.TemporaryFile(dir=cache) as file:
-            _download(shipment, file, fetch)
+            while file.tell() < shipment.size and (piece := fetch(file.tell())):
+                file.write(piece)
+            file.seek(0)
+            if hashlib.file_digest(file, "sha256").hexdigest() != shipment.sha256:
+                raise ProtocolError("The learner's files do not match their checksum.")
             _extract(file, folder)
 
     make_once(target := cache / shipment.sha256, unpack)
     return next(p for p in target.iterdir() if p.is_dir() and p.name != "__pycache__")
-
-
-def _download(shipment: Shipment, file: IO[bytes], fetch: Callable[[int], bytes]) -> None:
-    digest = hashlib.sha256()
-    while file.tell() < shipment.size and (piece := fetch(file.tell())):
-        digest.update(piece)
-        file.write(piece)
-    if digest.hexdigest() != shipment.sha256:
-        raise ProtocolError("The learner's files do not match their checksum.")
 
 
 def _extract(file: IO[bytes], folder: Path) -> None:

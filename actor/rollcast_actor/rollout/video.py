@@ -2,13 +2,16 @@
 
 import importlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from rollcast_actor.envs.batch import EnvBatch
+from rollcast_actor.rollout.evaluation import Viewer
 from rollcast_common.data.spaces import Array
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.wrappers import parse_wrappers
@@ -28,76 +31,67 @@ def frames_per_second(envs: EnvBatch, spec: EnvSpec) -> float:
     return float(rate)
 
 
-class VideoFile:
+@contextmanager
+def video_file(path: Path, rate: float) -> Iterator[Viewer]:
     """Writes a video to a temporary file, which gets its name only when it is complete."""
+    if path.suffix.lower() not in _FORMATS:
+        raise UsageError(f"A video's name should end in {' or '.join(_FORMATS)}, unlike {path}.")
+    av, partial = _import("av", "Recording a video"), path.with_name(f".partial-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    begun = False
 
-    def __init__(self, path: Path, rate: float) -> None:
-        if path.suffix.lower() not in _FORMATS:
-            raise UsageError(
-                f"A video's name should end in {' or '.join(_FORMATS)}, unlike {path}."
-            )
-        self._av = _import("av", "Recording a video")
-        self._path = path
-        self._partial = path.with_name(f".partial-{path.name}")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._partial.touch()
-        except OSError as error:
-            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
-        self._file = self._av.open(str(self._partial.resolve()), "w")
-        codec, pixels = _FORMATS[path.suffix.lower()]
-        self._stream = self._file.add_stream(codec, Fraction(rate).limit_denominator(100))
-        self._stream.pix_fmt = pixels
-        self._frames = 0
-
-    def capture(self, envs: EnvBatch) -> None:
+    def capture(envs: EnvBatch) -> None:
+        nonlocal begun
         pixels = _render(envs)
-        if not self._frames:
-            # H.264 needs even sides.
-            self._stream.height, self._stream.width = (side + side % 2 for side in pixels.shape[:2])
-        self._frames += 1
-        self._file.mux(self._stream.encode(self._av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        if not begun:  # H.264 needs even sides.
+            stream.height, stream.width = (side + side % 2 for side in pixels.shape[:2])
+        begun = True
+        file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
 
-    def __enter__(self) -> Self:
-        return self
+    try:
+        with av.open(str(partial.resolve()), "w") as file:
+            codec, pixel_format = _FORMATS[path.suffix.lower()]
+            stream = file.add_stream(codec, Fraction(rate).limit_denominator(100))
+            stream.pix_fmt = pixel_format
+            yield capture
+            if begun:
+                file.mux(stream.encode())
+        if begun:
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if self._frames:
-            self._file.mux(self._stream.encode())
-        self._file.close()
-        if self._frames and not failure:
-            self._partial.replace(self._path)
-        self._partial.unlink(missing_ok=True)
 
+@contextmanager
+def window(title: str, rate: float) -> Iterator[Viewer]:
+    """Shows at most `rate` frames a second, in a window that opens with the first."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    pygame = _import("pygame", "A window")
+    clock, surface = pygame.time.Clock(), None
 
-class Window:
-    def __init__(self, title: str, rate: float) -> None:
-        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        self._pygame = _import("pygame", "A window")
-        self._title = title
-        self._rate = rate
-        self._clock = self._pygame.time.Clock()
-        self._surface: Any = None
-
-    def capture(self, envs: EnvBatch) -> None:
-        pygame, pixels = self._pygame, _render(envs).swapaxes(0, 1)
-        if self._surface is None:
+    def show(envs: EnvBatch) -> None:
+        nonlocal surface
+        pixels = _render(envs).swapaxes(0, 1)
+        if surface is None:
             pygame.display.init()
             if pygame.display.get_driver() == "offscreen":
                 raise UsageError("There is no display for --render. Record with --video instead.")
-            pygame.display.set_caption(self._title)
-            self._surface = pygame.display.set_mode(pixels.shape[:2])
+            pygame.display.set_caption(title)
+            surface = pygame.display.set_mode(pixels.shape[:2])
         if pygame.event.get(pygame.QUIT):
             raise RollcastError("The window was closed before the last episode ended.")
-        self._surface.blit(pygame.surfarray.make_surface(pixels), (0, 0))
+        surface.blit(pygame.surfarray.make_surface(pixels), (0, 0))
         pygame.display.flip()
-        self._clock.tick(self._rate)
+        clock.tick(rate)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._pygame.display.quit()
+    try:
+        yield show
+    finally:
+        pygame.display.quit()
 
 
 def _render(envs: EnvBatch) -> Array:

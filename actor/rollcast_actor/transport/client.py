@@ -3,12 +3,11 @@
 from collections import deque
 from time import perf_counter
 
-import grpc
 from google.protobuf.message import DecodeError
 
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.transport.endpoint import Endpoint, as_report
-from rollcast_actor.transport.stream import GrpcStream, StreamEnded
+from rollcast_actor.transport.stream import Disconnected, GrpcStream
 from rollcast_common.data.contract import EXPLORATION, Snapshot
 from rollcast_common.data.limits import MAX_UNROLL_PARTS
 from rollcast_common.data.spaces import Array, Arrays, Spaces
@@ -16,16 +15,14 @@ from rollcast_common.data.steps import Episodes, Step, Timing
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.lessons import CurrentLesson
-from rollcast_common.errors import FinalError, ProtocolError, RollcastError, UsageError, redaction
-from rollcast_common.wire import codec
-from rollcast_common.wire.channel import INTERNAL_ERROR, parse_address
+from rollcast_common.errors import ProtocolError, RollcastError, redaction
+from rollcast_common.wire import codec, handshake_codec
+from rollcast_common.wire.channel import parse_address
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Assignment, EvaluationTask, Welcome
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 # On its way, a message is copied several times on each side. So a larger unroll goes in parts.
 _PART_BYTES = 8 << 20
-_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
-_FAILURES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _FINISH_SECONDS = 2
 _TIMING_SECONDS = 1
 _SILENCE_SECONDS = 3
@@ -36,18 +33,8 @@ class RunFinished(RollcastError):
     """The run is over."""
 
 
-class Disconnected(RollcastError):
-    """The learner is gone for now."""
-
-    address: str | None = None
-
-
 class Declined(Disconnected):
     """The learner has no use for the actor just now, or has sent it to the one at `address`."""
-
-    def __init__(self, reason: str, address: str | None = None) -> None:
-        super().__init__(reason)
-        self.address = address
 
 
 class LearnerClient:
@@ -60,6 +47,7 @@ class LearnerClient:
     def __init__(self, endpoint: Endpoint, curriculum: CurrentLesson) -> None:
         self._curriculum = curriculum
         self.address = endpoint.address
+        self.welcome: Welcome
         self.code = EnvCode()
         """The source files behind the envs, which each declaration reports."""
         self.productive = False
@@ -84,16 +72,10 @@ class LearnerClient:
         self._round_trip: float | None = None
         self._any_episode = False
         self._steps_until_productive = 0
-        self._welcome: Welcome | None = None
         self._declared: dict[str, Spaces] = {}
         self._assignments: dict[str, Assignment] = {}
         self._groups: dict[int, tuple[Spaces, int]] = {}
         self._awaited_rows: dict[int, int] = {}
-
-    @property
-    def welcome(self) -> Welcome:
-        assert self._welcome
-        return self._welcome
 
     def hello(self, name: str, env: str | None, envs: int | None) -> None:
         hello = pb.Hello(
@@ -112,7 +94,7 @@ class LearnerClient:
 
     def await_welcome(self, timeout: float) -> bool:
         self.receive(timeout)
-        return self._welcome is not None
+        return hasattr(self, "welcome")
 
     def fetch(self, offset: int) -> bytes:
         """Returns the piece of the shipped archive that begins at this offset."""
@@ -132,8 +114,8 @@ class LearnerClient:
         declaration = request.declarations.add(
             agent_type=agent_type, can_run_onnx=True, round_trip_seconds=self._round_trip
         )
-        codec.encode_spaces(declaration, spaces)
-        codec.encode_code(declaration.code, self.code)
+        handshake_codec.encode_spaces(declaration, spaces)
+        handshake_codec.encode_code(declaration.code, self.code)
         self._declared[agent_type] = spaces
         self._send(request)
         while agent_type not in self._assignments:
@@ -221,12 +203,9 @@ class LearnerClient:
             self.flush()
 
     def receive(self, timeout: float | None = None) -> None:
-        try:
-            began = perf_counter()
-            messages = self._stream.receive(timeout)
-            self.timing.waiting += (perf_counter() - began) * (timeout != 0)
-        except StreamEnded as ended:
-            raise self._error_for(ended) from None
+        began = perf_counter()
+        messages = self._stream.receive(timeout)
+        self.timing.waiting += (perf_counter() - began) * (timeout != 0)
         try:
             for message in messages:
                 self._dispatch(pb.ConnectResponse.FromString(message))
@@ -260,20 +239,21 @@ class LearnerClient:
         self._restart_timing()
 
     def _restart_timing(self) -> None:
-        self._timed_since, timing = perf_counter(), self.timing
-        timing.env = timing.inference = timing.waiting = timing.round_trips = 0
+        self._timed_since, self.timing = perf_counter(), Timing()
 
     def _dispatch(self, response: pb.ConnectResponse) -> None:
         if response.HasField("welcome"):
-            self._welcome = codec.decode_welcome(response.welcome)
-            redaction.remember(self._welcome.secrets)
+            self.welcome = handshake_codec.decode_welcome(response.welcome)
+            redaction.remember(self.welcome.secrets)
             self._curriculum.lesson = None
         if response.HasField("redirect"):
             address = parse_address(response.redirect.address)
             raise Declined(f"it sent this actor to {address}", address)
         for assignment in response.assignments:
             spaces = self._declared[assignment.agent_type]
-            self._assignments[assignment.agent_type] = codec.decode_assignment(assignment, spaces)
+            self._assignments[assignment.agent_type] = handshake_codec.decode_assignment(
+                assignment, spaces
+            )
         for weights in response.weights:
             assigned = self._assignments.values()
             graph = next(a.graph for a in assigned if a.policy == weights.policy and a.graph)
@@ -298,20 +278,8 @@ class LearnerClient:
         if response.HasField("chunk"):
             self._chunk = response.chunk.data
         if response.HasField("lesson"):
-            self._curriculum.lesson = codec.decode_lesson(response.lesson)
+            self._curriculum.lesson = handshake_codec.decode_lesson(response.lesson)
         self._ponged |= response.pong
         if response.HasField("goodbye"):
             goodbye = response.goodbye
             raise RunFinished(goodbye.reason) if goodbye.finished else Declined(goodbye.reason)
-
-    def _error_for(self, ended: StreamEnded) -> RollcastError:
-        if ended.code in _REFUSALS:
-            return UsageError(f"The learner at {self.address} refused this actor. {ended.details}")
-        if ended.code in _FAILURES or ended.details.startswith(INTERNAL_ERROR):
-            # What breaks the protocol or a limit once would do so again after a restart.
-            return (FinalError if ended.code in _FAILURES else RollcastError)(
-                f"The learner at {self.address} rejected a message: {ended.details}"
-            )
-        if ended.code is grpc.StatusCode.UNIMPLEMENTED:
-            return UsageError(f"The server at {self.address} is not a Rollcast learner.")
-        return Disconnected(ended.details)

@@ -10,8 +10,9 @@ from pathlib import Path
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.processes import process_name
-from rollcast_actor.transport.client import Declined, Disconnected, LearnerClient, RunFinished
+from rollcast_actor.transport.client import Declined, LearnerClient, RunFinished
 from rollcast_actor.transport.endpoint import Endpoint, tls_of
+from rollcast_actor.transport.stream import Disconnected
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import FinalError, UsageError
 from rollcast_common.process.retries import backoff

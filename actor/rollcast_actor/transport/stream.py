@@ -11,10 +11,13 @@ import grpc
 
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.transport.endpoint import Endpoint
+from rollcast_common.errors import FinalError, RollcastError, UsageError
 from rollcast_common.wire import channel
 
 # A message that has arrived takes this many turns of the loop to reach the inbox.
 _TURNS_PER_READ = 3
+_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
+_FAILURES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 @functools.cache
@@ -31,11 +34,12 @@ def interrupt() -> None:
     loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
 
 
-class StreamEnded(Exception):
-    def __init__(self, code: grpc.StatusCode, details: str) -> None:
-        super().__init__(details)
-        self.code = code
-        self.details = details
+class Disconnected(RollcastError):
+    """The learner is gone for now. `address` is the next to try, if the learner has named one."""
+
+    def __init__(self, reason: str, address: str | None = None) -> None:
+        super().__init__(reason)
+        self.address = address
 
 
 class GrpcStream:
@@ -49,13 +53,13 @@ class GrpcStream:
     def __init__(self, endpoint: Endpoint) -> None:
         self._loop = _process_loop()
         self._inbox: deque[bytes] = deque()
-        self._ended: StreamEnded | None = None
+        self._ended: RollcastError | None = None
         self._writing: asyncio.Task[None] | None = None
         opening = self._loop.create_task(self._open(endpoint))
         while not opening.done():
             self._turn()
         opening.result()
-        self._reading = self._loop.create_task(self._read())
+        self._reading = self._loop.create_task(self._read(endpoint.address))
 
     def send(self, message: bytes) -> None:
         """Starts to send, once the previous message has left. A failure shows in `receive`."""
@@ -97,16 +101,16 @@ class GrpcStream:
         method = self._channel.stream_stream(f"/{channel.SERVICE}/{channel.METHOD}")
         self._call = method(metadata=endpoint.metadata)
 
-    async def _read(self) -> None:
+    async def _read(self, address: str) -> None:
         try:
             async for message in self._call:
                 self._inbox.append(message)
                 self._loop.stop()
-            self._ended = StreamEnded(grpc.StatusCode.OK, "the learner ended the stream")
+            self._ended = Disconnected("the learner ended the stream")
         except grpc.aio.AioRpcError as error:
-            self._ended = StreamEnded(error.code(), error.details() or error.code().name)
+            self._ended = _error_for(address, error.code(), error.details() or error.code().name)
         except asyncio.CancelledError:
-            self._ended = StreamEnded(grpc.StatusCode.CANCELLED, "the stream was cancelled")
+            self._ended = Disconnected("the stream was cancelled")
         self._loop.stop()
 
     async def _write(self, message: bytes | None) -> None:
@@ -136,3 +140,15 @@ class GrpcStream:
                 timer = self._loop.call_at(deadline, self._loop.stop)
                 self._loop.run_forever()
                 timer.cancel()
+
+
+def _error_for(address: str, code: grpc.StatusCode, details: str) -> RollcastError:
+    if code in _REFUSALS:
+        return UsageError(f"The learner at {address} refused this actor. {details}")
+    if code in _FAILURES or details.startswith(channel.INTERNAL_ERROR):
+        # What breaks the protocol or a limit once would do so again after a restart.
+        kind = FinalError if code in _FAILURES else RollcastError
+        return kind(f"The learner at {address} rejected a message: {details}")
+    if code is grpc.StatusCode.UNIMPLEMENTED:
+        return UsageError(f"The server at {address} is not a Rollcast learner.")
+    return Disconnected(details)

@@ -101,30 +101,20 @@ class Spaces:
             return float(np.max(np.subtract(leaf.high, leaf.low))) + 1
 
         seen = [(leaf, max(1, leaf.stack)) for leaf in self.observation]
-        discrete = [leaf for leaf in self.action if leaf.kind is not LeafKind.BOX]
+        observed_bytes = sum(leaf.nbytes * frames for leaf, frames in seen)
+        discrete = [(leaf, frames) for leaf, frames in seen if leaf.kind is LeafKind.DISCRETE]
+        observed_choices = sum(leaf.size * frames * choices(leaf) for leaf, frames in discrete)
+        # Every choice of an action is padded to the largest.
+        action_choices = sum(leaf.size for leaf in self.action) * max(map(choices, self.action))
         leaves = self.observation + self.action
         amounts = {
             "leaves in a space": (max(len(seen), len(self.action)), limits.MAX_LEAVES),
             "levels of nesting": (max(leaf.name.count("/") for leaf in leaves), limits.MAX_NESTING),
             "axes in an array": (max(len(leaf.shape) for leaf in leaves), limits.MAX_AXES),
             "stacked frames": (max(frames for _, frames in seen), limits.MAX_STACK),
-            "bytes in an observation": (
-                sum(leaf.nbytes * frames for leaf, frames in seen),
-                limits.MAX_OBSERVATION_BYTES,
-            ),
-            "choices in an observation": (
-                sum(
-                    leaf.size * frames * choices(leaf)
-                    for leaf, frames in seen
-                    if leaf.kind is LeafKind.DISCRETE
-                ),
-                limits.MAX_OBSERVED_CHOICES,
-            ),
-            # Every choice is padded to the largest.
-            "choices in an action": (
-                sum(leaf.size for leaf in self.action) * max(map(choices, discrete), default=1),
-                limits.MAX_ACTION_CHOICES,
-            ),
+            "bytes in an observation": (observed_bytes, limits.MAX_OBSERVATION_BYTES),
+            "choices in an observation": (observed_choices, limits.MAX_OBSERVED_CHOICES),
+            "choices in an action": (action_choices, limits.MAX_ACTION_CHOICES),
         }
         for what, (amount, limit) in amounts.items():
             if amount > limit:

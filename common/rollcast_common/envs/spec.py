@@ -1,12 +1,16 @@
-"""The description of an env, from which an actor builds it, and how many it builds."""
+"""The description of an env: how an actor builds it, and which policy acts for which agent."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
 DEFAULT_ENVS = 16
 """The number of envs where timing must not decide it, as under `--sync`."""
 MAX_CHOSEN_ENVS = 64
 """The most envs that an actor chooses. More gain little, and make each episode last longer."""
+
+DEFAULT_POLICY = "default"
 
 
 @dataclass(frozen=True)
@@ -26,4 +30,30 @@ class EnvSpec:
     policy_of: str | None = None
     """A function from an agent's name to its policy's name. It overrides the patterns."""
     legacy: bool = False
-    """True for a run that 0.1.0 began, whose masks and wrappers must be read as they were then."""
+    """True for a run that 0.1.0 began, which resumes under the rules that it was trained with.
+
+    A mask is then accepted even if its order is ambiguous, a key is unknown, or it comes late, and
+    `action_masks()` is not called. Returns are reported as Gymnasium's NormalizeReward leaves them.
+    An env is not refused because its evaluations or reported returns would be wrong.
+    """
+
+
+def match_policy(patterns: Mapping[str, Sequence[str]], agent: str) -> str | None:
+    """Returns the first policy that has a pattern for this agent's name, or None."""
+    fitting = (
+        policy
+        for policy, own in patterns.items()
+        if any(agent == pattern or fnmatchcase(agent, pattern) for pattern in own)
+    )
+    return next(fitting, None)
+
+
+def policy_of_type(patterns: Mapping[str, Sequence[str]], agent_type: str) -> str:
+    """Returns the policy for an agent type that an actor has declared.
+
+    Rollcast's own actor names each type after its policy. Other actors may name it after its
+    agents.
+    """
+    if not agent_type or agent_type in patterns:
+        return agent_type or DEFAULT_POLICY
+    return match_policy(patterns, agent_type) or agent_type

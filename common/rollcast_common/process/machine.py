@@ -1,14 +1,19 @@
-"""The cores, memory and open files that this process may use."""
+"""The cores, memory and open files that this process may use.
 
+Linux control groups, of version 1 or 2, may set a limit on the process's own group or on any group
+above it, and the lowest applies. `root` is the file system in which `/proc` and `/sys` are read.
+"""
+
+import contextlib
 import ctypes
 import math
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
 import psutil
-
-from rollcast_common.process import cgroups
 
 CORES_VARIABLE = "_ROLLCAST_CORES"
 """Holds a run's share of the cores, when several runs are started on one machine."""
@@ -24,7 +29,7 @@ def usable_cores() -> int:
         return int(share)
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return max(1, math.ceil(min(cores, cgroups.cpu_quota())))
+    return max(1, math.ceil(min(cores, cgroup_cores())))
 
 
 def free_memory() -> int:
@@ -32,7 +37,7 @@ def free_memory() -> int:
     memory = psutil.virtual_memory()
     # macOS and Windows make room on demand, so what is free at the moment is no limit there.
     free = memory.available if sys.platform == "linux" else memory.total
-    return int(min(free, cgroups.memory_left()))
+    return int(min(free, cgroup_memory()))
 
 
 def allow_open_files(wanted: int) -> int:
@@ -81,3 +86,59 @@ def _keep_blocks_below(size: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, size)
         libc.mallopt(trim_threshold, (1 << 31) - 1)
+
+
+def cgroup_cores(root: Path = Path("/")) -> float:
+    """Returns the cores' worth of processor time that is allowed, or infinity."""
+    lowest = math.inf
+    for folder in _cgroup_folders("cpu", root):
+        words = _words(folder / "cpu.max") or [
+            *_words(folder / "cpu.cfs_quota_us"),
+            *_words(folder / "cpu.cfs_period_us"),
+        ]
+        # No quota is written as "max" in version 2, and as -1 in version 1.
+        if len(words) == 2 and words[0].isdecimal():
+            lowest = min(lowest, int(words[0]) / int(words[1]))
+    return lowest
+
+
+def cgroup_memory(root: Path = Path("/")) -> float:
+    """Returns the bytes that may still be taken, or infinity. Cached files count as free."""
+    lowest = math.inf
+    for folder in _cgroup_folders("memory", root):
+        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if limit and limit[0].isdecimal():
+            words = _words(folder / "memory.stat")
+            stats = dict(zip(words[::2], words[1::2], strict=False))
+            used = stats.get("anon") or stats.get("total_rss") or 0
+            lowest = min(lowest, max(0, int(limit[0]) - int(used)))
+    return lowest
+
+
+def _cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
+    """Yields the folder of this process's group, and those of the visible groups above it."""
+    own: dict[str, PurePosixPath] = {}
+    for line in _lines(root / "proc/self/cgroup"):
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(name)
+    for line in _lines(root / "proc/self/mountinfo"):
+        mount, _, source = (part.split() for part in line.partition(" - "))
+        kind, options = source[0], source[-1].split(",")
+        if kind not in own or (kind == "cgroup" and controller not in options):
+            continue
+        # A container often has only its own group mounted, while its path is still the host's.
+        top, path = root / mount[4].lstrip("/"), own[kind]
+        below = path.relative_to(mount[3]).parts if path.is_relative_to(mount[3]) else ()
+        for depth in range(len(below) + 1):
+            yield top.joinpath(*below[:depth])
+
+
+def _lines(path: Path) -> list[str]:
+    with contextlib.suppress(OSError):
+        return path.read_text(encoding="utf-8", errors="replace").splitlines()
+    return []
+
+
+def _words(path: Path) -> list[str]:
+    return [word for line in _lines(path) for word in line.split()]

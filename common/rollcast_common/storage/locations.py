@@ -141,11 +141,13 @@ class BucketPath:
                 reason = f"a key has to be renamed ({printable(text, 300)})"
                 raise _UnlistableError(errno.EACCES, reason, str(self)) from None
             denied = failures.PermissionDeniedError | failures.UnauthenticatedError
-            if refusal := _explain_refusal(text, isinstance(error, denied)):
+            status = _find(r"status code: (\d{3}[\w ]*)", text).strip()  # As `501 Not Implemented`.
+            code = _find(r"<Code>(\w+)</Code>", text)
+            if refusal := _explain_refusal(text, status, code, isinstance(error, denied)):
                 raise PermissionError(errno.EACCES, refusal, str(self)) from None
             if isinstance(error, FileNotFoundError):
                 raise FileNotFoundError(errno.ENOENT, "it does not exist", str(self)) from None
-            raise OSError(errno.EIO, _explain_outage(text), str(self)) from None
+            raise OSError(errno.EIO, _explain_outage(text, status, code), str(self)) from None
 
 
 def _find(pattern: str, text: str) -> str:
@@ -153,14 +155,8 @@ def _find(pattern: str, text: str) -> str:
     return found[1] if found else ""
 
 
-def _status_and_code(text: str) -> tuple[str, str]:
-    """Returns the HTTP status, such as `501 Not Implemented`, and S3's code, or "" for each."""
-    return _find(r"status code: (\d{3}[\w ]*)", text).strip(), _find(r"<Code>(\w+)</Code>", text)
-
-
-def _explain_refusal(text: str, denied: bool) -> str | None:
+def _explain_refusal(text: str, status: str, code: str, denied: bool) -> str | None:
     """Returns what the user has to fix, or None if trying again may help."""
-    status, code = _status_and_code(text)
     if code in _REFUSALS:
         return _REFUSALS[code].format(code)
     if code in _WRONG_REGION or "redirect without LOCATION" in text:
@@ -179,13 +175,11 @@ def _explain_refusal(text: str, denied: bool) -> str | None:
     return None
 
 
-def _explain_outage(text: str) -> str:
-    status, code = _status_and_code(text)
+def _explain_outage(text: str, status: str, code: str) -> str:
     if status:
         return f"the store answers {status}{f' ({code})' if code else ''}"
-    return (
-        f"the store does not answer ({code or ' '.join(text.rpartition(' - ')[2].split())[:200]})"
-    )
+    cause = code or " ".join(text.rpartition(" - ")[2].split())[:200]
+    return f"the store does not answer ({cause})"
 
 
 Location: TypeAlias = Path | BucketPath

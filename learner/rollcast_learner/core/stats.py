@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollcast_common.envs.code import EnvCode
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_learner.core.bottleneck import Outlook, Verdict
 from rollcast_learner.core.episode_tracker import CustomMetrics, EpisodeTracker
 

@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
 from rollcast_common.data.steps import Episodes
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors.throttle import LogThrottle
 from rollcast_learner.core.run_files import (
     EPISODE_METRICS_FILE,

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 from rollcast_common.data.spaces import Arrays, Spaces
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.user_code import references
 from rollcast_common.user_code.policy_store import PolicySnapshot

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rollcast_common.data.spaces import Arrays, Spaces
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code.policy_store import PolicySnapshot
 from rollcast_learner.core.schedule import Schedule

@@ -1,6 +1,6 @@
 """The rule that turns an env's cost into a number of envs and of processes."""
 
-from rollcast_actor.pool.stepping import EnvCost, choose_stepping
+from rollcast_actor.pool.stepping import EnvBudget, EnvCost, choose_stepping
 from support.cases import cases
 
 MB = 1 << 20
@@ -59,5 +59,5 @@ WAITS = EnvCost(compute=1e-4, wait=0.02)
     },
 )
 def test_the_choice_follows_from_the_cost(cost, options, envs, processes, words):
-    chosen = choose_stepping(cost, **options)
+    chosen = choose_stepping(cost, EnvBudget(**options))
     assert (chosen.envs, chosen.processes) == (envs, processes) and words in chosen.reason

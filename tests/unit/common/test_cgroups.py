@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from rollcast_common.process import cgroups
+from rollcast_common.process.machine import cgroup_cores, cgroup_memory
 from support.cases import cases
 
 V2 = "30 23 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw"
@@ -54,9 +54,9 @@ def machine(own, mount, files):
 def test_the_quota_of_either_cgroup_version_is_found(own, mount, files, cores):
     folder = "" if mount == V2 else "cpu,cpuacct/"
     files = {folder + name: text for name, text in files.items()}
-    assert cgroups.cpu_quota(machine(own, mount, files)) == cores
+    assert cgroup_cores(machine(own, mount, files)) == cores
 
 
 def test_a_containers_memory_limit_leaves_what_its_processes_have_not_taken():
     root = machine("0::/", V2, {"memory.max": 1000, "memory.stat": "anon 300\nfile 600"})
-    assert cgroups.memory_left(root) == 700
+    assert cgroup_memory(root) == 700

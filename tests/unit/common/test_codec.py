@@ -13,7 +13,7 @@ from rollcast_common.data.steps import MID, Step
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import ProtocolError
-from rollcast_common.wire import codec
+from rollcast_common.wire import codec, handshake_codec
 from rollcast_common.wire.handshake import Assignment
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.cases import cases
@@ -84,19 +84,19 @@ def test_a_step_survives(contract, rows, sparse, random):
 
 @given(contracts())
 def test_the_handshake_survives(contract):
-    spaces = codec.decode_spaces(
-        across_the_wire(codec.encode_spaces, pb.Declaration, contract.spaces)
+    spaces = handshake_codec.decode_spaces(
+        across_the_wire(handshake_codec.encode_spaces, pb.Declaration, contract.spaces)
     )
     assert spaces == contract.spaces
     assert Spaces.from_json(json.loads(json.dumps(spaces.to_json(), allow_nan=False))) == spaces
     assignment = Assignment("red", "central", 7, contract, None)
-    message = across_the_wire(codec.encode_assignment, pb.Assignment, assignment)
-    assert codec.decode_assignment(message, spaces) == assignment
+    message = across_the_wire(handshake_codec.encode_assignment, pb.Assignment, assignment)
+    assert handshake_codec.decode_assignment(message, spaces) == assignment
 
 
 def test_env_kwargs_keep_their_types():
     env = EnvSpec("Env-v0", {"n": 2**60 + 1, "x": 1.0, "s": "1", "none": None})
-    assert repr(codec.decode_env(codec.encode_env(env))) == repr(env)
+    assert repr(handshake_codec.decode_env(handshake_codec.encode_env(env))) == repr(env)
 
 
 @cases(

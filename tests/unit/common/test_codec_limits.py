@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollcast_common.errors import ProtocolError
-from rollcast_common.wire import codec
+from rollcast_common.wire import handshake_codec
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.cases import cases
 from support.mutations import SPACES
@@ -15,10 +15,10 @@ from support.wire import declaration
 @given(st.binary(max_size=200))
 def test_any_bytes_are_spaces_or_a_protocol_error(noise):
     message = pb.Declaration()
-    codec.encode_spaces(message, SPACES)
+    handshake_codec.encode_spaces(message, SPACES)
     try:
         message.MergeFromString(noise)
-        assert codec.decode_spaces(message).excess() is None
+        assert handshake_codec.decode_spaces(message).excess() is None
     except Exception as error:
         assert isinstance(error, ProtocolError) or type(error).__name__ == "DecodeError"
 
@@ -50,4 +50,6 @@ def leaf(name="observation", shape=(), high=1, kind=pb.LEAF_KIND_BOX, **more):
 )
 def test_spaces_past_a_limit_are_refused(leaves, words):
     with pytest.raises(ProtocolError, match=words):
-        codec.decode_spaces(pb.Declaration(observation=leaves, action=declaration().action))
+        handshake_codec.decode_spaces(
+            pb.Declaration(observation=leaves, action=declaration().action)
+        )

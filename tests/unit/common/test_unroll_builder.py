@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED, Step
 from rollcast_common.data.unrolls import concatenate
-from rollcast_common.inference.state import ActingState
+from rollcast_common.inference.builder import ActingState
 from rollcast_learner.core.batch import make_batch
 from support.numbered_rows import CONTRACT, play
 from support.strategies import randoms

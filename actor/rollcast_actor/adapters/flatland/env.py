@@ -9,7 +9,7 @@ from rollcast_actor.adapters.flatland.maps import RailMap, map_settings
 from rollcast_actor.adapters.flatland.settings import FlatlandSettings
 from rollcast_actor.adapters.flatland.tracks import STOP
 from rollcast_actor.adapters.flatland.traffic import Traffic
-from rollcast_actor.adapters.flatland.tree import observation_size, observe
+from rollcast_actor.adapters.flatland.tree import TreeBuilder, observation_size
 from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.multi_agent.env import METRICS
 from rollcast_common.data.spaces import Array
@@ -175,8 +175,8 @@ class Flatland:
             if agent not in self._paid:
                 self._paid[agent] = self._total_reward(self._running[agent])
         trains = [self._running[agent] for agent in self._choices] + timed_out
-        seen = observe(self.traffic, self.settings, trains)
-        return {_name(train): vector for train, vector in seen.items()}, infos
+        trees = TreeBuilder(self.traffic, self.settings)
+        return {_name(train): trees.vector(train) for train in trains}, infos
 
     def _total_reward(self, train: int) -> float:
         """Returns a train's total so far. Each reward is the change in this."""

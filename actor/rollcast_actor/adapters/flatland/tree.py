@@ -5,7 +5,6 @@ says: it looks for a list among numbers. The other eleven features are the same 
 """
 
 import math
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +24,7 @@ def observation_size(settings: FlatlandSettings) -> int:
     return _FEATURES * _nodes(settings.tree_depth, settings.by_route) + _STATUS * settings.status
 
 
-def observe(
-    traffic: Traffic, settings: FlatlandSettings, trains: Collection[int]
-) -> dict[int, Array]:
-    builder = _TreeBuilder(traffic, settings)
-    return {train: builder.vector(train) for train in trains}
-
-
-class _TreeBuilder:
+class TreeBuilder:
     """Builds the trees of one tick, which share the trains' positions and predicted routes."""
 
     def __init__(self, traffic: Traffic, settings: FlatlandSettings) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from rollcast_actor.adapters.unity.messages import EndedError, PlayerCodec
 from rollcast_actor.adapters.unity.player import Player, find_build, runnable
 from rollcast_actor.adapters.unity.scene import Scene, UnityAgent
-from rollcast_actor.adapters.unity.server import NoPortError, PlayerServer
+from rollcast_actor.adapters.unity.server import EDITOR_PORT, PlayerServer
 from rollcast_actor.adapters.unity.side_channels import engine_frames, parameter_frames
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.restarts import EnvError
@@ -24,14 +24,12 @@ from rollcast_common.errors import UsageError
 
 log = logging.getLogger("rollcast.actor")
 
-_EDITOR_PORT = 5004
-_PORTS_TRIED = 1000
 _TIMEOUT_SECONDS = 60
 _QUIT_SECONDS = 3
 
 
 class UnityEnv(MultiAgentEnv):
-    """The build starts at once, but the handshake waits for the first reset and its seed.
+    """Starts a build at once, and shakes hands with it at the first reset, which has the seed.
 
     A player takes a seed only once, so later resets seed only the curriculum's samplers. An empty
     `path` stands for the Editor.
@@ -55,7 +53,7 @@ class UnityEnv(MultiAgentEnv):
         self._stepping = self._closed = False
         with HEARTBEAT:  # A large build takes its time to copy.
             executable = runnable(find_build(path)) if path else None
-        self._server = server = _listen(settings.base_port, editor=not path)
+        self._server = server = PlayerServer(settings.base_port, editor=not path)
         try:
             self._player = executable and Player(executable, server.port, settings, server.abort)
         except BaseException:
@@ -127,7 +125,7 @@ class UnityEnv(MultiAgentEnv):
     def _handshake(self, seed: int | None) -> PlayerCodec:
         port = self._server.port
         if not self._player:
-            other = f", with its ML-Agents Editor Port set to {port}" * (port != _EDITOR_PORT)
+            other = f", with its ML-Agents Editor Port set to {port}" * (port != EDITOR_PORT)
             log.warning("Listening on port %d. Press Play in the Unity Editor%s.", port, other)
         try:
             introduction = self._server.receive(self._timeout)
@@ -176,18 +174,3 @@ class UnityEnv(MultiAgentEnv):
 
     def _log_tail(self) -> str:
         return self._player.log_tail() if self._player else ""
-
-
-def _listen(base_port: int | None, editor: bool) -> PlayerServer:
-    """Starts the server. The Editor calls the port set in its project, and a build any port."""
-    first = base_port or _EDITOR_PORT * editor
-    last = first if editor or not first else min(first + _PORTS_TRIED - 1, 65535)
-    try:
-        return PlayerServer(range(first, last + 1))
-    except NoPortError:
-        raise UsageError(
-            f"The Editor's port, {first}, is taken. End the other actor or trainer that has it, or "
-            "set env.kwargs.base_port and the project's Editor Port to another."
-            if editor
-            else f"No port from {first} to {last} is free. Set env.kwargs.base_port to another."
-        ) from None

@@ -114,7 +114,9 @@ class Scene:
                 agent_step.lesson = self._unseen.pop(agent, None)
                 deciding[agent] = agent_step
                 continue
-            self._note_new_episode(agent, lesson)
+            self._unseen[agent] = lesson
+            if len(self._unseen) > _MAX_UNSEEN:
+                del self._unseen[next(iter(self._unseen))]
             if agent in self.alive:
                 del self.alive[agent]
                 agent_step.info[METRICS] = self._stats.take()
@@ -135,8 +137,3 @@ class Scene:
             self._camera_agent = self._camera_agent or agent
             if agent == self._camera_agent:
                 self.frame = reported.sensors[camera]
-
-    def _note_new_episode(self, agent: UnityAgent, lesson: int | None) -> None:
-        self._unseen[agent] = lesson
-        if len(self._unseen) > _MAX_UNSEEN:
-            del self._unseen[next(iter(self._unseen))]

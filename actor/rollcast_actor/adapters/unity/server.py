@@ -4,7 +4,7 @@ import contextlib
 import queue
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +13,10 @@ import grpc
 from rollcast_actor.adapters.unity.messages import GOODBYE, EndedError
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.limits import MAX_MESSAGE_BYTES
+from rollcast_common.errors import UsageError
 
+EDITOR_PORT = 5004
+_PORTS_TRIED = 1000
 _HOST = "127.0.0.1"
 _SERVICE, _METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
 # With a shared port, a player would reach another actor's server half of the time.
@@ -22,14 +25,10 @@ _TICK_SECONDS = 0.5
 _GOODBYE_SECONDS = 1
 
 
-class NoPortError(Exception):
-    pass
-
-
 class PlayerServer:
-    """Listens on the first free one of `ports`. `receive` and `send` must alternate."""
+    """Exchanges one player's messages. `receive` and `send` must alternate."""
 
-    def __init__(self, ports: Sequence[int]) -> None:
+    def __init__(self, base_port: int | None, editor: bool) -> None:
         self._requests: queue.SimpleQueue[bytes | EndedError] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closed = False
@@ -42,7 +41,7 @@ class PlayerServer:
             [grpc.method_handlers_generic_handler(_SERVICE, {_METHOD: handler})],
             options=_OPTIONS,
         )
-        self.port = self._bind(ports)
+        self.port = self._bind(base_port, editor)
         self._thread.start()
         self._server.start()
 
@@ -93,15 +92,23 @@ class PlayerServer:
         self._requests.put(request)
         return self._replies.get()
 
-    def _bind(self, ports: Sequence[int]) -> int:
-        for port in ports:
+    def _bind(self, base_port: int | None, editor: bool) -> int:
+        """Takes the first free port. The Editor calls the one in its project, and a build any."""
+        first = base_port or EDITOR_PORT * editor
+        last = first if editor or not first else min(first + _PORTS_TRIED - 1, 65535)
+        for port in range(first, last + 1):
             try:
                 # gRPC logs each port that it fails to get, so it is only given likely ones.
                 socket.create_server((_HOST, port)).close()
                 return self._server.add_insecure_port(f"{_HOST}:{port}")
             except (OSError, RuntimeError):
                 continue
-        raise NoPortError
+        raise UsageError(
+            f"The Editor's port, {first}, is taken. End the other actor or trainer that has it, or "
+            "set env.kwargs.base_port and the project's Editor Port to another."
+            if editor
+            else f"No port from {first} to {last} is free. Set env.kwargs.base_port to another."
+        )
 
 
 class _DaemonExecutor(ThreadPoolExecutor):

@@ -81,7 +81,7 @@ class _EnvState:
 
 
 class MultiAgentEnvBatch(EnvBatch):
-    """An env that is done spends one step on its reset, as a single-agent env does.
+    """Steps multi-agent envs. One that is done spends a step on its reset, as any env does.
 
     With `restarts`, an env that raises is replaced by `rebuild`, and the others go on.
     """
@@ -98,7 +98,7 @@ class MultiAgentEnvBatch(EnvBatch):
         rebuild: Callable[[MultiAgentEnv], MultiAgentEnv] | None = None,
     ) -> None:
         self.name, self.count, self.metadata = spec.id, len(envs), envs[0].metadata
-        self.envs = list(envs)
+        self.envs: list[MultiAgentEnv] = list(envs)
         self.mapper = PolicyMapper(spec)
         self._allocator = GroupAllocator(spec, self.mapper, len(envs))
         self.groups = self._allocator.groups
@@ -165,13 +165,6 @@ class MultiAgentEnvBatch(EnvBatch):
 
     def stack_frames(self, frames: int) -> None:
         self._allocator.stacked_frames = frames
-
-    def render(self) -> Any:
-        return self.envs[0].render()
-
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
 
     def _take_steps(self) -> Steps:
         HEARTBEAT.env = None

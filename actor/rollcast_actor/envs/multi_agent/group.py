@@ -11,7 +11,6 @@ from rollcast_actor.envs.episodes import EpisodeLog
 from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
 from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
-from rollcast_actor.envs.rules import EnvRules
 from rollcast_actor.envs.spaces import GymSpaces, read_leaf, row_reader
 from rollcast_common.data import limits
 from rollcast_common.data.spaces import Arrays
@@ -51,11 +50,9 @@ class _AgentEpisodeLog(EpisodeLog):
     def record(self, episode: AgentEpisode) -> None:
         self.previous[episode.slot] = episode
         metrics = {str(k): [as_number(k, v)] for k, v in episode.info.get(METRICS, {}).items()}
-        returns, lessons = (
-            [episode.total_reward],
-            [] if episode.lesson is None else [episode.lesson],
-        )
-        self.extend(Episodes(returns, [episode.length], [episode.slot], metrics, lessons))
+        ended = Episodes([episode.total_reward], [episode.length], [episode.slot], metrics)
+        ended.lessons = [] if episode.lesson is None else [episode.lesson]
+        self.extend(ended)
 
 
 class MultiAgentGroup(AgentGroup):
@@ -64,7 +61,7 @@ class MultiAgentGroup(AgentGroup):
     episodes: _AgentEpisodeLog
 
     def __init__(self, spec: EnvSpec, agent_type: str, slots: int, spaces: GymSpaces) -> None:
-        super().__init__(spec.id, slots, spaces, EnvRules.of(spec))
+        super().__init__(spec.id, slots, spaces, spec.legacy)
         self.agent_type = agent_type
         self.episodes = _AgentEpisodeLog()
         self.free_slots = list(range(slots))

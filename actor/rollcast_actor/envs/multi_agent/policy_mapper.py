@@ -1,16 +1,16 @@
 """Chooses the policy for each episode of an agent."""
 
+import functools
 import shlex
 from collections.abc import Collection
 
 from rollcast_actor.envs.multi_agent.env import Agent, MultiAgentEnv
 from rollcast_actor.envs.spaces import GymSpaces
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY, match_policy
-from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec, match_policy
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.user_code import references
 
-# Agent ids and space objects may be new in every episode, so the caches are emptied at this size.
+# Agent ids and space objects may be new in every episode, so the caches are limited to this size.
 _MAX_CACHED = 4096
 
 
@@ -21,15 +21,11 @@ class PolicyMapper:
         self._spec = spec
         self._policy_of = references.resolve(spec.policy_of) if spec.policy_of else None
         self._first_agents: dict[str, tuple[Agent, GymSpaces]] = {}
-        self._policies: dict[str, str | None] = {}
+        self._configured_policy = functools.lru_cache(_MAX_CACHED)(self._find_policy)
         self._checked: dict[tuple[str, int, int], GymSpaces] = {}
 
     def agent_type(self, env: MultiAgentEnv, agent: Agent) -> str:
-        if (name := str(agent)) not in self._policies:
-            if len(self._policies) >= _MAX_CACHED:
-                self._policies.clear()
-            self._policies[name] = self._configured_policy(name)
-        policy = self._policies[name] or env.default_policy(agent)
+        policy = self._configured_policy(str(agent)) or env.default_policy(agent)
         return "" if policy == DEFAULT_POLICY else policy
 
     def check_policies(self, env: MultiAgentEnv, names: Collection[str]) -> None:
@@ -64,7 +60,7 @@ class PolicyMapper:
             self._checked.clear()
         self._checked[key] = spaces  # Holding the spaces keeps their ids from being reused.
 
-    def _configured_policy(self, name: str) -> str | None:
+    def _find_policy(self, name: str) -> str | None:
         patterns = self._spec.policies
         if (policy := self._policy_of and self._policy_of(name)) is None:
             return match_policy(patterns, name)

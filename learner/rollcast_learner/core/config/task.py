@@ -9,8 +9,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_POLICIES
 from rollcast_common.envs.lessons import CurrentLesson, Lesson, check_parameter
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY, policy_of_type
-from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec, policy_of_type
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.user_code.callbacks import parse_callback

@@ -7,8 +7,7 @@ from rollcast_common.data.contract import Inference
 from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_POLICIES
 from rollcast_common.data.spaces import Spaces, check_same_spaces
 from rollcast_common.envs.code import same_env_name
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
-from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec
 from rollcast_common.errors import UsageError, printable
 from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.config import FleetConfig

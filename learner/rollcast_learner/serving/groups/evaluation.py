@@ -5,7 +5,7 @@ import numpy as np
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.errors import ProtocolError
-from rollcast_common.inference.state import ActingState
+from rollcast_common.inference.builder import ActingState
 from rollcast_learner.core.stats import FleetStats
 from rollcast_learner.serving.batcher import Batcher
 from rollcast_learner.serving.groups.actor import GroupSpec

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.envs.lessons import Lesson
-from rollcast_common.wire import codec
+from rollcast_common.wire import codec, handshake_codec
 from rollcast_common.wire.handshake import EvaluationTask, Welcome
 from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.policy import ServedPolicy
@@ -40,7 +40,7 @@ class Outbox:
         return self._response
 
     def welcome(self, welcome: Welcome) -> None:
-        self.next_message().welcome.CopyFrom(codec.encode_welcome(welcome))
+        self.next_message().welcome.CopyFrom(handshake_codec.encode_welcome(welcome))
 
     def credit(self, group: int, exploration: Array, policy: ServedPolicy) -> None:
         """Adds a credit, and the policy's newest weights unless the actor has them."""
@@ -67,7 +67,7 @@ class Outbox:
         self.next_message().evaluation.CopyFrom(pb.Evaluation(**dataclasses.asdict(task)))
 
     def lesson(self, lesson: Lesson) -> None:
-        codec.encode_lesson(self.next_message().lesson, lesson)
+        handshake_codec.encode_lesson(self.next_message().lesson, lesson)
 
     def redirect(self, address: str) -> None:
         self.next_message().redirect.address = address

@@ -11,7 +11,7 @@ from rollcast_common.data.limits import MAX_UNPLAYED, MAX_UNROLL_PARTS
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, Episodes, Step
 from rollcast_common.data.unrolls import Unroll, concatenate
-from rollcast_common.envs.policy_mapping import DEFAULT_POLICY
+from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import ProtocolError
 from rollcast_common.inference.builder import UnrollBuilder
 from rollcast_learner.core.screening import (

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from rollcast_common.data import limits
 from rollcast_common.data.contract import Inference
 from rollcast_common.errors import ProtocolError, UsageError, printable
-from rollcast_common.wire import codec
+from rollcast_common.wire import codec, handshake_codec
 from rollcast_common.wire.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Welcome
 from rollcast_learner.serving.actors.fleet import Fleet
@@ -200,7 +200,10 @@ class Connection:
             raise ProtocolError(f"an agent type's name has at most {limits.MAX_NAME} characters")
         if len(self._assigned) >= limits.MAX_AGENT_TYPES:
             raise ProtocolError(f"an actor may declare {limits.MAX_AGENT_TYPES} agent types")
-        spaces, code = codec.decode_spaces(declaration), codec.decode_code(declaration.code)
+        spaces, code = (
+            handshake_codec.decode_spaces(declaration),
+            handshake_codec.decode_code(declaration.code),
+        )
         policies, env_check = self._fleet.policies, self._fleet.env_check
         if known_env := policies.env:
             env_check.check_code(self._actor, known_env.id, code)
@@ -215,7 +218,7 @@ class Connection:
             log.info("%s gets %s inference: %s.", self._actor, inference, reason)
         self._assigned[agent_type] = flow, inference
         answer = self._outbox.next_message().assignments.add(agent_type=agent_type)
-        codec.encode_assignment(answer, policy.assignment(inference))
+        handshake_codec.encode_assignment(answer, policy.assignment(inference))
 
     def _open(self, opening: pb.Group) -> None:
         actor, fleet, number = self._actor, self._fleet, opening.id

@@ -19,7 +19,7 @@ def towards_the_dock(steps):
 class FrameCounter:
     frames = 0
 
-    def capture(self, envs):
+    def __call__(self, envs):
         self.frames += 1
 
 

@@ -136,7 +136,7 @@ def test_fresh_ids_leave_nothing_behind():
         while envs.envs[0].env.born < born + 1500:
             steps = envs.step_groups(zeros(steps))
             envs.take_env_episodes(10**6)
-        envs.mapper._policies.clear()  # It is bounded, but fills and empties in turn.
+        envs.mapper._configured_policy.cache_clear()  # It is bounded, but slow to fill.
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

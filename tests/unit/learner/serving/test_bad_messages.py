@@ -11,7 +11,7 @@ from rollcast_common.data.contract import Contract
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import ProtocolError
-from rollcast_common.wire import codec
+from rollcast_common.wire import handshake_codec
 from rollcast_learner.serving.actors import registry
 from rollcast_learner.serving.groups.training import UnrollParts
 from rollcast_proto.v1 import rollcast_pb2 as pb
@@ -48,7 +48,7 @@ def test_a_stream_past_a_limit_is_ended(monkeypatch):
     async def check():
         types = [pb.Declaration(agent_type=str(i)) for i in range(256)]
         for one in types:
-            codec.encode_spaces(one, SPACES)
+            handshake_codec.encode_spaces(one, SPACES)
         assert "256 agent types" in await ending(declarations=types)
         groups = [pb.Group(id=i + 1, slots=1) for i in range(1024)]
         assert "at most 1024 groups" in await ending(groups=groups)

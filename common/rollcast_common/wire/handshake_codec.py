@@ -1,4 +1,4 @@
-"""Encodes and decodes envs, welcomes, lessons, spaces and assignments."""
+"""Converts envs, welcomes, lessons, spaces and assignments to protobuf messages and back."""
 
 import dataclasses
 import itertools
@@ -16,7 +16,7 @@ from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.lessons import Lesson, check_parameter
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import ProtocolError
-from rollcast_common.wire.codec.experience import DTYPE_CODES, DTYPES
+from rollcast_common.wire.codec import DTYPE_CODES, DTYPES
 from rollcast_common.wire.handshake import Assignment, Shipment, Welcome
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
@@ -42,9 +42,8 @@ def encode_env(env: EnvSpec) -> pb.Env:
 
 def decode_env(message: pb.Env) -> EnvSpec:
     try:
-        return EnvSpec(
-            message.id, legacy=message.legacy, **json.loads(message.options_json or "{}")
-        )
+        options = json.loads(message.options_json or "{}")
+        return EnvSpec(message.id, legacy=message.legacy, **options)
     except (ValueError, TypeError, RecursionError) as error:
         raise ProtocolError(
             f"the options of env {message.id!r} are not understood: {error}"
@@ -212,15 +211,8 @@ def _decode_leaf(message: pb.Leaf, root: str) -> Leaf:
     low, high = np.array(message.low), np.array(message.high)
     if not (low <= high).all() or (kind is not LeafKind.BOX and not _holds(spec, low, high)):
         raise ProtocolError(f"{spec.name} has impossible bounds")
-    return Leaf(
-        spec.name,
-        spec.dtype,
-        spec.shape,
-        kind,
-        compact_bounds(low),
-        compact_bounds(high),
-        message.stack,
-    )
+    bounds = compact_bounds(low), compact_bounds(high)
+    return Leaf(spec.name, spec.dtype, spec.shape, kind, *bounds, message.stack)
 
 
 def _holds(spec: Spec, low: Array, high: Array) -> bool:
