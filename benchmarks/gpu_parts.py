@@ -13,7 +13,7 @@ import torch
 from rollcast_actor.pool.env_pool import check_env
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.unrolls import Unroll
-from rollcast_learner.cuda.graph_check import example_unroll
+from rollcast_learner.cuda.graphs import example_unroll
 from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.loop import train_on

@@ -30,7 +30,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.bottleneck import MeasuredLoad, worthwhile_actors
 from rollcast_learner.core.screening import MAX_MAGNITUDE, fully_masked_action
-from rollcast_learner.cuda.graph_check import example_unroll
+from rollcast_learner.cuda.graphs import example_unroll
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.export.converter import ExportError

@@ -11,7 +11,7 @@ import rollcast
 import toy_envs
 from rollcast_common.errors import RollcastError
 from rollcast_learner.app.config.root import Config
-from rollcast_learner.cuda.graph_check import example_unroll
+from rollcast_learner.cuda.graphs import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.storage.seeds import SeedAllocator

@@ -11,7 +11,7 @@ from rollcast_common.wire.channel import join_address
 from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.prometheus import MetricsServer
-from rollcast_learner.reporting.summary import Summary, summarize
+from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.rpc.server import Access, Server
@@ -113,8 +113,13 @@ class Run(ABC):
 
     def _summarize(self, reason: str, run_dir: Path | str | None) -> Summary:
         trainer = next(iter(self._policies.trainers.values()), None)
-        return summarize(
-            self._stats,
+        training = self._stats.training
+        return Summary(
+            **self._stats.all_policies.totals(),
+            best_eval_return=self._stats.evaluation.best_return,
+            seconds=training.seconds,
+            lessons=training.lessons,
+            policies={name: policy.totals() for name, policy in training.named_policies.items()},
             steps_per_second=self._progress.overall_steps_per_second(),
             inference=trainer.plan.inference if trainer else None,
             stop_reason=reason,

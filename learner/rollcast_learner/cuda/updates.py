@@ -14,7 +14,6 @@ from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core.batch import Batch, assemble_batch, batch_arrays, stack_frames
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import CudaStream
-from rollcast_learner.cuda.graph_check import dry_run, example_unroll, largest_relative_error
 from rollcast_learner.cuda.transfers import PackedTensors, Uploader
 
 # The same kernels run either way, but some add up in an order that varies.
@@ -133,7 +132,7 @@ class GpuUpdates(OnPolicyBuffer):
         batch = assemble_batch(arrays.tensors, self.contract)
         eager = partial(algorithm.update, batch, self._progress)
         examples = [
-            batch_arrays(example_unroll(algorithm.policy, *shape, seed), self.contract)
+            batch_arrays(graphs.example_unroll(algorithm.policy, *shape, seed), self.contract)
             for seed in range(2)
         ]
 
@@ -146,11 +145,12 @@ class GpuUpdates(OnPolicyBuffer):
                 self._progress.fill_(number / 4)
                 update()
 
-        expected = dry_run(algorithm, partial(twice, eager))
+        expected = graphs.dry_run(algorithm, partial(twice, eager))
         # A graph has memory of its own, and cannot use what the eager updates left in the cache.
         torch.cuda.empty_cache()
         replay = graphs.capture_on_all_ranks(eager)
-        error = largest_relative_error(dry_run(algorithm, partial(twice, replay)), expected)
+        actual = graphs.dry_run(algorithm, partial(twice, replay))
+        error = graphs.largest_relative_error(actual, expected)
         if not error <= _TOLERANCE:
             raise graphs.GraphError(f"the graph's result is {error:.0%} off the eager one")
         return _Graph(arrays, batch, replay)

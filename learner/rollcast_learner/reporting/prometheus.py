@@ -72,18 +72,17 @@ class MetricsServer(Collector):
         self._stats = stats
         registry = CollectorRegistry()
         registry.register(self)
-        try:
+        for candidate in (DEFAULT_PORT, 0) if port is None else (port,):
             try:
-                self._server = _Server(host, DEFAULT_PORT if port is None else port)
-            except OSError:
-                if port is not None:
-                    raise
-                self._server = _Server(host, 0)
-        except OSError as error:
+                self._server = _Server(host, candidate)
+                break
+            except OSError as error:
+                reason = error.strerror
+        else:
             raise UsageError(
-                f"Cannot serve metrics on {join_address(host, port or 0)}: {error.strerror}. "
+                f"Cannot serve metrics on {join_address(host, port or 0)}: {reason}. "
                 "Choose another --metrics-port, or 0 for any free one."
-            ) from None
+            )
         self._server.set_app(make_wsgi_app(registry))
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
         self.url = f"http://{join_address(host, self._server.server_port)}/metrics"

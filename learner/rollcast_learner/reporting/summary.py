@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from rollcast_learner.core.stats import RunStats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,19 +31,3 @@ class Summary:
     """The lesson that each curriculum has reached."""
     run_dir: Path | str | None
     """A folder, or a bucket's URL. None if the learner stopped before it knew its env."""
-
-
-def summarize(stats: RunStats, **others: Any) -> Summary:
-    """`others` are the fields that the stats do not have."""
-    return Summary(
-        **stats.all_policies.totals(),
-        best_eval_return=stats.evaluation.best_return,
-        seconds=stats.training.seconds,
-        lessons=stats.training.lessons,
-        policies={name: policy.totals() for name, policy in stats.training.named_policies.items()},
-        **others,
-    )
-
-
-def summary_json(summary: Summary) -> dict[str, Any]:
-    return {key: value for key, value in vars(summary).items() if key != "run_dir"}

@@ -26,6 +26,22 @@ class FlowSizes(Protocol):
 
 
 @dataclass(frozen=True)
+class InferencePlan:
+    """Says where a policy acts, and with which runtime."""
+
+    inference: Inference
+    graph: OnnxGraph | None
+    make_policy: Callable[[], PolicyRunner]
+    """Builds the learner's runner, which actors that cannot run the graph use in any case."""
+    cheap: bool
+    """True if a batch takes less time than handing it to a thread would."""
+    weight_names: list[str] | None
+    """The weights that a snapshot must hold, or None for all of them."""
+    row_seconds: float | None = None
+    """What a step costs on a CPU core, if an actor that is far away may run the policy itself."""
+
+
+@dataclass(frozen=True)
 class PolicySpec:
     """Everything that the training side hands over for a policy to be served."""
 
@@ -36,14 +52,7 @@ class PolicySpec:
     """The longest unroll that the run will ask for."""
     shortest_unroll: int
     sizes: FlowSizes
-    inference: Inference
-    graph: OnnxGraph | None
-    make_policy: Callable[[], PolicyRunner]
-    """Makes a copy of the policy for central inference."""
-    cheap: bool
-    """True if such a copy is quick enough to run on the event loop."""
-    row_seconds: float | None
-    """What one row costs on a CPU core. It is None unless a distant actor may run the policy."""
+    plan: InferencePlan
     snapshot: Snapshot
     progress: float
     """The share of the run that was done when `snapshot` was taken."""
@@ -54,10 +63,6 @@ class PolicySpec:
     prepare_batch: Callable[[list[Unroll]], None]
     """Runs on the serving thread before each `BatchReady`, so it must not block."""
 
-    @property
-    def resizable(self) -> bool:
-        return self.shortest_unroll < self.unroll_length
-
 
 class ServedPolicy:
     def __init__(self, spec: PolicySpec, stats: TrafficStats) -> None:
@@ -67,13 +72,13 @@ class ServedPolicy:
         """The weights to act with."""
         self.batcher = self.new_batcher()
         self.column_bytes = column_bytes(spec.contract, spec.unroll_length)
-        self.weight_bytes = sum(array.nbytes for array in spec.graph.weights) if spec.graph else 0
+        self.weight_bytes = sum(w.nbytes for w in spec.plan.graph.weights) if spec.plan.graph else 0
         self.warned_of_empty_mask = False
         self._progress = spec.progress
 
     def new_batcher(self) -> Batcher:
         """Returns a batcher with its own copy of the policy."""
-        return Batcher(self.spec.make_policy, self.snapshot, self.spec.cheap, self.stats)
+        return Batcher(self.spec.plan.make_policy, self.snapshot, self.spec.plan.cheap, self.stats)
 
     def set_weights(self, snapshot: Snapshot, progress: float) -> None:
         self.snapshot = self.batcher.snapshot = snapshot
@@ -84,7 +89,7 @@ class ServedPolicy:
 
     def assignment(self, inference: Inference) -> Assignment:
         spec = self.spec
-        graph = spec.graph if inference == "local" else None
+        graph = spec.plan.graph if inference == "local" else None
         exploration = spec.evaluation_exploration
         return Assignment(
             spec.name, inference, spec.unroll_length, spec.contract, graph, exploration
@@ -95,18 +100,18 @@ def place_inference(
     policy: ServedPolicy, envs: int, can_run_onnx: bool, round_trip: float
 ) -> tuple[Inference, str]:
     """Returns where the policy runs for one actor, and why if that is not its usual place."""
-    spec = policy.spec
+    plan = policy.spec.plan
     # A step is T times smaller than an unroll, so it may fit into a message when that does not.
     largest = max(policy.column_bytes * envs, policy.weight_bytes)
     fits = largest < limits.MAX_MESSAGE_BYTES - limits.HANDSHAKE_BYTES
-    if spec.inference == "local":
+    if plan.inference == "local":
         if not can_run_onnx:
             return "central", "it cannot run ONNX"
         return ("local", "") if fits else ("central", "unrolls or weights would not fit a message")
     # Each env waits one round trip for each step, which may take longer than acting for them all.
-    if can_run_onnx and fits and spec.row_seconds and round_trip > spec.row_seconds * envs:
+    if can_run_onnx and fits and plan.row_seconds and round_trip > plan.row_seconds * envs:
         return "local", (
             f"a round trip takes {round_trip * 1e3:,.1f} ms, and the policy about "
-            f"{spec.row_seconds * envs * 1e3:,.1f} ms for its {envs} envs"
+            f"{plan.row_seconds * envs * 1e3:,.1f} ms for its {envs} envs"
         )
     return "central", ""

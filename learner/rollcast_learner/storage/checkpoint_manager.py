@@ -91,8 +91,11 @@ class CheckpointManager:
                         self._write(series, series.failed)
                 while waiting := [series for series in both if series.waiting]:
                     for series in waiting:
-                        if job := _pop(series.waiting):
-                            self._write(series, job)
+                        try:
+                            job = series.waiting.popleft()
+                        except IndexError:  # `save` may empty the queue at any moment.
+                            continue
+                        self._write(series, job)
         except Exception as error:
             self._error = error
 
@@ -130,12 +133,6 @@ class CheckpointManager:
         kept = [folder for folder in folders if (folder / MANIFEST).exists()][-series.keep :]
         for old in set(folders) - set(kept):
             _remove(old)
-
-
-def _pop(waiting: deque[_Job]) -> _Job | None:
-    with suppress(IndexError):  # `save` may empty the queue at any moment.
-        return waiting.popleft()
-    return None
 
 
 def _remove(folder: Path) -> None:

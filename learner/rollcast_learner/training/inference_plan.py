@@ -4,8 +4,6 @@ import copy
 import dataclasses
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -17,6 +15,7 @@ from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.acting import ActingModule, TorchPolicy, example_inputs
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.export.converter import ExportError
+from rollcast_learner.serving.policy import InferencePlan
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.hardware import is_small
 
@@ -24,20 +23,6 @@ log = logging.getLogger("rollcast")
 
 # Below this cost for each row, a policy is cheaper to run than to ask for over the network.
 _CHEAP_SECONDS = 25e-6
-
-
-@dataclass(frozen=True)
-class InferencePlan:
-    inference: Inference
-    graph: OnnxGraph | None
-    make_policy: Callable[[], PolicyRunner]
-    """Builds the learner's runner, which actors that cannot run the graph use in any case."""
-    cheap: bool
-    """True if a batch takes less time than handing it to a thread would."""
-    weight_names: list[str] | None
-    """The weights that a snapshot must hold, or None for all of them."""
-    row_seconds: float | None = None
-    """What a step costs on a CPU core, if an actor that is far away may run the policy itself."""
 
 
 def plan_inference(

@@ -32,7 +32,7 @@ class Publisher:
     def add_policy(self, name: str, actors_env: EnvSpec) -> None:
         """Has a policy served, with its present weights."""
         trainer = self._policies.trainers[name]
-        policy, plan = trainer.algorithm.policy, trainer.plan
+        policy = trainer.algorithm.policy
         fixed_exploration = policy.training_exploration
 
         def explore_as_frozen(slots: range, progress: float) -> Array:
@@ -50,11 +50,7 @@ class Publisher:
             unroll_length=trainer.config.algo.unroll_length,
             shortest_unroll=trainer.size_rule.shortest_unroll,
             sizes=trainer.sizes,
-            inference=plan.inference,
-            graph=plan.graph,
-            make_policy=plan.make_policy,
-            cheap=plan.cheap,
-            row_seconds=plan.row_seconds,
+            plan=trainer.plan,
             snapshot=trainer.snapshot(),
             progress=limits.progress(trainer.config, self._stats),
             exploration=explore_as_frozen if trainer.frozen else trainer.algorithm.exploration,

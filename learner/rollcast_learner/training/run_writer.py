@@ -13,7 +13,7 @@ from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_learner.core.run_files import CHECKPOINTS, LOG_FILE, STARTS_FILE, SUMMARY_FILE
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.records import RecordWriter
-from rollcast_learner.reporting.summary import Summary, summary_json
+from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.storage import rollback
 from rollcast_learner.storage.bucket import BucketDirectory
@@ -205,8 +205,9 @@ class RunWriter:
         if self._run_dir and self.is_writing:
             with closing(self._records):
                 self._checkpoints.close()
+            figures = {key: value for key, value in vars(summary).items() if key != "run_dir"}
             with wrap_os_errors(f"Cannot write to {self.location}"):
-                write_json(self._run_dir.path / SUMMARY_FILE, summary_json(summary))
+                write_json(self._run_dir.path / SUMMARY_FILE, figures)
             self._run_dir.flush()
         elif self._run_dir and self._holds_old_run:
             log.info("Nothing was trained, so the run in %s stays.", self._run_dir.location)

@@ -38,7 +38,7 @@ class PolicyRegistry:
 
     @property
     def likely_inference(self) -> Inference | None:
-        if places := {flow.policy.spec.inference for flow in self.flows.values()}:
+        if places := {flow.policy.spec.plan.inference for flow in self.flows.values()}:
             return "central" if "central" in places else "local"
         return None if self._config.inference == "auto" else self._config.inference
 

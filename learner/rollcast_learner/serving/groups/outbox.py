@@ -101,7 +101,7 @@ class Outbox:
                 return
 
     def _unsent_weights(self, policy: ServedPolicy, snapshot: Snapshot) -> bytes:
-        graph = policy.spec.graph
+        graph = policy.spec.plan.graph
         assert graph is not None
         if self._sent_versions.get(policy) == snapshot.version:
             return b""

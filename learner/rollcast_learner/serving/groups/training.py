@@ -73,7 +73,8 @@ class TrainingGroup(ABC):
             raise ProtocolError("an unroll names a version of the weights that was never sent")
         self._episodes_left += self._unroll_rows
         if unroll.mask is not None:
-            self._warn_of_empty_mask(unroll.mask, unroll.kind)
+            if not self.policy.warned_of_empty_mask:
+                self._warn_of_empty_mask(unroll.mask, unroll.kind)
             # A replay keeps masks as they are given, and no longer knows which rows were last.
             unroll.mask = unmask_final_rows(unroll.mask, unroll.kind)
         unroll.actor, usage = str(self._actor), self._actor.usage
@@ -91,8 +92,6 @@ class TrainingGroup(ABC):
         self._flow.deliver(self.account, valid, oldest, newest)
 
     def _warn_of_empty_mask(self, mask: Array, kind: Array) -> None:
-        if self.policy.warned_of_empty_mask:
-            return
         if part := fully_masked_action(self.policy.spec.contract.spaces, mask, kind):
             self.policy.warned_of_empty_mask = True
             log.warning(

@@ -180,7 +180,7 @@ class Connection:
             if not isinstance(group, LocalGroup):
                 raise ProtocolError(f"group {unroll.group} should not send unrolls")
             spec, slots = group.policy.spec, len(group.spec.slots)
-            shorter = spec.resizable and group.spec.any_length
+            shorter = spec.shortest_unroll < spec.unroll_length and group.spec.any_length
             part = codec.decode_unroll(unroll, spec.contract, spec.unroll_length, slots, shorter)
             group.on_unroll(part, unroll.continues)
         if request.HasField("timing"):

@@ -14,7 +14,7 @@ from rollcast_learner.core import optimizer
 from rollcast_learner.core.batch import batch_arrays, make_batch
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import explain_out_of_memory
-from rollcast_learner.cuda.graph_check import example_unroll
+from rollcast_learner.cuda.graphs import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine, batch_sizes
 from rollcast_learner.cuda.transfers import PackedTensors, Uploader
 from rollcast_learner.cuda.updates import GpuUpdates

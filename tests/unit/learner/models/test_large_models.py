@@ -7,7 +7,7 @@ import torch
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.core.batch import make_batch
-from rollcast_learner.cuda.graph_check import example_unroll
+from rollcast_learner.cuda.graphs import example_unroll
 from rollcast_learner.models import actor_critic as actor_critics
 from rollcast_learner.models import preprocessing
 from rollcast_learner.models.acting import example_inputs

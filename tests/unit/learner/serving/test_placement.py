@@ -16,6 +16,6 @@ from support.cases import cases
     },
 )
 def test_auto_gives_a_distant_actor_the_policy(round_trip, row_seconds, can_run_onnx, place):
-    spec = SimpleNamespace(inference="central", row_seconds=row_seconds)
+    spec = SimpleNamespace(plan=SimpleNamespace(inference="central", row_seconds=row_seconds))
     policy = SimpleNamespace(spec=spec, column_bytes=1000, weight_bytes=1000)
     assert place_inference(policy, 16, can_run_onnx, round_trip)[0] == place
