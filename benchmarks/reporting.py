@@ -49,7 +49,7 @@ def switch(owner: Any, name: str, instead: Any = lambda *_, **__: None) -> None:
 
 @functools.cache
 def switch_the_actor() -> None:
-    from rollcast_actor.envs.episodes import SingleAgentEpisodeLog
+    from rollcast_actor.envs.batch import SingleAgentEpisodeLog
     from rollcast_actor.transport.client import LearnerClient
 
     switch(SingleAgentEpisodeLog, "add")

@@ -1,7 +1,6 @@
 """The `actor` command."""
 
 import contextlib
-import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import click
 
 from rollcast_actor.process.watchdog import Watchdog
 from rollcast_actor.process.worker import log_to_stdout, work
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.errors import exit_on_error
 from rollcast_common.process.flags import (
@@ -24,8 +24,6 @@ from rollcast_common.process.flags import (
 from rollcast_common.process.machine import usable_cores
 from rollcast_common.process.retries import GIVE_UP_SECONDS, HANG_SECONDS, RESTARTS
 from rollcast_common.process.signals import catch_stop_signals
-
-log = logging.getLogger("rollcast.actor")
 
 _flag = partial(Flag, variable=True)
 _positive = whole_number(1)

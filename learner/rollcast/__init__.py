@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from rollcast_common.errors import UsageError as UsageError
     from rollcast_common.user_code.callbacks import Callback as Callback
     from rollcast_common.user_code.callbacks import Episode as Episode
+    from rollcast_common.user_code.callbacks import PolicySnapshot as PolicySnapshot
+    from rollcast_common.user_code.callbacks import PolicyStore as PolicyStore
     from rollcast_common.user_code.callbacks import RunState as RunState
-    from rollcast_common.user_code.policy_store import PolicySnapshot as PolicySnapshot
-    from rollcast_common.user_code.policy_store import PolicyStore as PolicyStore
     from rollcast_learner.algorithms.a3c import A3C as A3C
     from rollcast_learner.algorithms.a3c import A3CConfig as A3CConfig
     from rollcast_learner.algorithms.base import Algorithm as Algorithm

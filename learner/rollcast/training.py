@@ -20,9 +20,8 @@ from rollcast_actor.process.supervisor import Supervisor, pickle_provided
 from rollcast_actor.process.worker import CHILD_VARIABLE
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.data.spaces import Spaces
-from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.envs.unity import EDITOR
-from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
 from rollcast_common.user_code.callbacks import actor_callbacks, parse_callback

@@ -4,7 +4,7 @@ import signal
 
 import toy_envs
 from rollcast import checking
-from rollcast_actor.pool.stepping import EnvCost
+from rollcast_actor.pool.profiling import EnvCost
 from rollcast_learner.app.config.root import Config
 from support.cases import cases
 from support.harness import AlgorithmHarness

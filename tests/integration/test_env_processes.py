@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast_actor.envs.restarts import RestartPolicy
+from rollcast_actor.envs.faults import RestartPolicy
 from rollcast_actor.pool import env_process
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.process_batch import ProcessOptions

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from rollcast_actor.adapters.factory import make_env
+from rollcast_actor.envs.faults import RestartPolicy
 from rollcast_actor.envs.multi_agent.env import METRICS
-from rollcast_actor.envs.restarts import RestartPolicy
 from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_actor.rollout.evaluation import play_episodes
 from rollcast_actor.runtime.heartbeat import HEARTBEAT

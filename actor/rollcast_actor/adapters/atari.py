@@ -11,8 +11,7 @@ from rollcast_actor.adapters.vector import Info, VectorEnvBatch
 from rollcast_actor.envs.wrappers import BATCH_WRAPPERS
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, Step
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import Wrapper, parse_wrappers
+from rollcast_common.envs.spec import EnvSpec, Wrapper, parse_wrappers
 from rollcast_common.errors import UsageError
 
 _FULL_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
@@ -37,7 +36,7 @@ def refuse_vector_options(spec: EnvSpec) -> None:
 
 
 class AtariEnvBatch(VectorEnvBatch):
-    """By default, gives 84x84 grey frames, skips 4, stacks 4, and clips rewards to ±1.
+    """Steps Atari games. By default it skips and stacks 4 grey 84x84 frames, and clips rewards.
 
     The emulator could stack and clip by itself. It is done here so that each frame is sent once and
     reported returns are the game's own.

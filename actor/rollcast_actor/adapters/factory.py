@@ -16,14 +16,17 @@ from rollcast_actor.adapters.pettingzoo import as_multi_agent_env
 from rollcast_actor.adapters.registry import find_env
 from rollcast_actor.adapters.vector import VectorEnvBatch, autoreset_mode
 from rollcast_actor.envs.batch import EnvBatch
-from rollcast_actor.envs.closing import close_envs
-from rollcast_actor.envs.inspection import check_normalizers
+from rollcast_actor.envs.faults import close_envs
 from rollcast_actor.envs.masks import with_mask_method
-from rollcast_actor.envs.wrappers import batch_wrappers, only_batch_wrappers, wrap
+from rollcast_actor.envs.wrappers import (
+    batch_wrappers,
+    check_normalizers,
+    only_batch_wrappers,
+    wrap,
+)
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.envs.lessons import CurrentLesson
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import UsageError
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.batch import AgentGroup, EnvBatch, EnvEpisode, Steps
-from rollcast_actor.envs.episodes import RAW_RETURN, SingleAgentEpisodeLog
+from rollcast_actor.envs.batch import AgentGroup, EnvBatch, EnvEpisode, SingleAgentEpisodeLog, Steps
+from rollcast_actor.envs.faults import RestartPolicy
 from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
-from rollcast_actor.envs.restarts import RestartPolicy
 from rollcast_actor.envs.seeding import GlobalRandom, seed_spaces
 from rollcast_actor.envs.spaces import GymSpaces, read_leaf, read_rewards, row_reader
+from rollcast_actor.envs.wrappers import RAW_RETURN
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step

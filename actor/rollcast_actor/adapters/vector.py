@@ -10,16 +10,21 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
 from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
-from rollcast_actor.envs import inspection
-from rollcast_actor.envs.episodes import RAW_RETURN
 from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, late_mask_error, mask_method_owner
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
-from rollcast_actor.envs.wrappers import transform_reward
+from rollcast_actor.envs.wrappers import (
+    GYMNASIUM_VECTORS,
+    RAW_RETURN,
+    any_member_has,
+    layers,
+    reward_normalizer,
+    transform_reward,
+)
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 from rollcast_common.envs.lessons import CurrentLesson
-from rollcast_common.envs.wrappers import Wrapper
+from rollcast_common.envs.spec import Wrapper
 
 Info: TypeAlias = dict[str, Any]
 
@@ -56,9 +61,9 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         self._global_random = GlobalRandom(env)
         self._call_mask_method = None if legacy else _mask_method(env)
         self._raw: _RawRewards | None = None
-        if not legacy and (normalizer := inspection.reward_normalizer(env)):
+        if not legacy and (normalizer := reward_normalizer(env)):
             self._raw = normalizer.env = _RawRewards(normalizer.env)
-        if isinstance(env.unwrapped, inspection.GYMNASIUM_VECTORS):
+        if isinstance(env.unwrapped, GYMNASIUM_VECTORS):
             _keep_fractions_in_info(env.unwrapped)
 
     def reset(self, first_seed: int) -> Step:
@@ -113,7 +118,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
     def member_seeds(self) -> tuple[int, ...]:
         """Returns the seed of each env's `np_random`, if this is one of Gymnasium's own vectors."""
         inner = self._env.unwrapped
-        return inner.np_random_seed if isinstance(inner, inspection.GYMNASIUM_VECTORS) else ()
+        return inner.np_random_seed if isinstance(inner, GYMNASIUM_VECTORS) else ()
 
     def render(self) -> Any:
         frames = self._env.render()
@@ -202,7 +207,7 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     if owner := mask_method_owner(env):
         method: Callable[[], Any] = getattr(owner, MASK_METHOD)
         return method
-    in_members = inspection.any_member_has(env, MASK_METHOD)
+    in_members = any_member_has(env, MASK_METHOD)
     return partial(env.unwrapped.call, MASK_METHOD) if in_members else None
 
 
@@ -212,7 +217,7 @@ def _is_envpool(env: Any) -> bool:
 
 def _reseed_envpool(vector: Any, seed: int) -> Any:
     """Builds EnvPool anew inside its wrappers, since it takes a seed only when it is built."""
-    *wrappers, old = inspection.layers(vector)
+    *wrappers, old = layers(vector)
     config = old.spec.config._replace(seed=seed)
     if getattr(config, "env_seed", None):
         config = config._replace(env_seed=[])

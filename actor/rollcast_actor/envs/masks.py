@@ -7,8 +7,8 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.inspection import layers
 from rollcast_actor.envs.spaces import find_leaves
+from rollcast_actor.envs.wrappers import layers
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.steps import MID, TRUNCATED
 from rollcast_common.errors import BadValueError, UsageError, suggest

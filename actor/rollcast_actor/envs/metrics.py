@@ -1,18 +1,15 @@
 """Records the user's own metrics of training episodes, from keys of `info` and from callbacks."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rollcast_actor.envs.batch import AgentGroup
-from rollcast_actor.envs.episodes import NO_SLOT
+from rollcast_actor.envs.batch import NO_SLOT, AgentGroup
+from rollcast_actor.runtime import log
 from rollcast_common.data.steps import FIRST, MID, Episodes, Step
 from rollcast_common.user_code.callbacks import CallbackRunner, Episode, as_number
-
-log = logging.getLogger("rollcast.actor")
 
 _EPISODES_BEFORE_WARNING = 20
 _REDUCERS: dict[str, Callable[[float, float], float]] = {

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from rollcast_actor.envs.inspection import layers
+from rollcast_actor.envs.wrappers import layers
 
 # These envs draw only from generators of their own.
 _SELF_CONTAINED = ("gymnasium.envs.", "ale_py.")

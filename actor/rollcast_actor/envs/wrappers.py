@@ -1,26 +1,88 @@
-"""Applies `env.wrappers` to one env, with Gymnasium's own wrappers where it has them."""
+"""Applies `env.wrappers` to one env, and looks inside the wrappers that the user has applied."""
 
+import functools
 import importlib.util
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, SupportsFloat, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.episodes import RAW_RETURN
-from rollcast_actor.envs.inspection import reward_normalizer
 from rollcast_actor.envs.spaces import read_reward
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import Wrapper, parse_wrappers
+from rollcast_actor.runtime import log
+from rollcast_common.envs.spec import EnvSpec, Wrapper, parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError, missing_extra, suggest
 from rollcast_common.user_code import references
+
+GYMNASIUM_VECTORS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
+_OBSERVATIONS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
+_REWARDS = (gym.wrappers.NormalizeReward, gym.wrappers.vector.NormalizeReward)
 
 Env: TypeAlias = gym.Env[Any, Any]
 StepResult: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
+RAW_RETURN = "rollcast_return"
+"""The key in `info` of the episode's return so far, where wrappers have changed the rewards."""
 BATCH_WRAPPERS = ("frame_stack", "scale_reward", "clip_reward")
 """The wrappers that a vector env or a multi-agent env can take. Its batch applies them."""
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yields each wrapper of a plain or vector env, outermost first, and then the env itself."""
+    yield env
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        env = env.env
+        yield env
+
+
+def any_member_has(vector: Any, attribute: str) -> bool:
+    """True if one of Gymnasium's own vector envs holds an env or wrapper with this attribute."""
+    inner = vector.unwrapped
+    return isinstance(inner, GYMNASIUM_VECTORS) and any(inner.call("has_wrapper_attr", attribute))
+
+
+def reward_normalizer(env: Any) -> Any:
+    """Returns the innermost NormalizeReward of a plain or vector env, or None."""
+    return next((x for x in reversed(list(layers(env))) if isinstance(x, _REWARDS)), None)
+
+
+def check_normalizers(env: Any, name: str, legacy: bool) -> None:
+    """Raises if a wrapper keeps running statistics, which no checkpoint would hold.
+
+    Statistics that are frozen with `update_running_mean = False` are the same everywhere. A run
+    that was trained with such wrappers cannot do without them, so it only gets a warning.
+    """
+    vector = isinstance(env, gym.vector.VectorEnv)
+    running = any(isinstance(x, _OBSERVATIONS) and x.update_running_mean for x in layers(env))
+    if vector and any_member_has(env, "obs_rms"):
+        running = running or any(env.unwrapped.call("update_running_mean"))
+    if legacy:
+        if running:
+            _warn_once(name)
+    elif running:
+        raise UsageError(
+            f"{name} uses Gymnasium's NormalizeObservation. Each env would keep its own "
+            "statistics, and evaluation and exports would start without them, so the policy would "
+            "score far worse there than in training. Remove that wrapper, and any clipping of its "
+            "output: Rollcast normalises observations itself (model.normalize_observations), and "
+            "saves the statistics with the weights."
+        )
+    elif vector and any_member_has(env, "return_rms"):
+        raise UsageError(
+            f"{name} is a vector of envs that each use Gymnasium's NormalizeReward, which hides "
+            "their true returns. Remove that wrapper, since Rollcast scales returns itself, or "
+            "put gymnasium.wrappers.vector.NormalizeReward around the vector env."
+        )
+
+
+@functools.cache
+def _warn_once(name: str) -> None:
+    log.warning(
+        "%s uses Gymnasium's NormalizeObservation, whose statistics are not saved. The policy may "
+        "score far worse than in training until they have settled. Train a new run without it.",
+        name,
+    )
 
 
 class _RawReturn(gym.Wrapper[Any, Any, Any, Any]):

@@ -1,6 +1,5 @@
 """Builds an actor's envs from a spec, and divides them into batches."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -11,19 +10,16 @@ import gymnasium as gym
 from rollcast_actor.adapters.factory import VectorFactory, make_env
 from rollcast_actor.adapters.gymnasium import PlainEnvBatch
 from rollcast_actor.envs.batch import EnvBatch
-from rollcast_actor.envs.closing import close_envs
+from rollcast_actor.envs.faults import EnvError, RestartPolicy, close_envs, resetting
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
-from rollcast_actor.envs.restarts import EnvError, RestartPolicy, resetting
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.pool.process_batch import ProcessEnvBatch, ProcessOptions
+from rollcast_actor.runtime import log
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.lessons import CurrentLesson
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
-
-log = logging.getLogger("rollcast.actor")
 
 
 @dataclass(eq=False)

@@ -1,7 +1,6 @@
 """The actor's handle on one env process."""
 
 import contextlib
-import logging
 import multiprocessing
 import pickle
 import sys
@@ -10,14 +9,12 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Any
 
-from rollcast_actor.envs.closing import CLOSE_SECONDS
-from rollcast_actor.envs.restarts import EnvError
+from rollcast_actor.envs.faults import CLOSE_SECONDS, EnvError
 from rollcast_actor.pool import env_worker
-from rollcast_actor.pool.env_worker import EnvWorkerConfig, Exiting, Failed, Interrupted
+from rollcast_actor.pool.env_worker import EnvWorkerConfig, Exiting, Failed
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
-from rollcast_actor.runtime.processes import describe_exit
-
-log = logging.getLogger("rollcast.actor")
+from rollcast_actor.runtime.system import describe_exit
 
 # The actor itself must not fork, since gRPC has started. A fork server that has imported numpy and
 # Gymnasium lets all env processes share their memory. The user's code is imported after the fork,
@@ -33,7 +30,7 @@ _EXIT_SECONDS = 0.2
 
 
 class EnvProcess:
-    """Takes one command at a time. After a failure, it stays busy until the process has exited."""
+    """A process that takes one command at a time. After a failure, it is busy until it exits."""
 
     def __init__(
         self,
@@ -76,13 +73,13 @@ class EnvProcess:
             return self._end()
         for text in warnings:
             self._warn(text)
-        if isinstance(answer, Interrupted):
-            what = self._describe_hang() if self._hung else "its process was told to stop"
-            answer = Failed(EnvError, f": {what}, at:\n{answer.stack}")
         if isinstance(answer, Exiting):
             # Its envs are closed, so there is no need to wait for threads that they have left.
             return self._end()
         if isinstance(answer, Failed):
+            if answer.interrupted:
+                what = self._describe_hang() if self._hung else "its process was told to stop"
+                answer = Failed(EnvError, f": {what}, at:\n{answer.text}")
             # The next env may need a port or a licence, which this one frees as it closes.
             self._failure, self._seconds_left = answer, CLOSE_SECONDS
         elif not (self._failure or self._hung):

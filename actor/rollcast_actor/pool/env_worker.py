@@ -24,12 +24,11 @@ import numpy as np
 
 from rollcast_actor.adapters.factory import make_env
 from rollcast_actor.adapters.gymnasium import PlainEnvBatch
-from rollcast_actor.envs.closing import CLOSE_SECONDS, close_envs
+from rollcast_actor.envs.faults import CLOSE_SECONDS, EnvError, close_envs
 from rollcast_actor.envs.metrics import MetricsRecorder
-from rollcast_actor.envs.restarts import EnvError
 from rollcast_actor.envs.seeding import seed_global_random
 from rollcast_actor.pool.profiling import Stopwatch
-from rollcast_actor.runtime.processes import ask_self_to_exit
+from rollcast_actor.runtime.system import ask_self_to_exit
 from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
@@ -73,15 +72,11 @@ class Failed(NamedTuple):
     """This is `EnvError` if a newly built env may work."""
     text: str
     """The message, or for an `EnvError`, what follows a summary such as "X failed"."""
+    interrupted: bool = False
+    """True if the process was told to stop in the middle of a call. The text is then its stack."""
 
     def as_error(self, summary: str, env_error: type[RollcastError] = EnvError) -> RollcastError:
         return env_error(summary + self.text) if self.kind is EnvError else self.kind(self.text)
-
-
-class Interrupted(NamedTuple):
-    """The last answer of a process that was told to stop in the middle of a call."""
-
-    stack: str
 
 
 class Exiting(NamedTuple):
@@ -170,15 +165,13 @@ class _EnvWorker:
 class _WarningBuffer(logging.Handler):
     """Keeps Rollcast's warnings for the actor, which logs each once for all its processes."""
 
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._texts: list[str] = []
+    _texts: tuple[str, ...] = ()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._texts.append(record.getMessage())
+        self._texts += (record.getMessage(),)
 
-    def take(self) -> list[str]:
-        texts, self._texts = self._texts, []
+    def take(self) -> tuple[str, ...]:
+        texts, self._texts = self._texts, ()
         return texts
 
 
@@ -186,7 +179,7 @@ def serve(connection: Connection, config: EnvWorkerConfig, count: int) -> None:
     """Answers each command with its result and any warnings, until one is None or fails."""
     redaction.remember(config.secrets)
     redaction.hide_in_output()
-    worker, warnings = _EnvWorker(config, count), _WarningBuffer()
+    worker, warnings = _EnvWorker(config, count), _WarningBuffer(logging.WARNING)
     ending = threading.Event()
     logger = logging.getLogger("rollcast")
     logger.handlers, logger.propagate = [warnings], False
@@ -202,12 +195,12 @@ def serve(connection: Connection, config: EnvWorkerConfig, count: int) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     faulthandler.enable(all_threads=False)
     threading.Thread(target=_end_with_actor, daemon=True).start()
-    last: Failed | Interrupted | None = None
+    last: Failed | None = None
     try:
         with contextlib.suppress(EOFError, OSError):  # The actor is gone.
             while last is None and (command := connection.recv()):
                 result = _run_command(worker, *command)
-                if isinstance(result, Failed | Interrupted):
+                if isinstance(result, Failed):
                     last = result
                 else:
                     connection.send_bytes(pickle.dumps((result, warnings.take())))
@@ -230,7 +223,7 @@ def _run_command(worker: _EnvWorker, command: str, arguments: tuple[Any, ...]) -
         return getattr(worker, command)(*arguments)
     except KeyboardInterrupt as interrupt:
         frames = user_frames(traceback.extract_tb(interrupt.__traceback__))
-        return Interrupted("".join(traceback.format_list(frames)).rstrip())
+        return Failed(EnvError, "".join(traceback.format_list(frames)).rstrip(), interrupted=True)
     except Exception as error:
         if isinstance(error, RollcastError) and not isinstance(error, EnvError):
             return Failed(type(error), str(error))

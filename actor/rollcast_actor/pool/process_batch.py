@@ -1,8 +1,8 @@
 """Steps plain envs in processes of their own, so that their steps overlap."""
 
 import dataclasses
+import functools
 import itertools
-import logging
 import math
 import pickle
 import random
@@ -18,9 +18,10 @@ import numpy as np
 
 from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
 from rollcast_actor.envs.batch import Steps
-from rollcast_actor.envs.restarts import EnvError, RestartPolicy
+from rollcast_actor.envs.faults import EnvError, RestartPolicy
 from rollcast_actor.pool.env_process import EnvProcess, close_processes
 from rollcast_actor.pool.env_worker import EncodedStep, EnvWorkerConfig, Failed
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.spaces import Array, Arrays, Spec
 from rollcast_common.data.steps import FIRST, KIND, REWARD, Step
@@ -29,8 +30,6 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, redaction
 from rollcast_common.process.machine import allow_open_files
 from rollcast_common.user_code import references
-
-log = logging.getLogger("rollcast.actor")
 
 _CHECK_SECONDS = 0.25
 _TURN_SECONDS = 0.001
@@ -74,7 +73,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         self._config = EnvWorkerConfig(spec, render, options.lockstep, provided, secrets)
         self._options = options
         self._restarts = restarts
-        self._warned: set[str] = set()
+        self._warn_once = functools.cache(functools.partial(log.warning, "%s"))
         self._processes: list[EnvProcess] = []
         self._idle: list[EnvProcess] = []
         """The processes whose rows were in the last step, and which await their actions."""
@@ -139,12 +138,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         return info
 
     def _start(self, slots: range) -> EnvProcess:
-        return EnvProcess(self._config, slots, self._options.hang_seconds, self._warn)
-
-    def _warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            log.warning("%s", text)
+        return EnvProcess(self._config, slots, self._options.hang_seconds, self._warn_once)
 
     def _context(self) -> tuple[Any, bool]:
         return self._curriculum.lesson, self.spaces.masked

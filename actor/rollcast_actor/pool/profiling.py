@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter, process_time
 from typing import NamedTuple
@@ -15,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast_actor.envs.batch import EnvBatch, Steps
-from rollcast_actor.envs.restarts import EnvError, resetting
-from rollcast_actor.pool.stepping import EnvCost
+from rollcast_actor.envs.faults import EnvError, resetting
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.spaces import Arrays, LeafKind, Spaces
 from rollcast_common.data.steps import FIRST, Step
@@ -30,6 +30,25 @@ _SLOW_RESET_SECONDS = 0.02
 _WINDOW_SECONDS = 0.5
 _HISTORY_SECONDS = 3.0
 _STALL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class EnvCost:
+    """The cost of one env. Times are in seconds, and a step's include its share of resets."""
+
+    compute: float
+    """The processor time of a step."""
+    wait: float = 0.0
+    """The rest of a step's time, in which it waits for a socket, a timer or another process."""
+    stall: float = 0.0
+    """Further processor time for each step, which is spent in rare and very long calls."""
+    observation_bytes: int = 0
+    memory_bytes: int = 0
+    build_seconds: float = 0.0
+    import_bytes: int = 0
+    """The memory of the env's code, which is needed once in each process."""
+    start_seconds: float = 0.0
+    """The processor time that a new process takes to import and build the env."""
 
 
 class StepTime(NamedTuple):

@@ -13,8 +13,8 @@ import numpy as np
 
 from rollcast_actor.adapters.vector import VectorEnvBatch
 from rollcast_actor.envs.batch import EnvBatch, Steps
-from rollcast_actor.envs.inspection import layers
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
+from rollcast_actor.envs.wrappers import layers
 from rollcast_actor.pool.profiling import random_actions
 
 IGNORES_SEEDS = (
@@ -29,7 +29,7 @@ _SECONDS = 2.0
 
 
 class SeedCheck:
-    """Call `examine` with one copy of the env, and with a second if `needs_second_copy`.
+    """Compares copies of an env. Call `examine` with one, and again if `needs_second_copy`.
 
     Most envs are cleared by one more reset. A deterministic env is cleared too, since it has no use
     for a seed.

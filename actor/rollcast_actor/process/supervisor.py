@@ -1,7 +1,6 @@
 """Keeps a number of actors running, as child processes that never outlive their parent."""
 
 import contextlib
-import logging
 import math
 import os
 import pickle
@@ -17,12 +16,11 @@ import cloudpickle
 
 from rollcast_actor.process import worker
 from rollcast_actor.process.watchdog import GRACE_SECONDS, HUNG_STATUS, WorkerStatusReader
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
-from rollcast_actor.runtime.processes import OWN_GROUP, describe_exit, kill_group, process_name
+from rollcast_actor.runtime.system import OWN_GROUP, describe_exit, kill_group, process_name
 from rollcast_common.errors import UsageError
 from rollcast_common.process.retries import backoff
-
-log = logging.getLogger("rollcast.actor")
 
 _TICK_SECONDS = 0.1
 _EXIT_TICK_SECONDS = 0.02

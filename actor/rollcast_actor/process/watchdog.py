@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
-from rollcast_actor.runtime.processes import process_name
+from rollcast_actor.runtime.system import process_name
 from rollcast_common.data.limits import MAX_REPORT
 from rollcast_common.errors import user_frames
 

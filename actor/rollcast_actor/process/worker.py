@@ -12,15 +12,14 @@ import time
 from typing import BinaryIO, NoReturn
 
 from rollcast_actor.process.watchdog import Watchdog
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
-from rollcast_actor.runtime.processes import ask_self_to_exit, kill_group
+from rollcast_actor.runtime.system import ask_self_to_exit, kill_group
 from rollcast_common.errors import FinalError, RollcastError, exit_on_error, redaction
 from rollcast_common.process.machine import keep_freed_memory
 from rollcast_common.process.signals import leave_closed_terminal, stop_signals
 from rollcast_common.user_code import references
-
-log = logging.getLogger("rollcast.actor")
 
 _EXIT_SECONDS = 5
 _TICK_SECONDS = 0.1

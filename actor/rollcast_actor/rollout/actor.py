@@ -1,27 +1,34 @@
-"""The actor's outer loop: connect, build envs, collect, and connect again if the learner goes."""
+"""The actor's outer loop: connect, build envs, collect or evaluate, and connect again."""
 
-import logging
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import NoReturn
 
-from rollcast_actor.envs.restarts import EnvError, RestartPolicy
+from rollcast_actor.envs.batch import AgentGroup, EnvBatch
+from rollcast_actor.envs.faults import EnvError, RestartPolicy
 from rollcast_actor.rollout.collector import collect
 from rollcast_actor.rollout.env_cache import EnvCache
-from rollcast_actor.rollout.evaluator import run_evaluations
+from rollcast_actor.rollout.evaluation import (
+    ActFn,
+    make_act_fn,
+    make_batch_act_fn,
+    play_episodes,
+)
 from rollcast_actor.rollout.inference import Session
+from rollcast_actor.rollout.video import FirstEpisodeVideo, frames_per_second
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import LearnerClient, RunFinished
 from rollcast_actor.transport.connector import Connector
 from rollcast_actor.transport.stream import Disconnected
 from rollcast_common.envs.lessons import CurrentLesson
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import FinalError, RollcastError, wrap_user_errors
 from rollcast_common.errors.throttle import LogThrottle
 from rollcast_common.process.retries import backoff
-
-log = logging.getLogger("rollcast.actor")
 
 
 class Actor:
@@ -94,7 +101,33 @@ class Actor:
         summary = f"{pool.spec.id} failed in actor {welcome.actor_id}"
         with wrap_user_errors(summary, EnvError, bad_value=FinalError):
             if welcome.evaluates:
-                run_evaluations(session, running[0].envs, pool.spec)
+                _run_evaluations(session, running[0].envs, pool.spec)
             collect(session, running, self._envs.monitor(welcome))
         client.finish()
         self._envs.resize()
+
+
+def _run_evaluations(session: Session, envs: EnvBatch, spec: EnvSpec) -> NoReturn:
+    """Answers each of the learner's evaluation tasks, until the session's client raises."""
+    client = session.client
+    session.open_groups(envs)
+    while True:
+        task = client.next_evaluation()
+        act = make_batch_act_fn(envs, partial(_act_fn, session, envs, task.first_seed))
+        videos = [FirstEpisodeVideo(frames_per_second(envs, spec))] if task.video else []
+        episodes = play_episodes(
+            envs, act, task.episodes, task.first_seed, task.max_episode_steps, viewers=videos
+        )
+        for video in videos:
+            episodes.video, episodes.video_problem = video.finish()
+        client.send_evaluation(episodes)
+
+
+def _act_fn(session: Session, envs: EnvBatch, first_seed: int, _: int, group: AgentGroup) -> ActFn:
+    session.open_groups(envs)
+    group_id, assignment = session.group_ids[group], session.assignment(group)
+    if assignment.inference == "central":
+        return partial(session.client.request_actions, group_id)
+    # A policy that samples, as a frozen one does, draws the same noise in every evaluation.
+    policy, seed = session.local_policy(assignment), [first_seed, group_id]
+    return make_act_fn(policy, assignment.contract, group.slots, seed, assignment.exploration)

@@ -1,18 +1,17 @@
 """Keeps an actor's envs, and their episodes under way, from one stream to the next."""
 
-import logging
 from functools import partial
 
+from rollcast_actor.envs.faults import RestartPolicy, resetting
 from rollcast_actor.envs.metrics import MetricsRecorder
-from rollcast_actor.envs.restarts import RestartPolicy, resetting
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.process_batch import ProcessOptions
 from rollcast_actor.pool.profiling import CostMonitor
-from rollcast_actor.pool.sizing import PoolSizer
-from rollcast_actor.pool.stepping import Stepping
+from rollcast_actor.pool.sizing import PoolSizer, Stepping
 from rollcast_actor.rollout.collector import RunningBatch
 from rollcast_actor.rollout.inference import Session
 from rollcast_actor.rollout.learner_code import ShippedCode, choose_env
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import LearnerClient
@@ -23,8 +22,6 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
 from rollcast_common.wire.handshake import Welcome
-
-log = logging.getLogger("rollcast.actor")
 
 # Each batch opens a group for each of its agent types, and the learner allows `MAX_GROUPS`.
 _MAX_BATCHES = 128

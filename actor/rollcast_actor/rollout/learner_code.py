@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import logging
 import os
 import re
 import shlex
@@ -15,17 +14,15 @@ from pathlib import Path
 from typing import IO
 
 from rollcast_actor.adapters.registry import replace_env
-from rollcast_actor.runtime.cache import default_cache, make_once
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
+from rollcast_actor.runtime.system import default_cache, make_once
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import ProtocolError, UsageError
 from rollcast_common.user_code.callbacks import parse_callback
 from rollcast_common.user_code.references import is_reference
 from rollcast_common.wire.handshake import Shipment
-
-log = logging.getLogger("rollcast.actor")
 
 # Room for the archive's own entries, on top of files that do not compress.
 _MAX_ARCHIVE_BYTES = MAX_SHIPPED_BYTES + 1024 * MAX_SHIPPED_FILES

@@ -2,8 +2,9 @@
 
 import importlib
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,16 @@ import numpy as np
 
 from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.rollout.evaluation import Viewer
+from rollcast_common.data.limits import MAX_VIDEO_BYTES
 from rollcast_common.data.spaces import Array
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import RollcastError, UsageError, missing_extra
 
 # Codec and pixel format, by suffix.
 _FORMATS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
 # Smaller pictures, such as a grid's, are enlarged.
 _MIN_SIDE = 200
+_MAX_VIDEO_SECONDS = 120
 
 
 def frames_per_second(envs: EnvBatch, spec: EnvSpec) -> float:
@@ -92,6 +94,42 @@ def window(title: str, rate: float) -> Iterator[Viewer]:
         yield show
     finally:
         pygame.display.quit()
+
+
+class FirstEpisodeVideo:
+    """Records the first episode for the learner. A failure costs the video, not the evaluation."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._frames_left = round(_MAX_VIDEO_SECONDS * rate)
+        self._folder = tempfile.TemporaryDirectory(prefix="rollcast-video-")
+        self._path = Path(self._folder.name, "episode.mp4")
+        self._stack = ExitStack()
+        self._add: Viewer | None = None
+        self._problem = ""
+
+    def __call__(self, envs: EnvBatch) -> None:
+        if self._frames_left <= 0 or self._problem:
+            return
+        ended = self._add is not None and envs.episode_length(0) <= 0
+        try:
+            self._add = self._add or self._stack.enter_context(video_file(self._path, self._rate))
+            self._add(envs)
+        except Exception as error:
+            self._problem = str(error) or repr(error)
+        self._frames_left = 0 if ended else self._frames_left - 1
+
+    def finish(self) -> tuple[bytes, str]:
+        """Returns the MP4 file's content, or else the reason why there is none."""
+        with self._folder:
+            try:
+                self._stack.close()
+                content = b"" if self._problem else self._path.read_bytes()
+            except Exception as error:
+                return b"", self._problem or str(error)
+        if len(content) > MAX_VIDEO_BYTES:
+            return b"", f"It is larger than {MAX_VIDEO_BYTES >> 20} MiB."
+        return content, self._problem
 
 
 def _render(envs: EnvBatch) -> Array:

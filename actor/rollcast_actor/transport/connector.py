@@ -1,15 +1,15 @@
 """Finds the learner, and retries until it answers or the actor gives up."""
 
 import contextlib
-import logging
 import os
 import re
 import time
 from pathlib import Path
 
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
-from rollcast_actor.runtime.processes import process_name
+from rollcast_actor.runtime.system import process_name
 from rollcast_actor.transport.client import Declined, LearnerClient, RunFinished
 from rollcast_actor.transport.endpoint import Endpoint, tls_of
 from rollcast_actor.transport.stream import Disconnected
@@ -19,8 +19,6 @@ from rollcast_common.process.retries import backoff
 from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
 from rollcast_common.storage.locations import Location, locate
 from rollcast_common.wire.channel import check_token, parse_address
-
-log = logging.getLogger("rollcast.actor")
 
 _POLL_SECONDS = 1.0
 # A learner that dies in the middle of a TLS handshake looks, once, like one that refuses it.

@@ -95,9 +95,9 @@ class Endpoint:
         except ssl.SSLError as error:
             if self._tls and error.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 return "It does not use TLS. Give it --tls-cert, or drop the --tls flags here."
-            return None
         except OSError:
-            return None
+            pass
+        return None
 
     def _after_handshake(self, secured: ssl.SSLSocket, details: str) -> str | None:
         if self._tls is None:

@@ -14,9 +14,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from rollcast_common.data.limits import MAX_CODE_FILES
-from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.envs.unity import is_unity
-from rollcast_common.envs.wrappers import parse_wrappers
 from rollcast_common.user_code import references
 
 _INSTALLED = {"site-packages", "dist-packages"}

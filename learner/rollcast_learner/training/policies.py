@@ -13,7 +13,7 @@ from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.user_code import references
-from rollcast_common.user_code.policy_store import PolicySnapshot
+from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.collectives import LostRankError
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.stats import RunStats

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import UsageError
-from rollcast_common.user_code.policy_store import PolicySnapshot
+from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState

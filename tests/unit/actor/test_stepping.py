@@ -1,6 +1,7 @@
 """The rule that turns an env's cost into a number of envs and of processes."""
 
-from rollcast_actor.pool.stepping import EnvBudget, EnvCost, choose_stepping
+from rollcast_actor.pool.profiling import EnvCost
+from rollcast_actor.pool.sizing import EnvBudget, choose_stepping
 from support.cases import cases
 
 MB = 1 << 20

@@ -7,8 +7,7 @@ import numpy as np
 
 from rollcast_actor.adapters.flatland.maps import RailMap, map_settings
 from rollcast_actor.adapters.flatland.settings import FlatlandSettings
-from rollcast_actor.adapters.flatland.tracks import STOP
-from rollcast_actor.adapters.flatland.traffic import Traffic
+from rollcast_actor.adapters.flatland.traffic import STOP, Traffic
 from rollcast_actor.adapters.flatland.tree import TreeBuilder, observation_size
 from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.multi_agent.env import METRICS
@@ -24,7 +23,7 @@ Infos: TypeAlias = dict[str, dict[str, Any]]
 
 
 class Flatland:
-    """A step runs the simulator until some train has a choice. Only those trains are observed.
+    """Each step runs the simulator until some trains have a choice, and observes only those.
 
     A train is terminated when it arrives or can no longer, and truncated when time is up.
     """

@@ -16,7 +16,7 @@ from flatland.envs.timetable_generators import timetable_generator
 from flatland.envs.timetable_utils import Timetable
 
 from rollcast_actor.adapters.flatland.settings import FlatlandSettings
-from rollcast_actor.adapters.flatland.tracks import Tracks
+from rollcast_actor.adapters.flatland.traffic import Tracks
 from rollcast_common.errors import UsageError
 
 # Flatland memoises a map's methods on the class, up to millions of entries each. That keeps every

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast_actor.adapters.flatland.settings import FlatlandSettings
-from rollcast_actor.adapters.flatland.tracks import LEFT, Cell, Place
-from rollcast_actor.adapters.flatland.traffic import Traffic
+from rollcast_actor.adapters.flatland.traffic import LEFT, Cell, Place, Traffic
 from rollcast_common.data.spaces import Array
 
 _FEATURES = 12

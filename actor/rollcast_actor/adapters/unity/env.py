@@ -1,6 +1,5 @@
 """Adapts one Unity player, or the Editor, as a multi-agent env."""
 
-import logging
 import math
 import random
 from collections.abc import Collection, Iterator
@@ -14,15 +13,14 @@ from rollcast_actor.adapters.unity.player import Player, find_build, runnable
 from rollcast_actor.adapters.unity.scene import Scene, UnityAgent
 from rollcast_actor.adapters.unity.server import EDITOR_PORT, PlayerServer
 from rollcast_actor.adapters.unity.side_channels import engine_frames, parameter_frames
+from rollcast_actor.envs.faults import EnvError
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
-from rollcast_actor.envs.restarts import EnvError
 from rollcast_actor.envs.spaces import GymSpaces
+from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.envs.lessons import Lesson
 from rollcast_common.envs.unity import UnitySettings, check_parameter
 from rollcast_common.errors import UsageError
-
-log = logging.getLogger("rollcast.actor")
 
 _TIMEOUT_SECONDS = 60
 _QUIT_SECONDS = 3

@@ -1,7 +1,6 @@
 """Finds a Unity build and a place where it may run, and starts it as a process."""
 
 import hashlib
-import logging
 import os
 import shutil
 import stat
@@ -13,15 +12,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rollcast_actor.adapters.unity import launcher
-from rollcast_actor.runtime.cache import default_cache, make_once
-from rollcast_actor.runtime.processes import OWN_GROUP, kill_group
+from rollcast_actor.runtime import log
+from rollcast_actor.runtime.system import OWN_GROUP, default_cache, kill_group, make_once
 from rollcast_common.envs.unity import UnitySettings
 from rollcast_common.errors import UsageError, printable
 from rollcast_common.user_code import references
 
 _LINES_KEPT = 12
 _LONGEST_LINE = 300
-log = logging.getLogger("rollcast.actor")
 
 _SUFFIXES = (".x86_64", ".x86", ".exe", ".app")
 # What a Linux build has beside its executable and the files that are named after that.

@@ -6,12 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollcast_actor.envs.batch import EnvBatch, EnvEpisode, Steps
-from rollcast_actor.envs.episodes import NO_SLOT
+from rollcast_actor.envs.batch import NO_SLOT, EnvBatch, EnvEpisode, Steps
+from rollcast_actor.envs.faults import RestartPolicy
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.multi_agent.group import AgentEpisode, GroupAllocator, MultiAgentGroup
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
-from rollcast_actor.envs.restarts import RestartPolicy
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import read_reward
 from rollcast_actor.envs.wrappers import batch_wrappers, transform_reward

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast_actor.envs.batch import AgentGroup
-from rollcast_actor.envs.episodes import EpisodeLog
+from rollcast_actor.envs.batch import AgentGroup, EpisodeLog
 from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
 from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
@@ -143,20 +142,20 @@ class MultiAgentGroup(AgentGroup):
         return self.episodes.current[slot].env
 
 
+@dataclass
 class GroupAllocator:
     """Finds a group with room for each new agent, and opens another group when all are full."""
 
-    def __init__(self, spec: EnvSpec, mapper: PolicyMapper, envs: int) -> None:
-        self.groups: list[MultiAgentGroup] = []
-        self.stacked_frames = 0
-        self._spec = spec
-        self._mapper = mapper
-        self._envs = envs
+    spec: EnvSpec
+    mapper: PolicyMapper
+    envs: int
+    groups: list[MultiAgentGroup] = field(default_factory=list)
+    stacked_frames: int = 0
 
     def find_group(self, env: MultiAgentEnv, first: AgentStep) -> MultiAgentGroup | None:
         """Returns a group with a free slot, or None if a slot becomes free after this step."""
-        agent_type, spaces = self._mapper.agent_type(env, first.agent), env.spaces(first.agent)
-        self._mapper.check_spaces(agent_type, first.agent, spaces)
+        agent_type, spaces = self.mapper.agent_type(env, first.agent), env.spaces(first.agent)
+        self.mapper.check_spaces(agent_type, first.agent, spaces)
         groups = [group for group in self.groups if group.agent_type == agent_type]
         if found := next((group for group in groups if group.free_slots), None):
             return found
@@ -166,7 +165,7 @@ class GroupAllocator:
         slots = sum(group.slots for group in groups) or self._expected_agents(env, agent_type)
         if slots + sum(group.slots for group in self.groups) > limits.MAX_SLOTS:
             raise BadValueError(f"an actor has room for {limits.MAX_SLOTS:,} agents at a time")
-        group = MultiAgentGroup(self._spec, agent_type, slots, spaces)
+        group = MultiAgentGroup(self.spec, agent_type, slots, spaces)
         group.declare_masks(ACTION_MASK in first.info)
         if self.stacked_frames:
             group.stack_frames(self.stacked_frames)
@@ -175,5 +174,5 @@ class GroupAllocator:
 
     def _expected_agents(self, env: MultiAgentEnv, agent_type: str) -> int:
         # The other envs may not have been reset yet, so they are assumed to be like this one.
-        types = [self._mapper.agent_type(env, agent) for agent in env.possible_agents()]
-        return max(1, types.count(agent_type)) * self._envs
+        types = [self.mapper.agent_type(env, agent) for agent in env.possible_agents()]
+        return max(1, types.count(agent_type)) * self.envs

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.data.limits import MAX_SLOTS
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import UsageError
 from rollcast_learner.core.config.section import Count, Positive, Section, Text, as_plain_data
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from rollcast_common.user_code.callbacks import LEARNER_HOOKS, CallbackRunner
-from rollcast_common.user_code.policy_store import PolicyStore
+from rollcast_common.user_code.callbacks import LEARNER_HOOKS, CallbackRunner, PolicyStore
 from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import flat_metrics

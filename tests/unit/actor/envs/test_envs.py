@@ -10,13 +10,12 @@ from gymnasium import spaces
 
 from rollcast_actor.adapters.gymnasium import PlainEnvBatch
 from rollcast_actor.adapters.vector import VectorEnvBatch
-from rollcast_actor.envs.restarts import RestartPolicy
+from rollcast_actor.envs.faults import RestartPolicy
 from rollcast_actor.envs.spaces import find_leaves, row_reader
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
-from rollcast_common.envs.spec import EnvSpec
-from rollcast_common.envs.wrappers import parse_wrappers
+from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError
 from support.cases import cases
 from support.env_play import play

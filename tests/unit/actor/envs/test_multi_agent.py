@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from rollcast_actor.adapters.pettingzoo import as_multi_agent_env
+from rollcast_actor.envs.faults import RestartPolicy
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
-from rollcast_actor.envs.restarts import RestartPolicy
 from rollcast_actor.pool.env_pool import EnvPool, check_env
 from rollcast_actor.rollout.collector import RunningBatch
 from rollcast_actor.rollout.evaluation import play_episodes

@@ -1,4 +1,4 @@
-"""Starts, names and ends processes, in the ways that each operating system needs."""
+"""Handles processes and the shared cache, in the ways that each operating system needs."""
 
 import contextlib
 import os
@@ -6,6 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 OWN_GROUP: dict[str, Any]
@@ -42,3 +45,23 @@ def ask_self_to_exit() -> None:
         signal.raise_signal(signal.SIGTERM)  # There, `os.kill` runs no handler.
     else:
         os.kill(os.getpid(), signal.SIGTERM)
+
+
+def default_cache() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+    return Path(base or Path.home() / ".cache", "rollcast")
+
+
+def make_once(target: Path, fill: Callable[[Path], None]) -> None:
+    """Creates `target` unless it exists, by having `fill` fill a folder that is then renamed."""
+    if target.is_dir():
+        return
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+        (partial := Path(scratch, "whole")).mkdir(mode=0o700)
+        fill(partial)
+        try:
+            partial.rename(target)
+        except OSError:
+            if not target.is_dir():  # Otherwise another actor was quicker.
+                raise
