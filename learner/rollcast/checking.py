@@ -22,7 +22,7 @@ from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import MAX_CHOSEN_ENVS, EnvSpec
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
-from rollcast_learner.algorithms import build_algorithm, find_algorithm
+from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.app.config.launch import PRESETS, prepare_launch
 from rollcast_learner.app.config.layers import ConfigLayer, setting_layers
@@ -125,7 +125,7 @@ def _show_policy(config: Config, name: str, group: AgentGroup, findings: _Findin
     print(f"\nSpaces{whose}", *spaces.observation, *spaces.action, sep="\n  ")
     if mask := spaces.mask:
         print(f"  an action mask of {mask.size} flags")
-    module = find_algorithm(own.algo.name)(own.algo, own.model, spaces, torch.device("cpu")).policy
+    module = build_algorithm(own.algo, own.model, spaces, _CPU).policy
     size = f"{sum(p.numel() for p in module.parameters()):,} parameters"
     print(f"\nModel{whose}", *module.describe(), size, sep="\n  ")
     try:

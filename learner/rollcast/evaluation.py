@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.envs.registration import EnvSpec as Registered
 
 from rollcast.env_paths import enter_env_folder, with_full_paths
@@ -233,5 +232,5 @@ def _act_for(
         hint = "If the run's actors had an --env of their own, give that here too."
         raise UsageError(f"{error}\n{hint}") from None
     exploration = module.training_exploration * (stochastic or config.is_frozen(name))
-    runner = TorchPolicy(module, torch.device("cpu"))
+    runner = TorchPolicy(module)
     return make_act_fn(runner, module.contract, group.slots, [seed + (index << 32)], exploration)

@@ -2,9 +2,12 @@
 
 import signal
 
+import pytest
+
 import toy_envs
 from rollcast import checking
 from rollcast_actor.pool.profiling import EnvCost
+from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.root import Config
 from support.cases import cases
 from support.harness import AlgorithmHarness
@@ -35,6 +38,12 @@ def test_check_env_describes_an_env_and_names_its_problems(env, status, words, c
     assert check(config_for(env, []), seconds=0) == status
     output = capsys.readouterr().out
     assert [word for word in words if word not in output] == []
+
+
+def test_check_env_names_the_algorithms_that_fit_the_actions():
+    config = checking.config_for("Pendulum-v1", ["algo.name=q"])
+    with pytest.raises(UsageError, match=r"q needs discrete actions.* These algorithms fit: ppo"):
+        checking.check(config, seconds=0)
 
 
 def test_ctrl_c_ends_a_check_without_a_traceback(start):

@@ -11,7 +11,7 @@ import pytest
 import rollcast
 from rollcast_learner.storage import finding
 from rollcast_learner.storage.finding import find_checkpoint
-from rollcast_learner.training import checkpoint_schedule
+from rollcast_learner.training.watchers import records
 from support.processes import ANY_PORTS, ENDLESS, in_process, is_alive, sets, wait_until
 from support.run_files import FOREIGN, SMALL, SMALL_FLAGS, everything, intact, plant, saved
 
@@ -150,8 +150,8 @@ def test_a_kill_early_in_a_run_costs_little_under_the_default_settings(start):
 
 def test_an_early_checkpoint_pushes_out_none_that_the_user_asked_for(monkeypatch):
     for name, value in {"_MIN_INTERIM_SECONDS": 0, "_INTERIM_SHARE": 0}.items():
-        monkeypatch.setattr(checkpoint_schedule, name, value)
-    monkeypatch.setattr(checkpoint_schedule, "_MAX_SAVING_SHARE", float("inf"))
+        monkeypatch.setattr(records, name, value)
+    monkeypatch.setattr(records, "_MAX_SAVING_SHARE", float("inf"))
     rollcast.train(SMALL, updates=12, checkpoint={"every_updates": 4, "keep": 3}, run_dir="run")
     updates = [find_checkpoint(path).policies["default"].updates for path in saved("run")]
     assert updates == [4, 8, 12]

@@ -14,7 +14,7 @@ import toy_envs
 from rollcast_common.envs.code import EnvCode
 from rollcast_common.user_code import references
 from rollcast_learner.storage.finding import find_checkpoint
-from rollcast_learner.training.task import Task
+from rollcast_learner.training.resume import Task
 from support.buckets import manifests
 from support.cases import cases
 from support.processes import ANY_PORTS, in_process, summary_of

@@ -12,7 +12,6 @@ import torch
 
 from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
-from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Fraction
 from rollcast_learner.core.schedule import Schedule
@@ -35,24 +34,7 @@ class A3C(PolicyGradient):
     static_update = True
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
-        config = self.config
-        lr, entropy_weight = (s.at(progress) for s in (config.lr, config.entropy))
         self.observe(batch)
         predicted = self.predict(batch.rows)
         targets, advantages, _ = self.estimate(batch, predicted, torch.zeros_like(batch.reward))
-
-        weights = losses.mean_weights(batch.valid)
-        policy_loss = -losses.mean(advantages * predicted.log_prob, weights)
-        value_loss = losses.mean((predicted.value - targets).square(), weights)
-        entropy = losses.mean(predicted.policy.entropy(), weights)
-        loss = policy_loss + config.value_weight * value_loss - entropy_weight * entropy
-        grad_norm = self.optimizer.minimize(loss, lr)
-
-        return lambda: {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "explained_variance": losses.explained_variance(predicted.value, targets, weights),
-            "grad_norm": grad_norm,
-            "learning_rate": lr,
-        }
+        return self.gradient_step(batch, predicted, targets, advantages, progress)

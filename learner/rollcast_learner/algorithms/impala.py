@@ -19,8 +19,6 @@ class ImpalaConfig(VTraceConfig):
     """Actions of one env in each unroll: the horizon of a value target."""
     batch_size: Count = 512
     """Rows in each update. A multiple of `unroll_length`."""
-    lr: Schedule = Schedule(start=1e-3, end=0)
-    """Adam's learning rate."""
     clip_advantage_rho: Positive = 1.0
     """The most importance weight that a step gets in the policy gradient."""
 
@@ -32,7 +30,6 @@ class Impala(PolicyGradient):
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         config = self.config
-        lr, entropy_weight = (s.at(progress) for s in (config.lr, config.entropy))
         self.observe(batch)
         predicted = self.predict(batch.rows)
         log_ratios = predicted.log_prob - batch.rows.extras[LOG_PROB]
@@ -44,20 +41,10 @@ class Impala(PolicyGradient):
             clip_c=config.clip_c,
             clip_advantage_rho=config.clip_advantage_rho,
         )
+        diagnostics = self.gradient_step(batch, predicted, targets, advantages, progress)
 
-        weights = losses.mean_weights(batch.valid)
-        policy_loss = -losses.mean(advantages * predicted.log_prob, weights)
-        value_loss = losses.mean((predicted.value - targets).square(), weights)
-        entropy = losses.mean(predicted.policy.entropy(), weights)
-        loss = policy_loss + config.value_weight * value_loss - entropy_weight * entropy
-        grad_norm = self.optimizer.minimize(loss, lr)
+        def with_kl() -> dict[str, Scalar]:
+            kl = losses.approximate_kl(log_ratios * batch.valid)
+            return diagnostics() | {"kl": losses.mean(kl, losses.mean_weights(batch.valid))}
 
-        return lambda: {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "kl": losses.mean(losses.approximate_kl(log_ratios * batch.valid), weights),
-            "explained_variance": losses.explained_variance(predicted.value, targets, weights),
-            "grad_norm": grad_norm,
-            "learning_rate": lr,
-        }
+        return with_kl

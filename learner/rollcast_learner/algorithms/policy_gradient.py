@@ -1,12 +1,13 @@
 """The base of the actor-critic algorithms: their model, optimizer and V-trace estimates."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from rollcast_common.data.spaces import Spaces
-from rollcast_learner.algorithms.base import Algorithm
+from rollcast_learner.algorithms.base import Algorithm, Scalar
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.episodes import WholeEpisodes
 from rollcast_learner.core import losses
@@ -124,6 +125,26 @@ class PolicyGradient(Algorithm):
         mixed = batch.mix_advantages(estimate.advantages, returns.scale)
         ratios = log_ratios.exp().clamp(max=clips.get("clip_advantage_rho", 1.0))
         return VTrace(estimate.targets, mixed, ratios * mixed)
+
+    def gradient_step(
+        self, batch: Batch, now: Prediction, targets: Tensor, advantages: Tensor, progress: Scalar
+    ) -> Callable[[], dict[str, Scalar]]:
+        """Takes one step on the plain actor-critic loss, and returns its diagnostics."""
+        config, weights = self.config, losses.mean_weights(batch.valid)
+        lr, entropy_weight = config.lr.at(progress), config.entropy.at(progress)
+        policy_loss = -losses.mean(advantages * now.log_prob, weights)
+        value_loss = losses.mean((now.value - targets).square(), weights)
+        entropy = losses.mean(now.policy.entropy(), weights)
+        loss = policy_loss + config.value_weight * value_loss - entropy_weight * entropy
+        grad_norm = self.optimizer.minimize(loss, lr)
+        return lambda: {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "explained_variance": losses.explained_variance(now.value, targets, weights),
+            "grad_norm": grad_norm,
+            "learning_rate": lr,
+        }
 
     def policy_gradients(self, batch: Batch, parts: int) -> Tensor:
         """Returns [parts, weights]: the policy gradient of each equal part of the columns.

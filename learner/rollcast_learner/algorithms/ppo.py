@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import model_validator
-from torch import Tensor
+from torch import nn
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
@@ -68,7 +68,6 @@ class PPO(PolicyGradient):
     Config = PPOConfig
     static_update = True
     config: PPOConfig
-    lr_share: Tensor
 
     def __init__(
         self, config: PPOConfig, model: ModelConfig, spaces: Spaces, device: torch.device
@@ -79,15 +78,13 @@ class PPO(PolicyGradient):
                 f"A recurrent model's minibatches are whole unrolls, so algo.minibatches should be "
                 f"at most batch_size / unroll_length ({config.batch_columns})."
             )
-        self.register_buffer("lr_share", torch.ones((), device=device))
+        self.lr_share = nn.Buffer(torch.ones((), device=device))
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         config = self.config
-        scheduled_lr, clip, entropy_weight = (
-            s.at(progress) for s in (config.lr, config.clip, config.entropy)
-        )
+        clip, entropy_weight = config.clip.at(progress), config.entropy.at(progress)
         adapts_lr = config.max_kl is not None and config.epochs * config.minibatches > 1
-        lr = scheduled_lr * self.lr_share if adapts_lr else scheduled_lr
+        lr = config.lr.at(progress) * self.lr_share if adapts_lr else config.lr.at(progress)
         self.observe(batch)
 
         # Without minibatches, π is still π_prox in the first pass, so one forward pass serves both.
@@ -106,11 +103,8 @@ class PPO(PolicyGradient):
 
         for epoch in range(config.epochs):
             for select in batch.minibatches(config.minibatches):
-                now = (
-                    proximal
-                    if full_batch and not epoch
-                    else self.predict(batch.rows.select(select))
-                )
+                unchanged = full_batch and not epoch
+                now = proximal if unchanged else self.predict(batch.rows.select(select))
                 valid = select(batch.valid)
                 weights = batch_weights if full_batch else losses.mean_weights(valid)
                 log_ratios = (now.log_prob - select(old_log_prob)) * valid
@@ -130,12 +124,8 @@ class PPO(PolicyGradient):
             # The clip alone does not hold a policy whose deviation has become small. KL grows with
             # the square of the step; the share falls fast and recovers slowly.
             kl = losses.mean(losses.approximate_kl(log_ratios.detach()), weights).nan_to_num(1)
-            change = (
-                (config.max_kl / collectives.mean_over_ranks(kl).clamp(min=1e-9))
-                .sqrt()
-                .clamp(0.5, 1.1)
-            )
-            self.lr_share.mul_(change).clamp_(0.01, 1)
+            room = config.max_kl / collectives.mean_over_ranks(kl).clamp(min=1e-9)
+            self.lr_share.mul_(room.sqrt().clamp(0.5, 1.1)).clamp_(0.01, 1)
 
         return lambda: {
             "policy_loss": -losses.mean(gains, weights),

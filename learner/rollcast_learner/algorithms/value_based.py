@@ -23,6 +23,8 @@ from rollcast_learner.models.normalizer import RewardScale
 from rollcast_learner.models.target import TargetNetwork
 
 ACTED, NEXT = slice(None, -1), slice(1, None)
+# The paper draws these three with the probabilities 0.4, 0.3 and 0.3.
+_FINAL_EPSILONS = (0.1, 0.01, 0.5) * 3 + (0.1,)
 
 
 class ValueBasedConfig(BootstrappingConfig):
@@ -41,10 +43,7 @@ class ValueBasedConfig(BootstrappingConfig):
     """Gradient steps between copies to the target network."""
     initial_epsilon: Fraction = 1.0
     """The share of random actions at first."""
-    final_epsilon: Annotated[tuple[Fraction, ...], Field(min_length=1)] = (
-        *(0.1, 0.01, 0.5) * 3,
-        0.1,
-    )
+    final_epsilon: Annotated[tuple[Fraction, ...], Field(min_length=1)] = _FINAL_EPSILONS
     """That share in the end: one number, or a list that is dealt out to the envs in turn."""
     epsilon_over: Annotated[float, Field(gt=0, le=1)] = 0.2
     """The share of the run in which ε falls from the one to the other."""
@@ -71,9 +70,8 @@ class ValueBased(Algorithm):
         self, config: ValueBasedConfig, model: ModelConfig, spaces: Spaces, device: torch.device
     ) -> None:
         super().__init__(config, model, spaces, device)
-        self.policy = EpsilonGreedyPolicy(
-            spaces, model, training_exploration=config.final_epsilon[0]
-        ).to(device)
+        self.needs = config.replay if isinstance(config, QLearningConfig) else None
+        self.policy = EpsilonGreedyPolicy(spaces, model, config.final_epsilon[0]).to(device)
         self.returns = RewardScale(config.gamma, config.normalize_rewards).to(device)
         self.optimizer = Optimizer(self.policy, config.max_grad_norm)
         self.target = TargetNetwork(self.policy)
@@ -127,12 +125,6 @@ class QLearning(ValueBased):
     """Learns the values of the greedy policy, whichever policy acted, and so can use replay."""
 
     config: QLearningConfig
-
-    def __init__(
-        self, config: QLearningConfig, model: ModelConfig, spaces: Spaces, device: torch.device
-    ) -> None:
-        super().__init__(config, model, spaces, device)
-        self.needs = config.replay
 
     def best_next_values(self, batch: Batch) -> Tensor:
         """Returns max Q of rows 1 to T, or its double estimate (van Hasselt et al., 2016)."""

@@ -8,7 +8,6 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import RollcastError
@@ -22,12 +21,11 @@ from rollcast_learner.app.process import tuned_for_training
 from rollcast_learner.app.run import FollowerRun, LeaderRun, Run
 from rollcast_learner.app.torchrun import join_ranks
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.rpc.server import Access, Server
-from rollcast_learner.training import limits
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
+from rollcast_learner.training.watchers import stopping
 from rollcast_learner.training.watchers.evaluation import needs_final_evaluation
 
 log = logging.getLogger("rollcast")
@@ -68,13 +66,12 @@ def _run_rank(
         port = default_port if config.port is None else config.port
         server = stack.enter_context(closing(Server(config.host, port, access, local)))
         public = _public_address(config, server.port)
-        run = stack.enter_context(closing(kind(launch, ranks, server, terminal, stats, local)))
+        run = kind(launch, ranks, server, public, terminal, stats, local)
+        stack.callback(run.close)
         stack.enter_context(_logging_errors(terminal))
-        run.open(spaces, public)
-        server.start(run.fleet, partial(describe_run, stats))
-        run.announce(public, access)
+        run.start(spaces, access)
 
-        actors, reached = None, limits.stop_reason(config, stats)
+        actors, reached = None, stopping.stop_reason(config, stats)
         if start_actors and (not reached or needs_final_evaluation(config, stats, reached)):
             actors = LocalActors(start_actors, config, server, access.child_token, terminal, stats)
             stack.callback(actors.processes.close)
@@ -82,7 +79,7 @@ def _run_rank(
         if actors and interrupted.is_set() and needs_final_evaluation(config, stats, reason):
             reason = "interrupted"
 
-        why, finished = limits.explain(reason, config), reason != "interrupted"
+        why, finished = stopping.explain(reason, config), reason != "interrupted"
         summary = run.finish(reason, why if finished else None)
         connected = stats.fleet.actors > 0
         server.close(finished, why)
@@ -96,7 +93,7 @@ def _run_rank(
 def _train(run: Run, actors: LocalActors | None, interrupted: threading.Event) -> str:
     """Returns the stop reason. If the run fails, it first saves what can be saved."""
     try:
-        reason = run.train(lambda: interrupted.is_set() or bool(actors and actors.have_failed()))
+        reason = run.loop.run(lambda: interrupted.is_set() or bool(actors and actors.have_failed()))
         if actors and reason == "interrupted" and not interrupted.is_set():
             raise actors.failure()
     except Exception:

@@ -2,14 +2,16 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
-from pathlib import Path
 
 from rollcast_common.data.spaces import Spaces, check_same_spaces
 from rollcast_common.wire.channel import join_address
 from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.core.stats import RunStats
+from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
@@ -18,22 +20,19 @@ from rollcast_learner.serving.rpc.server import Access, Server
 from rollcast_learner.serving.shipping import CodeArchive
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.storage.seeds import SeedAllocator
-from rollcast_learner.training.coordinator import Coordinator
+from rollcast_learner.training.coordinator import Coordinator, RankSync
 from rollcast_learner.training.loop import TrainingLoop
 from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.policy_store import RunPolicyStore
 from rollcast_learner.training.publisher import Publisher
-from rollcast_learner.training.rank_sync import RankSync
 from rollcast_learner.training.ranks import RankGroup
 from rollcast_learner.training.run_writer import RunWriter
-from rollcast_learner.training.watcher import Watcher
 from rollcast_learner.training.watchers.callbacks import Callbacks
 from rollcast_learner.training.watchers.curricula import Curricula
-from rollcast_learner.training.watchers.episodes import EpisodeCounter
-from rollcast_learner.training.watchers.evaluation import EvaluationRecorder, EvaluationScheduler
+from rollcast_learner.training.watchers.evaluation import EvaluationScheduler
 from rollcast_learner.training.watchers.progress import ProgressTracker
-from rollcast_learner.training.watchers.records import Checkpointer, DirectoryStarter, Reporter
+from rollcast_learner.training.watchers.records import Checkpointer, EpisodeCounter, Reporter
 from rollcast_learner.training.watchers.relay import FollowerRelay, LeaderRelay
 from rollcast_learner.training.watchers.sizing import PolicySizes
 from rollcast_learner.training.watchers.stopping import StopConditions
@@ -41,82 +40,57 @@ from rollcast_learner.training.watchers.stopping import StopConditions
 log = logging.getLogger("rollcast")
 
 
+@dataclass
 class Run(ABC):
     """The parts that every rank has: a fleet of actors, the policies, and the training loop."""
 
-    def __init__(
-        self,
-        launch: Launch,
-        ranks: RankGroup,
-        server: Server,
-        terminal: Terminal,
-        stats: RunStats,
-        local_actors: bool,
-    ) -> None:
-        config, channel = launch.config, server.channel
+    launch: Launch
+    ranks: RankGroup
+    server: Server
+    address: str
+    """Where actors on other machines find the server."""
+    terminal: Terminal
+    stats: RunStats
+    local_actors: bool
+
+    def __post_init__(self) -> None:
+        config, ranks, stats = self.launch.config, self.ranks, self.stats
+        channel = self.server.channel
         assert config.seed is not None
-        self._launch, self._config, self._ranks = launch, config, ranks
-        self._local_actors = local_actors
-        self._server, self._terminal, self._stats = server, terminal, stats
         stats.info |= {"env": config.env.id or "", "algo": config.algo.name, "version": _version()}
         stats.training.lists_policies = bool(config.policies)
-
         self._seeds = seeds = SeedAllocator(config.seed, ranks.rank, ranks.size)
-        self._coordinator = (
-            RankSync(channel, ranks, seeds, stats.fleet, config.flow.max_lag)
+        coordinator = (
+            RankSync(channel, ranks, seeds, stats.fleet, config.flow.max_lag, self.address)
             if ranks.size > 1
             else Coordinator(channel)
         )
-        self._policies = Policies(config, stats, seeds, local_actors, ranks)
+        self._policies = policies = Policies(config, stats, seeds, self.local_actors, ranks)
         self._outliers = OutlierFilter(config, stats)
-        self._publisher = Publisher(self._policies, self._outliers, channel.send, stats.training)
-        self._store = RunPolicyStore(config, self._policies, self._publisher, ranks)
+        publisher = Publisher(policies, self._outliers, channel.send, stats.training)
+        self._store = RunPolicyStore(policies, publisher)
         self._curricula = Curricula(config, stats, seeds, channel.send)
         self._progress = ProgressTracker(config, stats.training, ranks)
-        sizes = PolicySizes(config, stats, ranks, self._coordinator, channel)
-        self._shared_watchers = [self._progress, self._curricula, sizes, self._store]
+        sizes = PolicySizes(config, stats, ranks, coordinator)
+        watchers = [self._progress, self._curricula, sizes, self._store]
+        self.loop = TrainingLoop(coordinator, policies, publisher, watchers, stats.training)
         archive = CodeArchive.for_run(config, secret=config.tls.key)
-        self.fleet = Fleet(config, channel, stats, seeds, archive, ranks.rank, ranks.size)
-        self._build_own_parts()
+        self._fleet = Fleet(config, channel, stats, seeds, archive, ranks.rank, ranks.size)
 
     @abstractmethod
-    def open(self, spaces: dict[str, Spaces], address: str) -> None:
-        """Resumes, if that is asked for, and builds the policies of the agent types in `spaces`."""
-
-    @abstractmethod
-    def announce(self, address: str, access: Access) -> None:
-        """Makes it known that the server listens at this public address."""
-
-    def train(self, interrupted: Callable[[], bool]) -> str:
-        """Runs the training loop, and returns the reason why it stopped."""
-        parts = self._coordinator, self._policies, self._publisher
-        return TrainingLoop(*parts, self._watchers(), self._stats.training).run(interrupted)
-
-    @abstractmethod
-    def finish(self, reason: str, explanation: str | None = None) -> Summary:
-        """Returns once all is stored. Only a run that is over for good has an `explanation`."""
+    def start(self, spaces: dict[str, Spaces], access: Access) -> None:
+        """Resumes if asked to, builds the policies of the agent types in `spaces`, and serves."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    @abstractmethod
-    def _build_own_parts(self) -> None: ...
-
-    @abstractmethod
-    def _watchers(self) -> list[Watcher]:
-        """Returns the watchers of the loop, in the order in which they are called."""
-
-    def _restore(self, resumed: Checkpoint | None) -> None:
-        self._store.start(resumed)
-        if resumed:
-            self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
-
-    def _summarize(self, reason: str, run_dir: Path | str | None) -> Summary:
+    def finish(self, reason: str, explanation: str | None = None) -> Summary:
+        """Returns once all is stored. Only a run that is over for good has an `explanation`."""
         trainer = next(iter(self._policies.trainers.values()), None)
-        training = self._stats.training
+        training = self.stats.training
         return Summary(
-            **self._stats.all_policies.totals(),
-            best_eval_return=self._stats.evaluation.best_return,
+            **self.stats.all_policies.totals(),
+            best_eval_return=self.stats.evaluation.best_return,
             seconds=training.seconds,
             lessons=training.lessons,
             policies={name: policy.totals() for name, policy in training.named_policies.items()},
@@ -124,105 +98,113 @@ class Run(ABC):
             inference=trainer.plan.inference if trainer else None,
             stop_reason=reason,
             weights_sha256=self._policies.weights_sha256(),
-            run_dir=run_dir,
+            run_dir=None,
         )
+
+    def _restore(self, resumed: Checkpoint | None) -> None:
+        self._store.start(resumed)
+        if resumed:
+            self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
+
+    def _serve(self) -> None:
+        self._curricula.start()
+        self.server.start(self._fleet, partial(describe_run, self.stats))
 
 
 class LeaderRun(Run):
     """The only learner, or rank 0 of several. It keeps the records, evaluates, and decides."""
 
-    def _build_own_parts(self) -> None:
-        config, policies, stats = self._config, self._policies, self._stats
-        self._writer = writer = RunWriter(config, config, stats, self._seeds, self._terminal)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        config, policies, stats = self.launch.config, self._policies, self.stats
+        self._writer = RunWriter(config, policies, stats, self._seeds, self.terminal)
         self._callbacks = Callbacks(config.callbacks, policies, self._store, stats)
-        self._checkpointer = Checkpointer(writer, policies, self._curricula, self._store)
-        self._reporter = Reporter(config, config.report_seconds, writer, policies, stats.training)
         self._metrics = MetricsServer(stats, config.host, config.metrics_port)
 
-    def _watchers(self) -> list[Watcher]:
-        config, channel, stats = self._config, self._server.channel, self._stats
+    def start(self, spaces: dict[str, Spaces], access: Access) -> None:
+        resumed = self._writer.open(self.launch.resume, self.launch.force)
+        self._restore(self.ranks.broadcast_checkpoint(resumed))
+        for agent_type, own in spaces.items():
+            trainer = self._policies.trainer_for(self.launch.config.policy_name(agent_type), own)
+            check_same_spaces(trainer.spaces, own)
+        # Nothing has been written so far, as the checkpoint, the model and the env might not fit.
+        self._writer.begin(resumed, self.launch.force)
+        self.ranks.broadcast(self._seeds.to_json() | {"used": self._seeds.used})
+        self._add_watchers()
+        self._metrics.ready = True
+        self._serve()
+        self._announce(access)
+
+    def finish(self, reason: str, explanation: str | None = None) -> Summary:
+        if self._policies.is_consistent:
+            self._reporter.report()
+            self._checkpointer.save()
+        summary = replace(super().finish(reason), run_dir=self._writer.location)
+        self._writer.finish(summary)
+        if reason != "failed":
+            self._writer.announce(None, explanation)
+        return summary
+
+    def close(self) -> None:
+        with closing(self._metrics):
+            self._writer.close()
+
+    def _add_watchers(self) -> None:
+        """The loop calls them in the order of this list."""
+        config, channel, stats = self.launch.config, self.server.channel, self.stats
         policies, outliers, writer = self._policies, self._outliers, self._writer
-        relay = LeaderRelay(policies, self._ranks, channel, stats.training)
-        recorder = EvaluationRecorder(config, outliers, writer, self._callbacks, stats)
-        records = writer, self._checkpointer, self._reporter, recorder
-        return [
-            DirectoryStarter(writer, policies),
-            *self._shared_watchers,
-            *([relay] if self._ranks.size > 1 else []),
+        self._checkpointer = Checkpointer(
+            config.checkpoint, writer, policies, self._curricula, self._store, stats
+        )
+        self._reporter = Reporter(config.report_seconds, writer, policies, stats.training)
+        relay = LeaderRelay(policies, channel, self._checkpointer, stats.training)
+        records = writer, self._checkpointer, self._reporter
+        self.loop.watchers = [
+            writer,
+            *self.loop.watchers,
+            *([relay] if self.ranks.size > 1 else []),
             EpisodeCounter(channel, policies, outliers, self._curricula, writer, stats),
             self._checkpointer,
-            EvaluationScheduler(config, channel, policies, *records, stats, self._local_actors),
+            EvaluationScheduler(
+                config, channel, policies, outliers, *records, self._callbacks, stats
+            ),
             self._callbacks,
-            StopConditions(config, stats, self._local_actors),
+            StopConditions(config, stats, self.local_actors),
             self._reporter,
         ]
 
-    def open(self, spaces: dict[str, Spaces], address: str) -> None:
-        resumed = self._writer.open(self._launch.resume, self._launch.force)
-        self._restore(self._ranks.broadcast_checkpoint(resumed))
-        for agent_type, own in spaces.items():
-            trainer = self._policies.trainer_for(self._config.policy_name(agent_type), own)
-            check_same_spaces(trainer.spaces, own)
-        # Nothing has been written so far, as the checkpoint, the model and the env might not fit.
-        self._writer.begin(self._policies.resolved_config(), resumed)
-        self._ranks.broadcast(self._seeds.to_json() | {"used": self._seeds.used})
-        self._curricula.start()
-        self._metrics.ready = True
-        self._coordinator.share_address(address)
-
-    def announce(self, address: str, access: Access) -> None:
-        self._writer.announce(address)
-        bound = join_address(self._config.host, self._server.port)
+    def _announce(self, access: Access) -> None:
+        config = self.launch.config
+        self._writer.announce(self.address)
+        bound = join_address(config.host, self.server.port)
         log.info("Listening on %s. Metrics are at %s", bound, self._metrics.url)
         if access.exposed and not access.tls:
             log.info(
                 "Traffic is not encrypted. On a network that you do not trust, give --tls-cert."
             )
         if access.generated:
-            command = access.actor_command(address) + " --trust-learner" * bool(self._config.ship)
-            self._terminal.show(f"Actors need this token, which is shown only here:\n  {command}")
-        if not self._local_actors:
+            command = access.actor_command(self.address) + " --trust-learner" * bool(config.ship)
+            self.terminal.show(f"Actors need this token, which is shown only here:\n  {command}")
+        if not self.local_actors:
             log.info("Waiting for actors.")
-
-    def finish(self, reason: str, explanation: str | None = None) -> Summary:
-        if self._policies.is_consistent:
-            self._reporter.report()
-            self._checkpointer.save()
-        self._writer.finish(summary := self._summarize(reason, self._writer.location))
-        if reason != "failed":
-            self._writer.announce(None, explanation)
-        return summary
-
-    def close(self) -> None:
-        try:
-            self._writer.close()
-        finally:
-            self._metrics.close()
 
 
 class FollowerRun(Run):
     """Any rank but 0. It trains on its own actors' batches, and leaves the rest to the leader."""
 
-    def _build_own_parts(self) -> None:
-        self._relay = FollowerRelay(self._policies, self._ranks, self._server.channel, self._stats)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._relay = FollowerRelay(self._policies, self.server.channel, self.stats)
+        self.loop.watchers = [*self.loop.watchers, self._relay]
         log.addHandler(self._relay)
 
-    def _watchers(self) -> list[Watcher]:
-        return [*self._shared_watchers, self._relay]
-
-    def open(self, spaces: dict[str, Spaces], address: str) -> None:
-        if resumed := self._ranks.broadcast_checkpoint(None):
-            self._stats.set_state(resumed.run["stats"])
+    def start(self, spaces: dict[str, Spaces], access: Access) -> None:
+        if resumed := self.ranks.broadcast_checkpoint(None):
+            self.stats.set_state(resumed.run["stats"])
         self._restore(resumed)
-        self._seeds.adopt(self._ranks.broadcast(None))
-        self._curricula.start()
-        self._coordinator.share_address(address)
-
-    def announce(self, address: str, access: Access) -> None:
-        log.info("Taking its share of the actors at %s.", address)
-
-    def finish(self, reason: str, explanation: str | None = None) -> Summary:
-        return self._summarize(reason, None)
+        self._seeds.adopt(self.ranks.broadcast(None))
+        self._serve()
+        log.info("Taking its share of the actors at %s.", self.address)
 
     def close(self) -> None:
         log.removeHandler(self._relay)

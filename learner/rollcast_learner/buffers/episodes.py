@@ -17,7 +17,7 @@ import torch
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.buffers.base import Buffer, BufferSetup
-from rollcast_learner.buffers.unrolls import MAX_SILENT_UPDATES
+from rollcast_learner.buffers.unrolls import MAX_SILENT_UPDATES, timed_arrays
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, EpisodeSpan, make_batch
 from rollcast_learner.core.serials import column_origins
@@ -164,20 +164,10 @@ def _copy(episode: _Episode, into: Unroll, span: EpisodeSpan) -> None:
         opening = episode.segments[0]
         for name, state in into.state.items():
             state[span.column] = opening.unroll.state[name][opening.column]
-    at = span.start
+    at, targets = span.start, timed_arrays(into)
     for unroll, column, first, last in episode.segments:
-        end = at + last - first
-        for name, rows in into.observation.items():
-            rows[at : end + 1, span.column] = unroll.observation[name][first : last + 1, column]
-        for target, source in (
-            (into.reward, unroll.reward),
-            (into.kind, unroll.kind),
-            (into.mask, unroll.mask),
-        ):
-            if target is not None and source is not None:
-                target[at : end + 1, span.column] = source[first : last + 1, column]
-        sources = unroll.action | unroll.extras
-        for name, rows in (into.action | into.extras).items():
-            rows[at:end, span.column] = sources[name][first:last, column]
-        into.version[at:end, span.column] = unroll.version[first:last, column]
-        at = end
+        for name, rows in timed_arrays(unroll).items():
+            # What is observed has one row more than what is done.
+            part = rows[first : last + len(rows) - unroll.length, column]
+            targets[name][at : at + len(part), span.column] = part
+        at += last - first

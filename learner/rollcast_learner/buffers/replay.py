@@ -18,7 +18,7 @@ from rollcast_common.errors import UsageError
 from rollcast_learner.buffers.base import Buffer, BufferSetup
 from rollcast_learner.buffers.replay_storage import ReplayStorage, older_frames, row_specs
 from rollcast_learner.core import collectives
-from rollcast_learner.core.batch import Batch, Rows, count_transitions
+from rollcast_learner.core.batch import Batch, Rows, count_transitions, to_device
 from rollcast_learner.core.config.section import Count, Positive, Section
 from rollcast_learner.core.memory import format_bytes
 
@@ -129,22 +129,15 @@ class ReplayBuffer(Buffer):
             log.info("The replay starts empty, since none was saved (algo.replay.save).")
 
     def _sample_batch(self) -> Batch:
-        contract = self.contract
         rows, valid = self._storage.sample(self._batch_size, self._random)
         arrays = self._storage.transitions(rows, self._config.n_step, self._gamma)
-        arrays["valid"] = valid[None]
-        tensors = {name: torch.from_numpy(a).to(self.device) for name, a in arrays.items()}
-        observation, action, extras = (
-            {spec.name: tensors[spec.name] for spec in specs}
-            for specs in (contract.spaces.observation, contract.spaces.action, contract.extras)
-        )
-        first, mask = tensors["first"], tensors.get("mask")
+        tensors = to_device(arrays | {"valid": valid[None]}, self.device)
         return Batch(
-            Rows(observation, first, tensors["reward"], {}, mask, action, extras),
+            Rows.from_tensors(tensors, self.contract),
             tensors["return"],
             tensors["terminated"],
             tensors["valid"],
-            fresh=torch.zeros_like(first),
+            fresh=torch.zeros_like(tensors["first"]),
             steps=tensors["steps"],
             observed=True,
         )

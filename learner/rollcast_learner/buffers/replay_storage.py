@@ -10,6 +10,7 @@ from rollcast_common.data.contract import Contract, history_name
 from rollcast_common.data.spaces import Array, Arrays, Spec
 from rollcast_common.data.steps import FIRST, KIND, PADDING, REWARD, TERMINATED
 from rollcast_common.data.unrolls import Unroll
+from rollcast_learner.buffers.unrolls import timed_arrays
 from rollcast_learner.core.serials import column_origins
 
 _NONE = -1
@@ -73,22 +74,18 @@ class ReplayStorage:
         self._previous[numbers[new] % capacity] = before[new]
 
         places, own = numbers % capacity, new[history:]
-        observed = {**unroll.observation, REWARD.name: unroll.reward, KIND.name: unroll.kind}
-        if unroll.mask is not None:
-            observed["mask"] = unroll.mask
-        for name, rows in observed.items():
-            self._arrays[name][places[history:][own]] = rows[own]
+        moves = unroll.transitions()
+        starts = places[history:-1][moves]
+        for name, rows in timed_arrays(unroll).items():
+            if len(rows) > unroll.length:
+                self._arrays[name][places[history:][own]] = rows[own]
+            elif name in self._arrays:  # Versions are not kept.
+                self._arrays[name][starts] = rows[moves]
         for leaf in self._contract.spaces.observation:
             if leaf.stack:
                 frames = unroll.state[history_name(leaf.name)][with_history].swapaxes(0, 1)
-                self._arrays[leaf.name][
-                    places[history + 1 - leaf.stack : history, with_history]
-                ] = frames
-
-        moves = unroll.transitions()
-        starts = places[history:-1][moves]
-        for name, rows in (unroll.action | unroll.extras).items():
-            self._arrays[name][starts] = rows[moves]
+                older = places[history + 1 - leaf.stack : history, with_history]
+                self._arrays[leaf.name][older] = frames
         self._next[starts] = numbers[history + 1 :][moves]
         self.steps += len(starts)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast_common.data.contract import Contract
-from rollcast_common.data.spaces import Array, Arrays
+from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED
 from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.errors import UsageError
@@ -76,11 +76,8 @@ def episode_unroll(
         terminated: False if the episode was cut short.
     """
     unroll = Unroll.zeros(contract, len(rewards), 1)
-    unroll.kind[:, 0] = [
-        FIRST,
-        *[MID] * (len(rewards) - 1),
-        TERMINATED if terminated else TRUNCATED,
-    ]
+    ending = TERMINATED if terminated else TRUNCATED
+    unroll.kind[:, 0] = [FIRST, *[MID] * (len(rewards) - 1), ending]
     unroll.reward[1:, 0] = rewards
     required, optional = unroll.observation | unroll.action, dict(unroll.extras)
     if unroll.mask is not None:
@@ -95,7 +92,7 @@ def episode_unroll(
 
 def pack_unrolls(unrolls: Sequence[Unroll], prefix: str) -> Arrays:
     """Returns a copy of the unrolls for `get_data`, under names that begin with `prefix`."""
-    arrays = _named_arrays(concatenate(unrolls)) if unrolls else {}
+    arrays = timed_arrays(whole := concatenate(unrolls)) | whole.state if unrolls else {}
     return {prefix + name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
 
@@ -103,12 +100,13 @@ def unpack_unrolls(shard: Arrays, prefix: str, contract: Contract) -> list[Unrol
     """Returns an unroll for each column that `pack_unrolls` saved, padded to the longest."""
     length, columns = shard[prefix + "version"].shape if prefix + "version" in shard else (0, 0)
     unroll = Unroll.zeros(contract, length, columns)
-    for name, array in _named_arrays(unroll).items() if columns else ():
+    for name, array in (timed_arrays(unroll) | unroll.state).items() if columns else ():
         array[...] = shard[prefix + name]
     return [unroll.select(np.array([column])) for column in range(columns)]
 
 
-def _named_arrays(unroll: Unroll) -> dict[str, Array]:
-    arrays = unroll.observation | unroll.action | unroll.extras | unroll.state
+def timed_arrays(unroll: Unroll) -> Arrays:
+    """Returns by name the arrays that have a time axis, of T or T + 1 rows."""
+    arrays = unroll.observation | unroll.action | unroll.extras
     arrays |= {"reward": unroll.reward, "kind": unroll.kind, "version": unroll.version}
     return arrays if unroll.mask is None else arrays | {"mask": unroll.mask}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rollcast_common.data.contract import Contract, history_name
-from rollcast_common.data.spaces import Array, Arrays, Spec
+from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core import losses
@@ -31,6 +31,17 @@ class Rows:
     mask: Tensor | None  # [T or T + 1, B, choices]
     action: Tensors  # [T, B, ...]
     extras: Tensors  # [T, B, ...]
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors, contract: Contract) -> "Rows":
+        """Sorts tensors into the fields by their names. State that is not there is left out."""
+        spaces = contract.spaces
+        observation, state, action, extras = (
+            {spec.name: tensors[spec.name] for spec in specs if spec.name in tensors}
+            for specs in (spaces.observation, contract.state, spaces.action, contract.extras)
+        )
+        first, reward, mask = tensors["first"], tensors["reward"], tensors.get("mask")
+        return cls(observation, first, reward, state, mask, action, extras)
 
     @property
     def length(self) -> int:
@@ -133,9 +144,8 @@ class Batch:
         if count == 1:
             yield lambda tensor: tensor[:length] if tensor.shape[0] > length else tensor
             return
-        order = torch.randperm(
-            columns * (1 if self.rows.state else length), device=self.valid.device
-        )
+        pieces = columns if self.rows.state else columns * length
+        order = torch.randperm(pieces, device=self.valid.device)
         if len(order) < count:  # A few long episodes. Every rank must still take every step.
             order = order.repeat(count)[:count]
         for index in order.tensor_split(count):
@@ -159,10 +169,11 @@ def count_transitions(unrolls: Iterable[Unroll]) -> int:
 
 
 def make_batch(unroll: Unroll, contract: Contract, device: torch.device) -> Batch:
-    arrays = batch_arrays(unroll, contract)
-    return assemble_batch(
-        {name: torch.from_numpy(a).to(device) for name, a in arrays.items()}, contract
-    )
+    return assemble_batch(to_device(batch_arrays(unroll, contract), device), contract)
+
+
+def to_device(arrays: Arrays, device: torch.device) -> Tensors:
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
 def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
@@ -183,23 +194,9 @@ def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
 
 def assemble_batch(tensors: Tensors, contract: Contract) -> Batch:
     """Makes a batch of `batch_arrays` that are on the device. Only stacked frames are copied."""
-
-    def each(specs: Iterable[Spec]) -> Tensors:
-        return {spec.name: tensors[spec.name] for spec in specs}
-
-    observation = {
-        leaf.name: stack_frames(tensors, leaf.name) if leaf.stack else tensors[leaf.name]
-        for leaf in contract.spaces.observation
-    }
-    rows = Rows(
-        observation,
-        tensors["first"],
-        tensors["reward"],
-        each(contract.state),
-        tensors.get("mask"),
-        each(contract.spaces.action),
-        each(contract.extras),
-    )
+    names = [leaf.name for leaf in contract.spaces.observation if leaf.stack]
+    stacked = {name: stack_frames(tensors, name) for name in names}
+    rows = Rows.from_tensors(tensors | stacked, contract)
     return Batch(rows, rows.reward[1:], tensors["terminated"], tensors["valid"], tensors["fresh"])
 
 
@@ -208,9 +205,8 @@ def stack_frames(tensors: Tensors, name: str, out: Tensor | None = None) -> Tens
     history, index = tensors[history_name(name)].transpose(0, 1), tensors[f"index/{name}"]
     frames = torch.cat([history, tensors[name]]).flatten(0, 1)
     flat = None if out is None else out.flatten(0, 2)
-    return torch.index_select(frames, 0, index.flatten(), out=flat).view(
-        *index.shape, *frames.shape[1:]
-    )
+    stacked = torch.index_select(frames, 0, index.flatten(), out=flat)
+    return stacked.view(*index.shape, *frames.shape[1:])
 
 
 def stack_index(first: Array, stack: int) -> Array:

@@ -14,15 +14,13 @@ class Optimizer(nn.Module):
     which takes over a second. Create it after the model is on its device.
     """
 
-    steps: Tensor
-
     def __init__(self, model: nn.Module, max_grad_norm: float | None) -> None:
         super().__init__()
         self._max_grad_norm = max_grad_norm
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._weights = torch.cat([p.detach().flatten() for p in named.values()])
         self._grad, self._mean, self._square = (torch.zeros_like(self._weights) for _ in range(3))
-        self.register_buffer("steps", self._weights.new_zeros(()))
+        self.steps = nn.Buffer(self._weights.new_zeros(()))
         end = 0
         for name, parameter in named.items():
             part = slice(end, end := end + parameter.numel())

@@ -121,7 +121,7 @@ def example_unroll(policy: ActingModule, length: int, columns: int, seed: int) -
     """Returns short episodes of arbitrary observations and rewards, with the policy's actions."""
     contract, random = policy.contract, np.random.default_rng(seed)
     inputs = example_inputs(contract, _EXAMPLES)
-    outputs = TorchPolicy(policy, torch.device("cpu")).act(inputs)
+    outputs = TorchPolicy(policy).act(inputs)
     rows = random.integers(_EXAMPLES, size=(length + 1, columns))
     unroll = Unroll.zeros(contract, length, columns)
     for leaf in contract.spaces.observation:

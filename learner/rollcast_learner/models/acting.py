@@ -80,7 +80,7 @@ def _float_specs(prefix: str, shapes: Shapes) -> tuple[Spec, ...]:
 class TorchPolicy:
     """Runs its own copy of a module on the CPU, so that acting never sees half an update."""
 
-    def __init__(self, module: ActingModule, _: object = None) -> None:
+    def __init__(self, module: ActingModule) -> None:
         self._module = copy.deepcopy(module).cpu().eval()
 
     def load(self, weights: Arrays) -> None:

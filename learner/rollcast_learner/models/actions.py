@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from rollcast_common.data.contract import NORMAL, UNIFORM
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
-from rollcast_learner.models.layers import join, register_constants, split
+from rollcast_learner.models.layers import constant_buffer, join, split
 
 LOG_PROB = "extra/log_prob"
 SAMPLE = "extra/sample"
@@ -80,13 +80,6 @@ class ActionHead(nn.Module):
     The network has `outputs` outputs: the logits of every choice, side by side, and then the means.
     """
 
-    padded: Tensor  # [K · C]: the logit that goes to each place
-    columns: Tensor  # [C]: 0, 1, 2, ...
-    padding: Tensor  # [K, C]: true where an element has no such choice
-    first_choice: Tensor  # [K]: the env's number for choice 0
-    last_index: Tensor  # [K]
-    forbidden: Tensor  # What replaces each logit if it is masked.
-
     def __init__(self, spaces: Spaces, initial_log_std: float = 0.0) -> None:
         super().__init__()
         self._discrete = [leaf for leaf in spaces.action if leaf.kind is not LeafKind.BOX]
@@ -105,22 +98,20 @@ class ActionHead(nn.Module):
 
         # Elements with fewer choices are padded to C, so that one softmax serves all.
         counts = torch.tensor(self._counts, dtype=torch.int64)
-        starts, columns = counts.cumsum(0) - counts, torch.arange(max(self._counts, default=0))
-        padding = columns >= counts[:, None]
+        starts = counts.cumsum(0) - counts
+        self.columns = constant_buffer(torch.arange(max(self._counts, default=0)))  # [C]
+        # [K, C]: true where an element has no such choice.
+        self.padding = constant_buffer(self.columns >= counts[:, None])
+        places = (starts[:, None] + self.columns).masked_fill(self.padding, 0)
+        self.padded = constant_buffer(places.flatten())  # [K · C]: the logit for each place
+        self.last_index = constant_buffer(counts - 1)  # [K]
+        # [K]: the env's number for choice 0.
         lows = [int(low) for leaf in self._discrete for low in leaf.bounds()[0]]
-        # An element whose mask forbids everything takes its first choice for certain, so that it
-        # has no entropy and gives no gradient.
-        forbidden = torch.full((self._logits,), _FORBIDDEN)
-        forbidden[starts] = _FORBIDDEN / 2
-        register_constants(
-            self,
-            padded=(starts[:, None] + columns).masked_fill(padding, 0).flatten(),
-            columns=columns,
-            padding=padding,
-            first_choice=torch.tensor(lows, dtype=torch.int64),
-            last_index=counts - 1,
-            forbidden=forbidden,
-        )
+        self.first_choice = constant_buffer(torch.tensor(lows, dtype=torch.int64))
+        # This replaces each logit that is masked. An element whose mask forbids everything takes
+        # its first choice for certain, so that it has no entropy and gives no gradient.
+        self.forbidden = constant_buffer(torch.full((self._logits,), _FORBIDDEN))
+        self.forbidden[starts] = _FORBIDDEN / 2
 
     def distribution(
         self, outputs: Tensor, mask: Tensor | None = None, log_std: Tensor | None = None
@@ -181,11 +172,6 @@ class ActionHead(nn.Module):
 class _BoxScaler(nn.Module):
     """Maps ±1 to a Box's bounds where it has both, and clips to whichever it has."""
 
-    centre: Tensor
-    radius: Tensor
-    low: Tensor
-    high: Tensor
-
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
         self._leaf = leaf
@@ -198,8 +184,8 @@ class _BoxScaler(nn.Module):
         radius = np.where(bounded, (high - low + self._integer) / 2, 1)
         # Clipping needs a precision that holds the bounds exactly.
         dtype = torch.float32 if leaf.dtype in (np.float16, np.float32) else torch.float64
-        arrays = {"centre": centre, "radius": radius, "low": low, "high": high}
-        register_constants(self, **{k: torch.from_numpy(v).to(dtype) for k, v in arrays.items()})
+        tensors = (torch.from_numpy(array).to(dtype) for array in (centre, radius, low, high))
+        self.centre, self.radius, self.low, self.high = map(constant_buffer, tensors)
 
     def forward(self, raw: Tensor) -> dict[str, Tensor]:
         value = self.centre + self.radius * raw.to(self.centre.dtype)

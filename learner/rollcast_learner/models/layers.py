@@ -77,10 +77,9 @@ def mlp(inputs: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
     return layers
 
 
-def register_constants(module: nn.Module, **tensors: Tensor) -> None:
-    """Adds attributes that move to the module's device, but are neither saved nor published."""
-    for name, tensor in tensors.items():
-        module.register_buffer(name, tensor, persistent=False)
+def constant_buffer(tensor: Tensor) -> Tensor:
+    """Returns a buffer that moves with its module, but is neither saved nor published."""
+    return nn.Buffer(tensor, persistent=False)
 
 
 def is_recording() -> bool:
@@ -111,7 +110,10 @@ def scan(
 
 
 class RecurrentCore(nn.Module):
-    """An `lstm` or a `gru`. Its state is called `NAME_h` and, for an LSTM, also `NAME_c`."""
+    """An `lstm` or a `gru`. Its state is called `NAME_h` and, for an LSTM, also `NAME_c`.
+
+    It takes one step at a time, so that an episode can begin at any row.
+    """
 
     def __init__(self, kind: str, inputs: int, size: int, name: str) -> None:
         super().__init__()

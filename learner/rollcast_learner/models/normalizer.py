@@ -17,22 +17,16 @@ _AT_ONCE = 1 << 20
 class Normalizer(nn.Module):
     """Scales features by the mean and variance of all that `update` has seen."""
 
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-    shift: Tensor
-    scale: Tensor
-
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.frozen = False
         """If true, `update` leaves the statistics as they are."""
         # In single precision, a batch would stop making a difference after millions of rows.
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
-        self.register_buffer("shift", torch.zeros(shape))
-        self.register_buffer("scale", torch.ones(shape))
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(shape, dtype=torch.float64))
+        self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
+        self.shift = nn.Buffer(torch.zeros(shape))
+        self.scale = nn.Buffer(torch.ones(shape))
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.shift).mul_(self.scale).clamp_(-_CLIP, _CLIP)
@@ -54,7 +48,7 @@ class Normalizer(nn.Module):
         gap = mean - self.mean
         if collectives.is_distributed():
             added, gap, variance = _pooled(added, gap, variance)
-        self.count += added
+        self.count.add_(added)
         share = added / self.count.clamp(min=1)
         self.mean.addcmul_(gap, share)
         self.variance.lerp_(variance + (1 - share) * gap.square(), share)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_common.errors import UsageError
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.layers import is_recording, join, register_constants, split
+from rollcast_learner.models.layers import constant_buffer, is_recording, join, split
 from rollcast_learner.models.normalizer import Normalizer
 
 # The Nature CNN's kernels do not fit into a shorter side.
@@ -221,23 +221,17 @@ class _ImageReader(nn.Module):
 
 
 class _OneHot(nn.Module):
-    element: Tensor  # For each place in the one-hot vector: the element that it belongs to,
-    value: Tensor  # and the value that it stands for.
-    low: Tensor
-    counts: Tensor
-    starts: Tensor
-
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
         self._leaf = leaf
-        counts = torch.tensor(leaf.choices() * max(1, leaf.stack))
-        low = torch.from_numpy(leaf.bounds()[0]).long().repeat(max(1, leaf.stack))
-        element = torch.repeat_interleave(counts)
-        starts = counts.cumsum(0) - counts
-        value = torch.arange(len(element)) + (low - starts)[element]
-        register_constants(
-            self, element=element, value=value, low=low, counts=counts, starts=starts
-        )
+        frames = max(1, leaf.stack)
+        self.counts = constant_buffer(torch.tensor(leaf.choices() * frames))
+        self.low = constant_buffer(torch.from_numpy(leaf.bounds()[0]).long().repeat(frames))
+        self.starts = constant_buffer(self.counts.cumsum(0) - self.counts)
+        # Each place in the one-hot vector belongs to one element, and stands for one value.
+        self.element = constant_buffer(torch.repeat_interleave(self.counts))
+        offsets = (self.low - self.starts)[self.element]
+        self.value = constant_buffer(torch.arange(len(offsets)) + offsets)
 
     def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
         rows = observation[self._leaf.name].reshape(-1, _seen_size(self._leaf)).long()

@@ -4,7 +4,7 @@ import copy
 from typing import Generic, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -15,21 +15,18 @@ class TargetNetwork(nn.Module, Generic[Network]):
     Create it after the module's `Optimizer`, which moves the module's weights in memory.
     """
 
-    steps: Tensor
-
     def __init__(self, source: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(source).requires_grad_(False).eval()
         self.network.zero_grad()
         # The count stays on the host, where it decides what is run.
-        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+        self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
         theirs = source.state_dict()
         self._pairs = [(ours, theirs[name]) for name, ours in self.network.state_dict().items()]
 
     def count_step(self) -> int:
         """Counts a gradient step, and returns how many came before it. Checkpoints keep that."""
-        self.steps += 1
-        return int(self.steps) - 1
+        return int(self.steps.add_(1)) - 1
 
     def update(self, tau: float = 1.0) -> None:
         """Moves the copy this share of the way to the source."""

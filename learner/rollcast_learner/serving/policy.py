@@ -33,9 +33,9 @@ class InferencePlan:
     graph: OnnxGraph | None
     make_policy: Callable[[], PolicyRunner]
     """Builds the learner's runner, which actors that cannot run the graph use in any case."""
-    cheap: bool
+    cheap: bool = False
     """True if a batch takes less time than handing it to a thread would."""
-    weight_names: list[str] | None
+    weight_names: list[str] | None = None
     """The weights that a snapshot must hold, or None for all of them."""
     row_seconds: float | None = None
     """What a step costs on a CPU core, if an actor that is far away may run the policy itself."""

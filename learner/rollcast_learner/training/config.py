@@ -10,6 +10,7 @@ from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.core.config.section import Count, KeyGroup, PathOrUrl, Positive, Text
 from rollcast_learner.core.config.task import PolicyConfig, TaskConfig
+from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.cuda.config import CudaConfig
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.serving.config import CollectionConfig
@@ -28,6 +29,15 @@ class LimitsConfig(KeyGroup):
     """Stop after this long. Like the other limits, it counts across resumes."""
     stop_at: float | None = None
     """Stop at this mean return: of an evaluation if that is on, else of the last 100 episodes."""
+
+    def shares(self, stats: TrainingStats) -> dict[str, float]:
+        """Returns, by its key, how much of each limit has been used up."""
+        done = {"steps": stats.steps, "updates": stats.updates, "max_seconds": stats.seconds}
+        return {key: count / limit for key, count in done.items() if (limit := getattr(self, key))}
+
+    def progress(self, stats: TrainingStats) -> float:
+        """Returns the share of the run that is done, by whichever limit is nearest."""
+        return min(1.0, max(self.shares(stats).values()))
 
 
 class TrainerConfig(CollectionConfig, LimitsConfig):
@@ -49,6 +59,11 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     """The learner's threads for torch. Default: one for a small model, else the cores left free."""
     actor_threads: Count | None = None
     """Threads of each actor that `rollcast train` starts. Default: a share of the cores."""
+
+    @property
+    def open_keys(self) -> frozenset[str]:
+        """The keys of `algo` that follow the fleet while the run goes on."""
+        return self.algo.open_keys if self.auto_size and not self.sync else frozenset()
 
     @field_validator("algo", mode="before")
     @classmethod

@@ -53,7 +53,7 @@ def _why_cuda_fails() -> str | None:
 def count_local_actors(config: TrainerConfig) -> int:
     """Returns an actor for each core but the learner's, and no more than can collect at a time."""
     lag, cores = config.flow.max_lag, usable_cores() - 1
-    if not (config.auto_size and "batch_size" in config.algo.open_keys):
+    if "batch_size" not in config.open_keys:
         batches = max(1, LEAST_LAG if lag is None else lag)
         cores = min(cores, batches * config.algo.batch_columns // config.envs_per_actor)
     return config.actors or max(1, cores)

@@ -1,14 +1,13 @@
 """Chooses where a policy acts, on the learner or on the actors, and with which runtime."""
 
 import copy
-import dataclasses
 import logging
-import time
+import timeit
 from functools import partial
 
 import torch
 
-from rollcast_common.data.contract import Contract, Inference, OnnxGraph, PolicyRunner
+from rollcast_common.data.contract import Inference, OnnxGraph
 from rollcast_common.errors import UsageError
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
@@ -26,10 +25,12 @@ _CHEAP_SECONDS = 25e-6
 
 
 def plan_inference(
-    module: ActingModule, device: torch.device, config: TrainerConfig, threads: int
+    module: ActingModule, device: torch.device, config: TrainerConfig, threads: int, timed: bool
 ) -> InferencePlan:
-    """Returns the plan, and logs the reason for it."""
-    wanted = config.inference
+    """Returns the plan, and logs the reason for it. Only a `timed` one may differ between runs."""
+    wanted, on_cpu = config.inference, device.type == "cpu"
+    inference: Inference = "local" if wanted == "local" else "central"
+    graph, cheap, seconds = None, False, None
     try:
         graph = export_graph(module)
     except ExportError as error:
@@ -38,57 +39,37 @@ def plan_inference(
                 f"--inference local needs a model that exports to ONNX, and this one does not "
                 f"({error}). Use --inference central."
             ) from None
-        log.info("Inference is central: the model does not export to ONNX (%s).", error)
-        return _plan_for_torch("central", None, module, device, config)
-
-    seconds = None
-    if config.sync:
-        # A timing could fall either way, and the two runtimes round differently.
-        cheap = is_small(module)
-        cost = f"the policy is {'small' if cheap else 'large'}"
+        reason = f"the model does not export to ONNX ({error})"
     else:
-        on_cpu = OnnxRunner(graph, module.contract)
-        on_cpu.load(module.copy_weights())
-        seconds = _seconds_per_row(on_cpu, module.contract)
-        cheap = seconds < _CHEAP_SECONDS
-        cost = f"the policy takes {seconds * 1e6:,.1f} µs a step on a CPU core"
-    inference: Inference
-    if wanted != "auto":
-        inference, reason = "local" if wanted == "local" else "central", "it was asked for"
-    elif cheap:
-        inference, reason = "local", f"{cost}, so a round trip to the learner would cost more"
-    elif device.type == "cpu":
-        inference, reason = "local", f"{cost}, and the learner has no GPU to do it faster"
-    else:
-        inference, reason = "central", f"{cost}, and the learner has a GPU"
+        if timed:
+            seconds = _seconds_per_row(graph, module)
+            cheap = seconds < _CHEAP_SECONDS
+            cost = f"the policy takes {seconds * 1e6:,.1f} µs a step on a CPU core"
+        else:
+            cheap = is_small(module)
+            cost = f"the policy is {'small' if cheap else 'large'}"
+        if wanted != "auto":
+            reason, seconds = "it was asked for", None
+        elif cheap:
+            inference, reason = "local", f"{cost}, so a round trip to the learner would cost more"
+        elif on_cpu:
+            inference, reason = "local", f"{cost}, and the learner has no GPU to do it faster"
+        else:
+            reason = f"{cost}, and the learner has a GPU"
     log.info("Inference is %s: %s.", inference, reason)
 
-    if cheap or device.type == "cpu":
+    if graph and (cheap or on_cpu):
         with_onnx = partial(OnnxRunner, graph, module.contract, threads)
         return InferencePlan(inference, graph, with_onnx, cheap, [w.name for w in graph.weights])
-    plan = _plan_for_torch(inference, graph, module, device, config)
-    return dataclasses.replace(plan, row_seconds=seconds if wanted == "auto" else None)
-
-
-def _plan_for_torch(
-    inference: Inference,
-    graph: OnnxGraph | None,
-    module: ActingModule,
-    device: torch.device,
-    config: TrainerConfig,
-) -> InferencePlan:
-    if device.type == "cpu":
+    if on_cpu:
         # The serving thread must not read the module that is being trained, so it gets a copy.
-        with_torch = partial(TorchPolicy, copy.deepcopy(module), device)
-        return InferencePlan(inference, graph, with_torch, False, None)
+        return InferencePlan(inference, graph, partial(TorchPolicy, copy.deepcopy(module)))
     engine = InferenceEngine(module, device, config.cuda.graphs)
-    return InferencePlan(inference, graph, partial(GpuPolicy, engine), engine.captured, None)
+    on_gpu = partial(GpuPolicy, engine)
+    return InferencePlan(inference, graph, on_gpu, engine.captured, row_seconds=seconds)
 
 
-def _seconds_per_row(policy: PolicyRunner, contract: Contract, rows: int = 16) -> float:
-    inputs, times = example_inputs(contract, rows), []
-    for _ in range(4):
-        start = time.perf_counter()
-        policy.act(inputs)
-        times.append(time.perf_counter() - start)
-    return min(times) / rows
+def _seconds_per_row(graph: OnnxGraph, module: ActingModule, rows: int = 16) -> float:
+    policy, inputs = OnnxRunner(graph, module.contract), example_inputs(module.contract, rows)
+    policy.load(module.copy_weights())
+    return min(timeit.repeat(partial(policy.act, inputs), repeat=4, number=1)) / rows

@@ -4,6 +4,7 @@ Whatever else happens on the training thread is done by a `Watcher`, which never
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core.stats import TrainingStats
@@ -28,80 +29,72 @@ def train_on(trainer: Trainer, unrolls: list[Unroll], progress: float) -> None:
     with trainer.updating(unrolls, progress) as fresh:
         buffer.add(fresh, trainer.version)
         for batch in buffer.sample():
-            for transform in trainer.transforms:
-                batch = transform(batch, progress)
+            batch = trainer.transform(batch, progress)
             trainer.record(algorithm.update(batch, progress))
             if batch.keys is not None:
                 buffer.update_priorities(batch.keys, trainer.priorities())
 
 
+@dataclass
 class TrainingLoop:
     """Works in turns. Each begins with a plan that all ranks share, and handles what has come."""
 
-    def __init__(
-        self,
-        coordinator: Coordinator,
-        policies: Policies,
-        publisher: Publisher,
-        watchers: Sequence[Watcher],
-        stats: TrainingStats,
-    ) -> None:
-        self._coordinator = coordinator
-        self._policies = policies
-        self._publisher = publisher
-        self._watchers = watchers
-        self._stats = stats
+    coordinator: Coordinator
+    policies: Policies
+    publisher: Publisher
+    watchers: Sequence[Watcher]
+    stats: TrainingStats
 
     def run(self, interrupted: Callable[[], bool]) -> str:
         """Trains until a watcher or `interrupted` ends the run, and returns the stop reason."""
         while not (plan := self._begin_turn(interrupted())).stop_reason:
-            for event in self._coordinator.receive(plan):
+            for event in self.coordinator.receive(plan):
                 if isinstance(event, BatchReady):
                     self._update(event, plan.progress)
                 else:
                     self._handle(event)
-            for watcher in self._watchers:
+            for watcher in self.watchers:
                 watcher.after_turn()
         # The final weights may yet be evaluated. Batches that still arrive are dropped.
-        while not interrupted() and any(watcher.wind_down() for watcher in self._watchers):
-            for event in self._coordinator.receive_after_training():
+        while not interrupted() and any(watcher.wind_down() for watcher in self.watchers):
+            for event in self.coordinator.receive_after_training():
                 self._handle(event)
         return plan.stop_reason
 
     def _begin_turn(self, interrupted: bool) -> TurnPlan:
         plan = TurnPlan(stop_reason="interrupted" if interrupted else None)
-        for watcher in self._watchers:
+        for watcher in self.watchers:
             watcher.propose(plan)
-        plan = self._coordinator.agree(plan)
-        for watcher in self._watchers:
+        plan = self.coordinator.agree(plan)
+        for watcher in self.watchers:
             watcher.before_turn(plan)
         return plan
 
     def _update(self, batch: BatchReady, progress: float) -> None:
-        trainer = self._policies.trainers[batch.policy]
-        self._stats.set_training(True)
-        with self._policies.changing_weights():
+        trainer = self.policies.trainers[batch.policy]
+        self.stats.set_training(True)
+        with self.policies.changing_weights():
             train_on(trainer, batch.unrolls, progress)
-            for watcher in self._watchers:
+            for watcher in self.watchers:
                 watcher.on_update(batch, trainer)
-            self._publisher.publish(batch.policy, own_batch=bool(batch.unrolls))
-        for watcher in self._watchers:
+            self.publisher.publish(batch.policy, own_batch=bool(batch.unrolls))
+        for watcher in self.watchers:
             watcher.on_publish()
-        self._stats.set_training(False)
+        self.stats.set_training(False)
 
     def _handle(self, event: Event) -> None:
         match event:
             case PolicyRequested():
                 try:
-                    trainer = self._policies.trainer_for_actor(event)
+                    trainer = self.policies.trainer_for_actor(event)
                 except UnfitSpacesError as refusal:
-                    self._coordinator.reject(event, refusal)
+                    self.coordinator.reject(event, refusal)
                     return
-                for watcher in self._watchers:
+                for watcher in self.watchers:
                     watcher.on_policy(event, trainer)
-                self._publisher.add_policy(event.name, event.env)
+                self.publisher.add_policy(event.name, event.env)
             case EvaluationFinished(episodes):
-                for watcher in self._watchers:
+                for watcher in self.watchers:
                     watcher.on_evaluation(episodes)
             case ServingFailed(error):
                 raise error

@@ -3,7 +3,6 @@
 The factors count the copies that the code makes. benchmarks/memory.py compares them with the peak.
 """
 
-import dataclasses
 import logging
 import math
 from dataclasses import dataclass
@@ -44,27 +43,13 @@ class MemoryEstimate:
     """The host memory of a learner with one policy, apart from replay, which checks its own."""
 
     parameters: int
-    weight_bytes: int
-    """The memory of the model and its copies."""
+    fixed_bytes: int
+    """The memory of the model and its copies, and all else that the batch size does not change."""
     row_bytes: int
     """The memory that each row of a batch adds."""
-    other_bytes: int
-    """The memory that depends on neither the weights nor the batch size."""
     observation_bytes: int
-    logit_bytes: int
-    """The size of the policy's outputs for one row."""
-
-    @property
-    def widest_row_bytes(self) -> int:
-        return max(self.observation_bytes, self.logit_bytes)
-
-    def bytes_for(self, rows: int) -> int:
-        """Returns the learner's peak memory when its batches have this many rows."""
-        return _PROCESS_BYTES + self.weight_bytes + self.other_bytes + rows * self.row_bytes
-
-    def most_rows(self, free: float) -> int:
-        """Returns the largest batch that fits, with the model, into `free` bytes."""
-        return int(max(0, free - self.weight_bytes - self.other_bytes) // self.row_bytes)
+    widest_row_bytes: int
+    """The size of one row's observation or of the policy's outputs for it, whichever is larger."""
 
 
 def estimate_memory(
@@ -75,14 +60,14 @@ def estimate_memory(
     What is on a GPU is left out, since a GPU reports a lack of memory by itself.
     """
     algo, size = config.algo, network_size(spaces, config.model)
-    size = dataclasses.replace(size, parameters=parameters or size.parameters)
+    parameters = parameters or size.parameters
     seen = sum(leaf.nbytes for leaf in spaces.observation)
     sent = seen + sum(leaf.nbytes for leaf in spaces.action) + 32
     sent += spaces.mask.nbytes if spaces.mask else 0
     row = _BATCH_COPIES * sent * (1 + 1 / algo.unroll_length)
     if device.type != "cpu":
-        weights = _FLOAT_BYTES * _HOST_WEIGHT_COPIES * size.parameters
-        return MemoryEstimate(size.parameters, weights, math.ceil(row), 0, seen, 0)
+        weights = _FLOAT_BYTES * _HOST_WEIGHT_COPIES * parameters
+        return MemoryEstimate(parameters, weights, math.ceil(row), seen, seen)
 
     stacked = sum(leaf.nbytes * leaf.stack for leaf in spaces.observation)
     computed = _FLOAT_BYTES * (size.inputs + size.activations * _ACTIVATION_COPIES)
@@ -90,35 +75,25 @@ def estimate_memory(
     bootstraps, other = isinstance(algo, BootstrappingConfig), 0.0
     logits = _FLOAT_BYTES * (_ACTION_VALUE_COPIES if bootstraps else _LOGIT_COPIES) * size.outputs
     if not bootstraps and size.outputs * algo.batch_size > 2 * MAX_LOGITS:
-        logits, other = (
-            0,
-            max(logits * algo.unroll_length, _FLOAT_BYTES * _LOGIT_COPIES * MAX_LOGITS),
-        )
+        other = max(logits * algo.unroll_length, _FLOAT_BYTES * _LOGIT_COPIES * MAX_LOGITS)
+        logits = 0
     if getattr(algo, "rudder", None):
         row += _FLOAT_BYTES * _RUDDER_COPIES * (size.inputs + one_hot_size(spaces) + size.outputs)
     if replay := getattr(algo, "replay", None):  # Each transition that is drawn has two rows.
         other += replay.batch_size * (2 * max(seen, stacked) + computed + logits)
     else:
         row += stacked + computed + logits
-    weights = _FLOAT_BYTES * (_WEIGHT_COPIES + 2 * bootstraps) * size.parameters
-    return MemoryEstimate(
-        size.parameters,
-        weights,
-        math.ceil(row),
-        math.ceil(other),
-        seen,
-        _FLOAT_BYTES * size.outputs,
-    )
+    weights = _FLOAT_BYTES * (_WEIGHT_COPIES + 2 * bootstraps) * parameters
+    widest = max(seen, _FLOAT_BYTES * size.outputs)
+    return MemoryEstimate(parameters, weights + math.ceil(other), math.ceil(row), seen, widest)
 
 
 def max_batch_rows(
     spaces: Spaces, config: TrainerConfig, device: torch.device, parameters: int, sent_bytes: float
 ) -> float:
     """Returns the largest batch that the run may choose. A row takes `sent_bytes` in the queue."""
-    rows = [
-        memory.available_bytes() / estimate_memory(spaces, config, device, parameters).row_bytes
-    ]
-    rows.append(config.flow.max_queue_bytes / sent_bytes)
+    row = estimate_memory(spaces, config, device, parameters).row_bytes
+    rows = [memory.available_bytes() / row, config.flow.max_queue_bytes / sent_bytes]
     if device.type == "cuda":
         # The estimate for a CPU counts the activations, which here are on the GPU.
         row = estimate_memory(spaces, config, torch.device("cpu"), parameters).row_bytes
@@ -135,7 +110,7 @@ def check_queue(batch_bytes: int, config: TrainerConfig, at_least: bool = False)
 
 
 def log_memory(estimate: MemoryEstimate, rows: int) -> None:
-    needed = estimate.bytes_for(rows)
+    needed = _PROCESS_BYTES + estimate.fixed_bytes + rows * estimate.row_bytes
     level = logging.INFO if needed >= _LOGGED_BYTES else logging.DEBUG
     log.log(level, "The learner will take about %s of memory.", memory.format_bytes(needed))
 
@@ -143,7 +118,7 @@ def log_memory(estimate: MemoryEstimate, rows: int) -> None:
 def check_memory(estimate: MemoryEstimate, config: TrainerConfig, local_actors: bool) -> None:
     """Raises a `UsageError` with the figures if training needs more memory than there is."""
     rows, available = config.algo.batch_size, memory.available_bytes()
-    weights, row = estimate.weight_bytes + estimate.other_bytes, estimate.row_bytes
+    weights, row = estimate.fixed_bytes, estimate.row_bytes
     if local_actors:
         weights += _FLOAT_BYTES * _ACTOR_WEIGHT_COPIES * estimate.parameters
         row += _ACTOR_BATCH_COPIES * estimate.observation_bytes

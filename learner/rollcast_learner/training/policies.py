@@ -1,15 +1,15 @@
 """Builds a trainer for each of a run's policies, as soon as that policy's spaces are known."""
 
-import dataclasses
 import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from rollcast_common.data.spaces import Arrays, Spaces
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.user_code import references
@@ -25,7 +25,7 @@ from rollcast_learner.training import hardware
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig
 from rollcast_learner.training.memory_estimate import check_queue
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
-from rollcast_learner.training.sizing.rounds import fit_rounds
+from rollcast_learner.training.sizing.sizes import fit_rounds
 from rollcast_learner.training.trainer import Trainer
 
 log = logging.getLogger("rollcast")
@@ -35,31 +35,26 @@ class UnfitSpacesError(UsageError):
     """No policy can be built for an actor's spaces. The actor is rejected, and the run goes on."""
 
 
+@dataclass
 class Policies:
     """The run's trainers, by the name of their policy. All ranks build them in the same order."""
 
-    def __init__(
-        self,
-        config: PoliciesConfig,
-        stats: RunStats,
-        seeds: SeedAllocator,
-        local_actors: bool,
-        ranks: RankGroup = SINGLE_RANK,
-    ) -> None:
+    config: PoliciesConfig
+    stats: RunStats
+    seeds: SeedAllocator
+    local_actors: bool
+    """True if the learner starts its actors on its own machine."""
+    ranks: RankGroup = SINGLE_RANK
+    is_consistent: bool = True
+    """False if an update has failed halfway. Such weights must not be saved."""
+
+    def __post_init__(self) -> None:
+        config = self.config
         self.trainers: dict[str, Trainer] = {}
         self.env = config.env
         """The run's env. If the config names none, it is that of the first actor that fits."""
         self.initial_weights: dict[str, PolicySnapshot] = {}
         """What policies that are not built yet will start from."""
-        self.follower_data: dict[str, list[Arrays]] = {}
-        """The experience that the other ranks last sent, for checkpoints."""
-        self.is_consistent = True
-        """False if an update has failed halfway. Such weights must not be saved."""
-        self._config = config
-        self._stats = stats
-        self._seeds = seeds
-        self._local_actors = local_actors
-        self._ranks = ranks
         config.refuse_frozen_config()
         self._device = hardware.choose_device(config.device)
         # A mistyped name should fail now, and not be blamed on each actor that joins.
@@ -70,12 +65,12 @@ class Policies:
     @property
     def only_default(self) -> bool:
         """True if the run has exactly one policy, and the config does not name it."""
-        return list(self.trainers) == [DEFAULT_POLICY] and not self._config.policies
+        return list(self.trainers) == [DEFAULT_POLICY] and not self.config.policies
 
     def resolved_config(self) -> PoliciesConfig:
         """Returns the config with the env, and the only policy's defaults, as far as known."""
-        algo = (self.trainers[DEFAULT_POLICY].config if self.only_default else self._config).algo
-        return self._config.model_copy(update={"env": self.env, "algo": algo})
+        algo = (self.trainers[DEFAULT_POLICY].config if self.only_default else self.config).algo
+        return self.config.model_copy(update={"env": self.env, "algo": algo})
 
     def trainer_for(self, name: str, spaces: Spaces, resumed: PolicyState | None = None) -> Trainer:
         """Returns the policy's trainer. If it exists already, it may be for other spaces."""
@@ -98,7 +93,7 @@ class Policies:
             raise UnfitSpacesError(message) from None
         if trainer.spaces == request.spaces and not self.env.id:
             self.env = EnvConfig(**{k: getattr(request.env, k) for k in EnvConfig.model_fields})
-            self._stats.info |= {"env": request.env.id}
+            self.stats.info |= {"env": request.env.id}
         return trainer
 
     @contextmanager
@@ -110,16 +105,7 @@ class Policies:
 
     def refresh_diagnostics(self) -> None:
         for name, trainer in self.trainers.items():
-            self._stats.training.policy(name).diagnostics = trainer.diagnostics()
-
-    def copy_states(self) -> dict[str, PolicyState]:
-        """Returns each policy's state, with the experience that all ranks keep for it."""
-        return {
-            name: dataclasses.replace(
-                trainer.get_state(), data=[trainer.get_data(), *self.follower_data.get(name, ())]
-            )
-            for name, trainer in self.trainers.items()
-        }
+            self.stats.training.policy(name).diagnostics = trainer.diagnostics()
 
     def weights_sha256(self) -> str | None:
         """Returns one fingerprint of all policies' weights."""
@@ -131,8 +117,8 @@ class Policies:
         return weights_sha256(weights) if weights else None
 
     def _build(self, name: str, spaces: Spaces, resumed: PolicyState | None) -> Trainer:
-        config: TrainerConfig = self._config.for_policy(name)
-        updates = self._stats.training.updates
+        config: TrainerConfig = self.config.for_policy(name)
+        updates = self.stats.training.updates
         # This comes first, since a model for such observations might not fit into memory either.
         row_bytes = sum(leaf.nbytes for leaf in spaces.observation)
         check_queue(row_bytes * config.algo.batch_size, config, at_least=True)
@@ -143,26 +129,24 @@ class Policies:
         # Policies must not start out alike, whichever is built first.
         own_seed = 0 if name == DEFAULT_POLICY else zlib.crc32(name.encode())
         _seed_torch(config.seed + updates + own_seed, self._device)
-        with self._ranks.failing_together():
+        with self.ranks.failing_together():
             loaded = sum(a.nbytes for s in resumed.data for a in s.values()) if resumed else 0
-            frozen, device = self._config.is_frozen(name), self._device
-            trainer = Trainer(
-                config, spaces, device, self._seeds, self._local_actors, frozen, loaded
-            )
+            frozen, device = self.config.is_frozen(name), self._device
+            trainer = Trainer(config, spaces, device, self.seeds, self.local_actors, frozen, loaded)
             if resumed:
                 trainer.set_state(resumed)
-                trainer.set_data(resumed.data, self._ranks.rank, self._ranks.size)
+                trainer.set_data(resumed.data, self.ranks.rank, self.ranks.size)
             elif name in self.initial_weights:
                 _start_from(trainer, self.initial_weights[name])
-            elif self._config.init_from and not updates:
-                source = self._config.init_from
+            elif self.config.init_from and not updates:
+                source = self.config.init_from
                 log.warning("%s has no policy %s, so that starts afresh.", source, name)
-        self._ranks.broadcast_module(trainer.algorithm)
+        self.ranks.broadcast_module(trainer.algorithm)
         torch.set_num_threads(trainer.threads)
         return trainer
 
     def _describe(self, name: str) -> None:
-        trainer, stats, device = self.trainers[name], self._stats, self._device
+        trainer, stats, device = self.trainers[name], self.stats, self._device
         stats.training.policy(name)
         stats.info |= {"device": str(device), "inference": trainer.plan.inference}
         if device.type == "cuda":

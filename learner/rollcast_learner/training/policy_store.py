@@ -5,6 +5,7 @@ A frozen policy is one that gets weights from here alone, at first those of its 
 
 import logging
 import os
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,10 +17,8 @@ from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState
-from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.publisher import Publisher
-from rollcast_learner.training.ranks import RankGroup
 from rollcast_learner.training.trainer import Trainer, model_weights
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 
@@ -28,19 +27,15 @@ log = logging.getLogger("rollcast")
 _KEY = "policy_store"
 
 
+@dataclass
 class RunPolicyStore(Watcher):
     """Changes are asked for on the leader, and reach all ranks through the next turn's plan."""
 
-    def __init__(
-        self, config: PoliciesConfig, policies: Policies, publisher: Publisher, ranks: RankGroup
-    ) -> None:
-        self.snapshots: dict[str, PolicySnapshot] = {}
-        self._config = config
-        self._policies = policies
-        self._publisher = publisher
-        self._ranks = ranks
-        self._loads: dict[str, PolicySnapshot] = {}
-        self._settings: dict[str, dict[str, Any]] = {}
+    _policies: Policies
+    _publisher: Publisher
+    snapshots: dict[str, PolicySnapshot] = field(default_factory=dict)
+    _loads: dict[str, PolicySnapshot] = field(default_factory=dict)
+    _settings: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def snapshot(self, policy: str = DEFAULT_POLICY) -> PolicySnapshot:
         return _snapshot_of(self._trainer(policy).get_state())
@@ -56,7 +51,7 @@ class RunPolicyStore(Watcher):
             theirs = pick_policy(saved, source_policy, place, like=policy)
             log.info("The policy %s starts from %s in %s.", policy, theirs, place)
             source = _snapshot_of(saved[theirs])
-        if policy in self._config.policies and policy not in self._policies.trainers:
+        if policy in self._policies.config.policies and policy not in self._policies.trainers:
             self._policies.initial_weights[policy] = source
         elif self._trainer(policy).can_load(source.weights):
             self._loads[policy] = source
@@ -80,14 +75,12 @@ class RunPolicyStore(Watcher):
 
     def before_turn(self, plan: TurnPlan) -> None:
         for name in plan.loads:
+            trainer = self._trainer(name)
             # A follower reloads its own weights, and then takes the leader's.
-            trainer, source = (
-                self._trainer(name),
-                self._loads.pop(name, None) or self.snapshot(name),
-            )
+            source = self._loads.pop(name, None) or self.snapshot(name)
             with self._policies.changing_weights(), trainer.stream():
                 trainer.load_weights(source.weights)
-                self._ranks.broadcast_module(trainer.algorithm)
+                self._policies.ranks.broadcast_module(trainer.algorithm)
             if trainer.frozen:
                 trainer.updates += 1  # Actors tell weights apart by their version.
                 self._publisher.publish(name)
@@ -101,13 +94,13 @@ class RunPolicyStore(Watcher):
                 self._policies.trainer_for(name, state.spaces, state)
             if _KEY in resumed.run:
                 self._restore(resumed)
-        elif source := self._config.init_from:
+        elif source := self._policies.config.init_from:
             checkpoint = find_checkpoint(source)
             for name, state in checkpoint.policies.items():
                 self._policies.initial_weights[name] = _snapshot_of(state)
             steps = checkpoint.run["stats"]["steps"]
             log.info("Starting from the weights of %s at its step %s.", source, f"{steps:,}")
-        for name, own in self._config.policies.items():
+        for name, own in self._policies.config.policies.items():
             if own.init_from and name not in self._policies.trainers:
                 self.load(name, own.init_from, own.init_policy)
 
@@ -119,9 +112,8 @@ class RunPolicyStore(Watcher):
             for key, value in trainer.changed_settings.items()
         ]
         snapshots = [(label, kept.spaces.to_json()) for label, kept in self.snapshots.items()]
-        return (
-            {_KEY: {"settings": settings, "snapshots": snapshots}} if settings or snapshots else {}
-        )
+        state = {"settings": settings, "snapshots": snapshots}
+        return {_KEY: state} if settings or snapshots else {}
 
     def get_data(self) -> Arrays:
         """Returns the weights of the snapshots, to be saved with the first policy's experience."""
@@ -138,9 +130,8 @@ class RunPolicyStore(Watcher):
             if getattr(trainer.config.algo, key).model_dump() == configured:
                 trainer.configure({key: value})
         shards = next(iter(checkpoint.policies.values())).data  # A best checkpoint has none.
-        for index, (label, spaces) in enumerate(
-            checkpoint.run[_KEY]["snapshots"] if shards else ()
-        ):
+        snapshots = checkpoint.run[_KEY]["snapshots"] if shards else []
+        for index, (label, spaces) in enumerate(snapshots):
             prefix, saved = f"{_KEY}/{index}/", shards[0].items()
             weights = {key.removeprefix(prefix): a for key, a in saved if key.startswith(prefix)}
             self.snapshots[label] = PolicySnapshot(Spaces.from_json(spaces), weights)

@@ -1,6 +1,7 @@
 """Hands policies and their weights to the serving thread."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,28 +11,21 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.serving.messages import AddPolicy, Command, PublishWeights
 from rollcast_learner.serving.policy import PolicySpec
-from rollcast_learner.training import limits
 from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
 
 
+@dataclass
 class Publisher:
-    def __init__(
-        self,
-        policies: Policies,
-        outliers: OutlierFilter,
-        send: Callable[[Command], None],
-        stats: TrainingStats,
-    ) -> None:
-        self._policies = policies
-        self._outliers = outliers
-        self._send = send
-        self._stats = stats
-        self._served: set[str] = set()
+    policies: Policies
+    outliers: OutlierFilter
+    send: Callable[[Command], None]
+    stats: TrainingStats
+    _served: set[str] = field(default_factory=set)
 
     def add_policy(self, name: str, actors_env: EnvSpec) -> None:
         """Has a policy served, with its present weights."""
-        trainer = self._policies.trainers[name]
+        trainer = self.policies.trainers[name]
         policy = trainer.algorithm.policy
         fixed_exploration = policy.training_exploration
 
@@ -39,31 +33,31 @@ class Publisher:
             return np.full(len(slots), fixed_exploration, np.float32)
 
         def prepare_batch(unrolls: list[Unroll]) -> None:
-            self._outliers.clip(name, unrolls)
+            self.outliers.clip(name, unrolls)
             trainer.prefetch(unrolls)
 
-        self._outliers.add_policy(name, trainer.spaces)
+        self.outliers.add_policy(name, trainer.spaces)
         spec = PolicySpec(
             name=name,
-            env=self._policies.env.spec() or actors_env,
+            env=self.policies.env.spec() or actors_env,
             contract=policy.contract,
             unroll_length=trainer.config.algo.unroll_length,
             shortest_unroll=trainer.size_rule.shortest_unroll,
             sizes=trainer.sizes,
             plan=trainer.plan,
             snapshot=trainer.snapshot(),
-            progress=limits.progress(trainer.config, self._stats),
+            progress=trainer.config.progress(self.stats),
             exploration=explore_as_frozen if trainer.frozen else trainer.algorithm.exploration,
             frozen=trainer.frozen,
             evaluation_exploration=fixed_exploration if trainer.frozen else 0.0,
             prepare_batch=prepare_batch,
         )
         self._served.add(name)
-        self._send(AddPolicy(spec))
+        self.send(AddPolicy(spec))
 
     def publish(self, name: str, own_batch: bool = True) -> None:
         """Sends a policy's weights to its actors. One that has none yet gets them when added."""
         if name in self._served:
-            trainer = self._policies.trainers[name]
-            progress = limits.progress(trainer.config, self._stats)
-            self._send(PublishWeights(name, trainer.snapshot(), progress, own_batch))
+            trainer = self.policies.trainers[name]
+            progress = trainer.config.progress(self.stats)
+            self.send(PublishWeights(name, trainer.snapshot(), progress, own_batch))

@@ -20,7 +20,7 @@ from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core import collectives, memory
-from rollcast_learner.core.batch import count_transitions, make_batch
+from rollcast_learner.core.batch import Batch, count_transitions, make_batch
 from rollcast_learner.core.component import Component
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.cuda.device import (
@@ -35,20 +35,14 @@ from rollcast_learner.models.acting import copy_arrays, load_arrays
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.storage.format import PolicyState
 from rollcast_learner.storage.seeds import SeedAllocator
+from rollcast_learner.training import memory_estimate
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.divergence import DivergenceCheck
 from rollcast_learner.training.hardware import count_learner_threads
 from rollcast_learner.training.inference_plan import plan_inference
-from rollcast_learner.training.memory_estimate import (
-    check_memory,
-    check_queue,
-    estimate_memory,
-    log_memory,
-    max_batch_rows,
-)
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
-from rollcast_learner.training.transforms import attach_transforms, transform_steps
+from rollcast_learner.training.transforms import apply_transforms, attach_transforms
 
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
@@ -91,14 +85,16 @@ class Trainer:
         self._unchecked = False
         """True if the weights have changed since they were last checked for divergence."""
 
-        if config.sync:
+        if reproducible := config.sync:
             torch.set_num_threads(1)  # The rounding of the initial weights depends on it.
         parameters = self._build_algorithm(local_actors)
         algo, policy = config.algo, self.algorithm.policy
         batch_bytes = algo.batch_columns * column_bytes(policy.contract, algo.unroll_length)
-        check_queue(batch_bytes, config)
+        memory_estimate.check_queue(batch_bytes, config)
         self.row_bytes = batch_bytes / algo.batch_size
-        max_rows = max_batch_rows(spaces, config, device, parameters, self.row_bytes)
+        max_rows = memory_estimate.max_batch_rows(
+            spaces, config, device, parameters, self.row_bytes
+        )
         recurrent, ranks = bool(policy.contract.state), collectives.count_ranks()
         self.size_rule = SizeRule.for_config(config, recurrent, max_rows, ranks)
         self.sizes = self.size_rule.choices(envs=1)[-1]
@@ -107,10 +103,11 @@ class Trainer:
         self.buffer = OnPolicyBuffer(setup) if frozen else self.algorithm.build_buffer(setup)
         self.threads = count_learner_threads(config, policy, local_actors)
         with explain_out_of_memory(algo):
-            self.gpu = self._set_up_gpu(setup) if device.type == "cuda" else None
+            self.gpu = self._set_up_gpu(setup, reproducible) if device.type == "cuda" else None
             self.buffer = self.gpu or self.buffer
             self.stream = self.gpu.stream if self.gpu else CudaStream(device)
-            self.plan = plan_inference(policy, device, config, self.threads)
+            # A timing could fall either way, and the two runtimes round differently.
+            self.plan = plan_inference(policy, device, config, self.threads, timed=not reproducible)
         # These tensors share memory with the model, so they are looked up only once.
         weights, names = policy.state_dict(), self.plan.weight_names
         self._published = weights if names is None else {name: weights[name] for name in names}
@@ -162,6 +159,9 @@ class Trainer:
         self.update_seconds = time.perf_counter() - began
         self.updates += 1
 
+    def transform(self, batch: Batch, progress: float) -> Batch:
+        return apply_transforms(self.algorithm, self._transforms, batch, progress)
+
     def record(self, diagnostics: Diagnostics) -> None:
         """Takes the result of the algorithm's `update`."""
         self._diagnostics, self._unchecked = diagnostics, True
@@ -200,9 +200,8 @@ class Trainer:
         self.updates, self._divergence = state.updates, None
 
     def can_load(self, weights: Arrays) -> bool:
-        ours = {
-            f"policy.{k}": tuple(t.shape) for k, t in self.algorithm.policy.state_dict().items()
-        }
+        tensors = self.algorithm.policy.state_dict(prefix="policy.")
+        ours = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
         return ours == {key: a.shape for key, a in weights.items() if key.startswith("policy.")}
 
     def load_weights(self, weights: Arrays) -> None:
@@ -223,25 +222,24 @@ class Trainer:
 
     @property
     def _components(self) -> list[Component]:
-        return [*self._batch_transforms, self.buffer]
+        return [*self._transforms, self.buffer]
 
     def _build_algorithm(self, local_actors: bool) -> int:
         """Builds the algorithm and its transforms, if they fit. Returns the count of parameters."""
         config, spaces, device = self.config, self.spaces, self._device
-        estimate = estimate_memory(spaces, config, device)
-        check_memory(estimate, config, local_actors)
+        estimate = memory_estimate.estimate_memory(spaces, config, device)
+        memory_estimate.check_memory(estimate, config, local_actors)
         return_large_blocks(estimate.widest_row_bytes)
         with explain_out_of_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
-            self._batch_transforms = attach_transforms(self.algorithm, device)
-        self.transforms = transform_steps(self.algorithm, self._batch_transforms)
+            self._transforms = attach_transforms(self.algorithm, device)
         self._freeze_normalizers_if_lr_is_zero()
         # The size of the user's own model is known only now.
         parameters = sum(parameter.numel() for parameter in self.algorithm.policy.parameters())
-        estimate = estimate_memory(spaces, config, device, parameters)
+        estimate = memory_estimate.estimate_memory(spaces, config, device, parameters)
         if config.model.custom or config.model.encoder:
-            check_memory(estimate, config, local_actors)
-        log_memory(estimate, config.algo.batch_size)
+            memory_estimate.check_memory(estimate, config, local_actors)
+        memory_estimate.log_memory(estimate, config.algo.batch_size)
         return parameters
 
     def _use_config(self, algo: AlgoConfig) -> None:
@@ -266,10 +264,10 @@ class Trainer:
 
     def _measure_noise(self, unrolls: list[Unroll]) -> None:
         """It must come before the update, which would fit the policy to this very batch."""
-        algorithm, began, unroll = self.algorithm, time.perf_counter(), concatenate(unrolls)
-        parts = min(_NOISE_PARTS, unroll.columns)
-        if not isinstance(algorithm, PolicyGradient):
+        if not isinstance(algorithm := self.algorithm, PolicyGradient):
             return
+        began, unroll = time.perf_counter(), concatenate(unrolls)
+        parts = min(_NOISE_PARTS, unroll.columns)
         unroll = unroll.select(slice(unroll.columns // parts * parts))
         with self.stream():
             batch = make_batch(unroll, algorithm.policy.contract, self._device)
@@ -277,15 +275,15 @@ class Trainer:
         rows = unroll.transitions().sum() / parts
         self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
 
-    def _set_up_gpu(self, setup: BufferSetup) -> GpuUpdates | None:
+    def _set_up_gpu(self, setup: BufferSetup, reproducible: bool) -> GpuUpdates | None:
         """Returns the faster replacement for an on-policy buffer, if that is the buffer."""
         config = self.config
-        choose_kernels(reproducible=config.sync)
+        choose_kernels(reproducible)
         if config.cuda.bfloat16:
             use_bfloat16(self.algorithm, self._device)
         if self.frozen or type(self.buffer) is not OnPolicyBuffer:
             return None
-        return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self.transforms)
+        return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self._transforms)
 
 
 def model_weights(tensors: Arrays) -> Arrays:

@@ -1,8 +1,6 @@
-"""Builds the batch transforms that a policy's `algo` section asks for."""
+"""Builds and applies the batch transforms that a policy's `algo` section asks for."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import torch
 
@@ -33,18 +31,14 @@ def attach_transforms(algorithm: Algorithm, device: torch.device) -> list[BatchT
     return list(transforms.values())
 
 
-def transform_steps(
-    algorithm: Algorithm, transforms: list[BatchTransform]
-) -> list[Callable[[Batch, float], Batch]]:
-    """Returns all that a batch passes through before the update: nothing, without transforms."""
-
-    def observe(batch: Batch, progress: float) -> Batch:
-        """Transforms must see the same normalisers as the update will."""
-        if not batch.observed:
-            algorithm.observe(batch)
-        return replace(batch, observed=True)
-
-    def apply(transform: BatchTransform, batch: Batch, progress: float) -> Batch:
+def apply_transforms(
+    algorithm: Algorithm, transforms: list[BatchTransform], batch: Batch, progress: float
+) -> Batch:
+    """Returns the batch that the algorithm is to learn from."""
+    if transforms and not batch.observed:  # They must see the same normalisers as the update will.
+        algorithm.observe(batch)
+        batch = replace(batch, observed=True)
+    for transform in transforms:
         if not isinstance(batch := transform(batch, progress), Batch):
             raise UsageError(f"{type(transform).__name__}.forward should return a batch.")
         if batch.extra_advantages and not algorithm.mixes_advantages:
@@ -52,6 +46,4 @@ def transform_steps(
                 f"A transform changes advantages, which {algorithm.config.name} does not take from "
                 "the batch. Have it change the rewards, or use ppo, impala or a3c."
             )
-        return batch
-
-    return [observe, *(partial(apply, each) for each in transforms)] if transforms else []
+    return batch

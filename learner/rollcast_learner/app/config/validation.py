@@ -53,17 +53,12 @@ _PLAIN_MESSAGES = {
 
 def validate(layer: ConfigLayer, find_env: EnvLookup | None = None) -> Config:
     """Returns the config, or raises one `UsageError` that lists every problem."""
-    problems = []
-    env = layer.values.get("env")
+    problems, env = [], layer.values.get("env")
+    name = env.get("id") if isinstance(env, dict) else None
     # Shipped code is found from its own folder, when the env is built.
-    if (
-        find_env
-        and not layer.values.get("ship")
-        and isinstance(env, dict)
-        and isinstance(env.get("id"), str)
-    ):
+    if find_env and isinstance(name, str) and not layer.values.get("ship"):
         try:
-            find_env(env["id"].strip())
+            find_env(name.strip())
         except UsageError as error:
             problems.append(f"{layer.origin(('env', 'id'))}: {error}")
     return validate_as(Config, layer, problems)

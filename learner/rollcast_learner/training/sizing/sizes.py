@@ -5,11 +5,14 @@ more envs shorten the run only if each gives fewer steps to a batch, and if the 
 more gradient steps. docs/scale.md describes the rule for users.
 """
 
+import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.training.config import TrainerConfig
+
+log = logging.getLogger("rollcast")
 
 SHORTEST_UNROLL = 8
 LEAST_LAG, MOST_LAG = 4, 24
@@ -89,10 +92,9 @@ class SizeRule:
         cls, config: TrainerConfig, recurrent: bool, most_rows: float = math.inf, ranks: int = 1
     ) -> "SizeRule":
         """Returns the rule of the policy whose own config this is."""
-        free = config.algo.open_keys if config.auto_size and not config.sync else frozenset()
         lag = int(config.flow.overlap) if config.sync else config.flow.max_lag
-        steps = (config.steps or math.inf) / ranks
-        return cls(config.algo, free, lag, recurrent, most_rows, steps, config.stop_at is not None)
+        steps, to_score = (config.steps or math.inf) / ranks, config.stop_at is not None
+        return cls(config.algo, config.open_keys, lag, recurrent, most_rows, steps, to_score)
 
     @property
     def shortest_unroll(self) -> int:
@@ -121,16 +123,10 @@ class SizeRule:
             counts = [_UPDATES_PER_UNROLL >> n for n in range(_UPDATES_PER_UNROLL.bit_length())]
             batches = (self._batch_size(envs, length, steps, updates) for updates in counts)
             options = [(batch, 1, 1) for batch in dict.fromkeys(batches)]
+        fleet_rows = envs * length
         return [
-            Sizes(
-                length,
-                batch,
-                epochs,
-                parts,
-                self._lr_scale(batch),
-                self._lag(envs * length / batch),
-            )
-            for batch, epochs, parts in options
+            Sizes(length, rows, epochs, parts, self._lr_scale(rows), self._lag(fleet_rows / rows))
+            for rows, epochs, parts in options
         ]
 
     def useful_envs(self, noise_scale: float) -> float:
@@ -209,6 +205,37 @@ class SizeRule:
             return self.max_lag
         wanted = 2 * batches / _SLACK + 2
         return min(MOST_LAG, max(LEAST_LAG, 1 << math.ceil(math.log2(wanted))))
+
+
+def fit_rounds(config: TrainerConfig) -> TrainerConfig:
+    """Returns a `--sync` config with a batch that is the same number of unrolls from every env.
+
+    A fleet that fills more than the default batch also gets the sizes that the user left open.
+    """
+    algo, envs = config.algo, (config.actors or 1) * config.envs_per_actor
+    if not config.sync:
+        return config
+    if config.auto_size and algo.open_keys and envs > algo.batch_columns:
+        rule = SizeRule(algo, algo.open_keys, max_lag=0, recurrent=bool(config.model.recurrent))
+        # Actors wait for each update, so it gets no more than a middling amount of work.
+        choices = rule.choices(envs)
+        sizes = choices[len(choices) // 2] if "epochs" in algo.open_keys else choices[-1]
+        if "batch_size" in algo.open_keys:
+            columns = min(sizes.batch_columns, max(envs, algo.batch_size // sizes.unroll_length))
+            sizes = replace(sizes, batch_size=columns * sizes.unroll_length)
+        algo = sizes.applied_to(algo)
+    size = -(-algo.batch_columns // envs) * envs * algo.unroll_length
+    if size != config.algo.batch_size:
+        log.log(
+            logging.WARNING if "batch_size" in config.algo.model_fields_set else logging.INFO,
+            "algo.batch_size is raised from %d to %d, so that each round has whole unrolls of %d "
+            "envs.",
+            config.algo.batch_size,
+            size,
+            envs,
+        )
+        algo = algo.model_copy(update={"batch_size": size})
+    return config.model_copy(update={"algo": algo})
 
 
 def _power_of_two(most: float) -> int:

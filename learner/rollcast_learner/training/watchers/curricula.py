@@ -4,6 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from rollcast_common.data.steps import Episodes
@@ -78,20 +79,17 @@ class _Curriculum:
         return (stats.policies.get(self.policy, PolicyStats()) if self.policy else stats).steps
 
 
+@dataclass
 class Curricula(Watcher):
     """Only the leader is given episodes. The other ranks take their lessons from its plan."""
 
-    def __init__(
-        self,
-        config: TaskConfig,
-        stats: RunStats,
-        seeds: SeedAllocator,
-        send: Callable[[SetLesson], None],
-    ) -> None:
-        self._config = config
-        self._stats = stats
-        self._seeds = seeds
-        self._send = send
+    config: TaskConfig
+    stats: RunStats
+    seeds: SeedAllocator
+    send: Callable[[SetLesson], None]
+
+    def __post_init__(self) -> None:
+        config, stats = self.config, self.stats
         first = config.lessons_at(config.lesson or 0)
         self._curricula = {
             name: _Curriculum(c, stats, first[name]) for name, c in config.curricula.items()
@@ -107,8 +105,8 @@ class Curricula(Watcher):
 
     def add_episodes(self, episodes: Episodes, policy: str) -> None:
         """Ignores episodes from before this start, and from actors that know no lessons."""
-        base = self._seeds.incarnation * _REVISIONS_PER_INCARNATION
-        frozen, stats = self._config.is_frozen(policy), self._stats
+        base = self.seeds.incarnation * _REVISIONS_PER_INCARNATION
+        frozen, stats = self.config.is_frozen(policy), self.stats
         ended = zip(episodes.returns, episodes.lengths, episodes.lessons, strict=False)
         for earned, length, revision in ended:
             if not is_valid_number(earned):
@@ -128,15 +126,15 @@ class Curricula(Watcher):
         for name, each in self._curricula.items():
             if why := each.passed():
                 each.enter(each.lesson + 1, self._advances() + 1)
-                self._final = _Window(RECENT_EPISODES, self._stats.training.steps)
+                self._final = _Window(RECENT_EPISODES, self.stats.training.steps)
                 log.info("The curriculum %s moves on to %s, as %s.", name, _describe(each), why)
                 self._announce()
 
     def propose(self, plan: TurnPlan) -> None:
-        plan.lessons = self._stats.training.lessons
+        plan.lessons = self.stats.training.lessons
 
     def before_turn(self, plan: TurnPlan) -> None:
-        if plan.lessons != self._stats.training.lessons:
+        if plan.lessons != self.stats.training.lessons:
             for name, lesson in plan.lessons.items():
                 self._curricula[name].enter(lesson, 0)
             self._announce()
@@ -146,19 +144,19 @@ class Curricula(Watcher):
             name: {"lesson": c.lesson, "returns": [*c.window.returns], "reward": c.reward}
             for name, c in self._curricula.items()
         }
-        return {"courses": courses, "final_return": self._stats.training.final_lesson_return}
+        return {"courses": courses, "final_return": self.stats.training.final_lesson_return}
 
     def resume(self, state: dict[str, Any], first_lesson: int | None) -> None:
         """Restores `state`, unless the config's `lesson` is no longer `first_lesson`."""
-        saved = state.get("courses", {}) if self._config.lesson == first_lesson else {}
-        self._final = _Window(RECENT_EPISODES, self._stats.training.steps)
+        saved = state.get("courses", {}) if self.config.lesson == first_lesson else {}
+        self._final = _Window(RECENT_EPISODES, self.stats.training.steps)
         for name, each in self._curricula.items():
             own = saved.get(name, {"lesson": each.lesson, "returns": [], "reward": None})
             each.enter(min(own["lesson"], each.config.last_lesson), 0)
             each.window.returns.extend(own["returns"])
             each.reward = own["reward"]
         if saved and saved.keys() == self._curricula.keys() and self._at_last():
-            self._stats.training.final_lesson_return = state["final_return"]
+            self.stats.training.final_lesson_return = state["final_return"]
 
     def _at_last(self) -> bool:
         return all(c.lesson == c.config.last_lesson for c in self._curricula.values())
@@ -168,10 +166,10 @@ class Curricula(Watcher):
 
     def _announce(self) -> None:
         lessons = {name: curriculum.lesson for name, curriculum in self._curricula.items()}
-        self._stats.training.lessons = lessons
+        self.stats.training.lessons = lessons
         if self._curricula:
-            revision = self._seeds.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
-            self._send(SetLesson(Lesson(revision, self._config.parameters_of(lessons))))
+            revision = self.seeds.incarnation * _REVISIONS_PER_INCARNATION + self._advances()
+            self.send(SetLesson(Lesson(revision, self.config.parameters_of(lessons))))
 
 
 def _all_envs(stats: RunStats) -> int:

@@ -5,6 +5,7 @@ import math
 import statistics
 import time
 import zlib
+from dataclasses import dataclass
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
@@ -14,14 +15,13 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.messages import Channel, StartEvaluation
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.config import PoliciesConfig
-from rollcast_learner.training.limits import Interval
 from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.run_writer import RunWriter
 from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 from rollcast_learner.training.watchers.callbacks import Callbacks
-from rollcast_learner.training.watchers.records import Checkpointer, Reporter
+from rollcast_learner.training.watchers.records import Checkpointer, Interval, Reporter
 
 log = logging.getLogger("rollcast")
 
@@ -42,33 +42,132 @@ def needs_final_evaluation(config: PoliciesConfig, stats: RunStats, reason: str)
     return behind and reason not in ("stop_at", "interrupted")
 
 
-class EvaluationRecorder:
-    """Takes an evaluation's result into the stats and the records, and keeps the best weights."""
+@dataclass
+class EvaluationScheduler(Watcher):
+    """Runs one evaluation at a time, beside training, and a last one when training has ended.
 
-    def __init__(
-        self,
-        config: PoliciesConfig,
-        outliers: OutlierFilter,
-        writer: RunWriter,
-        callbacks: Callbacks,
-        stats: RunStats,
-    ) -> None:
-        self._config = config
-        self._outliers = outliers
-        self._writer = writer
-        self._callbacks = callbacks
-        self._stats = stats
+    All evaluations of a run play the same seeds, so that their scores differ only by the weights.
+    """
 
-    def record(self, played: Episodes, evaluated: Checkpoint) -> None:
-        stats, then = self._stats.evaluation, evaluated.run["stats"]
+    config: PoliciesConfig
+    channel: Channel
+    policies: Policies
+    outliers: OutlierFilter
+    writer: RunWriter
+    checkpointer: Checkpointer
+    reporter: Reporter
+    callbacks: Callbacks
+    stats: RunStats
+
+    def __post_init__(self) -> None:
+        """Its intervals count from where the run stands, so a resume must come first."""
+        every, stats = self.config.eval, self.stats.training
+        self._seed = _FIRST_SEED + zlib.crc32(str(self.config.seed).encode()) % _SEED_CHOICES
+        self._interval = Interval(stats, every.every_steps, None, every.every_seconds)
+        self._video_interval = Interval(stats, every.video_every_steps, None, None)
+        self._first_updates = stats.updates
+        self._running: Checkpoint | None = None
+        """The state that is being evaluated. If it turns out the best, this is what is saved."""
+        self._began = self._next_progress = 0.0
+        self._timeout = _MIN_TIMEOUT_SECONDS
+        self._said_waiting = False
+        self._lost = 0
+        """How many evaluations in a row were lost with their actors."""
+        self._stop_reason = ""
+        self._final_tries, self._deadline = 0, math.inf
+
+    def before_turn(self, plan: TurnPlan) -> None:
+        if not self.writer.is_writing:
+            return
+        if not plan.stop_reason:
+            self._start_if_due()
+        elif needs_final_evaluation(self.config, self.stats, plan.stop_reason):
+            self._stop_reason = plan.stop_reason
+            self.reporter.report()  # A resume that only evaluates has no losses to report.
+            self.checkpointer.save()
+            log.info("Evaluating the final weights. Ctrl-C skips that.")
+
+    def on_evaluation(self, episodes: Episodes | None) -> None:
+        evaluated, self._running = self._running, None
+        assert evaluated
+        if episodes is None:
+            self._lost += 1
+            steps = evaluated.run["stats"]["steps"]
+            log.warning("The evaluation of step %s was lost with its actor.", f"{steps:,}")
+        else:
+            self._lost, self._timeout = 0, max(self._timeout, 5 * (time.monotonic() - self._began))
+            self._record(episodes, evaluated)
+
+    def wind_down(self) -> bool:
+        """Has the final weights evaluated, if there is an evaluator or one is on its way."""
+        reason, now = self._stop_reason, time.monotonic()
+        if not (reason and needs_final_evaluation(self.config, self.stats, reason)):
+            return False
+        self.writer.raise_if_lost()
+        if self._running and now - self._began > self._timeout:
+            log.warning("The final weights were not evaluated: the evaluator does not answer.")
+            return False
+        if not self._running:
+            self._deadline = min(self._deadline, now + self._seconds_to_wait())
+            if self.stats.fleet.evaluators and self._final_tries < _FINAL_TRIES:
+                self._start()
+                self._final_tries, self._deadline = self._final_tries + 1, math.inf
+            elif now >= self._deadline or self._final_tries == _FINAL_TRIES:
+                log.warning("The final weights were not evaluated: no actor evaluates.")
+                return False
+        self._log_progress()
+        return True
+
+    def _start_if_due(self) -> None:
+        self._log_progress()
+        if self._running or not self.policies.trainers or not (self._lost or self._interval.due()):
+            return
+        if self.stats.fleet.evaluators:
+            self._start()
+        elif not self._said_waiting:
+            self._said_waiting = True
+            log.info("Evaluation is waiting for an actor of its own. The next to join will do it.")
+
+    def _start(self) -> None:
+        config, video = self.config.eval, self._video_interval.due()
+        self._interval.restart()
+        self._video_interval.restart()
+        self._began, self._next_progress = time.monotonic(), _PROGRESS_SECONDS
+        self._running, self._said_waiting = self.checkpointer.capture(with_data=False), False
+        task = EvaluationTask(config.episodes, self._seed, config.max_episode_steps, video)
+        snapshots = {name: trainer.snapshot() for name, trainer in self.policies.trainers.items()}
+        self.channel.send(StartEvaluation(task, snapshots))
+
+    def _log_progress(self) -> None:
+        """Says that a long evaluation is still going, each time after twice as long."""
+        if self._running and (seconds := time.monotonic() - self._began) >= self._next_progress:
+            self._next_progress = 2 * seconds
+            log.info(
+                "The evaluation has been playing for %.0f s. An episode that does not end is cut "
+                "off at %s steps (eval.max_episode_steps).",
+                seconds,
+                f"{self.config.eval.max_episode_steps:,}",
+            )
+
+    def _seconds_to_wait(self) -> float:
+        """Returns how long it is worth waiting for an evaluator to join."""
+        if self.policies.local_actors:
+            return _LOCAL_EVALUATOR_SECONDS
+        just_resumed = self.stats.training.updates == self._first_updates
+        expected = just_resumed or self._lost or self.stats.fleet.actors > 1
+        return _REMOTE_EVALUATOR_SECONDS if expected else 0
+
+    def _record(self, played: Episodes, evaluated: Checkpoint) -> None:
+        """Takes a result into the stats and the records, and keeps the best weights."""
+        stats, then = self.stats.evaluation, evaluated.run["stats"]
         stats.count += 1
         stats.updates = then["evaluated_updates"] = then["updates"]
-        if played.video:
-            self._writer.write_video(played.video, then["steps"])
+        if played.video and self.writer.run_dir:
+            self.writer.run_dir.write_video(played.video, then["steps"])
         elif played.video_problem:
             log.warning("No video was recorded. %s", printable(played.video_problem, 500))
-        outliers = self._outliers.for_evaluation(played.returns, played.lengths)
-        all_returns, by_policy = score(played, self._config, outliers)
+        outliers = self.outliers.for_evaluation(played.returns, played.lengths)
+        all_returns, by_policy = score(played, self.config, outliers)
         counted = [i for i, r in enumerate(all_returns) if is_valid_number(r) and i not in outliers]
         if not counted:
             log.warning(
@@ -80,12 +179,12 @@ class EvaluationRecorder:
         error = statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
         stats.mean_return, stats.standard_error = mean, error
         stats.mean_length = statistics.fmean(played.lengths[i] for i in counted)
-        for name, policy in self._stats.training.policies.items():
+        for name, policy in self.stats.training.policies.items():
             own = by_policy.get(name, math.nan)
             policy.eval_return = own if is_valid_number(own) else None
-        self._writer.write_evaluation(then["steps"], then["seconds"], len(returns))
+        self.writer.records.write_evaluation(then["steps"], then["seconds"], len(returns))
         is_best = stats.best_return is None or mean >= stats.best_return
-        left_out, max_steps = len(all_returns) - len(counted), self._config.eval.max_episode_steps
+        left_out, max_steps = len(all_returns) - len(counted), self.config.eval.max_episode_steps
         log.info(
             "Evaluation at step %s: %.5g%s over %d episodes%s.%s",
             f"{then['steps']:,}",
@@ -98,130 +197,5 @@ class EvaluationRecorder:
         if is_best:
             stats.best_return = mean
             then.update(eval_return=mean, eval_standard_error=error)
-            self._writer.save_best(evaluated)
-        self._callbacks.call("on_evaluation")
-
-
-class EvaluationScheduler(Watcher):
-    """Runs one evaluation at a time, beside training, and a last one when training has ended.
-
-    All evaluations of a run play the same seeds, so that their scores differ only by the weights.
-    """
-
-    def __init__(
-        self,
-        config: PoliciesConfig,
-        channel: Channel,
-        policies: Policies,
-        writer: RunWriter,
-        checkpointer: Checkpointer,
-        reporter: Reporter,
-        recorder: EvaluationRecorder,
-        stats: RunStats,
-        local_actors: bool,
-    ) -> None:
-        """Its intervals count from where the run stands, so a resume must come first."""
-        self._config = config
-        self._channel = channel
-        self._trainers = policies.trainers
-        self._writer = writer
-        self._checkpointer = checkpointer
-        self._reporter = reporter
-        self._recorder = recorder
-        self._stats = stats
-        self._local_actors = local_actors
-        self._seed = _FIRST_SEED + zlib.crc32(str(config.seed).encode()) % _SEED_CHOICES
-        every = config.eval
-        self._interval = Interval(stats.training, every.every_steps, None, every.every_seconds)
-        self._video_interval = Interval(stats.training, every.video_every_steps, None, None)
-        self._first_updates = stats.training.updates
-        self._running: Checkpoint | None = None
-        """The state that is being evaluated. If it turns out the best, this is what is saved."""
-        self._began = self._next_progress = 0.0
-        self._timeout = _MIN_TIMEOUT_SECONDS
-        self._said_waiting = False
-        self._lost = 0
-        """How many evaluations in a row were lost with their actors."""
-        self._stop_reason = ""
-        self._final_tries, self._deadline = 0, math.inf
-
-    def before_turn(self, plan: TurnPlan) -> None:
-        if not self._writer.is_writing:
-            return
-        if not plan.stop_reason:
-            self._start_if_due()
-        elif needs_final_evaluation(self._config, self._stats, plan.stop_reason):
-            self._stop_reason = plan.stop_reason
-            self._reporter.report()  # A resume that only evaluates has no losses to report.
-            self._checkpointer.save()
-            log.info("Evaluating the final weights. Ctrl-C skips that.")
-
-    def on_evaluation(self, episodes: Episodes | None) -> None:
-        evaluated, self._running = self._running, None
-        assert evaluated
-        if episodes is None:
-            self._lost += 1
-            steps = evaluated.run["stats"]["steps"]
-            log.warning("The evaluation of step %s was lost with its actor.", f"{steps:,}")
-        else:
-            self._lost, self._timeout = 0, max(self._timeout, 5 * (time.monotonic() - self._began))
-            self._recorder.record(episodes, evaluated)
-
-    def wind_down(self) -> bool:
-        """Has the final weights evaluated, if there is an evaluator or one is on its way."""
-        reason, now = self._stop_reason, time.monotonic()
-        if not (reason and needs_final_evaluation(self._config, self._stats, reason)):
-            return False
-        self._writer.raise_if_lost()
-        if self._running and now - self._began > self._timeout:
-            log.warning("The final weights were not evaluated: the evaluator does not answer.")
-            return False
-        if not self._running:
-            self._deadline = min(self._deadline, now + self._seconds_to_wait())
-            if self._stats.fleet.evaluators and self._final_tries < _FINAL_TRIES:
-                self._start()
-                self._final_tries, self._deadline = self._final_tries + 1, math.inf
-            elif now >= self._deadline or self._final_tries == _FINAL_TRIES:
-                log.warning("The final weights were not evaluated: no actor evaluates.")
-                return False
-        self._log_progress()
-        return True
-
-    def _start_if_due(self) -> None:
-        self._log_progress()
-        if self._running or not self._trainers or not (self._lost or self._interval.due()):
-            return
-        if self._stats.fleet.evaluators:
-            self._start()
-        elif not self._said_waiting:
-            self._said_waiting = True
-            log.info("Evaluation is waiting for an actor of its own. The next to join will do it.")
-
-    def _start(self) -> None:
-        config, video = self._config.eval, self._video_interval.due()
-        self._interval.restart()
-        self._video_interval.restart()
-        self._began, self._next_progress = time.monotonic(), _PROGRESS_SECONDS
-        self._running, self._said_waiting = self._checkpointer.capture(), False
-        task = EvaluationTask(config.episodes, self._seed, config.max_episode_steps, video)
-        snapshots = {name: trainer.snapshot() for name, trainer in self._trainers.items()}
-        self._channel.send(StartEvaluation(task, snapshots))
-
-    def _log_progress(self) -> None:
-        """Says that a long evaluation is still going, each time after twice as long."""
-        if self._running and (seconds := time.monotonic() - self._began) >= self._next_progress:
-            self._next_progress = 2 * seconds
-            log.info(
-                "The evaluation has been playing for %.0f s. An episode that does not end is cut "
-                "off at %s steps (eval.max_episode_steps).",
-                seconds,
-                f"{self._config.eval.max_episode_steps:,}",
-            )
-
-    def _seconds_to_wait(self) -> float:
-        """Returns how long it is worth waiting for an evaluator to join."""
-        if self._local_actors:
-            return _LOCAL_EVALUATOR_SECONDS
-        just_resumed = self._stats.training.updates == self._first_updates
-        expected = just_resumed or self._lost or self._stats.fleet.actors > 1
-        return _REMOTE_EVALUATOR_SECONDS if expected else 0
+            self.writer.checkpoints.save(evaluated, best=True)
+        self.callbacks.call("on_evaluation")

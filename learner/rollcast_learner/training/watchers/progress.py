@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.serving.messages import BatchReady
-from rollcast_learner.training import limits
 from rollcast_learner.training.config import LimitsConfig
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
 from rollcast_learner.training.trainer import BatchStats, Trainer
@@ -40,7 +39,7 @@ class ProgressTracker(Watcher):
         self._marks: deque[_Mark] = deque()
 
     def propose(self, plan: TurnPlan) -> None:
-        plan.progress = self._stats.progress = limits.progress(self._config, self._stats)
+        plan.progress = self._stats.progress = self._config.progress(self._stats)
 
     def on_update(self, batch: BatchReady, trainer: Trainer) -> None:
         by_rank = self._ranks.all_gather(vars(trainer.batch_stats))
@@ -59,7 +58,7 @@ class ProgressTracker(Watcher):
 
     def after_turn(self) -> None:
         stats, marks = self._stats, self._marks
-        stats.progress = limits.progress(self._config, stats)
+        stats.progress = self._config.progress(stats)
         if self._first is None:
             return
         now = _Mark(stats.seconds, stats.steps, stats.progress, self._total_lag)

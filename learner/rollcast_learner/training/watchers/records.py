@@ -1,114 +1,198 @@
-"""Decides when the `RunWriter` writes the config, checkpoints and reports."""
+"""Records a run's episodes as they end, and its checkpoints and metrics at intervals."""
 
 import logging
 import time
-from typing import Any
+from collections import deque
+from dataclasses import dataclass, field, replace
 
-from rollcast_learner.core.stats import TrainingStats
-from rollcast_learner.serving.messages import BatchReady, PolicyRequested
-from rollcast_learner.storage.format import Checkpoint, PolicyState
-from rollcast_learner.training.config import PoliciesConfig
+from rollcast_common.data.spaces import Arrays
+from rollcast_learner.core.stats import RunStats, TrainingStats
+from rollcast_learner.serving.messages import Channel, EpisodesEnded
+from rollcast_learner.storage.config import CheckpointConfig
+from rollcast_learner.storage.format import Checkpoint
+from rollcast_learner.training.outliers import OutlierFilter
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.policy_store import RunPolicyStore
 from rollcast_learner.training.run_writer import RunWriter
-from rollcast_learner.training.trainer import Trainer
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 from rollcast_learner.training.watchers.curricula import Curricula
 
 log = logging.getLogger("rollcast")
 
-
-class DirectoryStarter(Watcher):
-    """Begins the run directory, and writes its config, once actors have shown that they fit."""
-
-    def __init__(self, writer: RunWriter, policies: Policies) -> None:
-        self._writer = writer
-        self._policies = policies
-
-    def on_policy(self, request: PolicyRequested, trainer: Trainer) -> None:
-        config = self._policies.resolved_config()
-        self._writer.begin_for_env(config, request.env.id)
-        if trainer.spaces == request.spaces:
-            self._writer.write_config(config, settled=self._policies.only_default)
-
-    def on_update(self, batch: BatchReady, trainer: Trainer) -> None:
-        self._writer.replace_old_run()
+_INTERIM_SHARE = 0.1
+_MIN_INTERIM_SECONDS = 5.0
+_MAX_SAVING_SHARE = 0.05
 
 
-class Checkpointer(Watcher):
+class Interval:
+    """Comes due whenever steps, updates or seconds pass a multiple of their interval."""
+
     def __init__(
-        self, writer: RunWriter, policies: Policies, curricula: Curricula, store: RunPolicyStore
+        self, stats: TrainingStats, steps: int | None, updates: int | None, seconds: float | None
     ) -> None:
-        self._writer = writer
-        self._policies = policies
-        self._curricula = curricula
-        self._store = store
+        self._stats = stats
+        self._intervals = (steps, updates, seconds)
+        self._last = self._position()
 
-    def save(self, scheduled: bool = False) -> None:
-        if self._policies.trainers:
-            self._writer.save(self._copy_states, self._run_state(), scheduled)
+    def due(self) -> bool:
+        marks = zip(self._intervals, self._position(), self._last, strict=True)
+        return any(interval and now // interval > then // interval for interval, now, then in marks)
 
-    def capture(self) -> Checkpoint:
-        """Returns a checkpoint of this moment, without experience, that may be saved later."""
-        states = {name: trainer.get_state() for name, trainer in self._policies.trainers.items()}
-        return self._writer.make_checkpoint(states, self._run_state())
+    def restart(self) -> None:
+        self._last = self._position()
+
+    def _position(self) -> tuple[int, int, float]:
+        return self._stats.steps, self._stats.updates, self._stats.seconds
+
+
+@dataclass
+class EpisodeCounter(Watcher):
+    """Takes the training episodes into the records, the stats and the curricula, in order.
+
+    They wait until they are due, and until it is known which of their returns are outliers.
+    """
+
+    channel: Channel
+    policies: Policies
+    outliers: OutlierFilter
+    curricula: Curricula
+    writer: RunWriter
+    stats: RunStats
+    _waiting: deque[EpisodesEnded] = field(default_factory=deque)
+
+    def before_turn(self, plan: TurnPlan) -> None:
+        if plan.stop_reason and self.outliers.stop_waiting():
+            self._count()
+
+    def after_turn(self) -> None:
+        if self.writer.is_writing:
+            self._count()
+            self.curricula.advance()
+
+    def _count(self) -> None:
+        waiting, stats, envs = self._waiting, self.stats, self.stats.all_envs
+        waiting.extend(self.channel.take_episodes())
+        while waiting:
+            ended, trainer = waiting[0], self.policies.trainers[waiting[0].policy]
+            if ended.due > trainer.version:
+                return
+            scored = self.outliers.for_scores(
+                ended.episodes, ended.actor, ended.policy, len(waiting)
+            )
+            if scored is None:
+                return
+            if not trainer.frozen:
+                self.writer.write_episodes(ended.episodes, ended.actor, ended.policy)
+                stats.episodes.add(scored, envs)
+            stats.training.policy(ended.policy).episodes.add(scored, envs)
+            self.curricula.add_episodes(scored, ended.policy)
+            waiting.popleft()
+
+
+@dataclass
+class Checkpointer(Watcher):
+    """Follows the config's intervals, and adds interim checkpoints early in a run.
+
+    Those come until `every_seconds` is a small share of the run, so that a kill loses little. The
+    intervals count from where the run stands, so a resume must come first.
+    """
+
+    config: CheckpointConfig
+    writer: RunWriter
+    policies: Policies
+    curricula: Curricula
+    store: RunPolicyStore
+    stats: RunStats
+
+    def __post_init__(self) -> None:
+        every, stats = self.config, self.stats.training
+        self.follower_data: dict[str, list[Arrays]] = {}
+        """The experience that the other ranks last sent for each policy."""
+        self._interval = Interval(
+            stats, every.every_steps, every.every_updates, every.every_seconds
+        )
+        self._saved_seconds, self._saved_updates = stats.seconds, stats.updates
+        self._saved_position = self._position() if self.writer.resumed_latest else None
+        self._copy_seconds = 0.0
 
     def propose(self, plan: TurnPlan) -> None:
-        if (trainers := self._policies.trainers) and self._writer.save_is_due:
-            plan.save = not any(trainer.may_be_diverging for trainer in trainers.values())
+        trainers = self.policies.trainers.values()
+        if trainers and self.writer.is_writing and (self._interval.due() or self._interim_is_due()):
+            plan.save = not any(trainer.may_be_diverging for trainer in trainers)
 
     def before_turn(self, plan: TurnPlan) -> None:
         if plan.save:
-            self.save(scheduled=True)
+            self.save(interim=not self._interval.due())
         if not plan.stop_reason:
-            self._writer.raise_if_lost()
+            self.writer.raise_if_lost()
 
-    def _copy_states(self) -> dict[str, PolicyState]:
-        states = self._policies.copy_states()
-        next(iter(states.values())).data[0].update(self._store.get_data())
-        return states
+    def save(self, interim: bool = False) -> None:
+        """Saves a checkpoint, unless it would be a mere copy that pushes an older one out."""
+        if not (self.writer.is_writing and self.policies.trainers):
+            return
+        if not interim:
+            self._interval.restart()
+        stats = self.stats.training
+        self._saved_seconds, self._saved_updates = stats.seconds, stats.updates
+        if self._saved_position != (position := self._position()):
+            # An interim checkpoint does not stand in for a regular one of the same state.
+            self._saved_position, began = None if interim else position, time.monotonic()
+            self.writer.checkpoints.save(self.capture(with_data=True), interim)
+            self._copy_seconds = time.monotonic() - began
 
-    def _run_state(self) -> dict[str, Any]:
-        return {"curricula": self._curricula.get_state()} | self._store.get_state()
+    def capture(self, with_data: bool) -> Checkpoint:
+        """Returns a checkpoint of this moment. Its data is the experience that all ranks keep."""
+        trainers = self.policies.trainers
+        states = {name: trainer.get_state() for name, trainer in trainers.items()}
+        if with_data:
+            for name, trainer in trainers.items():
+                data = [trainer.get_data(), *self.follower_data.get(name, ())]
+                states[name] = replace(states[name], data=data)
+            next(iter(states.values())).data[0].update(self.store.get_data())
+        run_state = {"curricula": self.curricula.get_state()} | self.store.get_state()
+        return self.writer.make_checkpoint(states, run_state)
+
+    def _interim_is_due(self) -> bool:
+        stats, cost = (
+            self.stats.training,
+            self._copy_seconds + self.writer.checkpoints.write_seconds,
+        )
+        gap = max(_MIN_INTERIM_SECONDS, _INTERIM_SHARE * stats.seconds, cost / _MAX_SAVING_SHARE)
+        timed, unsaved = self.config.every_seconds is not None, stats.updates != self._saved_updates
+        return timed and unsaved and stats.seconds - self._saved_seconds >= gap
+
+    def _position(self) -> tuple[int, int]:
+        return self.stats.training.updates, self.stats.evaluation.updates
 
 
+@dataclass
 class Reporter(Watcher):
-    """Has the metrics written at an interval, and warns once of policies that no agent has."""
+    """Writes the metrics at an interval, and warns once of policies that no agent has."""
 
-    def __init__(
-        self,
-        config: PoliciesConfig,
-        seconds: float,
-        writer: RunWriter,
-        policies: Policies,
-        stats: TrainingStats,
-    ) -> None:
-        self._config = config
-        self._seconds = seconds
-        self._writer = writer
-        self._policies = policies
-        self._stats = stats
-        self._next_report = time.monotonic() + seconds
-        self._checked_policies = False
-
-    def report(self, scheduled: bool = False) -> None:
-        if self._writer.is_writing and self._policies.trainers:
-            self._policies.refresh_diagnostics()
-            self._warn_of_unused_policies()
-            self._writer.report(scheduled)
+    seconds: float
+    writer: RunWriter
+    policies: Policies
+    stats: TrainingStats
+    _reported_at: float = field(default_factory=time.monotonic)
+    _checked_policies: bool = False
 
     def after_turn(self) -> None:
-        ready = self._writer.is_writing and self._policies.trainers
-        if ready and (now := time.monotonic()) >= self._next_report:
-            self._next_report = now + self._seconds
+        if time.monotonic() >= self._reported_at + self.seconds:
             self.report(scheduled=True)
 
+    def report(self, scheduled: bool = False) -> None:
+        """Writes the metrics to the records and the log. A `scheduled` report may be left out."""
+        if self.writer.is_writing and self.policies.trainers:
+            self._reported_at = time.monotonic()
+            self.policies.refresh_diagnostics()
+            played = any(policy.episodes.count for policy in self.stats.policies.values())
+            if played and not self._checked_policies:
+                self._warn_of_unused_policies()
+            self.writer.records.write_metrics(scheduled)
+            self.writer.terminal.report_progress()
+
     def _warn_of_unused_policies(self) -> None:
-        config, trainers = self._config, self._policies.trainers
-        if self._checked_policies or not any(
-            p.episodes.count for p in self._stats.policies.values()
-        ):
-            return
+        config, trainers = self.policies.config, self.policies.trainers
         self._checked_policies = True
         named = [*config.policies, *(name for c in config.curricula.values() for name in c.policy)]
         if all(trainer.frozen for trainer in trainers.values()):

@@ -2,14 +2,15 @@
 
 import logging
 from collections import Counter, deque
+from dataclasses import dataclass
 
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import RunStats, TrainingStats
 from rollcast_learner.reporting.metrics import additive_metrics
 from rollcast_learner.serving.messages import Channel, EpisodesEnded
 from rollcast_learner.training.policies import Policies
-from rollcast_learner.training.ranks import RankGroup
 from rollcast_learner.training.watcher import TurnPlan, Watcher
+from rollcast_learner.training.watchers.records import Checkpointer
 
 log = logging.getLogger("rollcast")
 
@@ -19,12 +20,9 @@ _MAX_LINES = 1000
 class FollowerRelay(Watcher, logging.Handler):
     """Sends metrics, episodes and log lines at each turn, and experience before each checkpoint."""
 
-    def __init__(
-        self, policies: Policies, ranks: RankGroup, channel: Channel, stats: RunStats
-    ) -> None:
+    def __init__(self, policies: Policies, channel: Channel, stats: RunStats) -> None:
         super().__init__(logging.INFO)
         self._policies = policies
-        self._ranks = ranks
         self._channel = channel
         self._stats = stats
         self._lines: deque[tuple[int, str]] = deque(maxlen=_MAX_LINES)
@@ -44,34 +42,33 @@ class FollowerRelay(Watcher, logging.Handler):
     def before_turn(self, plan: TurnPlan) -> None:
         if plan.save or plan.stop_reason:
             for trainer in self._policies.trainers.values():
-                self._ranks.send_arrays(trainer.get_data(), 0)
-            _undo_drift(self._policies, self._ranks)
+                self._policies.ranks.send_arrays(trainer.get_data(), 0)
+            _undo_drift(self._policies)
 
 
+@dataclass
 class LeaderRelay(Watcher):
     """Receives what each `FollowerRelay` sends."""
 
-    def __init__(
-        self, policies: Policies, ranks: RankGroup, channel: Channel, stats: TrainingStats
-    ) -> None:
-        self._policies = policies
-        self._ranks = ranks
-        self._channel = channel
-        self._stats = stats
+    policies: Policies
+    channel: Channel
+    checkpointer: Checkpointer
+    stats: TrainingStats
 
     def before_turn(self, plan: TurnPlan) -> None:
-        policies, ranks, metrics = self._policies, self._ranks, Counter[str]()
+        policies, ranks, metrics = self.policies, self.policies.ranks, Counter[str]()
         for rank, report in enumerate(plan.reports, 1):
             metrics.update(report["metrics"])
             for episodes, actor, policy in report["episodes"]:
-                self._channel.add_episodes(EpisodesEnded(Episodes(**episodes), actor, policy))
+                self.channel.add_episodes(EpisodesEnded(Episodes(**episodes), actor, policy))
             for level, line in report["log"]:
                 log.log(level, "Rank %d: %s", rank, line)
-        self._stats.other_ranks = dict(metrics)
+        self.stats.other_ranks = dict(metrics)
         if plan.save or plan.stop_reason:
             for name in policies.trainers:
-                policies.follower_data[name] = [*map(ranks.receive_arrays, range(1, ranks.size))]
-            if _undo_drift(policies, ranks):
+                shards = [ranks.receive_arrays(rank) for rank in range(1, ranks.size)]
+                self.checkpointer.follower_data[name] = shards
+            if _undo_drift(policies):
                 log.warning(
                     "The ranks' weights have drifted apart, and all take rank 0's. The model or "
                     "the algorithm keeps something of its own batches, as batch normalisation "
@@ -81,10 +78,10 @@ class LeaderRelay(Watcher):
             log.info("All %d ranks hold the same weights.", ranks.size)
 
 
-def _undo_drift(policies: Policies, ranks: RankGroup) -> bool:
+def _undo_drift(policies: Policies) -> bool:
     """Gives all ranks the leader's weights if any rank has others. Returns True if one had."""
-    if len(set(ranks.all_gather(policies.weights_sha256()))) == 1:
+    if len(set(policies.ranks.all_gather(policies.weights_sha256()))) == 1:
         return False
     for trainer in policies.trainers.values():
-        ranks.broadcast_module(trainer.algorithm)
+        policies.ranks.broadcast_module(trainer.algorithm)
     return True

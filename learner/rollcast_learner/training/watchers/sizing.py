@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.serving.messages import BatchReady, Channel, PolicyRequested, Resize, Supply
+from rollcast_learner.serving.messages import BatchReady, PolicyRequested, Resize, Supply
 from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.coordinator import Coordinator
 from rollcast_learner.training.ranks import RankGroup
@@ -22,22 +22,16 @@ _CHOICE_SECONDS = 0.02
 _OUTLOOK_SECONDS = 0.5
 
 
+@dataclasses.dataclass
 class PolicySizes(Watcher):
     """Every rank proposes sizes, and all then use the leader's."""
 
-    def __init__(
-        self,
-        config: PoliciesConfig,
-        stats: RunStats,
-        ranks: RankGroup,
-        coordinator: Coordinator,
-        channel: Channel,
-    ) -> None:
-        self._config = config
-        self._stats, self._fleet = stats.training, stats.fleet
-        self._ranks = ranks
-        self._coordinator = coordinator
-        self._channel = channel
+    config: PoliciesConfig
+    stats: RunStats
+    ranks: RankGroup
+    coordinator: Coordinator
+
+    def __post_init__(self) -> None:
         self._policies: dict[str, tuple[BatchSizer, Trainer]] = {}
         self._chosen: dict[str, dict[str, Any]] = {}
         self._applied: dict[str, dict[str, Any]] = {}
@@ -46,7 +40,7 @@ class PolicySizes(Watcher):
     def on_policy(self, request: PolicyRequested, trainer: Trainer) -> None:
         """Begins with the policy's last sizes, or else with those for the present envs."""
         if (name := request.name) not in self._policies and not trainer.frozen:
-            state = self._stats.policy(name).sizing or {"envs": self._fleet.envs}
+            state = self.stats.training.policy(name).sizing or {"envs": self.stats.fleet.envs}
             self._policies[name] = (sizer := BatchSizer(trainer.size_rule, state)), trainer
             self._use(name, sizer.sizes)
             self._look_ahead()
@@ -73,19 +67,16 @@ class PolicySizes(Watcher):
                 sizes = Sizes(**{key: entry[key] for key in Sizes.__dataclass_fields__})
                 if sizes != self._policies[name][1].sizes:
                     self._use(name, sizes)
-                self._channel.send(Resize(name, sizes, entry["keeps_up"]))
+                self.coordinator.channel.send(Resize(name, sizes, entry["keeps_up"]))
 
     def _choose(self) -> None:
         loads = {name: sizer.load for name, (sizer, _) in self._policies.items()}
-        total, supplies = sum(filter(None, loads.values())), self._coordinator.supplies()
+        total, supplies = sum(filter(None, loads.values())), self.coordinator.supplies()
         self._chosen = {}
         for name, (sizer, _) in self._policies.items():
-            stats, load, supply = (
-                self._stats.policy(name),
-                loads[name],
-                supplies.get(name, Supply()),
-            )
-            sizes = sizer.follow(supply, stats.steps // self._ranks.size, total - (load or 0))
+            stats, load = self.stats.training.policy(name), loads[name]
+            supply = supplies.get(name, Supply())
+            sizes = sizer.follow(supply, stats.steps // self.ranks.size, total - (load or 0))
             stats.sizing = sizer.get_state()
             before = self._applied.get(name, {}).get("keeps_up", False)
             # The learner has to be well behind before flow control holds the actors back again.
@@ -95,23 +86,23 @@ class PolicySizes(Watcher):
     def _use(self, name: str, sizes: Sizes) -> None:
         sizer, trainer = self._policies[name]
         trainer.resize(sizes)
-        self._stats.policy(name).sizes = dataclasses.asdict(sizes)
-        if self._ranks.is_leader:
-            whose = f" of the policy {name}" * bool(self._stats.named_policies)
-            where = " on each rank" * (self._ranks.size > 1)
+        self.stats.training.policy(name).sizes = dataclasses.asdict(sizes)
+        if self.ranks.is_leader:
+            whose = f" of the policy {name}" * bool(self.stats.training.named_policies)
+            where = " on each rank" * (self.ranks.size > 1)
             log.info("For %s envs%s%s: %s.", f"{sizer.envs:,.0f}", whose, where, sizes)
 
     def _look_ahead(self) -> None:
         for name, (sizer, trainer) in self._policies.items():
-            stats, noise = self._stats.policy(name), trainer.noise_scale.rows
+            stats, noise = self.stats.training.policy(name), trainer.noise_scale.rows
             stats.sizes = stats.sizes | ({"gradient_noise_scale": noise} if noise else {})
             stats.outlook = outlook(
                 sizer.rule,
                 sizer.sizes,
-                self._config,
+                self.config,
                 envs=sizer.envs,
                 row_bytes=trainer.row_bytes,
-                noise_scale=noise and noise / self._ranks.size,
+                noise_scale=noise and noise / self.ranks.size,
                 headroom=sizer.headroom,
-                prefix=f"policies.{name}." * (name in self._config.policies),
+                prefix=f"policies.{name}." * (name in self.config.policies),
             )

@@ -1,10 +1,11 @@
 """Ends a run at its limits, and notices one that can never reach them."""
 
 import logging
+from dataclasses import dataclass
 
 from rollcast_common.errors import RollcastError
+from rollcast_learner.core.episode_tracker import RECENT_EPISODES
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.training import limits
 from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 
@@ -19,16 +20,46 @@ _FROZEN_EPISODES = 1000
 _FROZEN_SECONDS = 60
 
 
+def stop_reason(config: PoliciesConfig, stats: RunStats) -> str | None:
+    """Returns the config key of a limit that has been reached, if there is one."""
+    score = _score(config, stats)
+    if score is not None and config.stop_at is not None and score >= config.stop_at:
+        return "stop_at"
+    return next((key for key, done in config.shares(stats.training).items() if done >= 1), None)
+
+
+def explain(reason: str, config: PoliciesConfig) -> str:
+    """Returns a stop reason in words."""
+    if reason == "stop_at":
+        return f"the mean {'evaluation ' * config.eval.enabled}return reached {config.stop_at:g}"
+    if reason == "callback":
+        return "a callback asked for it"
+    if reason == "interrupted":
+        return "the learner was interrupted"
+    return f"the limit of {getattr(config, reason):,.12g} {reason.removeprefix('max_')} was reached"
+
+
+def _score(config: PoliciesConfig, stats: RunStats) -> float | None:
+    """Returns what `stop_at` is compared with, once there is a fair sample of episodes."""
+    if config.eval.enabled:
+        return stats.evaluation.mean_return
+    if config.curricula:
+        return stats.training.final_lesson_return
+    fair = stats.episodes.coverage.is_fair(stats.training.steps, stats.all_envs)
+    enough = len(stats.episodes.recent_returns) >= RECENT_EPISODES
+    return stats.episodes.mean_return if fair and enough else None
+
+
+@dataclass
 class StopConditions(Watcher):
-    def __init__(self, config: PoliciesConfig, stats: RunStats, local_actors: bool) -> None:
-        self._config = config
-        self._stats = stats
-        self._local_actors = local_actors
-        self._warned = False
-        self._frozen_since: float | None = None
+    config: PoliciesConfig
+    stats: RunStats
+    local_actors: bool
+    _warned: bool = False
+    _frozen_since: float | None = None
 
     def propose(self, plan: TurnPlan) -> None:
-        plan.stop_reason = limits.stop_reason(self._config, self._stats) or plan.stop_reason
+        plan.stop_reason = stop_reason(self.config, self.stats) or plan.stop_reason
 
     def after_turn(self) -> None:
         self._raise_if_all_unrolls_are_invalid()
@@ -37,19 +68,16 @@ class StopConditions(Watcher):
 
     def _raise_if_all_unrolls_are_invalid(self) -> None:
         # A learner that does not start its own actors waits for a better one.
-        if (
-            self._local_actors
-            and (count := self._stats.fleet.invalid_streak) >= _MAX_INVALID_UNROLLS
-        ):
+        if self.local_actors and (count := self.stats.fleet.invalid_streak) >= _MAX_INVALID_UNROLLS:
             raise RollcastError(
                 f"The last {count} unrolls of each actor held NaN, infinite or huge numbers, so "
                 "there is nothing to train on. Try `rollcast check-env`."
             )
 
     def _raise_if_all_policies_are_frozen(self) -> None:
-        config, stats = self._config, self._stats.training
+        config, stats = self.config, self.stats.training
         names = [*stats.policies, *config.policies]
-        if not (stats.policies and self._stats.fleet.actors and all(map(config.is_frozen, names))):
+        if not (stats.policies and self.stats.fleet.actors and all(map(config.is_frozen, names))):
             self._frozen_since = None
             return
         since = self._frozen_since = self._frozen_since or stats.seconds
@@ -59,7 +87,7 @@ class StopConditions(Watcher):
 
     def _warn_of_endless_episodes(self) -> None:
         """Logs once if the run waits for returns, and no episode ends."""
-        stats, config = self._stats, self._config
+        stats, config = self.stats, self.config
         if self._warned or stats.episodes.count or not (stats.fleet.envs and stats.training.steps):
             return
         blocked = []

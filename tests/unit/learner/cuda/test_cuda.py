@@ -55,7 +55,7 @@ def policy_of(harness, engine):
 
 
 def assert_acts_like(module, outputs, inputs):
-    expected = TorchPolicy(module, CPU).act(inputs)
+    expected = TorchPolicy(module).act(inputs)
     torch.testing.assert_close(outputs, expected, atol=1e-4, rtol=1e-4)
 
 

@@ -4,8 +4,8 @@ import rollcast
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.seeds import SeedAllocator
-from rollcast_learner.training.limits import stop_reason
 from rollcast_learner.training.watchers.curricula import Curricula
+from rollcast_learner.training.watchers.stopping import stop_reason
 
 
 class School:

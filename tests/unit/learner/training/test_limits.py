@@ -5,9 +5,9 @@ import numpy as np
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats, TrainingStats
-from rollcast_learner.training import limits
 from rollcast_learner.training.trainer import BatchStats
 from rollcast_learner.training.watchers.progress import ProgressTracker
+from rollcast_learner.training.watchers.stopping import stop_reason
 
 
 def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
@@ -21,9 +21,9 @@ def test_the_first_short_episodes_of_a_large_fleet_do_not_end_the_run():
         ended = ages == lengths
         stats.episodes.add(Episodes((ages[ended] < 300).tolist(), ages[ended].tolist()), 1000)
         ages[ended], lengths[ended] = 0, np.where(random.random(ended.sum()) < 2 / 3, 10, 300)
-        assert limits.stop_reason(config, stats) is None
+        assert stop_reason(config, stats) is None
     stats.episodes.add(Episodes([1.0] * 1000, [10] * 1000), 1000)
-    assert limits.stop_reason(config, stats) == "stop_at"
+    assert stop_reason(config, stats) == "stop_at"
 
 
 def test_the_speed_is_steady_between_rare_updates(monkeypatch):

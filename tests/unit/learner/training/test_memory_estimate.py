@@ -6,7 +6,7 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core import memory
-from rollcast_learner.training.memory_estimate import estimate_memory
+from rollcast_learner.training.memory_estimate import estimate_memory, max_batch_rows
 from support.cases import cases
 from support.harness import CPU, make_trainer
 from support.strategies import box, choice
@@ -38,8 +38,14 @@ def test_what_cannot_fit_is_refused_with_the_figures(observation, model, message
         make_trainer(Spaces((observation,), (choice(2),)), {}, model)
 
 
-def test_the_most_rows_are_those_that_fit():
-    estimate = estimate_memory(Spaces((box(25_000),), (choice(2),)), Config(), CPU)
-    rows, without = estimate.most_rows(10**9), estimate.bytes_for(0) - estimate.weight_bytes
-    assert estimate.bytes_for(rows) <= without + 10**9 < estimate.bytes_for(rows + 1)
+def test_a_batch_grows_to_a_quarter_of_the_free_memory_or_of_the_queue(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
+    spaces, config = Spaces((box(25_000),), (choice(2),)), Config()
+    estimate = estimate_memory(spaces, config, CPU)
+
+    def most_rows(sent_bytes):
+        return max_batch_rows(spaces, config, CPU, estimate.parameters, sent_bytes)
+
+    assert most_rows(1) * estimate.row_bytes == pytest.approx(10**9 / 4)
+    assert most_rows(config.flow.max_queue_bytes / 40) == pytest.approx(10)
     assert estimate.row_bytes > 2 * 100_000

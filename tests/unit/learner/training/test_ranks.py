@@ -6,7 +6,7 @@ import pytest
 
 from rollcast_learner.serving.messages import Supply, mean_supply
 from rollcast_learner.storage.seeds import SeedAllocator
-from rollcast_learner.training.rank_sync import choose_updates, without_slow_ranks
+from rollcast_learner.training.coordinator import choose_updates, without_slow_ranks
 from support.cases import cases
 
 
