@@ -88,7 +88,8 @@ def test_actors_come_and_go(start, inference):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_actor_outlives_rollcast_train(start, number):
-    train = start("rollcast", "train", *ENDLESS, "--actors", 2, "--env", "faulty:Parent")
+    untimed = sets(checkpoint__every_seconds="null")  # Only a graceful stop then saves.
+    train = start("rollcast", "train", *ENDLESS, "--actors", 2, "--env", "faulty:Parent", *untimed)
     train.train_on()
     wait_until(lambda: len(psutil.Process(train.process.pid).children(recursive=True)) == 4)
     children = psutil.Process(train.process.pid).children(recursive=True)
