@@ -1,4 +1,4 @@
-"""The commands of the README and of the examples, taken from those files and run."""
+"""The commands of the README, the tutorial and the examples, taken from those files and run."""
 
 import ast
 import csv
@@ -20,7 +20,8 @@ from support.processes import free_port, summary_of
 
 SWEEP = EXAMPLES / "sweep.yaml"
 README = (ROOT / "README.md").read_text()
-BLOCKS = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", README, re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+BLOCKS = BLOCK.findall(README)
 
 OURS = ("rollcast", "learner", "actor")
 COVERED_BY_MAKE_INSTALLS = ("pip install ", "make ")
@@ -133,6 +134,25 @@ def test_the_readmes_python_trains_and_evaluates(monkeypatch, capsys):
     exec("\n".join(blocks("python")), {"__name__": "__main__"})
     assert runs_that_stopped_at("updates")
     assert re.search(r"^Mean return \d", capsys.readouterr().out, re.MULTILINE)
+
+
+def test_the_tutorial_leads_from_an_env_to_a_fleet(run):
+    tutorial = BLOCK.findall((ROOT / "docs/tutorial.md").read_text())
+    assert [kind for kind, _ in tutorial] == ["python", "sh", "sh", "sh", "yaml", "sh"]
+    env, check, train, play, config, fleet = (text for _, text in tutorial)
+    Path("sim").mkdir()
+    Path("sim/room.py").write_text(env)
+    Path("room.yaml").write_text(config)
+
+    run(check, {})
+    run(train, REPEATABLE)
+    assert re.search(r"^Mean return 0\.\d", run(play, {}), re.MULTILINE)
+    assert Path("room.onnx").is_file()
+
+    for there, here in {"0.0.0.0": "127.0.0.1", "learner-host": "localhost", "auto": "2"}.items():
+        fleet = fleet.replace(there, here)
+    run(fleet, {"metrics_port": 0, "seed": 0})
+    assert sorted(folder.name for folder in runs_that_stopped_at("stop_at")) == ["fleet", "room"]
 
 
 @pytest.mark.parametrize("name", HEADERS)
