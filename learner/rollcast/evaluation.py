@@ -50,7 +50,7 @@ _PROGRESS_SECONDS = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """The env's own returns, whatever wrappers made of its rewards."""
+    """The result of `evaluate`. Returns are the env's own, before any wrapper changed them."""
 
     mean_return: float
     std_return: float
@@ -60,7 +60,7 @@ class Evaluation:
     steps: int
     """How many steps the policy was trained on."""
     policies: dict[str, float] = dataclasses.field(default_factory=dict)
-    """With several: the mean return of each one's agents."""
+    """If the run has several policies, this holds the mean return of each one's agents."""
     left_out: int = 0
     """How many of the `returns` are NaN, infinite or huge, and so count towards no mean."""
     cut: list[bool] = dataclasses.field(default_factory=list)
@@ -96,14 +96,14 @@ def evaluate(
     render: bool = False,
     max_episode_steps: int | None = None,
 ) -> Evaluation:
-    """Play episodes, as `rollcast eval` does. It imports the code that the run's config names.
+    """Plays episodes, as `rollcast eval` does. It imports the code that the run's config names.
 
     Args:
         run: A run directory, local or `s3://`, or the folder of one checkpoint in it.
         best: Take the checkpoint that did best in evaluation, not the newest.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
-        seed: Of the envs, and of any sampling.
-        lesson: Of the run's curricula. Default: the last.
+        seed: The seed of the envs, and of any sampling.
+        lesson: The lesson of the run's curricula to play. Default: the last.
         env: Another env with the same spaces. It gets the run's wrappers, and those of its
             kwargs that it takes and that a `functools.partial` does not set.
         model: Your encoder's or model's class, if the run cannot import it by name.
@@ -137,23 +137,17 @@ def evaluate(
         (envs,) = stack.enter_context(closing(pool)).batches(1)
         viewers: list[Viewer] = []
         if video:
-            viewers.append(
-                stack.enter_context(video_file(Path(video), frames_per_second(envs, spec)))
-            )
+            file = video_file(Path(video), frames_per_second(envs, spec))
+            viewers.append(stack.enter_context(file))
         if render:
             viewers.append(stack.enter_context(window(spec.id, frames_per_second(envs, spec))))
         act = make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
 
         limit = max_episode_steps or config.eval.max_episode_steps
+        progress = _Progress(episodes, limit)
         with wrap_user_errors(f"{spec.id} failed", RollcastError):
             played = play_episodes(
-                envs,
-                act,
-                episodes,
-                seed,
-                limit,
-                viewers=viewers,
-                on_progress=_Progress(episodes, limit),
+                envs, act, episodes, seed, limit, viewers=viewers, on_progress=progress
             )
     returns, by_policy = score(played, config)
     counted = [*filter(is_valid_number, returns)]
@@ -194,7 +188,7 @@ class _Progress:
 
 
 def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
-    """The caller's env, with the run's kwargs wherever the caller has bound none."""
+    """Returns the caller's env, with the run's kwargs wherever the caller has bound none."""
     reference, kwargs = reference_and_kwargs(env) if callable(env) else (env, {})
     spec = trained.config.env_spec()
     assert spec
@@ -207,7 +201,7 @@ def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
 
 
 def _not_taken(reference: str, kwargs: dict[str, Any]) -> list[str]:
-    """The names among `kwargs` for which an env's class or factory has no parameter."""
+    """Returns the names among `kwargs` for which an env's class or factory has no parameter."""
     factory: Any = find_env(reference)
     if isinstance(factory, Registered):
         entry = factory.entry_point
@@ -222,7 +216,7 @@ def _not_taken(reference: str, kwargs: dict[str, Any]) -> list[str]:
 def _act_for(
     policies: dict[str, Trained], stochastic: bool, seed: int, index: int, group: AgentGroup
 ) -> ActFn:
-    """A frozen policy is part of the task, and acts as it did in training."""
+    """Returns how a group acts. A frozen policy is part of the task, so it acts as in training."""
     config = next(iter(policies.values())).config
     name = pick_policy(policies, config.policy_name(group.agent_type), "The run")
     module = policies[name].module

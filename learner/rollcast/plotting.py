@@ -49,7 +49,7 @@ _Point: TypeAlias = tuple[float, float, float]
 
 
 def plot(runs: Sequence[str], out: Path | None, x: str, y: str) -> Path:
-    """Returns the file that it wrote. Without `out`, it overwrites only an earlier plot."""
+    """Draws the runs, and returns the file. Without `out`, it overwrites only an earlier plot."""
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -143,6 +143,7 @@ class Band:
 
 
 def read_bands(runs: Sequence[str], x: str, y: str) -> list[Band]:
+    """Reads a curve from each run, and groups the runs that differ only in their seeds."""
     groups: dict[str, list[Array]] = {}
     empty = []
     for run in (run for given in runs for run in _runs_in(locate(given))):
@@ -218,7 +219,7 @@ def _whole_lines(path: Location) -> Iterator[str]:
 
 
 def _table_points(lines: Iterator[str], x: str, column: str) -> Iterator[_Point]:
-    """In a record that has been thinned, an episode stands for those left out before it."""
+    """Yields a CSV file's points. In a thinned record, a row counts for those left out too."""
     rows = csv.reader(lines)
     if not (titles := next(rows, None)):
         return
@@ -239,7 +240,7 @@ def _table_points(lines: Iterator[str], x: str, column: str) -> Iterator[_Point]
 
 
 def _metric_points(lines: Iterator[str], x: str, y: str, known: set[str]) -> Iterator[_Point]:
-    """It adds the names of all the metrics that it meets to `known`."""
+    """Yields the points of `metrics.jsonl`, and adds the names of all its metrics to `known`."""
     for row in map(json.loads, lines):
         known.update(row)
         if row.get(y) is not None:

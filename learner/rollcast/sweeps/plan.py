@@ -91,7 +91,7 @@ class SweepPlan:
 
 
 def read_plan(file: Path, settings: list[str]) -> SweepPlan:
-    """Raises only if the first few combinations are all invalid. Others fail as trials."""
+    """Reads a sweep's file, and refuses it only if its first few combinations are all invalid."""
     whole = merge([ConfigLayer.from_file(file), *setting_layers({}, settings)])
     if "sweep" not in whole.values:
         raise UsageError(
@@ -160,7 +160,5 @@ def _config(base: ConfigLayer, point: Point) -> Config:
 
 def _layers(base: ConfigLayer, point: Point) -> list[ConfigLayer]:
     origins = {key: base.origins.get(("sweep", "parameters", key), "sweep") for key in point}
-    return [
-        base,
-        *(ConfigLayer.from_setting(key, value, origins[key]) for key, value in point.items()),
-    ]
+    swept = [ConfigLayer.from_setting(key, value, origins[key]) for key, value in point.items()]
+    return [base, *swept]

@@ -110,7 +110,7 @@ class RunProcess:
             self._process.stdin.close()
 
     def failure(self) -> str | None:
-        """Call it once the run has ended. Returns its last output if it failed, or else None."""
+        """Returns the last output of a run that has ended with an error, or else None."""
         self.stop()
         with self._output as output:
             output.seek(0)

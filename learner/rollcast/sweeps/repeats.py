@@ -23,7 +23,7 @@ from rollcast_learner.storage.format import migrate_config
 
 
 def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
-    """Run k gets the folder `run-k` and, if a seed was given, that seed plus k."""
+    """Makes the runs. Run k gets the folder `run-k` and, if there is a seed, that seed plus k."""
     config = launch.config
     if runs > 1 and (config.port or config.metrics_port):
         raise UsageError(

@@ -60,7 +60,7 @@ def hide_secrets_in_folders(plan: SweepPlan, folder: Path, attempts: list[Attemp
 
 
 def write_results(plan: SweepPlan, folder: Path, attempts: list[Attempt]) -> bool:
-    """Returns whether any trial has finished."""
+    """Writes and prints the results, and returns whether any trial has finished."""
     killed = {a.key: a for a in attempts if a.state == "killed"}
     # Of two that hold a trial, the later is a rival's claim that is about to be withdrawn.
     held = {a.key: a for a in reversed(attempts) if a.holds_trial}

@@ -80,7 +80,7 @@ def _cause(error: Exception) -> str:
 
 
 class Sampler:
-    """Listed values are kept as JSON, since Optuna takes no lists or mappings."""
+    """Chooses trials' values. Listed ones are kept as JSON, as Optuna takes no lists or dicts."""
 
     def __init__(self, sweep: SweepConfig, study: optuna.Study) -> None:
         self._study = study

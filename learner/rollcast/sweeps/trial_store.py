@@ -125,7 +125,7 @@ class TrialStore:
         return found
 
     def claim(self, key: TrialKey, point: Point | None) -> Attempt | None:
-        """Samples a point if none is given. Returns None if another worker claims the trial too."""
+        """Claims a trial, and samples its point if need be. Returns None if a rival claims it."""
         if point:
             (trial, point), is_new = self._sampler.begin(point), False
         else:

@@ -54,7 +54,7 @@ class EpisodeTracker:
         self._added_since_average = 0
 
     def add(self, episodes: Episodes, envs: int = 0) -> None:
-        """The means cover at least one episode for each of `envs`.
+        """Adds episodes to the means, which cover at least one episode for each of `envs`.
 
         Long episodes end together at a time limit, and would otherwise drop out of them in between.
         """
