@@ -5,9 +5,8 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, SupportsFloat, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, SupportsFloat, TypeAlias
 
-from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.errors import (
     BadValueError,
     RollcastError,
@@ -16,6 +15,9 @@ from rollcast_common.errors import (
     wrap_user_errors,
 )
 from rollcast_common.user_code import references
+
+if TYPE_CHECKING:  # A file of callbacks should not have to wait for numpy.
+    from rollcast_common.data.spaces import Arrays, Spaces
 
 CallbackMetrics: TypeAlias = Mapping[str, SupportsFloat] | None
 
@@ -27,8 +29,8 @@ LEARNER_HOOKS = ("on_update", "on_evaluation")
 class PolicySnapshot:
     """A copy of a policy's model with its normalisers. It has no optimiser state."""
 
-    spaces: Spaces
-    weights: Arrays
+    spaces: "Spaces"
+    weights: "Arrays"
 
 
 class PolicyStore(Protocol):

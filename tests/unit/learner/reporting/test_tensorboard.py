@@ -1,6 +1,6 @@
 """The checksum that frames each of TensorBoard's events."""
 
-from rollcast_learner.reporting.tensorboard import masked_crc32c
+from rollcast_learner.reporting.records import masked_crc32c
 
 
 def test_this_tensorboardx_still_has_the_checksum_of_tfrecord_files():
