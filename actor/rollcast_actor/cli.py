@@ -9,9 +9,9 @@ import click
 
 from rollcast_actor.process.watchdog import Watchdog
 from rollcast_actor.process.worker import log_to_stdout, work
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_common.errors import exit_on_error
+from rollcast_common.logs import log
 from rollcast_common.process.flags import (
     Command,
     Flag,

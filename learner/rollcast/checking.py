@@ -34,7 +34,6 @@ from rollcast_learner.cuda.graphs import example_unroll
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.export.converter import ExportError
-from rollcast_learner.models.preprocessing import find_images
 from rollcast_learner.serving.shipping import as_shipped
 from rollcast_learner.training.sizing.outlook import outlook
 from rollcast_learner.training.sizing.sizes import SizeRule
@@ -241,8 +240,7 @@ def forecast(
     """Yields lines on one actor of a single-agent env, and on how many are worth starting."""
     envs, steps_per_second, description = _measure_actor(config, spec, curriculum)
     yield f"{description}, about {steps_per_second:,.0f} steps/s"
-    if any(image.large for image in find_images(spaces, config.model)):
-        config = config.model_copy(update={"algo": config.algo.for_images()})
+    config = config.for_spaces(spaces)
     algorithm = build_algorithm(config.algo, config.model, spaces, _CPU)
     if algorithm.needs or config.sync:
         return

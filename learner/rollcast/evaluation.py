@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import json
-import logging
 import math
 import os
 import time
@@ -23,26 +22,19 @@ from rollcast.user_objects import reference_and_kwargs, reference_to
 from rollcast_actor.adapters.registry import find_env
 from rollcast_actor.envs.batch import AgentGroup
 from rollcast_actor.pool.env_pool import EnvPool
-from rollcast_actor.rollout.evaluation import (
-    ActFn,
-    Viewer,
-    make_act_fn,
-    make_batch_act_fn,
-    play_episodes,
-)
+from rollcast_actor.rollout import evaluation
 from rollcast_actor.rollout.video import frames_per_second, video_file, window
 from rollcast_common.data.spaces import check_same_spaces
 from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec
 from rollcast_common.envs.unity import REAL_SPEED, is_unity, with_env
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
+from rollcast_common.logs import log
 from rollcast_common.user_code import references
 from rollcast_learner.app.trained import Trained, load_trained
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.storage.finding import pick_policy
 from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
-
-log = logging.getLogger("rollcast")
 
 _MOST_ENVS = 16
 _PROGRESS_SECONDS = 5.0
@@ -135,18 +127,18 @@ def evaluate(
             curriculum=config.fixed_curriculum(lesson),
         )
         (envs,) = stack.enter_context(closing(pool)).batches(1)
-        viewers: list[Viewer] = []
+        viewers: list[evaluation.Viewer] = []
         if video:
             file = video_file(Path(video), frames_per_second(envs, spec))
             viewers.append(stack.enter_context(file))
         if render:
             viewers.append(stack.enter_context(window(spec.id, frames_per_second(envs, spec))))
-        act = make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
+        act = evaluation.make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
 
         limit = max_episode_steps or config.eval.max_episode_steps
         progress = _Progress(episodes, limit)
         with wrap_user_errors(f"{spec.id} failed", RollcastError):
-            played = play_episodes(
+            played = evaluation.play_episodes(
                 envs, act, episodes, seed, limit, viewers=viewers, on_progress=progress
             )
     returns, by_policy = score(played, config)
@@ -178,12 +170,8 @@ class _Progress:
             self._last, self._pause = now, min(2 * self._pause, 60)
             # As a warning, since Python shows nothing less unless logging has been set up.
             log.warning(
-                "%d of %d episodes have ended. The longest is at step %s, and is cut off at %s "
-                "(--max-episode-steps).",
-                ended,
-                self._episodes,
-                f"{longest:,}",
-                f"{self._max_steps:,}",
+                f"{ended} of {self._episodes} episodes have ended. The longest is at step "
+                f"{longest:,}, and is cut off at {self._max_steps:,} (--max-episode-steps)."
             )
 
 
@@ -215,7 +203,7 @@ def _not_taken(reference: str, kwargs: dict[str, Any]) -> list[str]:
 
 def _act_for(
     policies: dict[str, Trained], stochastic: bool, seed: int, index: int, group: AgentGroup
-) -> ActFn:
+) -> evaluation.ActFn:
     """Returns how a group acts. A frozen policy is part of the task, so it acts as in training."""
     config = next(iter(policies.values())).config
     name = pick_policy(policies, config.policy_name(group.agent_type), "The run")
@@ -227,4 +215,6 @@ def _act_for(
         raise UsageError(f"{error}\n{hint}") from None
     exploration = module.training_exploration * (stochastic or config.is_frozen(name))
     runner = TorchPolicy(module)
-    return make_act_fn(runner, module.contract, group.slots, [seed + (index << 32)], exploration)
+    return evaluation.make_act_fn(
+        runner, module.contract, group.slots, [seed + (index << 32)], exploration
+    )

@@ -1,7 +1,6 @@
 """Trains on one machine, with the learner in this process and the actors in new ones."""
 
 import dataclasses
-import logging
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -23,8 +22,10 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.envs.unity import EDITOR
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_common.user_code import references
-from rollcast_common.user_code.callbacks import actor_callbacks, parse_callback
+from rollcast_common.user_code.callbacks import actor_callbacks
+from rollcast_common.user_code.references import split_entry
 from rollcast_learner.app.config.launch import Launch, prepare_launch, refuse_missing_run
 from rollcast_learner.app.config.layers import ConfigLayer, check_nesting
 from rollcast_learner.app.config.root import Config
@@ -32,8 +33,6 @@ from rollcast_learner.app.config.unity import for_one_editor
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.serving.shipping import as_shipped
-
-log = logging.getLogger("rollcast")
 
 
 def train(
@@ -154,7 +153,7 @@ def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
         config.policy_of or "",
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
     ]
-    names += [parse_callback(entry)[0] for entry in actor_callbacks(config.callbacks)]
+    names += [split_entry(entry)[0] for entry in actor_callbacks(config.callbacks)]
     needed = {name: references.provided[name] for name in names if name in references.provided}
     if spec.id in gym.registry and not is_known_family(spec.id):
         # The caller may have registered it by hand.

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from rollcast_actor.envs.batch import EnvBatch
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_error, wrap_user_errors
+from rollcast_common.logs import log
 from rollcast_common.process.retries import backoff
 
 T = TypeVar("T")

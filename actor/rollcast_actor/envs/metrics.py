@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rollcast_actor.envs.batch import NO_SLOT, AgentGroup
-from rollcast_actor.runtime import log
 from rollcast_common.data.steps import FIRST, MID, Episodes, Step
+from rollcast_common.logs import log
 from rollcast_common.user_code.callbacks import CallbackRunner, Episode, as_number
 
 _EPISODES_BEFORE_WARNING = 20

@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_actor.envs.spaces import read_reward
-from rollcast_actor.runtime import log
 from rollcast_common.envs.spec import EnvSpec, Wrapper, parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError, missing_extra, suggest
+from rollcast_common.logs import log
 from rollcast_common.user_code import references
 
 GYMNASIUM_VECTORS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)

@@ -15,11 +15,11 @@ from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.pool.process_batch import ProcessEnvBatch, ProcessOptions
-from rollcast_actor.runtime import log
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
+from rollcast_common.logs import log
 
 
 @dataclass(eq=False)

@@ -12,9 +12,9 @@ from typing import Any
 from rollcast_actor.envs.faults import CLOSE_SECONDS, EnvError
 from rollcast_actor.pool import env_worker
 from rollcast_actor.pool.env_worker import EnvWorkerConfig, Exiting, Failed
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.system import describe_exit
+from rollcast_common.logs import log
 
 # The actor itself must not fork, since gRPC has started. A fork server that has imported numpy and
 # Gymnasium lets all env processes share their memory. The user's code is imported after the fork,

@@ -33,6 +33,7 @@ from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.envs.lessons import CurrentLesson, Lesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, redaction, user_frames, wrap_user_error
+from rollcast_common.logs import log
 from rollcast_common.process.signals import stop_signals
 from rollcast_common.user_code import references
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
@@ -181,8 +182,7 @@ def serve(connection: Connection, config: EnvWorkerConfig, count: int) -> None:
     redaction.hide_in_output()
     worker, warnings = _EnvWorker(config, count), _WarningBuffer(logging.WARNING)
     ending = threading.Event()
-    logger = logging.getLogger("rollcast")
-    logger.handlers, logger.propagate = [warnings], False
+    log.handlers, log.propagate = [warnings], False
 
     def stop(*_: object) -> None:
         if not ending.is_set():

@@ -21,13 +21,13 @@ from rollcast_actor.envs.batch import Steps
 from rollcast_actor.envs.faults import EnvError, RestartPolicy
 from rollcast_actor.pool.env_process import EnvProcess, close_processes
 from rollcast_actor.pool.env_worker import EncodedStep, EnvWorkerConfig, Failed
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.spaces import Array, Arrays, Spec
 from rollcast_common.data.steps import FIRST, KIND, REWARD, Step
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import RollcastError, redaction
+from rollcast_common.logs import log
 from rollcast_common.process.machine import allow_open_files
 from rollcast_common.user_code import references
 

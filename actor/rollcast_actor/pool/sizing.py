@@ -6,14 +6,8 @@ from dataclasses import dataclass, replace
 from time import perf_counter, process_time
 
 from rollcast_actor.envs.faults import EnvError
+from rollcast_actor.pool import profiling
 from rollcast_actor.pool.env_pool import EnvPool
-from rollcast_actor.pool.profiling import (
-    CostMonitor,
-    EnvCost,
-    StepTime,
-    measure_cost,
-    memory_in_use,
-)
 from rollcast_common.envs.spec import DEFAULT_ENVS, MAX_CHOSEN_ENVS
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError
@@ -67,7 +61,7 @@ class EnvBudget:
     free_bytes: float = math.inf
 
 
-def choose_stepping(cost: EnvCost, budget: EnvBudget) -> Stepping:
+def choose_stepping(cost: profiling.EnvCost, budget: EnvBudget) -> Stepping:
     """Returns the number of envs and the way to step them that suit the cost of one env."""
     envs, most_envs, vectorized = budget.envs, budget.most_envs, budget.vectorized
     # A long computation holds the others up as a wait does, if there is a core for them.
@@ -98,7 +92,7 @@ def choose_stepping(cost: EnvCost, budget: EnvBudget) -> Stepping:
     return Stepping(min(count, most_envs), 0, reason + limit)
 
 
-def _count_processes(cost: EnvCost, budget: EnvBudget, wanted: float) -> tuple[int, str]:
+def _count_processes(cost: profiling.EnvCost, budget: EnvBudget, wanted: float) -> tuple[int, str]:
     overhead, free_bytes = _PROCESS_BYTES + cost.import_bytes, budget.free_bytes
     if envs := budget.envs:
         # The envs take their own memory either way. If need be, several share a process.
@@ -123,7 +117,7 @@ def _lowest(*limits: tuple[float, str]) -> tuple[int, str]:
     return min(counts, key=lambda count: count[0])
 
 
-def _observation_limit(cost: EnvCost) -> tuple[float, str]:
+def _observation_limit(cost: profiling.EnvCost) -> tuple[float, str]:
     size = cost.observation_bytes
     return max(2, _OBSERVATION_BYTES_TOTAL / max(size, 1)), f", and shows {size / 1e3:,.0f} KB"
 
@@ -150,7 +144,7 @@ class PoolSizer:
         budget.may_overlap = pool.spec.vectorize == "auto" and budget.most_envs > 1
         # The other half is for the learner, and for envs that grow.
         budget.cores, budget.free_bytes = cores, free_memory() / 2 * min(1, cores / usable_cores())
-        self._cost = EnvCost(0)
+        self._cost = profiling.EnvCost(0)
 
     def measure(self, seed: int) -> None:
         """Builds and tries one env, which then stays in the pool if it can."""
@@ -158,7 +152,7 @@ class PoolSizer:
         if is_unity(pool.spec.id) or pool.spec.vectorize == "subprocess":
             self._budget.may_overlap = False
             return
-        before, began = memory_in_use(), process_time()
+        before, began = profiling.memory_in_use(), process_time()
         if pool.has_vector_form():
             self._budget.may_overlap = False
             if not self._budget.envs:
@@ -179,11 +173,11 @@ class PoolSizer:
         if self.stepping:
             self.stepping = Stepping(pool.count, pool.processes, self.stepping.reason)
 
-    def monitor(self) -> CostMonitor | None:
+    def monitor(self) -> profiling.CostMonitor | None:
         """Returns a monitor of training's steps, if their cost could still change the choice."""
         if not (self._budget.may_overlap and self.stepping) or self._pool.processes:
             return None
-        return CostMonitor(self._cost.compute + self._cost.wait, self._reconsider)
+        return profiling.CostMonitor(self._cost.compute + self._cost.wait, self._reconsider)
 
     def vector_waits(self, seed: int) -> bool:
         """True if a vector env waits for much of each step. It must be reset afterwards."""
@@ -194,7 +188,7 @@ class PoolSizer:
         if self.stepping:
             self._pool.resize(self.stepping.envs, self.stepping.processes)
 
-    def _reconsider(self, step: StepTime) -> bool:
+    def _reconsider(self, step: profiling.StepTime) -> bool:
         """Takes the cost of a step in training. Returns True if the envs should be moved."""
         cost = replace(self._cost, compute=step.compute, wait=step.wait, stall=step.stall)
         if (stepping := choose_stepping(cost, self._budget)).processes:
@@ -206,7 +200,7 @@ class PoolSizer:
         began = perf_counter()
         self._pool.batches(1)
         seconds, count = perf_counter() - began, self._pool.count
-        cost, memory = self._profile(seed), max(0, memory_in_use() - memory_before)
+        cost, memory = self._profile(seed), max(0, profiling.memory_in_use() - memory_before)
         cost = replace(cost, memory_bytes=memory // count, build_seconds=seconds / count)
         self.stepping = choose_stepping(cost, replace(self._budget, vectorized=True))
         self.apply()
@@ -223,9 +217,9 @@ class PoolSizer:
         if budget.envs and not budget.may_overlap:
             pool.resize(budget.envs, 0)
             return
-        built_bytes, start = memory_in_use(), process_time() - processor_before
+        built_bytes, start = profiling.memory_in_use(), process_time() - processor_before
         cost = replace(self._profile(seed), start_seconds=start)
-        played_bytes = memory_in_use()
+        played_bytes = profiling.memory_in_use()
         first_bytes = max(0, played_bytes - memory_before)
         if pool.spec.id in references.provided:  # Its imports came before any measurement.
             first_bytes = max(first_bytes, played_bytes - _SLIM_ACTOR_BYTES)
@@ -238,7 +232,7 @@ class PoolSizer:
             began = perf_counter()
             if pool.add_env():
                 growth = max(0, played_bytes - built_bytes)
-                each_bytes = max(0, memory_in_use() - played_bytes) + growth
+                each_bytes = max(0, profiling.memory_in_use() - played_bytes) + growth
                 self._cost = replace(
                     cost,
                     memory_bytes=each_bytes,
@@ -251,8 +245,8 @@ class PoolSizer:
             self.stepping = choose_stepping(self._cost, budget)
         self.apply()
 
-    def _profile(self, seed: int) -> EnvCost:
-        return measure_cost(self._pool.batches(1)[0], seed ^ _TRIAL_SEED_BIT)
+    def _profile(self, seed: int) -> profiling.EnvCost:
+        return profiling.measure_cost(self._pool.batches(1)[0], seed ^ _TRIAL_SEED_BIT)
 
     def _fall_back(self, failure: str) -> bool:
         """Makes a more modest choice. Returns False if the pool already has the defaults."""

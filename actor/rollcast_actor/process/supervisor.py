@@ -16,10 +16,10 @@ import cloudpickle
 
 from rollcast_actor.process import worker
 from rollcast_actor.process.watchdog import GRACE_SECONDS, HUNG_STATUS, WorkerStatusReader
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.system import OWN_GROUP, describe_exit, kill_group, process_name
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_common.process.retries import backoff
 
 _TICK_SECONDS = 0.1

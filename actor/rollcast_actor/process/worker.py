@@ -12,11 +12,11 @@ import time
 from typing import BinaryIO, NoReturn
 
 from rollcast_actor.process.watchdog import Watchdog
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.system import ask_self_to_exit, kill_group
 from rollcast_common.errors import FinalError, RollcastError, exit_on_error, redaction
+from rollcast_common.logs import log
 from rollcast_common.process.machine import keep_freed_memory
 from rollcast_common.process.signals import leave_closed_terminal, stop_signals
 from rollcast_common.user_code import references
@@ -32,7 +32,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 def log_to_stdout(level: str) -> None:
     logging.basicConfig(stream=sys.stdout, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("rollcast").setLevel(level)
+    log.setLevel(level)
 
 
 def work(options: ActorOptions, watchdog: Watchdog) -> None:

@@ -19,7 +19,6 @@ from rollcast_actor.rollout.evaluation import (
 )
 from rollcast_actor.rollout.inference import Session
 from rollcast_actor.rollout.video import FirstEpisodeVideo, frames_per_second
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import LearnerClient, RunFinished
 from rollcast_actor.transport.connector import Connector
@@ -27,7 +26,7 @@ from rollcast_actor.transport.stream import Disconnected
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import FinalError, RollcastError, wrap_user_errors
-from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.logs import LogThrottle, log
 from rollcast_common.process.retries import backoff
 
 
@@ -40,7 +39,7 @@ class Actor:
         self._connector = Connector(options, curriculum)
         self._restarts = RestartPolicy(options.restarts)
         self._envs = EnvCache(options, curriculum, self._restarts)
-        self._throttle = LogThrottle(log)
+        self._throttle = LogThrottle()
 
     def run(self, on_finished: Callable[[], None]) -> None:
         """Works until the run is finished. Raises `RollcastError` if the actor cannot go on."""

@@ -11,7 +11,6 @@ from rollcast_actor.pool.sizing import PoolSizer, Stepping
 from rollcast_actor.rollout.collector import RunningBatch
 from rollcast_actor.rollout.inference import Session
 from rollcast_actor.rollout.learner_code import ShippedCode, choose_env
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import LearnerClient
@@ -20,6 +19,7 @@ from rollcast_common.envs.code import imported_code
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, CallbackRunner
 from rollcast_common.wire.handshake import Welcome
 

@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import IO
 
 from rollcast_actor.adapters.registry import replace_env
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.system import default_cache, make_once
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
 from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import ProtocolError, UsageError
-from rollcast_common.user_code.callbacks import parse_callback
-from rollcast_common.user_code.references import is_reference
+from rollcast_common.logs import log
+from rollcast_common.user_code.references import is_reference, split_entry
 from rollcast_common.wire.handshake import Shipment
 
 # Room for the archive's own entries, on top of files that do not compress.
@@ -33,7 +32,7 @@ def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool) -> EnvSpe
     spec = replace_env(offered, options.env) if options.env else offered
     from_learner = [
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
-        *(parse_callback(entry)[0] for entry in spec.callbacks),
+        *(split_entry(entry)[0] for entry in spec.callbacks),
         spec.policy_of or "",
         "" if options.env else spec.id,
     ]

@@ -1,5 +1,1 @@
-"""The log, the options, the heartbeat and the system calls that every layer of the actor uses."""
-
-import logging
-
-log = logging.getLogger("rollcast.actor")
+"""The options, the heartbeat and the system calls that every layer of the actor uses."""

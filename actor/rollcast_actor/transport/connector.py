@@ -6,7 +6,6 @@ import re
 import time
 from pathlib import Path
 
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.system import process_name
@@ -15,6 +14,7 @@ from rollcast_actor.transport.endpoint import Endpoint, tls_of
 from rollcast_actor.transport.stream import Disconnected
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import FinalError, UsageError
+from rollcast_common.logs import log
 from rollcast_common.process.retries import backoff
 from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
 from rollcast_common.storage.locations import Location, locate

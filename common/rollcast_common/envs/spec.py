@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from rollcast_common.errors import UsageError, suggest
+from rollcast_common.errors import SettingError, suggest
 from rollcast_common.user_code.references import is_reference
 
 DEFAULT_ENVS = 16
@@ -120,7 +120,7 @@ def parse_wrappers(entries: Iterable[Any]) -> list[Wrapper]:
         wrapper = _parse(entry)
         stacked = any(earlier.name == "frame_stack" for earlier in wrappers)
         if stacked and (wrapper.name in _CHANGE_OBSERVATIONS or is_reference(wrapper.name)):
-            raise UsageError(
+            raise SettingError(
                 f"{wrapper.name} should come before frame_stack, since frames are stacked only "
                 "where the policy runs."
             )
@@ -134,18 +134,18 @@ def _parse(entry: Any) -> Wrapper:
     else:
         name, argument = entry, None
     if not isinstance(name, str):
-        raise UsageError(f"a wrapper is a name, or one name and its argument, not {entry!r}.")
+        raise SettingError(f"a wrapper is a name, or one name and its argument, not {entry!r}.")
     if is_reference(name):
         if not isinstance(argument, dict | None):
-            raise UsageError(f"{name} takes a mapping of keyword arguments, not {argument!r}.")
+            raise SettingError(f"{name} takes a mapping of keyword arguments, not {argument!r}.")
         return Wrapper(name, argument or {})
     if name not in _BUILT_IN_WRAPPERS:
         hint = (
             suggest(name, _BUILT_IN_WRAPPERS)
             or f" There are {', '.join(_BUILT_IN_WRAPPERS)} and module:Class."
         )
-        raise UsageError(f"there is no wrapper {name!r}.{hint}")
+        raise SettingError(f"there is no wrapper {name!r}.{hint}")
     fits, example = _BUILT_IN_WRAPPERS[name]
     if not fits(argument):
-        raise UsageError(f"{name} is written like {example}, not {entry!r}.")
+        raise SettingError(f"{name} is written like {example}, not {entry!r}.")
     return Wrapper(name, argument)

@@ -30,6 +30,10 @@ class UsageError(RollcastError):
     exit_status = 2
 
 
+class SettingError(UsageError, ValueError):
+    """A setting is wrong. As a `ValueError`, it gets its key, file and line from the config."""
+
+
 class FinalError(RollcastError):
     """An actor cannot go on, and restarting it would not help."""
 

@@ -114,22 +114,9 @@ class Callback:
         return None
 
 
-def parse_callback(entry: Any) -> tuple[str, dict[str, Any]]:
-    """Returns the name and the kwargs of an entry: `module:Class` or `{module:Class: kwargs}`."""
-    single = isinstance(entry, dict) and len(entry) == 1
-    name, kwargs = next(iter(entry.items())) if single else (entry, None)
-    if not (
-        isinstance(name, str) and references.is_reference(name) and isinstance(kwargs, dict | None)
-    ):
-        raise UsageError(
-            f"a callback is module:Class, or {{module:Class: {{keyword: value}}}}, not {entry!r}."
-        )
-    return name, kwargs or {}
-
-
 def hooks_of(entry: Any) -> set[str]:
     """Returns the names of the hook methods that a callback overrides."""
-    name, _ = parse_callback(entry)
+    name, _ = references.split_entry(entry)
     found, known = references.resolve(name), ACTOR_HOOKS + LEARNER_HOOKS
     kind = found if inspect.isclass(found) else type(found)
     hooks = {h for h in known if getattr(kind, h, None) not in (None, getattr(Callback, h))}
@@ -152,7 +139,7 @@ class CallbackRunner:
         self._methods: dict[str, list[tuple[str, Callable[[Any], Any]]]] = {h: [] for h in wanted}
         for entry in entries:
             if hooks := hooks_of(entry) & self._methods.keys():
-                name, kwargs = parse_callback(entry)
+                name, kwargs = references.split_entry(entry)
                 callback = references.resolve(name)
                 with wrap_user_errors(f"The callback {name} could not be built"):
                     callback = callback(**kwargs) if inspect.isclass(callback) else callback

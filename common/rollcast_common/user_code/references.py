@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rollcast_common.errors import UsageError, suggest, wrap_user_errors
+from rollcast_common.errors import SettingError, UsageError, suggest, wrap_user_errors
 
 provided: dict[str, Any] = {}
 """Objects that cannot be imported, such as a notebook's classes, by the reference to each."""
@@ -47,6 +47,15 @@ def search_folders() -> list[Path]:
 def is_reference(text: str) -> bool:
     """True if using this name would import a module of the writer's choice."""
     return ":" in text
+
+
+def split_entry(entry: Any) -> tuple[str, dict[str, Any]]:
+    """Returns the reference and the arguments of an entry of `callbacks` or `algo.transforms`."""
+    single = isinstance(entry, dict) and len(entry) == 1
+    name, kwargs = next(iter(entry.items())) if single else (entry, None)
+    if not (isinstance(name, str) and is_reference(name) and isinstance(kwargs, dict | None)):
+        raise SettingError("each should be module:Class, or {module:Class: {keyword: value}}")
+    return name, kwargs or {}
 
 
 def resolve(reference: str) -> Any:

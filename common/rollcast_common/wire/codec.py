@@ -14,19 +14,10 @@ import lz4.block
 import numpy as np
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer as Repeated
 
+from rollcast_common.data import steps
 from rollcast_common.data.contract import Contract
 from rollcast_common.data.limits import MAX_AGENT_TYPES, MAX_AXES, MAX_METRICS
 from rollcast_common.data.spaces import Array, Arrays, LeafKind, Spaces, Spec
-from rollcast_common.data.steps import (
-    KIND,
-    PADDING,
-    REWARD,
-    SLOTS,
-    TRUNCATED,
-    Episodes,
-    Step,
-    Timing,
-)
 from rollcast_common.data.unrolls import VERSION, Unroll
 from rollcast_common.errors import ProtocolError
 from rollcast_proto.v1 import rollcast_pb2 as pb
@@ -81,7 +72,7 @@ def decode_tensors(messages: Sequence[pb.Tensor], specs: Sequence[Spec], *leadin
     }
 
 
-def encode_step(message: pb.Step, step: Step, compress: bool = False) -> None:
+def encode_step(message: pb.Step, step: steps.Step, compress: bool = False) -> None:
     _encode_observation(message.observation, step.observation, step.kind.size, compress)
     encode_tensor(message.reward, step.reward)
     encode_tensor(message.kind, step.kind)
@@ -91,12 +82,12 @@ def encode_step(message: pb.Step, step: Step, compress: bool = False) -> None:
         encode_tensor(message.slots, step.slots)
 
 
-def decode_step(message: pb.Step, spaces: Spaces, group_slots: int) -> Step:
+def decode_step(message: pb.Step, spaces: Spaces, group_slots: int) -> steps.Step:
     slots = _decode_slots(message.slots, group_slots) if message.HasField("slots") else None
     rows = group_slots if slots is None else len(slots)
-    step = Step(
+    step = steps.Step(
         decode_tensors(message.observation, spaces.observation, rows),
-        decode_tensor(message.reward, REWARD, rows),
+        decode_tensor(message.reward, steps.REWARD, rows),
         _decode_kind(message.kind, b"\1\2\3\4", rows),
         decode_tensor(message.mask, spaces.mask, rows) if spaces.mask else None,
         slots,
@@ -128,7 +119,7 @@ def decode_unroll(
     rows, actions = (length + 1, len(slots)), (length, len(slots))
     unroll = Unroll(
         observation=decode_tensors(message.observation, spaces.observation, *rows),
-        reward=decode_tensor(message.reward, REWARD, *rows),
+        reward=decode_tensor(message.reward, steps.REWARD, *rows),
         kind=_decode_kind(message.kind, b"\0\1\2\3\4", *rows),
         mask=decode_tensor(message.mask, spaces.mask, *rows) if spaces.mask else None,
         action=decode_tensors(message.action, spaces.action, *actions),
@@ -161,27 +152,29 @@ def _check_choices(spaces: Spaces, observation: Arrays, kind: Array) -> None:
     """Refuses discrete observations outside their space, which a model may use as indices."""
     for leaf in spaces.observation:
         if leaf.kind is LeafKind.DISCRETE:
-            values = observation[leaf.name][kind != PADDING].reshape(-1, leaf.size)
+            values = observation[leaf.name][kind != steps.PADDING].reshape(-1, leaf.size)
             if len(strays := values[~((values >= leaf.low) & (values <= leaf.high))]):
                 raise ProtocolError(f"{strays[0]} is outside the space of {leaf}")
 
 
 def _decode_kind(message: pb.Tensor, allowed: bytes, *shape: int) -> Array:
-    kind = decode_tensor(message, KIND, *shape)
+    kind = decode_tensor(message, steps.KIND, *shape)
     if others := kind.tobytes().translate(None, allowed):
-        raise ProtocolError(f"kind should be from {allowed[0]} to {TRUNCATED}, not {others[0]}")
+        raise ProtocolError(
+            f"kind should be from {allowed[0]} to {steps.TRUNCATED}, not {others[0]}"
+        )
     return kind
 
 
 def _decode_slots(message: pb.Tensor, group_slots: int) -> Array:
-    slots = decode_tensor(message, SLOTS, message.shape[0] if message.shape else 0)
+    slots = decode_tensor(message, steps.SLOTS, message.shape[0] if message.shape else 0)
     numbers = set(slots.tolist()) if len(slots) <= group_slots else set()
     if not numbers or len(numbers) < len(slots) or min(numbers) < 0 or max(numbers) >= group_slots:
         raise ProtocolError(f"slots should be distinct numbers from 0 to {group_slots - 1}")
     return slots
 
 
-def encode_episodes(message: pb.Episodes, episodes: Episodes) -> None:
+def encode_episodes(message: pb.Episodes, episodes: steps.Episodes) -> None:
     message.returns.extend(episodes.returns)
     message.lengths.extend(episodes.lengths)
     for name, values in list(episodes.metrics.items())[:MAX_METRICS]:
@@ -193,13 +186,13 @@ def encode_episodes(message: pb.Episodes, episodes: Episodes) -> None:
         message.video, message.video_problem = episodes.video, episodes.video_problem
 
 
-def decode_episodes(message: pb.Episodes) -> Episodes:
+def decode_episodes(message: pb.Episodes) -> steps.Episodes:
     count = len(message.returns)
     if not 0 < count == len(message.lengths):
         raise ProtocolError("Episodes should have as many lengths as returns, and some")
     if len(message.lessons) not in (0, count):
         raise ProtocolError("Episodes should have a lesson for each return, or none")
-    return Episodes(
+    return steps.Episodes(
         message.returns[:],
         message.lengths[:],
         metrics=_decode_measures(message.measures, count, MAX_METRICS),
@@ -218,13 +211,13 @@ def _decode_measures(
     return {measure.name: measure.values[:] for measure in measures}
 
 
-def encode_timing(message: pb.Timing, timing: Timing) -> None:
+def encode_timing(message: pb.Timing, timing: steps.Timing) -> None:
     for name, seconds in zip(_TIMING_FIELDS, dataclasses.astuple(timing), strict=True):
         setattr(message, name, seconds)
 
 
-def decode_timing(message: pb.Timing) -> Timing:
+def decode_timing(message: pb.Timing) -> steps.Timing:
     seconds = [getattr(message, name) for name in _TIMING_FIELDS]
     if not all(0 <= part < 1e12 for part in seconds):
         raise ProtocolError("a Timing's seconds should be finite, and from 0 up")
-    return Timing(*seconds)
+    return steps.Timing(*seconds)

@@ -8,12 +8,7 @@ from functools import partial
 from typing import Any
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna import distributions
 from optuna.exceptions import StorageInternalError
 from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
 from optuna.storages import RDBStorage
@@ -115,9 +110,9 @@ class Sampler:
         }
 
 
-def _distribution(values: list[Any] | Range) -> BaseDistribution:
+def _distribution(values: list[Any] | Range) -> distributions.BaseDistribution:
     if isinstance(values, list):
-        return CategoricalDistribution([json.dumps(value) for value in values])
+        return distributions.CategoricalDistribution([json.dumps(value) for value in values])
     if values.is_integer:
-        return IntDistribution(int(values.low), int(values.high), values.log)
-    return FloatDistribution(values.low, values.high, values.log)
+        return distributions.IntDistribution(int(values.low), int(values.high), values.log)
+    return distributions.FloatDistribution(values.low, values.high, values.log)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from rollcast_common.user_code.references import is_reference
+from rollcast_common.user_code.references import split_entry
 from rollcast_learner.core.config.section import (
     Count,
     Fraction,
@@ -105,15 +105,6 @@ class AlgoConfig(Section):
                 f"({self.unroll_length}), such as {fitting}"
             )
         return self
-
-
-def split_entry(entry: Any) -> tuple[str, dict[str, Any]]:
-    """Returns the reference and the arguments of an entry of `algo.transforms`."""
-    single = isinstance(entry, dict) and len(entry) == 1
-    name, kwargs = next(iter(entry.items())) if single else (entry, None)
-    if not (isinstance(name, str) and is_reference(name) and isinstance(kwargs, dict | None)):
-        raise ValueError("each should be module:Class, or {module:Class: {keyword: value}}")
-    return name, kwargs or {}
 
 
 class BootstrappingConfig(AlgoConfig):

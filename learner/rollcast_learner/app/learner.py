@@ -1,6 +1,5 @@
 """Runs a learner from start to end: its port, its signals, its local actors and its exit."""
 
-import logging
 import queue
 import shlex
 import socket
@@ -11,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import RollcastError
+from rollcast_common.logs import log
 from rollcast_common.process.signals import catch_stop_signals
 from rollcast_common.user_code import references
 from rollcast_common.wire import channel
@@ -27,8 +27,6 @@ from rollcast_learner.serving.rpc.server import Access, Server
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
 from rollcast_learner.training.watchers import stopping
 from rollcast_learner.training.watchers.evaluation import needs_final_evaluation
-
-log = logging.getLogger("rollcast")
 
 _EXIT_SECONDS = 3
 _EVERY_INTERFACE = ("0.0.0.0", "::")

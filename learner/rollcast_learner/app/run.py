@@ -1,6 +1,5 @@
 """Builds the parts of a run and connects them, once for the leader and once for a follower."""
 
-import logging
 from abc import ABC, abstractmethod
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from functools import partial
 from importlib import metadata
 
 from rollcast_common.data.spaces import Spaces, check_same_spaces
+from rollcast_common.logs import log
 from rollcast_common.wire.channel import join_address
 from rollcast_learner.app.config.launch import Launch
 from rollcast_learner.core.stats import RunStats
@@ -36,8 +36,6 @@ from rollcast_learner.training.watchers.records import Checkpointer, EpisodeCoun
 from rollcast_learner.training.watchers.relay import FollowerRelay, LeaderRelay
 from rollcast_learner.training.watchers.sizing import PolicySizes
 from rollcast_learner.training.watchers.stopping import StopConditions
-
-log = logging.getLogger("rollcast")
 
 
 @dataclass

@@ -6,7 +6,6 @@ bootstraps from its last row, as an unroll does, and none is listed in `Batch.ep
 
 import dataclasses
 import itertools
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,13 +15,12 @@ import torch
 
 from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
 from rollcast_common.data.unrolls import Unroll
+from rollcast_common.logs import log
 from rollcast_learner.buffers.base import Buffer, BufferSetup
 from rollcast_learner.buffers.unrolls import MAX_SILENT_UPDATES, timed_arrays
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, EpisodeSpan, make_batch
 from rollcast_learner.core.serials import column_origins
-
-log = logging.getLogger("rollcast")
 
 
 @dataclass(frozen=True)
@@ -113,10 +111,9 @@ class EpisodeBuffer(Buffer):
         if not self._warned:
             self._warned = True
             log.warning(
-                "An episode is longer than %d steps. Such episodes are trained on in parts, and "
-                "not as whole ones. Set env.max_episode_steps, or raise the bound, which for the "
-                "built-in algorithms is algo.max_episode_length.",
-                self._max_length,
+                f"An episode is longer than {self._max_length} steps. Such episodes are trained "
+                "on in parts, and not as whole ones. Set env.max_episode_steps, or raise the "
+                "bound, which for the built-in algorithms is algo.max_episode_length."
             )
 
     def _batch_of(self, episodes: list[_Episode]) -> Batch:

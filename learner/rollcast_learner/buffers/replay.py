@@ -4,7 +4,6 @@ All gradient steps that fresh unrolls earn are taken before more are added. Flow
 holds the replay ratio for any number of actors.
 """
 
-import logging
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -15,14 +14,13 @@ from pydantic import Field, model_validator
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_learner.buffers.base import Buffer, BufferSetup
 from rollcast_learner.buffers.replay_storage import ReplayStorage, older_frames, row_specs
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, Rows, count_transitions, to_device
 from rollcast_learner.core.config.section import Count, Positive, Section
 from rollcast_learner.core.memory import format_bytes
-
-log = logging.getLogger("rollcast")
 
 _PREFIX = "replay/"
 # The storage, the checkpoint's copy of it, and that copy as a file's bytes, which are made twice.

@@ -1,6 +1,5 @@
 """Statistics of finished episodes: mean returns and lengths, and the user's own metrics."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Iterable
@@ -9,9 +8,8 @@ from typing import Any
 from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_METRICS
 from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
+from rollcast_common.logs import log
 from rollcast_learner.core.screening import is_valid_number
-
-log = logging.getLogger("rollcast")
 
 RECENT_EPISODES = 100
 

@@ -1,7 +1,6 @@
 """Records kernels as a CUDA graph, and checks the graph with dry runs on made-up data."""
 
 import gc
-import logging
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,10 +14,9 @@ from torch import Tensor, nn
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.steps import FIRST, MID, TERMINATED
 from rollcast_common.data.unrolls import Unroll
+from rollcast_common.logs import log
 from rollcast_learner.core import collectives
 from rollcast_learner.models.acting import ActingModule, TorchPolicy, example_inputs
-
-log = logging.getLogger("rollcast")
 
 T = TypeVar("T")
 
@@ -69,10 +67,8 @@ def capture_on_all_ranks(function: Callable[[], T]) -> Callable[[], T]:
 
 def warn_no_graph(what: str, error: GraphError) -> None:
     log.warning(
-        "%s runs without a CUDA graph, and so more slowly: %s. "
-        "--set cuda.graphs=false skips the attempt.",
-        what,
-        error,
+        f"{what} runs without a CUDA graph, and so more slowly: {error}. "
+        "--set cuda.graphs=false skips the attempt."
     )
 
 

@@ -1,11 +1,11 @@
 """The `model` section of the config."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.user_code.references import is_reference
-from rollcast_learner.core.config.section import Count, Section, as_plain_data
+from rollcast_learner.core.config.section import PLAIN, Count, Section
 
 
 class ModelConfig(Section):
@@ -35,7 +35,7 @@ class ModelConfig(Section):
     """`module:Class` of your own encoder, in place of the MLP and CNNs."""
     custom: str | None = None
     """`module:Class` of your own `rollcast.Model`, in place of the whole network."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Annotated[dict[str, Any], PLAIN] = Field(default_factory=dict)
     """Keyword arguments for `encoder` or `custom`."""
 
     @field_validator("encoder", "custom")
@@ -44,11 +44,6 @@ class ModelConfig(Section):
         if reference is not None and not is_reference(reference):
             raise ValueError("should be package.module:Class or path/to/file.py:Class")
         return reference
-
-    @field_validator("kwargs", mode="before")
-    @classmethod
-    def _check_plain(cls, value: Any) -> Any:
-        return as_plain_data(value)
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

@@ -5,14 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from rollcast_common.data.spaces import LeafKind, Spaces
+from rollcast_learner.models import preprocessing
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.encoders import CNN_OUTPUTS, RESNET_CHANNELS, Convolution, convolutions
-from rollcast_learner.models.preprocessing import (
-    ImageSpec,
-    embeds_choices,
-    find_images,
-    one_hot_size,
-)
 
 
 @dataclass(frozen=True)
@@ -27,7 +22,7 @@ class NetworkSize:
 
 def network_size(spaces: Spaces, config: ModelConfig) -> NetworkSize:
     """Returns the size of `actor_critic`'s network. Other built-in policies are about as large."""
-    images = find_images(spaces, config)
+    images = preprocessing.find_images(spaces, config)
     plain = [leaf for leaf in spaces.observation if leaf.kind is not LeafKind.DISCRETE]
     inputs = sum(math.prod(leaf.seen_shape) for leaf in plain)
     discrete = [leaf for leaf in spaces.action if leaf.kind is not LeafKind.BOX]
@@ -39,7 +34,7 @@ def network_size(spaces: Spaces, config: ModelConfig) -> NetworkSize:
 
     cnns = [_cnn_size(image, config) for image in images]
     parameters, activations, width = (sum(cnn[part] for cnn in cnns) for part in range(3))
-    one_hot = one_hot_size(spaces)
+    one_hot = preprocessing.one_hot_size(spaces)
     if vector := inputs + one_hot - sum(math.prod(image.shape) for image in images):
         layers = (vector, *config.hidden)
         parameters += sum((before + 1) * after for before, after in pairwise(layers))
@@ -53,13 +48,13 @@ def network_size(spaces: Spaces, config: ModelConfig) -> NetworkSize:
     trunks = 1 if shared else 2
     return NetworkSize(
         trunks * parameters + (width + 1) * (sum(choices) + means + 1) + means,
-        inputs + one_hot * (not embeds_choices(spaces, config)),
+        inputs + one_hot * (not preprocessing.embeds_choices(spaces, config)),
         trunks * activations,
         outputs,
     )
 
 
-def _cnn_size(image: ImageSpec, config: ModelConfig) -> tuple[int, int, int]:
+def _cnn_size(image: preprocessing.ImageSpec, config: ModelConfig) -> tuple[int, int, int]:
     """Returns the parameters, activations and outputs of the CNN for this image."""
     kind, (channels, height, width) = image.choose_cnn(config), image.shape
     layers, outputs = convolutions(kind, image), CNN_OUTPUTS[kind]

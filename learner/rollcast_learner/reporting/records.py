@@ -13,7 +13,7 @@ from tensorboardX.record_writer import masked_crc32c
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.spec import DEFAULT_POLICY
-from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.logs import LogThrottle, log
 from rollcast_learner.core.run_files import (
     EPISODE_METRICS_FILE,
     EPISODES_FILE,
@@ -25,8 +25,6 @@ from rollcast_learner.core.run_files import (
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.metrics import flat_metrics
-
-log = logging.getLogger("rollcast")
 
 _HEADERS = {
     METRICS_FILE: b"",
@@ -54,7 +52,7 @@ class RecordWriter:
         self._last_report_seconds = -math.inf
         self._metric_names: set[str] = set()
         self._stats = stats
-        self._throttle = LogThrottle(log)
+        self._throttle = LogThrottle()
         self._files = {name: Appender(run_dir / name, sizes.get(name, 0)) for name in _HEADERS}
         for name, file in self._files.items():
             if not file.size:

@@ -17,10 +17,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rollcast_common.errors import redaction
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.appender import Appender
-
-log = logging.getLogger("rollcast")
 
 # Drawing holds the GIL, which training needs too.
 _FRAMES_PER_SECOND = 2

@@ -20,12 +20,11 @@ from pathspec import GitIgnoreSpec
 from rollcast_common.data.limits import MAX_SHIPPED_BYTES, MAX_SHIPPED_FILES
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable
+from rollcast_common.logs import log
 from rollcast_common.user_code import references
 from rollcast_common.wire.handshake import Shipment
 from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.run_files import STARTS_FILE
-
-log = logging.getLogger("rollcast")
 
 _CHUNK_BYTES = 4 << 20
 _NAMES_ON_SCREEN = 30

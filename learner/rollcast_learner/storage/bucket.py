@@ -1,6 +1,5 @@
 """A run directory in a bucket. The run writes to a local copy, so an outage never holds it up."""
 
-import logging
 import shutil
 import tempfile
 import threading
@@ -9,18 +8,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rollcast_common.errors import RollcastError
-from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.logs import LogThrottle, log
 from rollcast_common.process.retries import backoff
 from rollcast_common.storage.locations import BucketPath, wrap_os_errors
-from rollcast_learner.core.run_files import (
-    RUN_FILES,
-    RUN_FOLDERS,
-    SET_ASIDE,
-    STARTS_FILE,
-    TENSORBOARD,
-    VIDEOS,
-    is_run_file,
-)
+from rollcast_learner.core import run_files
 from rollcast_learner.core.stats import SaveStats
 from rollcast_learner.storage.config import StorageConfig
 from rollcast_learner.storage.directory import RunDirectory, check_occupancy
@@ -28,16 +19,16 @@ from rollcast_learner.storage.format import MANIFEST
 from rollcast_learner.storage.lease import Lease, LeaseLostError
 from rollcast_learner.storage.mirror import Mirror, copy_prefix
 
-log = logging.getLogger("rollcast")
-
 _PUSH_SECONDS = 30
-_NOT_DOWNLOADED = (TENSORBOARD, VIDEOS, SET_ASIDE)
+_NOT_DOWNLOADED = (run_files.TENSORBOARD, run_files.VIDEOS, run_files.SET_ASIDE)
 
 
 def _list_remote_files(remote: BucketPath) -> list[str]:
     """Asks for Rollcast's own names only, since the prefix may hold any number of other objects."""
-    inner = [f"{f}/{name}" for f in RUN_FOLDERS for name in (remote / f).walk_files()]
-    return [name for name in RUN_FILES if (remote / name).is_file()] + [*filter(is_run_file, inner)]
+    inner = [f"{f}/{name}" for f in run_files.RUN_FOLDERS for name in (remote / f).walk_files()]
+    return [name for name in run_files.RUN_FILES if (remote / name).is_file()] + [
+        *filter(run_files.is_run_file, inner)
+    ]
 
 
 class BucketDirectory(RunDirectory):
@@ -59,7 +50,7 @@ class BucketDirectory(RunDirectory):
         self._mirror = Mirror(self.path, remote, self._lease.confirm)
         self._thread = threading.Thread(target=self._upload_continually, name="upload", daemon=True)
         self._wake, self._stop = threading.Event(), threading.Event()
-        self._throttle = LogThrottle(log)
+        self._throttle = LogThrottle()
         self._failures = 0
         self._unsent = self._recovered = False
         """`_unsent` is True while the local copy has a checkpoint that the bucket may lack."""
@@ -80,7 +71,7 @@ class BucketDirectory(RunDirectory):
         with wrap_os_errors(f"Cannot clear {self.location}"):
             self._lease.confirm()
             self._remote.delete([name for name in self._names if name.endswith(MANIFEST)])
-            self._remote.delete([name for name in self._names if name != STARTS_FILE])
+            self._remote.delete([name for name in self._names if name != run_files.STARTS_FILE])
 
     def begin(self) -> None:
         self._begun = True
@@ -164,6 +155,6 @@ class BucketDirectory(RunDirectory):
             )
             return False
         if self._failures:
-            self._failures, self._throttle = 0, LogThrottle(log)
+            self._failures, self._throttle = 0, LogThrottle()
             log.info("%s is up to date again.", self.location)
         return True

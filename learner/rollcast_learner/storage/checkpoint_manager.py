@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollcast_common.errors import RollcastError
-from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.logs import LogThrottle, log
 from rollcast_learner.core.run_files import CHECKPOINTS, is_checkpoint_file
 from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.finding import BEST, LATEST, oldest_first
 from rollcast_learner.storage.format import MANIFEST, Checkpoint, write_checkpoint
-
-log = logging.getLogger("rollcast")
 
 _MAX_WAITING = 8
 _RETRY_SECONDS = 5
@@ -50,7 +48,7 @@ class CheckpointManager:
         self._folder = run_dir.path / CHECKPOINTS
         self._latest = _Series(LATEST, keep, deque(maxlen=min(keep, _MAX_WAITING)))
         self._best = _Series(BEST, 1, deque(maxlen=1))
-        self._throttle = LogThrottle(log)
+        self._throttle = LogThrottle()
         self._wake = threading.Event()
         self._closing = False
         self._error: Exception | None = None

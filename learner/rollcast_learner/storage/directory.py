@@ -1,7 +1,6 @@
 """Locks a run directory on a disk, and refuses to overwrite what is already there."""
 
 import itertools
-import logging
 import os
 import re
 import time
@@ -13,29 +12,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
 from rollcast_common.storage.locations import Location, wrap_os_errors
+from rollcast_learner.core import run_files
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.arguments import holds_arguments
-from rollcast_learner.core.run_files import (
-    CHECKPOINTS,
-    CONFIG_FILE,
-    LOCK_FILE,
-    LOG_FILE,
-    RUNS,
-    SAVED_FILE,
-    SET_ASIDE,
-    STARTS_FILE,
-    TENSORBOARD,
-    VIDEOS,
-    list_run_files,
-)
 from rollcast_learner.core.stats import SaveStats
 from rollcast_learner.storage.files import PRIVATE, make_private, write_atomically
 
-log = logging.getLogger("rollcast")
-
-_MAY_HOLD_ARGUMENTS = (LOG_FILE, CHECKPOINTS, SET_ASIDE)
+_MAY_HOLD_ARGUMENTS = (run_files.LOG_FILE, run_files.CHECKPOINTS, run_files.SET_ASIDE)
 
 
 def check_occupancy(location: Location, files: Collection[str], resume: bool, force: bool) -> None:
@@ -46,8 +32,10 @@ def check_occupancy(location: Location, files: Collection[str], resume: bool, fo
             raise _not_ours(file)
         return
     # Every start of a run leaves starts.json, so without it the other files are somebody else's.
-    has_checkpoint = any(name.startswith(f"{CHECKPOINTS}/") for name in files)
-    if not (resume and has_checkpoint) and not (STARTS_FILE in files and _is_run(location, files)):
+    has_checkpoint = any(name.startswith(f"{run_files.CHECKPOINTS}/") for name in files)
+    if not (resume and has_checkpoint) and not (
+        run_files.STARTS_FILE in files and _is_run(location, files)
+    ):
         raise _not_ours(location / next(iter(files)))
     if not (resume or force):
         raise UsageError(
@@ -59,8 +47,8 @@ def check_occupancy(location: Location, files: Collection[str], resume: bool, fo
 def _is_run(location: Location, files: Collection[str]) -> bool:
     """True if either of two files is recognised, so that a damaged run can still be replaced."""
     marks = {
-        STARTS_FILE: b'"seeds_reserved"',
-        CONFIG_FILE: yaml_text.STORED_HEADER.strip().encode(),
+        run_files.STARTS_FILE: b'"seeds_reserved"',
+        run_files.CONFIG_FILE: yaml_text.STORED_HEADER.strip().encode(),
     }
     return any(
         name in files and mark in (location / name).read_bytes() for name, mark in marks.items()
@@ -84,7 +72,7 @@ def new_run_folder(env: str) -> Path:
     name = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", env)[-1][:80]).strip(".-")
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for attempt in itertools.count(1):
-        path = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
+        path = run_files.RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
         try:
             path.mkdir(parents=True)
             break
@@ -108,7 +96,7 @@ class RunDirectory:
         self._created = _missing_folders(path)
         self._learner_file_before: bytes | None = None
         self._announced = False
-        lock = path / LOCK_FILE
+        lock = path / run_files.LOCK_FILE
         self._had_lock = os.path.lexists(lock)
         self._lock = FileLock(lock, thread_local=False)
         try:
@@ -125,18 +113,18 @@ class RunDirectory:
 
     @classmethod
     def for_env(cls, env: str, stats: SaveStats) -> "RunDirectory":
-        parents = _missing_folders(RUNS)
+        parents = _missing_folders(run_files.RUNS)
         directory = cls(new_run_folder(env), stats)
         directory._created = [directory.path, *parents]
         return directory
 
     @property
     def holds_run(self) -> bool:
-        return bool(list_run_files(self.path))
+        return bool(run_files.list_run_files(self.path))
 
     def check(self, resume: bool, force: bool) -> None:
         """Raises `UsageError` if this start would overwrite something, or cannot write here."""
-        for name in (CHECKPOINTS, TENSORBOARD):
+        for name in (run_files.CHECKPOINTS, run_files.TENSORBOARD):
             if os.path.lexists(folder := self.path / name) and not folder.is_dir():
                 if not folder.is_symlink():
                     raise _not_ours(folder)
@@ -144,7 +132,7 @@ class RunDirectory:
                     f"{folder} is a link to {folder.readlink()}, and there is no such folder. "
                     "Mount or restore it, or remove the link."
                 )
-        files = list_run_files(self.path)
+        files = run_files.list_run_files(self.path)
         with wrap_os_errors(f"Cannot read {self.path}"):
             check_occupancy(self.path, files, resume, force)
             with suppress(FileNotFoundError):
@@ -161,7 +149,9 @@ class RunDirectory:
     def clear(self) -> None:
         """Removes the run, and nothing else. The file that marks it as Rollcast's goes last."""
         with wrap_os_errors(f"Cannot clear {self.path}"):
-            for name in sorted(list_run_files(self.path), key=STARTS_FILE.__eq__):
+            for name in sorted(
+                run_files.list_run_files(self.path), key=run_files.STARTS_FILE.__eq__
+            ):
                 (self.path / name).unlink()
                 if name.count("/") == 2:
                     with suppress(OSError):  # The folder has more files, perhaps the user's.
@@ -170,17 +160,21 @@ class RunDirectory:
     def write_config(self, values: dict[str, Any]) -> None:
         """Arguments for the user's code may be secrets, so files that hold any are made private."""
         private = holds_arguments(values)
-        write_atomically(self.path / CONFIG_FILE, yaml_text.write_stored(values).encode(), private)
+        write_atomically(
+            self.path / run_files.CONFIG_FILE, yaml_text.write_stored(values).encode(), private
+        )
         if private:
-            (self.path / LOG_FILE).touch(PRIVATE)
-            for name in list_run_files(self.path):
-                if name.endswith((LOG_FILE, ".json")) and name.startswith(_MAY_HOLD_ARGUMENTS):
+            (self.path / run_files.LOG_FILE).touch(PRIVATE)
+            for name in run_files.list_run_files(self.path):
+                if name.endswith((run_files.LOG_FILE, ".json")) and name.startswith(
+                    _MAY_HOLD_ARGUMENTS
+                ):
                     make_private(self.path / name)
 
     def write_video(self, content: bytes, steps: int) -> None:
-        name = f"{VIDEOS}/step-{steps:012d}.mp4"
+        name = f"{run_files.VIDEOS}/step-{steps:012d}.mp4"
         try:
-            (self.path / VIDEOS).mkdir(exist_ok=True)
+            (self.path / run_files.VIDEOS).mkdir(exist_ok=True)
             write_atomically(self.path / name, content)
         except OSError as error:
             log.warning("Could not save the video %s: %s.", name, error.strerror)
@@ -224,13 +218,13 @@ class RunDirectory:
             elif self._announced:
                 (self.path / LEARNER_FILE).unlink()
             if not self._had_lock:
-                (self.path / LOCK_FILE).unlink()
+                (self.path / run_files.LOCK_FILE).unlink()
         self._lock.release()
         with suppress(OSError):
             for folder in self._created:
                 folder.rmdir()
 
     def _mark_saved(self) -> None:
-        if not (mark := self.path / SAVED_FILE).exists():
+        if not (mark := self.path / run_files.SAVED_FILE).exists():
             with suppress(OSError):  # The next checkpoint tries again.
                 mark.touch()

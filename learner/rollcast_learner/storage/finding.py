@@ -1,6 +1,5 @@
 """Lists, finds and loads checkpoints. A series is all those whose folders share a prefix."""
 
-import logging
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rollcast_common.errors import RollcastError, UsageError
+from rollcast_common.logs import log
 from rollcast_common.storage.locations import BucketPath, Location, locate, wrap_os_errors
 from rollcast_learner.core.run_files import (
     CHECKPOINTS,
@@ -21,8 +21,6 @@ from rollcast_learner.storage.format import (
     DamagedCheckpointError,
     read_checkpoint,
 )
-
-log = logging.getLogger("rollcast")
 
 LATEST = "step"
 BEST = "best-step"

@@ -3,7 +3,6 @@
 No two clocks are compared. A new learner times for itself how long the file stays unchanged.
 """
 
-import logging
 import secrets
 import threading
 import time
@@ -12,10 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from rollcast_common.errors import RollcastError, UsageError
+from rollcast_common.logs import log
 from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
 from rollcast_common.storage.locations import BucketPath, ConflictError
-
-log = logging.getLogger("rollcast")
 
 _RENEWALS_PER_LEASE = 4
 _NO_SUCH_TAG = f'"{0:032}"'

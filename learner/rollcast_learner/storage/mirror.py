@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import shutil
 import tempfile
@@ -13,16 +12,9 @@ from typing import BinaryIO, TypeAlias
 
 from filelock import FileLock
 
+from rollcast_common.logs import log
 from rollcast_common.storage.locations import BucketPath
-from rollcast_learner.core.run_files import (
-    CHECKPOINTS,
-    LOCK_FILE,
-    RECORDS,
-    SAVED_FILE,
-    STARTS_FILE,
-    SUMMARY_FILE,
-    list_run_files,
-)
+from rollcast_learner.core import run_files
 from rollcast_learner.storage.finding import (
     BEST,
     FORMER_BEST,
@@ -32,11 +24,9 @@ from rollcast_learner.storage.finding import (
 )
 from rollcast_learner.storage.format import MANIFEST
 
-log = logging.getLogger("rollcast")
-
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
 _SMALL_BYTES = 16 << 20
-_SENT_LAST = (SAVED_FILE, SUMMARY_FILE)
+_SENT_LAST = (run_files.SAVED_FILE, run_files.SUMMARY_FILE)
 
 _Stamp: TypeAlias = tuple[int, int]
 """A file's size, and the time of its last change."""
@@ -66,10 +56,12 @@ class Mirror:
         for copy in found:
             log.info("Taking what the last learner left in %s.", copy)
             # A checkpoint counts as complete once it has its manifest, so that goes last.
-            for name in sorted(list_run_files(copy), key=lambda name: name.endswith(MANIFEST)):
+            for name in sorted(
+                run_files.list_run_files(copy), key=lambda name: name.endswith(MANIFEST)
+            ):
                 source, target = copy / name, self._folder / name
                 if not target.exists() or (
-                    name in RECORDS and source.stat().st_size > target.stat().st_size
+                    name in run_files.RECORDS and source.stat().st_size > target.stat().st_size
                 ):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     partial = shutil.copyfile(source, target.with_name(f".{target.name}.partial"))
@@ -89,8 +81,8 @@ class Mirror:
         # These tell a resume that there is a checkpoint, so they must not arrive before it.
         last = [name for name in _SENT_LAST if (self._folder / name).exists()]
         checkpoints = self._read_new_checkpoints()
-        for name in list_run_files(self._folder):
-            if not name.startswith(CHECKPOINTS) and name not in _SENT_LAST:
+        for name in run_files.list_run_files(self._folder):
+            if not name.startswith(run_files.CHECKPOINTS) and name not in _SENT_LAST:
                 self._send_file(name, whatever_its_size=everything or bool(checkpoints))
         for name, (content, stamp) in checkpoints.items():
             if self._sent.get(name) != stamp:
@@ -102,12 +94,12 @@ class Mirror:
 
     def _abandoned(self) -> Iterator[Path]:
         """Yields this user's other copies of the run, whose learners are gone."""
-        pattern = f"{copy_prefix(self._remote)}*/{STARTS_FILE}"
+        pattern = f"{copy_prefix(self._remote)}*/{run_files.STARTS_FILE}"
         for copy in (marker.parent for marker in Path(tempfile.gettempdir()).glob(pattern)):
             try:
                 if hasattr(os, "getuid") and copy.lstat().st_uid != os.getuid():
                     continue
-                with FileLock(copy / LOCK_FILE, blocking=False):
+                with FileLock(copy / run_files.LOCK_FILE, blocking=False):
                     pass
             except OSError:
                 continue
@@ -117,8 +109,8 @@ class Mirror:
         """Reads them all at once, since newer ones may push them out during a slow upload."""
         files: dict[str, tuple[bytes, _Stamp]] = {}
         for series in (LATEST, FORMER_BEST, BEST):
-            for folder in reversed(oldest_first(self._folder / CHECKPOINTS, series)):
-                name = f"{CHECKPOINTS}/{folder.name}"
+            for folder in reversed(oldest_first(self._folder / run_files.CHECKPOINTS, series)):
+                name = f"{run_files.CHECKPOINTS}/{folder.name}"
                 with suppress(FileNotFoundError):
                     stamp = _stamp(folder / MANIFEST)
                     if self._sent.get(f"{name}/{MANIFEST}") != stamp:
@@ -143,7 +135,7 @@ class Mirror:
     def _delete_what_is_gone(self) -> None:
         """Deletes only what a run itself removes, since a cleaner of /tmp may take other files."""
         missing = {name for name in self._sent if not (self._folder / name).exists()}
-        gone = missing & {SUMMARY_FILE}
+        gone = missing & {run_files.SUMMARY_FILE}
         arrived = {name for name, stamp in self._sent.items() if stamp}
         folders = {Path(name).parent for name in self._sent}
         for series in (LATEST, BEST):
@@ -164,7 +156,7 @@ class Mirror:
 
 def _former_manifest(name: str) -> str | None:
     folder = Path(name).parent.name
-    former = f"{CHECKPOINTS}/{FORMER_BEST}{folder.removeprefix(BEST)}/{MANIFEST}"
+    former = f"{run_files.CHECKPOINTS}/{FORMER_BEST}{folder.removeprefix(BEST)}/{MANIFEST}"
     return former if folder.startswith(BEST) else None
 
 
@@ -174,7 +166,7 @@ def _stamp(path: Path) -> _Stamp:
 
 
 def _max_steps(copy: Path) -> int:
-    manifests = copy.glob(f"{CHECKPOINTS}/*/{MANIFEST}")
+    manifests = copy.glob(f"{run_files.CHECKPOINTS}/*/{MANIFEST}")
     positions = (start_and_steps(path.parent.name, LATEST) for path in manifests)
     return max((steps for _, steps in filter(None, positions)), default=0)
 
@@ -186,6 +178,6 @@ def copy_prefix(remote: BucketPath) -> str:
 
 def _read_start(folder: Path) -> tuple[str, int] | None:
     with suppress(OSError, ValueError, KeyError):
-        starts = json.loads((folder / STARTS_FILE).read_bytes())
+        starts = json.loads((folder / run_files.STARTS_FILE).read_bytes())
         return starts["run_id"], starts["incarnation"]
     return None

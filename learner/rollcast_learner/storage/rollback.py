@@ -1,13 +1,13 @@
 """Protects a run's records when a resume has to go back further than where the run stopped."""
 
 import json
-import logging
 import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_learner.core.run_files import (
     CHECKPOINTS,
     LOG_FILE,
@@ -21,8 +21,6 @@ from rollcast_learner.core.run_files import (
 from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.finding import LATEST, oldest_first, start_and_steps
 from rollcast_learner.storage.format import MANIFEST, Checkpoint
-
-log = logging.getLogger("rollcast")
 
 _TAIL_BYTES = 1 << 20
 # The metrics tell when a checkpoint was safe, which is a while after its state was copied.

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, SerializeAsAny, field_validator
 
+from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code.references import is_reference
 from rollcast_learner.algorithms import find_algorithm
@@ -13,6 +14,7 @@ from rollcast_learner.core.config.task import PolicyConfig, TaskConfig
 from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.cuda.config import CudaConfig
 from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.preprocessing import find_images
 from rollcast_learner.serving.config import CollectionConfig
 
 DEFAULT_ALGORITHM = "ppo"
@@ -64,6 +66,12 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     def open_keys(self) -> frozenset[str]:
         """The keys of `algo` that follow the fleet while the run goes on."""
         return self.algo.open_keys if self.auto_size and not self.sync else frozenset()
+
+    def for_spaces(self, spaces: Spaces) -> Self:
+        """Returns these settings with the defaults that suit the spaces."""
+        if not any(image.large for image in find_images(spaces, self.model)):
+            return self
+        return self.model_copy(update={"algo": self.algo.for_images()})
 
     @field_validator("algo", mode="before")
     @classmethod

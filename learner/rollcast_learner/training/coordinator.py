@@ -11,18 +11,7 @@ from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_learner.core.stats import FleetStats
-from rollcast_learner.serving.messages import (
-    BatchReady,
-    Channel,
-    Event,
-    PolicyRequested,
-    RankLoad,
-    RejectPolicy,
-    SetEnvCode,
-    SetRankLoads,
-    Supply,
-    mean_supply,
-)
+from rollcast_learner.serving import messages
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.ranks import RankGroup
 from rollcast_learner.training.watcher import TurnPlan
@@ -37,25 +26,25 @@ _AWAITED_SHARE = 0.8
 class Coordinator:
     """Passes on the serving thread's events as they come. `RankSync` does it for several ranks."""
 
-    channel: Channel
+    channel: messages.Channel
 
     def agree(self, plan: TurnPlan) -> TurnPlan:
         """Returns the plan that holds on all ranks, given this rank's."""
         return plan
 
-    def receive(self, plan: TurnPlan) -> Iterator[Event]:
+    def receive(self, plan: TurnPlan) -> Iterator[messages.Event]:
         """Yields the events of one turn."""
         return self.receive_after_training()
 
-    def receive_after_training(self) -> Iterator[Event]:
+    def receive_after_training(self) -> Iterator[messages.Event]:
         """Yields only events that this rank can handle without the others."""
         if event := self.channel.receive(_WAKE_SECONDS):
             yield event
 
-    def reject(self, request: PolicyRequested, error: UsageError) -> None:
-        self.channel.send(RejectPolicy(request.name, error))
+    def reject(self, request: messages.PolicyRequested, error: UsageError) -> None:
+        self.channel.send(messages.RejectPolicy(request.name, error))
 
-    def supplies(self) -> dict[str, Supply]:
+    def supplies(self) -> dict[str, messages.Supply]:
         """Returns what each policy's actors could collect, on an average rank."""
         return self.channel.supplies()
 
@@ -94,13 +83,15 @@ class RankSync(Coordinator):
     """Where this rank listens. All ranks exchange theirs at once, before any actor is let in."""
 
     def __post_init__(self) -> None:
-        self._batches: defaultdict[str, deque[BatchReady]] = defaultdict(deque)
-        self._requests: list[PolicyRequested] = []
-        self._local_events: deque[Event] = deque()
+        self._batches: defaultdict[str, deque[messages.BatchReady]] = defaultdict(deque)
+        self._requests: list[messages.PolicyRequested] = []
+        self._local_events: deque[messages.Event] = deque()
         self._statuses: list[_RankStatus] = []
-        self._loads: list[RankLoad] = []
+        self._loads: list[messages.RankLoad] = []
         self._env_code_agreed = False
-        self._set_loads([RankLoad(each, 0) for each in self.ranks.all_gather(self.address)])
+        self._set_loads(
+            [messages.RankLoad(each, 0) for each in self.ranks.all_gather(self.address)]
+        )
 
     def agree(self, plan: TurnPlan) -> TurnPlan:
         while self._take_event(timeout=0):
@@ -109,9 +100,9 @@ class RankSync(Coordinator):
         self._statuses = statuses = [_RankStatus(**each) for each in gathered]
         if codes := [(s.env_code, rank) for rank, s in enumerate(statuses) if s.env_code]:
             (code, rank), self._env_code_agreed = codes[0], True
-            self.channel.send(SetEnvCode(EnvCode.from_json(code), rank))
+            self.channel.send(messages.SetEnvCode(EnvCode.from_json(code), rank))
         self.seeds.reserve_beyond(max(status.seeds_used for status in statuses))
-        self._set_loads([RankLoad(*status.load) for status in statuses])
+        self._set_loads([messages.RankLoad(*status.load) for status in statuses])
         plans = [TurnPlan(**status.plan) for status in statuses]
         return dataclasses.replace(
             plans[0],
@@ -119,13 +110,13 @@ class RankSync(Coordinator):
             reports=[report for each in plans for report in each.reports],
         )
 
-    def receive(self, plan: TurnPlan) -> Iterator[Event]:
+    def receive(self, plan: TurnPlan) -> Iterator[messages.Event]:
         statuses, own = self._statuses, self._statuses[self.ranks.rank]
         while self._local_events:
             yield self._local_events.popleft()
         for status in statuses:
             forwarded = (
-                PolicyRequested(name, Spaces.from_json(spaces), EnvSpec(**env))
+                messages.PolicyRequested(name, Spaces.from_json(spaces), EnvSpec(**env))
                 for name, spaces, env in status.requests
             )
             yield from self._requests if status is own else forwarded
@@ -139,44 +130,50 @@ class RankSync(Coordinator):
             urgent = {name for name in spare if any(s.batches.get(name, 0) > 1 for s in statuses)}
         expected = [([*s.batches], names) for s, names in zip(statuses, awaited, strict=True)]
         for name in choose_updates(expected, urgent):
-            yield self._batches[name].popleft() if name in own.batches else BatchReady(name, [])
+            yield (
+                self._batches[name].popleft()
+                if name in own.batches
+                else messages.BatchReady(name, [])
+            )
         # A rank that lacks an awaited batch waits for it here, and the others wait in `agree`.
         idle = not any(status.collecting or status.batches for status in statuses)
         if not any(self._batches.values()) and (idle or awaited[self.ranks.rank]):
             self._take_event(_WAKE_SECONDS)
 
-    def receive_after_training(self) -> Iterator[Event]:
+    def receive_after_training(self) -> Iterator[messages.Event]:
         if not self._local_events:
             self._take_event(_WAKE_SECONDS)
         while self._local_events:
             yield self._local_events.popleft()
 
-    def reject(self, request: PolicyRequested, error: UsageError) -> None:
+    def reject(self, request: messages.PolicyRequested, error: UsageError) -> None:
         # An actor of this rank may be waiting for the same policy, with spaces that do fit.
         if any(request is own for own in self._requests):
             super().reject(request, error)
 
-    def supplies(self) -> dict[str, Supply]:
+    def supplies(self) -> dict[str, messages.Supply]:
         by_rank = [status.supplies for status in self._statuses]
         return {
-            name: mean_supply([Supply(**each[name]) for each in by_rank if name in each])
+            name: messages.mean_supply(
+                [messages.Supply(**each[name]) for each in by_rank if name in each]
+            )
             for name in {name for each in by_rank for name in each}
         }
 
     def _take_event(self, timeout: float) -> bool:
         """Queues the serving thread's next event. Returns False if none came in time."""
-        if isinstance(event := self.channel.receive(timeout), BatchReady):
+        if isinstance(event := self.channel.receive(timeout), messages.BatchReady):
             self._batches[event.policy].append(event)
-        elif isinstance(event, PolicyRequested):
+        elif isinstance(event, messages.PolicyRequested):
             self._requests.append(event)
         elif event:
             self._local_events.append(event)
         return event is not None
 
-    def _set_loads(self, loads: list[RankLoad]) -> None:
+    def _set_loads(self, loads: list[messages.RankLoad]) -> None:
         if loads != self._loads:
             self._loads = loads
-            self.channel.send(SetRankLoads(loads))
+            self.channel.send(messages.SetRankLoads(loads))
 
     def _own_status(self, plan: TurnPlan) -> _RankStatus:
         channel, stats, batches = self.channel, self.stats, self._batches

@@ -1,18 +1,16 @@
 """Fits a run to its machine: the device, the number of local actors, and the threads."""
 
-import logging
 import warnings
 
 import torch
 
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_common.process.machine import usable_cores
 from rollcast_learner.core import collectives
 from rollcast_learner.models.acting import ActingModule
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.sizing.sizes import LEAST_LAG
-
-log = logging.getLogger("rollcast")
 
 # Below this many parameters, a second thread costs more than it saves.
 _SMALL_MODEL = 100_000

@@ -1,7 +1,6 @@
 """Chooses where a policy acts, on the learner or on the actors, and with which runtime."""
 
 import copy
-import logging
 import timeit
 from functools import partial
 
@@ -10,6 +9,7 @@ import torch
 from rollcast_common.data.contract import Inference, OnnxGraph
 from rollcast_common.errors import UsageError
 from rollcast_common.inference.onnx_runner import OnnxRunner
+from rollcast_common.logs import log
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine
 from rollcast_learner.models.acting import ActingModule, TorchPolicy, example_inputs
 from rollcast_learner.models.export.acting_graph import export_graph
@@ -17,8 +17,6 @@ from rollcast_learner.models.export.converter import ExportError
 from rollcast_learner.serving.policy import InferencePlan
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.hardware import is_small
-
-log = logging.getLogger("rollcast")
 
 # Below this cost for each row, a policy is cheaper to run than to ask for over the network.
 _CHEAP_SECONDS = 25e-6

@@ -8,13 +8,7 @@ from dataclasses import dataclass
 
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core.stats import TrainingStats
-from rollcast_learner.serving.messages import (
-    BatchReady,
-    EvaluationFinished,
-    Event,
-    PolicyRequested,
-    ServingFailed,
-)
+from rollcast_learner.serving import messages
 from rollcast_learner.training.coordinator import Coordinator
 from rollcast_learner.training.policies import Policies, UnfitSpacesError
 from rollcast_learner.training.publisher import Publisher
@@ -49,7 +43,7 @@ class TrainingLoop:
         """Trains until a watcher or `interrupted` ends the run, and returns the stop reason."""
         while not (plan := self._begin_turn(interrupted())).stop_reason:
             for event in self.coordinator.receive(plan):
-                if isinstance(event, BatchReady):
+                if isinstance(event, messages.BatchReady):
                     self._update(event, plan.progress)
                 else:
                     self._handle(event)
@@ -70,7 +64,7 @@ class TrainingLoop:
             watcher.before_turn(plan)
         return plan
 
-    def _update(self, batch: BatchReady, progress: float) -> None:
+    def _update(self, batch: messages.BatchReady, progress: float) -> None:
         trainer = self.policies.trainers[batch.policy]
         self.stats.set_training(True)
         with self.policies.changing_weights():
@@ -82,9 +76,9 @@ class TrainingLoop:
             watcher.on_publish()
         self.stats.set_training(False)
 
-    def _handle(self, event: Event) -> None:
+    def _handle(self, event: messages.Event) -> None:
         match event:
-            case PolicyRequested():
+            case messages.PolicyRequested():
                 try:
                     trainer = self.policies.trainer_for_actor(event)
                 except UnfitSpacesError as refusal:
@@ -93,8 +87,8 @@ class TrainingLoop:
                 for watcher in self.watchers:
                     watcher.on_policy(event, trainer)
                 self.publisher.add_policy(event.name, event.env)
-            case EvaluationFinished(episodes):
+            case messages.EvaluationFinished(episodes):
                 for watcher in self.watchers:
                     watcher.on_evaluation(episodes)
-            case ServingFailed(error):
+            case messages.ServingFailed(error):
                 raise error

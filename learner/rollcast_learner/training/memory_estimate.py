@@ -11,14 +11,13 @@ import torch
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.core import memory
 from rollcast_learner.models.actor_critic import MAX_LOGITS
 from rollcast_learner.models.preprocessing import one_hot_size
 from rollcast_learner.models.sizes import network_size
 from rollcast_learner.training.config import TrainerConfig
-
-log = logging.getLogger("rollcast")
 
 _FLOAT_BYTES = 4
 # Python, torch and gRPC take this much before there is a model.

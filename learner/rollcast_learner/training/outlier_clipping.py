@@ -8,7 +8,6 @@ follows values that keep coming, so a goal bonus and observations that grow are 
 Clipping runs on the host, before a batch is uploaded. Every rank keeps its own ranges.
 """
 
-import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,11 +17,10 @@ from rollcast_common.data.contract import history_name
 from rollcast_common.data.spaces import Array, Leaf, LeafKind, Spaces
 from rollcast_common.data.steps import PADDING
 from rollcast_common.data.unrolls import Unroll
+from rollcast_common.logs import log
 from rollcast_learner.core.serials import column_origins
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.preprocessing import find_images
-
-log = logging.getLogger("rollcast")
 
 REWARD_REACH = 100
 """A reward is clipped once it lies this many widths of the known range outside that range."""
@@ -259,11 +257,7 @@ def _every(stride: int, chosen: Array) -> tuple[Array, ...]:
 
 def _report(unroll: Unroll, key: str, value: float, low: float, high: float) -> None:
     log.warning(
-        "%s sent an outlier in %s: %.4g, where the others lay between %.4g and %.4g. It is clipped "
-        "for training. If such values keep coming, they are taken as real.",
-        unroll.actor or "An actor",
-        key,
-        value,
-        low,
-        high,
+        f"{unroll.actor or 'An actor'} sent an outlier in {key}: {value:.4g}, where the others lay "
+        f"between {low:.4g} and {high:.4g}. It is clipped for training. If such values keep "
+        "coming, they are taken as real."
     )

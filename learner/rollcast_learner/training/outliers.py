@@ -1,19 +1,17 @@
 """Keeps outliers out of a run's training, and out of the scores that steer it."""
 
 import dataclasses
-import logging
 import math
 import statistics
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import Episodes
 from rollcast_common.data.unrolls import Unroll
+from rollcast_common.logs import log
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.outlier_clipping import REWARD_REACH, OutlierClipper, RewardRange
-
-log = logging.getLogger("rollcast")
 
 # A return is in doubt only if it is this many times the size of those that it is compared with.
 _UNUSUAL = 2
@@ -134,11 +132,9 @@ class _ReturnCheck:
             if 0 < REWARD_REACH * self._largest < abs(earned) and actor not in self._actors:
                 if not self._actors:
                     log.warning(
-                        "Actor %d sent an outlier in an episode's return: %.4g, where none was "
-                        "beyond %.4g before. It is left out of the mean return.",
-                        actor,
-                        earned,
-                        self._largest,
+                        f"Actor {actor} sent an outlier in an episode's return: {earned:.4g}, "
+                        f"where none was beyond {self._largest:.4g} before. It is left out of the "
+                        "mean return."
                     )
                 self._actors.add(actor)
                 return math.nan

@@ -1,6 +1,5 @@
 """Builds a trainer for each of a run's policies, as soon as that policy's spaces are known."""
 
-import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +11,12 @@ import torch
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import RollcastError, UsageError
+from rollcast_common.logs import log
 from rollcast_common.user_code import references
 from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.collectives import LostRankError
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.models.preprocessing import find_images
 from rollcast_learner.serving.messages import PolicyRequested
 from rollcast_learner.storage.format import PolicyState, weights_sha256
 from rollcast_learner.storage.seeds import SeedAllocator
@@ -27,8 +26,6 @@ from rollcast_learner.training.memory_estimate import check_queue
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
 from rollcast_learner.training.sizing.sizes import fit_rounds
 from rollcast_learner.training.trainer import Trainer
-
-log = logging.getLogger("rollcast")
 
 
 class UnfitSpacesError(UsageError):
@@ -122,9 +119,7 @@ class Policies:
         # This comes first, since a model for such observations might not fit into memory either.
         row_bytes = sum(leaf.nbytes for leaf in spaces.observation)
         check_queue(row_bytes * config.algo.batch_size, config, at_least=True)
-        if any(image.large for image in find_images(spaces, config.model)):
-            config = config.model_copy(update={"algo": config.algo.for_images()})
-        config = fit_rounds(config)
+        config = fit_rounds(config.for_spaces(spaces))
         assert config.seed is not None
         # Policies must not start out alike, whichever is built first.
         own_seed = 0 if name == DEFAULT_POLICY else zlib.crc32(name.encode())
@@ -151,15 +146,11 @@ class Policies:
         stats.info |= {"device": str(device), "inference": trainer.plan.inference}
         if device.type == "cuda":
             stats.training.read_device_memory = partial(torch.cuda.memory_reserved, device)
+        count = sum(p.numel() for p in trainer.algorithm.policy.parameters())
+        what = trainer.config.algo.name + f" policy {name}" * (not self.only_default)
         log.info(
-            "%s %s%s on %s with %d thread(s), %s parameters and seed %d.",
-            "Running the frozen" if trainer.frozen else "Training",
-            trainer.config.algo.name,
-            "" if self.only_default else f" policy {name}",
-            device,
-            torch.get_num_threads(),
-            f"{sum(p.numel() for p in trainer.algorithm.policy.parameters()):,}",
-            trainer.config.seed,
+            f"{'Running the frozen' if trainer.frozen else 'Training'} {what} on {device} with "
+            f"{trainer.threads} thread(s), {count:,} parameters and seed {trainer.config.seed}."
         )
         log.info("The model: %s.", "; ".join(trainer.algorithm.policy.describe()))
 

@@ -3,7 +3,6 @@
 A frozen policy is one that gets weights from here alone, at first those of its `init_from`.
 """
 
-import logging
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
@@ -21,8 +21,6 @@ from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.publisher import Publisher
 from rollcast_learner.training.trainer import Trainer, model_weights
 from rollcast_learner.training.watcher import TurnPlan, Watcher
-
-log = logging.getLogger("rollcast")
 
 _KEY = "policy_store"
 

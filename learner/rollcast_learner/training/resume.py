@@ -1,7 +1,6 @@
 """Picks a run up again: which checkpoint to load, and which of its scores still hold."""
 
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 from rollcast_common.envs import unity
 from rollcast_common.envs.code import EnvCode, code_on_disk, files_on_disk, same_env_name
 from rollcast_common.errors import UsageError, redaction
+from rollcast_common.logs import log
 from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.run_files import CHECKPOINTS
@@ -20,8 +20,6 @@ from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.finding import BEST, DamagedSeriesError, load_newest, retire_best
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig
-
-log = logging.getLogger("rollcast")
 
 
 @dataclass(frozen=True)

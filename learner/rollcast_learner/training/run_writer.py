@@ -1,6 +1,5 @@
 """Writes the run directory. Of several learners, only rank 0 has a writer."""
 
-import logging
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.code import EnvCode
+from rollcast_common.logs import log
 from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_learner.core.run_files import CHECKPOINTS, LOG_FILE, STARTS_FILE, SUMMARY_FILE
 from rollcast_learner.core.stats import RunStats
@@ -28,8 +28,6 @@ from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.resume import Task, restore, update_task
 from rollcast_learner.training.trainer import Trainer
 from rollcast_learner.training.watcher import Watcher
-
-log = logging.getLogger("rollcast")
 
 
 @dataclass

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 
 from rollcast_common.errors import UsageError
+from rollcast_common.user_code.references import split_entry
 from rollcast_learner.algorithms.base import Algorithm
-from rollcast_learner.algorithms.config import split_entry
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.transforms.base import BatchTransform, load_transform

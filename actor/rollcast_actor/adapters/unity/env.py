@@ -16,11 +16,11 @@ from rollcast_actor.adapters.unity.side_channels import engine_frames, parameter
 from rollcast_actor.envs.faults import EnvError
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.spaces import GymSpaces
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.envs.lessons import Lesson
 from rollcast_common.envs.unity import UnitySettings, check_parameter
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 
 _TIMEOUT_SECONDS = 60
 _QUIT_SECONDS = 3

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rollcast_actor.adapters.unity import launcher
-from rollcast_actor.runtime import log
 from rollcast_actor.runtime.system import OWN_GROUP, default_cache, kill_group, make_once
 from rollcast_common.envs.unity import UnitySettings
 from rollcast_common.errors import UsageError, printable
+from rollcast_common.logs import log
 from rollcast_common.user_code import references
 
 _LINES_KEPT = 12

@@ -1,7 +1,6 @@
 """Decides what an unquoted `no`, `off`, `yes`, `on` or `None` means among a config's arguments."""
 
 import inspect
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,10 +9,9 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast_common.envs import unity
+from rollcast_common.logs import log
 from rollcast_common.user_code import references
 from rollcast_learner.core.config.yaml_text import BARE_WORDS, BareWord, KeyPath
-
-log = logging.getLogger("rollcast")
 
 
 def resolve_bare_words(values: dict[str, Any], whole: dict[str, Any], stored: Any = None) -> Any:

@@ -9,13 +9,7 @@ from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.run_files import CHECKPOINTS, CONFIG_FILE, RUNS
-from rollcast_learner.storage.finding import (
-    BEST,
-    belongs_to,
-    find_checkpoint,
-    load_newest,
-    pick_policy,
-)
+from rollcast_learner.storage import finding
 from rollcast_learner.storage.format import Checkpoint
 
 
@@ -55,7 +49,7 @@ def run_to_resume(given: ConfigLayer, file: Path | None) -> str:
 
 def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
     """Returns the model of the run at `source`, and its env unless another is given."""
-    theirs = find_checkpoint(source).config
+    theirs = finding.find_checkpoint(source).config
     env = given.values.get("env")
     keys = ["model"] if isinstance(env, dict) and env.get("id") else ["model", "env"]
     values = {key: theirs[key] for key in keys}
@@ -74,8 +68,8 @@ def inherited_by_policies(given: ConfigLayer) -> list[ConfigLayer]:
     layers = [ConfigLayer({"policies": {name: {} for name in policies}}, {})]
     for name, own in policies.items():
         if isinstance(own, dict) and isinstance(source := own.get("init_from"), str | Path):
-            checkpoint = find_checkpoint(source)
-            their_name = pick_policy(
+            checkpoint = finding.find_checkpoint(source)
+            their_name = finding.pick_policy(
                 checkpoint.policies, own.get("init_policy"), str(source), like=name
             )
             theirs = Config.model_validate(checkpoint.config).for_policy(their_name)
@@ -92,7 +86,7 @@ def refuse_replacing_source(config: Config, run_dir: str) -> None:
     """Refuses a --force that would delete the weights that the new run starts from."""
     sources = [config.init_from, *(policy.init_from for policy in config.policies.values())]
     for source in filter(None, sources):
-        if belongs_to(source, run_dir):
+        if finding.belongs_to(source, run_dir):
             raise UsageError(
                 f"--force would delete {source}, which the new run starts from. Give another "
                 "--run-dir, or --resume to continue that run."
@@ -102,7 +96,7 @@ def refuse_replacing_source(config: Config, run_dir: str) -> None:
 def working_directory_hint(run_dir: str) -> str:
     """Returns a line that says where the run's paths start from, or "" if that is here."""
     with suppress(RollcastError):
-        if (home := Path(find_checkpoint(run_dir).run["working_directory"])) != Path.cwd():
+        if (home := Path(finding.find_checkpoint(run_dir).run["working_directory"])) != Path.cwd():
             return f"\nThe run was begun in {home}. If its code is there, resume it from there."
     return ""
 
@@ -115,4 +109,4 @@ def newest_run_hint() -> str:
 
 def _newest_checkpoint(run_dir: str) -> Checkpoint | None:
     folder = locate(run_dir) / CHECKPOINTS
-    return load_newest(folder) or load_newest(folder, BEST)
+    return finding.load_newest(folder) or finding.load_newest(folder, finding.BEST)

@@ -6,8 +6,13 @@ from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.envs.spec import EnvSpec, parse_wrappers
-from rollcast_common.errors import UsageError
-from rollcast_learner.core.config.section import Count, Positive, Section, Text, as_plain_data
+from rollcast_learner.core.config.section import (
+    PLAIN,
+    Count,
+    Positive,
+    Section,
+    Text,
+)
 
 
 class EnvConfig(Section):
@@ -15,9 +20,9 @@ class EnvConfig(Section):
 
     id: Text | None = None
     """A Gymnasium or PettingZoo id, `package.module:factory`, `file.py:factory` or `unity:PATH`."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Annotated[dict[str, Any], PLAIN] = Field(default_factory=dict)
     """Arguments for the env or its factory."""
-    wrappers: list[Any] = Field(default_factory=list)
+    wrappers: Annotated[list[Any], PLAIN] = Field(default_factory=list)
     """Innermost first, such as `[grey, {resize: [84, 84]}, {frame_stack: 4}]`."""
     max_episode_steps: Count | None = None
     """Truncate episodes at this length. Default: the env's own limit."""
@@ -46,16 +51,8 @@ class EnvConfig(Section):
     @field_validator("wrappers")
     @classmethod
     def _check_wrappers(cls, wrappers: list[Any]) -> list[Any]:
-        try:
-            parse_wrappers(wrappers)
-        except UsageError as error:
-            raise ValueError(error) from None
+        parse_wrappers(wrappers)
         return wrappers
-
-    @field_validator("kwargs", "wrappers", mode="before")
-    @classmethod
-    def _check_plain(cls, value: Any) -> Any:
-        return as_plain_data(value)
 
 
 class EvalConfig(Section):

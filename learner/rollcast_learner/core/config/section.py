@@ -84,3 +84,7 @@ def as_plain_data(value: Any) -> Any:
             f"as JSON ({error}); make anything else in your own code, such as a subclass or a "
             "factory that passes it on"
         ) from None
+
+
+PLAIN = BeforeValidator(as_plain_data)
+"""Marks a field, in its `Annotated`, as one that is kept as JSON."""

@@ -5,18 +5,25 @@ import itertools
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_POLICIES
 from rollcast_common.envs.lessons import CurrentLesson, Lesson, check_parameter
 from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec, policy_of_type
 from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError, suggest
-from rollcast_common.user_code.callbacks import parse_callback
-from rollcast_common.user_code.references import is_reference
+from rollcast_common.user_code.references import is_reference, split_entry
 from rollcast_learner.core.config.arguments import with_variables
 from rollcast_learner.core.config.env import EnvConfig, EvalConfig
 from rollcast_learner.core.config.section import (
+    PLAIN,
     KeyGroup,
     LocalPath,
     PathOrUrl,
@@ -27,6 +34,8 @@ from rollcast_learner.core.config.section import (
 
 T = TypeVar("T")
 Measure = Literal["reward", "progress"]
+OneOrMany = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
+_NULL_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 Smoothing = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -55,11 +64,6 @@ class PolicyConfig(Section):
     init_policy: Text | None = None
     """Which policy to take from there. Default: the one of the same name, or the only one."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _allow_empty(cls, value: Any) -> Any:
-        return {} if value is None else value
-
     @field_validator("agents", mode="before")
     @classmethod
     def _as_list(cls, value: Any) -> Any:
@@ -82,19 +86,19 @@ class PolicyConfig(Section):
 class CurriculumConfig(Section):
     """Lessons that set env parameters. The last four keys take one value, or one per threshold."""
 
-    parameters: dict[Text, Any]
+    parameters: Annotated[dict[Text, Any], PLAIN]
     """For each name, a list with a value for each lesson, or one value for all. A value is a
     constant, `{uniform: [low, high]}`, `{gaussian: [mean, deviation]}` or
     `{ranges: [[low, high], ...]}`."""
-    thresholds: list[float] = Field(default_factory=list)
+    thresholds: OneOrMany[float] = Field(default_factory=list)
     """What the measure must exceed to end each lesson but the last."""
-    measure: list[Measure] = Field(default_factory=lambda: ["reward"])  # type: ignore[arg-type]
+    measure: OneOrMany[Measure] = Field(default=["reward"])
     """`reward`, the mean return of the lesson's latest episodes, or `progress`, from 0 to 1."""
-    min_lesson_length: list[Annotated[int, Field(ge=0)]] = Field(default_factory=lambda: [100])
+    min_lesson_length: OneOrMany[Annotated[int, Field(ge=0)]] = Field(default=[100])
     """The episodes that a lesson lasts at least, and that `reward` is the mean of."""
-    smoothing: list[Smoothing] = Field(default_factory=lambda: [0.0])
+    smoothing: OneOrMany[Smoothing] = Field(default=[0.0])
     """The weight that `reward`'s earlier value keeps, at each episode."""
-    policy: list[Text | None] = Field(default_factory=lambda: [None])  # type: ignore[arg-type]
+    policy: OneOrMany[Text | None] = Field(default=[None])
     """Whose episodes count. Default: those of every policy that is trained."""
 
     @property
@@ -107,18 +111,6 @@ class CurriculumConfig(Section):
             name: given[lesson] if isinstance(given, list) else given
             for name, given in self.parameters.items()
         }
-
-    @field_validator(
-        "thresholds", "measure", "min_lesson_length", "smoothing", "policy", mode="before"
-    )
-    @classmethod
-    def _as_list(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) else [value]
-
-    @field_validator("parameters", mode="before")
-    @classmethod
-    def _check_plain(cls, value: Any) -> Any:
-        return as_plain_data(value)
 
     @model_validator(mode="after")
     def _check_lessons(self) -> Self:
@@ -147,17 +139,18 @@ def for_lesson(values: list[T], lesson: int) -> T:
     return values[lesson % len(values)]
 
 
+_Policies = dict[Name, Annotated[PolicyConfig, _NULL_IS_EMPTY]]
+
+
 class TaskConfig(KeyGroup):
     """What the actors play, and the user's code that they need for it."""
 
     env: EnvConfig = EnvConfig()
-    policies: Annotated[dict[Name, PolicyConfig], Field(max_length=MAX_POLICIES)] = Field(
-        default_factory=dict
-    )
+    policies: Annotated[_Policies, _NULL_IS_EMPTY] = Field(default={}, max_length=MAX_POLICIES)
     """By name. Agents that none of them is for share one called `default`."""
     policy_of: Text | None = None
     """`module:function`, from an agent's name to its policy's, or to None for the patterns."""
-    curricula: dict[Name, CurriculumConfig] = Field(default_factory=dict)
+    curricula: Annotated[dict[Name, CurriculumConfig], _NULL_IS_EMPTY] = Field(default={})
     """By name. They advance side by side."""
     lesson: Annotated[int, Field(ge=0)] | None = None
     """The lesson that each curriculum starts from, or its last if it has fewer. Default: 0."""
@@ -224,11 +217,6 @@ class TaskConfig(KeyGroup):
     def _patterns(self) -> dict[str, list[str]]:
         return {name: policy.agents or [name] for name, policy in self.policies.items()}
 
-    @field_validator("policies", "curricula", mode="before")
-    @classmethod
-    def _allow_empty(cls, value: Any) -> Any:
-        return {} if value is None else value
-
     @field_validator("policy_of")
     @classmethod
     def _check_function(cls, reference: str | None) -> str | None:
@@ -261,9 +249,6 @@ class TaskConfig(KeyGroup):
     @field_validator("callbacks")
     @classmethod
     def _check_callbacks(cls, entries: list[Any]) -> Any:
-        try:
-            for entry in entries:
-                parse_callback(entry)
-        except UsageError as error:
-            raise ValueError(error) from None
+        for entry in entries:
+            split_entry(entry)
         return as_plain_data(entries)

@@ -14,12 +14,7 @@ from rollcast_common.data.contract import NORMAL, UNIFORM, Contract, OnnxGraph
 from rollcast_common.data.spaces import Spec
 from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.models.acting import NOISE_STATE, ActingModule, TorchPolicy, example_inputs
-from rollcast_learner.models.export.converter import (
-    WEIGHT_PREFIX,
-    check_outputs,
-    exporting,
-    to_onnx,
-)
+from rollcast_learner.models.export import converter
 
 _OPSET = 17
 _LARGE_MODEL = 500_000
@@ -28,18 +23,18 @@ _LARGE_MODEL = 500_000
 def export_graph(module: ActingModule) -> OnnxGraph:
     """Returns the graph, with weights named as in the `state_dict`. Raises `ExportError`."""
     module, contract = copy.deepcopy(module).cpu().eval(), module.contract
-    with exporting():
+    with converter.exporting():
         # An exporter merges weights that happen to be equal, as fresh biases are.
         _perturb(module, seed=0)
         example, outputs = example_inputs(contract, rows=2), [s.name for s in contract.outputs]
-        model = to_onnx(module, example, outputs, "rows", _OPSET, weights=False)
+        model = converter.to_onnx(module, example, outputs, "rows", _OPSET, weights=False)
         graph = _separate_weights(model, module)
 
         # A graph records one path through the code, so try it on other weights and other rows.
         _perturb(module, seed=1)
         runner, inputs = OnnxRunner(graph, contract), example_inputs(contract, rows=3)
         runner.load(module.copy_weights())
-        check_outputs(runner.act(inputs), TorchPolicy(module).act(inputs))
+        converter.check_outputs(runner.act(inputs), TorchPolicy(module).act(inputs))
     return graph
 
 
@@ -59,8 +54,8 @@ def _separate_weights(model: onnx.ModelProto, module: ActingModule) -> OnnxGraph
     # For a small model, rebuilding the session for each snapshot costs more than that saves.
     large = sum(array.size for array in changing.values()) > _LARGE_MODEL
     constant = large and any(node.op_type == "Conv" for node in graph.node)
-    entries = [entry for entry in graph.input if entry.name.startswith(WEIGHT_PREFIX)]
-    names = {entry.name: entry.name.removeprefix(WEIGHT_PREFIX) for entry in entries}
+    entries = [entry for entry in graph.input if entry.name.startswith(converter.WEIGHT_PREFIX)]
+    names = {entry.name: entry.name.removeprefix(converter.WEIGHT_PREFIX) for entry in entries}
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
 

@@ -1,13 +1,10 @@
 """Spreads actors evenly over the ranks, although actors know only rank 0's address."""
 
-import logging
 import time
 from collections import deque
 
-from rollcast_common.errors.throttle import LogThrottle
+from rollcast_common.logs import LogThrottle
 from rollcast_learner.serving.messages import RankLoad
-
-log = logging.getLogger("rollcast")
 
 # A redirected actor counts at its target for this long, unless it arrives sooner. That is longer
 # than a failed attempt to connect takes, so an actor that comes back is let in here.
@@ -21,7 +18,7 @@ class RankBalancer:
         self.loads: list[RankLoad] = []
         """Each rank's latest load. The list is empty for a learner on its own."""
         self._rank = rank
-        self._throttle = LogThrottle(log)
+        self._throttle = LogThrottle()
         self._redirected: list[deque[float]] = []
         self._uneven_since: float | None = None
         self._pause = _FIRST_PAUSE_SECONDS

@@ -1,18 +1,16 @@
 """Makes sure that each actor plays the run's env, unless `mixed_envs` allows another."""
 
 import dataclasses
-import logging
 from collections import deque
 
 from rollcast_common.envs.code import EnvCode, code_on_disk, may_be_copy, same_env_name
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, printable
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.actors.registry import ActorRegistry
 from rollcast_learner.serving.config import FleetConfig
 from rollcast_learner.serving.groups.actor import ConnectedActor, Hello
-
-log = logging.getLogger("rollcast")
 
 _HOW_TO_MIX = "To train on both, give the learner --set mixed_envs=true."
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import logging
 import math
 import time
 from functools import partial
@@ -12,6 +11,7 @@ from rollcast_common.envs.code import spec_for_actor
 from rollcast_common.envs.lessons import Lesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import redaction
+from rollcast_common.logs import log
 from rollcast_common.user_code.callbacks import actor_callbacks
 from rollcast_common.wire.handshake import Welcome
 from rollcast_learner.core.config.arguments import with_variables
@@ -32,8 +32,6 @@ from rollcast_learner.serving.groups.actor import ConnectedActor, Hello
 from rollcast_learner.serving.groups.evaluation import Evaluator
 from rollcast_learner.serving.groups.outbox import Outbox
 from rollcast_learner.serving.shipping import CodeArchive
-
-log = logging.getLogger("rollcast")
 
 DEFAULT_ENV = "CartPole-v1"
 # Spare actors ask for a place more often than this, and must also hear that the run is over.

@@ -1,6 +1,5 @@
 """Watches the actors: what limits the run, what goes wrong, and what `rollcast status` shows."""
 
-import logging
 import math
 import re
 import time
@@ -9,19 +8,11 @@ from dataclasses import astuple
 
 from rollcast_common.data.limits import MAX_REPORT
 from rollcast_common.errors import printable
-from rollcast_common.errors.throttle import LogThrottle
-from rollcast_learner.core.bottleneck import (
-    MeasuredLoad,
-    Outlook,
-    TimeShares,
-    Verdict,
-    find_bottleneck,
-)
+from rollcast_common.logs import LogThrottle
+from rollcast_learner.core import bottleneck
 from rollcast_learner.core.stats import FleetStats, RunStats
 from rollcast_learner.serving.actors.registry import ActorRegistry
 from rollcast_learner.serving.groups.actor import WINDOW_SECONDS
-
-log = logging.getLogger("rollcast")
 
 _REFRESH_SECONDS = 1
 _MIN_MEASURED_SECONDS = 2.0
@@ -51,30 +42,32 @@ class FleetMonitor:
             self._stats.invalid_streak = min(streaks, default=0)
             self._stats.verdict = self._judge(central)
 
-    def _judge(self, central: bool) -> Verdict:
+    def _judge(self, central: bool) -> bottleneck.Verdict:
         if shortage := self._actors.shortage().strip():
             self._clocks.clear()
-            return Verdict("actors", shortage)
+            return bottleneck.Verdict("actors", shortage)
         actors = [actor for actor in self._actors.trainers if actor.accounts]
         if not actors:
-            return Verdict(sentence="Actors are building their envs.")
+            return bottleneck.Verdict(sentence="Actors are building their envs.")
         seconds, training, serving = self._read_clocks()
         if seconds < _MIN_MEASURED_SECONDS:
-            return Verdict()
+            return bottleneck.Verdict()
         known = [astuple(actor.usage.shares) for actor in actors if actor.usage.shares]
         mean = [sum(column) / len(known) for column in zip(*known, strict=True)]
-        load = MeasuredLoad(
+        load = bottleneck.MeasuredLoad(
             # Rank 0's verdict is the run's, and takes the other ranks' actors to be like its own.
             len(actors) + int(self._training.other_ranks.get("actors", 0)),
             self._outlooks(),
-            TimeShares(*mean) if known else None,
+            bottleneck.TimeShares(*mean) if known else None,
             training=min(1, max(0, training / seconds)),
             serving=min(1, serving / seconds),
             central=central,
             sync=not self._actors.free_running,
             remote=any(actor.hello.remote for actor in actors),
         )
-        return find_bottleneck(load, int(self._actors.wants_evaluator), self._stats.verdict)
+        return bottleneck.find_bottleneck(
+            load, int(self._actors.wants_evaluator), self._stats.verdict
+        )
 
     def _read_clocks(self) -> list[float]:
         """Returns how far each clock has moved in the latest window."""
@@ -84,14 +77,14 @@ class FleetMonitor:
             clocks.popleft()
         return [new - old for new, old in zip(clocks[-1], clocks[0], strict=True)]
 
-    def _outlooks(self) -> list[Outlook]:
+    def _outlooks(self) -> list[bottleneck.Outlook]:
         return [policy.outlook for policy in self._training.policies.values() if policy.outlook]
 
 
 class Incidents:
     def __init__(self, stats: FleetStats) -> None:
         self._stats = stats
-        self._throttle = LogThrottle(log)
+        self._throttle = LogThrottle()
 
     def refused(self, who: object, reason: str, summary: str = "was refused.") -> None:
         self._stats.actor_refusals += 1

@@ -1,7 +1,6 @@
 """Keeps the policies that are served, and asks the training thread for those that are missing."""
 
 import asyncio
-import logging
 
 from rollcast_common.data.contract import Inference
 from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_POLICIES
@@ -9,6 +8,7 @@ from rollcast_common.data.spaces import Spaces, check_same_spaces
 from rollcast_common.envs.code import same_env_name
 from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec
 from rollcast_common.errors import UsageError, printable
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.config import FleetConfig
 from rollcast_learner.serving.flow.asynchronous import AsyncFlow
@@ -17,8 +17,6 @@ from rollcast_learner.serving.flow.lockstep import LockstepFlow
 from rollcast_learner.serving.groups.actor import ConnectedActor
 from rollcast_learner.serving.messages import Channel, PolicyRequested
 from rollcast_learner.serving.policy import PolicySpec, ServedPolicy
-
-log = logging.getLogger("rollcast")
 
 
 class PolicyRegistry:

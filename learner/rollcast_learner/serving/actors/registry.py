@@ -1,7 +1,6 @@
 """Keeps the list of connected actors, and decides each one's role, envs, seeds and slots."""
 
 import itertools
-import logging
 import time
 from collections.abc import Iterator
 from typing import Protocol
@@ -10,12 +9,11 @@ from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_SLOTS
 from rollcast_common.envs.code import default_envs_of, same_env_name
 from rollcast_common.envs.spec import MAX_CHOSEN_ENVS, EnvSpec
 from rollcast_common.errors import ProtocolError, UsageError, printable
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.config import FleetConfig
 from rollcast_learner.serving.groups.actor import ConnectedActor, Hello
 from rollcast_learner.serving.groups.outbox import Outbox
-
-log = logging.getLogger("rollcast")
 
 # How long a lost evaluator has to come back before a training actor is given its role.
 _VACANCY_SECONDS = 10

@@ -2,18 +2,16 @@
 
 import heapq
 import itertools
-import logging
 import time
 
 from rollcast_common.data.unrolls import Unroll
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import TrafficStats
 from rollcast_learner.serving.config import CollectionConfig
 from rollcast_learner.serving.flow.controller import Account, FlowController
 from rollcast_learner.serving.flow.credit import CreditPool, subtract
 from rollcast_learner.serving.messages import Channel, PublishWeights
 from rollcast_learner.serving.policy import FlowSizes, ServedPolicy
-
-log = logging.getLogger("rollcast")
 
 # With more groups than this, speeds are measured by the clock, and not as each group joins.
 _FEW_GROUPS = 64

@@ -1,6 +1,5 @@
 """A training actor's groups, which check their unrolls and deliver them to flow control."""
 
-import logging
 from abc import ABC, abstractmethod
 from functools import partial
 from time import perf_counter
@@ -14,17 +13,12 @@ from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import ProtocolError
 from rollcast_common.inference.builder import UnrollBuilder
-from rollcast_learner.core.screening import (
-    drop_invalid_columns,
-    fully_masked_action,
-    unmask_final_rows,
-)
+from rollcast_common.logs import log
+from rollcast_learner.core import screening
 from rollcast_learner.core.serials import Serials
 from rollcast_learner.serving.flow.controller import Account, FlowController
 from rollcast_learner.serving.groups.actor import GroupSpec
 from rollcast_learner.serving.messages import EpisodesEnded
-
-log = logging.getLogger("rollcast")
 
 
 class TrainingGroup(ABC):
@@ -76,9 +70,9 @@ class TrainingGroup(ABC):
             if not self.policy.warned_of_empty_mask:
                 self._warn_of_empty_mask(unroll.mask, unroll.kind)
             # A replay keeps masks as they are given, and no longer knows which rows were last.
-            unroll.mask = unmask_final_rows(unroll.mask, unroll.kind)
+            unroll.mask = screening.unmask_final_rows(unroll.mask, unroll.kind)
         unroll.actor, usage = str(self._actor), self._actor.usage
-        valid, lost_steps, bad_array = drop_invalid_columns(self._serials.stamp(unroll))
+        valid, lost_steps, bad_array = screening.drop_invalid_columns(self._serials.stamp(unroll))
         self.policy.stats.invalid_steps += lost_steps
         usage.invalid_steps += lost_steps
         usage.steps += int(np.count_nonzero(unroll.kind[1:] > FIRST))
@@ -92,7 +86,7 @@ class TrainingGroup(ABC):
         self._flow.deliver(self.account, valid, oldest, newest)
 
     def _warn_of_empty_mask(self, mask: Array, kind: Array) -> None:
-        if part := fully_masked_action(self.policy.spec.contract.spaces, mask, kind):
+        if part := screening.fully_masked_action(self.policy.spec.contract.spaces, mask, kind):
             self.policy.warned_of_empty_mask = True
             log.warning(
                 f"{self._actor} sent an action mask that forbids every choice of {part}. At such "

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 import traceback
 from typing import TypeAlias
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError
 from rollcast_common.data import limits
 from rollcast_common.data.contract import Inference
 from rollcast_common.errors import ProtocolError, UsageError, printable
+from rollcast_common.logs import log
 from rollcast_common.wire import codec, handshake_codec
 from rollcast_common.wire.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Welcome
@@ -24,8 +24,6 @@ from rollcast_learner.serving.groups.outbox import Outbox
 from rollcast_learner.serving.groups.training import CentralGroup, LocalGroup, TrainingGroup
 from rollcast_learner.serving.policy import ServedPolicy, place_inference
 from rollcast_proto.v1 import rollcast_pb2 as pb
-
-log = logging.getLogger("rollcast")
 
 _LAST_WRITE_SECONDS = 5
 # A status travels as metadata, which has room for 8 KB, and each character may take 12 bytes.

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import hmac
 import json
-import logging
 import os
 import secrets
 import shlex
@@ -22,6 +21,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from rollcast_common.data.limits import MAX_CONNECTIONS, MAX_REPORT
 from rollcast_common.errors import UsageError, redaction
+from rollcast_common.logs import log
 from rollcast_common.process.machine import allow_open_files
 from rollcast_common.wire import channel
 from rollcast_common.wire.tls import Tls
@@ -32,8 +32,6 @@ from rollcast_learner.serving.config import NetworkConfig
 from rollcast_learner.serving.messages import Channel, ServingFailed
 from rollcast_learner.serving.rpc.connection import Connection, Context
 from rollcast_proto.v1 import rollcast_pb2 as pb
-
-log = logging.getLogger("rollcast")
 
 T = TypeVar("T")
 

@@ -9,10 +9,9 @@ import logging
 import math
 from dataclasses import dataclass, replace
 
+from rollcast_common.logs import log
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.training.config import TrainerConfig
-
-log = logging.getLogger("rollcast")
 
 SHORTEST_UNROLL = 8
 LEAST_LAG, MOST_LAG = 4, 24
@@ -228,11 +227,8 @@ def fit_rounds(config: TrainerConfig) -> TrainerConfig:
     if size != config.algo.batch_size:
         log.log(
             logging.WARNING if "batch_size" in config.algo.model_fields_set else logging.INFO,
-            "algo.batch_size is raised from %d to %d, so that each round has whole unrolls of %d "
-            "envs.",
-            config.algo.batch_size,
-            size,
-            envs,
+            f"algo.batch_size is raised from {config.algo.batch_size} to {size}, so that each "
+            f"round has whole unrolls of {envs} envs.",
         )
         algo = algo.model_copy(update={"batch_size": size})
     return config.model_copy(update={"algo": algo})

@@ -1,6 +1,5 @@
 """Keeps track of each curriculum's lesson, and moves it on when its threshold is passed."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.lessons import Lesson
+from rollcast_common.logs import log
 from rollcast_learner.core.config.task import CurriculumConfig, TaskConfig, for_lesson
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES, Coverage
 from rollcast_learner.core.screening import is_valid_number
@@ -16,8 +16,6 @@ from rollcast_learner.core.stats import PolicyStats, RunStats
 from rollcast_learner.serving.messages import SetLesson
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training.watcher import TurnPlan, Watcher
-
-log = logging.getLogger("rollcast")
 
 _REVISIONS_PER_INCARNATION = 1 << 32
 

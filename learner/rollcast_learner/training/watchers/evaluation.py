@@ -1,6 +1,5 @@
 """Starts evaluations during training, and records their results."""
 
-import logging
 import math
 import statistics
 import time
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
+from rollcast_common.logs import log
 from rollcast_common.wire.handshake import EvaluationTask
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
@@ -22,8 +22,6 @@ from rollcast_learner.training.scoring import describe_exceptions, score, were_c
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 from rollcast_learner.training.watchers.callbacks import Callbacks
 from rollcast_learner.training.watchers.records import Checkpointer, Interval, Reporter
-
-log = logging.getLogger("rollcast")
 
 _MIN_TIMEOUT_SECONDS = 3600.0
 # The final evaluation waits this long for an evaluator that is being started, here or elsewhere.
@@ -143,10 +141,9 @@ class EvaluationScheduler(Watcher):
         if self._running and (seconds := time.monotonic() - self._began) >= self._next_progress:
             self._next_progress = 2 * seconds
             log.info(
-                "The evaluation has been playing for %.0f s. An episode that does not end is cut "
-                "off at %s steps (eval.max_episode_steps).",
-                seconds,
-                f"{self.config.eval.max_episode_steps:,}",
+                f"The evaluation has been playing for {seconds:.0f} s. An episode that does not "
+                f"end is cut off at {self.config.eval.max_episode_steps:,} steps "
+                "(eval.max_episode_steps)."
             )
 
     def _seconds_to_wait(self) -> float:
@@ -185,14 +182,11 @@ class EvaluationScheduler(Watcher):
         self.writer.records.write_evaluation(then["steps"], then["seconds"], len(returns))
         is_best = stats.best_return is None or mean >= stats.best_return
         left_out, max_steps = len(all_returns) - len(counted), self.config.eval.max_episode_steps
+        spread = "" if error is None else f" +/- {error:.2g}"
         log.info(
-            "Evaluation at step %s: %.5g%s over %d episodes%s.%s",
-            f"{then['steps']:,}",
-            mean,
-            "" if error is None else f" +/- {error:.2g}",
-            len(returns),
-            ", the best so far" if is_best else "",
-            describe_exceptions(left_out, sum(were_cut(played)), max_steps),
+            f"Evaluation at step {then['steps']:,}: {mean:.5g}{spread} over {len(returns)} "
+            f"episodes{', the best so far' * is_best}."
+            + describe_exceptions(left_out, sum(were_cut(played)), max_steps)
         )
         if is_best:
             stats.best_return = mean

@@ -1,11 +1,11 @@
 """Records a run's episodes as they end, and its checkpoints and metrics at intervals."""
 
-import logging
 import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 
 from rollcast_common.data.spaces import Arrays
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats, TrainingStats
 from rollcast_learner.serving.messages import Channel, EpisodesEnded
 from rollcast_learner.storage.config import CheckpointConfig
@@ -16,8 +16,6 @@ from rollcast_learner.training.policy_store import RunPolicyStore
 from rollcast_learner.training.run_writer import RunWriter
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 from rollcast_learner.training.watchers.curricula import Curricula
-
-log = logging.getLogger("rollcast")
 
 _INTERIM_SHARE = 0.1
 _MIN_INTERIM_SECONDS = 5.0
@@ -153,10 +151,8 @@ class Checkpointer(Watcher):
         return self.writer.make_checkpoint(states, run_state)
 
     def _interim_is_due(self) -> bool:
-        stats, cost = (
-            self.stats.training,
-            self._copy_seconds + self.writer.checkpoints.write_seconds,
-        )
+        stats = self.stats.training
+        cost = self._copy_seconds + self.writer.checkpoints.write_seconds
         gap = max(_MIN_INTERIM_SECONDS, _INTERIM_SHARE * stats.seconds, cost / _MAX_SAVING_SHARE)
         timed, unsaved = self.config.every_seconds is not None, stats.updates != self._saved_updates
         return timed and unsaved and stats.seconds - self._saved_seconds >= gap

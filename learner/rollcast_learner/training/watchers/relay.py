@@ -5,14 +5,13 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from rollcast_common.data.steps import Episodes
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats, TrainingStats
 from rollcast_learner.reporting.metrics import additive_metrics
 from rollcast_learner.serving.messages import Channel, EpisodesEnded
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 from rollcast_learner.training.watchers.records import Checkpointer
-
-log = logging.getLogger("rollcast")
 
 _MAX_LINES = 1000
 

@@ -1,10 +1,10 @@
 """Keeps the sizes of all of a run's policies up to date."""
 
 import dataclasses
-import logging
 import time
 from typing import Any
 
+from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.messages import BatchReady, PolicyRequested, Resize, Supply
 from rollcast_learner.training.config import PoliciesConfig
@@ -15,8 +15,6 @@ from rollcast_learner.training.sizing.sizer import HIGH_LOAD, BatchSizer
 from rollcast_learner.training.sizing.sizes import Sizes
 from rollcast_learner.training.trainer import Trainer
 from rollcast_learner.training.watcher import TurnPlan, Watcher
-
-log = logging.getLogger("rollcast")
 
 _CHOICE_SECONDS = 0.02
 _OUTLOOK_SECONDS = 0.5

@@ -1,15 +1,13 @@
 """Ends a run at its limits, and notices one that can never reach them."""
 
-import logging
 from dataclasses import dataclass
 
 from rollcast_common.errors import RollcastError
+from rollcast_common.logs import log
 from rollcast_learner.core.episode_tracker import RECENT_EPISODES
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.watcher import TurnPlan, Watcher
-
-log = logging.getLogger("rollcast")
 
 _MAX_INVALID_UNROLLS = 200
 # Episodes seem endless if none has ended in this many steps of each env, or this share of the run.
@@ -99,8 +97,7 @@ class StopConditions(Watcher):
         if blocked and (steps >= _ENDLESS_STEPS or stats.training.progress >= _ENDLESS_SHARE):
             self._warned = True
             log.warning(
-                "No episode has ended after %s steps of each env. Until one does there is no "
-                "return, so %s. If episodes never end, set env.max_episode_steps.",
-                f"{steps:,}",
-                " and ".join(blocked),
+                f"No episode has ended after {steps:,} steps of each env. Until one does there is "
+                f"no return, so {' and '.join(blocked)}. If episodes never end, set "
+                "env.max_episode_steps."
             )

@@ -1,8 +1,10 @@
-"""Keeps a fault that repeats from flooding the log."""
+"""The logger of all packages, and a throttle that keeps a repeated fault from flooding it."""
 
 import logging
 import time
 from collections.abc import Hashable
+
+log = logging.getLogger("rollcast")
 
 _QUIET_SECONDS = 60
 _MAX_KINDS = 100
@@ -11,8 +13,7 @@ _MAX_KINDS = 100
 class LogThrottle:
     """Logs each kind of event once a minute, and then says how many it left out."""
 
-    def __init__(self, log: logging.Logger) -> None:
-        self._log = log
+    def __init__(self) -> None:
         self._kinds: dict[Hashable, tuple[float, int]] = {}
 
     def warn(self, kind: Hashable, message: str) -> None:
@@ -25,4 +26,4 @@ class LogThrottle:
             self._kinds[kind] = quiet_until, skipped + 1
             return
         self._kinds[kind] = now + _QUIET_SECONDS, 0
-        self._log.warning("%s%s", message, f" (And {skipped:,} more like it.)" * bool(skipped))
+        log.warning("%s%s", message, f" (And {skipped:,} more like it.)" * bool(skipped))
