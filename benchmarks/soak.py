@@ -33,7 +33,7 @@ from support.processes import ANY_PORTS, Command, free_port, program, sets, wait
 
 URL = f"s3://{BUCKET}/soak"
 ACTORS = 8
-# Shares of the run. The first learner lives long, to show whether its memory levels off.
+# Shares of the run. The first learner runs long, to show whether its memory levels off.
 KILLS = [0.3 + 0.06 * kill for kill in range(11)]
 OUTAGES = [(0.1, 0.15), (0.635, 0.655)]
 ACTOR_FAULT_SECONDS = 4.5
@@ -45,7 +45,7 @@ LEARNER = (
 
 
 @dataclass
-class Life:
+class LearnerProcess:
     """One start of the learner."""
 
     command: Command
@@ -68,7 +68,7 @@ class Life:
 class Soak:
     def __init__(self, minio: Minio, seconds: float, seed: int) -> None:
         self.faults = Counter[str]()
-        self.lives: list[Life] = []
+        self.learners: list[LearnerProcess] = []
         self.updates_in_outages = 0
         self._minio, self._seconds, self._seed = minio, seconds, seed
         self._random = random.Random(seed)
@@ -80,19 +80,24 @@ class Soak:
         start, kills, next_fault, updates = time.monotonic(), list(KILLS), 10.0, 0.0
         self._start_learner()
         while (now := time.monotonic() - start) < self._seconds:
-            share, life = now / self._seconds, self.lives[-1]
+            share, learner = now / self._seconds, self.learners[-1]
             out = any(begin < share < end for begin, end in OUTAGES)
-            if out and self._minio.running and life.back_after is not None:
+            if out and self._minio.running and learner.back_after is not None:
                 self._minio.stop()
                 self.faults["MinIO stopped"] += 1
-                updates = life.command.metric("updates_total")
+                updates = learner.command.metric("updates_total")
             elif not out and not self._minio.running:
-                self.updates_in_outages += int(life.command.metric("updates_total") - updates)
+                self.updates_in_outages += int(learner.command.metric("updates_total") - updates)
                 self._minio.start()
                 wait_until(self._minio.ready)
-            elif kills and share > kills[0] and self._minio.running and life.back_after is not None:
+            elif (
+                kills
+                and share > kills[0]
+                and self._minio.running
+                and learner.back_after is not None
+            ):
                 kills.pop(0)
-                life.command.kill()
+                learner.command.kill()
                 self.faults["learner killed"] += 1
                 self._start_learner()
             if now > next_fault:
@@ -104,22 +109,22 @@ class Soak:
 
     def finish(self) -> None:
         """Interrupt the learner, and let one more find the run finished and dismiss the actors."""
-        self.lives[-1].command.signal(signal.SIGTERM)
-        self.lives[-1].command.exits(0)
+        self.learners[-1].command.signal(signal.SIGTERM)
+        self.learners[-1].command.exits(0)
         Command(*LEARNER, "--updates", 1).exits(0)
         self.actors.exits(0)
 
     def close(self) -> None:
         self._thaw(float("inf"))
-        for command in (self.actors, *(life.command for life in self.lives)):
+        for command in (self.actors, *(learner.command for learner in self.learners)):
             command.kill()
 
     def _start_learner(self) -> None:
         # Each has a folder of its own, so it finds nothing that its predecessor left behind.
         new_machine = {"TMPDIR": tempfile.mkdtemp(dir=os.environ["TMPDIR"])}
         limits = ("--max-seconds", self._seconds, "--seed", self._seed)
-        self.lives.append(Life(Command(*LEARNER, *limits, env=new_machine)))
-        threading.Thread(target=self.lives[-1].watch, daemon=True).start()
+        self.learners.append(LearnerProcess(Command(*LEARNER, *limits, env=new_machine)))
+        threading.Thread(target=self.learners[-1].watch, daemon=True).start()
 
     def _strike_an_actor(self, now: float) -> None:
         with contextlib.suppress(psutil.Error, IndexError):
@@ -139,15 +144,16 @@ class Soak:
 
 
 def report(soak: Soak) -> bool:
-    faults, lives = soak.faults, soak.lives
+    faults, learners = soak.faults, soak.learners
     played = json.loads(Command("rollcast", "eval", URL, "--json", "--episodes", 100).exits(0))
     resumed = [
-        re.search(r"Resuming .* at step ([\d,]+)", life.command.output) for life in lives[1:]
+        re.search(r"Resuming .* at step ([\d,]+)", learner.command.output)
+        for learner in learners[1:]
     ]
-    back = [life.back_after for life in lives[1:]]
-    first = lives[0].megabytes
+    back = [learner.back_after for learner in learners[1:]]
+    first = learners[0].megabytes
     thirds = [median(first[i * len(first) // 3 : (i + 1) * len(first) // 3]) for i in range(3)]
-    peaks = [round(max(life.megabytes, default=0)) for life in lives[1:]]
+    peaks = [round(max(learner.megabytes, default=0)) for learner in learners[1:]]
     struck = sum(count for fault, count in faults.items() if fault.startswith("actor"))
     checks = {
         f"Faults: {dict(faults)}": struck >= 100
@@ -155,7 +161,7 @@ def report(soak: Soak) -> bool:
         and faults["MinIO stopped"] == 2,
         f"Updates while MinIO was stopped: {soak.updates_in_outages}": soak.updates_in_outages > 0,
         f"Resumed at steps: {[match and match[1] for match in resumed]}": all(resumed)
-        and not any("damaged" in life.command.output for life in lives),
+        and not any("damaged" in learner.command.output for learner in learners),
         f"Seconds from listening to training: {[b and round(b, 1) for b in back]}": all(
             seconds is not None and seconds <= 5 for seconds in back
         ),
@@ -195,7 +201,10 @@ def main() -> None:
             soak.finish()
         finally:
             if arguments.logs:
-                outputs = [*(life.command.output for life in soak.lives), soak.actors.output]
+                outputs = [
+                    *(learner.command.output for learner in soak.learners),
+                    soak.actors.output,
+                ]
                 arguments.logs.write_text("\n".join(outputs))
         sys.exit(not report(soak))
 

@@ -191,16 +191,16 @@ LEARNING = [
         curves(
             "Return by policy",
             "short",
-            f"What an agent earns in its life. {NAMED_ONLY}",
+            f"What an agent earns in its episode. {NAMED_ONLY}",
             {
                 "{{policy}} training": gauge("policy_mean_return", "policy"),
                 "{{policy}} evaluation": gauge("policy_eval_return", "policy"),
             },
         ),
         curves(
-            "Life length by policy",
+            "Episode length by policy",
             "short",
-            f"In steps, over each policy's last 100 lives. {NAMED_ONLY}",
+            f"In steps, over each policy's last 100 episodes. {NAMED_ONLY}",
             per_policy("policy_mean_length"),
             min=0,
         ),
@@ -216,7 +216,7 @@ LEARNING = [
         for counted, counter, description in (
             ("steps", "steps", "Transitions trained on. A frozen policy has none."),
             ("updates", "updates", "A policy whose agents seldom act is seldom updated."),
-            ("lives", "episodes", "Agents' lives that ended."),
+            ("episodes", "episodes", "Agents' episodes that ended."),
         )
     ],
 ]

@@ -47,7 +47,7 @@ def test_a_learner_refuses_frozen_policies_that_match_every_agent(start):
 
 
 def test_a_run_ends_if_the_agents_that_come_are_all_frozen():
-    env = {"id": "toy_agents:Crowd", "kwargs": {"kinds": ["cat"], "life": 1}}
+    env = {"id": "toy_agents:Crowd", "kwargs": {"kinds": ["cat"], "agent_steps": 1}}
     with pytest.raises(UsageError, match=r"Every agent has a frozen policy \(cats\)"):
         rollcast.train(env=env, policies={"cats": {"agents": "cat_*", "frozen": True}}, actors=1)
 

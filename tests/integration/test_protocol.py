@@ -195,7 +195,7 @@ def test_the_reason_arrives_even_while_the_learner_is_writing(learner):
 
 
 def test_slots_that_act_at_their_own_pace_learn_under_a_mask(start):
-    """Each life is one choice among 1 to 3. The best is 3, which half of the lives may not take."""
+    """Each episode is one choice among 1 to 3. The best is 3, which half of them may not take."""
     settings = ("algo.unroll_length=4", "algo.batch_size=64", "algo.gamma=0")
     learner = start("learner", *ANY_PORTS, "--run-dir", "run", *(f"--set={s}" for s in settings))
     random, earned = np.random.default_rng(0), []

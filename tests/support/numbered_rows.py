@@ -32,10 +32,16 @@ def play(length, slots, sparse, random, steps=60, resized=False):
             number += 1
             alive = rows[slot] and rows[slot][-1]["kind"] <= MID
             kind = random.choice([MID] * 5 + [TERMINATED, TRUNCATED, FIRST]) if alive else FIRST
-            life = [number] if kind == FIRST else [*rows[slot][-1]["life"], number]
-            stack = ([life[0]] * STACK + life)[-STACK:]
-            row = {"number": number, "kind": kind, "life": life, "stack": stack, "version": version}
-            rows[slot].append(row | {"state": sum(life[:-1])})
+            history = [number] if kind == FIRST else [*rows[slot][-1]["history"], number]
+            stack = ([history[0]] * STACK + history)[-STACK:]
+            row = {
+                "number": number,
+                "kind": kind,
+                "history": history,
+                "stack": stack,
+                "version": version,
+            }
+            rows[slot].append(row | {"state": sum(history[:-1])})
         latest = [rows[slot][-1] for slot in chosen]
         numbers = np.array([row["number"] for row in latest])
         step = Step(

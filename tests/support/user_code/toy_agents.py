@@ -55,8 +55,8 @@ class Crowd(ParallelEnv):
 
     DOG = spaces.Dict({"sign": spaces.Discrete(3), "action_mask": spaces.MultiBinary(3)})
 
-    def __init__(self, kinds=("cat", "dog"), most=3, life=4, length=40):
-        self.kinds, self.most, self.life, self.length = kinds, most, life, length
+    def __init__(self, kinds=("cat", "dog"), most=3, agent_steps=4, length=40):
+        self.kinds, self.most, self.agent_steps, self.length = kinds, most, agent_steps, length
         self.metadata, self.born, self.random = {}, 0, np.random.default_rng()
 
     def observation_space(self, agent):
@@ -67,43 +67,43 @@ class Crowd(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.random = self.random if seed is None else np.random.default_rng(seed)
-        self.bonus, self.t, self.lives = (options or {}).get("bonus", 0), 0, {}
+        self.bonus, self.t, self.states = (options or {}).get("bonus", 0), 0, {}
         for kind in self.kinds:
             self._bear(kind)
-        return self._observe(self.lives), {}
+        return self._observe(self.states), {}
 
     def step(self, actions):
         assert actions.keys() == self.asked, "exactly those that were asked may act"
         self.t += 1
         rewards, ended = {}, {}
-        for agent, life in self.lives.items():
-            life["age"] += 1
+        for agent, state in self.states.items():
+            state["age"] += 1
             if agent in actions:
                 assert self.action_space(agent).contains(actions[agent]) and actions[agent] != 2
-                rewards[agent] = float(actions[agent] == life["sign"]) + self.bonus
-            if life["age"] == self.life or self.t == self.length:
-                ended[agent] = life
-        if self.t < self.length and len(self.lives) < self.most and self.random.random() < 0.7:
+                rewards[agent] = float(actions[agent] == state["sign"]) + self.bonus
+            if state["age"] == self.agent_steps or self.t == self.length:
+                ended[agent] = state
+        if self.t < self.length and len(self.states) < self.most and self.random.random() < 0.7:
             self._bear(self.random.choice(self.kinds))
-        observations = self._observe(self.lives)
-        self.lives = {agent: life for agent, life in self.lives.items() if agent not in ended}
-        if not self.lives and self.t < self.length:
+        observations = self._observe(self.states)
+        self.states = {agent: state for agent, state in self.states.items() if agent not in ended}
+        if not self.states and self.t < self.length:
             self._bear(self.kinds[0])
-        observations |= self._observe(self.lives)
-        infos = {agent: {"age": life["age"]} for agent, life in ended.items()}
+        observations |= self._observe(self.states)
+        infos = {agent: {"age": state["age"]} for agent, state in ended.items()}
         return observations, rewards, dict.fromkeys(ended, True), {}, infos
 
     def _bear(self, kind):
         self.born += 1
-        self.lives[f"{kind}_{self.born}"] = {"age": 0, "sign": int(self.random.integers(2))}
+        self.states[f"{kind}_{self.born}"] = {"age": 0, "sign": int(self.random.integers(2))}
 
-    def _observe(self, lives):
-        self.agents, seen = list(lives), {}
-        for agent, life in lives.items():
+    def _observe(self, states):
+        self.agents, seen = list(states), {}
+        for agent, state in states.items():
             if agent.startswith("cat"):
-                seen[agent] = np.array([life["sign"], life["age"], 0], np.float32)
-            elif life["age"] % 2 == 0:
-                sign = 2 if life["age"] else life["sign"]
+                seen[agent] = np.array([state["sign"], state["age"], 0], np.float32)
+            elif state["age"] % 2 == 0:
+                sign = 2 if state["age"] else state["sign"]
                 seen[agent] = {"sign": sign, "action_mask": np.array([1, 1, 0], np.int8)}
         self.asked = seen.keys()
         return seen

@@ -38,7 +38,7 @@ def test_no_row_is_lost_doubled_or_invented(length, slots, sparse, resized, rand
             assert unroll.version[t, column] == row["version"]
             assert batch.reward[t, column] == after["number"] / 2
             assert batch.terminated[t, column] == (after["kind"] == TERMINATED)
-            assert batch.valid[t, column] == (len(after["life"]) > 1)
+            assert batch.valid[t, column] == (len(after["history"]) > 1)
         assert not batch.valid[filled - 1 :, column].any()
         assert batch.fresh[:, column].sum() == filled - 1
 

@@ -128,7 +128,7 @@ def test_an_evaluation_scores_whole_env_episodes_by_policy():
 
 
 def test_fresh_ids_leave_nothing_behind():
-    envs = batch_of(Crowd(["cat"], most=6, life=1), Crowd(["cat"], most=6, life=2))
+    envs = batch_of(Crowd(["cat"], most=6, agent_steps=1), Crowd(["cat"], most=6, agent_steps=2))
     steps, sizes = envs.reset_groups(0), []
     tracemalloc.start()
     for _ in range(3):

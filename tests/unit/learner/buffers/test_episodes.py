@@ -30,7 +30,7 @@ def test_every_step_comes_once_and_only_whole_episodes_are_listed(
         assert len(batch.valid) < bound + length
         for t, column in batch.valid.nonzero().tolist():
             now, then = (record[numbers[at, column].item()] for at in (t, t + 1))
-            assert then["life"] == [*now["life"], then["number"]]
+            assert then["history"] == [*now["history"], then["number"]]
             assert stacks[t : t + 2, column].tolist() == [now["stack"], then["stack"]]
             assert batch.rows.action["action"][t, column] == -now["number"]
             assert batch.rows.mask[t, column].tolist() == [bool(now["number"] % k) for k in (2, 3)]
@@ -45,10 +45,10 @@ def test_every_step_comes_once_and_only_whole_episodes_are_listed(
     sent = moves_of(arrived)
     waiting = sum(episode.steps for episode in buffer._open.values())
     assert len(trained) == len(set(trained)) == len(sent) - waiting
-    ended = [row["life"] for row in record.values() if row["kind"] >= TERMINATED]
-    whole = [life for life in ended if set(life[:-1]) <= sent]
-    assert all(life in whole for life in listed)
-    assert all(life in listed for life in whole if len(life) - 1 <= bound)
+    ended = [row["history"] for row in record.values() if row["kind"] >= TERMINATED]
+    whole = [history for history in ended if set(history[:-1]) <= sent]
+    assert all(history in whole for history in listed)
+    assert all(history in listed for history in whole if len(history) - 1 <= bound)
 
 
 def test_the_episode_of_a_slot_that_has_left_is_trained_on_as_a_part():
