@@ -13,7 +13,7 @@ from support.processes import ANY_PORTS, ENDLESS, UNHURRIED, Command, wait_until
 
 # The learner takes its loopback address for a public one, so nothing is really exposed.
 AS_IF_EXPOSED = (
-    "from rollcast_common import channel; channel.is_loopback = lambda host: False\n"
+    "from rollcast_common.wire import channel; channel.is_loopback = lambda host: False\n"
     "from rollcast_learner.app.cli import main; main()"
 )
 

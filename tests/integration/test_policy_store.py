@@ -81,6 +81,16 @@ def test_a_trained_policy_takes_another_runs_weights_and_a_new_learning_rate():
     assert not same(model_of("weak", "default"), model_of("strong", "default"))
 
 
+def test_a_change_that_comes_after_training_is_reported_as_not_made():
+    class Late(rollcast.Callback):
+        def on_evaluation(self, run):
+            run.policies.configure(lr=0.5)
+
+    settings = {"env": "toy_envs:Match", "eval": {"every_steps": 10**6}, "callbacks": [Late()]}
+    summary = rollcast.train(RUN | settings, updates=2)
+    assert "changes to the policies are not made" in (summary.run_dir / "log.txt").read_text()
+
+
 def load_another_model(run):
     snapshot = run.policies.snapshot("player")
     weights = {key: np.zeros(7) for key in snapshot.weights}

@@ -110,7 +110,7 @@ def test_callbacks_from_python_and_a_video_of_an_evaluation():
             {"callbacks": ["toy_callbacks:Misspelt"]},
             "Did you mean 'on_episode_end'",
         ),
-        "no module": ({"callbacks": ["Learning"]}, "callbacks: each should be module:Class"),
+        "no module": ({"callbacks": ["Learning"]}, "callbacks: each is module:Class"),
         "missing argument": (
             {"callbacks": ["toy_callbacks:Learning"]},
             "(?s)could not be built.*evaluations",

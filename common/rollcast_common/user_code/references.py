@@ -54,7 +54,10 @@ def split_entry(entry: Any) -> tuple[str, dict[str, Any]]:
     single = isinstance(entry, dict) and len(entry) == 1
     name, kwargs = next(iter(entry.items())) if single else (entry, None)
     if not (isinstance(name, str) and is_reference(name) and isinstance(kwargs, dict | None)):
-        raise SettingError("each should be module:Class, or {module:Class: {keyword: value}}")
+        shown = list(entry) if isinstance(entry, dict) else entry  # Arguments may be secrets.
+        raise SettingError(
+            f"each is module:Class, or {{module:Class: {{keyword: value}}}}, not {shown!r:.60}"
+        )
     return name, kwargs or {}
 
 

@@ -43,6 +43,10 @@ class AlgoConfig(Section):
         return self.batch_size // self.unroll_length
 
     @property
+    def transform_names(self) -> list[str]:
+        return [split_entry(entry)[0] for entry in self.transforms]
+
+    @property
     def can_follow_fleet(self) -> bool:
         return bool(self.sized_keys)
 
@@ -81,7 +85,8 @@ class AlgoConfig(Section):
             for key, field in cls.model_fields.items()
             if isinstance(values.get(key), bool)
             and any(
-                isinstance(k, type) and issubclass(k, Section) for k in get_args(field.annotation)
+                isinstance(kind, type) and issubclass(kind, Section)
+                for kind in get_args(field.annotation) or [values[key] and field.annotation]
             )
         }
         left_open = {key for key in cls.sized_keys if is_auto(values.get(key))}

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from rollcast_common.data.spaces import Spaces
@@ -76,12 +76,6 @@ class DDPGConfig(BootstrappingConfig):
     """TD3 (0.2): the σ of noise on the action that a target bootstraps from."""
     target_noise_clip: PositiveFloat = 0.5
     """The bound on that noise."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_replay_true(cls, values: Any) -> Any:
-        on = isinstance(values, dict) and values.get("replay") is True
-        return values | {"replay": {}} if on else values
 
 
 class Critics(nn.Module):

@@ -47,8 +47,7 @@ class LocalActors:
     ) -> None:
         self._channel = server.channel
         self._stats = stats
-        # `--sync` needs every actor.
-        self._needed, self._whose = (config.actors or 1, "An") if config.sync else (1, "Every")
+        self._needed = config.needed_actors
         count = hardware.count_local_actors(config) + config.eval.enabled
         self._restarts, self._max_restarts = 0, count * config.supervision.restarts
         self._best_progress = stats.training.steps, 0
@@ -71,7 +70,7 @@ class LocalActors:
                 f"between. {cause}"
             )
         kind = UsageError if self.processes.exit_status(spare=sys.maxsize) == 2 else RollcastError
-        return kind(f"{self._whose} actor has ended for good. {cause}")
+        return kind(f"{'An' if self._needed > 1 else 'Every'} actor has ended for good. {cause}")
 
     def _on_death(self, name: str, cause: str, restarted: bool) -> None:
         self._channel.send(ActorDied(name, cause, restarted))

@@ -124,7 +124,7 @@ class ReplayBuffer(Buffer):
         if saved:
             log.info("The replay goes on with %s steps.", f"{self._storage.steps:,}")
         else:
-            log.info("The replay starts empty, since none was saved (algo.replay.save).")
+            log.info("The replay starts empty, since none was saved (its setting `save`).")
 
     def _sample_batch(self) -> Batch:
         rows, valid = self._storage.sample(self._batch_size, self._random)

@@ -78,7 +78,8 @@ class TrafficStats:
     stale_steps: int = 0
     invalid_steps: int = 0
     reward_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """For each policy, the lowest and the highest reward that was not an outlier."""
+    """For each policy, the lowest and the highest reward that was not an outlier. The training
+    thread may empty it, if the task changes."""
     inference_batches: int = 0
     inference_rows: int = 0
     inference_seconds: Histogram = field(default_factory=lambda: Histogram(_SECONDS_BUCKETS))
@@ -212,7 +213,7 @@ class SaveStats:
 
 @dataclass
 class RunStats:
-    """Holds all the stats, for reports and checkpoints. Other code gets only the part it uses."""
+    """Holds all the stats, in parts that each have one writing thread."""
 
     fleet: FleetStats = field(default_factory=FleetStats)
     traffic: TrafficStats = field(default_factory=TrafficStats)

@@ -8,7 +8,7 @@ _MAX_PENDING_BYTES = 64 << 20
 
 
 class Appender:
-    """What cannot be written waits in memory. Past a limit, whole entries are dropped."""
+    """Appends entries to a file. Those that cannot be written wait in memory, up to a limit."""
 
     def __init__(self, path: Path, size: int | None = None) -> None:
         """With `size`, the file is cut back to that size. A shorter one is cut to a whole line."""

@@ -60,7 +60,7 @@ class RecordWriter:
         self._tensorboard = _EventFile(run_dir / TENSORBOARD, start, stats.training.steps + 1)
 
     def write_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
-        """Call it before the episodes are added to the stats."""
+        """Writes a row for each episode. Call it before they are added to the stats."""
         stats, training = self._stats, self._stats.training
         when, who = f"{training.steps},{training.seconds:.2f}", f"{actor},{_csv_cell(policy)}"
         ended = zip(episodes.returns, episodes.lengths, strict=True)

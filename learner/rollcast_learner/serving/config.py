@@ -95,6 +95,11 @@ class CollectionConfig(KeyGroup):
         """The number of envs of an actor that does not choose its own."""
         return self.envs or DEFAULT_ENVS
 
+    @property
+    def needed_actors(self) -> int:
+        """The fewest actors with which training can go on."""
+        return self.actors or 1 if self.sync else 1
+
 
 class FleetConfig(TaskConfig, CollectionConfig):
     """All that actors are told when they join, and which of them are let in."""

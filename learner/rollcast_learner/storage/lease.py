@@ -46,7 +46,7 @@ class Lease:
         threading.Thread(target=self._renew_continually, name="lease", daemon=True).start()
 
     def confirm(self) -> None:
-        """Call it before each write. Raises if the lease is half over and cannot be renewed."""
+        """Raises if the lease is half over and cannot be renewed. Call it before each write."""
         if self._released.is_set():
             raise LeaseLostError(f"The lease of {self._run_dir} has been given up.")
         # The monotonic clock stands still while a machine sleeps, and the other may be set back.

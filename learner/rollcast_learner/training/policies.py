@@ -56,7 +56,8 @@ class Policies:
         self._device = hardware.choose_device(config.device)
         # A mistyped name should fail now, and not be blamed on each actor that joins.
         for own in (config, *map(config.for_policy, config.policies)):
-            for reference in filter(None, (own.model.encoder, own.model.custom)):
+            named = own.model.encoder, own.model.custom, *own.algo.transform_names
+            for reference in filter(None, named):
                 references.resolve(reference)
 
     @property

@@ -68,6 +68,12 @@ class RunPolicyStore(Watcher):
                 raise UsageError(f"{key} cannot be {value!r}: {error.errors()[0]['msg']}") from None
         self._settings[policy] = self._settings.get(policy, {}) | checked
 
+    def wind_down(self) -> bool:
+        if self._loads or self._settings:
+            log.warning("Training has ended, so the last changes to the policies are not made.")
+            self._loads, self._settings = {}, {}
+        return False
+
     def propose(self, plan: TurnPlan) -> None:
         plan.loads, plan.settings, self._settings = list(self._loads), self._settings, {}
 

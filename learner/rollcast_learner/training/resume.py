@@ -110,11 +110,17 @@ def update_task(before: Task, config: TaskConfig, stats: RunStats, run_path: Pat
 
 def _check_fits(before: TrainerConfig, now: TrainerConfig, where: str) -> None:
     """Raises `UsageError` if a setting has changed that the stored weights depend on."""
-    fixed = {f"model.{key}": (value, getattr(now.model, key)) for key, value in before.model}
+    fixed: dict[str, Any] = {
+        f"model.{key}": (value, getattr(now.model, key)) for key, value in before.model
+    }
     fixed |= {
         f"algo.{key}": (getattr(before.algo, key), getattr(now.algo, key, None))
         for key in ("name", *before.algo.fixed_keys)
     }
+    fixed["algo.transforms"] = tuple(
+        [name.rpartition(":")[2] for name in config.algo.transform_names]
+        for config in (before, now)
+    )
     for key, (old, new) in fixed.items():
         # The user's own classes may move; their weights' names and shapes are checked on loading.
         if old != new and key not in ("model.encoder", "model.custom", "model.initial_log_std"):

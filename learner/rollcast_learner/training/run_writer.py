@@ -107,7 +107,7 @@ class RunWriter(Watcher):
             self.run_dir.announce(address, finished)
 
     def write_episodes(self, episodes: Episodes, actor: int, policy: str) -> None:
-        """Call it before the stats count the episodes."""
+        """Records episodes and their metrics. Call it before the stats count them."""
         assert self.run_dir
         if (code := self.stats.fleet.env_code) and code is not self._task.code:
             self._task = update_task(self._task, self._task.config, self.stats, self.run_dir.path)

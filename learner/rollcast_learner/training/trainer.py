@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import torch
 from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.spaces import Array, Arrays, Spaces
 from rollcast_common.data.unrolls import Unroll, column_bytes, concatenate
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import UsageError, wrap_user_errors
 from rollcast_common.process.machine import return_large_blocks
+from rollcast_common.user_code.callbacks import as_number
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
@@ -22,6 +24,7 @@ from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import Batch, count_transitions, make_batch
 from rollcast_learner.core.component import Component
+from rollcast_learner.core.optimizer import TorchOptimizers
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.cuda.device import (
     CudaStream,
@@ -58,6 +61,8 @@ class BatchStats:
 
 
 class Trainer:
+    """Builds one policy's algorithm, buffer and transforms, and saves and restores them."""
+
     def __init__(
         self,
         config: TrainerConfig,
@@ -171,7 +176,7 @@ class Trainer:
         if self.algorithm.priorities is None:
             raise UsageError(
                 f"The buffer's batches have keys, so the update of {self.config.algo.name} should "
-                "set self.priorities."
+                "set self.priorities. If it does not, leave the keys out."
             )
         return self.algorithm.priorities.detach().cpu().numpy()
 
@@ -190,7 +195,8 @@ class Trainer:
         values = self._diagnostics() if callable(self._diagnostics) else self._diagnostics
         for component in self._components:
             values = values | component.diagnostics()
-        return {name: float(value) for name, value in values.items()}
+        with wrap_user_errors(f"{self.config.algo.name} reported a bad metric"):
+            return {name: as_number(name, value) for name, value in values.items()}
 
     def get_state(self) -> PolicyState:
         return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
@@ -213,16 +219,17 @@ class Trainer:
 
     def get_data(self) -> Arrays:
         """Returns a copy of the experience that this rank saves with a checkpoint."""
-        return {name: a for part in self._components for name, a in part.get_data().items()}
+        data = {name: a for part in self._components for name, a in part.get_data().items()}
+        return {name: np.asarray(array) for name, array in data.items()}
 
     def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
         """Takes this rank's share of every rank's `get_data`, however many there were then."""
         for component in self._components:
             component.set_data(shards, rank, ranks)
 
-    @property
+    @cached_property
     def _components(self) -> list[Component]:
-        return [*self._transforms, self.buffer]
+        return [*self._transforms, self.buffer, TorchOptimizers(self.algorithm)]
 
     def _build_algorithm(self, local_actors: bool) -> int:
         """Builds the algorithm and its transforms, if they fit. Returns the count of parameters."""
@@ -263,7 +270,7 @@ class Trainer:
         return unrolls
 
     def _measure_noise(self, unrolls: list[Unroll]) -> None:
-        """It must come before the update, which would fit the policy to this very batch."""
+        """Measures the gradient noise scale, before the update fits the policy to this batch."""
         if not isinstance(algorithm := self.algorithm, PolicyGradient):
             return
         began, unroll = time.perf_counter(), concatenate(unrolls)

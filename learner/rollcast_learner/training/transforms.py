@@ -9,6 +9,7 @@ from rollcast_common.user_code.references import split_entry
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.transforms.base import BatchTransform, load_transform
 from rollcast_learner.transforms.rudder.transform import Rudder
 
@@ -22,7 +23,7 @@ def attach_transforms(algorithm: Algorithm, device: torch.device) -> list[BatchT
     config = algorithm.config
     transforms = {
         f"transform_{index}": load_transform(*split_entry(entry), algorithm.policy, device)
-        for index, entry in enumerate(config.transforms)
+        for index, entry in enumerate(read_variables(config.transforms))
     }
     if isinstance(algorithm, PolicyGradient) and getattr(config, "rudder", None):
         transforms["rudder"] = Rudder(algorithm.policy, device, config.rudder, config.microbatches)

@@ -133,8 +133,7 @@ def _algorithm(given: ConfigLayer) -> str:
 
 def _check_variables(config: Config) -> None:
     """Raises `UsageError` for a variable that is not set, before anything has been started."""
-    models = [config.model.kwargs, *(policy.model for policy in config.policies.values())]
-    read_variables([config.env.kwargs, config.env.wrappers, config.callbacks, *models])
+    read_variables(config.model_dump(include={"env", "algo", "model", "policies", "callbacks"}))
 
 
 def _only_keys_of(part: Any, whole: Any) -> Any:

@@ -4,7 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
+from rollcast_common.envs.unity import is_unity
 from rollcast_common.process import retries
+from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.config.section import Positive, Section
 from rollcast_learner.core.config.task import PolicyConfig
 from rollcast_learner.reporting.config import ReportConfig
@@ -56,6 +58,8 @@ class Config(PoliciesConfig, FleetConfig, NetworkConfig, RunDirConfig, ReportCon
     def _check_sync(cls, sync: bool, info: ValidationInfo) -> bool:
         if sync and info.data.get("policies"):
             raise ValueError("sync is for single-agent envs, so it cannot go with policies")
+        if sync and is_unity(info.data.get("env", EnvConfig()).id):
+            raise ValueError("sync is for single-agent envs, so it cannot go with a Unity env")
         if sync and info.data.get("actors", 1) is None:
             raise ValueError("sync needs actors (--actors N), to know whom a round waits for")
         return sync

@@ -15,8 +15,6 @@ def apply_unity_defaults(config: Config) -> Config:
         for lesson in range(curriculum.last_lesson + 1):
             for name, value in curriculum.values(lesson).items():
                 unity.check_parameter(name, value)
-    if config.sync:
-        raise UsageError("sync is for single-agent envs, so it cannot go with a Unity env.")
     # A scene holds many agents, and a player is a process of its own.
     return config if config.envs else config.model_copy(update={"envs": 1})
 

@@ -17,7 +17,7 @@ class RudderConfig(Section):
     early_weight: NonNegative = 0.5
     """The weight of the predictor's errors before the last step. Lower it if returns are noisy."""
     units: Count = 16
-    """Of the predictor's LSTM."""
+    """The units of the predictor's LSTM."""
     lr: Positive = 0.04
     """The predictor's learning rate."""
     steps: Count = 16

@@ -42,8 +42,11 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
-        """Refuses true and false for a number, and takes a choice of words in any case."""
-        annotation = str(cls.model_fields[info.field_name or ""].annotation)
+        """Keeps a section's other defaults, takes words in any case, and refuses true as 1."""
+        field = cls.model_fields[info.field_name or ""]
+        annotation = str(field.annotation)
+        if isinstance(field.default, Section) and isinstance(value, dict):
+            return field.default.model_dump(exclude_unset=True) | value
         if isinstance(value, bool) and "bool" not in annotation and "Any" not in annotation:
             raise ValueError("should not be true or false")
         if isinstance(value, str) and "Literal" in annotation and "dict" not in annotation:

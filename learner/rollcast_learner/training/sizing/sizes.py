@@ -147,7 +147,7 @@ class SizeRule:
         return next(length for length in lengths if not algo.batch_size % length)
 
     def _batch_size(self, envs: float, length: int, steps: float, updates: int) -> int:
-        """One unroll of every env is to last for this many updates."""
+        """Returns a batch of which one unroll of every env fills `updates`."""
         least = self.algo.batch_size
         if "batch_size" not in self.open_keys:
             return least
@@ -199,7 +199,7 @@ class SizeRule:
         return float(round(min(_MOST_LR_SCALE, (batch / self.algo.batch_size) ** power), 1))
 
     def _lag(self, batches: float) -> int:
-        """`batches` are those that one unroll of every env fills. Each env may hold two credits."""
+        """Returns a lag with room for two unrolls of every env, of which one fills `batches`."""
         if self.max_lag is not None:
             return self.max_lag
         wanted = 2 * batches / _SLACK + 2

@@ -11,7 +11,7 @@ from rollcast_learner.training.watcher import TurnPlan, Watcher
 
 
 class Callbacks(Watcher):
-    """It is also the `RunState` that the callbacks are given."""
+    """Calls the learner's hooks, and passes itself to them as their `RunState`."""
 
     def __init__(
         self, entries: list[Any], policies: Policies, store: PolicyStore, stats: RunStats

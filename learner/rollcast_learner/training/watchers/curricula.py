@@ -79,7 +79,7 @@ class _Curriculum:
 
 @dataclass
 class Curricula(Watcher):
-    """Only the leader is given episodes. The other ranks take their lessons from its plan."""
+    """Moves the curricula on by the leader's episodes. Other ranks take lessons from its plan."""
 
     config: TaskConfig
     stats: RunStats

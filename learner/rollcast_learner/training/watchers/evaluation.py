@@ -58,7 +58,7 @@ class EvaluationScheduler(Watcher):
     stats: RunStats
 
     def __post_init__(self) -> None:
-        """Its intervals count from where the run stands, so a resume must come first."""
+        # The intervals count from where the run stands, so a resume must come first.
         every, stats = self.config.eval, self.stats.training
         self._seed = _FIRST_SEED + zlib.crc32(str(self.config.seed).encode()) % _SEED_CHOICES
         self._interval = Interval(stats, every.every_steps, None, every.every_seconds)

@@ -119,7 +119,7 @@ class Checkpointer(Watcher):
             plan.save = not any(trainer.may_be_diverging for trainer in trainers)
 
     def before_turn(self, plan: TurnPlan) -> None:
-        if plan.save:
+        if plan.save and not plan.stop_reason:  # The last save comes after the last report.
             self.save(interim=not self._interval.due())
         if not plan.stop_reason:
             self.writer.raise_if_lost()
