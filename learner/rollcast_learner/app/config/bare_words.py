@@ -55,8 +55,8 @@ def _meaning(word: str, keys: KeyPath, whole: dict[str, Any]) -> Any:
             named = (_at(whole, (*s, key)) for s in sections for key in ("custom", "encoder"))
             code = next(filter(None, named), None)
         case ("algo", "transforms", *entry) | ("policies", _, "algo", "transforms", *entry):
-            # A single entry needs no list around it.
-            code, name, *_ = *entry[isinstance(next(iter(entry), 0), int) :], None, ""
+            # A single entry needs no list around it, and so has no index.
+            code, name, *_ = *(key for key in entry if isinstance(key, str)), "", ""
         case ("curricula", _, "parameters", name, *_):
             code = None
         case _:  # A typed key reads its own text.
