@@ -126,7 +126,7 @@ def test_a_transform_of_ones_own_goes_on_after_a_resume_and_is_not_needed_to_pla
     saved = find_checkpoint("run").policies["default"]
     assert saved.tensors["transform_0.optimizer.steps"] == saved.updates
     assert after["algo_rnd_error"] >= 0 and after["mean_return"] <= 10
-    with pytest.raises(rollcast.UsageError, match="transform_0"):
+    with pytest.raises(rollcast.UsageError, match=r"algo.transforms: \['RND'\], so it cannot"):
         rollcast.train(run_dir="run", resume=True, steps=6000, algo={"transforms": []})
     Path("novelty.py").unlink()
     assert rollcast.evaluate("run", 16).mean_return > 8
@@ -148,7 +148,7 @@ def test_a_transform_may_be_given_as_a_class():
             {"name": f"{EXAMPLES}/reinforce.py:Reinforce", "retrun_scale": 1},
             "mean algo.return_sc",
         ),
-        "transform without a module": ({"transforms": "RND"}, "should be module:Class"),
+        "transform without a module": ({"transforms": "RND"}, "each is module:Class"),
         "typo in replay": (
             {"name": "q", "replay": {"capcity": 5}},
             "Did you mean algo.replay.capacity",

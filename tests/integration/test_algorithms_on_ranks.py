@@ -70,7 +70,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     store = dist.FileStore("store", 2)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=patience)
-    with collectives.among_ranks(CPU):
+    with collectives.distributed(CPU):
         results = {name: train(rank, *case) for name, case in CASES.items()}
     Path(f"{rank}.json").write_text(json.dumps(results))
     dist.destroy_process_group()

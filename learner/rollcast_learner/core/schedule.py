@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, overload
 
 from pydantic import Field, model_serializer, model_validator
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 class Schedule(Section):
     """A number that changes over the run. A plain number in a config is a constant."""
+
+    is_one_value: ClassVar[bool] = True
 
     start: NonNegative
     end: NonNegative

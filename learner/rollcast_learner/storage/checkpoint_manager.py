@@ -18,6 +18,7 @@ from rollcast_learner.storage.format import MANIFEST, Checkpoint, write_checkpoi
 
 _MAX_WAITING = 8
 _RETRY_SECONDS = 5
+_ABANDON_SECONDS = 3
 
 
 class _Job(NamedTuple):
@@ -76,6 +77,15 @@ class CheckpointManager:
             raise self._error
         if self._latest.failed or self._best.failed:
             raise RollcastError(f"The last checkpoint could not be saved in {self._folder}.")
+
+    def abandon(self) -> None:
+        """Drops the checkpoints that wait, and gives one that is being written a moment to end."""
+        for series in (self._latest, self._best):
+            series.waiting.clear()
+            series.failed = None
+        self._closing = True
+        self._wake.set()
+        self._thread.join(_ABANDON_SECONDS)
 
     def _work(self) -> None:
         closing, both = False, (self._latest, self._best)

@@ -140,6 +140,7 @@ class RunWriter(Watcher):
         """Writes the summary, and returns once everything is safely stored."""
         if self.run_dir and self.is_writing:
             with closing(self.records):
+                self.is_writing = False
                 self.checkpoints.close()
             figures = {key: value for key, value in vars(summary).items() if key != "run_dir"}
             with wrap_os_errors(f"Cannot write to {self.location}"):
@@ -149,6 +150,10 @@ class RunWriter(Watcher):
             log.info("Nothing was trained, so the run in %s stays.", self.run_dir.location)
 
     def close(self) -> None:
+        """Frees the threads and the files, also of a run that was cut short before `finish`."""
+        if self.is_writing:
+            self.checkpoints.abandon()
+            self.records.close()
         if self.run_dir:
             self.run_dir.close()
 

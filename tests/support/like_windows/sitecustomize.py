@@ -15,6 +15,8 @@ import threading
 import types
 import warnings
 
+import psutil  # noqa: F401 (It needs modules that are hidden below.)
+
 ABSENT = object()
 NEW_PROCESS_GROUP = 0x200
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
@@ -38,6 +38,8 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         validate_default=True,
     )
+    is_one_value: ClassVar[bool] = False
+    """True if a config that gives any of its keys replaces the whole default."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -45,8 +47,8 @@ class Section(BaseModel):
         """Keeps a section's other defaults, takes words in any case, and refuses true as 1."""
         field = cls.model_fields[info.field_name or ""]
         annotation = str(field.annotation)
-        if isinstance(field.default, Section) and isinstance(value, dict):
-            return field.default.model_dump(exclude_unset=True) | value
+        if isinstance(usual := field.default, Section) and isinstance(value, dict):
+            return value if usual.is_one_value else usual.model_dump(exclude_unset=True) | value
         if isinstance(value, bool) and "bool" not in annotation and "Any" not in annotation:
             raise ValueError("should not be true or false")
         if isinstance(value, str) and "Literal" in annotation and "dict" not in annotation:

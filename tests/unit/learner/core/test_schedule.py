@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from rollcast_learner.algorithms.ppo import PPOConfig
 from rollcast_learner.core.schedule import Schedule
 from support.cases import cases
 
@@ -21,3 +22,10 @@ def test_a_schedule_follows_its_shape(settings, values):
     assert [schedule.at(progress) for progress in (0, 0.25, 0.5, 1)] == pytest.approx(values)
     on_device = schedule.at(torch.tensor([0, 0.25, 0.5, 1]))
     assert on_device.tolist() == pytest.approx(values)
+
+
+def test_a_schedule_replaces_its_default_whole():
+    config = PPOConfig(entropy={"start": 0.1, "end": 0}, lr={"start": 1, "end": 0.5})
+    assert (config.entropy.at(0.5), config.lr.at(0.5)) == (0.05, 0.75)
+    with pytest.raises(ValueError, match=r"lr\.end"):
+        PPOConfig(lr={"start": 1})
