@@ -137,7 +137,7 @@ def test_its_commands_run(script, monkeypatch):
     assert summaries and all(summary["stop_reason"] == "updates" for summary in summaries)
 
 
-@pytest.mark.parametrize("line", ONLY_READ.strip().splitlines())
+@cases("line", {line.strip()[:80]: line for line in ONLY_READ.strip().splitlines()})
 def test_the_words_of_its_other_commands_are_accepted(line, monkeypatch):
     invoked = []
     monkeypatch.setattr(click.Command, "invoke", lambda command, _: invoked.append(command.name))

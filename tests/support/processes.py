@@ -126,8 +126,7 @@ def metrics_of(run_dir):
 
 
 def csv_rows(path):
-    with Path(path).open() as file:
-        return list(csv.DictReader(file))
+    return list(csv.DictReader(Path(path).read_text().splitlines(keepends=True)))
 
 
 def evaluations_of(run_dir):

@@ -41,7 +41,7 @@ class _Segment(NamedTuple):
 
 
 @dataclass
-class _Episode:
+class _OpenEpisode:
     has_start: bool
     ended: bool = False
     steps: int = 0
@@ -60,8 +60,8 @@ class EpisodeBuffer(Buffer):
         super().__init__(setup)
         self._max_length = config.max_length
         self._batch_size = batch_size * collectives.count_ranks()
-        self._open: dict[int, _Episode] = {}
-        self._ready: list[_Episode] = []
+        self._open: dict[int, _OpenEpisode] = {}
+        self._ready: list[_OpenEpisode] = []
         self._version = 0
         self._warned = False
         self._diagnostics: dict[str, float] = {}
@@ -93,7 +93,7 @@ class EpisodeBuffer(Buffer):
             episode = None
         starts = [row for row, kind in enumerate(kinds) if kind == FIRST or not row]
         for first, stop in itertools.pairwise([*starts, len(kinds)]):
-            episode = episode or _Episode(has_start=kinds[first] == FIRST)
+            episode = episode or _OpenEpisode(has_start=kinds[first] == FIRST)
             episode.segments.append(_Segment(unroll, column, first, stop - 1))
             episode.steps += stop - 1 - first
             episode.ended = kinds[stop - 1] >= TERMINATED
@@ -116,7 +116,7 @@ class EpisodeBuffer(Buffer):
                 "bound, which for the built-in algorithms is algo.max_episode_length."
             )
 
-    def _batch_of(self, episodes: list[_Episode]) -> Batch:
+    def _batch_of(self, episodes: list[_OpenEpisode]) -> Batch:
         spans, length = _lay_out(episodes), max((e.steps for e in episodes), default=1)
         unroll = Unroll.zeros(self.contract, length, 1 + max((s.column for s in spans), default=0))
         fresh = np.zeros(unroll.kind.shape, bool)
@@ -137,12 +137,12 @@ class EpisodeBuffer(Buffer):
         )
 
 
-def _steps_on_all_ranks(episodes: list[_Episode]) -> int:
+def _steps_on_all_ranks(episodes: list[_OpenEpisode]) -> int:
     """Returns the total, and weighs this rank's gradients by its share of it."""
     return collectives.set_rank_weight(sum(episode.steps for episode in episodes))
 
 
-def _lay_out(episodes: list[_Episode]) -> list[EpisodeSpan]:
+def _lay_out(episodes: list[_OpenEpisode]) -> list[EpisodeSpan]:
     """Places episodes end to end in columns as long as the longest, so that little is padding."""
     spans: dict[int, EpisodeSpan] = {}
     column, start, length = -1, 0, 0
@@ -156,7 +156,7 @@ def _lay_out(episodes: list[_Episode]) -> list[EpisodeSpan]:
     return [spans[index] for index in range(len(episodes))]
 
 
-def _copy(episode: _Episode, into: Unroll, span: EpisodeSpan) -> None:
+def _copy(episode: _OpenEpisode, into: Unroll, span: EpisodeSpan) -> None:
     if not episode.has_start:
         opening = episode.segments[0]
         for name, state in into.state.items():

@@ -35,7 +35,7 @@ class _Handler(WSGIRequestHandler):
         pass
 
 
-class _Server(ThreadingMixIn, WSGIServer):
+class _ThreadingWsgiServer(ThreadingMixIn, WSGIServer):
     """Unlike the library's own server, this one limits how many connections stay open."""
 
     daemon_threads = True
@@ -74,7 +74,7 @@ class MetricsServer(Collector):
         registry.register(self)
         for candidate in (DEFAULT_PORT, 0) if port is None else (port,):
             try:
-                self._server = _Server(host, candidate)
+                self._server = _ThreadingWsgiServer(host, candidate)
                 break
             except OSError as error:
                 reason = error.strerror

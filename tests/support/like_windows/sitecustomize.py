@@ -66,7 +66,9 @@ def deaf(wait):
 
 def refuse_kernel_files(event, arguments):
     if event == "open" and str(arguments[0]).startswith(("/proc/", "/sys/")):
-        raise FileNotFoundError(arguments[0])
+        caller = sys._getframe(1).f_globals["__name__"]
+        if not caller.startswith("psutil"):  # On Windows, it has other sources.
+            raise FileNotFoundError(arguments[0])
 
 
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"]))

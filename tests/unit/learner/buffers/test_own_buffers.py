@@ -8,6 +8,7 @@ import torch
 
 import rollcast
 import toy_envs
+from rollcast_learner.training.loop import train_on
 from support.harness import TrainerHarness, make_trainer
 from support.paths import EXAMPLES
 
@@ -87,7 +88,7 @@ def test_demonstrations_from_a_file_fill_the_built_in_replay():
     replay = {"warmup": 0, "ratio": 0.5, "batch_size": 32}
     algo = {"name": "mine.py:Taught", "gamma": 0, "lr": 0.01, "replay": replay}
     harness = TrainerHarness(toy_envs.Match, algo)
-    harness.trainer.train([rollcast.Unroll.zeros(harness.contract, 1, 1)], 0)
+    train_on(harness.trainer, [rollcast.Unroll.zeros(harness.contract, 1, 1)], 0)
     assert harness.algorithm.optimizer.steps == 100
     assert harness.greedy_return() == 10
 
