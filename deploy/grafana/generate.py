@@ -106,6 +106,13 @@ LEARNING = [
         number("Progress", "percentunit", "By the run's nearest limit.", gauge("progress")),
     ],
     [
+        stairs(
+            "Not learning",
+            "Policies whose return has not risen, by cause. `rollcast status` gives the next step.",
+            {"{{cause}}": gauge("not_learning", "cause")},
+        ),
+    ],
+    [
         curves(
             "Return",
             "short",

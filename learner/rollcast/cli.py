@@ -28,7 +28,10 @@ from rollcast_learner.app.process import own_process
 COMMANDS: dict[str, click.Command] = {}
 
 _RUN = "RUN is a run directory, or one checkpoint's folder in it."
-_BEST = "take the checkpoint that did best in evaluation, not the newest"
+_WHICH_CHECKPOINT = (
+    Flag("best", None, "take the checkpoint that scored best"),
+    Flag("newest", None, "take the newest checkpoint, even if the best scored clearly more"),
+)
 _run_count = whole_number(1, 10_000)
 
 
@@ -119,7 +122,7 @@ def _status(**flags: Any) -> None:
     _RUN,
     click.Argument(["run"]),
     Flag("episodes", "N", "how many to play", whole_number(1), 10),
-    Flag("best", None, _BEST),
+    *_WHICH_CHECKPOINT,
     Flag("stochastic", None, "sample actions, as in training"),
     Flag("seed", "N", "of the envs, and of any sampling", whole_number(0, 1 << 30), 0),
     Flag("lesson", "N", "of the run's curricula (default: the last)", whole_number(0)),
@@ -134,7 +137,7 @@ def _eval(**flags: Any) -> None:
     as_json = flags.pop("json")
     out = _reserve_stdout() if as_json else sys.stdout
     own_process()
-    result = rollcast.evaluate(**flags)
+    result = rollcast.evaluate(**_with_checkpoint_choice(**flags))
     print(result.to_json() if as_json else result, file=out, flush=True)
     if flags["video"] and not as_json:
         print(f"Wrote {flags['video']}.")
@@ -146,14 +149,14 @@ def _eval(**flags: Any) -> None:
     click.Argument(["run"]),
     Flag("out", "FILE", "the ONNX file to write", Path, required=True),
     Flag("policy", "NAME", "which one, if the run has several"),
-    Flag("best", None, _BEST),
+    *_WHICH_CHECKPOINT,
     Flag("stochastic", None, "sample actions, from noise that you supply"),
     Flag("unity", None, "with the inputs and outputs that Unity's ML-Agents expects"),
 )
 def _export(out: Path, unity: bool, **flags: Any) -> None:
     """Write a trained policy as one ONNX file."""
     own_process()
-    print(rollcast.load_policy(**flags).export(out, unity=unity))
+    print(rollcast.load_policy(**_with_checkpoint_choice(**flags)).export(out, unity=unity))
 
 
 @_command(
@@ -247,6 +250,12 @@ class _Commands(click.Group):
 @click.version_option(package_name="rollcast", message="%(version)s")
 def _rollcast() -> None:
     """Reinforcement learning with one learner and many light actors."""
+
+
+def _with_checkpoint_choice(best: bool, newest: bool, **flags: Any) -> dict[str, Any]:
+    if best and newest:
+        raise UsageError("Give either --best or --newest.")
+    return flags | {"best": best if best or newest else None}
 
 
 def _reserve_stdout() -> TextIO:

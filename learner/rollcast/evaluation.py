@@ -78,7 +78,7 @@ def evaluate(
     run: str | os.PathLike[str],
     episodes: int = 10,
     *,
-    best: bool = False,
+    best: bool | None = None,
     stochastic: bool = False,
     seed: int = 0,
     lesson: int | None = None,
@@ -92,7 +92,8 @@ def evaluate(
 
     Args:
         run: A run directory, local or `s3://`, or the folder of one checkpoint in it.
-        best: Take the checkpoint that did best in evaluation, not the newest.
+        best: True takes the best checkpoint, and False the newest. Default: the newest, unless the
+            best scored clearly more.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
         seed: The seed of the envs, and of any sampling.
         lesson: The lesson of the run's curricula to play. Default: the last.

@@ -111,7 +111,7 @@ def _draw_rewards(figure: "Figure", runs: Sequence[str]) -> None:
 
     if len(runs) > 1:
         raise UsageError("--y rewards draws one episode, so give one run.")
-    policies = find_checkpoint(runs[0], with_data=True).policies.values()
+    policies = find_checkpoint(runs[0], best=False, with_data=True).policies.values()
     episode = next((shard for policy in policies for shard in policy.data if REAL in shard), None)
     if episode is None:
         raise UsageError(

@@ -137,17 +137,18 @@ def load_policy(
     run: str | os.PathLike[str],
     *,
     policy: str | None = None,
-    best: bool = False,
+    best: bool | None = None,
     stochastic: bool = False,
     seed: int = 0,
     model: Callable[..., Any] | None = None,
 ) -> Policy:
-    """Loads the policy of a run's newest checkpoint. It imports the model code that the run names.
+    """Loads a run's policy. It imports the model code that the run names.
 
     Args:
         run: A run directory, local or `s3://`, or the folder of one checkpoint in it.
         policy: The policy's name, if the run has several. Load one for each agent.
-        best: Take the checkpoint that did best in evaluation instead.
+        best: True takes the best checkpoint, and False the newest. Default: the newest, unless the
+            best scored clearly more.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
         seed: The seed of that sampling.
         model: Your encoder's or model's class, if the run cannot import it by name.

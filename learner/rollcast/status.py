@@ -46,7 +46,8 @@ def print_status(status: dict[str, Any]) -> None:
         for title, (name, form) in _FIGURES.items()
         if metrics.get(name) is not None
     )
-    for line in (f"{status['run']}: {', '.join(known)}", "  ".join(figures), status["verdict"]):
+    heading = f"{status['run']}: {', '.join(known)}"
+    for line in (heading, "  ".join(figures), status["verdict"], *status.get("diagnoses", ())):
         console.print(line, soft_wrap=True)
     for rank, load in enumerate(status["ranks"]):
         console.print(f"Rank {rank} at {load['address']} has {load['actors']} training actor(s).")

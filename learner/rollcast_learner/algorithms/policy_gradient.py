@@ -140,7 +140,7 @@ class PolicyGradient(Algorithm):
         return lambda: {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
-            "entropy": entropy,
+            **self.policy.actions.exploration_metrics(now.policy, batch.rows.extras, weights),
             "explained_variance": losses.explained_variance(now.value, targets, weights),
             "grad_norm": grad_norm,
             "learning_rate": lr,

@@ -127,10 +127,11 @@ class PPO(PolicyGradient):
             room = config.max_kl / collectives.mean_over_ranks(kl).clamp(min=1e-9)
             self.lr_share.mul_(room.sqrt().clamp(0.5, 1.1)).clamp_(0.01, 1)
 
+        extras = batch.rows.extras
         return lambda: {
             "policy_loss": -losses.mean(gains, weights),
             "value_loss": losses.mean(errors, weights),
-            "entropy": losses.mean(now.policy.entropy(), weights),
+            **self.policy.actions.exploration_metrics(proximal.policy, extras, batch_weights),
             "kl": losses.mean(losses.approximate_kl(log_ratios), weights),
             "clip_share": losses.mean((log_ratios.expm1().abs() > clip).float(), weights),
             "explained_variance": losses.explained_variance(old_value, targets, batch_weights),

@@ -28,6 +28,7 @@ from rollcast_learner.training.policy_store import RunPolicyStore
 from rollcast_learner.training.publisher import Publisher
 from rollcast_learner.training.ranks import RankGroup
 from rollcast_learner.training.run_writer import RunWriter
+from rollcast_learner.training.watchers.best_weights import BestWeights
 from rollcast_learner.training.watchers.callbacks import Callbacks
 from rollcast_learner.training.watchers.curricula import Curricula
 from rollcast_learner.training.watchers.evaluation import EvaluationScheduler
@@ -137,6 +138,7 @@ class LeaderRun(Run):
         if self._policies.is_consistent:
             self._reporter.report()
             self._checkpointer.save()
+            self._best_weights.report()
         summary = replace(super().finish(reason), run_dir=self._writer.location)
         self._writer.finish(summary)
         if reason != "failed":
@@ -155,6 +157,7 @@ class LeaderRun(Run):
             config.checkpoint, writer, policies, self._curricula, self._store, stats
         )
         self._reporter = Reporter(config.report_seconds, writer, policies, stats.training)
+        self._best_weights = BestWeights(policies, writer, self._checkpointer, stats)
         relay = LeaderRelay(policies, channel, self._checkpointer, stats.training)
         records = writer, self._checkpointer, self._reporter
         self.loop.watchers = [
@@ -162,6 +165,7 @@ class LeaderRun(Run):
             *self.loop.watchers,
             *([relay] if self.ranks.size > 1 else []),
             EpisodeCounter(channel, policies, outliers, self._curricula, writer, stats),
+            self._best_weights,
             self._checkpointer,
             EvaluationScheduler(
                 config, channel, policies, outliers, *records, self._callbacks, stats

@@ -25,7 +25,7 @@ class Trained:
 
 
 def load_trained(
-    path: str | os.PathLike[str], best: bool, model: str | None = None
+    path: str | os.PathLike[str], best: bool | None, model: str | None = None
 ) -> dict[str, Trained]:
     """Each policy of a run directory or of one checkpoint's folder.
 

@@ -9,6 +9,7 @@ from rollcast_common.data.limits import MAX_METRIC_NAME, MAX_METRICS
 from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
 from rollcast_common.logs import log
+from rollcast_learner.core.return_trend import MIN_EPISODES, ReturnTrend
 from rollcast_learner.core.screening import is_valid_number
 
 RECENT_EPISODES = 100
@@ -17,6 +18,8 @@ RECENT_EPISODES = 100
 # never end, so this many for each env are also enough.
 _ENDED_SHARE = 0.75
 _ENOUGH_EPISODES = 20
+# A window of the trend spans at least this share of the steps so far.
+_WINDOW_SHARE = 0.01
 
 
 class Coverage:
@@ -27,7 +30,7 @@ class Coverage:
 
     def __init__(self, steps: int = 0) -> None:
         """Counting begins at this step of the run."""
-        self._steps_before = steps
+        self.start = steps
         self._episodes = self._steps = 0
 
     def count(self, episodes: int, steps: int) -> None:
@@ -35,7 +38,7 @@ class Coverage:
         self._steps += steps
 
     def is_fair(self, steps: int, envs: int) -> bool:
-        mostly_ended = self._steps >= _ENDED_SHARE * (steps - self._steps_before)
+        mostly_ended = self._steps >= _ENDED_SHARE * (steps - self.start)
         return self._episodes >= envs * (1 if mostly_ended else _ENOUGH_EPISODES)
 
 
@@ -50,23 +53,32 @@ class EpisodeTracker:
         self.mean_length: float | None = None
         self.coverage = Coverage()
         self._added_since_average = 0
+        self.restart_trend(0)
 
-    def add(self, episodes: Episodes, envs: int = 0) -> None:
+    def add(self, episodes: Episodes, envs: int = 0, steps: int = 0) -> None:
         """Adds episodes to the means, which cover at least one episode for each of `envs`.
 
         Long episodes end together at a time limit, and would otherwise drop out of them in between.
+        `steps` is how many have been trained on.
         """
         self.count += len(episodes.returns)
         self.coverage.count(len(episodes.lengths), sum(episodes.lengths))
         window = self._resize_window(envs)
         # An env that pays NaN or 1e30 is reported where its steps are dropped. Such a return must
         # neither blank the mean nor reach `stop_at`.
-        self.recent_returns.extend(filter(is_valid_number, episodes.returns[-window:]))
+        returns = [*filter(is_valid_number, episodes.returns[-window:])]
+        self.recent_returns.extend(returns)
         self.recent_lengths.extend(episodes.lengths[-window:])
         # A large window is averaged less often, so that the cost of an episode stays the same.
         self._added_since_average += len(episodes.returns)
         if self._added_since_average >= len(self.recent_returns) // RECENT_EPISODES:
             self._average()
+        for earned in returns:
+            self.trend.add(earned)
+        self._complete_window_if_fair(episodes, envs, steps)
+
+    def restart_trend(self, steps: int, state: dict[str, Any] | None = None) -> None:
+        self.trend, self._window_coverage = ReturnTrend(state), Coverage(steps)
 
     def forget_returns(self, steps: int) -> None:
         """Starts the means afresh at this step of the run. The count goes on."""
@@ -74,12 +86,14 @@ class EpisodeTracker:
         self.recent_lengths.clear()
         self.coverage = Coverage(steps)
         self.mean_return = self.mean_length = None
+        self.restart_trend(steps)
 
     def get_state(self) -> dict[str, Any]:
         return {
             "episodes": self.count,
             "recent_returns": list(self.recent_returns),
             "recent_lengths": list(self.recent_lengths),
+            "trend": self.trend.get_state(),
         }
 
     def set_state(self, state: dict[str, Any], steps: int) -> None:
@@ -89,6 +103,15 @@ class EpisodeTracker:
         self.recent_returns.extend(state["recent_returns"])
         self.recent_lengths.extend(state["recent_lengths"])
         self._average()
+        self.restart_trend(steps, state.get("trend"))
+
+    def _complete_window_if_fair(self, episodes: Episodes, envs: int, steps: int) -> None:
+        trend, coverage = self.trend, self._window_coverage
+        coverage.count(len(episodes.lengths), sum(episodes.lengths))
+        long_enough = steps - coverage.start > _WINDOW_SHARE * steps
+        if long_enough and trend.filling.count >= MIN_EPISODES and coverage.is_fair(steps, envs):
+            trend.complete_window()
+            self._window_coverage = Coverage(steps)
 
     def _resize_window(self, at_least: int) -> int:
         window = max(RECENT_EPISODES, at_least)

@@ -12,7 +12,9 @@ from typing import Any
 from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_learner.core.bottleneck import Outlook, Verdict
+from rollcast_learner.core.diagnosis import Diagnosis
 from rollcast_learner.core.episode_tracker import CustomMetrics, EpisodeTracker
+from rollcast_learner.core.return_trend import ReturnWindow
 
 _INFO_KEYS = ("run", "env", "algo", "inference", "device", "version")
 _SECONDS_BUCKETS = [float(f"{digits}e{power}") for power in range(-5, 1) for digits in (1, 2.5, 5)]
@@ -108,6 +110,8 @@ class PolicyStats:
     sizing: dict[str, Any] = field(default_factory=dict)
     """The state from which those sizes were chosen, for a resume."""
     outlook: Outlook | None = None
+    diagnosis: Diagnosis | None = None
+    """Why the policy is not learning, if it is not and a cause can be seen."""
 
     def totals(self) -> dict[str, Any]:
         """Returns the figures that a run's summary shows."""
@@ -173,6 +177,16 @@ class TrainingStats:
         only_default = list(self.policies) == [DEFAULT_POLICY] and not self.lists_policies
         return {} if only_default else self.policies
 
+    @property
+    def diagnoses(self) -> list[str]:
+        """A sentence for each policy that is not learning, on why, and one on what to do."""
+        return [
+            f"{f'The policy {name}' if self.named_policies else 'The run'} shows no learning: "
+            f"{found.finding}. {found.remedy}"
+            for name, policy in self.policies.items()
+            if (found := policy.diagnosis)
+        ]
+
     def policy(self, name: str) -> PolicyStats:
         """Returns a policy's stats, and adds them if the policy is new."""
         if name not in self.policies:
@@ -191,6 +205,18 @@ class EvaluationStats:
     standard_error: float | None = None
     mean_length: float | None = None
     best_return: float | None = None
+
+
+@dataclass
+class BestStats:
+    """Compares the best checkpoint with the present weights. The training thread writes it."""
+
+    is_preferred: bool = False
+    """True if it is clearly better, so that the run hands it on in their place."""
+    training_score: ReturnWindow | None = None
+    """Its score, if training episodes chose it and not an evaluation."""
+    weights_were_replaced: bool = False
+    """True once the policy store has loaded weights, after which scores cannot be compared."""
 
 
 @dataclass
@@ -221,6 +247,7 @@ class RunStats:
     episodes: EpisodeTracker = field(default_factory=EpisodeTracker)
     """The episodes of all policies that are trained."""
     evaluation: EvaluationStats = field(default_factory=EvaluationStats)
+    best: BestStats = field(default_factory=BestStats)
     saves: SaveStats = field(default_factory=SaveStats)
     custom: CustomMetrics = field(default_factory=CustomMetrics)
     info: dict[str, str] = field(default_factory=lambda: dict.fromkeys(_INFO_KEYS, ""))
@@ -237,6 +264,11 @@ class RunStats:
         steps, updates = self.training.steps, self.training.updates
         return PolicyStats(steps, updates, self.episodes, self.evaluation.mean_return)
 
+    def restart_trends(self) -> None:
+        """Begins the trends of the returns anew, for a lesson that pays differently."""
+        for each in (self.all_policies, *self.training.policies.values()):
+            each.episodes.restart_trend(each.steps)
+
     def reset_scores(self) -> None:
         """Forgets all returns, which mean nothing once the task has changed."""
         training, evaluation = self.training, self.evaluation
@@ -245,7 +277,7 @@ class RunStats:
             policy.episodes.forget_returns(policy.steps)
             policy.eval_return = None
         evaluation.mean_return = evaluation.standard_error = evaluation.mean_length = None
-        evaluation.updates = 0
+        evaluation.updates, self.best.is_preferred = 0, False
         training.final_lesson_return = None
         self.traffic.reward_ranges = {}
 
@@ -255,6 +287,8 @@ class RunStats:
             "seconds": training.seconds,
             "eval_standard_error": evaluation.standard_error,
             "evaluated_updates": evaluation.updates,
+            "prefers_best": self.best.is_preferred,
+            "weights_were_replaced": self.best.weights_were_replaced,
             "reward_ranges": self.traffic.reward_ranges,
             "sizing": {name: policy.sizing for name, policy in training.policies.items()},
             "policies": {name: own.get_state() for name, own in training.named_policies.items()},
@@ -268,6 +302,8 @@ class RunStats:
         evaluation.mean_return = state["eval_return"]
         evaluation.standard_error = state["eval_standard_error"]
         evaluation.updates = state.get("evaluated_updates", training.updates)
+        self.best.is_preferred = state.get("prefers_best", False)
+        self.best.weights_were_replaced = state.get("weights_were_replaced", False)
         ranges = state.get("reward_ranges", {})
         self.traffic.reward_ranges = {name: (low, high) for name, (low, high) in ranges.items()}
         for name, own in (state.get("policies") or {DEFAULT_POLICY: state}).items():

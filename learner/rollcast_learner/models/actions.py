@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from rollcast_common.data.contract import NORMAL, UNIFORM
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_learner.core import losses
 from rollcast_learner.models.layers import constant_buffer, join, split
 
 LOG_PROB = "extra/log_prob"
@@ -159,6 +160,27 @@ class ActionHead(nn.Module):
             # Padded rows hold zeros, which need not be among the choices.
             discrete = torch.minimum((discrete - self.first_choice).clamp_(min=0), self.last_index)
         return RawAction(discrete, extras.get(SAMPLE))
+
+    def exploration_metrics(
+        self, policy: ActionDistribution, extras: Mapping[str, Tensor], weights: Tensor
+    ) -> dict[str, Tensor]:
+        """Returns the means of `entropy`, `action_spread` and, with bounds, `bound_share`.
+
+        The spread is the continuous parts' mean deviation, or the discrete parts' entropy as a
+        share of the most that they can have, whichever is larger.
+        """
+        entropy, log_std = losses.mean(policy.entropy(), weights), self.log_std
+        spreads = [log_std.exp().mean()] if self.normal_noise else []
+        if most := sum(map(math.log, self._counts)):
+            spreads.append((entropy - (log_std + (0.5 + _HALF_LOG_TAU)).sum()) / most)
+        metrics = {"entropy": entropy}
+        if spreads:
+            metrics["action_spread"] = reduce(torch.maximum, spreads)
+        if self.normal_noise and self.bounded:
+            metrics["bound_share"] = losses.mean(
+                (extras[SAMPLE].abs() >= 1).float().mean(-1), weights
+            )
+        return metrics
 
     def as_features(self, action: RawAction) -> Tensor:
         """Returns [..., feature_size] for a network: continuous parts within ±3, others one-hot."""

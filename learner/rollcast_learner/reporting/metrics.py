@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from rollcast_common.process.machine import resident_bytes
 from rollcast_learner.core.bottleneck import LIMITS
+from rollcast_learner.core.diagnosis import CAUSES
 from rollcast_learner.core.stats import RunStats
 
 Kind: TypeAlias = Literal["counter", "gauge", "histogram"]
@@ -41,6 +42,11 @@ def _per_policy(kind: Kind, path: str, text: str, name: str = "") -> Metric:
         return {key: attrgetter(path)(each) for key, each in stats.training.named_policies.items()}
 
     return Metric(f"policy_{own.name}", kind, text, read, "policy")
+
+
+def _count_diagnoses(stats: RunStats) -> dict[str, int]:
+    found = [own.diagnosis.cause for own in stats.training.policies.values() if own.diagnosis]
+    return {cause: found.count(cause) for cause in CAUSES}
 
 
 _counter = partial(_attribute, "counter")
@@ -115,6 +121,7 @@ RUN_METRICS = (
         "limit",
     ),
     _gauge("fleet.verdict.wanted_actors", "Actor processes that would still shorten the run."),
+    Metric("not_learning", "gauge", "Policies that show no learning.", _count_diagnoses, "cause"),
     _gauge("custom.means", "The user's own metrics.", "custom", label="name"),
 )
 
@@ -139,6 +146,8 @@ DIAGNOSTICS = {
     "policy_loss": "The policy's loss.",
     "value_loss": "The value function's mean squared error.",
     "entropy": "The policy's entropy, in nats.",
+    "action_spread": "How widely the policy explores, from 0 for not at all to about 1.",
+    "bound_share": "The share of continuous actions that were at or beyond their bounds.",
     "kl": "KL divergence: for PPO over one update, for IMPALA since the data was collected.",
     "clip_share": "The share of steps whose probability ratio is beyond PPO's clip.",
     "explained_variance": "The share of the value targets' variance that the values explain.",
@@ -205,7 +214,11 @@ def describe_run(stats: RunStats) -> dict[str, Any]:
     """Returns the part of `rollcast status` that is about the run as a whole."""
     verdict = stats.fleet.verdict
     figures = {"bottleneck": verdict.limit, "verdict": verdict.sentence}
-    return stats.info | figures | {"metrics": flat_metrics(stats)}
+    return (
+        stats.info
+        | figures
+        | {"diagnoses": stats.training.diagnoses, "metrics": flat_metrics(stats)}
+    )
 
 
 def _all_finite(values: Mapping[str, float | None]) -> dict[str, float]:

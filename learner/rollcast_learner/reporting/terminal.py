@@ -40,6 +40,7 @@ class Terminal(logging.Handler):
         self._screen = sys.stdout
         self._live = None
         self._logged_advice: tuple[str, int | None] = ("none", None)
+        self._logged_causes: set[tuple[str, str]] = set()
         console = Console(file=self._screen, highlight=False)
         if console.is_terminal and not (console.is_dumb_terminal or silent):
             self._live = Live(
@@ -77,6 +78,12 @@ class Terminal(logging.Handler):
         if verdict.training_share is not None and advice != self._logged_advice:
             self._logged_advice = advice
             log.info("%s", verdict.sentence, extra=hidden)
+        policies = self._stats.training.policies.items()
+        causes = [(name, own.diagnosis.cause) for name, own in policies if own.diagnosis]
+        for cause, sentence in zip(causes, self._stats.training.diagnoses, strict=True):
+            if cause not in self._logged_causes:
+                self._logged_causes.add(cause)
+                log.warning("%s", sentence)
 
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else ""
@@ -122,7 +129,8 @@ class Terminal(logging.Handler):
         columns = (Column(Text(title)) for title in figures)
         table = Table(*columns, box=None, header_style="dim", pad_edge=False)
         table.add_row(*figures.values(), style="bold")
-        return Group("", bar, table, Text(self._stats.fleet.verdict.sentence, "cyan"))
+        diagnoses = (Text(sentence, "yellow") for sentence in self._stats.training.diagnoses)
+        return Group("", bar, table, Text(self._stats.fleet.verdict.sentence, "cyan"), *diagnoses)
 
 
 def _number(value: float | None, form: str) -> str:

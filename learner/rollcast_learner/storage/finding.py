@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,9 +36,13 @@ class DamagedSeriesError(RollcastError):
 
 
 def find_checkpoint(
-    place: str | os.PathLike[str], best: bool = False, with_data: bool = False
+    place: str | os.PathLike[str], best: bool | None = None, with_data: bool = False
 ) -> Checkpoint:
-    """Reads the checkpoint that a user means by a run directory, or by a checkpoint's folder."""
+    """Reads the checkpoint that a user means by a run directory, or by a checkpoint's folder.
+
+    Of a run, that is the best or the newest. By default it is the newest, unless that one records
+    that the best is clearly better.
+    """
     path = locate(place)
     with wrap_os_errors(f"Cannot read {path}"):
         if (path / MANIFEST).is_file():
@@ -46,10 +51,14 @@ def find_checkpoint(
             except DamagedCheckpointError as error:
                 raise RollcastError(f"The checkpoint {path} is damaged: {error}.") from None
         if checkpoint := load_newest(path / CHECKPOINTS, BEST if best else LATEST, with_data):
+            if best is None and checkpoint.run["stats"].get("prefers_best"):
+                with suppress(DamagedSeriesError):  # It has been warned of.
+                    return load_newest(path / CHECKPOINTS, BEST, with_data) or checkpoint
             return checkpoint
         if best and (path / CHECKPOINTS).is_dir():
             raise UsageError(
-                f"{path} has no best checkpoint, which takes eval.every_steps in training."
+                f"{path} has no best checkpoint. A run keeps one if it has eval.every_steps, or if "
+                "its return falls. Leave out --best."
             )
         if (path / STARTS_FILE).is_file():
             raise UsageError(

@@ -16,6 +16,7 @@ from rollcast_common.user_code import references
 from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.collectives import LostRankError
 from rollcast_learner.core.config.env import EnvConfig
+from rollcast_learner.core.diagnosis import Evidence, diagnose
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.serving.messages import PolicyRequested
 from rollcast_learner.storage.format import PolicyState, weights_sha256
@@ -102,8 +103,21 @@ class Policies:
         self.is_consistent = True
 
     def refresh_diagnostics(self) -> None:
+        """Takes the metrics of each policy's latest update, and looks why it may not learn."""
+        stats = self.stats
         for name, trainer in self.trainers.items():
-            self.stats.training.policy(name).diagnostics = trainer.diagnostics()
+            own = stats.training.policy(name)
+            own.diagnostics = trainer.diagnostics()
+            evidence = Evidence(
+                own.steps,
+                own.updates,
+                stats.training.progress,
+                stats.all_envs,
+                own.episodes,
+                stats.traffic.reward_ranges.get(name),
+                own.diagnostics,
+            )
+            own.diagnosis = None if trainer.frozen else diagnose(evidence)
 
     def weights_sha256(self) -> str | None:
         """Returns one fingerprint of all policies' weights."""

@@ -13,6 +13,7 @@ from rollcast_common.errors import UsageError, redaction
 from rollcast_common.logs import log
 from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_learner.core.config.task import TaskConfig
+from rollcast_learner.core.return_trend import ReturnWindow
 from rollcast_learner.core.run_files import CHECKPOINTS
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage import rollback
@@ -66,7 +67,7 @@ def restore(run_dir: RunDirectory, config: PoliciesConfig, stats: RunStats) -> C
         best = load_newest(folder, BEST)
     task = Task.as_seen_here(config)
     if best and not Task.of(best).changes_to(task):
-        stats.evaluation.best_return = best.run["stats"]["eval_return"]
+        _take_scores_of_best(best, stats)
     checkpoint = load_newest(folder, with_data=True) or best
     if checkpoint is None:
         rollback.refuse_if_checkpoints_are_lost(run_dir)
@@ -102,10 +103,17 @@ def update_task(before: Task, config: TaskConfig, stats: RunStats, run_path: Pat
         best = load_newest(folder, BEST)
         if best and Task.of(best).changes_to(task):
             retire_best(folder)
-            stats.evaluation.best_return = None
-        elif best and stats.evaluation.best_return is None:
-            stats.evaluation.best_return = best.run["stats"]["eval_return"]
+            stats.evaluation.best_return = stats.best.training_score = None
+        elif best and stats.evaluation.best_return is None and not stats.best.training_score:
+            _take_scores_of_best(best, stats)
     return task
+
+
+def _take_scores_of_best(best: Checkpoint, stats: RunStats) -> None:
+    if score := best.run.get("training_score"):
+        stats.best.training_score = ReturnWindow(**score)
+    else:
+        stats.evaluation.best_return = best.run["stats"]["eval_return"]
 
 
 def _check_fits(before: TrainerConfig, now: TrainerConfig, where: str) -> None:

@@ -125,6 +125,7 @@ class Curricula(Watcher):
             if why := each.passed():
                 each.enter(each.lesson + 1, self._advances() + 1)
                 self._final = _Window(RECENT_EPISODES, self.stats.training.steps)
+                self.stats.restart_trends()
                 log.info("The curriculum %s moves on to %s, as %s.", name, _describe(each), why)
                 self._announce()
 

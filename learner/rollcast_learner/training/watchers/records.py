@@ -81,8 +81,9 @@ class EpisodeCounter(Watcher):
                 return
             if not trainer.frozen:
                 self.writer.write_episodes(ended.episodes, ended.actor, ended.policy)
-                stats.episodes.add(scored, envs)
-            stats.training.policy(ended.policy).episodes.add(scored, envs)
+                stats.episodes.add(scored, envs, stats.training.steps)
+            policy = stats.training.policy(ended.policy)
+            policy.episodes.add(scored, envs, policy.steps)
             self.curricula.add_episodes(scored, ended.policy)
             waiting.popleft()
 
@@ -157,8 +158,9 @@ class Checkpointer(Watcher):
         timed, unsaved = self.config.every_seconds is not None, stats.updates != self._saved_updates
         return timed and unsaved and stats.seconds - self._saved_seconds >= gap
 
-    def _position(self) -> tuple[int, int]:
-        return self.stats.training.updates, self.stats.evaluation.updates
+    def _position(self) -> tuple[int, int, bool]:
+        stats = self.stats
+        return stats.training.updates, stats.evaluation.updates, stats.best.is_preferred
 
 
 @dataclass
