@@ -55,6 +55,10 @@ class Workload:
             "algo.minibatches": 1,
             # As Stable-Baselines3 has them.
             "algo.lr": 3e-4,
+            "algo.optimizer": "adam",
+            "algo.advantage_floor": 0,
+            "model.activation": "tanh",
+            "model.value_layer_norm": False,
             "algo.entropy": 0,
             "algo.normalize_rewards": False,
             "model.normalize_observations": False,

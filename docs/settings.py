@@ -14,6 +14,7 @@ from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.section import Section
 from rollcast_learner.core.config.task import CurriculumConfig, PolicyConfig
 from rollcast_learner.core.schedule import Schedule
+from rollcast_learner.models.config import ModelConfig
 
 HEAD = """\
 # Settings
@@ -27,6 +28,15 @@ def shown(value: Any) -> str:
     if isinstance(plain, dict) and "start" in plain:
         plain = {"start": plain["start"], "end": plain["end"]}
     return "`" + json.dumps(plain).replace('"', "") + "`"
+
+
+def _other_defaults(section: BaseModel) -> dict[str, dict[str, Any]]:
+    if isinstance(section, ModelConfig):
+        return {f"for `{name}`": find_algorithm(name).Config.model_defaults for name in BUILT_IN}
+    return {
+        "with images": getattr(section, "image_defaults", {}),
+        "with only continuous actions": getattr(section, "continuous_defaults", {}),
+    }
 
 
 def table(title: str, section: BaseModel, skipped: set[str]) -> Iterator[str]:
@@ -44,8 +54,9 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
             k for k in kinds if isinstance(k, type) and issubclass(k, Section) and k is not Schedule
         ]
         default = shown(value)
-        if key in getattr(section, "image_defaults", {}):
-            default += f"; with images {shown(section.image_defaults[key])}"
+        for case, others in _other_defaults(section).items():
+            if key in others:
+                default += f"; {case} {shown(others[key])}"
         if key in getattr(section, "sized_keys", ()):
             default = f"`auto`, [from](scale.md#how-a-run-sizes-itself) {default}"
         if not (inner and value):
@@ -57,6 +68,7 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
 def page() -> Iterator[str]:
     config = Config()
     sections = {key: value for key, value in config if isinstance(value, BaseModel)}
+    sections["model"] = ModelConfig()
     yield HEAD
     yield from table("Top level", config, set(sections))
     for key, section in sections.items():

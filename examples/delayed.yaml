@@ -2,6 +2,7 @@
 env:
   id: examples/delayed_env.py:Delayed
   metrics: [right]
+defaults: 1  # The settings below were tuned on top of these.
 algo:
   unroll_length: 101
   batch_size: 808

@@ -15,6 +15,7 @@ import rollcast
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_common.wire import handshake_codec
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.storage.finding import find_checkpoint
 from support.paths import STORED_RUNS, STORED_SAMPLES
 from support.processes import in_process, summary_of
@@ -73,6 +74,7 @@ def test_a_sweep_goes_on_with_its_interrupted_trial_and_with_more_seeds(seeds):
     for trial, _ in trials:
         config = find_checkpoint(f"sweep/{trial}").config
         assert (config["auto_size"], config["flow"]["max_lag"]) == (False, 4)
+        assert config["algo"]["optimizer"] == "adam"
         assert config["env"]["legacy"]
     assert rollcast.train("sweep/best.yaml", updates=5).mean_return == 40
 
@@ -133,3 +135,30 @@ def test_a_run_with_rudder_goes_on_with_its_predictor_and_its_lessons():
     assert steps[0] > 0 and steps[1] - steps[0] in (2, 4, 6)
     ages = after.data[0]["lessons/facts"][:, 3]
     assert ages.max() >= 3, "a lesson from before the resume is still among the worst predicted"
+
+
+def settings_of(run, policy):
+    """Returns the settings that the policy trains with."""
+    checkpoint = find_checkpoint(run)
+    config = Config.model_validate(checkpoint.config).for_policy(policy)
+    return config.for_spaces(checkpoint.policies[policy].spaces)
+
+
+def test_a_named_policy_resumes_with_the_defaults_that_it_was_trained_with():
+    rollcast.train(run_dir="policies", resume=True, updates=16)
+    own = settings_of("policies", "others")
+    assert (own.algo.optimizer, own.algo.advantage_floor, own.algo.gamma) == ("adam", 0, 0.99)
+    assert (own.model.activation, own.model.value_layer_norm) == ("tanh", False)
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_a_policy_with_an_algorithm_of_its_own_keeps_that_algorithms_defaults(edition):
+    small = {"unroll_length": 8, "batch_size": 32}
+    policies = {"dogs": {"agents": "dog_*", "algo": {"name": "ppo"} | small}}
+    run = {"env": "toy_agents:Crowd", "algo": {"name": "impala"} | small, "actors": 1, "envs": 2}
+    rollcast.train(run, run_dir="run", policies=policies, defaults=edition, updates=4)
+    rollcast.train(run_dir="run", resume=True, updates=8)
+    own = settings_of("run", "dogs")
+    expected = ("adam", 0.95, "tanh") if edition == 1 else ("muon", 0.9, "elu")
+    assert (own.algo.optimizer, own.algo.gae_lambda, own.model.activation) == expected
+    assert rollcast.evaluate("run", 1).episodes == 1

@@ -16,6 +16,9 @@ from rollcast_common.user_code import references
 
 # A step of all envs should take about this long, beside which the policy's call is cheap.
 _ROUND_SECONDS = 0.008
+# Plain envs step one after another, so more of them add little speed, while each gives shorter
+# unrolls, which teach less. They exceed the usual count only if a step of all stays this short.
+_CHEAP_ROUND_SECONDS = 0.0005
 # The processor time that it takes to have one step made in another process.
 _HANDOVER_SECONDS = 150e-6
 _MAX_PROCESSES = 32
@@ -79,8 +82,10 @@ def choose_stepping(cost: profiling.EnvCost, budget: EnvBudget) -> Stepping:
                 return Stepping(envs or processes, processes, reason + limit)
     if envs:
         return Stepping(envs, 0, reason)
+    seconds = max(busy + idle, 1e-9)
     count, limit = _lowest(
-        (max(DEFAULT_ENVS if vectorized else 2, _ROUND_SECONDS / max(busy + idle, 1e-9)), ""),
+        (max(DEFAULT_ENVS if vectorized else 2, _ROUND_SECONDS / seconds), ""),
+        (math.inf if vectorized else max(DEFAULT_ENVS, _CHEAP_ROUND_SECONDS / seconds), ""),
         (max(2, _ENV_BYTES_TOTAL / max(cost.memory_bytes, 1)), _memory(cost.memory_bytes)),
         (budget.free_bytes / max(cost.memory_bytes, 1), _memory(cost.memory_bytes)),
         (

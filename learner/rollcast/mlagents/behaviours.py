@@ -63,6 +63,7 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
     lr, epsilon = hyper.number("learning_rate", 3e-4), hyper.number("epsilon", 0.2)
     algo = {
         "name": "ppo",
+        "optimizer": "adam",
         **_batches(own, hyper, memory),
         "epochs": hyper.integer("num_epoch", 3),
         "lr": scheduled(lr, 0, "learning_rate_schedule", "linear"),
@@ -174,6 +175,7 @@ def _model(network: Reader, memory: Reader, hyper: Reader, flat: bool) -> dict[s
         "cnn": _CNNS[encoder],
         "shared_trunk": hyper.flag("shared_critic"),
         "activation": "silu",
+        "value_layer_norm": False,
         "initial_log_std": _INITIAL_LOG_STD,
     }
     if encoder == "fully_connected":

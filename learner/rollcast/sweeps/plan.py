@@ -26,7 +26,12 @@ from rollcast_learner.core.run_files import CONFIG_FILE
 from rollcast_learner.storage.format import migrate_config
 
 FINGERPRINT_FILE = ".fingerprint"
-_RELEASE_DEFAULTS = {"auto_size": False, "flow": {"max_lag": 4}, "env": {"legacy": True}}
+_RELEASE_DEFAULTS = {
+    "defaults": 1,
+    "auto_size": False,
+    "flow": {"max_lag": 4},
+    "env": {"legacy": True},
+}
 _POINTS_TRIED = 32
 _INCIDENTAL = ("seeds", "samples", "cores", "gpus", "early_stopping")
 _OF_THE_MACHINE = ("device", "threads", "actor_threads")

@@ -21,6 +21,12 @@ class AlgoConfig(Section):
 
     image_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when the observation has an image."""
+    continuous_defaults: ClassVar[dict[str, Any]] = {}
+    """Defaults that replace the others when all actions are continuous."""
+    model_defaults: ClassVar[dict[str, Any]] = {}
+    """This algorithm's defaults for the `model` section."""
+    first_defaults: ClassVar[dict[str, Any]] = {}
+    """The defaults of release 0.1.0, where they differ. That had neither of the two above."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
     sized_keys: ClassVar[tuple[str, ...]] = ()
@@ -34,7 +40,7 @@ class AlgoConfig(Section):
     gamma: Fraction = 0.99
     """The discount."""
     lr: Schedule = Schedule(start=1e-3, end=0)
-    """Adam's learning rate."""
+    """The learning rate."""
     transforms: list[Any] = Field(default_factory=list)
     """Your own `rollcast.BatchTransform`s: `module:Class`, or a mapping from that to arguments."""
 
@@ -55,11 +61,10 @@ class AlgoConfig(Section):
         """The `sized_keys` that the user has left for the run to choose."""
         return frozenset(self.sized_keys if self.can_follow_fleet else ()) - self.model_fields_set
 
-    def for_images(self) -> Self:
-        """Returns these settings with `image_defaults` wherever the user gave none."""
-        given = {key: getattr(self, key) for key in self.model_fields_set}
-        values = dict(self.model_validate(self.image_defaults | given))
-        return self.model_construct(set(given), **values)
+    @property
+    def unsettled_keys(self) -> set[str]:
+        """The keys that the user has left out, and whose defaults depend on the spaces."""
+        return (self.image_defaults | self.continuous_defaults).keys() - self.model_fields_set
 
     @field_validator("transforms", mode="before")
     @classmethod

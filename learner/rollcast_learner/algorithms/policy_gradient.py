@@ -1,7 +1,7 @@
 """The base of the actor-critic algorithms: their model, optimizer and V-trace estimates."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -25,9 +25,11 @@ from rollcast_learner.models.standard import actor_critic
 
 
 class PolicyGradientConfig(AlgoConfig):
-    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "optimizer")
     sized_keys: ClassVar[tuple[str, ...]] = ("unroll_length", "batch_size", "lr")
 
+    optimizer: Literal["adam", "muon"] = "adam"
+    """With `muon`, the hidden layers get Muon, and all other weights Adam."""
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
     entropy: Schedule = constant(0.01)
@@ -58,7 +60,7 @@ class PolicyGradientConfig(AlgoConfig):
 class VTraceConfig(PolicyGradientConfig):
     """The settings of PPO and IMPALA, which correct for lag."""
 
-    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "rudder_units")
+    fixed_keys: ClassVar[tuple[str, ...]] = (*PolicyGradientConfig.fixed_keys, "rudder_units")
 
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
@@ -91,7 +93,8 @@ class PolicyGradient(Algorithm):
         train_in_eval_mode(self.policy)
         self.returns = Normalizer().to(device)
         """The units of the value head. They are the rewards' own unless `normalize_rewards`."""
-        self.optimizer = Optimizer(self.policy, config.max_grad_norm)
+        muon = self.policy.hidden_weights() if config.optimizer == "muon" else []
+        self.optimizer = Optimizer(self.policy, config.max_grad_norm, muon)
         if config.trains_on_episodes:
             self.needs = WholeEpisodes(config.max_episode_length)
 

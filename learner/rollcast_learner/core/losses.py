@@ -21,9 +21,10 @@ def variance(values: Tensor, weights: Tensor) -> Tensor:
     return mean((values - mean(values, weights)).square(), weights)
 
 
-def standardize(values: Tensor, weights: Tensor) -> Tensor:
+def standardize(values: Tensor, weights: Tensor, least_deviation: Tensor | float = 0.0) -> Tensor:
+    """Gives a mean of 0 and a deviation of 1, or less if theirs is below `least_deviation`."""
     centred = values - mean(values, weights)
-    return centred * (mean(centred.square(), weights) + 1e-16).rsqrt()
+    return centred * (mean(centred.square(), weights) + 1e-16).clamp(min=least_deviation**2).rsqrt()
 
 
 def explained_variance(predictions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

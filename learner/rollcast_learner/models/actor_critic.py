@@ -65,6 +65,13 @@ class ActorCritic(ActingModule):
     def unroll(self, rows: Rows, length: int) -> tuple[Tensor, Tensor]:
         """Returns the policy's [length · B, outputs] for the first rows, and every row's value."""
 
+    def hidden_weights(self) -> list[Tensor]:
+        """Returns the weight matrices of the hidden layers, which Muon may train."""
+        return []
+
+    def zero_values(self) -> None:
+        """Makes a new network's values 0 for every observation, if it knows how."""
+
     def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
         outputs, state = self.step(inputs)
         policy = self.actions.distribution(outputs, inputs.get("mask"))

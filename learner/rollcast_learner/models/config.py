@@ -27,6 +27,8 @@ class ModelConfig(Section):
     """Also give the recurrent core the last action and reward."""
     shared_trunk: bool | None = None
     """Whether policy and value share all but their last layers. Default: only with images."""
+    value_layer_norm: bool = False
+    """If the value has an MLP of its own, give that layer normalisation and ReLU."""
     normalize_observations: bool = True
     """Scale quantities by their running mean and deviation."""
     initial_log_std: float = 0.0

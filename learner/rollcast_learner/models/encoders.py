@@ -41,14 +41,17 @@ def build_encoder(
 class StandardEncoder(nn.Module):
     """Runs a CNN on each image and an MLP on the rest, and joins their outputs."""
 
-    def __init__(self, features: Preprocessor, hidden: Sequence[int]) -> None:
+    def __init__(
+        self, features: Preprocessor, hidden: Sequence[int], layer_norm: bool = False
+    ) -> None:
         super().__init__()
         kinds = [image.choose_cnn(features.config) for image in features.images]
         self.cnns = nn.ModuleList(map(_build_cnn, kinds, features.images))
         self._one_hot_size = features.one_hot_size
         self.size = sum(CNN_OUTPUTS[kind] for kind in kinds)
         if features.vector_size:
-            self.mlp = mlp(features.vector_size, hidden, features.config.activation)
+            activation = "relu" if layer_norm else features.config.activation
+            self.mlp = mlp(features.vector_size, hidden, activation, layer_norm)
             self.size += hidden[-1] if hidden else features.vector_size
 
     def forward(self, inputs: EncoderInputs) -> Tensor:

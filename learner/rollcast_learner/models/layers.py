@@ -68,11 +68,14 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
-def mlp(inputs: int, hidden: Sequence[int], activation: str) -> nn.Sequential:
+def mlp(
+    inputs: int, hidden: Sequence[int], activation: str, layer_norm: bool = False
+) -> nn.Sequential:
     """Returns linear layers of the `hidden` sizes, each followed by the activation."""
     layers = nn.Sequential()
     for size in hidden:
-        layers.extend([orthogonal(nn.Linear(inputs, size)), _ACTIVATIONS[activation]()])
+        norm = [nn.LayerNorm(size)] if layer_norm else []
+        layers.extend([orthogonal(nn.Linear(inputs, size)), *norm, _ACTIVATIONS[activation]()])
         inputs = size
     return layers
 

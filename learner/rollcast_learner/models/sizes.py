@@ -46,10 +46,11 @@ def network_size(spaces: Spaces, config: ModelConfig) -> NetworkSize:
         activations, width = activations + fed + 3 * gates, config.recurrent_size
     shared = bool(images) if config.shared_trunk is None else config.shared_trunk
     trunks = 1 if shared else 2
+    normalized = sum(config.hidden) * bool(vector and config.value_layer_norm and not shared)
     return NetworkSize(
-        trunks * parameters + (width + 1) * (sum(choices) + means + 1) + means,
+        trunks * parameters + 2 * normalized + (width + 1) * (sum(choices) + means + 1) + means,
         inputs + one_hot * (not preprocessing.embeds_choices(spaces, config)),
-        trunks * activations,
+        trunks * activations + normalized,
         outputs,
     )
 

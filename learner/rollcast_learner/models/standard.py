@@ -11,9 +11,9 @@ from rollcast_learner.models.actions import RawAction
 from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import CustomActorCritic
-from rollcast_learner.models.encoders import build_encoder
+from rollcast_learner.models.encoders import StandardEncoder, build_encoder
 from rollcast_learner.models.layers import RecurrentCore, join, orthogonal
-from rollcast_learner.models.preprocessing import EncoderInputs
+from rollcast_learner.models.preprocessing import EncoderInputs, Preprocessor
 
 _LAST_ACTION = "state/action"
 
@@ -33,7 +33,7 @@ class StandardActorCritic(ActorCritic):
         super().__init__(spaces, config)
         shared = bool(self.features.images) if config.shared_trunk is None else config.shared_trunk
         self.trunk, size = build_encoder(self.features)
-        self.value_trunk = None if shared else build_encoder(self.features)[0]
+        self.value_trunk = None if shared else _value_encoder(self.features)
         self.core: RecurrentCore | None = None
         self.value_core: RecurrentCore | None = None
         state = {}
@@ -57,6 +57,13 @@ class StandardActorCritic(ActorCritic):
         if self.config.recurrent:
             yield f"{self.config.recurrent.upper()} of {self.config.recurrent_size}"
         yield f"policy and value {'share a' if self.value_trunk is None else 'each have a'} trunk"
+
+    def hidden_weights(self) -> list[Tensor]:
+        layers = (m for m in self.modules() if isinstance(m, nn.Linear | nn.Conv2d))
+        return [m.weight for m in layers if m not in (self.policy_head, self.value_head)]
+
+    def zero_values(self) -> None:
+        nn.init.zeros_(self.value_head.weight)
 
     def encode(self, observation: Mapping[str, Tensor]) -> Tensor:
         if not (self.features.images or self.config.encoder):
@@ -105,6 +112,13 @@ class StandardActorCritic(ActorCritic):
         if self.value_trunk is not None:
             value_hidden = run(self.value_trunk, self.value_core)
         return self.policy_head(hidden)[:acted], self.value_head(value_hidden)
+
+
+def _value_encoder(features: Preprocessor) -> nn.Module:
+    config = features.config
+    if config.value_layer_norm and not config.encoder:
+        return StandardEncoder(features, config.hidden, layer_norm=True)
+    return build_encoder(features)[0]
 
 
 def _feedback(last_action: Tensor, reward: Tensor) -> list[Tensor]:

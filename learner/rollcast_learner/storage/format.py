@@ -87,7 +87,9 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """Adds the keys that make a config of release 0.1.0 mean today what it meant then."""
     if isinstance(env := config.get("env"), dict):
         config = config | {"env": {"legacy": True} | env}
-    return {"auto_size": False} | config
+    if isinstance(model := config.get("model"), dict):  # `init_from` takes this section alone.
+        config = config | {"model": {"value_layer_norm": False} | model}
+    return {"auto_size": False, "defaults": 1} | config
 
 
 def weights_sha256(weights: Arrays) -> str:

@@ -1,10 +1,10 @@
 """The keys that say what is trained, on which hardware, and for how long."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
-from rollcast_common.data.spaces import Spaces
+from rollcast_common.data.spaces import LeafKind, Spaces
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code.references import is_reference
 from rollcast_learner.algorithms import find_algorithm
@@ -45,9 +45,10 @@ class LimitsConfig(KeyGroup):
 class TrainerConfig(CollectionConfig, LimitsConfig):
     """All that the training of one policy depends on."""
 
-    algo: SerializeAsAny[AlgoConfig] = Field(
-        default_factory=lambda: find_algorithm(DEFAULT_ALGORITHM).Config.model_validate({})
-    )
+    defaults: Literal[1, 2] = 2
+    """The edition of the defaults for `algo` and `model`. 1 is that of release 0.1.0. A run keeps
+    the edition with which it began."""
+    algo: SerializeAsAny[AlgoConfig] = Field(default=DEFAULT_ALGORITHM)  # type: ignore[assignment]
     model: ModelConfig = ModelConfig()
     cuda: CudaConfig = CudaConfig()
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
@@ -69,9 +70,12 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
 
     def for_spaces(self, spaces: Spaces) -> Self:
         """Returns these settings with the defaults that suit the spaces."""
-        if not any(image.large for image in find_images(spaces, self.model)):
-            return self
-        return self.model_copy(update={"algo": self.algo.for_images()})
+        algo = self.algo
+        if any(image.large for image in find_images(spaces, self.model)):
+            algo = algo.with_defaults(algo.image_defaults)
+        if self.defaults > 1 and all(leaf.kind is LeafKind.BOX for leaf in spaces.action):
+            algo = algo.with_defaults(algo.continuous_defaults)
+        return self.model_copy(update={"algo": algo})
 
     @field_validator("algo", mode="before")
     @classmethod
@@ -85,6 +89,18 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
         except UsageError as error:
             raise ValueError(error) from None
         return kind.Config.model_validate({**value, "name": name})
+
+    @field_validator("algo")
+    @classmethod
+    def _apply_edition(cls, algo: AlgoConfig, info: ValidationInfo) -> AlgoConfig:
+        return algo.with_defaults(algo.first_defaults) if info.data.get("defaults") == 1 else algo
+
+    @field_validator("model")
+    @classmethod
+    def _apply_model_defaults(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
+        algo = info.data.get("algo")
+        current = algo and info.data.get("defaults") != 1
+        return model.with_defaults(algo.model_defaults) if algo and current else model
 
     @field_validator("device")
     @classmethod
@@ -105,9 +121,8 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
         """Returns the settings of one policy, with its own `algo` and `model`."""
         if name not in self.policies:
             return self
-        own = TrainerConfig.model_validate(
-            policy_sections(self.algo, self.model, self.policies[name])
-        )
+        sections = policy_sections(self.algo, self.model, self.policies[name])
+        own = TrainerConfig.model_validate(sections | {"defaults": self.defaults})
         return self.model_copy(update={"algo": own.algo, "model": own.model})
 
 

@@ -15,7 +15,7 @@ from rollcast_learner.storage.config import RunDirConfig
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig, policy_sections
 
 KEY_ORDER = """
-    env algo model policies policy_of curricula lesson
+    env defaults algo model policies policy_of curricula lesson
     checkpoint eval flow wire cuda storage supervision tls
     steps updates max_seconds stop_at seed
     envs mixed_envs actors auto_size inference sync device threads actor_threads

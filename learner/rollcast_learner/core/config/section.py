@@ -41,6 +41,13 @@ class Section(BaseModel):
     is_one_value: ClassVar[bool] = False
     """True if a config that gives any of its keys replaces the whole default."""
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Returns these settings with `defaults` wherever the user gave none."""
+        given = {key: getattr(self, key) for key in self.model_fields_set}
+        checked = self.model_validate({**defaults, **given})
+        changed = {key: getattr(checked, key) for key in defaults}
+        return self.model_construct(set(given), **dict(self) | changed)
+
     @field_validator("*", mode="before")
     @classmethod
     def _tidy(cls, value: Any, info: ValidationInfo) -> Any:

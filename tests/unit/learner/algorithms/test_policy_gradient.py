@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import toy_envs
+from learning_envs import Copy
 from outlier_envs import Cue
 from support.cases import cases
 from support.harness import AlgorithmHarness, TrainerHarness
@@ -102,3 +103,14 @@ def test_a_learning_rate_of_zero_leaves_the_whole_policy_as_it_is():
         (array == before[name]).all()
         for name, array in harness.algorithm.policy.copy_weights().items()
     )
+
+
+def test_the_policy_stays_wide_until_the_first_reward_and_after_a_single_one():
+    harness = AlgorithmHarness(lambda: Copy(pay=0, length=100), epochs=4, minibatches=4)
+    assert harness.train(5)["action_spread"] > 0.999
+    batch = harness.collect()
+    batch.reward[3, 0] = 1000
+    assert harness.algorithm.update(batch, 0)()["advantage_floor"] == pytest.approx(100)
+    later = harness.train(30)
+    assert later["advantage_floor"] == pytest.approx(100 * 0.99**30, rel=1e-3)
+    assert later["action_spread"] > 0.9

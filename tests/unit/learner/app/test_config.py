@@ -278,5 +278,6 @@ def test_a_key_without_a_value_has_its_default():
 
 
 def test_image_defaults_yield_to_the_users_settings():
-    algo = config("--set", "algo.epochs=7").algo.for_images()
+    algo = config("--set", "algo.epochs=7").algo
+    algo = algo.with_defaults(algo.image_defaults)
     assert (algo.epochs, algo.clip.start) == (7, 0.1)

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from rollcast_learner.core.optimizer import Optimizer
+from rollcast_learner.core.optimizer import Optimizer, orthogonalize
 
 
 def test_the_optimizer_is_adam_with_clipping():
@@ -37,3 +37,29 @@ def test_this_torchs_adam_still_skips_a_step_when_given_found_inf(factor, max_gr
     before = copy.deepcopy([model.state_dict(), optimizer.state_dict()])
     optimizer.minimize(model(rows).sum() * factor, 0.01)
     torch.testing.assert_close([model.state_dict(), optimizer.state_dict()], before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(64, 6), (16, 40)], ids=["tall", "wide"])
+def test_orthogonalizing_evens_out_the_singular_values_and_keeps_the_directions(shape):
+    torch.manual_seed(0)
+    left, values, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    matrix = left * torch.logspace(0, -1.3, len(values)) * 1e-4 @ right
+    inner = left.T @ orthogonalize(matrix) @ right.T
+    torch.testing.assert_close(inner, inner.diag().diag(), atol=1e-3, rtol=0)
+    assert 0.6 < inner.diag().min() <= inner.diag().max() < 1.25
+
+
+def test_muon_takes_only_the_named_weights_and_skips_a_gradient_that_is_not_finite():
+    torch.manual_seed(0)
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Linear(16, 1))
+    plain, start, rows = copy.deepcopy(ours), ours[0].weight.detach().clone(), torch.randn(5, 3)
+    optimizer, adam = Optimizer(ours, 0.5, [ours[0].weight]), Optimizer(plain, 0.5)
+    optimizer.minimize(ours(rows).square().mean(), 0.01)
+    adam.minimize(plain(rows).square().mean(), torch.tensor(0.01))
+    expected = start - 0.01 * 0.4 * 16**0.5 * orthogonalize(plain[0].weight.grad)
+    torch.testing.assert_close(ours[0].weight, expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(ours[1].state_dict(), plain[1].state_dict())
+
+    before = copy.deepcopy([ours.state_dict(), optimizer.state_dict()])
+    optimizer.minimize(ours(rows).sum() * float("nan"), 0.01)
+    torch.testing.assert_close([ours.state_dict(), optimizer.state_dict()], before, rtol=0, atol=0)

@@ -89,6 +89,7 @@ def test_many_actions_in_parts_give_the_same_prediction(model, monkeypatch):
     ("observation", "model"),
     {
         "mlp": (MIXED, {"hidden": [7, 9]}),
+        "layer norm": (MIXED, {"hidden": [7, 9], "value_layer_norm": True}),
         "lstm": (MIXED, {"recurrent": "lstm", "recurrent_size": 8, "feed_action_reward": True}),
         "nature cnn": ((box(40, 44, 3, dtype=np.uint8, high=255),), {}),
         "resnet": ((box(2, 17, 21),), {"cnn": "resnet"}),

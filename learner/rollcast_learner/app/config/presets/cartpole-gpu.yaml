@@ -2,6 +2,7 @@
 env: CartPole-v1
 envs: 2048
 inference: local
+defaults: 1  # The settings below were tuned on top of these.
 algo:
   unroll_length: 32
   batch_size: 262144

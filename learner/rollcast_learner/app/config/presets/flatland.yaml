@@ -9,6 +9,7 @@ env:
     episodes_per_map: 8
     by_route: true
     status: true
+defaults: 1  # The settings below were tuned on top of these.
 algo:
   unroll_length: 32
   batch_size: 2048

@@ -1,4 +1,5 @@
 env: HalfCheetah-v5
+defaults: 1  # The settings below were tuned on top of these.
 algo:
   unroll_length: 128
   batch_size: 2048

@@ -1,5 +1,6 @@
 # For another game, add --env MinAtar/Asterix-v1 or the like.
 env: MinAtar/Breakout-v1
+defaults: 1  # The settings below were tuned on top of these.
 algo:
   unroll_length: 128
   batch_size: 8192
