@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from rollcast_learner.core.diagnosis import CAUSES
 from rollcast_learner.reporting.metrics import RUN_METRICS
 from support.containers import Localizer
 from support.paths import DEPLOY, ROOT
@@ -164,13 +165,15 @@ def test_each_policy_and_curriculum_has_curves_of_its_own(stack, start):
             expected = [{"run": "teams", "policy": policy} for policy in ("default", "dogs")]
         elif "curriculum" in in_legend:
             expected = [{"run": "teams", "curriculum": "pay"}]
+        elif "cause" in in_legend:
+            expected = [{"run": "teams", "cause": cause} for cause in CAUSES]
 
         def drawn(query=query, expected=expected):
             found = [labels for labels, _ in stack.query(query, run="teams")]
             return len(found) == len(expected) and all(one in found for one in expected)
 
         wait_until(drawn, query, seconds=60)
-        if in_legend != {"run"}:
+        if in_legend & {"policy", "curriculum"}:
             shown |= set(re.findall(r"rollcast_\w+", query))
 
     # No panel merges the policies into one curve, and no alert fires once for each.

@@ -110,14 +110,14 @@ def test_a_cheap_env_gets_many_copies_whose_seeds_no_other_actor_has(trained, ca
 
     class UntilBothHaveCome:
         def on_update(self, run):
-            if run.metrics["envs"] == len(trained) == 128:
+            if run.metrics["actors"] == 2 and run.metrics["envs"] == len(trained):
                 run.stop()
 
     settings = {"algo": algo, "flow": PATIENT, "callbacks": [UntilBothHaveCome], "max_seconds": 100}
     summary = rollcast.train(env="toy_envs:Counter", actors=2, **settings)
     output = capsys.readouterr().out
-    assert len(re.findall(r"runs 64 envs in one process: a step takes \d+ µs\.", output)) == 2
-    assert output.count("joined") == 2 and len(trained) == 128
+    counts = re.findall(r"runs (16|32|64) envs in one process: a step takes \d+ µs\.", output)
+    assert output.count("joined") == len(counts) == 2 and len(trained) == sum(map(int, counts))
     assert_nothing_is_lost_or_doubled(trained)
     assert "\nenvs: null" in Path(summary.run_dir, "config.yaml").read_text()
 

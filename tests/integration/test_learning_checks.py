@@ -26,7 +26,7 @@ class TurnsBad(rollcast.BatchTransform):
 
 
 def train_and_forget(**settings):
-    algo = SIZES | {"transforms": [TurnsBad], "entropy": 0.2}
+    algo = SIZES | {"transforms": [TurnsBad], "entropy": 0.2, "optimizer": "adam", "max_kl": None}
     return rollcast.train(RUN, env=COPY, algo=algo, **settings)
 
 
@@ -62,6 +62,13 @@ def test_a_resume_goes_on_from_the_newest_weights_and_remembers_the_best():
     after = rollcast.train(run_dir="run", resume=True, updates=92, algo={"lr": 3e-2})
     assert after.mean_return > 3.8
     assert rollcast.evaluate("run").steps == after.steps
+
+
+def test_a_resume_that_evaluates_keeps_the_best_that_training_episodes_chose():
+    train_and_forget()
+    rollcast.train(run_dir="run", resume=True, updates=61, eval={"every_steps": 10**6})
+    (former,) = Path("run/checkpoints").glob("former-best-*")
+    assert rollcast.evaluate(former).mean_return == 4
 
 
 def test_the_best_weights_of_another_task_are_not_handed_on():

@@ -74,7 +74,7 @@ def test_a_sweep_goes_on_with_its_interrupted_trial_and_with_more_seeds(seeds):
     for trial, _ in trials:
         config = find_checkpoint(f"sweep/{trial}").config
         assert (config["auto_size"], config["flow"]["max_lag"]) == (False, 4)
-        assert config["algo"]["optimizer"] == "adam"
+        assert Config.model_validate(config).algo.optimizer == "adam"
         assert config["env"]["legacy"]
     assert rollcast.train("sweep/best.yaml", updates=5).mean_return == 40
 
@@ -162,3 +162,15 @@ def test_a_policy_with_an_algorithm_of_its_own_keeps_that_algorithms_defaults(ed
     expected = ("adam", 0.95, "tanh") if edition == 1 else ("muon", 0.9, "elu")
     assert (own.algo.optimizer, own.algo.gae_lambda, own.model.activation) == expected
     assert rollcast.evaluate("run", 1).episodes == 1
+
+
+def test_a_named_policy_with_images_opens_and_resumes_with_the_defaults_for_images():
+    algo = {"unroll_length": 8, "batch_size": 32, "epochs": 1}
+    run = {"env": "toy_envs:MatchImage", "algo": algo, "actors": 1, "envs": 2, "run_dir": "run"}
+    rollcast.train(run, policies={"eyes": {"agents": "*"}}, updates=1)
+    assert settings_of("run", "eyes").algo.optimizer == "adam"
+    assert rollcast.evaluate("run", 1).episodes == 1
+    assert (
+        rollcast.train(run_dir="run", resume=True, updates=2, algo={"optimizer": "adam"}).updates
+        == 2
+    )

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import toy_envs
+from rollcast_learner.algorithms.ppo import PPOConfig
 from support.cases import cases
 from support.harness import AlgorithmHarness
 
@@ -46,7 +47,12 @@ def test_only_truncation_bootstraps(name, normalize, terminated, truncated, valu
             20,
         ),
         "ppo continuous": ("ppo", toy_envs.MatchQuantity, {"lr": 0.01}, 80),
-        "ppo images": ("ppo", toy_envs.MatchImage, {"lr": 3e-4, "epochs": 2}, 20),
+        "ppo images": (
+            "ppo",
+            toy_envs.MatchImage,
+            PPOConfig.first_defaults | {"lr": 3e-4, "epochs": 2},
+            20,
+        ),
         "impala": ("impala", toy_envs.Match, {}, 120),
         "impala continuous": ("impala", toy_envs.MatchQuantity, {"lr": 0.01}, 300),
     },

@@ -26,12 +26,7 @@ from rollcast_learner.core.run_files import CONFIG_FILE
 from rollcast_learner.storage.format import migrate_config
 
 FINGERPRINT_FILE = ".fingerprint"
-_RELEASE_DEFAULTS = {
-    "defaults": 1,
-    "auto_size": False,
-    "flow": {"max_lag": 4},
-    "env": {"legacy": True},
-}
+_RELEASE_DEFAULTS = {"auto_size": False, "flow": {"max_lag": 4}, "env": {"legacy": True}}
 _POINTS_TRIED = 32
 _INCIDENTAL = ("seeds", "samples", "cores", "gpus", "early_stopping")
 _OF_THE_MACHINE = ("device", "threads", "actor_threads")
@@ -130,8 +125,9 @@ def plan_for_folder(plan: SweepPlan, folder: Path) -> SweepPlan:
             plan = plan.with_text_words
     for file in itertools.islice(folder.glob(f"*/seed-*/{CONFIG_FILE}"), 1):
         trial = migrate_config(ConfigLayer.from_file(file).values)
-        if trial["env"]["legacy"] and not trial["auto_size"]:
-            return replace(plan, defaults=_RELEASE_DEFAULTS)
+        released = _RELEASE_DEFAULTS if trial["env"]["legacy"] and not trial["auto_size"] else {}
+        if trial["defaults"] == 1:
+            return replace(plan, defaults={"defaults": 1} | released)
     return plan
 
 

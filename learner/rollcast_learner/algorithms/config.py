@@ -1,5 +1,6 @@
 """The parts of the config's `algo` section that several algorithms share."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
@@ -26,7 +27,8 @@ class AlgoConfig(Section):
     model_defaults: ClassVar[dict[str, Any]] = {}
     """This algorithm's defaults for the `model` section."""
     first_defaults: ClassVar[dict[str, Any]] = {}
-    """The defaults of release 0.1.0, where they differ. That had neither of the two above."""
+    """The defaults of release 0.1.0, where they differ. `defaults: 1` takes these, and leaves out
+    `continuous_defaults` and `model_defaults`."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
     sized_keys: ClassVar[tuple[str, ...]] = ()
@@ -60,6 +62,15 @@ class AlgoConfig(Section):
     def open_keys(self) -> frozenset[str]:
         """The `sized_keys` that the user has left for the run to choose."""
         return frozenset(self.sized_keys if self.can_follow_fleet else ()) - self.model_fields_set
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """As for any section, but a default that a user's subclass has changed stays."""
+        kind = type(self)
+        built_in: Any = next(each for each in kind.mro() if "first_defaults" in vars(each))
+        usual = built_in.model_fields
+        keys = (self.first_defaults | self.continuous_defaults).keys() & usual.keys()
+        own = {key for key in keys if kind.model_fields[key].default != usual[key].default}
+        return super().with_defaults({k: value for k, value in defaults.items() if k not in own})
 
     @property
     def unsettled_keys(self) -> set[str]:

@@ -37,13 +37,14 @@ def load_trained(
     references.set_search_folders(home)  # The user's own algorithm defines a part of the config.
     config = Config.model_validate(checkpoint.config)
     references.set_search_folders(home, *([home / config.ship] if config.ship else []))
-    configs = {name: config.for_policy(name) for name in checkpoint.policies}
+    states = checkpoint.policies.items()
+    configs = {name: config.for_policy(name).for_spaces(state.spaces) for name, state in states}
     if model and not any(own.model.encoder or own.model.custom for own in configs.values()):
         raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
     steps = checkpoint.run["stats"]["steps"]
     return {
         name: Trained(config, steps, _rebuild(configs[name], state, model), home)
-        for name, state in checkpoint.policies.items()
+        for name, state in states
     }
 
 

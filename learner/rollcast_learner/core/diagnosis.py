@@ -33,25 +33,29 @@ class Evidence(NamedTuple):
     episodes: EpisodeTracker
     reward_range: tuple[float, float] | None
     diagnostics: Mapping[str, float]
+    should_rise: bool = True
+    """False if a good policy may have a level return, as one that began trained or has rivals."""
 
 
 def diagnose(known: Evidence) -> Diagnosis | None:
     """Returns None for a policy whose return has risen, and if it is too early or unclear."""
+    trend = known.episodes.trend
+    steps = known.steps - trend.start
     has_had_time = known.progress >= _PATIENT_SHARE or known.steps >= _MANY_STEPS
-    if not has_had_time or known.updates < _PATIENT_UPDATES or known.steps < _PATIENT_STEPS:
+    if not has_had_time or known.updates < _PATIENT_UPDATES or steps < _PATIENT_STEPS:
         return None
     if not known.episodes.count:
         return _without_episodes(known)
-    trend = known.episodes.trend
     first, recent = trend.first, trend.recent(known.envs)
     if not (first and recent):
         return None
+    if not (trend.has_varied or first.mean):
+        finding = f"no episode has earned a reward in {steps:,} steps"
+        return Diagnosis("no_reward", finding, _SHAPE_REWARD)
+    if trend.start or not known.should_rise:
+        return None
     if not trend.has_varied:
-        finding = (
-            f"every episode has earned exactly {first.mean:.5g}, whatever its actions"
-            if first.mean
-            else f"no episode has earned a reward in {known.steps:,} steps"
-        )
+        finding = f"every episode has earned exactly {first.mean:.5g}, whatever its actions"
         return Diagnosis("no_reward", finding, _SHAPE_REWARD)
     return None if trend.latest is first or recent.beats(first) else _from_updates(known)
 

@@ -78,7 +78,7 @@ class EpisodeTracker:
         self._complete_window_if_fair(episodes, envs, steps)
 
     def restart_trend(self, steps: int, state: dict[str, Any] | None = None) -> None:
-        self.trend, self._window_coverage = ReturnTrend(state), Coverage(steps)
+        self.trend, self._window_coverage = ReturnTrend(steps, state), Coverage(steps)
 
     def forget_returns(self, steps: int) -> None:
         """Starts the means afresh at this step of the run. The count goes on."""

@@ -25,7 +25,7 @@ def orthogonalize(matrix: Tensor, iterations: int = 3) -> Tensor:
     value by 3.4, so three of them leave small only those below a hundredth of the matrix's norm.
     """
     tall = matrix.shape[0] > matrix.shape[1]
-    wide = (matrix.T if tall else matrix) / (torch.linalg.vector_norm(matrix) + 1e-12)
+    wide: Tensor = (matrix.T if tall else matrix) / (torch.linalg.vector_norm(matrix) + 1e-7)
     for _ in range(iterations):
         gram = wide @ wide.T
         wide = torch.addmm(

@@ -37,8 +37,10 @@ class ReturnWindow:
 class ReturnTrend:
     """Keeps the first window, the last two that are complete, and the one that is filling."""
 
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, steps: int, state: dict[str, Any] | None = None) -> None:
         state = state or {}
+        self.start: int = state.get("start", steps)
+        """The step of the run at which the first window began."""
         self.first = ReturnWindow(**state["first"]) if state.get("first") else None
         self.latest = ReturnWindow(**state["latest"]) if state.get("latest") else None
         self.previous: ReturnWindow | None = None
@@ -57,9 +59,11 @@ class ReturnTrend:
 
     def recent(self, envs: int) -> ReturnWindow | None:
         """Returns the newest window that has enough episodes, complete or not."""
-        return self.filling if self.filling.count >= max(MIN_EPISODES, envs) else self.latest
+        # After a start or a resume, the episodes that end first are the shortest.
+        is_fair = self.previous and self.filling.count >= max(MIN_EPISODES, envs)
+        return self.filling if is_fair else self.latest
 
     def get_state(self) -> dict[str, Any]:
         windows = {"first": self.first, "latest": self.latest}
         known = {name: asdict(window) for name, window in windows.items() if window}
-        return known | {"has_varied": self.has_varied}
+        return known | {"has_varied": self.has_varied, "start": self.start}

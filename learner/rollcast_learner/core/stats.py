@@ -56,6 +56,8 @@ class FleetStats:
     actors: int = 0
     evaluators: int = 0
     envs: int = 0
+    multi_agent: bool = False
+    """True once an actor has opened a group of an env with several agents."""
     env_code: EnvCode = field(default_factory=EnvCode)
     """The code that the actors run. It is empty until one of them has reported it."""
     invalid_streak: int = 0

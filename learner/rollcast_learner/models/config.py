@@ -28,7 +28,7 @@ class ModelConfig(Section):
     shared_trunk: bool | None = None
     """Whether policy and value share all but their last layers. Default: only with images."""
     value_layer_norm: bool = False
-    """If the value has an MLP of its own, give that layer normalisation and ReLU."""
+    """Use layer normalisation and ReLU in the value's MLP, if it has one of its own."""
     normalize_observations: bool = True
     """Scale quantities by their running mean and deviation."""
     initial_log_std: float = 0.0

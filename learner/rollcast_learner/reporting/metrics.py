@@ -149,7 +149,7 @@ DIAGNOSTICS = {
     "action_spread": "How widely the policy explores, from 0 for not at all to about 1.",
     "bound_share": "The share of continuous actions that were at or beyond their bounds.",
     "kl": "KL divergence: for PPO over one update, for IMPALA since the data was collected.",
-    "advantage_floor": "The least deviation by which advantages are divided, in the rewards' units.",
+    "advantage_floor": "The least deviation that advantages are divided by, in reward units.",
     "clip_share": "The share of steps whose probability ratio is beyond PPO's clip.",
     "explained_variance": "The share of the value targets' variance that the values explain.",
     "grad_norm": "The gradient's norm before clipping.",

@@ -141,7 +141,7 @@ def start_and_steps(name: str, series: str) -> tuple[int, int] | None:
 
 
 def retire_best(folder: Path) -> None:
-    """Renames the best checkpoints of an earlier task, so that nothing prunes or loads them."""
+    """Renames best checkpoints whose scores no longer count, so that none is pruned or loaded."""
     for best in oldest_first(folder, BEST):
         former = best.with_name(FORMER_BEST + best.name.removeprefix(BEST))
         if former.exists():  # A bucket had both, since its learner ended between the two uploads.
@@ -149,7 +149,7 @@ def retire_best(folder: Path) -> None:
                 file.replace(former / file.name)
         else:
             best.rename(former)
-        log.info("The best checkpoint of the earlier task is kept as %s.", former.name)
+        log.info("The best checkpoint by the earlier scores is kept as %s.", former.name)
 
 
 def _list(folder: Location, series: str) -> list[tuple[str, bool]]:

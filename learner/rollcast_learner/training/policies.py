@@ -104,7 +104,8 @@ class Policies:
 
     def refresh_diagnostics(self) -> None:
         """Takes the metrics of each policy's latest update, and looks why it may not learn."""
-        stats = self.stats
+        stats, sources = self.stats, (self.config, *self.config.policies.values())
+        began_trained = stats.best.weights_were_replaced or any(s.init_from for s in sources)
         for name, trainer in self.trainers.items():
             own = stats.training.policy(name)
             own.diagnostics = trainer.diagnostics()
@@ -116,6 +117,7 @@ class Policies:
                 own.episodes,
                 stats.traffic.reward_ranges.get(name),
                 own.diagnostics,
+                should_rise=not (stats.fleet.multi_agent or began_trained),
             )
             own.diagnosis = None if trainer.frozen else diagnose(evidence)
 

@@ -75,9 +75,10 @@ def restore(run_dir: RunDirectory, config: PoliciesConfig, stats: RunStats) -> C
         return None
     rollback.report_unfinished(run_dir, checkpoint)
     before = PoliciesConfig.from_stored(checkpoint.config)
-    for name in checkpoint.policies:
+    for name, state in checkpoint.policies.items():
         whose = f"policies.{name}." * (name in before.policies)
-        _check_fits(before.for_policy(name), config.for_policy(name), f"{path} are for {whose}")
+        then, now = (each.for_policy(name).for_spaces(state.spaces) for each in (before, config))
+        _check_fits(then, now, f"{path} are for {whose}")
     stats.set_state(checkpoint.run["stats"])
     log.info("Resuming %s at step %s.", path, f"{stats.training.steps:,}")
     if changes := Task.of(checkpoint).changes_to(task):
@@ -101,7 +102,9 @@ def update_task(before: Task, config: TaskConfig, stats: RunStats, run_path: Pat
     folder = run_path / CHECKPOINTS
     with suppress(DamagedSeriesError), wrap_os_errors(f"Cannot write to {folder}"):
         best = load_newest(folder, BEST)
-        if best and Task.of(best).changes_to(task):
+        # An evaluation's score cannot be compared with one from training episodes.
+        unlike = best and config.eval.enabled and "training_score" in best.run
+        if best and (unlike or Task.of(best).changes_to(task)):
             retire_best(folder)
             stats.evaluation.best_return = stats.best.training_score = None
         elif best and stats.evaluation.best_return is None and not stats.best.training_score:

@@ -11,8 +11,9 @@ WAITS = EnvCost(compute=1e-4, wait=0.02)
 @cases(
     ("cost", "options", "envs", "processes", "words"),
     {
-        "cheap": (EnvCost(1e-5), {}, 64, 0, "a step takes 10 µs"),
-        "short wait": (EnvCost(1e-5, wait=1e-4), {}, 64, 0, "110 µs"),
+        "cheap": (EnvCost(5e-6), {}, 64, 0, "a step takes 5 µs"),
+        "a physics engine": (EnvCost(1e-4), {}, 16, 0, "100 µs"),
+        "short wait": (EnvCost(1e-5, wait=1e-4), {}, 16, 0, "110 µs"),
         "at most 10": (EnvCost(1e-5), {"most_envs": 10}, 10, 0, ""),
         "1 ms": (EnvCost(1e-3), {}, 8, 0, "1.0 ms"),
         "slow": (EnvCost(0.05, wait=0.01), {}, 2, 0, "60.0 ms"),

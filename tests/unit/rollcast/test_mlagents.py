@@ -55,6 +55,8 @@ def test_a_behaviours_settings_keep_their_meaning():
     config, _ = imported("current.yaml")
     assert config.algo.model_dump(exclude_unset=True) == {
         "name": "ppo",
+        "optimizer": "adam",
+        "advantage_floor": 0,
         "unroll_length": 50,
         "batch_size": 2000,
         "minibatches": 20,

@@ -105,6 +105,7 @@ class ActorRegistry:
     def assign_slots(self, actor: ConnectedActor, count: int, multi_agent: bool) -> range:
         """Returns fleet-wide numbers for the slots of a new group."""
         self._next_slot += count
+        self._stats.multi_agent |= multi_agent
         return range(self._next_slot - count, self._next_slot)
 
     def warn_of_silence(self, actor: ConnectedActor, timed: bool) -> None:

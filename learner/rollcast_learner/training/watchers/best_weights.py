@@ -29,7 +29,7 @@ class BestWeights(Watcher):
 
     Evaluations judge that if the run has them. Otherwise the weights are copied between each two
     windows of training episodes, and get the lower of those two scores. The best copy stays in
-    memory, and is written only if the return falls below it.
+    memory, and is first written when the return falls below it.
     """
 
     policies: Policies
@@ -46,7 +46,9 @@ class BestWeights(Watcher):
         self.stats.best.weights_were_replaced |= bool(plan.loads)
 
     def after_turn(self) -> None:
-        if not (self.writer.is_writing and self._scores_are_comparable()):
+        if not (self.stats.fleet.envs and self.writer.is_writing):
+            return  # Until an actor has joined, a resumed run keeps what it had decided.
+        if not self._scores_are_comparable():
             self._trend, self.stats.best.is_preferred = None, False
         elif self.policies.config.eval.enabled:
             self.stats.best.is_preferred = self._evaluation_prefers_best()
@@ -67,11 +69,11 @@ class BestWeights(Watcher):
             )
 
     def _scores_are_comparable(self) -> bool:
-        """False if a score depends on an opponent that changes, or on a lesson that will."""
-        config, trainers = self.policies.config, self.policies.trainers.values()
+        """False if a score may depend on other agents that change, or on a lesson that will."""
+        config = self.policies.config
         in_last_lesson = self.stats.training.lessons == config.lessons_at(None)
         return (
-            sum(not trainer.frozen for trainer in trainers) == 1
+            not self.stats.fleet.multi_agent
             and not self.stats.best.weights_were_replaced
             and (config.eval.enabled or in_last_lesson)
         )
@@ -109,7 +111,9 @@ class BestWeights(Watcher):
         if not (best and recent and trend.first) or stats.evaluation.best_return is not None:
             return False
         fallen = best.beats(recent, _NOTABLE_SHARE * abs(best.mean - trend.first.mean))
-        if fallen and self._peak:
+        if self._peak and (
+            fallen or stats.best.training_score
+        ):  # A stored best must stay the best.
             self._peak.checkpoint.run["training_score"] = asdict(best)
             self.writer.checkpoints.save(self._peak.checkpoint, best=True)
             stats.best.training_score, self._peak = best, None

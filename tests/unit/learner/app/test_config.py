@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from rollcast_actor.adapters.registry import find_env
+from rollcast_learner.algorithms.ppo import PPOConfig
 from rollcast_learner.app.config.launch import PRESETS, prepare_launch
 from rollcast_learner.app.config.layers import setting_layers
 from rollcast_learner.core.config import yaml_text
@@ -275,6 +276,15 @@ def test_a_bad_variable_is_named(monkeypatch):
 
 def test_a_key_without_a_value_has_its_default():
     assert config(file="algo:\n  name:\n  epochs: 2\nmodel:").algo.name == "ppo"
+
+
+def test_a_subclass_keeps_its_own_defaults_in_any_edition_and_for_any_spaces():
+    class Own(PPOConfig):
+        gamma: float = 0.9
+
+    for others in (Own.first_defaults, Own.image_defaults):
+        algo = Own().with_defaults(others)
+        assert (algo.gamma, algo.gae_lambda) == (0.9, 0.95)
 
 
 def test_image_defaults_yield_to_the_users_settings():

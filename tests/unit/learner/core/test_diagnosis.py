@@ -20,8 +20,10 @@ def tracked(returns, length=50, envs=8):
     return tracker
 
 
-def diagnosis(returns, rewards=(-1, 1), steps=100_000, progress=0.2, **metrics):
-    known = Evidence(steps, 100, progress, 8, tracked(returns), rewards, HEALTHY | metrics)
+def diagnosis(returns, rewards=(-1, 1), steps=100_000, progress=0.2, should_rise=True, **metrics):
+    known = Evidence(
+        steps, 100, progress, 8, tracked(returns), rewards, HEALTHY | metrics, should_rise
+    )
     return diagnose(known)
 
 
@@ -75,6 +77,7 @@ def test_each_cause_is_named(returns, known, cause, words):
             np.minimum(500, np.arange(2000)),
             {"action_spread": 0.001, "explained_variance": 0, "bound_share": 1},
         ),
+        "solved from the start": ([500] * 500, {"should_rise": False}),
         "too early": ([0] * 500, {"progress": 0.05}),
         "long episodes": ([], {"steps": 8 * 5000}),
         "no cause to be seen": (NOISE, {}),

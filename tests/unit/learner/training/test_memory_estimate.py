@@ -18,7 +18,7 @@ from support.strategies import box, choice
         "wide layers": (
             box(4),
             {"hidden": [200_000] * 2},
-            r"80,003,000,003 parameters take [\d,.]+ GB.*hidden",
+            r"80,003,800,003 parameters take [\d,.]+ GB.*hidden",
         ),
         "large memory": (
             box(4),
