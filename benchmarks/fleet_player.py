@@ -22,7 +22,7 @@ from rollcast_common.inference.onnx_runner import OnnxRunner
 from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.models.export.acting_graph import export_graph
-from rollcast_learner.storage.format import Checkpoint, read_checkpoint
+from rollcast_learner.storage.format import Checkpoint, DamagedCheckpointError, read_checkpoint
 
 # A checkpoint is skipped unless it has this many times the updates of the last that was played.
 _GAP = 1.05
@@ -58,7 +58,10 @@ def first_to_score(run_dir: Path, env: str, score: float) -> int | None:
         over = (run_dir / "over").exists()
         for manifest in sorted(set(run_dir.glob("checkpoints/step-*/checkpoint.json")) - seen):
             seen.add(manifest)
-            checkpoint = read_checkpoint(manifest.parent)
+            try:
+                checkpoint = read_checkpoint(manifest.parent)
+            except DamagedCheckpointError:  # An interim one, which the next has replaced.
+                continue
             if (updates := int(checkpoint.run["stats"]["updates"])) >= max(1, last * _GAP):
                 player, last = player or Player(env, checkpoint), updates
                 if player.reaches(checkpoint, score):

@@ -111,6 +111,20 @@ LEARNING = [
             "Policies whose return has not risen, by cause. `rollcast status` gives the next step.",
             {"{{cause}}": gauge("not_learning", "cause")},
         ),
+        curves(
+            "Action spread",
+            "short",
+            "How widely the policy explores. Near 0, it tries nothing new.",
+            per_policy("action_spread"),
+            min=0,
+        ),
+        curves(
+            "Advantage floor",
+            "short",
+            "The least deviation that advantages are divided by, in reward units. PPO only.",
+            per_policy("advantage_floor"),
+            min=0,
+        ),
     ],
     [
         curves(

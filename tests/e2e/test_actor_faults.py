@@ -34,9 +34,12 @@ def episodes():
 @pytest.mark.parametrize("inference", ["central", "local"])
 def test_an_env_that_raises_is_rebuilt_and_no_terminal_is_learned(inference, capsys):
     algo = {"gamma": 0.9, "unroll_length": 16, "batch_size": 256, "normalize_rewards": False}
-    algo |= {"lr": {"start": 0.02, "end": 0}, "max_grad_norm": None, "max_kl": None}
+    algo |= {"lr": {"start": 0.02, "end": 0}, "max_grad_norm": None}
     env = {"id": "faulty:Flaky", "kwargs": {"chance": 0.05}}
-    rollcast.train(env=env, algo=algo, inference=inference, updates=60, actors=1, run_dir="run")
+    run = {"inference": inference, "updates": 60, "actors": 1, "run_dir": "run"}
+    # Normalised, the observation is always 0, and only the bias of a zeroed value head could learn.
+    model, algo = {"value_layer_norm": False}, algo | {"advantage_floor": 0}
+    rollcast.train(run, env=env, algo=algo, model=model)
     assert (fired("step"), fired("reset")) == (1, 1)
     output = capsys.readouterr().out
     assert 'faulty.py", line' in output

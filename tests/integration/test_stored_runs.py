@@ -167,8 +167,8 @@ def test_a_policy_with_an_algorithm_of_its_own_keeps_that_algorithms_defaults(ed
 def test_a_named_policy_with_images_opens_and_resumes_with_the_defaults_for_images():
     algo = {"unroll_length": 8, "batch_size": 32, "epochs": 1}
     run = {"env": "toy_envs:MatchImage", "algo": algo, "actors": 1, "envs": 2, "run_dir": "run"}
-    rollcast.train(run, policies={"eyes": {"agents": "*"}}, updates=1)
-    assert settings_of("run", "eyes").algo.optimizer == "adam"
+    rollcast.train(run, policies={"default": {"agents": "*"}}, updates=1)
+    assert settings_of("run", "default").algo.optimizer == "adam"
     assert rollcast.evaluate("run", 1).episodes == 1
     assert (
         rollcast.train(run_dir="run", resume=True, updates=2, algo={"optimizer": "adam"}).updates

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import toy_envs
-from rollcast_learner.algorithms.ppo import PPOConfig
 from support.cases import cases
 from support.harness import AlgorithmHarness
 
@@ -50,7 +49,7 @@ def test_only_truncation_bootstraps(name, normalize, terminated, truncated, valu
         "ppo images": (
             "ppo",
             toy_envs.MatchImage,
-            PPOConfig.first_defaults | {"lr": 3e-4, "epochs": 2},
+            {"lr": 3e-4, "epochs": 2, "optimizer": "adam", "advantage_floor": 0},
             20,
         ),
         "impala": ("impala", toy_envs.Match, {}, 120),
