@@ -104,8 +104,9 @@ class Policies:
 
     def refresh_diagnostics(self) -> None:
         """Takes the metrics of each policy's latest update, and looks why it may not learn."""
-        stats, sources = self.stats, (self.config, *self.config.policies.values())
-        began_trained = stats.best.weights_were_replaced or any(s.init_from for s in sources)
+        stats, config = self.stats, self.config
+        sources = [config.init_from, *(policy.init_from for policy in config.policies.values())]
+        began_trained = stats.best.weights_were_replaced or any(sources)
         for name, trainer in self.trainers.items():
             own = stats.training.policy(name)
             own.diagnostics = trainer.diagnostics()
