@@ -130,7 +130,7 @@ class PPO(PolicyGradient):
             batch, proximal, log_importance, clip_rho=config.clip_rho, clip_c=config.clip_c
         )
         batch_weights = losses.mean_weights(batch.valid)
-        floor = self._update_floor(batch) if config.advantage_floor else 0.0
+        floor = self._update_floor(batch, batch_weights) if config.advantage_floor else 0.0
         if config.normalize_advantages:
             advantages = losses.standardize(advantages, batch_weights, floor)
         advantages *= log_importance.clamp_(max=math.log(config.max_importance_weight)).exp_()
@@ -174,9 +174,9 @@ class PPO(PolicyGradient):
             **({"advantage_floor": floor / self.returns.scale} if config.advantage_floor else {}),
         }
 
-    def _update_floor(self, batch: Batch) -> Tensor:
+    def _update_floor(self, batch: Batch, weights: Tensor) -> Tensor:
         """Returns the least deviation of the advantages, in the value head's units."""
-        typical = losses.mean(batch.reward, losses.mean_weights(batch.valid))
+        typical = losses.mean(batch.reward, weights)
         low, high = torch.aminmax(torch.where(batch.valid, batch.reward, typical))
         seen = collectives.mean_over_ranks(high - low)
         self.reward_range.copy_(torch.maximum(seen, self.reward_range * _RANGE_DECAY))

@@ -18,7 +18,7 @@ _MUON_STEP = 0.4
 _MOST_MUON_WORK = 1 << 26
 
 
-def orthogonalize(matrix: Tensor, iterations: int = 3) -> Tensor:
+def orthogonalize(matrix: Tensor) -> Tensor:
     """Returns the matrix with its singular values moved close to 1, by Newton-Schulz iteration.
 
     The coefficients are those of Jordan et al. (2024). Each iteration multiplies a small singular
@@ -26,7 +26,7 @@ def orthogonalize(matrix: Tensor, iterations: int = 3) -> Tensor:
     """
     tall = matrix.shape[0] > matrix.shape[1]
     wide: Tensor = (matrix.T if tall else matrix) / (torch.linalg.vector_norm(matrix) + 1e-7)
-    for _ in range(iterations):
+    for _ in range(3):
         gram = wide @ wide.T
         wide = torch.addmm(
             wide, gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), wide, beta=3.4445

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 MIN_EPISODES = 20
-# A run compares hundreds of windows, so a difference has to be this many standard errors.
-_SURE_ERRORS = 3
+# A run compares hundreds of scores, so a difference has to be this many standard errors.
+SURE_ERRORS = 3
 
 
 @dataclass
@@ -30,7 +30,7 @@ class ReturnWindow:
 
     def beats(self, other: Self, margin: float = 0.0) -> bool:
         """True if this mean is above the other by more than chance, and more than `margin`."""
-        noise = _SURE_ERRORS * math.hypot(self.standard_error, other.standard_error)
+        noise = SURE_ERRORS * math.hypot(self.standard_error, other.standard_error)
         return self.mean - other.mean > max(noise, margin)
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from rollcast_common.logs import log
-from rollcast_learner.core.return_trend import ReturnTrend, ReturnWindow
+from rollcast_learner.core.return_trend import SURE_ERRORS, ReturnTrend, ReturnWindow
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.policies import Policies
@@ -14,8 +14,6 @@ from rollcast_learner.training.watchers.records import Checkpointer
 
 # A fall counts once it gives up this share of what the run had gained.
 _NOTABLE_SHARE = 0.05
-# The best of many evaluations is a lucky one, so it has to lead by this many standard errors.
-_EVALUATION_ERRORS = 3
 
 
 class _Peak(NamedTuple):
@@ -85,7 +83,7 @@ class BestWeights(Watcher):
         if goal is not None and latest.best_return >= goal:
             return latest.updates != self.stats.training.updates or latest.mean_return < goal
         lead = latest.best_return - latest.mean_return
-        return lead > _EVALUATION_ERRORS * (latest.standard_error or 0)
+        return lead > SURE_ERRORS * (latest.standard_error or 0)
 
     def _follow_trend(self) -> None:
         trend = self.stats.episodes.trend
