@@ -3,7 +3,8 @@
     python benchmarks/suite_peer.py TASK SEED      # prints the score and the seconds as JSON
 
 Masks and memory get sb3-contrib's MaskablePPO and RecurrentPPO. SB3 has no hybrid actions, so it
-gets one box, in which the largest number of a discrete part is the choice.
+gets one box, in which the largest number of a discrete part is the choice. The seconds are
+processor time: SB3 runs on one thread and never waits, so a busy machine does not count against it.
 """
 
 import argparse
@@ -79,9 +80,9 @@ def run(task: Task, seed: int) -> tuple[float, float]:
         model = RecurrentPPO("MlpLstmPolicy", normalized, seed=seed, device="cpu")
     else:
         model = (MaskablePPO if masked else PPO)("MlpPolicy", normalized, seed=seed, device="cpu")
-    began = time.perf_counter()
+    began = time.process_time()
     model.learn(task.steps)
-    seconds, returns = time.perf_counter() - began, []
+    seconds, returns = time.process_time() - began, []
     for episode in range(task.episodes):
         observation, state, total, ended = env.reset(seed=episode)[0], None, 0.0, False
         while not ended:
