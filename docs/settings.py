@@ -15,6 +15,7 @@ from rollcast_learner.core.config.section import Section
 from rollcast_learner.core.config.task import CurriculumConfig, PolicyConfig
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.defaults import RULES
 
 HEAD = """\
 # Settings
@@ -39,6 +40,12 @@ def _other_defaults(section: BaseModel) -> dict[str, dict[str, Any]]:
     }
 
 
+def _description(kind: type[BaseModel], key: str) -> str | None:
+    """A subclass that only changes a default inherits the description."""
+    fields = (getattr(each, "model_fields", {}).get(key) for each in kind.mro())
+    return next((field.description for field in fields if field and field.description), None)
+
+
 def table(title: str, section: BaseModel, skipped: set[str]) -> Iterator[str]:
     yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
     yield from rows(section, "", skipped)
@@ -46,7 +53,8 @@ def table(title: str, section: BaseModel, skipped: set[str]) -> Iterator[str]:
 
 def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
     for key, field in type(section).model_fields.items():
-        if key in skipped or not field.description:
+        description = _description(type(section), key)
+        if key in skipped or not description:
             continue
         value, kind = getattr(section, key), field.annotation
         kinds = get_args(kind) if isinstance(kind, UnionType) else [kind]
@@ -57,10 +65,12 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
         for case, others in _other_defaults(section).items():
             if key in others:
                 default += f"; {case} {shown(others[key])}"
+        if isinstance(section, ModelConfig) and key in RULES:
+            default += f"; for `ppo` and `impala` {RULES[key]}"
         if key in getattr(section, "sized_keys", ()):
             default = f"`auto`, [from](scale.md#how-a-run-sizes-itself) {default}"
         if not (inner and value):
-            yield f"| `{prefix}{key}` | {default} | {' '.join(field.description.split())} |"
+            yield f"| `{prefix}{key}` | {default} | {' '.join(description.split())} |"
         for nested in inner:
             yield from rows(value or nested(), f"{prefix}{key}.", set())
 

@@ -121,8 +121,23 @@ LEARNING = [
         curves(
             "Advantage floor",
             "short",
-            "The least deviation that advantages are divided by, in reward units. PPO only.",
+            "The least deviation that advantages are divided by, in reward units.",
             per_policy("advantage_floor"),
+            min=0,
+        ),
+    ],
+    [
+        curves(
+            "Discount",
+            "short",
+            "γ. It rises to algo.gamma early in a run.",
+            per_policy("discount"),
+        ),
+        curves(
+            "Step share",
+            "percentunit",
+            "The share of a gradient step that algo.max_kl allowed. IMPALA only.",
+            per_policy("step_share"),
             min=0,
         ),
     ],

@@ -245,7 +245,7 @@ def forecast(
     if algorithm.needs or config.sync:
         return
     contract, length = algorithm.policy.contract, config.algo.unroll_length
-    rule = SizeRule.for_config(config, recurrent=bool(contract.state))
+    rule = SizeRule.for_config(config, contract)
     row_bytes = column_bytes(contract, length) / length
     # These sizes take the least work for each row. The run uses them once its fleet is large.
     sizes = rule.choices(4 * rule.algo.batch_size)[-1]

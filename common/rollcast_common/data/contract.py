@@ -36,6 +36,8 @@ class Contract:
     extras: tuple[Spec, ...] = ()
     uniform_noise: int = 0
     normal_noise: int = 0
+    slow_noise: float = 0.0
+    """The share of the normal noise's variance that drifts from one row to the next."""
 
     @cached_property
     def inputs(self) -> tuple[Spec, ...]:

@@ -1,5 +1,6 @@
 """Carries a group's state from step to step, and builds its unrolls, wherever inference runs."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,9 @@ from rollcast_common.data.contract import NORMAL, UNIFORM, Contract, history_nam
 from rollcast_common.data.spaces import Array, Arrays, Leaf
 from rollcast_common.data.steps import FIRST, Step
 from rollcast_common.data.unrolls import Unroll
+
+# The correlation of slow noise from one step to the next. It lasts for about twelve.
+_NOISE_KEPT = 0.92
 
 
 class _FrameStack:
@@ -57,6 +61,7 @@ class ActingState:
             for leaf in contract.spaces.observation
             if leaf.stack
         }
+        self._slow_noise = self._normal(slots) if contract.slow_noise else None
         self._rows: Array | slice = slice(None)
         self._observed: Arrays = {}
 
@@ -86,7 +91,11 @@ class ActingState:
         if contract.uniform_noise:
             inputs[UNIFORM] = self._random.random((rows, contract.uniform_noise), np.float32)
         if contract.normal_noise:
-            inputs[NORMAL] = self._random.standard_normal((rows, contract.normal_noise), np.float32)
+            noise = inputs[NORMAL] = self._normal(rows)
+            if (slow := self._slow_noise) is not None:
+                drifted = _mix(self._normal(rows), slow[self._rows], _NOISE_KEPT**2)
+                slow[self._rows] = drifted
+                inputs[NORMAL] = _mix(noise, drifted, contract.slow_noise)
         return inputs
 
     def advance(self, outputs: Arrays) -> None:
@@ -98,6 +107,14 @@ class ActingState:
         state = {name: array.copy() for name, array in self._state.items()}
         history = {history_name(name): f.window[:, :-1].copy() for name, f in self._frames.items()}
         return state | history
+
+    def _normal(self, rows: int) -> Array:
+        return self._random.standard_normal((rows, self._contract.normal_noise), np.float32)
+
+
+def _mix(fresh: Array, kept: Array, share: float) -> Array:
+    """Returns standard normal numbers with this share of their variance from `kept`."""
+    return math.sqrt(1 - share) * fresh + math.sqrt(share) * kept
 
 
 class UnrollBuilder:

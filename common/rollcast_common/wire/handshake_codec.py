@@ -133,6 +133,7 @@ def encode_assignment(message: pb.Assignment, assignment: Assignment) -> None:
     message.extras.extend(map(_encode_spec, contract.extras))
     message.uniform_noise = contract.uniform_noise
     message.normal_noise = contract.normal_noise
+    message.slow_noise = contract.slow_noise
     message.evaluation_exploration = assignment.exploration
     if graph := assignment.graph:
         message.graph.onnx = graph.onnx
@@ -147,7 +148,10 @@ def decode_assignment(message: pb.Assignment, spaces: Spaces) -> Assignment:
         tuple(map(_decode_spec, message.extras)),
         message.uniform_noise,
         message.normal_noise,
+        message.slow_noise,
     )
+    if not 0 <= message.slow_noise <= 1:
+        raise ProtocolError("an assignment's slow noise must be from 0 to 1")
     graph = None
     if message.HasField("graph"):
         weights = tuple(map(_decode_spec, message.graph.weights))

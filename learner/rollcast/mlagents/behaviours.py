@@ -178,6 +178,7 @@ def _model(network: Reader, memory: Reader, hyper: Reader, flat: bool) -> dict[s
         "activation": "silu",
         "value_layer_norm": False,
         "initial_log_std": _INITIAL_LOG_STD,
+        "slow_noise": 0,
     }
     if encoder == "fully_connected":
         model["image_layout"] = "flat"

@@ -37,4 +37,5 @@ class A3C(PolicyGradient):
         self.observe(batch)
         predicted = self.predict(batch.rows)
         targets, advantages, _ = self.estimate(batch, predicted, torch.zeros_like(batch.reward))
+        advantages = self.scale_advantages(advantages, batch)
         return self.gradient_step(batch, predicted, targets, advantages, progress)

@@ -26,9 +26,11 @@ class AlgoConfig(Section):
     """Defaults that replace the others when all actions are continuous."""
     model_defaults: ClassVar[dict[str, Any]] = {}
     """This algorithm's defaults for the `model` section."""
+    fits_model: ClassVar[bool] = False
+    """True if the `model` section also takes the defaults that follow from the spaces."""
     first_defaults: ClassVar[dict[str, Any]] = {}
     """The defaults of release 0.1.0, where they differ. `defaults: 1` takes these, and leaves out
-    `continuous_defaults` and `model_defaults`."""
+    `continuous_defaults`, `model_defaults` and `fits_model`."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
     sized_keys: ClassVar[tuple[str, ...]] = ()

@@ -1,9 +1,10 @@
 """The base of the actor-critic algorithms: their model, optimizer and V-trace estimates."""
 
 from collections.abc import Callable
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from rollcast_common.data.spaces import Spaces
@@ -11,9 +12,10 @@ from rollcast_learner.algorithms.base import Algorithm, Scalar
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.episodes import WholeEpisodes
 from rollcast_learner.core import losses
+from rollcast_learner.core.advantage_scaler import AdvantageScaler
 from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.config.rudder import RudderConfig
-from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive
+from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive, Whole
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
 from rollcast_learner.core.schedule import Schedule, constant
@@ -23,13 +25,23 @@ from rollcast_learner.models.custom import train_in_eval_mode
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.models.standard import actor_critic
 
+# The horizon, 1 / (1 - γ), at the start of `gamma_warmup`, and at its end if γ is close to 1.
+_FIRST_HORIZON, _LONGEST_HORIZON = 20, 1000
+
 
 class PolicyGradientConfig(AlgoConfig):
-    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_rewards", "optimizer")
+    fixed_keys: ClassVar[tuple[str, ...]] = (
+        "normalize_rewards",
+        "optimizer",
+        "has_advantage_floor",
+    )
     sized_keys: ClassVar[tuple[str, ...]] = ("unroll_length", "batch_size", "lr")
 
     optimizer: Literal["adam", "muon"] = "adam"
     """With `muon`, the hidden layers get Muon, and all other weights Adam."""
+    gamma_warmup: Whole = 0
+    """The discount rises from 0.95 to `gamma` over this many steps, so that a new critic first
+    learns what follows soon. It is 0 if you set `gamma`, and needs `normalize_rewards`."""
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
     entropy: Schedule = constant(0.01)
@@ -40,6 +52,11 @@ class PolicyGradientConfig(AlgoConfig):
     """Longer gradients are scaled down to this."""
     normalize_rewards: bool = True
     """Learn in units of the returns' running deviation, so that the rewards' scale is no matter."""
+    normalize_advantages: bool = False
+    """Give each batch's advantages a mean of 0 and a deviation of 1."""
+    advantage_floor: NonNegative = 0.0
+    """Advantages are never scaled up from a deviation below this share of the rewards' recent
+    range. Between rare rewards, they are mostly the critic's error."""
     microbatches: Count = 1
     """Accumulate each gradient over this many parts: the same result, in less memory."""
     whole_episodes: bool = False
@@ -52,15 +69,43 @@ class PolicyGradientConfig(AlgoConfig):
         return self.whole_episodes
 
     @property
+    def has_advantage_floor(self) -> bool:
+        return self.advantage_floor > 0
+
+    @property
     def can_follow_fleet(self) -> bool:
         """Batches of whole episodes have no unrolls to shorten, so they keep the default sizes."""
         return not self.trains_on_episodes
+
+    @model_validator(mode="after")
+    def _keep_given_gamma(self) -> Self:
+        if "gamma" in self.model_fields_set and "gamma_warmup" not in self.model_fields_set:
+            self.__dict__["gamma_warmup"] = 0  # `__setattr__` is frozen.
+        return self
 
 
 class VTraceConfig(PolicyGradientConfig):
     """The settings of PPO and IMPALA, which correct for lag."""
 
     fixed_keys: ClassVar[tuple[str, ...]] = (*PolicyGradientConfig.fixed_keys, "rudder_units")
+    # A bonus would pay for widening the Gaussian without end, also beyond the actions' bounds.
+    continuous_defaults: ClassVar[dict[str, Any]] = {"entropy": 0}
+    model_defaults: ClassVar[dict[str, Any]] = {"activation": "elu", "value_layer_norm": True}
+    fits_model: ClassVar[bool] = True
+    first_defaults: ClassVar[dict[str, Any]] = {
+        "optimizer": "adam",
+        "gamma": 0.99,
+        "gamma_warmup": 0,
+        "gae_lambda": 0.95,
+        "advantage_floor": 0,
+    }
+
+    optimizer: Literal["adam", "muon"] = "muon"
+    gamma: Fraction = 0.995
+    gamma_warmup: Whole = 60_000
+    gae_lambda: Fraction = 0.9
+    normalize_advantages: bool = True
+    advantage_floor: NonNegative = 0.1
 
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
@@ -93,6 +138,9 @@ class PolicyGradient(Algorithm):
         train_in_eval_mode(self.policy)
         self.returns = Normalizer().to(device)
         """The units of the value head. They are the rewards' own unless `normalize_rewards`."""
+        self.advantage_scaler = AdvantageScaler(config.has_advantage_floor).to(device)
+        if config.has_advantage_floor:
+            self.policy.zero_values()  # Until the first reward, there is then no advantage at all.
         muon = self.policy.hidden_weights() if config.optimizer == "muon" else []
         self.optimizer = Optimizer(self.policy, config.max_grad_norm, muon)
         if config.trains_on_episodes:
@@ -104,6 +152,30 @@ class PolicyGradient(Algorithm):
 
     def predict(self, rows: Rows) -> Prediction:
         return self.policy.predict(rows, self.config.microbatches)
+
+    def discount(self) -> Scalar:
+        """Returns γ for the steps that the critic has been trained on, by `gamma_warmup`."""
+        gamma, steps = self.config.gamma, self.config.gamma_warmup
+        if not (steps and self.config.normalize_rewards):
+            return gamma
+        done, last = (self.returns.count / steps).float(), 1 / max(1 - gamma, 1 / _LONGEST_HORIZON)
+        early = 1 - 1 / (_FIRST_HORIZON + max(0, last - _FIRST_HORIZON) * done)
+        return torch.where(done < 1, early.clamp(max=gamma), gamma)
+
+    def scale_advantages(self, advantages: Tensor, batch: Batch) -> Tensor:
+        """Applies `normalize_advantages` and its floor. Call it once in each update."""
+        if not self.config.normalize_advantages:
+            return advantages
+        floor = self.config.advantage_floor * self.returns.scale
+        scaled: Tensor = self.advantage_scaler(advantages, batch, floor)
+        return scaled
+
+    def adaptive_metrics(self) -> dict[str, Scalar]:
+        """Returns the present discount, and any floor under the advantages' deviation."""
+        metrics, config = {"discount": self.discount()}, self.config
+        if config.normalize_advantages and config.has_advantage_floor:
+            metrics["advantage_floor"] = config.advantage_floor * self.advantage_scaler.reward_range
+        return metrics
 
     @torch.no_grad()
     def estimate(
@@ -147,6 +219,7 @@ class PolicyGradient(Algorithm):
             "explained_variance": losses.explained_variance(now.value, targets, weights),
             "grad_norm": grad_norm,
             "learning_rate": lr,
+            **self.adaptive_metrics(),
         }
 
     def policy_gradients(self, batch: Batch, parts: int) -> Tensor:
@@ -178,7 +251,7 @@ class PolicyGradient(Algorithm):
             value,
             bootstrap,
             batch.reward,
-            batch.discounts(config.gamma),
+            batch.discounts(self.discount()),
             log_ratios,
             batch.valid,
             config.gae_lambda,

@@ -10,11 +10,11 @@ the data is. Without lag, μ = π_prox, and this is ordinary PPO with GAE.
 """
 
 import math
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import model_validator
-from torch import Tensor, nn
+from torch import nn
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
@@ -22,45 +22,22 @@ from rollcast_learner.algorithms.base import Diagnostics, Scalar
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient, VTraceConfig
 from rollcast_learner.core import collectives, losses
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive
+from rollcast_learner.core.config.section import Count, NonNegative, Positive
 from rollcast_learner.core.schedule import Schedule, constant
 from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.config import ModelConfig
 
-# In each update, the rewards' range forgets this little of the widest that it has seen.
-_RANGE_DECAY = 0.99
-
 
 class PPOConfig(VTraceConfig):
-    first_defaults: ClassVar[dict[str, Any]] = {
-        "optimizer": "adam",
-        "gamma": 0.99,
-        "gae_lambda": 0.95,
-        "advantage_floor": 0,
-    }
-    # A bonus would pay for widening the Gaussian without end, also beyond the actions' bounds.
-    continuous_defaults: ClassVar[dict[str, Any]] = {"entropy": 0}
-    model_defaults: ClassVar[dict[str, Any]] = {
-        "activation": "elu",
-        "value_layer_norm": True,
-        "initial_log_std": -0.5,
-    }
-    image_defaults: ClassVar[dict[str, Any]] = first_defaults | {
+    image_defaults: ClassVar[dict[str, Any]] = VTraceConfig.first_defaults | {
         "epochs": 4,
         "minibatches": 4,
         "lr": Schedule(start=3e-4, end=0),
         "clip": 0.1,
     }
-    fixed_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.fixed_keys, "has_advantage_floor")
     sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
 
     name: str = "ppo"
-    gamma: Fraction = 0.995
-    """The discount."""
-    gae_lambda: Fraction = 0.9
-    """λ of V-trace, which is GAE's when the data is on-policy."""
-    optimizer: Literal["adam", "muon"] = "muon"
-    """With `muon`, the hidden layers get Muon, and all other weights Adam."""
     epochs: Count = 8
     """Passes over each batch."""
     minibatches: Count = 1
@@ -75,17 +52,8 @@ class PPOConfig(VTraceConfig):
     """The learning rate is lowered for as long as updates move the policy further than this."""
     value_clip: Positive | None = None
     """How far an update may usefully move a value, in the value head's units."""
-    normalize_advantages: bool = True
-    """Give each batch's advantages a mean of 0 and a deviation of 1."""
-    advantage_floor: NonNegative = 0.1
-    """Advantages are never scaled up from a deviation below this share of the rewards' recent
-    range. Between rare rewards, they are mostly the critic's error."""
     max_importance_weight: Positive = 2.0
     """The most weight that a step gets for having become likelier since it was collected."""
-
-    @property
-    def has_advantage_floor(self) -> bool:
-        return self.advantage_floor > 0
 
     @model_validator(mode="after")
     def _check_minibatches(self) -> Self:
@@ -108,9 +76,6 @@ class PPO(PolicyGradient):
                 f"A recurrent model's minibatches are whole unrolls, so algo.minibatches should be "
                 f"at most batch_size / unroll_length ({config.batch_columns})."
             )
-        if config.advantage_floor:
-            self.policy.zero_values()  # Until the first reward, there is then no advantage at all.
-            self.reward_range = nn.Buffer(torch.zeros((), device=device))
         self.lr_share = nn.Buffer(torch.ones((), device=device))
 
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
@@ -130,9 +95,7 @@ class PPO(PolicyGradient):
             batch, proximal, log_importance, clip_rho=config.clip_rho, clip_c=config.clip_c
         )
         batch_weights = losses.mean_weights(batch.valid)
-        floor = self._update_floor(batch, batch_weights) if config.advantage_floor else 0.0
-        if config.normalize_advantages:
-            advantages = losses.standardize(advantages, batch_weights, floor)
+        advantages = self.scale_advantages(advantages, batch)
         advantages *= log_importance.clamp_(max=math.log(config.max_importance_weight)).exp_()
 
         for epoch in range(config.epochs):
@@ -171,13 +134,5 @@ class PPO(PolicyGradient):
             "explained_variance": losses.explained_variance(old_value, targets, batch_weights),
             "grad_norm": grad_norm,
             "learning_rate": lr,
-            **({"advantage_floor": floor / self.returns.scale} if config.advantage_floor else {}),
+            **self.adaptive_metrics(),
         }
-
-    def _update_floor(self, batch: Batch, weights: Tensor) -> Tensor:
-        """Returns the least deviation of the advantages, in the value head's units."""
-        typical = losses.mean(batch.reward, weights)
-        low, high = torch.aminmax(torch.where(batch.valid, batch.reward, typical))
-        seen = collectives.mean_over_ranks(high - low)
-        self.reward_range.copy_(torch.maximum(seen, self.reward_range * _RANGE_DECAY))
-        return self.config.advantage_floor * self.reward_range * self.returns.scale

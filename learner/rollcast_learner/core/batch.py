@@ -114,7 +114,7 @@ class Batch:
     extra_advantages: tuple[ExtraAdvantage, ...] = ()
     observed: bool = False  # whether the algorithm's running statistics have seen these rows
 
-    def discounts(self, gamma: float) -> Tensor:
+    def discounts(self, gamma: Tensor | float) -> Tensor:
         """Returns [T, B]: how much the value of row t + 1 counts at row t."""
         return (gamma if self.steps is None else gamma**self.steps) * ~self.terminated
 

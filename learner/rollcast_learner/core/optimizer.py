@@ -7,9 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from rollcast_common.data.spaces import Arrays
 from rollcast_learner.core import collectives
-from rollcast_learner.core.component import Component
 
 _MOMENTUM = 0.9
 # Muon's step, for each weight, as a share of the learning rate. Adam's is about half of this.
@@ -119,33 +117,3 @@ class Optimizer(nn.Module):
         for matrix, part in zip(self._matrices, parts, strict=True):
             direction = orthogonalize(part.view_as(matrix))
             matrix.addcmul_(direction, step, value=-_MUON_STEP * math.sqrt(max(matrix.shape)))
-
-
-class TorchOptimizers(Component):
-    """Saves the state of any `torch.optim` optimizers that a module or its parts hold."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._optimizers = {
-            f"torch_optimizer/{path}/{name}/": value
-            for path, part in module.named_modules()
-            for name, value in vars(part).items()
-            if isinstance(value, torch.optim.Optimizer)
-        }
-
-    def get_data(self) -> Arrays:
-        return {
-            f"{prefix}{index}/{key}": value.cpu().numpy().copy()
-            for prefix, optimizer in self._optimizers.items()
-            for index, state in optimizer.state_dict()["state"].items()
-            for key, value in state.items()
-            if isinstance(value, Tensor)
-        }
-
-    def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
-        for prefix, optimizer in self._optimizers.items():
-            state: dict[int, dict[str, Tensor]] = {}
-            for name, array in shards[0].items() if shards else ():
-                if name.startswith(prefix):
-                    index, key = name.removeprefix(prefix).split("/")
-                    state.setdefault(int(index), {})[key] = torch.tensor(array)
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -56,6 +56,7 @@ class ActorCritic(ActingModule):
         uniform, normal = self.actions.uniform_noise, self.actions.normal_noise
         extras: Shapes = {"log_prob": (), "sample": (normal,)} if normal else {"log_prob": ()}
         self.declare(spaces, state=state, extras=extras, uniform_noise=uniform, normal_noise=normal)
+        self.contract = replace(self.contract, slow_noise=self.config.slow_noise)
 
     @abstractmethod
     def step(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensors]:

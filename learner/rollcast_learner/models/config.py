@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.user_code.references import is_reference
-from rollcast_learner.core.config.section import PLAIN, Count, Section
+from rollcast_learner.core.config.section import PLAIN, Count, Fraction, Section
 
 
 class ModelConfig(Section):
@@ -33,6 +33,9 @@ class ModelConfig(Section):
     """Scale quantities by their running mean and deviation."""
     initial_log_std: float = 0.0
     """The first log standard deviation of continuous actions, whose bounds are scaled to ±1."""
+    slow_noise: Fraction = 0.0
+    """The share of the variance of continuous actions that drifts over about twelve steps, in place
+    of being drawn anew for each. A system with inertia hardly feels the rest."""
     encoder: str | None = None
     """`module:Class` of your own encoder, in place of the MLP and CNNs."""
     custom: str | None = None

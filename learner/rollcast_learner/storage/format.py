@@ -88,7 +88,7 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     if isinstance(env := config.get("env"), dict):
         config = config | {"env": {"legacy": True} | env}
     if isinstance(model := config.get("model"), dict):  # `init_from` takes this section alone.
-        config = config | {"model": {"value_layer_norm": False} | model}
+        config = config | {"model": {"value_layer_norm": False, "slow_noise": 0.0} | model}
     return {"auto_size": False, "defaults": 1} | config
 
 

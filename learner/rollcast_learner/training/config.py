@@ -14,6 +14,7 @@ from rollcast_learner.core.config.task import PolicyConfig, TaskConfig
 from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.cuda.config import CudaConfig
 from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.defaults import RULES, fitted_defaults
 from rollcast_learner.models.preprocessing import find_images
 from rollcast_learner.serving.config import CollectionConfig
 
@@ -68,14 +69,22 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
         """The keys of `algo` that follow the fleet while the run goes on."""
         return self.algo.open_keys if self.auto_size and not self.sync else frozenset()
 
+    @property
+    def fitted_model_keys(self) -> set[str]:
+        """The keys of `model` that the user has left out, and that follow from the spaces."""
+        fits = self.defaults > 1 and self.algo.fits_model
+        return RULES.keys() - self.model.model_fields_set if fits else set()
+
     def for_spaces(self, spaces: Spaces) -> Self:
         """Returns these settings with the defaults that suit the spaces."""
-        algo = self.algo
+        algo, model = self.algo, self.model
         if any(image.large for image in find_images(spaces, self.model)):
             algo = algo.with_defaults(algo.image_defaults)
         if self.defaults > 1 and all(leaf.kind is LeafKind.BOX for leaf in spaces.action):
             algo = algo.with_defaults(algo.continuous_defaults)
-        return self.model_copy(update={"algo": algo})
+        if self.fitted_model_keys:
+            model = model.with_defaults(fitted_defaults(spaces, model))
+        return self.model_copy(update={"algo": algo, "model": model})
 
     @field_validator("algo", mode="before")
     @classmethod

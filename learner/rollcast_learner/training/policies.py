@@ -68,8 +68,9 @@ class Policies:
 
     def resolved_config(self) -> PoliciesConfig:
         """Returns the config with the env, and the only policy's defaults, as far as known."""
-        algo = (self.trainers[DEFAULT_POLICY].config if self.only_default else self.config).algo
-        return self.config.model_copy(update={"env": self.env, "algo": algo})
+        own = self.trainers[DEFAULT_POLICY].config if self.only_default else self.config
+        known = {"env": self.env, "algo": own.algo, "model": own.model}
+        return self.config.model_copy(update=known)
 
     def trainer_for(self, name: str, spaces: Spaces, resumed: PolicyState | None = None) -> Trainer:
         """Returns the policy's trainer. If it exists already, it may be for other spaces."""

@@ -22,6 +22,9 @@ from rollcast_learner.storage.finding import BEST, DamagedSeriesError, load_newe
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig
 
+# The user's own classes may move; their weights' names and shapes are checked on loading.
+_FREE_KEYS = ("model.encoder", "model.custom", "model.initial_log_std", "model.slow_noise")
+
 
 @dataclass(frozen=True)
 class Task:
@@ -133,8 +136,7 @@ def _check_fits(before: TrainerConfig, now: TrainerConfig, where: str) -> None:
         for config in (before, now)
     )
     for key, (old, new) in fixed.items():
-        # The user's own classes may move; their weights' names and shapes are checked on loading.
-        if old != new and key not in ("model.encoder", "model.custom", "model.initial_log_std"):
+        if old != new and key not in _FREE_KEYS:
             raise UsageError(f"The weights in {where}{key}: {old}, so it cannot become {new}.")
 
 

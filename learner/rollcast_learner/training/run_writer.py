@@ -181,13 +181,16 @@ class RunWriter(Watcher):
         """The defaults that depend on the spaces are left out unless they are `settled`."""
         config = self.policies.resolved_config()
         values = self._stored_config = config.model_dump(mode="json", exclude={"run_dir"})
-        if not settled:
-            for key in config.algo.unsettled_keys:
-                del values["algo"][key]
         for name, policy in values["policies"].items():
             # Its algorithm may have other defaults than the common section, which is written whole.
             own = config.for_policy(name).model.model_dump(mode="json")
             policy["model"] |= {k: v for k, v in own.items() if v != values["model"][k]}
+        if not settled:
+            for key in config.algo.unsettled_keys:
+                del values["algo"][key]
+            everyone = [config, *map(config.for_policy, config.policies)]
+            for key in {key for each in everyone for key in each.fitted_model_keys}:
+                del values["model"][key]
         values["algo"] |= dict.fromkeys(sorted(config.open_keys), "auto")
         with wrap_os_errors(f"Cannot write to {run_dir.location}"):
             run_dir.write_config(values)

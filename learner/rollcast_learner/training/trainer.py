@@ -24,8 +24,8 @@ from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import Batch, count_transitions, make_batch
 from rollcast_learner.core.component import Component
-from rollcast_learner.core.optimizer import TorchOptimizers
 from rollcast_learner.core.schedule import Schedule
+from rollcast_learner.core.torch_optimizers import TorchOptimizers
 from rollcast_learner.cuda.device import (
     CudaStream,
     choose_kernels,
@@ -100,8 +100,8 @@ class Trainer:
         max_rows = memory_estimate.max_batch_rows(
             spaces, config, device, parameters, self.row_bytes
         )
-        recurrent, ranks = bool(policy.contract.state), collectives.count_ranks()
-        self.size_rule = SizeRule.for_config(config, recurrent, max_rows, ranks)
+        ranks = collectives.count_ranks()
+        self.size_rule = SizeRule.for_config(config, policy.contract, max_rows, ranks)
         self.sizes = self.size_rule.choices(envs=1)[-1]
 
         setup = BufferSetup(policy.contract, device, memory.available_bytes() + loaded_bytes)

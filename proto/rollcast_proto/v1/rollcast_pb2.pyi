@@ -313,7 +313,7 @@ class Graph(_message.Message):
     def __init__(self, onnx: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., constant_weights: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("agent_type", "policy", "inference", "unroll_length", "state", "extras", "uniform_noise", "normal_noise", "graph", "evaluation_exploration")
+    __slots__ = ("agent_type", "policy", "inference", "unroll_length", "state", "extras", "uniform_noise", "normal_noise", "graph", "evaluation_exploration", "slow_noise")
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     INFERENCE_FIELD_NUMBER: _ClassVar[int]
@@ -324,6 +324,7 @@ class Assignment(_message.Message):
     NORMAL_NOISE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_EXPLORATION_FIELD_NUMBER: _ClassVar[int]
+    SLOW_NOISE_FIELD_NUMBER: _ClassVar[int]
     agent_type: str
     policy: str
     inference: Inference
@@ -334,7 +335,8 @@ class Assignment(_message.Message):
     normal_noise: int
     graph: Graph
     evaluation_exploration: float
-    def __init__(self, agent_type: _Optional[str] = ..., policy: _Optional[str] = ..., inference: _Optional[_Union[Inference, str]] = ..., unroll_length: _Optional[int] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., uniform_noise: _Optional[int] = ..., normal_noise: _Optional[int] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., evaluation_exploration: _Optional[float] = ...) -> None: ...
+    slow_noise: float
+    def __init__(self, agent_type: _Optional[str] = ..., policy: _Optional[str] = ..., inference: _Optional[_Union[Inference, str]] = ..., unroll_length: _Optional[int] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., extras: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., uniform_noise: _Optional[int] = ..., normal_noise: _Optional[int] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., evaluation_exploration: _Optional[float] = ..., slow_noise: _Optional[float] = ...) -> None: ...
 
 class Group(_message.Message):
     __slots__ = ("id", "agent_type", "slots", "party", "any_length")

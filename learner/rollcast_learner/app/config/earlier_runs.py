@@ -9,6 +9,7 @@ from rollcast_common.storage.locations import locate, wrap_os_errors
 from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.run_files import CHECKPOINTS, CONFIG_FILE, RUNS
+from rollcast_learner.models.defaults import RULES
 from rollcast_learner.storage import finding
 from rollcast_learner.storage.format import Checkpoint
 
@@ -49,10 +50,15 @@ def run_to_resume(given: ConfigLayer, file: Path | None) -> str:
 
 def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
     """Returns the model of the run at `source`, and its env unless another is given."""
-    theirs = finding.find_checkpoint(source).config
+    checkpoint = finding.find_checkpoint(source)
+    theirs = checkpoint.config
     env = given.values.get("env")
     keys = ["model"] if isinstance(env, dict) and env.get("id") else ["model", "env"]
     values = {key: theirs[key] for key in keys}
+    if len(checkpoint.policies) == 1 and "hidden" not in theirs["model"]:
+        ((name, state),) = checkpoint.policies.items()  # Its defaults followed from its spaces.
+        fitted = Config.model_validate(theirs).for_policy(name).for_spaces(state.spaces).model
+        values["model"] = fitted.model_dump(mode="json", include=set(RULES)) | theirs["model"]
     if "env" in values and theirs.get("policies") and not given.values.get("policies"):
         sourceless = {"init_from": None, "init_policy": None}
         values["policies"] = {name: own | sourceless for name, own in theirs["policies"].items()}

@@ -9,6 +9,7 @@ import logging
 import math
 from dataclasses import dataclass, replace
 
+from rollcast_common.data.contract import Contract
 from rollcast_common.logs import log
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.training.config import TrainerConfig
@@ -25,6 +26,8 @@ _FIRST_GROWTH = 8
 _SHARE_OF_RUN = 1 / 128
 _LONG_UNROLL = 32
 _FEWEST_UPDATES = 64
+# A run with epochs begins with half batches, until it has had the steps of this many whole ones.
+_FIRST_BATCHES = 16
 _SMALLEST_MINIBATCH = 256
 _MOST_MINIBATCHES = 16
 _MOST_STEPS = 128
@@ -85,15 +88,22 @@ class SizeRule:
     """The steps at which the run will stop, for each rank."""
     ends_at_a_score: bool = False
     """If not, a small fleet's steps are taken to be a budget, and each gets more epochs."""
+    continuous: bool = False
+    """Continuous actions get more still: with few epochs they settle on a poor way of moving."""
+    starts_small: bool = False
+    """True if the first batches may be half the default, which solves an easy task sooner."""
 
     @classmethod
     def for_config(
-        cls, config: TrainerConfig, recurrent: bool, most_rows: float = math.inf, ranks: int = 1
+        cls, config: TrainerConfig, contract: Contract, most_rows: float = math.inf, ranks: int = 1
     ) -> "SizeRule":
         """Returns the rule of the policy whose own config this is."""
         lag = int(config.flow.overlap) if config.sync else config.flow.max_lag
         steps, to_score = (config.steps or math.inf) / ranks, config.stop_at is not None
-        return cls(config.algo, config.open_keys, lag, recurrent, most_rows, steps, to_score)
+        recurrent, continuous = bool(contract.state), bool(contract.normal_noise)
+        algo, keys = config.algo, config.open_keys
+        small = {"unroll_length", "batch_size", "epochs"} <= keys and config.defaults > 1
+        return cls(algo, keys, lag, recurrent, most_rows, steps, to_score, continuous, small)
 
     @property
     def shortest_unroll(self) -> int:
@@ -137,9 +147,14 @@ class SizeRule:
         updates = 1 if "epochs" in self.algo.sized_keys else _UPDATES_PER_UNROLL
         return 2 * max(noise_scale, self.algo.batch_size) * updates / self.shortest_unroll
 
+    def _least_batch(self, steps: float) -> int:
+        usual = self.algo.batch_size
+        early = self.starts_small and steps < _FIRST_BATCHES * usual
+        return usual // 2 if early and not usual % (2 * self.algo.unroll_length) else usual
+
     def _unroll_length(self, envs: float, steps: float) -> int:
         algo, shortest = self.algo, self.shortest_unroll
-        filling = algo.batch_size / envs
+        filling = self._least_batch(steps) / envs
         if "batch_size" in self.open_keys:
             filling = max(filling, min(_LONG_UNROLL, steps * _SHARE_OF_RUN / envs))
         wanted = max(shortest, min(algo.unroll_length, _power_of_two(filling * math.sqrt(2))))
@@ -148,15 +163,15 @@ class SizeRule:
 
     def _batch_size(self, envs: float, length: int, steps: float, updates: int) -> int:
         """Returns a batch of which one unroll of every env fills `updates`."""
-        least = self.algo.batch_size
+        usual = self.algo.batch_size
         if "batch_size" not in self.open_keys:
-            return least
+            return usual
         fleet_rows = envs * length * _SLACK
-        rows = min(fleet_rows / updates, max(_FIRST_GROWTH * least, steps * _SHARE_OF_RUN))
+        rows = min(fleet_rows / updates, max(_FIRST_GROWTH * usual, steps * _SHARE_OF_RUN))
         if self.max_lag is not None:  # Every env must be able to collect within the lag.
             rows = max(rows, fleet_rows / max(1, self.max_lag / 2))
         rows = min(rows, self.most_rows, self.step_limit / _FEWEST_UPDATES)
-        return max(least, _round_size(rows / length) * length)
+        return max(self._least_batch(steps), _round_size(rows / length) * length)
 
     def _passes(self, batch: int, length: int, envs: float) -> list[tuple[int, int]]:
         """Epochs and minibatches, of which the last make as many gradient steps as the defaults.
@@ -179,7 +194,7 @@ class SizeRule:
             plentiful = (
                 self.ends_at_a_score or envs * _SLACK * SHORTEST_UNROLL >= 2 * algo.batch_size
             )
-            fewest = max(fewest, 2 if plentiful else min(4, usual_epochs))
+            fewest = max(fewest, 2 if plentiful else min(8 if self.continuous else 4, usual_epochs))
             epochs = [count for count in _EPOCHS if fewest <= count <= most] or epochs
         passes = [(count, parts) for count in epochs]
         # A recurrent model's time does go with its gradient steps, each of which loops over time.
@@ -191,12 +206,13 @@ class SizeRule:
     def _lr_scale(self, batch: int) -> float:
         """Adam's step may grow with the root of the batch (Hilton, Cobbe and Schulman, 2021).
 
-        It grows faster where `max_kl` would take back a step that proves too long.
+        With epochs it grows faster, but only if `max_kl` lowers a rate that proves too high.
         """
-        if "lr" not in self.open_keys or getattr(self.algo, "max_kl", True) is None:
+        has_epochs = "epochs" in self.algo.sized_keys
+        if "lr" not in self.open_keys or (has_epochs and not getattr(self.algo, "max_kl", None)):
             return 1
-        power = 1 if hasattr(self.algo, "max_kl") else 0.5
-        return float(round(min(_MOST_LR_SCALE, (batch / self.algo.batch_size) ** power), 1))
+        growth = max(1, batch / self.algo.batch_size) ** (1 if has_epochs else 0.5)
+        return float(round(min(_MOST_LR_SCALE, growth), 1))
 
     def _lag(self, batches: float) -> int:
         """Returns a lag with room for two unrolls of every env, of which one fills `batches`."""

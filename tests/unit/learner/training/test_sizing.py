@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 import toy_envs
+from rollcast_common.data.contract import Contract
+from rollcast_common.data.spaces import Spec
 from rollcast_learner.app.config.launch import prepare_launch
 from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
@@ -22,13 +25,19 @@ from rollcast_learner.training.sizing.sizer import BatchSizer
 from rollcast_learner.training.sizing.sizes import SizeRule, fit_rounds
 from support.cases import cases
 from support.harness import AlgorithmHarness
+from support.numbered_rows import SPACES
 from support.paths import TESTS
 
 ALGORITHMS = ["ppo", "impala", "a3c"]
 
 
-def rule_for(recurrent=False, **config):
-    return SizeRule.for_config(Config.model_validate(config), recurrent)
+def contract_of(recurrent=False, continuous=False):
+    state = (Spec("state/h", np.dtype("float32"), (1,)),) * recurrent
+    return Contract(SPACES, state, normal_noise=int(continuous))
+
+
+def rule_for(recurrent=False, continuous=False, **config):
+    return SizeRule.for_config(Config.model_validate(config), contract_of(recurrent, continuous))
 
 
 def shape(sizes):
@@ -38,8 +47,10 @@ def shape(sizes):
 @cases(
     ("envs", "steps", "most_work", "least_work"),
     {
-        "16 envs": (16, 0, (64, 1024, 16, 4, 1), (64, 1024, 4, 4, 1)),
-        "64 envs": (64, 0, (16, 1024, 16, 4, 1), (16, 1024, 4, 4, 1)),
+        "16 envs at first": (16, 0, (32, 512, 16, 2, 1), (32, 512, 4, 2, 1)),
+        "64 envs at first": (64, 0, (8, 512, 16, 2, 1), (8, 512, 4, 2, 1)),
+        "16 envs": (16, 20_000, (64, 1024, 16, 4, 1), (64, 1024, 4, 4, 1)),
+        "64 envs": (64, 20_000, (16, 1024, 16, 4, 1), (16, 1024, 4, 4, 1)),
         "256 envs": (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 2, 8, 2)),
         "1024 envs": (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 2, 16, 2)),
         "256 envs late in a run": (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 2, 16, 2)),
@@ -61,7 +72,7 @@ def test_any_fleet_gets_a_valid_config_and_room_to_collect(name, envs, steps, re
 
 
 def test_sizes_come_from_a_small_set():
-    every = {sizes for envs in range(1, 5000) for sizes in rule_for().choices(envs)}
+    every = {sizes for envs in range(1, 5000) for sizes in rule_for().choices(envs, 20_000)}
     assert {sizes.unroll_length for sizes in every} == {8, 16, 32, 64}
     assert {sizes.batch_size for sizes in every} == {1024, 1536, 2048, 3072, 4096, 6144, 8192}
     assert {sizes.minibatches for sizes in every} == {4, 8, 16}
@@ -99,11 +110,18 @@ def test_where_only_the_lag_follows_the_fleet(config):
 def test_a_short_run_keeps_its_updates_and_a_batch_fits_into_memory():
     assert rule_for(steps=100_000).choices(4096)[0].batch_size == 1536
     config = Config()
-    assert SizeRule.for_config(config, False, most_rows=3000).choices(4096)[0].batch_size == 2048
+    assert (
+        SizeRule.for_config(config, contract_of(), most_rows=3000).choices(4096)[0].batch_size
+        == 2048
+    )
 
 
 def test_steps_are_used_less_often_where_the_aim_is_a_score():
-    assert [rule_for(**aim).choices(64)[-1].epochs for aim in ({}, {"stop_at": 1})] == [4, 2]
+    assert [rule_for(**aim).choices(64, 1e5)[-1].epochs for aim in ({}, {"stop_at": 1})] == [4, 2]
+
+
+def test_a_small_fleet_with_continuous_actions_keeps_eight_epochs():
+    assert [rule_for(continuous=True).choices(envs)[-1].epochs for envs in (16, 256)] == [8, 2]
 
 
 def test_unrolls_stay_long_where_credit_must_reach_far():
@@ -192,7 +210,7 @@ def test_the_advised_settings_let_every_env_collect(name, keys):
     def room(settings):
         layers = [ConfigLayer.from_setting(key, value, "test") for key, value in settings.items()]
         config = prepare_launch(None, layers).config
-        rule = SizeRule.for_config(config, False)
+        rule = SizeRule.for_config(config, contract_of())
         return outlook(rule, rule.choices(2000)[0], config, envs=2000, row_bytes=100)
 
     fixed = {"algo.unroll_length": 64, "algo.batch_size": 1024, "flow.max_lag": 4}
@@ -210,7 +228,7 @@ def test_a_run_of_the_last_release_keeps_its_sizes(run):
     layers = [ConfigLayer.from_setting("run_dir", str(folder), "test")]
     config = prepare_launch(None, layers, resume=True).config
     stored = YAML().load(folder / "config.yaml")
-    (sizes,) = SizeRule.for_config(config, False).choices(4096)
+    (sizes,) = SizeRule.for_config(config, contract_of()).choices(4096)
     assert (sizes.batch_size, sizes.unroll_length, sizes.max_lag, sizes.lr_scale) == (
         stored["algo"]["batch_size"],
         stored["algo"]["unroll_length"],
