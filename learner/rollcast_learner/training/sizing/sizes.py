@@ -28,6 +28,7 @@ _LONG_UNROLL = 32
 _FEWEST_UPDATES = 64
 # A run with epochs begins with half batches, until it has had the steps of this many whole ones.
 _FIRST_BATCHES = 16
+_MANY_ACTIONS = 3
 _SMALLEST_MINIBATCH = 256
 _MOST_MINIBATCHES = 16
 _MOST_STEPS = 128
@@ -88,10 +89,10 @@ class SizeRule:
     """The steps at which the run will stop, for each rank."""
     ends_at_a_score: bool = False
     """If not, a small fleet's steps are taken to be a budget, and each gets more epochs."""
-    continuous: bool = False
-    """Continuous actions get more still: with few epochs they settle on a poor way of moving."""
-    starts_small: bool = False
-    """True if the first batches may be half the default, which solves an easy task sooner."""
+    continuous_actions: int = 0
+    """With any, it gets more still: after few epochs, a policy settles on a poor way of moving."""
+    fits_least_batch: bool = False
+    """True if a small fleet's batch may be half or twice the default."""
 
     @classmethod
     def for_config(
@@ -100,10 +101,10 @@ class SizeRule:
         """Returns the rule of the policy whose own config this is."""
         lag = int(config.flow.overlap) if config.sync else config.flow.max_lag
         steps, to_score = (config.steps or math.inf) / ranks, config.stop_at is not None
-        recurrent, continuous = bool(contract.state), bool(contract.normal_noise)
+        recurrent, continuous = bool(contract.state), contract.normal_noise
         algo, keys = config.algo, config.open_keys
-        small = {"unroll_length", "batch_size", "epochs"} <= keys and config.defaults > 1
-        return cls(algo, keys, lag, recurrent, most_rows, steps, to_score, continuous, small)
+        fits = {"unroll_length", "batch_size", "epochs"} <= keys and config.defaults > 1
+        return cls(algo, keys, lag, recurrent, most_rows, steps, to_score, continuous, fits)
 
     @property
     def shortest_unroll(self) -> int:
@@ -147,10 +148,19 @@ class SizeRule:
         updates = 1 if "epochs" in self.algo.sized_keys else _UPDATES_PER_UNROLL
         return 2 * max(noise_scale, self.algo.batch_size) * updates / self.shortest_unroll
 
+    @property
+    def _most_batch(self) -> float:
+        return min(self.most_rows, self.step_limit / _FEWEST_UPDATES)
+
     def _least_batch(self, steps: float) -> int:
+        """Many continuous actions make gradients noisy. With few, half batches learn sooner."""
         usual = self.algo.batch_size
-        early = self.starts_small and steps < _FIRST_BATCHES * usual
-        return usual // 2 if early and not usual % (2 * self.algo.unroll_length) else usual
+        if not self.fits_least_batch:
+            return usual
+        if self.continuous_actions >= _MANY_ACTIONS:
+            return 2 * usual if 2 * usual <= self._most_batch else usual
+        early = steps < _FIRST_BATCHES * usual and not usual % (2 * self.algo.unroll_length)
+        return usual // 2 if early else usual
 
     def _unroll_length(self, envs: float, steps: float) -> int:
         algo, shortest = self.algo, self.shortest_unroll
@@ -170,7 +180,7 @@ class SizeRule:
         rows = min(fleet_rows / updates, max(_FIRST_GROWTH * usual, steps * _SHARE_OF_RUN))
         if self.max_lag is not None:  # Every env must be able to collect within the lag.
             rows = max(rows, fleet_rows / max(1, self.max_lag / 2))
-        rows = min(rows, self.most_rows, self.step_limit / _FEWEST_UPDATES)
+        rows = min(rows, self._most_batch)
         return max(self._least_batch(steps), _round_size(rows / length) * length)
 
     def _passes(self, batch: int, length: int, envs: float) -> list[tuple[int, int]]:
@@ -194,7 +204,9 @@ class SizeRule:
             plentiful = (
                 self.ends_at_a_score or envs * _SLACK * SHORTEST_UNROLL >= 2 * algo.batch_size
             )
-            fewest = max(fewest, 2 if plentiful else min(8 if self.continuous else 4, usual_epochs))
+            fewest = max(
+                fewest, 2 if plentiful else min(8 if self.continuous_actions else 4, usual_epochs)
+            )
             epochs = [count for count in _EPOCHS if fewest <= count <= most] or epochs
         passes = [(count, parts) for count in epochs]
         # A recurrent model's time does go with its gradient steps, each of which loops over time.
@@ -211,7 +223,7 @@ class SizeRule:
         has_epochs = "epochs" in self.algo.sized_keys
         if "lr" not in self.open_keys or (has_epochs and not getattr(self.algo, "max_kl", None)):
             return 1
-        growth = max(1, batch / self.algo.batch_size) ** (1 if has_epochs else 0.5)
+        growth = max(1, batch / self._least_batch(math.inf)) ** (1 if has_epochs else 0.5)
         return float(round(min(_MOST_LR_SCALE, growth), 1))
 
     def _lag(self, batches: float) -> int:

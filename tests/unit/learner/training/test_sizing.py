@@ -124,6 +124,12 @@ def test_a_small_fleet_with_continuous_actions_keeps_eight_epochs():
     assert [rule_for(continuous=True).choices(envs)[-1].epochs for envs in (16, 256)] == [8, 2]
 
 
+def test_many_continuous_actions_get_twice_the_batch_if_the_run_is_long_enough():
+    assert shape(rule_for(continuous=6).choices(32)[-1]) == (64, 2048, 8, 8, 1)
+    assert rule_for(continuous=6, steps=50_000).choices(32)[-1].batch_size == 1024
+    assert rule_for(continuous=6, defaults=1).choices(32)[-1].batch_size == 1024
+
+
 def test_unrolls_stay_long_where_credit_must_reach_far():
     assert rule_for(recurrent=True).choices(1024)[0].unroll_length == 32
     assert rule_for(algo={"gamma": 0.999, "gae_lambda": 0.99}).choices(1024)[0].unroll_length == 32
