@@ -67,6 +67,8 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
                 default += f"; {case} {shown(others[key])}"
         if isinstance(section, ModelConfig) and key in RULES:
             default += f"; for `ppo` and `impala` {RULES[key]}"
+        if key == "gamma" and getattr(section, "adapts_gamma", False):
+            default = default.replace(shown(value), "`auto`")
         if key in getattr(section, "sized_keys", ()):
             default = f"`auto`, [from](scale.md#how-a-run-sizes-itself) {default}"
         if not (inner and value):

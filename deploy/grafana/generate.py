@@ -130,7 +130,7 @@ LEARNING = [
         curves(
             "Discount",
             "short",
-            "γ. It rises to algo.gamma early in a run.",
+            "γ, which the run chooses unless algo.gamma is set.",
             per_policy("discount"),
         ),
         curves(

@@ -61,6 +61,11 @@ class AlgoConfig(Section):
         return bool(self.sized_keys)
 
     @property
+    def adapts_gamma(self) -> bool:
+        """True if the run chooses the discount as it goes. `gamma` is then the highest."""
+        return False
+
+    @property
     def open_keys(self) -> frozenset[str]:
         """The `sized_keys` that the user has left for the run to choose."""
         return frozenset(self.sized_keys if self.can_follow_fleet else ()) - self.model_fields_set
@@ -94,7 +99,7 @@ class AlgoConfig(Section):
     def _read_switches(cls, values: Any) -> Any:
         """Reads `true` as an optional section's defaults, and `false` as its absence.
 
-        A size that is `auto` counts as not given.
+        A size or a discount that is `auto` counts as not given.
         """
         if not isinstance(values, dict):
             return values
@@ -107,7 +112,7 @@ class AlgoConfig(Section):
                 for kind in get_args(field.annotation) or [values[key] and field.annotation]
             )
         }
-        left_open = {key for key in cls.sized_keys if is_auto(values.get(key))}
+        left_open = {key for key in (*cls.sized_keys, "gamma") if is_auto(values.get(key))}
         return {key: value for key, value in (values | switched).items() if key not in left_open}
 
     @model_validator(mode="after")

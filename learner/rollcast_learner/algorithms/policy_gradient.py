@@ -1,10 +1,9 @@
 """The base of the actor-critic algorithms: their model, optimizer and V-trace estimates."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import torch
-from pydantic import model_validator
 from torch import Tensor
 
 from rollcast_common.data.spaces import Spaces
@@ -15,7 +14,8 @@ from rollcast_learner.core import losses
 from rollcast_learner.core.advantage_scaler import AdvantageScaler
 from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.config.rudder import RudderConfig
-from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive, Whole
+from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive
+from rollcast_learner.core.horizon import HIGHEST_GAMMA, Horizon
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
 from rollcast_learner.core.schedule import Schedule, constant
@@ -24,9 +24,6 @@ from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import train_in_eval_mode
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.models.standard import actor_critic
-
-# The horizon, 1 / (1 - γ), at the start of `gamma_warmup`, and at its end if γ is close to 1.
-_FIRST_HORIZON, _LONGEST_HORIZON = 20, 1000
 
 
 class PolicyGradientConfig(AlgoConfig):
@@ -39,9 +36,6 @@ class PolicyGradientConfig(AlgoConfig):
 
     optimizer: Literal["adam", "muon"] = "adam"
     """With `muon`, the hidden layers get Muon, and all other weights Adam."""
-    gamma_warmup: Whole = 0
-    """The discount rises from 0.95 to `gamma` over this many steps, so that a new critic first
-    learns what follows soon. It is 0 if you set `gamma`, and needs `normalize_rewards`."""
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
     entropy: Schedule = constant(0.01)
@@ -77,12 +71,6 @@ class PolicyGradientConfig(AlgoConfig):
         """Batches of whole episodes have no unrolls to shorten, so they keep the default sizes."""
         return not self.trains_on_episodes
 
-    @model_validator(mode="after")
-    def _keep_given_gamma(self) -> Self:
-        if "gamma" in self.model_fields_set and "gamma_warmup" not in self.model_fields_set:
-            self.__dict__["gamma_warmup"] = 0  # `__setattr__` is frozen.
-        return self
-
 
 class VTraceConfig(PolicyGradientConfig):
     """The settings of PPO and IMPALA, which correct for lag."""
@@ -95,14 +83,14 @@ class VTraceConfig(PolicyGradientConfig):
     first_defaults: ClassVar[dict[str, Any]] = {
         "optimizer": "adam",
         "gamma": 0.99,
-        "gamma_warmup": 0,
         "gae_lambda": 0.95,
         "advantage_floor": 0,
     }
 
     optimizer: Literal["adam", "muon"] = "muon"
-    gamma: Fraction = 0.995
-    gamma_warmup: Whole = 60_000
+    gamma: Fraction = HIGHEST_GAMMA
+    """The discount. With `auto`, it rises from 0.95 to 0.995 over 60,000 steps, but 1 / (1 - γ)
+    stays within the length of episodes that a time limit ends."""
     gae_lambda: Fraction = 0.9
     normalize_advantages: bool = True
     advantage_floor: NonNegative = 0.1
@@ -117,6 +105,11 @@ class VTraceConfig(PolicyGradientConfig):
     @property
     def trains_on_episodes(self) -> bool:
         return self.whole_episodes or self.rudder is not None
+
+    @property
+    def adapts_gamma(self) -> bool:
+        """False for any other default too: that of an edition, of images or of a subclass."""
+        return "gamma" not in self.model_fields_set and self.gamma == HIGHEST_GAMMA
 
     @property
     def rudder_units(self) -> int | None:
@@ -138,6 +131,7 @@ class PolicyGradient(Algorithm):
         train_in_eval_mode(self.policy)
         self.returns = Normalizer().to(device)
         """The units of the value head. They are the rewards' own unless `normalize_rewards`."""
+        self.horizon = Horizon().to(device) if config.adapts_gamma else None
         self.advantage_scaler = AdvantageScaler(config.has_advantage_floor).to(device)
         if config.has_advantage_floor:
             self.policy.zero_values()  # Until the first reward, there is then no advantage at all.
@@ -154,13 +148,8 @@ class PolicyGradient(Algorithm):
         return self.policy.predict(rows, self.config.microbatches)
 
     def discount(self) -> Scalar:
-        """Returns γ for the steps that the critic has been trained on, by `gamma_warmup`."""
-        gamma, steps = self.config.gamma, self.config.gamma_warmup
-        if not (steps and self.config.normalize_rewards):
-            return gamma
-        done, last = (self.returns.count / steps).float(), 1 / max(1 - gamma, 1 / _LONGEST_HORIZON)
-        early = 1 - 1 / (_FIRST_HORIZON + max(0, last - _FIRST_HORIZON) * done)
-        return torch.where(done < 1, early.clamp(max=gamma), gamma)
+        """Returns the present γ: `gamma`, unless the run chooses it."""
+        return self.horizon.gamma if self.horizon else self.config.gamma
 
     def scale_advantages(self, advantages: Tensor, batch: Batch) -> Tensor:
         """Applies `normalize_advantages` and its floor. Call it once in each update."""
@@ -187,6 +176,8 @@ class PolicyGradient(Algorithm):
             log_ratios: [T, B], log π/μ of each action. Zeros leave lag uncorrected.
             clips: The bounds that `vtrace` puts on those ratios.
         """
+        if self.horizon:
+            self.horizon.observe(batch)
         estimate, returns = self._vtrace(batch, predicted, log_ratios, **clips), self.returns
         if self.config.normalize_rewards:
             returns.update(estimate.targets.flatten(), batch.valid.flatten())

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rollcast_common.data.contract import Contract, history_name
 from rollcast_common.data.spaces import Array, Arrays
-from rollcast_common.data.steps import FIRST, PADDING, TERMINATED
+from rollcast_common.data.steps import FIRST, PADDING, TERMINATED, TRUNCATED
 from rollcast_common.data.unrolls import Unroll
 from rollcast_learner.core import losses
 from rollcast_learner.core.screening import unmask_final_rows
@@ -113,6 +113,7 @@ class Batch:
     weights: Tensor | None = None  # [B]: each column's importance weight
     extra_advantages: tuple[ExtraAdvantage, ...] = ()
     observed: bool = False  # whether the algorithm's running statistics have seen these rows
+    truncated: Tensor | None = None  # [T, B] bool: whether a time limit ended the episode there
 
     def discounts(self, gamma: Tensor | float) -> Tensor:
         """Returns [T, B]: how much the value of row t + 1 counts at row t."""
@@ -184,6 +185,7 @@ def batch_arrays(unroll: Unroll, contract: Contract) -> Arrays:
     arrays = unroll.observation | unroll.action | unroll.extras | unroll.state
     arrays |= {"reward": unroll.reward, "first": first, "fresh": fresh}
     arrays |= {"terminated": unroll.kind[1:] == TERMINATED, "valid": unroll.transitions()}
+    arrays["truncated"] = unroll.kind[1:] == TRUNCATED
     if unroll.mask is not None:
         arrays["mask"] = unmask_final_rows(unroll.mask, unroll.kind)
     for leaf in contract.spaces.observation:
@@ -197,7 +199,8 @@ def assemble_batch(tensors: Tensors, contract: Contract) -> Batch:
     names = [leaf.name for leaf in contract.spaces.observation if leaf.stack]
     stacked = {name: stack_frames(tensors, name) for name in names}
     rows = Rows.from_tensors(tensors | stacked, contract)
-    return Batch(rows, rows.reward[1:], tensors["terminated"], tensors["valid"], tensors["fresh"])
+    flags = {name: tensors[name] for name in ("terminated", "valid", "fresh", "truncated")}
+    return Batch(rows, rows.reward[1:], **flags)
 
 
 def stack_frames(tensors: Tensors, name: str, out: Tensor | None = None) -> Tensor:

@@ -150,7 +150,7 @@ DIAGNOSTICS = {
     "bound_share": "The share of continuous actions that were at or beyond their bounds.",
     "kl": "KL divergence: for PPO over one update, for IMPALA since the data was collected.",
     "advantage_floor": "The least deviation that advantages are divided by, in reward units.",
-    "discount": "γ, which rises to `algo.gamma` early in a run.",
+    "discount": "The discount γ, which the run chooses unless algo.gamma is set.",
     "step_share": "The share of IMPALA's gradient step that `algo.max_kl` allowed.",
     "clip_share": "The share of steps whose probability ratio is beyond PPO's clip.",
     "explained_variance": "The share of the value targets' variance that the values explain.",

@@ -185,6 +185,8 @@ class RunWriter(Watcher):
             # Its algorithm may have other defaults than the common section, which is written whole.
             own = config.for_policy(name).model.model_dump(mode="json")
             policy["model"] |= {k: v for k, v in own.items() if v != values["model"][k]}
+        if config.algo.adapts_gamma:
+            values["algo"]["gamma"] = "auto"
         if not settled:
             for key in config.algo.unsettled_keys:
                 del values["algo"][key]

@@ -49,6 +49,7 @@ from rollcast_learner.training.transforms import apply_transforms, attach_transf
 
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
+_HORIZON = "horizon."
 
 
 @dataclass(frozen=True)
@@ -202,7 +203,11 @@ class Trainer:
         return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
 
     def set_state(self, state: PolicyState) -> None:
-        load_arrays(self.algorithm, state.tensors)
+        # A resume may fix the discount, or leave it to the run again.
+        ours = self.algorithm.state_dict()
+        horizon = copy_arrays({key: t for key, t in ours.items() if key.startswith(_HORIZON)})
+        saved = {k: a for k, a in state.tensors.items() if k in ours or not k.startswith(_HORIZON)}
+        load_arrays(self.algorithm, horizon | saved)
         self.updates, self._divergence = state.updates, None
 
     def can_load(self, weights: Arrays) -> bool:
@@ -295,7 +300,9 @@ class Trainer:
 
 def model_weights(tensors: Arrays) -> Arrays:
     """Returns, of an algorithm's state, the model with its normalisers and its values' units."""
-    return {key: a for key, a in tensors.items() if key.startswith(("policy.", "returns."))}
+    return {
+        key: a for key, a in tensors.items() if key.startswith(("policy.", "returns.", _HORIZON))
+    }
 
 
 def _batch_stats(unrolls: list[Unroll], version: int) -> BatchStats:

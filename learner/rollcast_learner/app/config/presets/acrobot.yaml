@@ -1,3 +1,2 @@
-# The defaults are enough here.
 env: Acrobot-v1
 steps: 5e5
