@@ -10,8 +10,8 @@ Actors and learner do not run in lockstep, so a seed's score differs from run to
 also has each run's seconds from launch to exit, which other work on the machine may have raised.
 
 - The CartPole rows of PPO and IMPALA stop when their last 100 training episodes average 475.
-- MinAtar's presets use an MLP on the flattened grid, with sticky actions. Breakout has a plateau at
-  6 to 7 points, which a policy that narrows early is slow to leave.
+- MinAtar has sticky actions. Breakout has a plateau at 6 to 7 points.
+- A target of 90% is of the median that the preset's hand-tuned settings reached in release 0.1.0.
 - Q-learning is double. Its one-step form is sensitive to its settings: without replay it needs its
   preset, and with replay it did worse at the default capacity and fewer steps.
 - CartPole pays every step alike, so RUDDER adds only the wait for whole episodes there. That wait
@@ -102,7 +102,7 @@ PIXELS = {
     "steps": 1e4,
     "eval.max_episode_steps": 100,
 }
-NO_MEMORY = {"model.recurrent": None, "model.feed_action_reward": False, "model.hidden": [64, 64]}
+NO_MEMORY = {"model.recurrent": None}
 ROWS = {
     **{
         f"cartpole-{a}-{i}": cartpole(a, i) for a in ("ppo", "impala") for i in ("local", "central")

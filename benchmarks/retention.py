@@ -7,6 +7,7 @@ episodes: of the weights that the run hands on, and of its newest.
 """
 
 import argparse
+import csv
 import json
 import tempfile
 from pathlib import Path
@@ -20,9 +21,12 @@ STEPS = 1_300_000
 
 def solved_at(run_dir: Path) -> float:
     """Returns the run's steps by then, or infinity."""
-    episodes = np.genfromtxt(run_dir / "episodes.csv", delimiter=",", names=True)
-    means = np.convolve(episodes["return"], np.full(100, 0.01), "valid")
-    return float(min(episodes["steps"][99:][means >= 475], default=np.inf))
+    with (run_dir / "episodes.csv").open() as file:
+        steps, returns = np.array(
+            [(e["steps"], e["return"]) for e in csv.DictReader(file)], float
+        ).T
+    means = np.convolve(returns, np.full(100, 0.01), "valid")
+    return float(min(steps[99:][means >= 475], default=np.inf))
 
 
 def main() -> None:

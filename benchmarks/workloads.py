@@ -56,6 +56,7 @@ class Workload:
             # As Stable-Baselines3 has them.
             "algo.lr": 3e-4,
             "algo.optimizer": "adam",
+            "algo.gamma": 0.99,
             "algo.advantage_floor": 0,
             "model.activation": "tanh",
             "model.value_layer_norm": False,

@@ -82,6 +82,7 @@ class Impala(PolicyGradient):
         log_ratios = (new_log_prob - old_log_prob[:, :columns]) * valid
         # Unlike `approximate_kl`, this estimate is not ruled by one action that became likelier.
         kl = losses.mean(log_ratios.square() / 2, losses.mean_weights(valid))
+        assert self.config.max_kl
         share: Tensor = (self.config.max_kl / collectives.mean_over_ranks(kl)).sqrt()
         share = share.nan_to_num(nan=1, posinf=1).clamp(max=1)
         self.optimizer.flat[0].lerp_(old_weights, 1 - share)

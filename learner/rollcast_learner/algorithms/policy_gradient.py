@@ -93,7 +93,7 @@ class VTraceConfig(PolicyGradientConfig):
     stays within the length of episodes that a time limit ends."""
     gae_lambda: Fraction = 0.9
     normalize_advantages: bool = True
-    advantage_floor: NonNegative = 0.1
+    advantage_floor: NonNegative = 0.02
 
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""

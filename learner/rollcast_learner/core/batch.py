@@ -199,8 +199,8 @@ def assemble_batch(tensors: Tensors, contract: Contract) -> Batch:
     names = [leaf.name for leaf in contract.spaces.observation if leaf.stack]
     stacked = {name: stack_frames(tensors, name) for name in names}
     rows = Rows.from_tensors(tensors | stacked, contract)
-    flags = {name: tensors[name] for name in ("terminated", "valid", "fresh", "truncated")}
-    return Batch(rows, rows.reward[1:], **flags)
+    terminated, valid, fresh = (tensors[name] for name in ("terminated", "valid", "fresh"))
+    return Batch(rows, rows.reward[1:], terminated, valid, fresh, truncated=tensors["truncated"])
 
 
 def stack_frames(tensors: Tensors, name: str, out: Tensor | None = None) -> Tensor:

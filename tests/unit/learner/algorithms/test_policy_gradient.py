@@ -2,6 +2,7 @@
 
 import copy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -110,7 +111,51 @@ def test_the_policy_stays_wide_until_the_first_reward_and_after_a_single_one():
     assert harness.train(5)["action_spread"] > 0.999
     batch = harness.collect()
     batch.reward[3, 0] = 1000
-    assert harness.algorithm.update(batch, 0)()["advantage_floor"] == pytest.approx(100)
+    assert harness.algorithm.update(batch, 0)()["advantage_floor"] == pytest.approx(20)
     later = harness.train(30)
-    assert later["advantage_floor"] == pytest.approx(100 * 0.99**30, rel=1e-3)
+    assert later["advantage_floor"] == pytest.approx(20 * 0.99**30, rel=1e-3)
     assert later["action_spread"] > 0.9
+
+
+def test_impala_shortens_a_step_that_would_move_the_policy_too_far():
+    moved = {}
+    for max_kl in (None, 0.01):
+        harness = AlgorithmHarness(toy_envs.Match, "impala", lr=0.1, max_kl=max_kl)
+        harness.algorithm.observe(batch := harness.collect())
+        before = harness.module.predict(batch.rows).policy.log_probs
+        metrics = harness.algorithm.update(batch, 0)()
+        after = harness.module.predict(batch.rows).policy.log_probs
+        moved[max_kl] = (before.exp() * (before - after)).sum(-1).mean().item()
+    assert moved[None] > 0.2 and 0.001 < moved[0.01] < 0.02
+    assert metrics["step_share"] < 0.5
+
+
+def test_impala_leaves_a_short_step_as_it_is():
+    states = []
+    for max_kl in (None, 0.01):
+        harness = AlgorithmHarness(toy_envs.Match, "impala", lr=1e-4, max_kl=max_kl)
+        harness.train(2)
+        states.append(harness.algorithm.state_dict())
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@cases(
+    ("length", "settings", "discount"),
+    {
+        "it grows with the steps": (1000, {}, 1 - 1 / (20 + 180 * 1024 / 60_000)),
+        "it stays within a time limit": (15, {}, 1 - 1 / 15),
+        "it is at least 0.9": (3, {}, 0.9),
+        "one that was set is kept": (15, {"gamma": 0.995}, 0.995),
+        "auto is the default": (15, {"gamma": "auto"}, 1 - 1 / 15),
+    },
+)
+def test_the_discount(length, settings, discount):
+    harness = AlgorithmHarness(lambda: Copy(length=length), epochs=1, **settings)
+    assert float(harness.train(4)["discount"]) == pytest.approx(discount, abs=1e-4)
+
+
+def test_episodes_that_end_by_themselves_do_not_shorten_the_horizon():
+    harness = AlgorithmHarness(lambda: gym.make("CartPole-v1"), epochs=1)
+    harness.train(2)
+    harness.algorithm.horizon.steps += 60_000
+    assert float(harness.algorithm.discount()) == pytest.approx(0.995)

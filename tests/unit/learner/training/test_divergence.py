@@ -12,8 +12,9 @@ QUICK = {"unroll_length": 16, "batch_size": 256, "gamma": 0.5, "lr": 5e-3}
 
 @pytest.mark.parametrize("name", ["ppo", "impala", "q"])
 def test_large_but_finite_weights_are_a_divergence(name):
+    no_brake = {"max_kl": None} if name == "impala" else {}
     with pytest.raises(DivergedError, match="one update took the largest weight"):
-        TrainerHarness(Cue, QUICK | {"name": name, "lr": 100}).train(1)
+        TrainerHarness(Cue, QUICK | no_brake | {"name": name, "lr": 100}).train(1)
 
 
 def test_gradients_that_stay_nan_are_a_divergence():
