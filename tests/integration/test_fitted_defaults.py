@@ -85,3 +85,30 @@ def test_the_discount_goes_on_after_a_resume_and_can_be_fixed_and_freed():
     assert last["discount"] == pytest.approx(1 - 1 / (20 + 0.003 * last["steps"]), abs=1e-5)
     assert resume(24, gamma=0.5)["discount"] == 0.5
     assert resume(26, gamma="auto")["discount"] == pytest.approx(0.95, abs=1e-3)
+
+
+NAMED = {"default": {"agents": "*"}}
+
+
+def test_a_policy_starts_from_a_named_policy_with_a_fitted_width():
+    rollcast.train(LAKE, run_dir="run", policies=NAMED)
+    rollcast.train(LAKE, run_dir="next", policies={"default": {"agents": "*", "init_from": "run"}})
+    assert width_of("next") == 128
+
+
+def test_a_named_policy_keeps_its_noise_when_it_is_resumed():
+    rollcast.train(LAKE | {"env": "Pendulum-v1"}, run_dir="run", policies=NAMED)
+    rollcast.train(run_dir="run", resume=True, updates=4)
+    checkpoint = find_checkpoint("run")
+    config = Config.model_validate(checkpoint.config).for_policy("default")
+    assert config.for_spaces(checkpoint.policies["default"].spaces).model.slow_noise == 0.3
+
+
+def test_a_run_does_not_inherit_the_time_limit_of_the_run_it_starts_from():
+    def discount(run_dir, length, **more):
+        env = {"id": "learning_envs:Copy", "kwargs": {"length": length}}
+        rollcast.train(LAKE | {"env": env, "updates": 6}, run_dir=run_dir, **more)
+        return metrics_of(run_dir)[-1]["discount"]
+
+    assert discount("run", 4) == pytest.approx(0.9)
+    assert discount("next", 1000, init_from="run") > 0.95

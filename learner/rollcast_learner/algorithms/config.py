@@ -99,7 +99,7 @@ class AlgoConfig(Section):
     def _read_switches(cls, values: Any) -> Any:
         """Reads `true` as an optional section's defaults, and `false` as its absence.
 
-        A size or a discount that is `auto` counts as not given.
+        A size that is `auto` counts as not given.
         """
         if not isinstance(values, dict):
             return values
@@ -112,7 +112,7 @@ class AlgoConfig(Section):
                 for kind in get_args(field.annotation) or [values[key] and field.annotation]
             )
         }
-        left_open = {key for key in (*cls.sized_keys, "gamma") if is_auto(values.get(key))}
+        left_open = {key for key in cls.sized_keys if is_auto(values.get(key))}
         return {key: value for key, value in (values | switched).items() if key not in left_open}
 
     @model_validator(mode="after")

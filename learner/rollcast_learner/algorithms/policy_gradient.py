@@ -1,9 +1,11 @@
 """The base of the actor-critic algorithms: their model, optimizer and V-trace estimates."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from rollcast_common.data.spaces import Spaces
@@ -14,7 +16,7 @@ from rollcast_learner.core import losses
 from rollcast_learner.core.advantage_scaler import AdvantageScaler
 from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.config.rudder import RudderConfig
-from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive
+from rollcast_learner.core.config.section import Count, Fraction, NonNegative, Positive, is_auto
 from rollcast_learner.core.horizon import HIGHEST_GAMMA, Horizon
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
@@ -90,7 +92,7 @@ class VTraceConfig(PolicyGradientConfig):
     optimizer: Literal["adam", "muon"] = "muon"
     gamma: Fraction = HIGHEST_GAMMA
     """The discount. With `auto`, it rises from 0.95 to 0.995 over 60,000 steps, but 1 / (1 - γ)
-    stays within the length of episodes that a time limit ends."""
+    stays within the mean number of steps between truncations. Under `defaults: 1`, it is 0.99."""
     gae_lambda: Fraction = 0.9
     normalize_advantages: bool = True
     advantage_floor: NonNegative = 0.02
@@ -109,12 +111,22 @@ class VTraceConfig(PolicyGradientConfig):
     @property
     def adapts_gamma(self) -> bool:
         """False for any other default too: that of an edition, of images or of a subclass."""
-        return "gamma" not in self.model_fields_set and self.gamma == HIGHEST_GAMMA
+        owner = next(c for c in type(self).mro() if "gamma" in inspect.get_annotations(c))
+        is_default = owner is VTraceConfig and "gamma" not in self.model_fields_set
+        return is_default and self.gamma == HIGHEST_GAMMA
 
     @property
     def rudder_units(self) -> int | None:
         """The only setting of RUDDER on which the shapes of its weights depend."""
         return self.rudder.units if self.rudder else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_auto_gamma(cls, values: Any) -> Any:
+        """A discount that is `auto` counts as not given."""
+        if isinstance(values, dict) and is_auto(values.get("gamma")):
+            return {key: value for key, value in values.items() if key != "gamma"}
+        return values
 
 
 class PolicyGradient(Algorithm):
@@ -131,7 +143,7 @@ class PolicyGradient(Algorithm):
         train_in_eval_mode(self.policy)
         self.returns = Normalizer().to(device)
         """The units of the value head. They are the rewards' own unless `normalize_rewards`."""
-        self.horizon = Horizon().to(device) if config.adapts_gamma else None
+        self.discount_horizon = Horizon().to(device) if config.adapts_gamma else None
         self.advantage_scaler = AdvantageScaler(config.has_advantage_floor).to(device)
         if config.has_advantage_floor:
             self.policy.zero_values()  # Until the first reward, there is then no advantage at all.
@@ -147,9 +159,9 @@ class PolicyGradient(Algorithm):
     def predict(self, rows: Rows) -> Prediction:
         return self.policy.predict(rows, self.config.microbatches)
 
-    def discount(self) -> Scalar:
+    def present_gamma(self) -> Scalar:
         """Returns the present γ: `gamma`, unless the run chooses it."""
-        return self.horizon.gamma if self.horizon else self.config.gamma
+        return self.discount_horizon.gamma if self.discount_horizon else self.config.gamma
 
     def scale_advantages(self, advantages: Tensor, batch: Batch) -> Tensor:
         """Applies `normalize_advantages` and its floor. Call it once in each update."""
@@ -161,7 +173,7 @@ class PolicyGradient(Algorithm):
 
     def adaptive_metrics(self) -> dict[str, Scalar]:
         """Returns the present discount, and any floor under the advantages' deviation."""
-        metrics, config = {"discount": self.discount()}, self.config
+        metrics, config = {"discount": self.present_gamma()}, self.config
         if config.normalize_advantages and config.has_advantage_floor:
             metrics["advantage_floor"] = config.advantage_floor * self.advantage_scaler.reward_range
         return metrics
@@ -176,8 +188,8 @@ class PolicyGradient(Algorithm):
             log_ratios: [T, B], log π/μ of each action. Zeros leave lag uncorrected.
             clips: The bounds that `vtrace` puts on those ratios.
         """
-        if self.horizon:
-            self.horizon.observe(batch)
+        if self.discount_horizon:
+            self.discount_horizon.observe(batch)
         estimate, returns = self._vtrace(batch, predicted, log_ratios, **clips), self.returns
         if self.config.normalize_rewards:
             returns.update(estimate.targets.flatten(), batch.valid.flatten())
@@ -242,7 +254,7 @@ class PolicyGradient(Algorithm):
             value,
             bootstrap,
             batch.reward,
-            batch.discounts(self.discount()),
+            batch.discounts(self.present_gamma()),
             log_ratios,
             batch.valid,
             config.gae_lambda,

@@ -87,7 +87,8 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """Adds the keys that make a config of release 0.1.0 mean today what it meant then."""
     if isinstance(env := config.get("env"), dict):
         config = config | {"env": {"legacy": True} | env}
-    if isinstance(model := config.get("model"), dict):  # `init_from` takes this section alone.
+    # `init_from` takes this section alone. A later run may leave keys out for the spaces to decide.
+    if isinstance(model := config.get("model"), dict) and "defaults" not in config:
         config = config | {"model": {"value_layer_norm": False, "slow_noise": 0.0} | model}
     return {"auto_size": False, "defaults": 1} | config
 

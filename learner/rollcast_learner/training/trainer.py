@@ -49,7 +49,7 @@ from rollcast_learner.training.transforms import apply_transforms, attach_transf
 
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
-_HORIZON = "horizon."
+_HORIZON = "discount_horizon."
 
 
 @dataclass(frozen=True)
@@ -300,9 +300,8 @@ class Trainer:
 
 def model_weights(tensors: Arrays) -> Arrays:
     """Returns, of an algorithm's state, the model with its normalisers and its values' units."""
-    return {
-        key: a for key, a in tensors.items() if key.startswith(("policy.", "returns.", _HORIZON))
-    }
+    kept = "policy.", "returns.", f"{_HORIZON}steps"  # Another task may have another time limit.
+    return {key: a for key, a in tensors.items() if key.startswith(kept)}
 
 
 def _batch_stats(unrolls: list[Unroll], version: int) -> BatchStats:

@@ -79,6 +79,7 @@ def inherited_by_policies(given: ConfigLayer) -> list[ConfigLayer]:
                 checkpoint.policies, own.get("init_policy"), str(source), like=name
             )
             theirs = Config.model_validate(checkpoint.config).for_policy(their_name)
+            theirs = theirs.for_spaces(checkpoint.policies[their_name].spaces)
             values = theirs.model_dump(mode="json", include={"model", "algo"})
             if not own.get("frozen"):
                 del values["algo"]

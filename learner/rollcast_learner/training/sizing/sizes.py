@@ -149,13 +149,19 @@ class SizeRule:
         return 2 * max(noise_scale, self.algo.batch_size) * updates / self.shortest_unroll
 
     @property
+    def _has_usual_epochs(self) -> bool:
+        """False with large images, whose CNN overfits a batch sooner. Their sizes change less."""
+        usual = type(self.algo).model_fields["epochs"].default
+        return bool(getattr(self.algo, "epochs", 1) == usual)
+
+    @property
     def _most_batch(self) -> float:
         return min(self.most_rows, self.step_limit / _FEWEST_UPDATES)
 
     def _least_batch(self, steps: float) -> int:
         """Many continuous actions make gradients noisy. With few, half batches learn sooner."""
         usual = self.algo.batch_size
-        if not self.fits_least_batch:
+        if not (self.fits_least_batch and self._has_usual_epochs):
             return usual
         if self.continuous_actions >= _MANY_ACTIONS:
             return 2 * usual if 2 * usual <= self._most_batch else usual
@@ -197,8 +203,7 @@ class SizeRule:
                 parts, _power_of_two(min(most, batch // length) if self.recurrent else most)
             )
         if "epochs" in self.open_keys:
-            # Images have a lower default, since a CNN overfits a batch sooner. It is not raised.
-            raised = usual_epochs == type(algo).model_fields["epochs"].default
+            raised = self._has_usual_epochs
             most = max(usual_epochs, raised * min(2 * usual_epochs, _MOST_STEPS / parts))
             fewest = usual_epochs * usual_parts / parts
             plentiful = (

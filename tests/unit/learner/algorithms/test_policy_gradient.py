@@ -10,6 +10,7 @@ import torch
 import toy_envs
 from learning_envs import Copy
 from outlier_envs import Cue
+from rollcast_learner.algorithms.ppo import PPOConfig
 from support.cases import cases
 from support.harness import AlgorithmHarness, TrainerHarness
 
@@ -157,5 +158,12 @@ def test_the_discount(length, settings, discount):
 def test_episodes_that_end_by_themselves_do_not_shorten_the_horizon():
     harness = AlgorithmHarness(lambda: gym.make("CartPole-v1"), epochs=1)
     harness.train(2)
-    harness.algorithm.horizon.steps += 60_000
-    assert float(harness.algorithm.discount()) == pytest.approx(0.995)
+    harness.algorithm.discount_horizon.steps += 60_000
+    assert float(harness.algorithm.present_gamma()) == pytest.approx(0.995)
+
+
+def test_a_subclass_with_a_discount_of_its_own_keeps_it():
+    class Own(PPOConfig):
+        gamma: float = 0.995
+
+    assert PPOConfig().adapts_gamma and not Own().adapts_gamma
