@@ -22,7 +22,6 @@ _KL_PARTS = 4
 
 class ImpalaConfig(VTraceConfig):
     first_defaults: ClassVar[dict[str, Any]] = VTraceConfig.first_defaults | {
-        "normalize_advantages": False,
         "max_kl": None,
         "lr": Schedule(start=1e-3, end=0),
     }
@@ -33,7 +32,7 @@ class ImpalaConfig(VTraceConfig):
     """Actions of one env in each unroll: the horizon of a value target."""
     batch_size: Count = 512
     """Rows in each update. A multiple of `unroll_length`."""
-    lr: Schedule = Schedule(start=6e-3, end=0)
+    lr: Schedule = Schedule(start=3e-3, end=0)
     clip_advantage_rho: Positive = 1.0
     """The most importance weight that a step gets in the policy gradient."""
     max_kl: Positive | None = 0.01

@@ -83,18 +83,15 @@ class VTraceConfig(PolicyGradientConfig):
     model_defaults: ClassVar[dict[str, Any]] = {"activation": "elu", "value_layer_norm": True}
     fits_model: ClassVar[bool] = True
     first_defaults: ClassVar[dict[str, Any]] = {
-        "optimizer": "adam",
         "gamma": 0.99,
         "gae_lambda": 0.95,
         "advantage_floor": 0,
     }
 
-    optimizer: Literal["adam", "muon"] = "muon"
     gamma: Fraction = HIGHEST_GAMMA
     """The discount. With `auto`, it rises from 0.95 to 0.995 over 60,000 steps, but 1 / (1 - γ)
     stays within the mean number of steps between truncations. Under `defaults: 1`, it is 0.99."""
     gae_lambda: Fraction = 0.9
-    normalize_advantages: bool = True
     advantage_floor: NonNegative = 0.02
 
     clip_rho: Positive = 1.0

@@ -10,7 +10,7 @@ the data is. Without lag, μ = π_prox, and this is ordinary PPO with GAE.
 """
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -29,7 +29,8 @@ from rollcast_learner.models.config import ModelConfig
 
 
 class PPOConfig(VTraceConfig):
-    image_defaults: ClassVar[dict[str, Any]] = VTraceConfig.first_defaults | {
+    first_defaults: ClassVar[dict[str, Any]] = VTraceConfig.first_defaults | {"optimizer": "adam"}
+    image_defaults: ClassVar[dict[str, Any]] = first_defaults | {
         "epochs": 4,
         "minibatches": 4,
         "lr": Schedule(start=3e-4, end=0),
@@ -38,6 +39,10 @@ class PPOConfig(VTraceConfig):
     sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
 
     name: str = "ppo"
+    # With these two, steps stay long when nothing is left to learn. The clip bears that, whereas
+    # IMPALA would wander off a solved task.
+    optimizer: Literal["adam", "muon"] = "muon"
+    normalize_advantages: bool = True
     epochs: Count = 8
     """Passes over each batch."""
     minibatches: Count = 1

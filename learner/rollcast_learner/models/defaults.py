@@ -9,7 +9,7 @@ from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.sizes import network_size
 
 RULES = {
-    "hidden": "`[128, 128]` beyond 16 inputs and outputs",
+    "hidden": "`[128, 128]` beyond 12 inputs and outputs",
     "initial_log_std": "-ln √n for n continuous actions, and at least -1.5",
     "slow_noise": "0.3 / n for n continuous actions",
 }
@@ -21,7 +21,7 @@ def fitted_defaults(spaces: Spaces, config: ModelConfig) -> dict[str, Any]:
     size = network_size(spaces, config)
     pixels = sum(math.prod(image.shape) for image in preprocessing.find_images(spaces, config))
     embedded = preprocessing.one_hot_size(spaces) * preprocessing.embeds_choices(spaces, config)
-    width = 128 if size.inputs + embedded - pixels + size.outputs > 16 else 64
+    width = 128 if size.inputs + embedded - pixels + size.outputs > 12 else 64
     count = sum(leaf.size for leaf in spaces.action if leaf.kind is LeafKind.BOX)
     return {
         "hidden": (width, width),

@@ -28,7 +28,7 @@ _LONG_UNROLL = 32
 _FEWEST_UPDATES = 64
 # A run with epochs begins with half batches, until it has had the steps of this many whole ones.
 _FIRST_BATCHES = 16
-_MANY_ACTIONS = 3
+_MANY_ACTIONS = 5
 _SMALLEST_MINIBATCH = 256
 _MOST_MINIBATCHES = 16
 _MOST_STEPS = 128

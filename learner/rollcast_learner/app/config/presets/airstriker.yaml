@@ -8,4 +8,6 @@ env:
     - resize: [42, 42]
     - grey
     - frame_stack: 4
+algo: {unroll_length: 128, batch_size: 1024, epochs: 3, lr: {start: 5e-4, end: 0}, clip: 0.2}
+envs: 4
 steps: 1e5
