@@ -27,6 +27,7 @@ class TurnsBad(rollcast.BatchTransform):
 
 def train_and_forget(**settings):
     algo = SIZES | {"transforms": [TurnsBad], "entropy": 0.2, "optimizer": "adam", "max_kl": None}
+    algo |= {"gamma": 0.995, "advantage_floor": 0.1}  # The policy stays wide enough to change.
     return rollcast.train(RUN, env=COPY, algo=algo, **settings)
 
 

@@ -29,6 +29,7 @@ def test_a_run_thins_its_records_unless_told_not_to_and_counts_everything(monkey
     for name, value in limits.items():
         monkeypatch.setattr(records, name, value)
     settings = {"env": "toy_envs:Match", "actors": 1, "storage": {"thin_records": thin}}
+    settings["auto_size"] = False
     summary = rollcast.train(settings, updates=20, report_seconds=1e-6, run_dir="run")
     numbers, reports = numbers_in("run/episodes.csv"), metrics_of("run")
     assert numbers[:100] == [*range(1, 101)] and summary.episodes > 1800

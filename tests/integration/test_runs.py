@@ -189,7 +189,9 @@ def test_the_users_own_config_is_never_overwritten():
 
 
 def test_before_any_episode_ends_the_return_is_none(capsys):
-    summary = rollcast.train(env="toy_envs:Endless", updates=3, run_dir="mes résultats: 1")
+    summary = rollcast.train(
+        env="toy_envs:Endless", updates=3, auto_size=False, run_dir="mes résultats: 1"
+    )
     assert "return none" in capsys.readouterr().out
     assert (summary.mean_return, summary.episodes, summary.steps) == (None, 0, 3 * BATCH)
     assert summary_of(summary.run_dir) | {"run_dir": summary.run_dir} == dataclasses.asdict(summary)
