@@ -125,20 +125,11 @@ LEARNING = [
             per_policy("advantage_floor"),
             min=0,
         ),
-    ],
-    [
         curves(
             "Discount",
             "short",
             "γ, which the run chooses unless algo.gamma is set.",
             per_policy("discount"),
-        ),
-        curves(
-            "Step share",
-            "percentunit",
-            "The share of a gradient step that algo.max_kl allowed. IMPALA only.",
-            per_policy("step_share"),
-            min=0,
         ),
     ],
     [

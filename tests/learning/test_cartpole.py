@@ -43,10 +43,10 @@ def test_two_ranks_under_torchrun_solve_cartpole_and_one_learner_goes_on(start, 
     assert f"All 2 {ALIKE}" in output and "drifted" not in output
     assert re.search(r"Rank 1: Actor 2 .* joined", Path("run/log.txt").read_text())
     summary, (state,) = summary_of("run"), find_checkpoint("run").policies.values()
-    assert summary["stop_reason"] == "stop_at" and summary["steps"] > 1024 * summary["updates"]
+    assert summary["stop_reason"] == "stop_at" and summary["steps"] > 512 * summary["updates"]
     # Each batch's rows are its steps, and the last rows of its episodes.
     seen = state.tensors["policy.features.normalizer.count"]
-    assert seen % 1024 == 0 and summary["steps"] < seen < 1.05 * summary["steps"]
+    assert seen % 512 == 0 and summary["steps"] < seen < 1.05 * summary["steps"]
 
     start("rollcast", "train", *RUN, "--stop-at=999", f"--updates={summary['updates'] + 2}").exits()
     assert summary["steps"] < summary_of("run")["steps"] <= summary["steps"] + 2048

@@ -62,13 +62,17 @@ class Impala(PolicyGradient):
             weighted = ratios * self.scale_advantages(advantages, batch)
         before = self.optimizer.flat[0].clone() if config.max_kl else None
         diagnostics = self.gradient_step(batch, predicted, targets, weighted, progress)
-        brake = {}
+        share: Scalar = 1.0
         if before is not None:
-            brake["step_share"] = self._shorten_step(batch, predicted.log_prob, before)
+            share = self._shorten_step(batch, predicted.log_prob, before)
 
         def with_kl() -> dict[str, Scalar]:
             kl = losses.approximate_kl(log_ratios * batch.valid)
-            return diagnostics() | brake | {"kl": losses.mean(kl, losses.mean_weights(batch.valid))}
+            metrics = diagnostics()
+            return metrics | {
+                "kl": losses.mean(kl, losses.mean_weights(batch.valid)),
+                "learning_rate": metrics["learning_rate"] * share,
+            }
 
         return with_kl
 

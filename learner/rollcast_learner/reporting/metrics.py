@@ -151,7 +151,6 @@ DIAGNOSTICS = {
     "kl": "KL divergence: for PPO over one update, for IMPALA since the data was collected.",
     "advantage_floor": "The least deviation that advantages are divided by, in reward units.",
     "discount": "The discount γ, which the run chooses unless algo.gamma is set.",
-    "step_share": "The share of IMPALA's gradient step that `algo.max_kl` allowed.",
     "clip_share": "The share of steps whose probability ratio is beyond PPO's clip.",
     "explained_variance": "The share of the value targets' variance that the values explain.",
     "grad_norm": "The gradient's norm before clipping.",

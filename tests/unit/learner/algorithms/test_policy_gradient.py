@@ -128,7 +128,7 @@ def test_impala_shortens_a_step_that_would_move_the_policy_too_far():
         after = harness.module.predict(batch.rows).policy.log_probs
         moved[max_kl] = (before.exp() * (before - after)).sum(-1).mean().item()
     assert moved[None] > 0.2 and 0.001 < moved[0.01] < 0.02
-    assert metrics["step_share"] < 0.5
+    assert metrics["learning_rate"] < 0.05
 
 
 def test_impala_leaves_a_short_step_as_it_is():
