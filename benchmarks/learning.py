@@ -11,7 +11,6 @@ also has each run's seconds from launch to exit, which other work on the machine
 
 - The CartPole rows of PPO and IMPALA stop when their last 100 training episodes average 475.
 - MinAtar has sticky actions. Breakout has a plateau at 6 to 7 points.
-- A target of 90% is of the median that the preset's hand-tuned settings reached in release 0.1.0.
 - Q-learning is double. Its one-step form is sensitive to its settings: without replay it needs its
   preset, and with replay it did worse at the default capacity and fewer steps.
 - CartPole pays every step alike, so RUDDER adds only the wait for whole episodes there. That wait

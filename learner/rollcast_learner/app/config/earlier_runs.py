@@ -56,8 +56,7 @@ def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
     keys = ["model"] if isinstance(env, dict) and env.get("id") else ["model", "env"]
     values = {key: theirs[key] for key in keys}
     if len(checkpoint.policies) == 1 and "hidden" not in theirs["model"]:
-        ((name, state),) = checkpoint.policies.items()  # Its defaults followed from its spaces.
-        fitted = Config.model_validate(theirs).for_policy(name).for_spaces(state.spaces).model
+        fitted = _trained_with(checkpoint, *checkpoint.policies).model
         values["model"] = fitted.model_dump(mode="json", include=set(RULES)) | theirs["model"]
     if "env" in values and theirs.get("policies") and not given.values.get("policies"):
         sourceless = {"init_from": None, "init_policy": None}
@@ -78,8 +77,7 @@ def inherited_by_policies(given: ConfigLayer) -> list[ConfigLayer]:
             their_name = finding.pick_policy(
                 checkpoint.policies, own.get("init_policy"), str(source), like=name
             )
-            theirs = Config.model_validate(checkpoint.config).for_policy(their_name)
-            theirs = theirs.for_spaces(checkpoint.policies[their_name].spaces)
+            theirs = _trained_with(checkpoint, their_name)
             values = theirs.model_dump(mode="json", include={"model", "algo"})
             if not own.get("frozen"):
                 del values["algo"]
@@ -112,6 +110,12 @@ def newest_run_hint() -> str:
     """Returns a sentence, with a leading space, that names the newest run, or else ""."""
     newest = max(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: path.stat().st_mtime, default=None)
     return f" The newest here is --run-dir {shlex.quote(str(newest.parent))}" if newest else ""
+
+
+def _trained_with(checkpoint: Checkpoint, policy: str) -> Config:
+    """Returns a policy's settings, with the defaults that followed from its spaces."""
+    config = Config.model_validate(checkpoint.config).for_policy(policy)
+    return config.for_spaces(checkpoint.policies[policy].spaces)
 
 
 def _newest_checkpoint(run_dir: str) -> Checkpoint | None:

@@ -209,9 +209,8 @@ class SizeRule:
             plentiful = (
                 self.ends_at_a_score or envs * _SLACK * SHORTEST_UNROLL >= 2 * algo.batch_size
             )
-            fewest = max(
-                fewest, 2 if plentiful else min(8 if self.continuous_actions else 4, usual_epochs)
-            )
+            on_a_budget = min(8 if self.continuous_actions else 4, usual_epochs)
+            fewest = max(fewest, 2 if plentiful else on_a_budget)
             epochs = [count for count in _EPOCHS if fewest <= count <= most] or epochs
         passes = [(count, parts) for count in epochs]
         # A recurrent model's time does go with its gradient steps, each of which loops over time.
