@@ -74,8 +74,8 @@ class RewardRange:
         """The lowest and highest reward that was accepted. Any thread may read it."""
         self.clipped = 0
         """How many rewards were clipped."""
-        self._earlier: dict[tuple[str, bool], _RewardOutlier] = {}
-        """Each actor's latest outlier of each sign."""
+        self._earlier: dict[tuple[str | int, bool], _RewardOutlier] = {}
+        """The latest outlier of each sign, of each actor by its name and each env by its number."""
 
     def limits(self, steps: int = 1) -> tuple[float, float]:
         """Returns the lowest and highest sum of this many rewards, none of them an outlier."""
@@ -120,11 +120,13 @@ class RewardRange:
         rows, columns = np.nonzero(far[1:] & ~far[:-1])
         envs = column_origins(unroll) if len(rows) else []
         for reward, column in zip(unroll.reward[rows + 1, columns].tolist(), columns, strict=True):
-            now, key = _RewardOutlier(reward, *envs[column]), (unroll.actor, reward > 0)
-            if (before := self._earlier.get(key)) and now.repeats(before):
+            now = _RewardOutlier(reward, *envs[column])
+            of_env, of_actor = (now.env, reward > 0), (unroll.actor, reward > 0)
+            before = self._earlier.get(of_env) or self._earlier.get(of_actor)
+            if before and now.repeats(before):
                 sizes = [reward, before.value, self.limits()[reward > 0] / _REWARD_GROWTH]
                 self._accept(min(sizes, key=abs))
-            self._earlier[key] = now
+            self._earlier[of_env] = self._earlier[of_actor] = now
 
 
 class _RewardOutlier(NamedTuple):

@@ -136,6 +136,19 @@ def test_a_glitch_does_not_pass_for_a_bonus_of_the_same_env():
     assert largest == pytest.approx([101, 1020, 500], rel=0.02)
 
 
+@pytest.mark.parametrize("episode", [1, 5, 64, 100])
+@pytest.mark.parametrize("size", [-5e4, 1e9])
+def test_a_large_reward_that_every_env_gets_in_each_episode_counts_from_the_third(episode, size):
+    stream = Stream()
+    for age in range(8):
+        unroll, steps = stream.unroll(), 64 * age + np.arange(65) - 64
+        unroll.reward[:] = size * ((steps > 0) & (steps % episode == 0))[:, None]
+        paid = unroll.reward.copy()
+        stream.clipped(unroll)
+        if steps[0] >= 3 * max(episode, 64):
+            np.testing.assert_array_equal(unroll.reward, paid)
+
+
 def judge(sync=True):
     stream, stats = Stream(), RunStats()
     outliers = OutlierFilter(Config(sync=sync, actors=1), stats)
