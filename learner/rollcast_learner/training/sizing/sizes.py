@@ -28,6 +28,9 @@ _LONG_UNROLL = 32
 _FEWEST_UPDATES = 64
 # A run with epochs begins with half batches, until it has had the steps of this many whole ones.
 _FIRST_BATCHES = 16
+# Later, its batch is about this share of the steps so far, however small the fleet.
+_LEAST_SHARE_OF_RUN = 1 / 256
+_MOST_LATE_GROWTH = 32
 _MANY_ACTIONS = 5
 _SMALLEST_MINIBATCH = 256
 _MOST_MINIBATCHES = 16
@@ -92,7 +95,7 @@ class SizeRule:
     continuous_actions: int = 0
     """With any, it gets more still: after few epochs, a policy settles on a poor way of moving."""
     fits_least_batch: bool = False
-    """True if a small fleet's batch may be half or twice the default."""
+    """True if a small fleet's batch may differ from the default."""
 
     @classmethod
     def for_config(
@@ -128,14 +131,16 @@ class SizeRule:
         length = algo.unroll_length if fixed_length else self._unroll_length(envs, steps)
         if "epochs" in algo.sized_keys:
             batch = self._batch_size(envs, length, steps, updates=1)
-            options = [(batch, *passes) for passes in self._passes(batch, length, envs)]
+            options = [(batch, *passes) for passes in self._passes(batch, length, envs, steps)]
         else:
             counts = [_UPDATES_PER_UNROLL >> n for n in range(_UPDATES_PER_UNROLL.bit_length())]
             batches = (self._batch_size(envs, length, steps, updates) for updates in counts)
             options = [(batch, 1, 1) for batch in dict.fromkeys(batches)]
-        fleet_rows = envs * length
+        all_rows = envs * length
         return [
-            Sizes(length, rows, epochs, parts, self._lr_scale(rows), self._lag(fleet_rows / rows))
+            Sizes(
+                length, rows, epochs, parts, self._lr_scale(rows, steps), self._lag(all_rows / rows)
+            )
             for rows, epochs, parts in options
         ]
 
@@ -158,15 +163,29 @@ class SizeRule:
     def _most_batch(self) -> float:
         return min(self.most_rows, self.step_limit / _FEWEST_UPDATES)
 
+    @property
+    def _fits_batch(self) -> bool:
+        return self.fits_least_batch and self._has_usual_epochs
+
+    def _late_growth(self, steps: float) -> int:
+        """Returns how many times larger batches and minibatches are after this many steps.
+
+        A better policy has a noisier gradient, and with the first sizes its score would level off.
+        """
+        rows = min(steps * _LEAST_SHARE_OF_RUN, self._most_batch)
+        growth = min(_MOST_LATE_GROWTH, _power_of_two(rows / self.algo.batch_size))
+        return growth if self._fits_batch else 1
+
     def _least_batch(self, steps: float) -> int:
         """Many continuous actions make gradients noisy. With few, half batches learn sooner."""
         usual = self.algo.batch_size
-        if not (self.fits_least_batch and self._has_usual_epochs):
+        if not self._fits_batch:
             return usual
+        growth = self._late_growth(steps)
         if self.continuous_actions >= _MANY_ACTIONS:
-            return 2 * usual if 2 * usual <= self._most_batch else usual
+            return usual * max(2, growth) if 2 * usual <= self._most_batch else usual
         early = steps < _FIRST_BATCHES * usual and not usual % (2 * self.algo.unroll_length)
-        return usual // 2 if early else usual
+        return usual // 2 if early else usual * growth
 
     def _unroll_length(self, envs: float, steps: float) -> int:
         algo, shortest = self.algo, self.shortest_unroll
@@ -189,7 +208,7 @@ class SizeRule:
         rows = min(rows, self._most_batch)
         return max(self._least_batch(steps), _round_size(rows / length) * length)
 
-    def _passes(self, batch: int, length: int, envs: float) -> list[tuple[int, int]]:
+    def _passes(self, batch: int, length: int, envs: float, steps: float) -> list[tuple[int, int]]:
         """Epochs and minibatches, of which the last make as many gradient steps as the defaults.
 
         Epochs are given up first. Time goes with the rows, and progress with the gradient steps.
@@ -198,7 +217,8 @@ class SizeRule:
         usual_epochs, usual_parts = getattr(algo, "epochs", 1), getattr(algo, "minibatches", 1)
         parts, epochs = usual_parts, [usual_epochs]
         if "minibatches" in self.open_keys:
-            most = min(batch / _SMALLEST_MINIBATCH, max(_MOST_MINIBATCHES, 8 * parts))
+            smallest = _SMALLEST_MINIBATCH * self._late_growth(steps)
+            most = min(batch / smallest, max(_MOST_MINIBATCHES, 8 * parts))
             parts = max(
                 parts, _power_of_two(min(most, batch // length) if self.recurrent else most)
             )
@@ -219,7 +239,7 @@ class SizeRule:
                 passes.append((epochs[-1], parts := parts // 2))
         return passes
 
-    def _lr_scale(self, batch: int) -> float:
+    def _lr_scale(self, batch: int, steps: float) -> float:
         """Adam's step may grow with the root of the batch (Hilton, Cobbe and Schulman, 2021).
 
         With epochs it grows faster, but only if `max_kl` lowers a rate that proves too high.
@@ -227,7 +247,8 @@ class SizeRule:
         has_epochs = "epochs" in self.algo.sized_keys
         if "lr" not in self.open_keys or (has_epochs and not getattr(self.algo, "max_kl", None)):
             return 1
-        growth = max(1, batch / self._least_batch(math.inf)) ** (1 if has_epochs else 0.5)
+        least = max(self.algo.batch_size, self._least_batch(steps))
+        growth = max(1, batch / least) ** (1 if has_epochs else 0.5)
         return float(round(min(_MOST_LR_SCALE, growth), 1))
 
     def _lag(self, batches: float) -> int:

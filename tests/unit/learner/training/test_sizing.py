@@ -53,7 +53,10 @@ def shape(sizes):
         "64 envs": (64, 20_000, (16, 1024, 16, 4, 1), (16, 1024, 4, 4, 1)),
         "256 envs": (256, 0, (8, 2048, 16, 8, 2), (8, 2048, 2, 8, 2)),
         "1024 envs": (1024, 0, (8, 8192, 8, 16, 2), (8, 8192, 2, 16, 2)),
-        "256 envs late in a run": (256, 1e7, (32, 8192, 8, 16, 2), (32, 8192, 2, 16, 2)),
+        "256 envs later": (256, 5e5, (16, 4096, 8, 16, 2), (16, 4096, 2, 16, 2)),
+        "16 envs later": (16, 2**20, (64, 4096, 16, 4, 1), (64, 4096, 4, 4, 1)),
+        "16 envs very late": (16, 1e9, (64, 32768, 16, 4, 1), (64, 32768, 4, 4, 1)),
+        "4096 envs very late": (4096, 1e9, (32, 131072, 8, 16, 2), (32, 131072, 2, 16, 2)),
     },
 )
 def test_the_sizes_of_ppo(envs, steps, most_work, least_work):
@@ -128,6 +131,16 @@ def test_many_continuous_actions_get_twice_the_batch_if_the_run_is_long_enough()
     assert shape(rule_for(continuous=6).choices(32)[-1]) == (64, 2048, 8, 8, 1)
     assert rule_for(continuous=6, steps=50_000).choices(32)[-1].batch_size == 1024
     assert rule_for(continuous=6, defaults=1).choices(32)[-1].batch_size == 1024
+
+
+def test_a_batch_grows_with_the_run_only_where_it_fits_and_was_left_to_ppo():
+    def late(**config):
+        return rule_for(**config).choices(16, 1e7)[0].batch_size
+
+    assert late(defaults=1) == late(algo={"batch_size": 1024}) == late(algo={"epochs": 3}) == 1024
+    assert late(algo="impala") == 512
+    rule = SizeRule.for_config(Config(), contract_of(), most_rows=5000)
+    assert rule.choices(16, 1e7)[0].batch_size == 4096
 
 
 def test_unrolls_stay_long_where_credit_must_reach_far():
