@@ -38,10 +38,10 @@ def fitted(observation, action, **config):
     ("observation", "action", "expected"),
     {
         "small and discrete": (box(4), spaces.Discrete(2), ((64, 64), 0, 0)),
-        "one continuous action": (box(3), box(1), ((64, 64), 0, 0.3)),
-        "six": (box(17), box(6), ((128, 128), -0.9, 0.05)),
+        "one continuous action": (box(3), box(1), ((64, 64), -0.5, 0.25)),
+        "six": (box(17), box(6), ((128, 128), -0.9, 0.042)),
         "a hundred": (box(3), box(100), ((128, 128), -1.5, 0.003)),
-        "hybrid": (box(2), spaces.Tuple([spaces.Discrete(4), box(2)]), ((64, 64), -0.35, 0.15)),
+        "hybrid": (box(2), spaces.Tuple([spaces.Discrete(4), box(2)]), ((64, 64), -0.5, 0.125)),
         "many states": (spaces.Discrete(5000), spaces.Discrete(2), ((128, 128), 0, 0)),
         "pixels do not count": (box(10, 10, 4), spaces.Discrete(3), ((64, 64), 0, 0)),
     },
@@ -101,7 +101,7 @@ def test_a_named_policy_keeps_its_noise_when_it_is_resumed():
     rollcast.train(run_dir="run", resume=True, updates=4)
     checkpoint = find_checkpoint("run")
     config = Config.model_validate(checkpoint.config).for_policy("default")
-    assert config.for_spaces(checkpoint.policies["default"].spaces).model.slow_noise == 0.3
+    assert config.for_spaces(checkpoint.policies["default"].spaces).model.slow_noise == 0.25
 
 
 def test_a_run_does_not_inherit_the_time_limit_of_the_run_it_starts_from():

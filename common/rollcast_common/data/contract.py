@@ -37,7 +37,7 @@ class Contract:
     uniform_noise: int = 0
     normal_noise: int = 0
     slow_noise: float = 0.0
-    """The share of the normal noise's variance that drifts from one row to the next."""
+    """The share of episodes in which most of the normal noise drifts from one row to the next."""
 
     @cached_property
     def inputs(self) -> tuple[Spec, ...]:

@@ -12,6 +12,8 @@ from rollcast_common.data.unrolls import Unroll
 
 # The correlation of slow noise from one step to the next. It lasts for about twelve.
 _NOISE_KEPT = 0.92
+# In an episode with slow noise, this is its share of the variance.
+_SLOW_VARIANCE = 0.8
 
 
 class _FrameStack:
@@ -62,6 +64,8 @@ class ActingState:
             if leaf.stack
         }
         self._slow_noise = self._normal(slots) if contract.slow_noise else None
+        self._drifts = np.zeros((slots, 1), bool)
+        """Whether each slot's episode has slow noise."""
         self._rows: Array | slice = slice(None)
         self._observed: Arrays = {}
 
@@ -70,9 +74,12 @@ class ActingState:
         observed = self._observed = {**step.observation, "reward": step.reward}
         if step.mask is not None:
             observed["mask"] = step.mask
-        if not (self._state or self._frames):
+        if not (self._state or self._frames or self._contract.slow_noise):
             return
         first = step.kind == FIRST
+        if self._contract.slow_noise and first.any():
+            begun = first.nonzero()[0] if step.slots is None else step.slots[first]
+            self._drifts[begun, 0] = self._random.random(len(begun)) < self._contract.slow_noise
         for name, state in self._state.items():
             current = self._next_state[name][rows].copy()
             current[first] = 0
@@ -95,7 +102,8 @@ class ActingState:
             if (slow := self._slow_noise) is not None:
                 drifted = _mix(self._normal(rows), slow[self._rows], _NOISE_KEPT**2)
                 slow[self._rows] = drifted
-                inputs[NORMAL] = _mix(noise, drifted, contract.slow_noise)
+                mixed = _mix(noise, drifted, _SLOW_VARIANCE)
+                inputs[NORMAL] = np.where(self._drifts[self._rows], mixed, noise)
         return inputs
 
     def advance(self, outputs: Arrays) -> None:

@@ -34,8 +34,8 @@ class ModelConfig(Section):
     initial_log_std: float = 0.0
     """The first log standard deviation of continuous actions, whose bounds are scaled to ±1."""
     slow_noise: Fraction = 0.0
-    """The share of the variance of continuous actions that drifts over about twelve steps, in place
-    of being drawn anew for each. A system with inertia hardly feels the rest. DDPG ignores it."""
+    """The share of episodes in which most of a continuous action's noise drifts over about twelve
+    steps. A system with inertia hardly feels noise that is new at each step. DDPG ignores it."""
     encoder: str | None = None
     """`module:Class` of your own encoder, in place of the MLP and CNNs."""
     custom: str | None = None

@@ -10,8 +10,8 @@ from rollcast_learner.models.sizes import network_size
 
 RULES = {
     "hidden": "`[128, 128]` beyond 12 inputs and outputs",
-    "initial_log_std": "-ln √n for n continuous actions, and at least -1.5",
-    "slow_noise": "0.3 / n for n continuous actions",
+    "initial_log_std": "-ln √n for n continuous actions, within -0.5 and -1.5",
+    "slow_noise": "0.25 / n for n continuous actions",
 }
 """Each key that `fitted_defaults` gives, with its rule in words."""
 
@@ -25,6 +25,6 @@ def fitted_defaults(spaces: Spaces, config: ModelConfig) -> dict[str, Any]:
     count = sum(leaf.size for leaf in spaces.action if leaf.kind is LeafKind.BOX)
     return {
         "hidden": (width, width),
-        "initial_log_std": round(max(-1.5, math.log(1 / max(1, count)) / 2), 2),
-        "slow_noise": round(0.3 / count, 3) if count else 0.0,
+        "initial_log_std": round(min(-0.5, max(-1.5, -math.log(count) / 2)), 2) if count else 0.0,
+        "slow_noise": round(0.25 / count, 3) if count else 0.0,
     }
