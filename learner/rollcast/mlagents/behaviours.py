@@ -65,6 +65,7 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
         "name": "ppo",
         "optimizer": "adam",
         "advantage_floor": 0,
+        "entropy_max_std": None,
         **_batches(own, hyper, memory),
         "epochs": hyper.integer("num_epoch", 3),
         "lr": scheduled(lr, 0, "learning_rate_schedule", "linear"),

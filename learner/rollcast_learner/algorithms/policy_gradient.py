@@ -1,6 +1,7 @@
 """The base of the actor-critic algorithms: their model, optimizer and V-trace estimates."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
@@ -21,6 +22,7 @@ from rollcast_learner.core.horizon import HIGHEST_GAMMA, Horizon
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import VTrace, vtrace
 from rollcast_learner.core.schedule import Schedule, constant
+from rollcast_learner.models.actions import ActionDistribution
 from rollcast_learner.models.actor_critic import ActorCritic, Prediction
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import train_in_eval_mode
@@ -42,6 +44,8 @@ class PolicyGradientConfig(AlgoConfig):
     """λ of V-trace, which is GAE's when the data is on-policy."""
     entropy: Schedule = constant(0.01)
     """The weight of the entropy bonus."""
+    entropy_max_std: Positive | None = None
+    """The bonus stops widening a continuous action at this deviation, where its bounds are ±1."""
     value_weight: NonNegative = 0.5
     """The weight of the value function's squared error."""
     max_grad_norm: Positive | None = 0.5
@@ -78,7 +82,7 @@ class VTraceConfig(PolicyGradientConfig):
     """The settings of PPO and IMPALA, which correct for lag."""
 
     fixed_keys: ClassVar[tuple[str, ...]] = (*PolicyGradientConfig.fixed_keys, "rudder_units")
-    # A bonus would pay for widening the Gaussian without end, also beyond the actions' bounds.
+    # A bonus would keep the Gaussian wider than precise control allows.
     continuous_defaults: ClassVar[dict[str, Any]] = {"entropy": 0}
     model_defaults: ClassVar[dict[str, Any]] = {"activation": "elu", "value_layer_norm": True}
     fits_model: ClassVar[bool] = True
@@ -86,6 +90,7 @@ class VTraceConfig(PolicyGradientConfig):
         "gamma": 0.99,
         "gae_lambda": 0.95,
         "advantage_floor": 0,
+        "entropy_max_std": None,
     }
 
     gamma: Fraction = HIGHEST_GAMMA
@@ -93,6 +98,7 @@ class VTraceConfig(PolicyGradientConfig):
     stays within the mean number of steps between truncations. Under `defaults: 1`, it is 0.99."""
     gae_lambda: Fraction = 0.9
     advantage_floor: NonNegative = 0.02
+    entropy_max_std: Positive | None = 1.0
 
     clip_rho: Positive = 1.0
     """V-trace's ρ̄: the most weight that a step's error gets in a value target."""
@@ -168,6 +174,12 @@ class PolicyGradient(Algorithm):
         scaled: Tensor = self.advantage_scaler(advantages, batch, floor)
         return scaled
 
+    def entropy_bonus(self, policy: ActionDistribution) -> Tensor:
+        """Returns each row's entropy, without what deviations beyond `entropy_max_std` add."""
+        if (most := self.config.entropy_max_std) is None or not self.policy.contract.normal_noise:
+            return policy.entropy()
+        return policy.entropy() - (policy.log_std - math.log(most)).relu().sum(-1)
+
     def adaptive_metrics(self) -> dict[str, Scalar]:
         """Returns the present discount, and any floor under the advantages' deviation."""
         metrics, config = {"discount": self.present_gamma()}, self.config
@@ -209,7 +221,7 @@ class PolicyGradient(Algorithm):
         lr, entropy_weight = config.lr.at(progress), config.entropy.at(progress)
         policy_loss = -losses.mean(advantages * now.log_prob, weights)
         value_loss = losses.mean((now.value - targets).square(), weights)
-        entropy = losses.mean(now.policy.entropy(), weights)
+        entropy = losses.mean(self.entropy_bonus(now.policy), weights)
         loss = policy_loss + config.value_weight * value_loss - entropy_weight * entropy
         grad_norm = self.optimizer.minimize(loss, lr)
         return lambda: {

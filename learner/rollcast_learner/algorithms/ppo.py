@@ -117,7 +117,7 @@ class PPO(PolicyGradient):
 
                 loss = errors * config.value_weight - gains
                 if config.entropy.start or config.entropy.end:
-                    loss = loss - entropy_weight * now.policy.entropy()
+                    loss = loss - entropy_weight * self.entropy_bonus(now.policy)
                 if config.kl_penalty:
                     loss = loss + config.kl_penalty * losses.approximate_kl(log_ratios)
                 grad_norm = self.optimizer.minimize(losses.mean(loss, weights), lr)

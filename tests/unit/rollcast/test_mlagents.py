@@ -57,6 +57,7 @@ def test_a_behaviours_settings_keep_their_meaning():
         "name": "ppo",
         "optimizer": "adam",
         "advantage_floor": 0,
+        "entropy_max_std": None,
         "unroll_length": 50,
         "batch_size": 2000,
         "minibatches": 20,

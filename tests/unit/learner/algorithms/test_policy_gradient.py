@@ -167,3 +167,18 @@ def test_a_subclass_with_a_discount_of_its_own_keeps_it():
         gamma: float = 0.995
 
     assert PPOConfig().adapts_gamma and not Own().adapts_gamma
+
+
+@pytest.mark.parametrize("name", ["ppo", "impala"])
+def test_without_rewards_the_entropy_bonus_widens_actions_only_so_far(name):
+    def deviation(**settings):
+        harness = AlgorithmHarness(
+            toy_envs.MatchQuantity, name, entropy=0.1, lr=0.05, max_kl=None, **settings
+        )
+        batch = harness.collect()
+        for _ in range(40):
+            harness.algorithm.update(batch.with_rewards(0 * batch.reward), 0)
+        return harness.module.actions.log_std.exp().item()
+
+    assert 1 <= deviation() < 1.5
+    assert deviation(entropy_max_std=None) > 5
