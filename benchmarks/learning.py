@@ -323,6 +323,7 @@ def main() -> None:
     )
     parser.add_argument("--rerun", action="store_true", help="also seeds that have a result")
     parser.add_argument("--report", action="store_true", help="only write the table and curves")
+    parser.add_argument("--seed", type=int, help="only this one")
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}")
     arguments = parser.parse_args()
     os.chdir(ROOT)  # The examples name their files from there.
@@ -330,7 +331,7 @@ def main() -> None:
         parser.error(f"there is no row {unknown.pop()!r}")
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for name in [] if arguments.report else arguments.rows or ROWS:
-        for seed in range(ROWS[name].seeds):
+        for seed in range(ROWS[name].seeds) if arguments.seed is None else [arguments.seed]:
             if arguments.rerun or seed not in current(results, name):
                 result = results[f"{name}/{seed}"] = run(ROWS[name], seed)
                 entries = (

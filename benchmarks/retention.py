@@ -16,7 +16,8 @@ import numpy as np
 
 from commands import command, output_of, train
 
-STEPS = 1_300_000
+STEPS = {"ppo": 1_250_000, "impala": 1_700_000}
+"""Enough to solve it, and a million more."""
 
 
 def solved_at(run_dir: Path) -> float:
@@ -31,20 +32,20 @@ def solved_at(run_dir: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("algorithms", nargs="*", default=["ppo", "impala"])
+    parser.add_argument("algorithms", nargs="*", default=list(STEPS))
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(10)))
     given = parser.parse_args()
     for algo in given.algorithms:
         for seed in given.seeds:
             with tempfile.TemporaryDirectory() as folder:
-                settings = {"env": "CartPole-v1", "algo": algo, "steps": STEPS, "seed": seed}
+                settings = {"env": "CartPole-v1", "algo": algo, "steps": STEPS[algo], "seed": seed}
                 train(settings | {"metrics_port": 0}, Path(folder))
                 words = command("rollcast"), "eval", folder, "--episodes", 50, "--json"
                 final, newest = (
                     json.loads(output_of(*words, *flags))["mean_return"]
                     for flags in ([], ["--newest"])
                 )
-                after = STEPS - solved_at(Path(folder))
+                after = STEPS[algo] - solved_at(Path(folder))
             print(f"{algo}, seed {seed}: {final:.0f}, newest {newest:.0f}, {after:,.0f} steps on")
 
 

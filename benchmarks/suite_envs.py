@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.toy_text import BlackjackEnv
 
 
 def _unbounded(size: int) -> spaces.Box:
@@ -155,6 +156,138 @@ class Golf(gym.Env):
         return np.array([self.left, self.wind, self.strokes])
 
 
+class Warehouse(gym.Env):
+    """Orders stock that comes four days later, for 5,000 days. Demand follows the week."""
+
+    observation_space = _unbounded(7)
+    action_space = spaces.Box(0, 3000, (1,), np.float32)  # units
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.stock, self.coming, self.day = 1000.0, [0.0] * 4, 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Any:
+        ordered = float(np.clip(action[0], 0, 3000))
+        self.stock = min(2e4, self.stock + self.coming.pop(0))
+        self.coming.append(ordered)
+        sold = min(self.stock, self._demand(self.day) * self.np_random.uniform(0.8, 1.2))
+        self.stock, self.day = self.stock - sold, self.day + 1
+        reward = 10 * sold - 6 * ordered - 0.2 * self.stock
+        return self._observe(), reward, False, self.day == 5000, {}
+
+    def expert(self) -> Any:
+        needed = sum(map(self._demand, range(self.day, self.day + 5))) + 300
+        return np.clip([needed - self.stock - sum(self.coming)], 0, 3000)
+
+    def _demand(self, day: int) -> float:
+        return 1000 + 600 * math.sin(math.tau * day / 7)
+
+    def _observe(self) -> Any:
+        angle = math.tau * self.day / 7
+        return np.array([self.stock, *self.coming, math.sin(angle), math.cos(angle)])
+
+
+class Drone(gym.Env):
+    """Flies to a point against a wind, with a thrust in two directions and a brake."""
+
+    observation_space = _unbounded(6)
+    action_space = spaces.Dict(
+        brake=spaces.Discrete(2), thrust=spaces.Box(-40, 40, (2,), np.float32)
+    )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.offset = self.np_random.uniform(-5e4, 5e4, 2)  # millimetres
+        self.speed, self.wind, self.time = np.zeros(2), self.np_random.uniform(-10, 10, 2), 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Any:
+        force = np.clip(action["thrust"], -40, 40) + self.wind
+        self.speed = self.speed * (0.6 if action["brake"] else 0.98) + 5 * force
+        self.offset, self.time = self.offset + self.speed, self.time + 1
+        reward = 1e-3 / (1 + np.linalg.norm(self.offset) / 2000)
+        return self._observe(), reward, False, self.time == 100, {}
+
+    def expert(self) -> Any:
+        wanted = -0.3 * self.offset
+        brake = bool(wanted @ self.speed < self.speed @ self.speed)
+        thrust = (wanted - self.speed * (0.6 if brake else 0.98)) / 5 - self.wind
+        return {"brake": int(brake), "thrust": np.clip(thrust, -40, 40)}
+
+    def _observe(self) -> Any:
+        return np.concatenate([self.offset, self.speed, self.wind])
+
+
+class Dispatch(gym.Env):
+    """Sends 5,000 jobs to four machines of different speeds. A mask hides those that are down."""
+
+    observation_space = _unbounded(9)
+    action_space = spaces.Discrete(4)
+    SPEEDS = np.array([1e8, 2e8, 3e8, 6e8])  # operations in a step
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.backlog, self.time = np.zeros(4), 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Any:
+        self.backlog[action] = min(2e10, self.backlog[action] + self.job)
+        wait, self.time = self.backlog[action] / self.SPEEDS[action], self.time + 1
+        self.backlog = np.maximum(0, self.backlog - self.SPEEDS)
+        return self._observe(), -math.log1p(wait), False, self.time == 5000, {}
+
+    def action_masks(self) -> Any:
+        return self.up
+
+    def expert(self) -> Any:
+        return np.where(self.up, (self.backlog + self.job) / self.SPEEDS, np.inf).argmin()
+
+    def _observe(self) -> Any:
+        self.job, self.up = self.np_random.uniform(1e8, 1.7e9), np.ones(4, bool)
+        self.up[self.np_random.integers(4)] = False
+        return np.array([self.job, *self.backlog, *self.up])
+
+
+class Furnace(gym.Env):
+    """Heats and stirs a batch for 40 minutes. Only the end pays, by how near it is to the order."""
+
+    observation_space = _unbounded(5)
+    action_space = spaces.Box(np.float32([0, 0]), np.float32([8e5, 120]))  # watts; turns a minute
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.batch, self.time = np.array([300.0, 0.0]), 0  # kelvins; the share that is mixed
+        self.order = self.np_random.uniform([500, 0.1], [1500, 0.9])
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Any:
+        power, turns = np.clip(action, self.action_space.low, self.action_space.high)
+        self.batch += [power / 8e3 - 0.05 * (self.batch[0] - 300), turns / 4000]
+        self.time += 1
+        miss, ended = np.abs(self.batch - self.order) @ [1e-3, 1], self.time == 40
+        return self._observe(), 2e5 * math.exp(-3 * miss) * ended, ended, False, {}
+
+    def expert(self) -> Any:
+        heat, mixing = self.order - self.batch
+        return np.array([8e3 * (heat + 0.05 * (self.batch[0] - 300)), 4000 * mixing])
+
+    def _observe(self) -> Any:
+        return np.array([*self.batch, *self.order, self.time])
+
+
+class Blackjack(BlackjackEnv):
+    def __init__(self) -> None:
+        super().__init__(sab=True)
+
+    def expert(self) -> Any:
+        """Plays as in Sutton and Barto (2018), figure 5.2."""
+        total, shown, soft = self._get_obs()
+        if soft:
+            return int(total < (18 if 2 <= shown <= 8 else 19))
+        return int(total < (13 if shown in (2, 3) else 12 if 4 <= shown <= 6 else 17))
+
+
 class Catch(gym.Env):
     """Moves a paddle under a falling ball, from a colour picture of 16×16 with random scenery."""
 
@@ -181,6 +314,14 @@ class Catch(gym.Env):
         picture[15, self.paddle - 1 : self.paddle + 2] = 0, 255, 0
         picture[self.row, self.column] = 255, 255, 255
         return picture
+
+
+def windy_lander() -> gym.Env:
+    return gym.make("LunarLander-v3", enable_wind=True)
+
+
+def windy_continuous_lander() -> gym.Env:
+    return gym.make("LunarLanderContinuous-v3", enable_wind=True)
 
 
 def without_velocities() -> gym.Env:

@@ -52,8 +52,7 @@ TUNING = {
     "boiler": Task("own", OWN + "Boiler", 200_000, None, 100),
     "assignment": Task("own", OWN + "Assignment", 200_000, None, 500),
     "gearbox": Task("own", OWN + "Gearbox", 200_000, None, 100),
-}
-CHECKING = {
+    # The rest were checking tasks, nine at a time, until their scores led to changes.
     "mountaincar": Task("classic", "MountainCar-v0", 300_000, -110),
     "lunarlander-continuous": Task("box2d", "LunarLanderContinuous-v3", 400_000, 271),
     # Gymnasium's threshold
@@ -64,5 +63,27 @@ CHECKING = {
     "repeat-first": Task("memory", "popgym-RepeatFirstEasy-v0", 200_000, 1),  # the maximum
     "battery": Task("own", OWN + "Battery", 300_000, None, 3),
     "golf": Task("own", OWN + "Golf", 150_000, None, 500),
+    "inverted-pendulum": Task("classic", "InvertedPendulum-v5", 40_000, 950),  # Gymnasium's
+    "windy-lander": Task("box2d", OWN + "windy_lander", 300_000, 200),  # Gymnasium's threshold
+    "ant": Task("mujoco", "Ant-v5", 300_000, 1327, 10),
+    "pusher": Task("mujoco", "Pusher-v5", 200_000, -30.35),  # CleanRL's PPO, at 8M steps
+    "unlock": Task("grids", "MiniGrid-Unlock-v0", 150_000, 0.963),
+    "space-invaders": Task("pictures", "MinAtar/SpaceInvaders-v1", 300_000, 131),  # gymnax, at 10M
+    # The maximum
+    "noisy-cartpole": Task("memory", "popgym-NoisyPositionOnlyCartPoleEasy-v0", 50_000, 1),
+    "warehouse": Task("own", OWN + "Warehouse", 150_000, None, 3),
+    "drone": Task("own", OWN + "Drone", 150_000, None, 100),
+}
+CHECKING = {
+    "blackjack": Task("classic", OWN + "Blackjack", 50_000, None, 10_000),
+    # Gymnasium's threshold
+    "windy-continuous-lander": Task("box2d", OWN + "windy_continuous_lander", 300_000, 200),
+    "humanoid": Task("mujoco", "Humanoid-v5", 200_000, 588),  # CleanRL's PPO, at 8M steps
+    "humanoid-standup": Task("mujoco", "HumanoidStandup-v5", 100_000, 109_118, 5),  # The same
+    "key-corridor": Task("grids", "MiniGrid-KeyCorridorS3R1-v0", 150_000, 0.949),
+    "asterix": Task("pictures", "MinAtar/Asterix-v1", 200_000, 15),  # gymnax, at 10M steps
+    "velocity-cartpole": Task("memory", "popgym-VelocityOnlyCartpoleEasy-v0", 40_000, 1),  # maximum
+    "dispatch": Task("own", OWN + "Dispatch", 100_000, None, 3),
+    "furnace": Task("own", OWN + "Furnace", 100_000, None, 100),
 }
 TASKS = TUNING | CHECKING
