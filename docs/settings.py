@@ -35,7 +35,8 @@ def _other_defaults(section: BaseModel) -> dict[str, dict[str, Any]]:
     if isinstance(section, ModelConfig):
         return {f"for `{name}`": find_algorithm(name).Config.model_defaults for name in BUILT_IN}
     return {
-        "with images": getattr(section, "image_defaults", {}),
+        "with large images": getattr(section, "image_defaults", {}),
+        "with small images": getattr(section, "small_image_defaults", {}),
         "with only continuous actions": getattr(section, "continuous_defaults", {}),
     }
 

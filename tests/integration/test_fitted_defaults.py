@@ -25,12 +25,16 @@ def box(*shape):
     return spaces.Box(-1, 1, shape, np.float32)
 
 
-def fitted(observation, action, **config):
+def settled(observation, action, **config):
     env = Copy()
     env.observation_space, env.action_space = observation, action
     env = gym.wrappers.TransformObservation(env, lambda _: observation.sample(), observation)
     (envs := PlainEnvBatch([env])).reset(0)
-    model = Config(**config).for_spaces(envs.spaces).model
+    return Config(**config).for_spaces(envs.spaces)
+
+
+def fitted(observation, action, **config):
+    model = settled(observation, action, **config).model
     return model.hidden, model.initial_log_std, model.slow_noise
 
 
@@ -55,6 +59,17 @@ def test_the_model_follows_the_spaces(observation, action, expected):
 def test_what_the_user_set_is_kept():
     given = {"hidden": [64, 64], "initial_log_std": 0, "slow_noise": 0}
     assert fitted(box(17), box(6), model=given) == ((64, 64), 0, 0)
+
+
+def test_only_the_cnn_of_a_small_image_gets_weight_decay():
+    def decay(*shape, **config):
+        return settled(box(*shape), spaces.Discrete(3), **config).algo.muon_weight_decay
+
+    assert decay(10, 10, 4) == 0.3
+    assert decay(400) == decay(40, 40, 3) == 0
+    for other in ({"defaults": 1}, {"model": {"image_layout": "flat"}}):
+        assert decay(10, 10, 4, **other) == 0
+    assert decay(10, 10, 4, algo={"muon_weight_decay": 0}) == 0
 
 
 def width_of(run):

@@ -21,7 +21,9 @@ class AlgoConfig(Section):
     """The settings that every algorithm has. Each adds its own in a subclass."""
 
     image_defaults: ClassVar[dict[str, Any]] = {}
-    """Defaults that replace the others when the observation has an image."""
+    """Defaults that replace the others when the observation has an image of 36×36 or more."""
+    small_image_defaults: ClassVar[dict[str, Any]] = {}
+    """Defaults that replace the others when it has only smaller images."""
     continuous_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when all actions are continuous."""
     model_defaults: ClassVar[dict[str, Any]] = {}
@@ -30,7 +32,7 @@ class AlgoConfig(Section):
     """True if the `model` section also takes the defaults that follow from the spaces."""
     first_defaults: ClassVar[dict[str, Any]] = {}
     """The defaults of release 0.1.0, where they differ. `defaults: 1` takes these, and leaves out
-    `continuous_defaults`, `model_defaults` and `fits_model`."""
+    `small_image_defaults`, `continuous_defaults`, `model_defaults` and `fits_model`."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
     sized_keys: ClassVar[tuple[str, ...]] = ()
@@ -75,14 +77,16 @@ class AlgoConfig(Section):
         kind = type(self)
         built_in: Any = next(each for each in kind.mro() if "first_defaults" in vars(each))
         usual = built_in.model_fields
-        keys = (self.first_defaults | self.continuous_defaults).keys() & usual.keys()
+        changed = self.first_defaults | self.small_image_defaults | self.continuous_defaults
+        keys = changed.keys() & usual.keys()
         own = {key for key in keys if kind.model_fields[key].default != usual[key].default}
         return super().with_defaults({k: value for k, value in defaults.items() if k not in own})
 
     @property
     def unsettled_keys(self) -> set[str]:
         """The keys that the user has left out, and whose defaults depend on the spaces."""
-        return (self.image_defaults | self.continuous_defaults).keys() - self.model_fields_set
+        by_spaces = self.image_defaults | self.small_image_defaults | self.continuous_defaults
+        return by_spaces.keys() - self.model_fields_set
 
     @field_validator("transforms", mode="before")
     @classmethod

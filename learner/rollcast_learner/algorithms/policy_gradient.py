@@ -40,6 +40,8 @@ class PolicyGradientConfig(AlgoConfig):
 
     optimizer: Literal["adam", "muon"] = "adam"
     """With `muon`, the hidden layers get Muon, and all other weights Adam."""
+    muon_weight_decay: NonNegative = 0.0
+    """Each step shrinks the weights that Muon trains by this share, times the learning rate."""
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
     entropy: Schedule = constant(0.01)
@@ -151,7 +153,9 @@ class PolicyGradient(Algorithm):
         if config.has_advantage_floor:
             self.policy.zero_values()  # Until the first reward, there is then no advantage at all.
         muon = self.policy.hidden_weights() if config.optimizer == "muon" else []
-        self.optimizer = Optimizer(self.policy, config.max_grad_norm, muon)
+        self.optimizer = Optimizer(
+            self.policy, config.max_grad_norm, muon, config.muon_weight_decay
+        )
         if config.trains_on_episodes:
             self.needs = WholeEpisodes(config.max_episode_length)
 

@@ -36,6 +36,7 @@ class PPOConfig(VTraceConfig):
         "lr": Schedule(start=3e-4, end=0),
         "clip": 0.1,
     }
+    small_image_defaults: ClassVar[dict[str, Any]] = {"muon_weight_decay": 0.3}
     sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
 
     name: str = "ppo"

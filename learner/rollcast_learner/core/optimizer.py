@@ -45,7 +45,11 @@ class Optimizer(nn.Module):
     """
 
     def __init__(
-        self, model: nn.Module, max_grad_norm: float | None, muon: Iterable[Tensor] = ()
+        self,
+        model: nn.Module,
+        max_grad_norm: float | None,
+        muon: Iterable[Tensor] = (),
+        muon_weight_decay: float = 0.0,
     ) -> None:
         """The weights of hidden layers in `muon` get Muon (Jordan et al., 2024), and the rest Adam.
 
@@ -53,7 +57,7 @@ class Optimizer(nn.Module):
         the few inputs that are largest, such as the parts of a picture that never change.
         """
         super().__init__()
-        self._max_grad_norm = max_grad_norm
+        self._max_grad_norm, self._muon_weight_decay = max_grad_norm, muon_weight_decay
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
         matrices = {id(weight) for weight in muon if _suits_muon(weight)}
         named = dict(sorted(named.items(), key=lambda item: id(item[1]) in matrices))
@@ -114,6 +118,8 @@ class Optimizer(nn.Module):
         momentum = self._mean[self._adam_size :].lerp_(gradient, taken * (1 - _MOMENTUM))
         sizes, step = [matrix.numel() for matrix in self._matrices], taken * lr
         parts = gradient.lerp_(momentum, _MOMENTUM).split(sizes)
+        if self._muon_weight_decay:
+            self._weights[self._adam_size :].mul_(1 - step * self._muon_weight_decay)
         for matrix, part in zip(self._matrices, parts, strict=True):
             direction = orthogonalize(part.view_as(matrix))
             matrix.addcmul_(direction, step, value=-_MUON_STEP * math.sqrt(max(matrix.shape)))

@@ -77,9 +77,11 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
 
     def for_spaces(self, spaces: Spaces) -> Self:
         """Returns these settings with the defaults that suit the spaces."""
-        algo, model = self.algo, self.model
-        if any(image.large for image in find_images(spaces, self.model)):
+        algo, model, images = self.algo, self.model, find_images(spaces, self.model)
+        if any(image.large for image in images):
             algo = algo.with_defaults(algo.image_defaults)
+        elif images and self.defaults > 1:
+            algo = algo.with_defaults(algo.small_image_defaults)
         if self.defaults > 1 and all(leaf.kind is LeafKind.BOX for leaf in spaces.action):
             algo = algo.with_defaults(algo.continuous_defaults)
         if self.fitted_model_keys:

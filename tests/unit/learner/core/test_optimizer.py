@@ -63,3 +63,13 @@ def test_muon_takes_only_the_named_weights_and_skips_a_gradient_that_is_not_fini
     before = copy.deepcopy([ours.state_dict(), optimizer.state_dict()])
     optimizer.minimize(ours(rows).sum() * float("nan"), 0.01)
     torch.testing.assert_close([ours.state_dict(), optimizer.state_dict()], before, rtol=0, atol=0)
+
+
+def test_weight_decay_shrinks_only_muons_weights_and_only_in_a_step_that_is_taken():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Linear(16, 1))
+    expected = copy.deepcopy(model.state_dict())
+    expected["0.weight"] *= 1 - 0.5 * 0.1
+    optimizer = Optimizer(model, 0.5, [model[0].weight], muon_weight_decay=0.5)
+    for factor in (0, float("nan")):
+        optimizer.minimize(model(torch.ones(3)).sum() * factor, 0.1)
+        torch.testing.assert_close(model.state_dict(), expected)
