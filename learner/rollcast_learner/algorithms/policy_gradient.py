@@ -41,7 +41,8 @@ class PolicyGradientConfig(AlgoConfig):
     optimizer: Literal["adam", "muon"] = "adam"
     """With `muon`, the hidden layers get Muon, and all other weights Adam."""
     muon_weight_decay: NonNegative = 0.0
-    """Each step shrinks the weights that Muon trains by this share, times the learning rate."""
+    """Each step shrinks the weights that Muon trains by this share, times the learning rate, down
+    to a third of their first size."""
     gae_lambda: Fraction = 0.95
     """λ of V-trace, which is GAE's when the data is on-policy."""
     entropy: Schedule = constant(0.01)

@@ -12,6 +12,9 @@ from rollcast_learner.core import collectives
 _MOMENTUM = 0.9
 # Muon's step, for each weight, as a share of the learning rate. Adam's is about half of this.
 _MUON_STEP = 0.4
+# Weight decay stops at this share of a matrix's first norm, or a long wait for a reward, which
+# gives no gradient, would shrink the network to nothing.
+_LEAST_NORM = 1 / 3
 # A matrix is left to Adam if its shorter side squared, times its longer side, is more than this.
 _MOST_MUON_WORK = 1 << 26
 
@@ -76,6 +79,7 @@ class Optimizer(nn.Module):
             self.register_buffer(f"square/{key}", self._square[part].view_as(parameter))
             if id(parameter) in matrices:
                 self._matrices.append(self._weights[part].view(len(parameter), -1))
+        self._least_norms = [_LEAST_NORM * matrix.norm() for matrix in self._matrices]
         self._adam_size = end - sum(matrix.numel() for matrix in self._matrices)
 
     @property
@@ -118,8 +122,8 @@ class Optimizer(nn.Module):
         momentum = self._mean[self._adam_size :].lerp_(gradient, taken * (1 - _MOMENTUM))
         sizes, step = [matrix.numel() for matrix in self._matrices], taken * lr
         parts = gradient.lerp_(momentum, _MOMENTUM).split(sizes)
-        if self._muon_weight_decay:
-            self._weights[self._adam_size :].mul_(1 - step * self._muon_weight_decay)
-        for matrix, part in zip(self._matrices, parts, strict=True):
+        for matrix, part, least in zip(self._matrices, parts, self._least_norms, strict=True):
+            if decay := self._muon_weight_decay:
+                matrix.mul_(1 - step * decay * (matrix.norm() > least))
             direction = orthogonalize(part.view_as(matrix))
             matrix.addcmul_(direction, step, value=-_MUON_STEP * math.sqrt(max(matrix.shape)))

@@ -66,7 +66,8 @@ class OutlierClipper:
 class RewardRange:
     """The range of a policy's rewards, which grows tenfold when an actor repeats an outlier.
 
-    So a rare bonus soon counts in full, but not a glitch that hits each actor or env once.
+    Envs that get one at about the same step count as one, until each has had three. So a bonus soon
+    counts in full, but not a glitch that hits all envs once or twice.
     """
 
     def __init__(self, known: tuple[float, float] | None) -> None:
@@ -74,8 +75,10 @@ class RewardRange:
         """The lowest and highest reward that was accepted. Any thread may read it."""
         self.clipped = 0
         """How many rewards were clipped."""
-        self._earlier: dict[tuple[str | int, bool], _RewardOutlier] = {}
-        """The latest outlier of each sign, of each actor by its name and each env by its number."""
+        self._of_actor: dict[tuple[str, bool], _RewardOutlier] = {}
+        """Each actor's latest outlier of each sign."""
+        self._of_env: dict[tuple[int, bool], list[float]] = {}
+        """Each env's last two outliers of each sign."""
 
     def limits(self, steps: int = 1) -> tuple[float, float]:
         """Returns the lowest and highest sum of this many rewards, none of them an outlier."""
@@ -114,19 +117,21 @@ class RewardRange:
     def _accept_repeats(self, unroll: Unroll) -> None:
         far = self._outliers(unroll)
         far[0] = False  # Row 0 repeats the last row of the previous unroll.
-        if len(self._earlier) > _MAX_REMEMBERED:
-            self._earlier.clear()
+        if len(self._of_env) > _MAX_REMEMBERED:
+            self._of_actor, self._of_env = {}, {}
         # Outliers in consecutive steps count as one.
         rows, columns = np.nonzero(far[1:] & ~far[:-1])
         envs = column_origins(unroll) if len(rows) else []
         for reward, column in zip(unroll.reward[rows + 1, columns].tolist(), columns, strict=True):
             now = _RewardOutlier(reward, *envs[column])
             of_env, of_actor = (now.env, reward > 0), (unroll.actor, reward > 0)
-            before = self._earlier.get(of_env) or self._earlier.get(of_actor)
-            if before and now.repeats(before):
-                sizes = [reward, before.value, self.limits()[reward > 0] / _REWARD_GROWTH]
-                self._accept(min(sizes, key=abs))
-            self._earlier[of_env] = self._earlier[of_actor] = now
+            own, before = self._of_env.get(of_env, []), self._of_actor.get(of_actor)
+            widest = self.limits()[reward > 0] / _REWARD_GROWTH
+            if len(own) == 2:
+                self._accept(min(reward, *own, widest, key=abs))
+            elif before and now.repeats(before):
+                self._accept(min(reward, before.value, widest, key=abs))
+            self._of_env[of_env], self._of_actor[of_actor] = [*own[-1:], reward], now
 
 
 class _RewardOutlier(NamedTuple):

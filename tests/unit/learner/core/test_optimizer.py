@@ -73,3 +73,11 @@ def test_weight_decay_shrinks_only_muons_weights_and_only_in_a_step_that_is_take
     for factor in (0, float("nan")):
         optimizer.minimize(model(torch.ones(3)).sum() * factor, 0.1)
         torch.testing.assert_close(model.state_dict(), expected)
+
+
+def test_without_a_gradient_weight_decay_leaves_a_third_of_the_weights():
+    layer = torch.nn.Linear(3, 16)
+    first, optimizer = layer.weight.norm().item(), Optimizer(layer, 0.5, [layer.weight], 0.5)
+    for _ in range(100):
+        optimizer.minimize(layer(torch.ones(3)).sum() * 0, 0.1)
+    assert 0.31 < layer.weight.norm() / first < 0.34

@@ -149,6 +149,16 @@ def test_a_large_reward_that_every_env_gets_in_each_episode_counts_from_the_thir
             np.testing.assert_array_equal(unroll.reward, paid)
 
 
+@pytest.mark.parametrize("hits", [{1: [10], 30: [30]}, {1: [64], 2: [0, 1]}], ids=["twice", "cut"])
+def test_a_glitch_that_hits_every_env_twice_or_across_two_unrolls_stays_clipped(hits):
+    stream = Stream()
+    for age in range(32):
+        unroll = stream.unroll()
+        unroll.reward[hits.get(age, [])] = 1e9
+        stream.clipped(unroll)
+        assert unroll.reward.max() < 2000
+
+
 def judge(sync=True):
     stream, stats = Stream(), RunStats()
     outliers = OutlierFilter(Config(sync=sync, actors=1), stats)
