@@ -73,7 +73,7 @@ def _without_episodes(known: Evidence) -> Diagnosis | None:
 
 def _from_updates(known: Evidence) -> Diagnosis | None:
     """Explains a return that has not risen by the metrics of the latest update."""
-    metrics, flat = known.diagnostics, "the return has not risen, and"
+    metrics, flat = known.diagnostics, "the return is no higher than at first, and"
     if (share := metrics.get("bound_share", 0)) > _AT_BOUNDS:
         finding = f"{flat} {share:.0%} of the actions are stuck at their bounds"
         remedy = "Check the action space's bounds, and that the reward does not favour extremes."

@@ -39,6 +39,7 @@ class BestWeights(Watcher):
     """The window at whose end `_candidate` was copied."""
     _candidate: Checkpoint | None = None
     _peak: _Peak | None = None
+    _has_begun: bool = False
 
     def before_turn(self, plan: TurnPlan) -> None:
         self.stats.best.weights_were_replaced |= bool(plan.loads)
@@ -53,6 +54,7 @@ class BestWeights(Watcher):
         else:
             self._follow_trend()
             self.stats.best.is_preferred = self._save_peak_if_fallen()
+        self._has_begun = True
 
     def wind_down(self) -> bool:
         self.after_turn()
@@ -89,6 +91,9 @@ class BestWeights(Watcher):
         trend = self.stats.episodes.trend
         if trend is not self._trend:  # The scores have started afresh.
             self._trend, self._window, self._candidate, self._peak = trend, trend.latest, None, None
+            # An earlier start's peak was only in memory, so its last weights were as good.
+            if trend.latest and not (self._has_begun or self.stats.best.training_score):
+                self._peak = _Peak(trend.latest, self.checkpointer.capture(with_data=False))
         if not trend.latest or trend.latest is self._window:
             return
         if self._candidate and self._window and trend.previous is self._window:
