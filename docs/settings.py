@@ -70,7 +70,7 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
             default += f"; for `ppo` and `impala` {RULES[key]}"
         if key == "gamma" and getattr(section, "adapts_gamma", False):
             default = default.replace(shown(value), "`auto`")
-        if key in getattr(section, "sized_keys", ()):
+        if key in getattr(section, "open_keys", ()):
             default = f"`auto`, [from](scale.md#how-a-run-sizes-itself) {default}"
         if not (inner and value):
             yield f"| `{prefix}{key}` | {default} | {' '.join(description.split())} |"

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.config import BootstrappingConfig as BootstrappingConfig
     from rollcast_learner.algorithms.ddpg import DDPG as DDPG
     from rollcast_learner.algorithms.ddpg import DDPGConfig as DDPGConfig
+    from rollcast_learner.algorithms.dqn import DQN as DQN
+    from rollcast_learner.algorithms.dqn import DQNConfig as DQNConfig
     from rollcast_learner.algorithms.impala import Impala as Impala
     from rollcast_learner.algorithms.impala import ImpalaConfig as ImpalaConfig
     from rollcast_learner.algorithms.nstep_q import NStepQ as NStepQ
@@ -43,13 +45,19 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.ppo import PPOConfig as PPOConfig
     from rollcast_learner.algorithms.q import Q as Q
     from rollcast_learner.algorithms.q import QConfig as QConfig
+    from rollcast_learner.algorithms.r2d2 import R2D2 as R2D2
+    from rollcast_learner.algorithms.r2d2 import R2D2Config as R2D2Config
+    from rollcast_learner.algorithms.sac import SAC as SAC
+    from rollcast_learner.algorithms.sac import SACConfig as SACConfig
     from rollcast_learner.algorithms.sarsa import Sarsa as Sarsa
     from rollcast_learner.algorithms.sarsa import SarsaConfig as SarsaConfig
+    from rollcast_learner.algorithms.td3 import TD3 as TD3
+    from rollcast_learner.algorithms.td3 import TD3Config as TD3Config
     from rollcast_learner.app.config.root import Config as Config
     from rollcast_learner.buffers.base import Buffer as Buffer
     from rollcast_learner.buffers.base import BufferSetup as BufferSetup
     from rollcast_learner.buffers.episodes import WholeEpisodes as WholeEpisodes
-    from rollcast_learner.buffers.replay import ReplayConfig as ReplayConfig
+    from rollcast_learner.buffers.replay_config import ReplayConfig as ReplayConfig
     from rollcast_learner.buffers.unrolls import SequenceBuilder as SequenceBuilder
     from rollcast_learner.buffers.unrolls import episode_unroll as episode_unroll
     from rollcast_learner.buffers.unrolls import pack_unrolls as pack_unrolls
@@ -60,14 +68,19 @@ if TYPE_CHECKING:
     from rollcast_learner.core.batch import make_batch as make_batch
     from rollcast_learner.core.config.env import EnvConfig as EnvConfig
     from rollcast_learner.core.optimizer import Optimizer as Optimizer
+    from rollcast_learner.core.returns import n_step_returns as n_step_returns
     from rollcast_learner.core.schedule import Schedule as Schedule
     from rollcast_learner.models.acting import ActingModule as ActingModule
+    from rollcast_learner.models.actions import ActionDistribution as ActionDistribution
     from rollcast_learner.models.actions import ActionHead as ActionHead
     from rollcast_learner.models.actions import RawAction as RawAction
     from rollcast_learner.models.actor_critic import ActorCritic as ActorCritic
     from rollcast_learner.models.config import ModelConfig as ModelConfig
+    from rollcast_learner.models.critics import Backbone as Backbone
+    from rollcast_learner.models.critics import CriticEnsemble as CriticEnsemble
     from rollcast_learner.models.custom import Model as Model
     from rollcast_learner.models.encoders import build_encoder as build_encoder
+    from rollcast_learner.models.epsilon_greedy import EpsilonGreedyPolicy as EpsilonGreedyPolicy
     from rollcast_learner.models.layers import mlp as mlp
     from rollcast_learner.models.layers import orthogonal as orthogonal
     from rollcast_learner.models.normalizer import Normalizer as Normalizer

@@ -8,6 +8,7 @@ from rollcast_learner.storage.finding import find_checkpoint
 from support.paths import EXAMPLES
 from support.processes import UNHURRIED, sets, summary_of, wait_until
 from support.ranks import ALIKE, RUN, start_ranks
+from support.replays import saved_rows
 
 
 def spread(leader):
@@ -59,16 +60,16 @@ def test_every_ranks_replay_is_saved_and_comes_back(start):
     ranks[1].signal(signal.SIGTERM)
     assert ALIKE in ranks[0].exits() and not ranks[1].exits()
 
-    def saved_rows():
+    def rows_of_ranks():
         (state,) = find_checkpoint("run", with_data=True).policies.values()
-        return [len(shard["replay/kind"]) for shard in state.data]
+        return [saved_rows(shard) for shard in state.data]
 
-    assert len(rows := saved_rows()) == 2 and min(rows) > 256
+    assert len(rows := rows_of_ranks()) == 2 and min(rows) > 256
     ranks = start_ranks(start, 2, f"--updates={summary_of('run')['updates'] + 1}")
     start("actor", "--learner", ranks[0].address)
     assert "Rank 1: The replay goes on with" in ranks[0].exits()
-    assert all(now >= then for now, then in zip(saved_rows(), rows, strict=True))
-    assert sum(saved_rows()) > sum(rows)
+    assert all(now >= then for now, then in zip(rows_of_ranks(), rows, strict=True))
+    assert sum(rows_of_ranks()) > sum(rows)
 
 
 def test_weights_that_the_leaders_callback_loads_reach_every_rank(start):

@@ -16,6 +16,7 @@ from rollcast_learner.storage.finding import find_checkpoint
 from support.cases import cases
 from support.paths import EXAMPLES, STORED_RUNS
 from support.processes import metrics_of, summary_of
+from support.replays import saved_rows
 
 SMALL = {"envs": 4, "model": {"hidden": [16]}, "seed": 0, "metrics_port": 0, "run_dir": "run"}
 FAST = {"unroll_length": 4, "batch_size": 64, "gamma": 0.5, "lr": 0.01}
@@ -38,7 +39,9 @@ def train_and_resume(env, algo, then=None):
     assert "state/noise" not in inputs
     inputs["observation"] = np.float32([[-0.5], [0.5]])
     (actions,) = session.run(["action"], inputs)
-    np.testing.assert_allclose(actions, [policy(row) for row in inputs["observation"]], rtol=1e-5)
+    np.testing.assert_allclose(
+        actions, [policy.reset() or policy(row) for row in inputs["observation"]], rtol=1e-5
+    )
     return before, metrics_of("run")[-1]
 
 
@@ -60,7 +63,9 @@ def test_epsilon_goes_on_from_where_it_was(name):
     ("env", "algo"),
     {
         "double q": ("Match", {"name": "q", "double": True}),
-        "td3": ("MatchQuantity", {"name": "ddpg", **TD3}),
+        "ddpg": ("MatchQuantity", {"name": "ddpg", **TD3}),
+        "td3": ("MatchQuantity", {"name": "td3"}),
+        "sac": ("MatchQuantity", {"name": "sac", "policy_delay": 1}),
     },
 )
 def test_replay_holds_its_ratio_and_goes_on_after_a_resume(env, algo):
@@ -75,6 +80,13 @@ def test_replay_holds_its_ratio_and_goes_on_after_a_resume(env, algo):
     assert rollcast.evaluate("run", 32).mean_return == greedy
     with pytest.raises(rollcast.RollcastError, match="damaged"):
         find_checkpoint("run", with_data=True)
+
+
+@pytest.mark.parametrize("name", ["dqn", "r2d2", "sac"])
+def test_discrete_actions_are_learned_from_replay(name):
+    replay = REPLAY | {"sequence_length": 4, "burn_in": 2}
+    for metrics in train_and_resume("toy_envs:Match", {"name": name, "replay": replay}):
+        assert metrics["replay_steps"] == metrics["steps"]
 
 
 def test_rudder_reports_the_envs_own_returns_and_is_plotted():
@@ -102,7 +114,7 @@ def test_replay_and_rudder_side_by_side_for_agents_that_come_and_go():
     assert metrics["replay_ratio/default"] == pytest.approx(1 / 32, rel=0.05)
     assert metrics["whole_share/dogs"] > 0 and metrics["rudder_error/dogs"] >= 0
     saved = find_checkpoint("run", with_data=True).policies
-    assert "replay/kind" in saved["default"].data[0] and "lessons/facts" in saved["dogs"].data[0]
+    assert saved_rows(saved["default"].data[0]) and "lessons/facts" in saved["dogs"].data[0]
 
 
 def test_an_algorithm_of_ones_own(tmp_path, monkeypatch):
@@ -173,7 +185,10 @@ def test_a_transform_may_be_given_as_a_class():
             {"name": "ddpg", "replay": False},
             "algo.replay should not be true or false",
         ),
-        "discrete ddpg": ("ddpg", "These algorithms fit: ppo, impala, a3c, q, nstep-q, sarsa"),
+        "discrete ddpg": (
+            "ddpg",
+            "These algorithms fit: ppo, impala, a3c, q, nstep-q, sarsa, dqn, r2d2, sac",
+        ),
     },
 )
 def test_mistakes_are_refused_before_anything_is_written(algo, message):

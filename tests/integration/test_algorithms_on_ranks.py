@@ -14,14 +14,18 @@ from rollcast_learner.storage.format import weights_sha256
 from rollcast_learner.training.loop import train_on
 from support.harness import CPU, TrainerHarness
 from support.paths import EXAMPLES
+from support.replays import saved_rows
 
 SHAPE = {"unroll_length": 4, "batch_size": 16}
 REPLAY = {"replay": {"capacity": 200, "warmup": 40, "ratio": 0.1, "batch_size": 8, "save": True}}
+SEQUENCES = {"sequence_length": 4, "burn_in": 2, "batch_size": 16}
 TD3 = {"twin_critics": True, "policy_delay": 2, "target_noise": 0.2}
 CASES = {
     "sarsa": (toy_envs.Match, {"name": "sarsa", "target_every": 3}),
     "q": (toy_envs.Match, {"name": "q", "target_every": 3, **REPLAY}),
     "td3": (toy_envs.MatchQuantity, {"name": "ddpg", **TD3, **REPLAY}),
+    "sac": (toy_envs.MatchQuantity, {"name": "sac", **REPLAY}),
+    "r2d2": (toy_envs.Match, {"name": "r2d2", "replay": REPLAY["replay"] | SEQUENCES}),
     "a3c": (toy_envs.Match, {"name": "a3c", "whole_episodes": True}),
     "rudder": (toy_envs.Match, {"epochs": 2, "minibatches": 2, "rudder": {"steps": 2}}),
     "own buffer": (toy_envs.Match, {"name": f"{EXAMPLES}/prioritized_replay.py:PrioritizedQ"}),
@@ -46,7 +50,7 @@ def train(rank, env, algo):
         "finite": all(torch.tensor(array).isfinite().all() for array in state.values()),
         "gradient_steps": int(state.get("target.steps", 0)),
         "steps": steps,
-        "rows": len(data.get("replay/kind", ())),
+        "rows": saved_rows(data),
     }
 
 
@@ -58,7 +62,7 @@ def test_every_algorithm_stays_the_same_on_two_ranks(start):
     for name in CASES:
         assert ours[name]["state"] == theirs[name]["state"], name
         assert ours[name]["learned"] and ours[name]["finite"], name
-    for name in ("q", "td3"):
+    for name in ("q", "td3", "sac"):
         both = [a + b for a, b in zip(ours[name]["steps"], theirs[name]["steps"], strict=True)]
         after_warmup = sum(steps for at, steps in enumerate(both) if sum(both[: at + 1]) >= 40)
         assert ours[name]["gradient_steps"] == int(0.1 * after_warmup)

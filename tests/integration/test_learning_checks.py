@@ -68,12 +68,8 @@ def test_a_resume_goes_on_from_the_newest_weights_and_remembers_the_best():
 def test_a_run_that_forgets_after_a_resume_hands_on_the_weights_that_it_resumed():
     before = train_and_forget(updates=30)
     assert not [*Path("run/checkpoints").glob("best-*")]
-    TurnsBad.updates = 30
-    try:
-        after = rollcast.train(run_dir="run", resume=True, updates=60, algo={"lr": 0.05})
-    finally:
-        TurnsBad.updates = 0
-    assert after.mean_return < 1
+    after = rollcast.train(run_dir="run", resume=True, updates=50, algo={"entropy": 100, "lr": 0.1})
+    assert after.mean_return < 3
     kept = rollcast.evaluate("run")
     assert (kept.mean_return, kept.steps) == (4, before.steps)
 

@@ -22,7 +22,11 @@ BUILT_IN = {
     "q": ("q", "Q"),
     "nstep-q": ("nstep_q", "NStepQ"),
     "sarsa": ("sarsa", "Sarsa"),
+    "dqn": ("dqn", "DQN"),
+    "r2d2": ("r2d2", "R2D2"),
     "ddpg": ("ddpg", "DDPG"),
+    "td3": ("td3", "TD3"),
+    "sac": ("sac", "SAC"),
 }
 
 

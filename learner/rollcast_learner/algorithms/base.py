@@ -1,7 +1,7 @@
 """The interface of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from rollcast_common.data.spaces import Array, Spaces
-from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import Buffer, BufferSetup, OnPolicyBuffer
 from rollcast_learner.buffers.episodes import EpisodeBuffer, WholeEpisodes
-from rollcast_learner.buffers.replay import ReplayBuffer, ReplayConfig
+from rollcast_learner.buffers.replay import ReplayBuffer
+from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.models.acting import NOISE_STATE, ActingModule
 from rollcast_learner.models.config import ModelConfig
@@ -29,9 +29,9 @@ class Algorithm(nn.Module, ABC):
 
     Config: ClassVar[type[AlgoConfig]] = AlgoConfig
     static_update: ClassVar[bool] = False
-    """A promise that `update` runs the same tensor operations every time, and changes nothing but
-    this module's parameters and buffers, in place. It can then be recorded once and replayed, and
-    may get its `progress` as a tensor."""
+    """A promise that `update` runs the same tensor operations in each `update_phase`, and changes
+    nothing but this module's parameters and buffers, in place. It can then be recorded once and
+    replayed, and may get its `progress` as a tensor."""
     mixes_advantages: ClassVar[bool] = False
     """True if `update` calls `batch.mix_advantages`, so that transforms may change advantages."""
     supported_actions: ClassVar[str] = "any action"
@@ -60,6 +60,14 @@ class Algorithm(nn.Module, ABC):
         """True if it can act in this action space."""
         return True
 
+    @property
+    def update_phase(self) -> Hashable:
+        """With replay: whatever decides which operations the next `update` runs.
+
+        It may depend on the settings, and on the steps that a `TargetNetwork` has counted.
+        """
+        return None
+
     def build_buffer(self, setup: BufferSetup) -> Buffer:
         """Returns the buffer that makes the batches for `update`. By default it follows `needs`."""
         config, needs = self.config, self.needs
@@ -67,13 +75,13 @@ class Algorithm(nn.Module, ABC):
             return EpisodeBuffer(setup, needs, config.batch_size)
         if needs is None:
             return OnPolicyBuffer(setup)
-        if any(spec.name != NOISE_STATE for spec in setup.contract.state):
-            raise UsageError(
-                "Replay draws single transitions, so it cannot train a recurrent model. Leave out "
-                "algo.replay, or give the model its memory with the frame_stack wrapper."
-            )
+
+        def settings() -> ReplayConfig:
+            return self.config.replay if needs is config.replay_settings else needs
+
+        memory = tuple(spec for spec in setup.contract.state if spec.name != NOISE_STATE)
         fresh_shape = config.unroll_length, config.batch_columns
-        return ReplayBuffer(setup, needs, config.gamma, fresh_shape)
+        return ReplayBuffer(setup, settings, config.gamma, fresh_shape, memory)
 
     def observe(self, batch: Batch) -> None:
         """Adds a batch to the running statistics, unless it is `observed`. Call it in `update`.
@@ -91,3 +99,10 @@ class Algorithm(nn.Module, ABC):
         It is called from the serving thread, possibly during an update.
         """
         return np.ones(len(slots), np.float32)
+
+    def exploration_in_fleet(self, slots: range, places: Array, progress: float) -> Array:
+        """Override it in place of `exploration` to spread a ladder over the envs that are there.
+
+        `places` run evenly from 0 to 1 over all slots of the present fleet.
+        """
+        return self.exploration(slots, progress)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.user_code.references import split_entry
+from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core.config.section import (
     Count,
     Fraction,
@@ -57,6 +58,12 @@ class AlgoConfig(Section):
     @property
     def transform_names(self) -> list[str]:
         return [split_entry(entry)[0] for entry in self.transforms]
+
+    @property
+    def replay_settings(self) -> ReplayConfig | None:
+        """The section `replay`, if this algorithm has one and it is turned on."""
+        replay = getattr(self, "replay", None)
+        return replay if isinstance(replay, ReplayConfig) else None
 
     @property
     def can_follow_fleet(self) -> bool:

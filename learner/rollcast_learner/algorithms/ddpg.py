@@ -20,7 +20,7 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import BootstrappingConfig
-from rollcast_learner.buffers.replay import ReplayConfig
+from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.optimizer import Optimizer
@@ -42,9 +42,7 @@ _SATURATED = 3.0
 
 class DDPGReplayConfig(ReplayConfig):
     batch_size: PositiveInt = 128
-    """Transitions in each gradient step, on all learners together."""
     ratio: PositiveFloat = 0.5
-    """Gradient steps for each step that is collected."""
 
 
 class DDPGConfig(BootstrappingConfig):
@@ -84,10 +82,11 @@ class Critics(nn.Module):
     def __init__(self, features: Preprocessor, actions: int, count: int) -> None:
         super().__init__()
         self.encoder, size = build_encoder(features, hidden=())
-        sizes = (size + actions, *features.config.hidden)
+        config = features.config
+        sizes = (size + actions, *config.hidden)
         self.heads = nn.ModuleList()
         for _ in range(count):
-            layers = mlp(sizes[0], sizes[1:], features.config.activation)
+            layers = mlp(sizes[0], sizes[1:], config.activation, config.value_layer_norm)
             self.heads.append(layers.append(orthogonal(nn.Linear(sizes[-1], 1), gain=1.0)))
 
     def forward(self, features: Any, action: Tensor) -> Tensor:
@@ -132,7 +131,7 @@ class DeterministicPolicy(ActingModule):
 
 
 class DDPG(Algorithm):
-    Config = DDPGConfig
+    Config: ClassVar[type[DDPGConfig]] = DDPGConfig
     supported_actions = "continuous actions with finite bounds"
     config: DDPGConfig
     policy: DeterministicPolicy
@@ -143,8 +142,8 @@ class DDPG(Algorithm):
         super().__init__(config, model, spaces, device)
         if model.recurrent or model.custom:
             raise UsageError(
-                "ddpg takes neither model.recurrent nor model.custom. For memory, use the "
-                "frame_stack wrapper; for a network of your own, model.encoder."
+                f"{config.name} takes neither model.recurrent nor model.custom. For memory, use "
+                "sac or the frame_stack wrapper; for a network of your own, model.encoder."
             )
         self.needs = config.replay
         self.policy = DeterministicPolicy(spaces, model, config).to(device)

@@ -9,7 +9,7 @@ end. As in the paper, nothing corrects for the random actions on the way.
 from torch import Tensor
 
 from rollcast_learner.algorithms.value_based import QLearning, QLearningConfig
-from rollcast_learner.buffers.replay import ReplayConfig
+from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count
 from rollcast_learner.core.returns import n_step_returns
@@ -17,7 +17,6 @@ from rollcast_learner.core.returns import n_step_returns
 
 class _Replay(ReplayConfig):
     n_step: Count = 3
-    """Rewards that a target adds up before it bootstraps."""
 
 
 class NStepQConfig(QLearningConfig):

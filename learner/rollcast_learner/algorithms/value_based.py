@@ -11,7 +11,7 @@ from torch import Tensor
 from rollcast_common.data.spaces import Array, LeafKind, Spaces
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.config import BootstrappingConfig
-from rollcast_learner.buffers.replay import ReplayConfig
+from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core import losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.section import Count, Fraction

@@ -36,6 +36,11 @@ class Buffer(Component, ABC):
     def __init__(self, setup: BufferSetup) -> None:
         self.contract, self.device = setup.contract, setup.device
 
+    @property
+    def unsaved_bytes(self) -> int:
+        """How much `get_data` would copy that it has not before. Much brings a checkpoint on."""
+        return 0
+
     @abstractmethod
     def add(self, unrolls: list[Unroll], version: int) -> None:
         """Takes the fresh unrolls of one update. `version` is that of the learner's weights."""

@@ -76,7 +76,7 @@ def vtrace(
 
 
 def n_step_returns(
-    next_values: Tensor, rewards: Tensor, discounts: Tensor, valid: Tensor
+    next_values: Tensor, rewards: Tensor, discounts: Tensor, valid: Tensor, most: int | None = None
 ) -> Tensor:
     """Returns each row's rewards up to the end of its unroll or episode, plus the value there.
 
@@ -87,8 +87,17 @@ def n_step_returns(
     Args:
         next_values: [T, B], V of rows 1 to T.
         rewards, discounts, valid: [T, B], as for `vtrace`. G is 0 where `valid` is false.
+        most: The most rewards to add up.
     """
+    if most == 1 or len(valid) == 1:
+        return torch.where(valid, rewards.addcmul(discounts, next_values), 0)
     goes_on = torch.zeros_like(valid)
     goes_on[:-1] = valid[:-1] & valid[1:]
+    if most:
+        returns = rewards.addcmul(discounts, next_values)
+        for _ in range(most - 1):
+            later = torch.where(goes_on, returns.roll(-1, 0), next_values)
+            returns = rewards.addcmul(discounts, later)
+        return torch.where(valid, returns, 0)
     terms = torch.where(goes_on, rewards, rewards + discounts * next_values)
     return reverse_scan(torch.where(valid, terms, 0), discounts * goes_on)

@@ -15,6 +15,8 @@ STARTS_FILE = "starts.json"
 TENSORBOARD = "tensorboard"
 VIDEOS = "videos"
 CHECKPOINTS = "checkpoints"
+EXPERIENCE = "experience"
+"""The folder beside the checkpoints that holds the segments which they share."""
 SET_ASIDE = "set_aside"
 LOCK_FILE = ".lock"
 SAVED_FILE = ".saved"
@@ -30,12 +32,15 @@ RUN_FOLDERS = (TENSORBOARD, VIDEOS, SET_ASIDE, CHECKPOINTS)
 _CHECKPOINT_FOLDER = r"((former-)?best-)?step-[0-9]{12,}-start-[0-9]+"
 _CHECKPOINT_PART = r"(checkpoint\.json|(policy-[0-9]+|data-[0-9]+-rank-[0-9]+)\.safetensors)"
 _CHECKPOINT_FILE = rf"({_CHECKPOINT_PART}|\.{_CHECKPOINT_PART}\.partial)"
+_SEGMENT = r"[0-9]{12,}-[0-9a-f]{16}\.safetensors"
+_SEGMENT_FILE = rf"({_SEGMENT}|\.{_SEGMENT}\.partial)"
 # Each entry is the path of a file, with a pattern for each folder on the way and one for its name.
 _PATHS = (
     *((re.escape(name),) for name in RUN_FILES),
     (TENSORBOARD, r"events\.out\.tfevents\.[0-9]+\.start-[0-9]{6,}"),
     (VIDEOS, r"step-[0-9]{12,}\.mp4"),
     (SET_ASIDE, "start-[0-9]+", f"({'|'.join(map(re.escape, RECORDS))})"),
+    (CHECKPOINTS, EXPERIENCE, _SEGMENT_FILE),
     (CHECKPOINTS, _CHECKPOINT_FOLDER, _CHECKPOINT_FILE),
 )
 
@@ -58,6 +63,10 @@ def list_run_files(folder: Path) -> list[str]:
 
 def is_checkpoint_file(name: str) -> bool:
     return bool(re.fullmatch(_CHECKPOINT_FILE, name))
+
+
+def is_segment_file(name: str) -> bool:
+    return bool(re.fullmatch(_SEGMENT_FILE, name))
 
 
 def is_checkpoint_folder(name: str) -> bool:

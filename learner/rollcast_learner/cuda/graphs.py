@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 capture_lock = threading.RLock()
 """A capture changes torch's global state, so inference must not run at the same time."""
+# The same kernels run either way, but some add up in an order that varies.
+_TOLERANCE = 0.02
 _EXAMPLES = 32
 _EPISODE_ROWS = 7
 
@@ -150,10 +152,16 @@ def dry_run(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
                 tensor.copy_(then)
 
 
+def check_agreement(actual: list[Tensor], expected: list[Tensor]) -> None:
+    """Raises `GraphError` unless a graph's dry run has made the changes that eager code made."""
+    if not (error := largest_relative_error(actual, expected)) <= _TOLERANCE:
+        raise GraphError(f"the graph's result is {error:.0%} off the eager one")
+
+
 def largest_relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:
     """Returns the largest relative error in any tensor's change, or NaN if one is not finite."""
     errors = [
-        (ours - theirs).norm() / (theirs.norm() + 1e-9)
+        ((ours - theirs).norm() / (theirs.norm() + 1e-9)).cpu()
         for ours, theirs in zip(actual, expected, strict=True)
     ]
     return torch.stack(errors).max().item()

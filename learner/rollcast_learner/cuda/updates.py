@@ -16,8 +16,6 @@ from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import CudaStream
 from rollcast_learner.cuda.transfers import PackedTensors, Uploader
 
-# The same kernels run either way, but some add up in an order that varies.
-_TOLERANCE = 0.02
 _KEPT_GRAPHS = 3
 
 
@@ -149,10 +147,7 @@ class GpuUpdates(OnPolicyBuffer):
         # A graph has memory of its own, and cannot use what the eager updates left in the cache.
         torch.cuda.empty_cache()
         replay = graphs.capture_on_all_ranks(eager)
-        actual = graphs.dry_run(algorithm, partial(twice, replay))
-        error = graphs.largest_relative_error(actual, expected)
-        if not error <= _TOLERANCE:
-            raise graphs.GraphError(f"the graph's result is {error:.0%} off the eager one")
+        graphs.check_agreement(graphs.dry_run(algorithm, partial(twice, replay)), expected)
         return _Graph(arrays, batch, replay)
 
 

@@ -90,6 +90,15 @@ class EpsilonGreedyPolicy(ActingModule):
         allowed = self._allowed(mask)
         return QValues(state.reshape(shape)[when], advantages, allowed.expand_as(advantages))
 
+    def values_around_actions(self, rows: Rows) -> tuple[QValues, QValues]:
+        """Returns the values before each action, and without a gradient those after it."""
+        if self.contract.state:  # One pass over time serves both.
+            parts = self.values(rows, slice(None))
+            return QValues(*(p[:-1] for p in parts)), QValues(*(p[1:].detach() for p in parts))
+        before = self.values(rows, slice(-1))
+        with torch.no_grad():
+            return before, self.values(rows, slice(1, None))
+
     def _allowed(self, mask: Tensor | None) -> Tensor:
         """Returns the allowed choices. An element that has none is left with its first."""
         actions = self.network.actions

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-import torch
 from torch import Tensor, nn
 
 from rollcast_common.data.spaces import Spaces
@@ -12,10 +11,9 @@ from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.custom import CustomActorCritic
 from rollcast_learner.models.encoders import StandardEncoder, build_encoder
+from rollcast_learner.models.feedback import LAST_ACTION, feedback_for_rows, feedback_for_step
 from rollcast_learner.models.layers import RecurrentCore, join, orthogonal
 from rollcast_learner.models.preprocessing import EncoderInputs, Preprocessor
-
-_LAST_ACTION = "state/action"
 
 
 def actor_critic(spaces: Spaces, model: ModelConfig) -> ActorCritic:
@@ -76,9 +74,7 @@ class StandardActorCritic(ActorCritic):
         hidden = self.trunk(features)
         if not self.core:
             return self.policy_head(hidden), {}
-        fed = []
-        if self.config.feed_action_reward:
-            fed = _feedback(inputs[_LAST_ACTION], inputs["reward"])
+        fed = feedback_for_step(inputs) if self.config.feed_action_reward else []
         hidden, state = self.core.step(join([hidden, *fed]), inputs)
         if self.value_core and self.value_trunk is not None:
             # The learner needs the value's state at the start of each unroll too.
@@ -87,7 +83,7 @@ class StandardActorCritic(ActorCritic):
 
     def act_outputs(self, action: RawAction, state: Tensors) -> Tensors:
         if self.config.feed_action_reward:
-            state[_LAST_ACTION] = self.actions.as_features(action)
+            state[LAST_ACTION] = self.actions.as_features(action)
         return super().act_outputs(action, state)
 
     def unroll(self, rows: Rows, length: int) -> tuple[Tensor, Tensor]:
@@ -97,12 +93,7 @@ class StandardActorCritic(ActorCritic):
             outputs = self.policy_head(self.trunk(features.head(acted)))
             return outputs, self.value_head(self.value_trunk(features))
 
-        fed = []
-        if self.config.feed_action_reward:
-            taken = self.actions.as_features(self.actions.from_env(rows.action, rows.extras))
-            last_action = torch.cat([rows.state[_LAST_ACTION][None], taken])[: len(rows.first)]
-            last_action = last_action * ~rows.first[..., None]
-            fed = _feedback(last_action.flatten(0, 1), rows.reward.flatten())
+        fed = feedback_for_rows(rows, self.actions) if self.config.feed_action_reward else []
 
         def run(trunk: nn.Module, core: RecurrentCore | None) -> Tensor:
             hidden: Tensor = trunk(features)
@@ -119,8 +110,3 @@ def _value_encoder(features: Preprocessor) -> nn.Module:
     if config.value_layer_norm and not config.encoder:
         return StandardEncoder(features, config.hidden, layer_norm=True)
     return build_encoder(features)[0]
-
-
-def _feedback(last_action: Tensor, reward: Tensor) -> list[Tensor]:
-    """Returns the core's further inputs. The logarithm makes rewards of any scale fit for that."""
-    return [last_action, (reward.sign() * (reward.abs() + 1).log())[:, None]]

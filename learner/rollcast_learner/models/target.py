@@ -4,7 +4,7 @@ import copy
 from typing import Generic, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -21,8 +21,13 @@ class TargetNetwork(nn.Module, Generic[Network]):
         self.network.zero_grad()
         # The count stays on the host, where it decides what is run.
         self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
+        # Each type of tensor is moved by one call, however many there are.
+        self._groups: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = {}
         theirs = source.state_dict()
-        self._pairs = [(ours, theirs[name]) for name, ours in self.network.state_dict().items()]
+        for name, tensor in self.network.state_dict().items():
+            copies, sources = self._groups.setdefault(tensor.dtype, ([], []))
+            copies.append(tensor)
+            sources.append(theirs[name])
 
     def count_step(self) -> int:
         """Counts a gradient step, and returns how many came before it. Checkpoints keep that."""
@@ -30,8 +35,8 @@ class TargetNetwork(nn.Module, Generic[Network]):
 
     def update(self, tau: float = 1.0) -> None:
         """Moves the copy this share of the way to the source."""
-        for ours, theirs in self._pairs:
-            if tau < 1 and ours.is_floating_point():
-                ours.lerp_(theirs, tau)
+        for dtype, (copies, sources) in self._groups.items():
+            if tau < 1 and dtype.is_floating_point:
+                torch._foreach_lerp_(copies, sources, tau)
             else:
-                ours.copy_(theirs)
+                torch._foreach_copy_(copies, sources)

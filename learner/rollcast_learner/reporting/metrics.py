@@ -139,6 +139,7 @@ SIZES = {
     "minibatches": "Gradient steps in each pass.",
     "lr_scale": "What `algo.lr` is multiplied by.",
     "max_lag": "The most batches that may be collected at a time.",
+    "replay_batch_size": "Transitions in each gradient step from replay.",
     "gradient_noise_scale": "The batch, in rows, at which the policy gradient's noise is its size.",
 }
 
@@ -157,8 +158,9 @@ DIAGNOSTICS = {
     "learning_rate": "The learning rate.",
     "action_value": "The mean value of the actions that were trained on, in the rewards' units.",
     "epsilon": "The mean share of random actions in the steps that were trained on.",
+    "temperature": "SAC's α, the weight of the policy's entropy.",
     "replay_steps": "Transitions in the replay.",
-    "replay_ratio": "Gradient steps for each step collected since the warm-up.",
+    "replay_ratio": "Gradient steps for each step collected, since that ratio last changed.",
     "whole_share": "The share of the trained steps that were in whole episodes.",
     "episode_lag": "Mean updates from collecting a step to training on its episode.",
     "rudder_loss": "The loss of RUDDER's return predictor.",

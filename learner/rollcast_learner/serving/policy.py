@@ -2,7 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import attrgetter
 from typing import Protocol
+
+import numpy as np
 
 from rollcast_common.data import limits
 from rollcast_common.data.contract import Contract, Inference, OnnxGraph, PolicyRunner, Snapshot
@@ -56,12 +60,37 @@ class PolicySpec:
     snapshot: Snapshot
     progress: float
     """The share of the run that was done when `snapshot` was taken."""
-    exploration: Callable[[range, float], Array]
-    """Returns the `exploration` input for these slots, at this progress."""
+    exploration: Callable[[range, Array, float], Array]
+    """Returns the `exploration` input for slots with these places in the fleet, at a progress."""
     frozen: bool
     evaluation_exploration: float
     prepare_batch: Callable[[list[Unroll]], None]
     """Runs on the serving thread before each `BatchReady`, so it must not block."""
+
+
+class FleetPlaces:
+    """Spreads the slots that now collect for a policy evenly from 0 to 1, by their numbers."""
+
+    def __init__(self) -> None:
+        self._groups: list[range] = []
+        self._offsets: dict[range, int] = {}
+        """It is filled only when it is needed, since thousands of groups may join at once."""
+        self._slots = 0
+
+    def add(self, slots: range) -> None:
+        self._groups.append(slots)
+        self._offsets = {}
+
+    def remove(self, slots: range) -> None:
+        self._groups.remove(slots)
+        self._offsets = {}
+
+    def of(self, slots: range) -> Array:
+        if not self._offsets:
+            self._groups.sort(key=attrgetter("start"))
+            *offsets, self._slots = accumulate(map(len, self._groups), initial=0)
+            self._offsets = dict(zip(self._groups, offsets, strict=True))
+        return (self._offsets[slots] + np.arange(len(slots))) / max(1, self._slots - 1)
 
 
 class ServedPolicy:
@@ -74,6 +103,7 @@ class ServedPolicy:
         self.column_bytes = column_bytes(spec.contract, spec.unroll_length)
         self.weight_bytes = sum(w.nbytes for w in spec.plan.graph.weights) if spec.plan.graph else 0
         self.warned_of_empty_mask = False
+        self.places = FleetPlaces()
         self._progress = spec.progress
 
     def new_batcher(self) -> Batcher:
@@ -85,7 +115,7 @@ class ServedPolicy:
         self._progress = progress
 
     def exploration(self, slots: range) -> Array:
-        return self.spec.exploration(slots, self._progress)
+        return self.spec.exploration(slots, self.places.of(slots), self._progress)
 
     def assignment(self, inference: Inference) -> Assignment:
         spec = self.spec

@@ -14,7 +14,8 @@ from rollcast_common.logs import LogThrottle, log
 from rollcast_learner.core.run_files import CHECKPOINTS, is_checkpoint_file
 from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.finding import BEST, LATEST, oldest_first
-from rollcast_learner.storage.format import MANIFEST, Checkpoint, write_checkpoint
+from rollcast_learner.storage.format import MANIFEST, Checkpoint, Segment, write_checkpoint
+from rollcast_learner.storage.segments import SegmentStore
 
 _MAX_WAITING = 8
 _RETRY_SECONDS = 5
@@ -23,6 +24,7 @@ _ABANDON_SECONDS = 3
 
 class _Job(NamedTuple):
     checkpoint: Checkpoint
+    segments: dict[str, Segment]
     interim: bool
 
 
@@ -47,6 +49,7 @@ class CheckpointManager:
         """How long the newest checkpoint took to write."""
         self._run_dir = run_dir
         self._folder = run_dir.path / CHECKPOINTS
+        self.segments = SegmentStore(self._folder)
         self._latest = _Series(LATEST, keep, deque(maxlen=min(keep, _MAX_WAITING)))
         self._best = _Series(BEST, 1, deque(maxlen=1))
         self._throttle = LogThrottle()
@@ -60,12 +63,13 @@ class CheckpointManager:
         """Queues a checkpoint. An `interim` one is replaced by the next, and pushes none out."""
         if self._error:
             raise self._error
+        job = _Job(*self.segments.take_all(checkpoint), interim)
         waiting = (self._best if best else self._latest).waiting
         if interim and waiting:
             return
         if any(any(policy.data) for policy in checkpoint.policies.values()):
-            waiting.clear()  # Each would hold a copy of the replay.
-        waiting.append(_Job(checkpoint, interim))
+            waiting.clear()  # Each would hold its own copy of some experience.
+        waiting.append(job)
         self._wake.set()
 
     def close(self) -> None:
@@ -112,7 +116,7 @@ class CheckpointManager:
         name = f"{series.prefix}-{run['stats']['steps']:012d}-start-{run['starts']['incarnation']}"
         folder = self._folder / name
         try:
-            write_checkpoint(folder, job.checkpoint)
+            write_checkpoint(folder, job.checkpoint, job.segments)
         except OSError as error:
             series.failed = job
             self._run_dir.stats.write_failures += 1
@@ -131,6 +135,8 @@ class CheckpointManager:
             series.interim = folder if job.interim else None
         with suppress(OSError):  # The next save tries again.
             self._prune(series)
+            if not (self._latest.failed or self._latest.waiting):  # Those may need older segments.
+                self.segments.prune()
         if not series.failed:
             self._run_dir.on_checkpoint_written()
 

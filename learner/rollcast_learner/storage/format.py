@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ import safetensors.numpy
 
 from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.errors import UsageError
+from rollcast_common.logs import log
 from rollcast_common.storage.locations import Location
+from rollcast_learner.core.component import join_segments, split_segments
 from rollcast_learner.core.config.arguments import holds_arguments
+from rollcast_learner.core.run_files import EXPERIENCE
 from rollcast_learner.storage.files import sync_folder, write_atomically, write_json
 
 FORMAT_VERSION = 1
@@ -40,8 +44,21 @@ class Checkpoint:
     policies: dict[str, PolicyState]
 
 
-def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    """Writes the manifest last, since a folder counts as a checkpoint once it has one."""
+@dataclass
+class Segment:
+    """Experience that several checkpoints share. Once it is written, only its checksum is kept."""
+
+    arrays: Arrays
+    sha256: str = ""
+
+
+def write_checkpoint(
+    folder: Path, checkpoint: Checkpoint, segments: Mapping[str, Segment] | None = None
+) -> None:
+    """Writes the manifest last, since a folder counts as a checkpoint once it has one.
+
+    `segments` has those that the checkpoint's data names.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     policies = {}
     for index, (name, policy) in enumerate(checkpoint.policies.items()):
@@ -52,7 +69,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         }
         if any(policy.data):
             policies[name]["data"] = [
-                _write_arrays(folder, f"data-{index}-rank-{rank}", shard)
+                _write_data(folder, f"data-{index}-rank-{rank}", shard, segments or {})
                 for rank, shard in enumerate(policy.data)
             ]
     body = {"config": checkpoint.config, "run": checkpoint.run, "policies": policies}
@@ -74,13 +91,28 @@ def read_checkpoint(folder: Location, with_data: bool = False) -> Checkpoint:
         policies = {}
         for name, entry in body["policies"].items():
             spaces, tensors = Spaces.from_json(entry["spaces"]), _read_arrays(folder, entry)
-            data = [_read_arrays(folder, shard) for shard in entry.get("data", ()) if with_data]
+            data = [_read_data(folder, shard) for shard in entry.get("data", ()) if with_data]
             policies[name] = PolicyState(spaces, entry["updates"], tensors, data)
         return Checkpoint(migrate_config(body["config"]), body["run"], policies)
     except FileNotFoundError as error:
         raise DamagedCheckpointError(f"{Path(error.filename).name} is missing") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedCheckpointError(f"{MANIFEST} cannot be read ({error!r})") from None
+
+
+def listed_segments(manifest: bytes) -> dict[str, str]:
+    """Returns the checksum of each segment that a checkpoint needs, or nothing if it is damaged."""
+    try:
+        policies = json.loads(manifest)["policies"].values()
+        shards = [shard for policy in policies for shard in policy.get("data", ())]
+        return {name: sha for shard in shards for name, sha in shard.get("segments", {}).items()}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def segment_path(name: str) -> str:
+    """Returns a segment's file, from the folder of the checkpoints."""
+    return f"{EXPERIENCE}/{Path(name).name}.safetensors"
 
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -99,6 +131,47 @@ def weights_sha256(weights: Arrays) -> str:
     for name in sorted(weights):
         digest.update(name.encode() + b"\0" + weights[name].tobytes())
     return digest.hexdigest()
+
+
+def _write_data(
+    folder: Path, stem: str, data: Arrays, segments: Mapping[str, Segment]
+) -> dict[str, Any]:
+    rest, names = split_segments(data)
+    for name in names:
+        if not (segment := segments[name]).sha256:
+            (shared := folder.parent / EXPERIENCE).mkdir(exist_ok=True)
+            segment.sha256 = _write_arrays(shared, name, segment.arrays)["sha256"]
+            segment.arrays = {}
+    listed = {"segments": {name: segments[name].sha256 for name in names}} if names else {}
+    return _write_arrays(folder, stem, rest) | listed
+
+
+def _read_data(folder: Location, entry: dict[str, Any]) -> Arrays:
+    """A damaged segment is left out, since the older checkpoints would need it too.
+
+    Segments are only read from a disk, to which a resume first copies a run in a bucket.
+    """
+    data = _read_arrays(folder, entry)
+    if not isinstance(folder, Path):
+        return data
+    for name, sha256 in entry.get("segments", {}).items():
+        if (arrays := _map_file(path := folder.parent / segment_path(name), sha256)) is None:
+            log.warning("%s is missing or damaged, so the replay goes on without its steps.", path)
+        else:
+            data |= join_segments({name: arrays})
+    return data
+
+
+def _map_file(path: Path, sha256: str) -> Arrays | None:
+    """Returns arrays that stay on the disk until they are used, or None for a damaged file."""
+    from safetensors.torch import load_file  # Unlike the loader for numpy, it makes no copy.
+
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            return None
+    return {name: tensor.numpy() for name, tensor in load_file(path).items()}
 
 
 def _write_arrays(folder: Path, stem: str, arrays: Arrays) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from rollcast_learner.storage.finding import (
     oldest_first,
     start_and_steps,
 )
-from rollcast_learner.storage.format import MANIFEST
+from rollcast_learner.storage.format import MANIFEST, listed_segments, segment_path
 
 # An object cannot be appended to, so a record beyond this size is only sent with a checkpoint.
 _SMALL_BYTES = 16 << 20
@@ -33,13 +33,15 @@ _Stamp: TypeAlias = tuple[int, int]
 
 
 class Mirror:
-    """Uploads records first, then a checkpoint's tensors, then its manifest, and deletes last."""
+    """Uploads records, then a checkpoint's segments, tensors and manifest, and deletes last."""
 
     def __init__(self, folder: Path, remote: BucketPath, before_write: Callable[[], None]) -> None:
         self._folder = folder
         self._remote = remote
         self._before_write = before_write
         self._sent: dict[str, _Stamp | None] = {}
+        self._segments_of: dict[str, set[str]] = {}
+        """The segments that each manifest in the bucket needs."""
 
     def fetch(self, names: Iterable[str]) -> None:
         for name in names:
@@ -48,6 +50,8 @@ class Mirror:
             with path.open("wb") as file:
                 (self._remote / name).download(file)
             self._sent[name] = _stamp(path)
+            if name.endswith(MANIFEST):
+                self._segments_of[name] = _segments_of(path.read_bytes())
 
     def recover(self) -> bool:
         """Adds what the last learner could not upload, if it ran here. Returns whether it did."""
@@ -85,6 +89,10 @@ class Mirror:
             if not name.startswith(run_files.CHECKPOINTS) and name not in _SENT_LAST:
                 self._send_file(name, whatever_its_size=everything or bool(checkpoints))
         for name, (content, stamp) in checkpoints.items():
+            if name.endswith(MANIFEST):
+                self._segments_of[name] = _segments_of(content)
+                for segment in sorted(self._segments_of[name]):
+                    self._send_file(segment, whatever_its_size=True)
             if self._sent.get(name) != stamp:
                 self._send(name, content, stamp)
         for name in last:
@@ -146,12 +154,21 @@ class Mirror:
             gone |= {name for name in missing if Path(name).parent in older}
         # A best checkpoint that was renamed goes once it has arrived under its new name.
         gone |= {name for name in missing if _former_manifest(name) in arrived}
+        self._segments_of = {k: v for k, v in self._segments_of.items() if k in self._sent}
+        needed = {
+            each for k, listed in self._segments_of.items() if k not in gone for each in listed
+        }
+        gone |= {name for name in missing - needed if run_files.is_segment_file(Path(name).name)}
         manifests = {name for name in gone if name.endswith(MANIFEST)}
         for names in filter(None, (manifests, gone - manifests)):
             self._before_write()
             self._remote.delete(sorted(names))
             for name in names:
                 del self._sent[name]
+
+
+def _segments_of(manifest: bytes) -> set[str]:
+    return {f"{run_files.CHECKPOINTS}/{segment_path(name)}" for name in listed_segments(manifest)}
 
 
 def _former_manifest(name: str) -> str | None:

@@ -70,6 +70,12 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
         return self.algo.open_keys if self.auto_size and not self.sync else frozenset()
 
     @property
+    def open_replay_keys(self) -> frozenset[str]:
+        """The keys of `algo.replay` that the run chooses."""
+        keys = replay.open_keys if (replay := self.algo.replay_settings) else frozenset()
+        return keys if self.auto_size and not self.sync else keys & {"capacity"}
+
+    @property
     def fitted_model_keys(self) -> set[str]:
         """The keys of `model` that the user has left out, and that follow from the spaces."""
         fits = self.defaults > 1 and self.algo.fits_model
@@ -104,14 +110,22 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     @field_validator("algo")
     @classmethod
     def _apply_edition(cls, algo: AlgoConfig, info: ValidationInfo) -> AlgoConfig:
-        return algo.with_defaults(algo.first_defaults) if info.data.get("defaults") == 1 else algo
+        if info.data.get("defaults") != 1:
+            return algo
+        if replay := algo.replay_settings:
+            algo = algo.model_copy(update={"replay": replay.with_defaults({"save": False})})
+        return algo.with_defaults(algo.first_defaults)
 
     @field_validator("model")
     @classmethod
     def _apply_model_defaults(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
         algo = info.data.get("algo")
-        current = algo and info.data.get("defaults") != 1
-        return model.with_defaults(algo.model_defaults) if algo and current else model
+        if not algo or info.data.get("defaults") == 1:
+            return model
+        # A whole network of the user's own brings its own memory.
+        return model.with_defaults(
+            algo.model_defaults | ({"recurrent": None} if model.custom else {})
+        )
 
     @field_validator("device")
     @classmethod

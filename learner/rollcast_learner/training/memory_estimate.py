@@ -13,8 +13,11 @@ from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_common.logs import log
 from rollcast_learner.algorithms.config import BootstrappingConfig
-from rollcast_learner.core import memory
-from rollcast_learner.models.actor_critic import MAX_LOGITS
+from rollcast_learner.core import collectives, memory
+from rollcast_learner.core.batch import make_batch
+from rollcast_learner.cuda.graphs import example_unroll
+from rollcast_learner.models.acting import ActingModule
+from rollcast_learner.models.actor_critic import MAX_LOGITS, ActorCritic
 from rollcast_learner.models.preprocessing import one_hot_size
 from rollcast_learner.models.sizes import network_size
 from rollcast_learner.training.config import TrainerConfig
@@ -33,6 +36,7 @@ _RUDDER_COPIES = 8
 # An actor holds an unroll and the next, and its weights also as a message.
 _ACTOR_BATCH_COPIES, _ACTOR_WEIGHT_COPIES = 2, 4
 _LOGGED_BYTES = 1e9
+_MEASURED_ROWS = 2
 # A batch that grows by itself takes at most this share of the free memory, and of the queue.
 _GROWTH_SHARE = 0.25
 
@@ -78,7 +82,7 @@ def estimate_memory(
         logits = 0
     if getattr(algo, "rudder", None):
         row += _FLOAT_BYTES * _RUDDER_COPIES * (size.inputs + one_hot_size(spaces) + size.outputs)
-    if replay := getattr(algo, "replay", None):  # Each transition that is drawn has two rows.
+    if replay := algo.replay_settings:  # Each transition that is drawn has two rows.
         other += replay.batch_size * (2 * max(seen, stacked) + computed + logits)
     else:
         row += stacked + computed + logits
@@ -88,16 +92,39 @@ def estimate_memory(
 
 
 def max_batch_rows(
-    spaces: Spaces, config: TrainerConfig, device: torch.device, parameters: int, sent_bytes: float
+    policy: ActingModule, config: TrainerConfig, device: torch.device, sent_bytes: float
 ) -> float:
     """Returns the largest batch that the run may choose. A row takes `sent_bytes` in the queue."""
-    row = estimate_memory(spaces, config, device, parameters).row_bytes
-    rows = [memory.available_bytes() / row, config.flow.max_queue_bytes / sent_bytes]
+    spaces, unknown = policy.contract.spaces, 0.0
+    if isinstance(policy, ActorCritic) and (config.model.custom or config.model.encoder):
+        unknown = _ACTIVATION_COPIES * _kept_for_backward(policy, device)
+    row = estimate_memory(spaces, config, device).row_bytes + unknown * (device.type == "cpu")
+    free = memory.available_bytes() / collectives.count_local_ranks()
+    rows = [free / row, config.flow.max_queue_bytes / sent_bytes]
     if device.type == "cuda":
         # The estimate for a CPU counts the activations, which here are on the GPU.
-        row = estimate_memory(spaces, config, torch.device("cpu"), parameters).row_bytes
+        row = estimate_memory(spaces, config, torch.device("cpu")).row_bytes + unknown
         rows.append(torch.cuda.mem_get_info(device)[0] / row)
     return _GROWTH_SHARE * min(rows)
+
+
+def _kept_for_backward(policy: ActorCritic, device: torch.device) -> float:
+    """Measures the bytes of activations that a row takes, as what two more columns add."""
+
+    def total(columns: int) -> int:
+        sizes: dict[int, int] = {}
+
+        def count(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.layout == torch.strided:
+                sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        unroll = example_unroll(policy, _MEASURED_ROWS - 1, columns, seed=0)
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            policy.predict(make_batch(unroll, policy.contract, device).rows)
+        return sum(sizes.values())
+
+    return max(0, total(4) - total(2)) / (2 * _MEASURED_ROWS)
 
 
 def check_queue(batch_bytes: int, config: TrainerConfig, at_least: bool = False) -> None:

@@ -15,6 +15,7 @@ from rollcast_common.logs import log
 from rollcast_common.user_code import references
 from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.collectives import LostRankError
+from rollcast_learner.core.component import split_segments
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.diagnosis import Evidence, diagnose
 from rollcast_learner.core.stats import RunStats
@@ -144,7 +145,10 @@ class Policies:
         own_seed = 0 if name == DEFAULT_POLICY else zlib.crc32(name.encode())
         _seed_torch(config.seed + updates + own_seed, self._device)
         with self.ranks.failing_together():
-            loaded = sum(a.nbytes for s in resumed.data for a in s.values()) if resumed else 0
+            shards = resumed.data if resumed else []
+            if self.ranks.is_leader:  # Its segments are still on the disk.
+                shards = [split_segments(shard)[0] for shard in shards]
+            loaded = sum(array.nbytes for shard in shards for array in shard.values())
             frozen, device = self.config.is_frozen(name), self._device
             trainer = Trainer(config, spaces, device, self.seeds, self.local_actors, frozen, loaded)
             if resumed:

@@ -26,10 +26,10 @@ class Publisher:
     def add_policy(self, name: str, actors_env: EnvSpec) -> None:
         """Has a policy served, with its present weights."""
         trainer = self.policies.trainers[name]
-        policy = trainer.algorithm.policy
+        algorithm, policy = trainer.algorithm, trainer.algorithm.policy
         fixed_exploration = policy.training_exploration
 
-        def explore_as_frozen(slots: range, progress: float) -> Array:
+        def explore_as_frozen(slots: range, places: Array, progress: float) -> Array:
             return np.full(len(slots), fixed_exploration, np.float32)
 
         def prepare_batch(unrolls: list[Unroll]) -> None:
@@ -47,7 +47,7 @@ class Publisher:
             plan=trainer.plan,
             snapshot=trainer.snapshot(),
             progress=trainer.config.progress(self.stats),
-            exploration=explore_as_frozen if trainer.frozen else trainer.algorithm.exploration,
+            exploration=explore_as_frozen if trainer.frozen else algorithm.exploration_in_fleet,
             frozen=trainer.frozen,
             evaluation_exploration=fixed_exploration if trainer.frozen else 0.0,
             prepare_batch=prepare_batch,

@@ -14,6 +14,7 @@ from torch import nn
 from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.errors import RollcastError
 from rollcast_learner.core import collectives
+from rollcast_learner.core.component import split_segments
 from rollcast_learner.storage.format import Checkpoint, PolicyState
 
 # Most messages fit into one collective of this size, with their length.
@@ -62,9 +63,11 @@ class RankGroup:
         config, run, listed = outline
         policies = {}
         for name, (spaces, updates, shards) in listed.items():
-            parts = [own[name].tensors, *own[name].data] if checkpoint else [{}] * (1 + shards)
-            tensors, *data = map(self._broadcast_arrays, parts)
-            policies[name] = PolicyState(Spaces.from_json(spaces), updates, tensors, data)
+            if checkpoint:
+                self._send_state(own[name])
+            else:
+                tensors, *data = (self.receive_arrays(0) for _ in range(1 + shards))
+                policies[name] = PolicyState(Spaces.from_json(spaces), updates, tensors, data)
         return checkpoint or Checkpoint(config, run, policies)
 
     def send_arrays(self, arrays: Arrays, target: int) -> None:
@@ -93,12 +96,13 @@ class RankGroup:
             if failure:
                 raise RollcastError(f"On rank {rank}: {failure}")
 
-    def _broadcast_arrays(self, arrays: Arrays) -> Arrays:
-        if not self.is_leader:
-            return self.receive_arrays(0)
+    def _send_state(self, state: PolicyState) -> None:
+        """With as many ranks as before, each needs only the segments that it saved itself."""
         for target in range(1, self.size):
-            self.send_arrays(arrays, target)
-        return arrays
+            self.send_arrays(state.tensors, target)
+            for rank, shard in enumerate(state.data):
+                needed = rank == target or len(state.data) != self.size
+                self.send_arrays(shard if needed else split_segments(shard)[0], target)
 
     def _all_gather_bytes(self, content: bytes) -> list[bytes]:
         def gather(part: bytes, size: int) -> list[bytes]:

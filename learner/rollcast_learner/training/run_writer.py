@@ -194,6 +194,8 @@ class RunWriter(Watcher):
             for key in {key for each in everyone for key in each.fitted_model_keys}:
                 del values["model"][key]
         values["algo"] |= dict.fromkeys(sorted(config.open_keys), "auto")
+        for key in config.open_replay_keys:
+            values["algo"]["replay"][key] = "auto"
         with wrap_os_errors(f"Cannot write to {run_dir.location}"):
             run_dir.write_config(values)
             self._task = update_task(self._task, config, self.stats, run_dir.path)

@@ -21,6 +21,7 @@ from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
+from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import Batch, count_transitions, make_batch
 from rollcast_learner.core.component import Component
@@ -32,6 +33,7 @@ from rollcast_learner.cuda.device import (
     explain_out_of_memory,
     use_bfloat16,
 )
+from rollcast_learner.cuda.replay_updates import ReplayUpdates
 from rollcast_learner.cuda.transfers import download
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.models.acting import copy_arrays, load_arrays
@@ -93,22 +95,21 @@ class Trainer:
 
         if reproducible := config.sync:
             torch.set_num_threads(1)  # The rounding of the initial weights depends on it.
-        parameters = self._build_algorithm(local_actors)
+        self._build_algorithm(local_actors)
         algo, policy = config.algo, self.algorithm.policy
         batch_bytes = algo.batch_columns * column_bytes(policy.contract, algo.unroll_length)
         memory_estimate.check_queue(batch_bytes, config)
         self.row_bytes = batch_bytes / algo.batch_size
-        max_rows = memory_estimate.max_batch_rows(
-            spaces, config, device, parameters, self.row_bytes
-        )
+        max_rows = memory_estimate.max_batch_rows(policy, config, device, self.row_bytes)
         ranks = collectives.count_ranks()
         self.size_rule = SizeRule.for_config(config, policy.contract, max_rows, ranks)
         self.sizes = self.size_rule.choices(envs=1)[-1]
 
         setup = BufferSetup(policy.contract, device, memory.available_bytes() + loaded_bytes)
-        self.buffer = OnPolicyBuffer(setup) if frozen else self.algorithm.build_buffer(setup)
         self.threads = count_learner_threads(config, policy, local_actors)
         with explain_out_of_memory(algo):
+            self.buffer = OnPolicyBuffer(setup) if frozen else self.algorithm.build_buffer(setup)
+            self.replay_updates: ReplayUpdates | None = None
             self.gpu = self._set_up_gpu(setup, reproducible) if device.type == "cuda" else None
             self.buffer = self.gpu or self.buffer
             self.stream = self.gpu.stream if self.gpu else CudaStream(device)
@@ -131,7 +132,7 @@ class Trainer:
     def resize(self, sizes: Sizes) -> None:
         """Uses these sizes from the next update on. Batches of other shapes may still come."""
         self.sizes = sizes
-        if self.size_rule.open_keys:
+        if self.size_rule.open_keys or self.size_rule.open_replay_keys:
             self._use_config(sizes.applied_to(self.size_rule.algo))
 
     def configure(self, settings: dict[str, Any]) -> None:
@@ -236,8 +237,8 @@ class Trainer:
     def _components(self) -> list[Component]:
         return [*self._transforms, self.buffer, TorchOptimizers(self.algorithm)]
 
-    def _build_algorithm(self, local_actors: bool) -> int:
-        """Builds the algorithm and its transforms, if they fit. Returns the count of parameters."""
+    def _build_algorithm(self, local_actors: bool) -> None:
+        """Builds the algorithm and its transforms, if they fit."""
         config, spaces, device = self.config, self.spaces, self._device
         estimate = memory_estimate.estimate_memory(spaces, config, device)
         memory_estimate.check_memory(estimate, config, local_actors)
@@ -252,7 +253,6 @@ class Trainer:
         if config.model.custom or config.model.encoder:
             memory_estimate.check_memory(estimate, config, local_actors)
         memory_estimate.log_memory(estimate, config.algo.batch_size)
-        return parameters
 
     def _use_config(self, algo: AlgoConfig) -> None:
         self.algorithm.config = algo.model_copy(update=self.changed_settings)
@@ -293,6 +293,12 @@ class Trainer:
         choose_kernels(reproducible)
         if config.cuda.bfloat16:
             use_bfloat16(self.algorithm, self._device)
+        if (
+            type(self.buffer) is ReplayBuffer
+            and config.cuda.graphs
+            and self.algorithm.static_update
+        ):
+            self.replay_updates = ReplayUpdates(self.algorithm, self._device)
         if self.frozen or type(self.buffer) is not OnPolicyBuffer:
             return None
         return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self._transforms)

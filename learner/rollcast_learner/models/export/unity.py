@@ -13,8 +13,8 @@ from rollcast_common.data.spaces import Arrays, child_name
 from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
 from rollcast_common.errors import UsageError
 from rollcast_learner.models.acting import ActingModule, TorchPolicy, example_inputs
-from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.export.converter import check_outputs, exporting, to_onnx
+from rollcast_learner.models.preprocessing import Preprocessor
 
 _OPSET = 9
 _NEWEST_OPSET = 15  # Unity's inference package reads none after this.
@@ -116,7 +116,7 @@ class _UnityPolicy(nn.Module):
 
 def unity_onnx(policy: ActingModule) -> bytes:
     """Returns the file. Raises `ExportError`, or `UsageError` if Unity cannot feed the policy."""
-    if any(isinstance(m, ActorCritic) and m.config.feed_action_reward for m in policy.modules()):
+    if any(isinstance(m, Preprocessor) and m.config.feed_action_reward for m in policy.modules()):
         raise UsageError(
             "Unity gives a model no rewards, and this one takes them. Train without "
             "model.feed_action_reward."

@@ -28,6 +28,7 @@ class TrainingGroup(ABC):
         slots, length = len(spec.slots), flow.policy.spec.unroll_length
         self.spec = spec
         self.policy = flow.policy
+        self.policy.places.add(spec.slots)
         self.account = Account(
             slots,
             self.credit_depth,
@@ -56,6 +57,7 @@ class TrainingGroup(ABC):
 
     def close(self) -> None:
         self._flow.close(self.account)
+        self.policy.places.remove(self.spec.slots)
 
     @abstractmethod
     def _on_credit(self) -> None: ...

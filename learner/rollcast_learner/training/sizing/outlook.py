@@ -31,7 +31,7 @@ def outlook(
     rows = min(
         max(1, largest.max_lag) * largest.batch_size, config.flow.max_queue_bytes / row_bytes
     )
-    follows = "batch_size" in rule.open_keys
+    follows = "batch_size" in rule.open_keys and not rule.algo.replay_settings
     # Until the noise scale is known, the batch that the rule starts with stands in for it.
     useful = rule.useful_envs(noise_scale or largest.batch_size / 2) if follows else math.inf
     return Outlook(
@@ -64,6 +64,6 @@ def _more_room(
 
 
 def _less_work(rule: SizeRule, sizes: Sizes, prefix: str) -> str:
-    if getattr(rule.algo, "replay", None):
+    if rule.algo.replay_settings:
         return f"lower {prefix}algo.replay.ratio"
     return f"set {prefix}algo.epochs={sizes.epochs // 2}" if sizes.epochs > 1 else ""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollcast_learner.serving.messages import Supply
+from rollcast_learner.training.sizing.replay import replay_work
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
 
 # The learner's load is the share of its time that updates would take if no actor ever waited.
@@ -119,4 +120,6 @@ class BatchSizer:
 
 def _work(sizes: Sizes) -> float:
     """A rough measure of the learner's time for each row: its passes, and each step's overhead."""
+    if sizes.replay_ratio and sizes.replay_batch_size:
+        return replay_work(sizes.replay_ratio, sizes.replay_batch_size)
     return sizes.epochs * (1 + _STEP_ROWS * sizes.minibatches / sizes.batch_size)

@@ -13,6 +13,7 @@ from rollcast_common.data.contract import Contract
 from rollcast_common.logs import log
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.training.config import TrainerConfig
+from rollcast_learner.training.sizing.replay import replay_choices
 
 SHORTEST_UNROLL = 8
 LEAST_LAG, MOST_LAG = 4, 24
@@ -54,6 +55,8 @@ class Sizes:
     lr_scale: float
     """What `algo.lr` is multiplied by."""
     max_lag: int
+    replay_ratio: float | None = None
+    replay_batch_size: int | None = None
 
     @property
     def batch_columns(self) -> int:
@@ -65,14 +68,21 @@ class Sizes:
         scaled = lr.model_copy(update={"start": lr.start * scale, "end": lr.end * scale})
         values = vars(self) | {"lr": scaled}
         changed = {key: values[key] for key in algo.sized_keys if values[key] != getattr(algo, key)}
+        if (replay := algo.replay_settings) and self.replay_ratio:
+            chosen = {"ratio": self.replay_ratio, "batch_size": self.replay_batch_size}
+            changed["replay"] = replay.model_copy(update=chosen)
         return algo.model_copy(update=changed)
 
     def __str__(self) -> str:
         passes = f", {self.epochs} epochs of {self.minibatches} minibatches"
+        replay = (
+            f", a replay ratio of {self.replay_ratio or 0:.2g} at {self.replay_batch_size} rows"
+        )
         return (
             f"batches of {self.batch_size:,} rows in unrolls of {self.unroll_length}"
             + passes * (self.epochs * self.minibatches > 1)
             + f", {self.lr_scale:g} times the learning rate" * (self.lr_scale != 1)
+            + replay * bool(self.replay_ratio)
             + f", lag up to {self.max_lag}"
         )
 
@@ -96,6 +106,10 @@ class SizeRule:
     """With any, it gets more still: after few epochs, a policy settles on a poor way of moving."""
     fits_least_batch: bool = False
     """True if a small fleet's batch may differ from the default."""
+    counts_updates: bool = False
+    """True if the run is limited by its updates, whose size then must not grow with its length."""
+    open_replay_keys: frozenset[str] = frozenset()
+    ranks: int = 1
 
     @classmethod
     def for_config(
@@ -107,7 +121,13 @@ class SizeRule:
         recurrent, continuous = bool(contract.state), contract.normal_noise
         algo, keys = config.algo, config.open_keys
         fits = {"unroll_length", "batch_size", "epochs"} <= keys and config.defaults > 1
-        return cls(algo, keys, lag, recurrent, most_rows, steps, to_score, continuous, fits)
+        rule = cls(algo, keys, lag, recurrent, most_rows, steps, to_score, continuous, fits)
+        return replace(
+            rule,
+            counts_updates=bool(config.updates),
+            open_replay_keys=config.open_replay_keys,
+            ranks=ranks,
+        )
 
     @property
     def shortest_unroll(self) -> int:
@@ -129,6 +149,20 @@ class SizeRule:
         """
         algo, envs = self.algo, max(1.0, envs)
         length = algo.unroll_length if fixed_length else self._unroll_length(envs, steps)
+        if replay := algo.replay_settings:
+            batch = self._batch_size(envs, length, steps, updates=2)
+            fresh = (
+                length,
+                batch,
+                1,
+                1,
+                self._lr_scale(batch, steps),
+                self._lag(envs * length / batch),
+            )
+            totals = (count * self.ranks for count in (envs, self.step_limit, self.most_rows))
+            return [
+                Sizes(*fresh, *s) for s in replay_choices(replay, self.open_replay_keys, *totals)
+            ]
         if "epochs" in algo.sized_keys:
             batch = self._batch_size(envs, length, steps, updates=1)
             options = [(batch, *passes) for passes in self._passes(batch, length, envs, steps)]
@@ -174,7 +208,7 @@ class SizeRule:
         """
         rows = min(steps * _LEAST_SHARE_OF_RUN, self._most_batch)
         growth = min(_MOST_LATE_GROWTH, _power_of_two(rows / self.algo.batch_size))
-        return growth if self._fits_batch else 1
+        return growth if self._fits_batch and not self.counts_updates else 1
 
     def _least_batch(self, steps: float) -> int:
         """Many continuous actions make gradients noisy. With few, half batches learn sooner."""
@@ -267,7 +301,12 @@ def fit_rounds(config: TrainerConfig) -> TrainerConfig:
     algo, envs = config.algo, (config.actors or 1) * config.envs_per_actor
     if not config.sync:
         return config
-    if config.auto_size and algo.open_keys and envs > algo.batch_columns:
+    if config.auto_size and (replay := algo.replay_settings):
+        # No clock may decide, so the replay gets the least work that the rule allows.
+        limits = envs, config.steps or math.inf, math.inf
+        chosen = replay_choices(replay, replay.open_keys, *limits)[-1]._asdict()
+        algo = algo.model_copy(update={"replay": replay.model_copy(update=chosen)})
+    elif config.auto_size and algo.open_keys and envs > algo.batch_columns:
         rule = SizeRule(algo, algo.open_keys, max_lag=0, recurrent=bool(config.model.recurrent))
         # Actors wait for each update, so it gets no more than a middling amount of work.
         choices = rule.choices(envs)

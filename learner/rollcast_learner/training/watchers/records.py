@@ -20,6 +20,8 @@ from rollcast_learner.training.watchers.curricula import Curricula
 _INTERIM_SHARE = 0.1
 _MIN_INTERIM_SECONDS = 5.0
 _MAX_SAVING_SHARE = 0.05
+# Training pauses while new experience is copied, and the copy takes memory until it is written.
+_MAX_UNSAVED_BYTES = 256 << 20
 
 
 class Interval:
@@ -105,7 +107,7 @@ class Checkpointer(Watcher):
 
     def __post_init__(self) -> None:
         every, stats = self.config, self.stats.training
-        self.follower_data: dict[str, list[Arrays]] = {}
+        self._follower_data: dict[str, list[Arrays]] = {}
         """The experience that the other ranks last sent for each policy."""
         self._interval = Interval(
             stats, every.every_steps, every.every_updates, every.every_seconds
@@ -124,6 +126,11 @@ class Checkpointer(Watcher):
             self.save(interim=not self._interval.due())
         if not plan.stop_reason:
             self.writer.raise_if_lost()
+
+    def take_follower_data(self, policy: str, shards: list[Arrays]) -> None:
+        """Keeps the experience that the other ranks have sent, for the checkpoints to come."""
+        if self.writer.is_writing:
+            self._follower_data[policy] = [*map(self.writer.checkpoints.segments.take, shards)]
 
     def save(self, interim: bool = False) -> None:
         """Saves a checkpoint, unless it would be a mere copy that pushes an older one out."""
@@ -145,14 +152,16 @@ class Checkpointer(Watcher):
         states = {name: trainer.get_state() for name, trainer in trainers.items()}
         if with_data:
             for name, trainer in trainers.items():
-                data = [trainer.get_data(), *self.follower_data.get(name, ())]
+                data = [trainer.get_data(), *self._follower_data.get(name, ())]
                 states[name] = replace(states[name], data=data)
             next(iter(states.values())).data[0].update(self.store.get_data())
         run_state = {"curricula": self.curricula.get_state()} | self.store.get_state()
         return self.writer.make_checkpoint(states, run_state)
 
     def _interim_is_due(self) -> bool:
-        stats = self.stats.training
+        stats, trainers = self.stats.training, self.policies.trainers.values()
+        if sum(trainer.buffer.unsaved_bytes for trainer in trainers) > _MAX_UNSAVED_BYTES:
+            return stats.updates != self._saved_updates
         cost = self._copy_seconds + self.writer.checkpoints.write_seconds
         gap = max(_MIN_INTERIM_SECONDS, _INTERIM_SHARE * stats.seconds, cost / _MAX_SAVING_SHARE)
         timed, unsaved = self.config.every_seconds is not None, stats.updates != self._saved_updates

@@ -66,7 +66,7 @@ class LeaderRelay(Watcher):
         if plan.save or plan.stop_reason:
             for name in policies.trainers:
                 shards = [ranks.receive_arrays(rank) for rank in range(1, ranks.size)]
-                self.checkpointer.follower_data[name] = shards
+                self.checkpointer.take_follower_data(name, shards)
             if _undo_drift(policies):
                 log.warning(
                     "The ranks' weights have drifted apart, and all take rank 0's. The model or "

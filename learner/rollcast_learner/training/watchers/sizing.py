@@ -84,7 +84,8 @@ class PolicySizes(Watcher):
     def _use(self, name: str, sizes: Sizes) -> None:
         sizer, trainer = self._policies[name]
         trainer.resize(sizes)
-        self.stats.training.policy(name).sizes = dataclasses.asdict(sizes)
+        shown = {key: value for key, value in vars(sizes).items() if value is not None}
+        self.stats.training.policy(name).sizes = shown
         if self.ranks.is_leader:
             whose = f" of the policy {name}" * bool(self.stats.training.named_policies)
             where = " on each rank" * (self.ranks.size > 1)

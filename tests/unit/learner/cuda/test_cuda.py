@@ -1,6 +1,7 @@
 """Buffers, padding, hand-over and fallback: on the CPU, and also on a GPU if there is one."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import explain_out_of_memory
 from rollcast_learner.cuda.graphs import example_unroll
 from rollcast_learner.cuda.inference import GpuPolicy, InferenceEngine, batch_sizes
+from rollcast_learner.cuda.replay_updates import ReplayUpdates
 from rollcast_learner.cuda.transfers import PackedTensors, Uploader
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.models.acting import TorchPolicy, example_inputs
@@ -286,6 +288,19 @@ def test_neither_an_update_nor_acting_reads_a_value_on_the_host(name, task, monk
     assert all(output.is_meta for output in algorithm.policy.act(inputs).values())
 
 
+@pytest.mark.parametrize("name", ["sac", "td3", "dqn", "r2d2"])
+def test_no_step_on_a_replay_reads_a_value_on_the_host(name, monkeypatch):
+    monkeypatch.setattr(optimizer, "adam", lambda *_, **__: None)
+    hybrid = partial(toy_envs.Cue, "nested", "nested")
+    env = {"sac": hybrid, "td3": toy_envs.MatchQuantity}.get(name, toy_envs.Masked)
+    harness, meta = TrainerHarness(env, {"name": name}), torch.device("meta")
+    own = harness.trainer.config
+    algorithm = type(harness.algorithm)(own.algo, own.model, harness.envs.spaces, meta)
+    batch = make_batch(harness.unroll().with_length(1), harness.contract, meta)
+    for _ in range(2):
+        assert algorithm.update(batch, torch.zeros((), device=meta))()["grad_norm"].is_meta
+
+
 @cases(
     ("env", "algo"),
     {
@@ -315,3 +330,31 @@ def test_the_other_algorithms_learn_the_same_on_the_gpus_path(env, algo, device)
             train_on(each, unrolls, 0.0)
     assert not (trainer.gpu and trainer.gpu._variants[-1].uploader._started)
     assert trainer.diagnostics() == pytest.approx(harness.trainer.diagnostics(), rel=0.02, abs=1e-3)
+
+
+@cases(
+    ("env", "algo"),
+    {
+        "sac": (lambda: toy_envs.Cue("nested", "nested"), {"name": "sac"}),
+        "td3": (toy_envs.MatchQuantity, {"name": "td3"}),
+        "dqn": (toy_envs.Masked, {"name": "dqn", "target_every": 3}),
+        "r2d2": (toy_envs.Recall, {"name": "r2d2", "target_every": 3}),
+    },
+)
+def test_steps_on_a_replay_learn_the_same_as_graphs(env, algo, device):
+    replay = {"warmup": 0, "ratio": 1 / 8, "batch_size": 32, "sequence_length": 4, "burn_in": 0}
+    algo = algo | {"unroll_length": 4, "batch_size": 32, "replay": replay}
+    harness = TrainerHarness(env, algo, {"hidden": [8]})
+    eager, graphed = (
+        make_trainer(harness.envs.spaces, algo, {"hidden": [8]}, 0, device) for _ in "ab"
+    )
+    eager.replay_updates, graphed.replay_updates = None, ReplayUpdates(graphed.algorithm, device)
+    for update in range(5):
+        unrolls = [harness.unroll()]
+        for trainer in (eager, graphed):
+            torch.manual_seed(update)
+            train_on(trainer, unrolls, update / 5)
+    assert len(graphed.replay_updates.graphs) == 2
+    states = (trainer.algorithm.state_dict() for trainer in (eager, graphed))
+    torch.testing.assert_close(*states, rtol=1e-3, atol=1e-4)
+    assert graphed.diagnostics() == pytest.approx(eager.diagnostics(), rel=0.02, abs=1e-3)

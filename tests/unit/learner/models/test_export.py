@@ -51,6 +51,7 @@ def test_this_torch_still_has_the_tracing_exporter():
         "own encoder": (toy_envs.Match, "ppo", {"encoder": "toy_models:Encoder"}),
         "masked q": (toy_envs.Masked, "q", {}),
         "ddpg": (toy_envs.MatchQuantity, "ddpg", {}),
+        "sac": (partial(toy_envs.Cue, observation="nested", action="nested"), "sac", FED_LSTM),
     },
 )
 def test_without_tracing_actors_get_a_graph_of_the_same_kind(request, env, algorithm, model):

@@ -12,10 +12,13 @@ import torch
 from rollcast_actor.envs.spaces import find_leaves
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
+from rollcast_learner.algorithms import build_algorithm
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.export.unity import unity_onnx
 from rollcast_learner.models.standard import actor_critic
+from support.harness import CPU
 
 VECTOR = gym.spaces.Box(-np.inf, np.inf, (5,))
 CAMERA, GRID = (gym.spaces.Box(0, 255, shape, np.uint8) for shape in [(3, 36, 40), (2, 6, 8)])
@@ -25,17 +28,20 @@ def leaves(parts, name):
     return tuple(leaf for leaf, _ in find_leaves(gym.spaces.Dict(list(parts.items())), name))
 
 
-def policy_for(sensors, continuous, branches, **model):
+def policy_for(sensors, continuous, branches, algo=None, **model):
     actions = {"continuous": gym.spaces.Box(-1, 1, (continuous,))} if continuous else {}
     actions |= {"discrete": gym.spaces.MultiDiscrete(branches)} if branches else {}
     seen = {f"obs_{index}": sensor for index, sensor in enumerate(sensors)}
     spaces = Spaces(leaves(seen, "observation"), leaves(actions, "action"), bool(branches))
     torch.manual_seed(0)
-    policy = actor_critic(spaces, ModelConfig(hidden=[16], **model))
+    config = Config(algo=algo or "a3c", model={"hidden": [16], **model})
+    policy = build_algorithm(config.algo, config.model, spaces, CPU).policy
     with torch.no_grad():  # As after training: firm choices, and statistics in the normalisers.
-        policy.policy_head.weight *= 100
+        network = {"sac": "backbone", "r2d2": "network"}.get(algo)
+        network = getattr(policy, network) if network else policy
+        (policy.actor[-1] if algo in ("sac", "td3") else network.policy_head).weight *= 100
         rows = {leaf.name: torch.rand(9, *leaf.shape) * 200 for leaf in spaces.observation}
-        policy.features.observe(rows, torch.ones(9, dtype=torch.bool))
+        network.features.observe(rows, torch.ones(9, dtype=torch.bool))
     return policy
 
 
@@ -47,6 +53,9 @@ def policy_for(sensors, continuous, branches, **model):
         pytest.param([GRID, VECTOR], 2, [3, 2, 4], {"recurrent": "lstm"}, 16, id="hybrid lstm"),
         pytest.param([VECTOR], 0, [3, 3], {"recurrent": "gru"}, 16, id="gru"),
         pytest.param([VECTOR], 2, [], {"encoder": "toy_models:FirstSensor"}, 0, id="own encoder"),
+        pytest.param([GRID, VECTOR], 2, [3, 2], {"algo": "sac", "recurrent": "gru"}, 8, id="sac"),
+        pytest.param([VECTOR], 0, [3, 2], {"algo": "r2d2"}, 16, id="r2d2"),
+        pytest.param([VECTOR], 2, [], {"algo": "td3"}, 0, id="td3"),
     ],
 )
 def test_the_file_has_unitys_tensors_and_acts_as_the_policy(

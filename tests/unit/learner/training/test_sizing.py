@@ -138,7 +138,7 @@ def test_a_batch_grows_with_the_run_only_where_it_fits_and_was_left_to_ppo():
         return rule_for(**config).choices(16, 1e7)[0].batch_size
 
     assert late(defaults=1) == late(algo={"batch_size": 1024}) == late(algo={"epochs": 3}) == 1024
-    assert late(algo="impala") == 512
+    assert late(algo="impala") == 512 and late(updates=10**4) == 1024
     rule = SizeRule.for_config(Config(), contract_of(), most_rows=5000)
     assert rule.choices(16, 1e7)[0].batch_size == 4096
 

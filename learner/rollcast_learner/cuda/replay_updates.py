@@ -1,0 +1,110 @@
+"""Gradient steps on a replay's batches, as CUDA graphs."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rollcast_learner.algorithms.base import Algorithm, Diagnostics
+from rollcast_learner.core.batch import Batch
+from rollcast_learner.cuda import graphs
+from rollcast_learner.models.target import TargetNetwork
+
+_KEPT_GRAPHS = 8
+# A kind of step is recorded only after this many, since some come only once.
+_EAGER_STEPS = 2
+
+
+@dataclass(frozen=True)
+class _Graph:
+    inputs: list[Tensor]
+    replay: Callable[[], Diagnostics]
+
+
+class ReplayUpdates:
+    """Takes the place of `algorithm.update`. It keeps a graph for each `update_phase` and shape."""
+
+    def __init__(self, algorithm: Algorithm, device: torch.device) -> None:
+        self._algorithm = algorithm
+        self._progress = torch.zeros((), device=device)
+        self._counters = [m.steps for m in algorithm.modules() if isinstance(m, TargetNetwork)]
+        self._config: Any = None
+        self._settings = ""
+        self._seen: Counter[Hashable] = Counter()
+        self._capturing = True
+        self.graphs: dict[Hashable, _Graph] = {}
+
+    def update(self, batch: Batch, progress: float) -> Diagnostics:
+        algorithm, tensors = self._algorithm, _tensors_of(batch)
+        if algorithm.config is not self._config:
+            self._config = algorithm.config
+            self._settings = self._config.model_dump_json(exclude={"batch_size", "replay"})
+        kind = self._settings, algorithm.update_phase, *(tensor.shape for tensor in tensors)
+        self._progress.fill_(progress)
+        if kind not in self.graphs:
+            self._seen[kind] += 1
+            if not (self._capturing and self._seen[kind] > _EAGER_STEPS and self._add(kind, batch)):
+                return algorithm.update(batch, progress)
+        graph = self.graphs[kind] = self.graphs.pop(kind)  # The one used last is dropped last.
+        torch._foreach_copy_(graph.inputs, tensors)
+        return graph.replay()
+
+    def _add(self, kind: Hashable, batch: Batch) -> bool:
+        if len(self.graphs) == _KEPT_GRAPHS:
+            del self.graphs[next(iter(self.graphs))]
+        try:
+            self.graphs[kind] = self._capture(batch)
+        except graphs.GraphError as error:
+            self._capturing = False
+            graphs.warn_no_graph("The update", error)
+        return self._capturing
+
+    def _capture(self, batch: Batch) -> _Graph:
+        algorithm, counters = self._algorithm, self._counters
+        own: Batch = _map_tensors(batch, lambda t: t.clone(memory_format=torch.contiguous_format))
+
+        def step() -> tuple[Diagnostics, Tensor | None, list[int]]:
+            """A graph cannot count steps on the host, so they are taken back here and returned."""
+            before = [int(counter) for counter in counters]
+            try:
+                diagnostics = algorithm.update(own, self._progress)
+                counted = [int(now) - then for now, then in zip(counters, before, strict=True)]
+                return diagnostics, algorithm.priorities, counted
+            finally:
+                for counter, count in zip(counters, before, strict=True):
+                    counter.fill_(count)
+
+        expected = graphs.dry_run(algorithm, step)
+        recorded = graphs.capture_on_all_ranks(step)
+        graphs.check_agreement(graphs.dry_run(algorithm, recorded), expected)
+        return _Graph(_tensors_of(own), partial(self._replay, recorded))
+
+    def _replay(
+        self, recorded: Callable[[], tuple[Diagnostics, Tensor | None, list[int]]]
+    ) -> Diagnostics:
+        diagnostics, self._algorithm.priorities, counted = recorded()
+        for counter, count in zip(self._counters, counted, strict=True):
+            counter.add_(count)
+        return diagnostics
+
+
+def _tensors_of(batch: Batch) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    _map_tensors(batch, tensors.append)
+    return tensors
+
+
+def _map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
+    """Returns a batch, or a part of one, with the function applied to each of its tensors."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {name: _map_tensors(part, function) for name, part in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        parts = {field.name: getattr(value, field.name) for field in fields(value)}
+        return replace(value, **_map_tensors(parts, function))
+    return value
