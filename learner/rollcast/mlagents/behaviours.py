@@ -13,8 +13,9 @@ PPO_KEYS = (
     *("batch_size", "buffer_size", "learning_rate", "beta", "epsilon", "lambd", "num_epoch"),
     *("learning_rate_schedule", "beta_schedule", "epsilon_schedule", "shared_critic"),
 )
+_SAC_KEYS = ("buffer_init_steps", "tau", "steps_per_update", "save_replay_buffer", "init_entcoef")
 OTHER_TRAINERS_KEYS = (
-    *("buffer_init_steps", "tau", "steps_per_update", "save_replay_buffer", "init_entcoef"),
+    *_SAC_KEYS,
     *("reward_signal_steps_per_update", "num_update", "train_interval"),
     *("batches_per_epoch", "brain_to_imitate", "demo_path"),
 )
@@ -23,6 +24,7 @@ NO_WEIGHTS = "Rollcast cannot load ML-Agents' weights, and starts anew."
 
 _IMITATION = ("offline_bc", "online_bc", "imitation")
 _TRAINERS = ("ppo", "poca", "sac", "a2c", "dqn", *_IMITATION)
+_TINY = 1e-9
 _SCHEDULES = ("linear", "constant")
 _CNNS = {
     "simple": "auto",
@@ -47,7 +49,59 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
     """Converts `own`, which must already include the `defaults` as its first layer."""
     hyper, network = _hyperparameters(own), own.section("network_settings")
     memory = network.section("memory")
+    if _trainer(own) == "sac":
+        algo, for_ppo = _sac(own, hyper, memory), {}
+    else:
+        algo = _ppo(own, hyper, memory, defaults, flat)
+        for_ppo = {
+            "shared_trunk": hyper.flag("shared_critic"),
+            "value_layer_norm": False,
+            "initial_log_std": _INITIAL_LOG_STD,
+            "slow_noise": 0,
+        }
+    _note_unsupported(own)
+    return BehaviourConfig(algo, _model(network, memory, flat) | for_ppo, own)
 
+
+def _sac(own: Reader, hyper: Reader, memory: Reader) -> dict[str, Any]:
+    lr, capacity = hyper.number("learning_rate", 3e-4), hyper.integer("buffer_size", 50_000)
+    linear = hyper.choice("learning_rate_schedule", _SCHEDULES, "constant") == "linear"
+    replay = {
+        "capacity": capacity,
+        "batch_size": hyper.integer("batch_size", 128),
+        "ratio": 1 / hyper.number("steps_per_update", 1, low=_TINY),
+        "warmup": hyper.integer("buffer_init_steps", 0, low=0, high=capacity),
+        "n_step": 1,
+    }
+    if memory:
+        replay["sequence_length"] = memory.integer("sequence_length", 64)
+    hyper.note(Category.UNUSED, "Rollcast always saves the replay.", "save_replay_buffer")
+    own.note(Category.UNUSED, "SAC learns from single steps, or from sequences.", "time_horizon")
+    reason = "Rollcast's SAC is paced by steps_per_update alone."
+    hyper.note(Category.DROPPED, reason, "num_update", "train_interval")
+    # What was inherited from defaults for PPO may serve another behaviour.
+    others = hyper.find_all(*PPO_KEYS, *OTHER_TRAINERS_KEYS[len(_SAC_KEYS) :])
+    paced = hyper.find_all("num_update", "train_interval")
+    if unused := [entry for entry in others if not (own.report.was_read(entry) or entry in paced)]:
+        own.report.note(Category.UNUSED, "It is for another trainer.", *unused)
+    return {
+        "name": "sac",
+        "lr": {"start": lr, "end": 0} if linear else lr,
+        "gamma": _discount(own),
+        "tau": hyper.number("tau", 0.005, low=_TINY, high=1),
+        "initial_temperature": hyper.number("init_entcoef", 1, low=_TINY),
+        "replay": replay,
+        "policy_delay": 1,
+        "continuous_entropy": -1,
+        "discrete_entropy": 0.2,
+        "max_grad_norm": None,
+        "normalize_rewards": False,
+    }
+
+
+def _ppo(
+    own: Reader, hyper: Reader, memory: Reader, defaults: Reader | None, flat: bool
+) -> dict[str, Any]:
     inherited = _lr_schedule(hyper)
     # The other two schedules default to the learning rate's: that of `default_settings` if the file
     # has them, and else the behaviour's own. In the flat format they always decay.
@@ -84,19 +138,23 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
         "have N of them, divide algo.entropy by N.",
         "beta",
     )
-    _note_unsupported(own)
-    return BehaviourConfig(algo, _model(network, memory, hyper, flat), own)
+    return algo
 
 
 def _lr_schedule(hyper: Reader) -> str:
     return hyper.choice("learning_rate_schedule", _SCHEDULES, "linear")
 
 
+def _trainer(own: Reader) -> str:
+    """An unknown trainer is refused, or else a misspelt `ppo` would lose its hyperparameters."""
+    return own.choice("trainer_type", _TRAINERS, "ppo", " For a plug-in of your own, write ppo.")
+
+
 def _hyperparameters(own: Reader) -> Reader:
-    """Returns the hyperparameters, or none if they are tuned for a trainer unlike PPO."""
-    # An unknown trainer is refused, or else a misspelt `ppo` would lose all its hyperparameters.
-    trainer = own.choice("trainer_type", _TRAINERS, "ppo", " For a plug-in of your own, write ppo.")
-    hyper = own.section("hyperparameters")
+    """Returns the hyperparameters, or none if they are tuned for a trainer that is not imported."""
+    trainer, hyper = _trainer(own), own.section("hyperparameters")
+    if trainer == "sac":
+        return hyper
     if trainer == "poca":
         reason = (
             "Rollcast has no poca. PPO takes its place, with the same hyperparameters and without "
@@ -109,7 +167,7 @@ def _hyperparameters(own: Reader) -> Reader:
         return hyper
     loss = "learns from the env's reward, and imitates nobody" if trainer in _IMITATION else ""
     reason = (
-        f"Rollcast has no {trainer}. PPO takes its place, with this network and ML-Agents' default "
+        f"{trainer} is not imported. PPO takes its place, with this network and ML-Agents' default "
         f"PPO hyperparameters. It {loss or 'may need many more steps'}."
     )
     own.note(Category.CHECK, reason, "trainer_type")
@@ -167,7 +225,7 @@ def _discount(own: Reader) -> float:
     return extrinsic.number("gamma", 0.99, high=1)
 
 
-def _model(network: Reader, memory: Reader, hyper: Reader, flat: bool) -> dict[str, Any]:
+def _model(network: Reader, memory: Reader, flat: bool) -> dict[str, Any]:
     encoder = network.choice("vis_encode_type", _CNNS, "simple")
     # ML-Agents builds one layer even when it is asked for none.
     layers = max(1, network.integer("num_layers", 2, low=0, high=100))
@@ -175,11 +233,7 @@ def _model(network: Reader, memory: Reader, hyper: Reader, flat: bool) -> dict[s
         "hidden": [network.integer("hidden_units", 128)] * layers,
         "normalize_observations": network.flag("normalize"),
         "cnn": _CNNS[encoder],
-        "shared_trunk": hyper.flag("shared_critic"),
         "activation": "silu",
-        "value_layer_norm": False,
-        "initial_log_std": _INITIAL_LOG_STD,
-        "slow_noise": 0,
     }
     if encoder == "fully_connected":
         model["image_layout"] = "flat"

@@ -38,6 +38,7 @@ _ORIGINS = {
         "entropy": "beta",
         "gae_lambda": "lambd",
         "value_clip": "epsilon",
+        "initial_temperature": "init_entcoef",
         **dict.fromkeys(("max_kl", "max_grad_norm", "normalize_rewards"), _BUILT_IN),
     },
     "model": {
@@ -110,8 +111,10 @@ def _policies(trainer_file: TrainerFile) -> dict[str, Any]:
     policies = {}
     for name, own in trainer_file.behaviours.items():
         undone = {key: value for key, value in _RESET.items() if key in common.model}
+        # A policy with another algorithm takes nothing from the common one.
+        inherited = common.algo if own.algo["name"] == common.algo["name"] else {}
         differences = {
-            "algo": _difference(own.algo, common.algo),
+            "algo": _difference(own.algo, inherited),
             "model": _difference(undone | own.model, common.model),
         }
         policies[name] = {key: value for key, value in differences.items() if value}

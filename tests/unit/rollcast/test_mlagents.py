@@ -119,13 +119,69 @@ def test_the_editor_is_one_player_unless_a_build_is_named():
 def test_other_trainers_become_ppo_and_that_is_said_first():
     config, notes = imported("current.yaml")
     assert config.for_policy("Guard").algo.epochs == 5
+    first = notes.partition("No counterpart")[0]
+    assert all(word in first for word in ("no poca", "self_play", "gail", "curiosity"))
+    assert "offline_bc is not imported" in imported("flat.yaml")[1]
+    config, notes = imported(
+        text=Path("current.yaml").read_text().replace("type: sac", "type: dqn")
+    )
     crane = config.for_policy("Crane")
     assert (crane.algo.epochs, crane.algo.lr.start, crane.algo.batch_size) == (3, 3e-4, 10250)
     assert crane.model.hidden == (48, 48, 48)
-    assert "- buffer_size (line 57), tau (line 58) It is tuned for sac" in notes
-    first = notes.partition("No counterpart")[0]
-    assert all(word in first for word in ("no poca", "no sac", "self_play", "gail", "curiosity"))
-    assert "Rollcast has no offline_bc" in imported("flat.yaml")[1]
+    assert "- buffer_size (line 57), tau (line 58) It is tuned for dqn" in notes
+
+
+SAC = """\
+behaviors:
+  Arm:
+    trainer_type: sac
+    hyperparameters: {batch_size: 64, buffer_size: 7000, buffer_init_steps: 500, tau: 0.01,
+      steps_per_update: 20, init_entcoef: 0.05, save_replay_buffer: false, num_epoch: 4}
+    network_settings: {memory: {sequence_length: 12, memory_size: 64}}
+    reward_signals: {extrinsic: {gamma: 0.9}}
+  Leg:
+    hyperparameters: {learning_rate: 3e-4, learning_rate_schedule: constant}
+    reward_signals: {extrinsic: {gamma: 0.9}}
+"""
+
+
+def test_sac_keeps_its_settings_beside_a_behaviour_with_ppo():
+    config, notes = imported(text=SAC)
+    arm, leg = config.for_policy("Arm"), config.for_policy("Leg")
+    assert arm.algo.model_dump(exclude_unset=True) == {
+        "name": "sac",
+        "lr": 3e-4,
+        "gamma": 0.9,
+        "tau": 0.01,
+        "initial_temperature": 0.05,
+        "replay": {
+            "capacity": 7000,
+            "batch_size": 64,
+            "ratio": 0.05,
+            "warmup": 500,
+            "n_step": 1,
+            "sequence_length": 12,
+        },
+        "policy_delay": 1,
+        "continuous_entropy": -1,
+        "discrete_entropy": 0.2,
+        "max_grad_norm": None,
+        "normalize_rewards": False,
+    }
+    assert (arm.model.recurrent, arm.model.recurrent_size, leg.model.recurrent) == (
+        "lstm",
+        32,
+        None,
+    )
+    assert (leg.algo.name, leg.algo.gamma, leg.algo.lr.end) == ("ppo", 0.9, 3e-4)
+    assert "num_epoch (line 5) It is for another trainer" in notes
+    crane = imported("current.yaml")[0].for_policy("Crane").algo
+    assert (crane.name, crane.replay.capacity, crane.tau, crane.gamma) == (
+        "sac",
+        900_000,
+        0.01,
+        0.99,
+    )
 
 
 def test_a_behaviour_that_only_imitated_is_pointed_out():
