@@ -19,6 +19,7 @@ _ROUND_SECONDS = 0.008
 # Plain envs step one after another, so more of them add little speed, while each gives shorter
 # unrolls, which teach less. They exceed the usual count only if a step of all stays this short.
 _CHEAP_ROUND_SECONDS = 0.0005
+_QUICK_SECONDS = 100e-6
 # The processor time that it takes to have one step made in another process.
 _HANDOVER_SECONDS = 150e-6
 _MAX_PROCESSES = 32
@@ -56,6 +57,8 @@ class EnvBudget:
     envs: int | None = None
     """A count that the user gave, which is kept."""
     most_envs: int = MAX_CHOSEN_ENVS
+    enough_envs: float = math.inf
+    """A count beyond which the learner wants more only if they hide a slow step."""
     may_overlap: bool = True
     """True if the envs may be moved to processes, where their steps overlap."""
     vectorized: bool = False
@@ -86,6 +89,7 @@ def choose_stepping(cost: profiling.EnvCost, budget: EnvBudget) -> Stepping:
     count, limit = _lowest(
         (max(DEFAULT_ENVS if vectorized else 2, _ROUND_SECONDS / seconds), ""),
         (math.inf if vectorized else max(DEFAULT_ENVS, _CHEAP_ROUND_SECONDS / seconds), ""),
+        (math.inf if vectorized and seconds > _QUICK_SECONDS else budget.enough_envs, ""),
         (max(2, _ENV_BYTES_TOTAL / max(cost.memory_bytes, 1)), _memory(cost.memory_bytes)),
         (budget.free_bytes / max(cost.memory_bytes, 1), _memory(cost.memory_bytes)),
         (
@@ -146,6 +150,7 @@ class PoolSizer:
         self._pool = pool
         self._default_count = pool.count
         self._budget = budget = EnvBudget(None if max_envs else pool.count, max_envs or pool.count)
+        budget.enough_envs = pool.count if pool.count < DEFAULT_ENVS else math.inf
         budget.may_overlap = pool.spec.vectorize == "auto" and budget.most_envs > 1
         # The other half is for the learner, and for envs that grow.
         budget.cores, budget.free_bytes = cores, free_memory() / 2 * min(1, cores / usable_cores())

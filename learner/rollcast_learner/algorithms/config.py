@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from rollcast_common.envs.spec import DEFAULT_ENVS
 from rollcast_common.user_code.references import split_entry
 from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core.config.section import (
@@ -34,6 +35,9 @@ class AlgoConfig(Section):
     first_defaults: ClassVar[dict[str, Any]] = {}
     """The defaults of release 0.1.0, where they differ. `defaults: 1` takes these, and leaves out
     `small_image_defaults`, `continuous_defaults`, `model_defaults` and `fits_model`."""
+    envs_per_actor: ClassVar[int] = DEFAULT_ENVS
+    """With fewer, an actor runs more only if that makes a slow env faster. Few envs see more whole
+    episodes in as many steps."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
     sized_keys: ClassVar[tuple[str, ...]] = ()

@@ -50,6 +50,7 @@ class DQNConfig(BootstrappingConfig):
         "activation": "relu",
         "shared_trunk": True,
     }
+    envs_per_actor: ClassVar[int] = 4
     sized_keys: ClassVar[tuple[str, ...]] = ("batch_size",)
 
     name: str = "dqn"

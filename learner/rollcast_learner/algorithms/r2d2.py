@@ -10,11 +10,12 @@ This file uses only names that `rollcast` exports.
 
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from rollcast_learner.algorithms.dqn import DQN, DQNConfig
 from rollcast_learner.buffers.replay_config import ReplayConfig
+from rollcast_learner.core.schedule import Schedule
 
 _EPSILON = 1e-3
 
@@ -24,16 +25,22 @@ class R2D2ReplayConfig(ReplayConfig):
     batch_size: PositiveInt = 1024
     ratio: PositiveFloat = 1 / 32
     n_step: PositiveInt = 5
+    burn_in: NonNegativeInt = 8
     priority_exponent: Annotated[float, Field(ge=0, le=1)] = 0.9
 
 
 class R2D2Config(DQNConfig):
-    model_defaults: ClassVar[dict[str, Any]] = DQNConfig.model_defaults | {"recurrent": "lstm"}
+    model_defaults: ClassVar[dict[str, Any]] = DQNConfig.model_defaults | {
+        "recurrent": "lstm",
+        "recurrent_size": 64,
+    }
 
     name: str = "r2d2"
     unroll_length: PositiveInt = 16
     """Actions of one env in each unroll. A sequence may start at the first row of any."""
     batch_size: PositiveInt = 256
+    lr: Schedule = Schedule(start=2e-3, end=0)
+    target_every: PositiveInt = 40
     replay: R2D2ReplayConfig = R2D2ReplayConfig()  # type: ignore[assignment]
 
 

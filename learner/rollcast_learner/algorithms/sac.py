@@ -58,6 +58,7 @@ class SACReplayConfig(ReplayConfig):
 class SACConfig(BootstrappingConfig):
     image_defaults: ClassVar[dict[str, Any]] = {"lr": Schedule(start=1e-4, end=1e-4)}
     model_defaults: ClassVar[dict[str, Any]] = {"hidden": (128, 128), "activation": "relu"}
+    envs_per_actor: ClassVar[int] = 4
     sized_keys: ClassVar[tuple[str, ...]] = ("batch_size",)
 
     name: str = "sac"
@@ -72,9 +73,9 @@ class SACConfig(BootstrappingConfig):
     """The share of the way that the target critics move at each step of the policy."""
     policy_delay: PositiveInt = 2
     """Steps of the critics for each step of the policy, the temperature and the targets."""
-    initial_temperature: PositiveFloat = 0.02
+    initial_temperature: PositiveFloat = 0.1
     """α at first, in the units that `normalize_rewards` gives."""
-    continuous_entropy: Annotated[float, Field(lt=math.log(2))] = -1.0
+    continuous_entropy: Annotated[float, Field(lt=math.log(2))] = -0.3
     """The target entropy of each continuous element, whose bounds are scaled to ±1."""
     discrete_entropy: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """The target entropy of the discrete parts, as a share of the most that their mask allows."""

@@ -27,6 +27,7 @@ class TD3Config(DDPGConfig):
         "activation": "relu",
         "value_layer_norm": True,
     }
+    envs_per_actor: ClassVar[int] = 4
     sized_keys: ClassVar[tuple[str, ...]] = ("batch_size",)
 
     name: str = "td3"

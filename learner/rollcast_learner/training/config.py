@@ -65,6 +65,10 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     """Threads of each actor that `rollcast train` starts. Default: a share of the cores."""
 
     @property
+    def envs_per_actor(self) -> int:
+        return super().envs_per_actor if self.sync else self.envs or self.algo.envs_per_actor
+
+    @property
     def open_keys(self) -> frozenset[str]:
         """The keys of `algo` that follow the fleet while the run goes on."""
         return self.algo.open_keys if self.auto_size and not self.sync else frozenset()

@@ -10,13 +10,12 @@ from rollcast_common.process.machine import usable_cores
 from rollcast_learner.core import collectives
 from rollcast_learner.models.acting import ActingModule
 from rollcast_learner.training.config import TrainerConfig
-from rollcast_learner.training.sizing.replay import SMALL_FLEET
 from rollcast_learner.training.sizing.sizes import LEAST_LAG
 
 # Below this many parameters, a second thread costs more than it saves.
 _SMALL_MODEL = 100_000
 # With replay, more envs mean fewer gradient steps. A limit on the steps leaves each env this many.
-_STEPS_PER_ENV = 3000
+_STEPS_PER_ENV = 12_500
 
 
 def choose_device(name: str) -> torch.device:
@@ -58,9 +57,7 @@ def count_local_actors(config: TrainerConfig) -> int:
         batches = max(1, LEAST_LAG if lag is None else lag)
         cores = min(cores, batches * config.algo.batch_columns // config.envs_per_actor)
     elif config.algo.replay_settings and config.steps:
-        cores = min(
-            cores, max(SMALL_FLEET, config.steps // _STEPS_PER_ENV) // config.envs_per_actor
-        )
+        cores = min(cores, max(2, config.steps // _STEPS_PER_ENV // config.envs_per_actor))
     return config.actors or max(1, cores)
 
 

@@ -63,3 +63,12 @@ WAITS = EnvCost(compute=1e-4, wait=0.02)
 def test_the_choice_follows_from_the_cost(cost, options, envs, processes, words):
     chosen = choose_stepping(cost, EnvBudget(**options))
     assert (chosen.envs, chosen.processes) == (envs, processes) and words in chosen.reason
+
+
+def test_a_learner_that_wants_few_envs_gets_more_only_if_they_hide_a_slow_step():
+    def envs(cost, **budget):
+        return choose_stepping(cost, EnvBudget(enough_envs=4, **budget)).envs
+
+    assert envs(EnvCost(20e-6)) == envs(EnvCost(20e-6), vectorized=True) == envs(EnvCost(1e-3)) == 4
+    assert envs(EnvCost(20e-6, wait=0.02)) == 32
+    assert envs(EnvCost(1e-3), vectorized=True) == 16

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rollcast_learner.buffers.replay_config import ReplayConfig
 
 # Up to this many envs, actors wait rather than let the ratio fall below its default.
-SMALL_FLEET = 32
+_SMALL_FLEET = 32
 _MOST_RATIO_GROWTH = 2
 # With more, the envs would hardly move before the critic has fitted all that they have shown.
 _MOST_STEPS_PER_ROUND = 64
@@ -34,7 +34,7 @@ def replay_choices(
     if "ratio" in open_keys:
         most = min(_MOST_RATIO_GROWTH * usual, _MOST_STEPS_PER_ROUND / envs)
         least = min(
-            most, usual * min(1, max((SMALL_FLEET / envs) ** 2, _LEAST_BUDGET / step_limit))
+            most, usual * min(1, max((_SMALL_FLEET / envs) ** 2, _LEAST_BUDGET / step_limit))
         )
         # The rungs are the same for every fleet, so a small change in it changes nothing.
         top, bottom = (round(2 * math.log2(ratio / usual)) for ratio in (most, least))
