@@ -7,13 +7,16 @@ import shutil
 import signal
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from ruamel.yaml import YAML
 
 import rollcast
 from rollcast_common.storage.locations import locate
+from rollcast_learner.storage import segments
 from rollcast_learner.storage.finding import find_checkpoint
+from rollcast_learner.storage.mirror import Mirror
 from support.buckets import manifests
 from support.cases import cases
 from support.paths import STORED_RUNS
@@ -74,6 +77,31 @@ def test_a_lost_segment_is_named_and_costs_only_its_steps(harm, capsys):
     assert summary.steps - 400 < metrics_of("run")[-1]["replay_steps"] < summary.steps
     saved = find_checkpoint("run", with_data=True).policies["default"].data[0]
     assert saved_rows(saved) > summary.steps - 400
+
+
+def test_a_disk_without_room_for_the_replay_still_gets_the_weights(monkeypatch, capsys):
+    def room(_):
+        return SimpleNamespace(free=10**12 * (len([*Path("run").glob("*/experience/*")]) < 2))
+
+    monkeypatch.setattr(segments.shutil, "disk_usage", room)
+    summary = rollcast.train(SMALL | OFTEN, algo=DQN, steps=1500)
+    assert "is nearly full, so checkpoints lack some of the replay" in capsys.readouterr().out
+    saved = find_checkpoint("run", best=False, with_data=True)
+    assert saved.run["stats"]["steps"] == summary.steps
+    assert 0 < saved_rows(saved.policies["default"].data[0]) < 1000
+
+
+def test_a_segment_that_is_pruned_during_an_upload_still_arrives(url):
+    rollcast.train(SMALL | OFTEN, algo=DQN, steps=500)
+    files = sorted(Path("run/checkpoints/experience").iterdir())
+
+    def prune():
+        for path in files:
+            path.unlink(missing_ok=True)
+
+    Mirror(Path("run"), locate(url), before_write=prune).push(everything=True)
+    there = sorted((locate(url) / "checkpoints/experience").walk_files())
+    assert files and there == [path.name for path in files]
 
 
 def test_a_killed_learner_goes_on_with_its_replay_and_no_warm_up(start):
@@ -148,6 +176,7 @@ def test_sac_and_r2d2_side_by_side_for_agents_that_come_and_go():
     ("model", "recurrent"),
     {
         "by default": ({}, "lstm"),
+        "with its last action and reward": ({"feed_action_reward": True}, "lstm"),
         "as Ape-X": ({"recurrent": None}, None),
         "with a model of one's own": ({"custom": "toy_models:Elman"}, None),
     },

@@ -14,11 +14,9 @@ PPO_KEYS = (
     *("learning_rate_schedule", "beta_schedule", "epsilon_schedule", "shared_critic"),
 )
 _SAC_KEYS = ("buffer_init_steps", "tau", "steps_per_update", "save_replay_buffer", "init_entcoef")
-OTHER_TRAINERS_KEYS = (
-    *_SAC_KEYS,
-    *("reward_signal_steps_per_update", "num_update", "train_interval"),
-    *("batches_per_epoch", "brain_to_imitate", "demo_path"),
-)
+_SAC_PACES = ("reward_signal_steps_per_update", "num_update", "train_interval")
+_IMITATION_KEYS = ("batches_per_epoch", "brain_to_imitate", "demo_path")
+OTHER_TRAINERS_KEYS = (*_SAC_KEYS, *_SAC_PACES, *_IMITATION_KEYS)
 NO_CURIOSITY = "Rollcast has no intrinsic rewards, which sparse tasks may depend on."
 NO_WEIGHTS = "Rollcast cannot load ML-Agents' weights, and starts anew."
 
@@ -78,11 +76,10 @@ def _sac(own: Reader, hyper: Reader, memory: Reader) -> dict[str, Any]:
     hyper.note(Category.UNUSED, "Rollcast always saves the replay.", "save_replay_buffer")
     own.note(Category.UNUSED, "SAC learns from single steps, or from sequences.", "time_horizon")
     reason = "Rollcast's SAC is paced by steps_per_update alone."
-    hyper.note(Category.DROPPED, reason, "num_update", "train_interval")
+    hyper.note(Category.DROPPED, reason, *_SAC_PACES)
     # What was inherited from defaults for PPO may serve another behaviour.
-    others = hyper.find_all(*PPO_KEYS, *OTHER_TRAINERS_KEYS[len(_SAC_KEYS) :])
-    paced = hyper.find_all("num_update", "train_interval")
-    if unused := [entry for entry in others if not (own.report.was_read(entry) or entry in paced)]:
+    others = hyper.find_all(*PPO_KEYS, *_IMITATION_KEYS)
+    if unused := [entry for entry in others if not own.report.was_read(entry)]:
         own.report.note(Category.UNUSED, "It is for another trainer.", *unused)
     return {
         "name": "sac",

@@ -27,8 +27,8 @@ from rollcast_learner.core.batch import Batch, Rows, count_transitions
 from rollcast_learner.core.memory import format_bytes
 
 _SHARE_OF_MEMORY = 0.4
-# On a resume, a follower gets its rows as a message, as that message's bytes, and as arrays.
-_COPIES_ON_RANKS = 3
+# On a resume, a follower holds the rows that it was sent beside its storage.
+_COPIES_ON_RANKS = 2
 # Batches are drawn many at a time, up to this size. With priorities, fewer keep those fresh.
 _CHUNK_BYTES = 4 << 20
 _MOST_PRIORITIZED_BATCHES = 8
@@ -164,6 +164,8 @@ class ReplayBuffer(Buffer):
             if config.priority_exponent and len(rows):
                 weights = starts.importance_weights(places, config.importance_exponent)
                 chosen |= {"keys": places, "weights": weights}
+            elif config.priority_exponent:  # All ranks must record the same CUDA graphs.
+                chosen["weights"] = np.ones(shape, np.float32)
         # A rank that has nothing to draw still makes each step, on a batch that counts for nothing.
         counts, rows = len(rows) > 0, np.resize(rows, shape)
 
@@ -205,7 +207,7 @@ def _choose_capacity(setup: BufferSetup, config: ReplayConfig, row_bytes: int) -
     ranks, free = collectives.count_ranks(), max(0.0, setup.free_bytes)
     rows, copies = config.capacity // ranks, _COPIES_ON_RANKS if config.save and ranks > 1 else 1
     if "capacity" in config.open_keys:
-        share = min(_SHARE_OF_MEMORY, 1 / copies) / collectives.count_local_ranks()
+        share = _SHARE_OF_MEMORY / collectives.count_local_ranks()
         rows = int(min(rows, share * free / row_bytes))
     if (size := rows * row_bytes) * copies > free:
         resuming = f" on each learner, and {format_bytes(size * copies)} on a resume" * (ranks > 1)

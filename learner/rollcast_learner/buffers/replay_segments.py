@@ -72,7 +72,7 @@ class ReplaySegments:
         for stretch in stretches:
             # The newest rows of each stretch that there is room for are cut into one part a rank.
             size = stretch.stop - stretch.first
-            kept = min(size, size * storage.capacity * ranks // total)
+            kept = min(size, size * storage.capacity * ranks // max(1, total))
             each = min(-(-kept // ranks), storage.capacity)
             stop = max(stretch.first, stretch.stop - rank * each)
             first = min(stop, max(stretch.stop - kept, stop - each))

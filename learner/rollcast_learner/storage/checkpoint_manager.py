@@ -14,8 +14,8 @@ from rollcast_common.logs import LogThrottle, log
 from rollcast_learner.core.run_files import CHECKPOINTS, is_checkpoint_file
 from rollcast_learner.storage.directory import RunDirectory
 from rollcast_learner.storage.finding import BEST, LATEST, oldest_first
-from rollcast_learner.storage.format import MANIFEST, Checkpoint, Segment, write_checkpoint
-from rollcast_learner.storage.segments import SegmentStore
+from rollcast_learner.storage.format import MANIFEST, Checkpoint, write_checkpoint
+from rollcast_learner.storage.segments import Segment, SegmentStore
 
 _MAX_WAITING = 8
 _RETRY_SECONDS = 5
@@ -116,7 +116,7 @@ class CheckpointManager:
         name = f"{series.prefix}-{run['stats']['steps']:012d}-start-{run['starts']['incarnation']}"
         folder = self._folder / name
         try:
-            write_checkpoint(folder, job.checkpoint, job.segments)
+            write_checkpoint(folder, job.checkpoint, self.segments.write(job.segments))
         except OSError as error:
             series.failed = job
             self._run_dir.stats.write_failures += 1
@@ -135,8 +135,8 @@ class CheckpointManager:
             series.interim = folder if job.interim else None
         with suppress(OSError):  # The next save tries again.
             self._prune(series)
-            if not (self._latest.failed or self._latest.waiting):  # Those may need older segments.
-                self.segments.prune()
+            jobs = [self._latest.failed, *self._latest.waiting.copy()]
+            self.segments.prune(name for each in jobs if each for name in each.segments)
         if not series.failed:
             self._run_dir.on_checkpoint_written()
 

@@ -44,26 +44,18 @@ class Checkpoint:
     policies: dict[str, PolicyState]
 
 
-@dataclass
-class Segment:
-    """Experience that several checkpoints share. Once it is written, only its checksum is kept."""
-
-    arrays: Arrays
-    sha256: str = ""
-
-
 def write_checkpoint(
-    folder: Path, checkpoint: Checkpoint, segments: Mapping[str, Segment] | None = None
+    folder: Path, checkpoint: Checkpoint, segments: Mapping[str, str] | None = None
 ) -> None:
     """Writes the manifest last, since a folder counts as a checkpoint once it has one.
 
-    `segments` has those that the checkpoint's data names.
+    `segments` has the checksum of each segment that is on the disk. The others are left out.
     """
     folder.mkdir(parents=True, exist_ok=True)
     policies = {}
     for index, (name, policy) in enumerate(checkpoint.policies.items()):
         policies[name] = {
-            **_write_arrays(folder, f"policy-{index}", policy.tensors),
+            **write_arrays(folder, f"policy-{index}", policy.tensors),
             "updates": policy.updates,
             "spaces": policy.spaces.to_json(),
         }
@@ -134,16 +126,11 @@ def weights_sha256(weights: Arrays) -> str:
 
 
 def _write_data(
-    folder: Path, stem: str, data: Arrays, segments: Mapping[str, Segment]
+    folder: Path, stem: str, data: Arrays, segments: Mapping[str, str]
 ) -> dict[str, Any]:
     rest, names = split_segments(data)
-    for name in names:
-        if not (segment := segments[name]).sha256:
-            (shared := folder.parent / EXPERIENCE).mkdir(exist_ok=True)
-            segment.sha256 = _write_arrays(shared, name, segment.arrays)["sha256"]
-            segment.arrays = {}
-    listed = {"segments": {name: segments[name].sha256 for name in names}} if names else {}
-    return _write_arrays(folder, stem, rest) | listed
+    listed = {name: segments[name] for name in names if name in segments}
+    return write_arrays(folder, stem, rest) | ({"segments": listed} if names else {})
 
 
 def _read_data(folder: Location, entry: dict[str, Any]) -> Arrays:
@@ -174,7 +161,8 @@ def _map_file(path: Path, sha256: str) -> Arrays | None:
     return {name: tensor.numpy() for name, tensor in load_file(path).items()}
 
 
-def _write_arrays(folder: Path, stem: str, arrays: Arrays) -> dict[str, Any]:
+def write_arrays(folder: Path, stem: str, arrays: Arrays) -> dict[str, Any]:
+    """Returns the file's name and checksum."""
     file, content = f"{stem}.safetensors", safetensors.numpy.save(arrays)
     write_atomically(folder / file, content)
     return {"file": file, "sha256": hashlib.sha256(content).hexdigest()}

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -30,6 +30,7 @@ _SENT_LAST = (run_files.SAVED_FILE, run_files.SUMMARY_FILE)
 
 _Stamp: TypeAlias = tuple[int, int]
 """A file's size, and the time of its last change."""
+_Upload: TypeAlias = tuple[bytes | BinaryIO, _Stamp]
 
 
 class Mirror:
@@ -84,17 +85,16 @@ class Mirror:
         """Uploads what has changed. Returns whether that included a checkpoint."""
         # These tell a resume that there is a checkpoint, so they must not arrive before it.
         last = [name for name in _SENT_LAST if (self._folder / name).exists()]
-        checkpoints = self._read_new_checkpoints()
-        for name in run_files.list_run_files(self._folder):
-            if not name.startswith(run_files.CHECKPOINTS) and name not in _SENT_LAST:
-                self._send_file(name, whatever_its_size=everything or bool(checkpoints))
-        for name, (content, stamp) in checkpoints.items():
-            if name.endswith(MANIFEST):
-                self._segments_of[name] = _segments_of(content)
-                for segment in sorted(self._segments_of[name]):
-                    self._send_file(segment, whatever_its_size=True)
-            if self._sent.get(name) != stamp:
-                self._send(name, content, stamp)
+        with ExitStack() as open_files:
+            checkpoints = self._read_new_checkpoints(open_files)
+            for name in run_files.list_run_files(self._folder):
+                if not name.startswith(run_files.CHECKPOINTS) and name not in _SENT_LAST:
+                    self._send_file(name, whatever_its_size=everything or bool(checkpoints))
+            for name, (content, stamp) in checkpoints.items():
+                if name.endswith(MANIFEST) and isinstance(content, bytes):
+                    self._segments_of[name] = _segments_of(content)
+                if self._sent.get(name) != stamp:
+                    self._send(name, content, stamp)
         for name in last:
             self._send_file(name, whatever_its_size=True)
         self._delete_what_is_gone()
@@ -113,18 +113,31 @@ class Mirror:
                 continue
             yield copy
 
-    def _read_new_checkpoints(self) -> dict[str, tuple[bytes, _Stamp]]:
-        """Reads them all at once, since newer ones may push them out during a slow upload."""
-        files: dict[str, tuple[bytes, _Stamp]] = {}
+    def _read_new_checkpoints(self, open_files: ExitStack) -> dict[str, _Upload]:
+        """Reads them all at once, since newer ones may push them out during a slow upload.
+
+        Segments may be large, and are only opened, which keeps their content as well.
+        """
+        files: dict[str, _Upload] = {}
         for series in (LATEST, FORMER_BEST, BEST):
             for folder in reversed(oldest_first(self._folder / run_files.CHECKPOINTS, series)):
                 name = f"{run_files.CHECKPOINTS}/{folder.name}"
                 with suppress(FileNotFoundError):
                     stamp = _stamp(folder / MANIFEST)
                     if self._sent.get(f"{name}/{MANIFEST}") != stamp:
+                        needed = _segments_of((folder / MANIFEST).read_bytes()) - files.keys()
+                        files |= self._open_unsent(needed, open_files)
                         paths = [*folder.glob("*.safetensors"), folder / MANIFEST]
                         files |= {f"{name}/{p.name}": (p.read_bytes(), stamp) for p in paths}
         return files
+
+    def _open_unsent(self, names: set[str], open_files: ExitStack) -> dict[str, _Upload]:
+        opened: dict[str, _Upload] = {}
+        for name in sorted(name for name in names if not self._sent.get(name)):
+            with suppress(FileNotFoundError):
+                stamp = _stamp(path := self._folder / name)
+                opened[name] = open_files.enter_context(path.open("rb")), stamp
+        return opened
 
     def _send_file(self, name: str, whatever_its_size: bool) -> None:
         path = self._folder / name

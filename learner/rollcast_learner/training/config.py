@@ -120,11 +120,19 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
             algo = algo.model_copy(update={"replay": replay.with_defaults({"save": False})})
         return algo.with_defaults(algo.first_defaults)
 
+    @field_validator("model", mode="before")
+    @classmethod
+    def _feed_default_core(cls, model: Any, info: ValidationInfo) -> Any:
+        """`feed_action_reward` is checked before the algorithm's own core would be filled in."""
+        core = (algo := info.data.get("algo")) and algo.model_defaults.get("recurrent")
+        fed = isinstance(model, dict) and model.get("feed_action_reward")
+        return {"recurrent": core} | model if core and fed else model
+
     @field_validator("model")
     @classmethod
     def _apply_model_defaults(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
         algo = info.data.get("algo")
-        if not algo or info.data.get("defaults") == 1:
+        if not algo or (algo.first_defaults and info.data.get("defaults") == 1):
             return model
         # A whole network of the user's own brings its own memory.
         return model.with_defaults(

@@ -53,6 +53,12 @@ class MemoryEstimate:
     observation_bytes: int
     widest_row_bytes: int
     """The size of one row's observation or of the policy's outputs for it, whichever is larger."""
+    drawn_row_bytes: float = 0
+    """The memory that each transition of a batch from replay adds."""
+
+    @property
+    def growing_row_bytes(self) -> float:
+        return max(self.row_bytes, self.drawn_row_bytes)
 
 
 def estimate_memory(
@@ -82,13 +88,17 @@ def estimate_memory(
         logits = 0
     if getattr(algo, "rudder", None):
         row += _FLOAT_BYTES * _RUDDER_COPIES * (size.inputs + one_hot_size(spaces) + size.outputs)
+    drawn = 0.0
     if replay := algo.replay_settings:  # Each transition that is drawn has two rows.
-        other += replay.batch_size * (2 * max(seen, stacked) + computed + logits)
+        drawn = 2 * max(seen, stacked) + computed + logits
+        other += replay.batch_size * drawn
     else:
         row += stacked + computed + logits
     weights = _FLOAT_BYTES * (_WEIGHT_COPIES + 2 * bootstraps) * parameters
     widest = max(seen, _FLOAT_BYTES * size.outputs)
-    return MemoryEstimate(parameters, weights + math.ceil(other), math.ceil(row), seen, widest)
+    return MemoryEstimate(
+        parameters, weights + math.ceil(other), math.ceil(row), seen, widest, drawn
+    )
 
 
 def max_batch_rows(
@@ -98,12 +108,14 @@ def max_batch_rows(
     spaces, unknown = policy.contract.spaces, 0.0
     if isinstance(policy, ActorCritic) and (config.model.custom or config.model.encoder):
         unknown = _ACTIVATION_COPIES * _kept_for_backward(policy, device)
-    row = estimate_memory(spaces, config, device).row_bytes + unknown * (device.type == "cpu")
+    row = estimate_memory(spaces, config, device).growing_row_bytes + unknown * (
+        device.type == "cpu"
+    )
     free = memory.available_bytes() / collectives.count_local_ranks()
     rows = [free / row, config.flow.max_queue_bytes / sent_bytes]
     if device.type == "cuda":
         # The estimate for a CPU counts the activations, which here are on the GPU.
-        row = estimate_memory(spaces, config, torch.device("cpu")).row_bytes + unknown
+        row = estimate_memory(spaces, config, torch.device("cpu")).growing_row_bytes + unknown
         rows.append(torch.cuda.mem_get_info(device)[0] / row)
     return _GROWTH_SHARE * min(rows)
 

@@ -26,7 +26,7 @@ from rollcast_learner.training import hardware
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig
 from rollcast_learner.training.memory_estimate import check_queue
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
-from rollcast_learner.training.sizing.sizes import fit_rounds
+from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.trainer import Trainer
 
 

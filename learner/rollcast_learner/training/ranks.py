@@ -14,7 +14,7 @@ from torch import nn
 from rollcast_common.data.spaces import Arrays, Spaces
 from rollcast_common.errors import RollcastError
 from rollcast_learner.core import collectives
-from rollcast_learner.core.component import split_segments
+from rollcast_learner.core.component import join_segments, split_segments
 from rollcast_learner.storage.format import Checkpoint, PolicyState
 
 # Most messages fit into one collective of this size, with their length.
@@ -71,16 +71,24 @@ class RankGroup:
         return checkpoint or Checkpoint(config, run, policies)
 
     def send_arrays(self, arrays: Arrays, target: int) -> None:
-        content = safetensors.numpy.save(arrays)
+        """Sends a segment at a time, since a message takes three times its size in memory."""
+        rest, segments = split_segments(arrays)
         with collectives.detect_lost_rank():
-            dist.send(torch.tensor(len(content)), target)
-            dist.send(_as_tensor(content), target)
+            for part in (rest, *(join_segments({name: each}) for name, each in segments.items())):
+                content = safetensors.numpy.save(part)
+                dist.send(torch.tensor(len(content)), target)
+                dist.send(_as_tensor(content), target)
+            dist.send(torch.tensor(0), target)
 
     def receive_arrays(self, source: int) -> Arrays:
+        arrays: Arrays = {}
         with collectives.detect_lost_rank():
             dist.recv(size := torch.tensor(0), source)
-            dist.recv(received := torch.empty(int(size), dtype=torch.uint8), source)
-        return safetensors.numpy.load(received.numpy().tobytes())
+            while size:
+                dist.recv(received := torch.empty(int(size), dtype=torch.uint8), source)
+                arrays |= safetensors.numpy.load(received.numpy().tobytes())
+                dist.recv(size, source)
+        return arrays
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:

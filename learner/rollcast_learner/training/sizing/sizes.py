@@ -5,12 +5,10 @@ more envs shorten the run only if each gives fewer steps to a batch, and if the 
 more gradient steps. docs/scale.md describes the rule for users.
 """
 
-import logging
 import math
 from dataclasses import dataclass, replace
 
 from rollcast_common.data.contract import Contract
-from rollcast_common.logs import log
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.sizing.replay import replay_choices
@@ -291,39 +289,6 @@ class SizeRule:
             return self.max_lag
         wanted = 2 * batches / _SLACK + 2
         return min(MOST_LAG, max(LEAST_LAG, 1 << math.ceil(math.log2(wanted))))
-
-
-def fit_rounds(config: TrainerConfig) -> TrainerConfig:
-    """Returns a `--sync` config with a batch that is the same number of unrolls from every env.
-
-    A fleet that fills more than the default batch also gets the sizes that the user left open.
-    """
-    algo, envs = config.algo, (config.actors or 1) * config.envs_per_actor
-    if not config.sync:
-        return config
-    if config.auto_size and (replay := algo.replay_settings):
-        # No clock may decide, so the replay gets the least work that the rule allows.
-        limits = envs, config.steps or math.inf, math.inf
-        chosen = replay_choices(replay, replay.open_keys, *limits)[-1]._asdict()
-        algo = algo.model_copy(update={"replay": replay.model_copy(update=chosen)})
-    elif config.auto_size and algo.open_keys and envs > algo.batch_columns:
-        rule = SizeRule(algo, algo.open_keys, max_lag=0, recurrent=bool(config.model.recurrent))
-        # Actors wait for each update, so it gets no more than a middling amount of work.
-        choices = rule.choices(envs)
-        sizes = choices[len(choices) // 2] if "epochs" in algo.open_keys else choices[-1]
-        if "batch_size" in algo.open_keys:
-            columns = min(sizes.batch_columns, max(envs, algo.batch_size // sizes.unroll_length))
-            sizes = replace(sizes, batch_size=columns * sizes.unroll_length)
-        algo = sizes.applied_to(algo)
-    size = -(-algo.batch_columns // envs) * envs * algo.unroll_length
-    if size != config.algo.batch_size:
-        log.log(
-            logging.WARNING if "batch_size" in config.algo.model_fields_set else logging.INFO,
-            f"algo.batch_size is raised from {config.algo.batch_size} to {size}, so that each "
-            f"round has whole unrolls of {envs} envs.",
-        )
-        algo = algo.model_copy(update={"batch_size": size})
-    return config.model_copy(update={"algo": algo})
 
 
 def _power_of_two(most: float) -> int:

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rollcast_learner.buffers.replay_storage import ReplayStorage
 from rollcast_learner.core.component import join_segments, split_segments
 from support.buffers import add_and_sample
-from support.numbered_rows import moves_of, stamped
+from support.numbered_rows import CONTRACT, moves_of, stamped
 from support.replays import check_sequences, check_transitions, make_buffer
 from support.strategies import randoms
 
@@ -126,3 +127,9 @@ def test_a_smaller_replay_takes_the_newest_and_an_unsaved_one_nothing():
     assert unsaved.get_data() == {} and not unsaved.unsaved_bytes
     found = drawn(resumed([large.get_data()], capacity=60), rows, unrolls)
     assert moves_of(unrolls[-2:]) <= found <= moves_of(unrolls[-6:])
+
+
+def test_an_empty_replay_of_the_first_release_is_taken():
+    rows = ReplayStorage(CONTRACT, 10).get_rows(np.arange(0))
+    buffer = resumed([{f"replay/{name}": array for name, array in rows.items()}])
+    assert buffer.diagnostics()["replay_steps"] == 0

@@ -5,8 +5,9 @@ import pytest
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.serving.messages import Supply
 from rollcast_learner.training import hardware
+from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.sizing.sizer import BatchSizer
-from rollcast_learner.training.sizing.sizes import SizeRule, fit_rounds
+from rollcast_learner.training.sizing.sizes import SizeRule
 from support.cases import cases
 from support.numbered_rows import CONTRACT
 

@@ -21,8 +21,9 @@ from rollcast_learner.core.batch import make_batch
 from rollcast_learner.serving.messages import Supply
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.outlook import outlook
+from rollcast_learner.training.sizing.rounds import fit_rounds
 from rollcast_learner.training.sizing.sizer import BatchSizer
-from rollcast_learner.training.sizing.sizes import SizeRule, fit_rounds
+from rollcast_learner.training.sizing.sizes import SizeRule
 from support.cases import cases
 from support.harness import AlgorithmHarness
 from support.numbered_rows import SPACES
