@@ -19,7 +19,7 @@ from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.storage.mirror import Mirror
 from support.buckets import manifests
 from support.cases import cases
-from support.paths import STORED_RUNS
+from support.paths import STORED_SAMPLES
 from support.processes import ANY_PORTS, metrics_of, sets, wait_until
 from support.replays import saved_rows
 
@@ -138,7 +138,7 @@ def test_a_bucket_gets_each_segment_and_loses_those_that_no_checkpoint_needs(url
 
 
 def test_a_replay_that_the_first_release_saved_comes_back():
-    shutil.copytree(STORED_RUNS / "format-1-replay", "run")
+    shutil.copytree(STORED_SAMPLES / "replay", "run")
     for steps in (1000, 1500):
         rollcast.train(run_dir="run", resume=True, steps=steps, metrics_port=0)
         last = metrics_of("run")[-1]

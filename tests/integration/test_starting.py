@@ -37,7 +37,7 @@ def test_with_too_old_a_driver_auto_takes_the_cpu_and_says_why(old_driver, capsy
 def test_a_resume_with_an_empty_replay_says_that_it_is_empty(capsys):
     settings = {
         "env": "toy_envs:Match",
-        "algo": {"name": "q", "replay": True},
+        "algo": {"name": "q", "replay": {"save": False}},
         "actors": 1,
         "run_dir": "run",
     }
