@@ -16,7 +16,7 @@ import numpy as np
 
 from commands import command, output_of, train
 
-STEPS = {"ppo": 1_250_000, "impala": 1_700_000}
+STEPS = {"ppo": 1_400_000, "impala": 1_700_000}
 """Enough to solve it, and a million more."""
 
 
