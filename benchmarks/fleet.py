@@ -24,9 +24,9 @@ from commands import ENVIRONMENT
 from fleet_runs import HERE, Fleet
 
 RESULTS = HERE / "fleet.json"
-ACTORS = {16: 1, 64: 4, 256: 4, 1024: 4}
+ACTORS = {4: 1, 16: 1, 64: 4, 256: 4, 1024: 4}
 _FULL_MACHINE = 256
-"""From this many envs on, the weights are played only once the run is over."""
+"""From this many envs on, or sooner with replay, weights are played only once the run is over."""
 
 
 class Task(NamedTuple):
@@ -34,16 +34,20 @@ class Task(NamedTuple):
     score: float
     step_seconds: float
     """Long enough for two cores to step 1,024 envs."""
-    most_seconds: tuple[int, int, int, int]
-    """For each size of the fleet. A run that has not reached the score by then has missed it."""
+    most_seconds: dict[int, int]
+    """By the fleet's envs. A run that has not reached the score by then has missed it."""
+    algo: str = "ppo"
 
 
 TASKS = {
-    "cartpole": Task("CartPole-v1", 475, 0.02, (90, 45, 10, 10)),
-    "pendulum": Task("Pendulum-v1", -250, 0.02, (150, 60, 12, 12)),
-    "lunarlander": Task("LunarLander-v3", 200, 0.04, (1500, 400, 50, 40)),
+    "cartpole": Task("CartPole-v1", 475, 0.02, {16: 90, 64: 45, 256: 10, 1024: 10}),
+    "pendulum": Task("Pendulum-v1", -250, 0.02, {16: 150, 64: 60, 256: 12, 1024: 12}),
+    "lunarlander": Task("LunarLander-v3", 200, 0.04, {16: 1500, 64: 400, 256: 50, 1024: 40}),
     # Nothing was tuned on this one.
-    "double-pendulum": Task("InvertedDoublePendulum-v5", 8000, 0.08, (900, 250, 50, 40)),
+    "double-pendulum": Task(
+        "InvertedDoublePendulum-v5", 8000, 0.08, {16: 900, 64: 250, 256: 50, 1024: 40}
+    ),
+    "pendulum-sac": Task("Pendulum-v1", -250, 0.02, {4: 60, 64: 15, 256: 15}, "sac"),
 }
 
 
@@ -72,15 +76,17 @@ BY_HAND = {
 
 def seconds_to_score(task: Task, envs: int, seed: int, settings: dict[str, Any]) -> float:
     """Infinite if the score was not reached."""
-    limit = task.most_seconds[list(ACTORS).index(envs)]
+    limit = task.most_seconds[envs]
     saving = {"checkpoint.every_seconds": limit / 200, "checkpoint.keep": 1000}
-    with Fleet(task.env, task.step_seconds, {"seed": seed} | saving | settings) as fleet:
+    usual = {"seed": seed, "algo.name": task.algo} | saving
+    with Fleet(task.env, task.step_seconds, usual | settings) as fleet:
         fleet.add(ACTORS[envs], envs // ACTORS[envs])
         end = fleet.joined[0] + limit
-        if envs >= _FULL_MACHINE:
+        if envs >= _FULL_MACHINE or (task.algo != "ppo" and envs > min(ACTORS)):
             time.sleep(max(0, end - time.time()))
             fleet.stop()
-        words = [sys.executable, HERE / "fleet_player.py", fleet.run_dir, task.env, str(task.score)]
+        words = [sys.executable, HERE / "checkpoint_player.py", fleet.run_dir, task.env]
+        words.append(f"--until={task.score}")
         with subprocess.Popen(words, env=ENVIRONMENT, stdout=subprocess.PIPE) as player:
             while player.poll() is None and time.time() < end:
                 time.sleep(0.1)
@@ -107,7 +113,8 @@ def report() -> None:
     figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     for name, task in TASKS.items():
         medians = {}
-        for envs in ACTORS:
+        sizes = list(task.most_seconds)
+        for envs in sizes:
             cells = []
             for kind in ("defaults", "by hand"):
                 seeds = [s or math.inf for s in results.get(f"{name} {envs} {kind}", {}).values()]
@@ -115,9 +122,8 @@ def report() -> None:
                 cells.append(f"{medians[envs, kind]:.1f} ({', '.join(f'{s:.1f}' for s in seeds)})")
             ratio = medians[envs, "defaults"] / medians[envs, "by hand"]
             print(f"| {name} | {envs:,} | {' | '.join(cells)} | {ratio:.2f} |")
-        print(f"{name}: 16 envs ÷ 256 is {medians[16, 'defaults'] / medians[256, 'defaults']:.1f}")
-        label = f"{task.env} to {task.score:,g}, {task.step_seconds * 1e3:g} ms a step"
-        axes.loglog(list(ACTORS), [medians[envs, "defaults"] for envs in ACTORS], "o-", label=label)
+        label = f"{task.env} to {task.score:,g}, {task.step_seconds * 1e3:g} ms a step, {task.algo}"
+        axes.loglog(sizes, [medians[envs, "defaults"] for envs in sizes], "o-", label=label)
     axes.set_xticks(list(ACTORS), [f"{envs:,}" for envs in ACTORS])
     axes.xaxis.set_minor_locator(plt.NullLocator())
     axes.yaxis.set_major_formatter("{x:g}")
@@ -151,6 +157,7 @@ def main() -> None:
             record(f"{name} {envs} {'by hand' if given.hand else 'defaults'}", seed, seconds)
 
     cases = [(name, n, seed) for name in given.tasks for n in given.envs for seed in given.seeds]
+    cases = [case for case in cases if case[1] in TASKS[case[0]].most_seconds]
     cases = [case for case in cases if not given.hand or case[:2] in BY_HAND]
     with ThreadPoolExecutor(given.jobs) as pool:
         list(pool.map(run, cases))

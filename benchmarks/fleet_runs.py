@@ -39,15 +39,8 @@ class Fleet:
             "metrics_port": 0,
             "steps": 10_000_000,
         }
-        self._learner = subprocess.Popen(
-            [command("learner"), *as_flags(usual | settings)],
-            env=ENVIRONMENT,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        threading.Thread(target=self._read_log, daemon=True).start()
-        self._wait_for(lambda: any("Listening on" in line for line in self.log))
+        self._flags = as_flags(usual | settings)
+        self._start_learner()
 
     def __enter__(self) -> Self:
         return self
@@ -67,8 +60,14 @@ class Fleet:
             subprocess.Popen(words, env=variables, stdout=subprocess.DEVNULL) for _ in range(actors)
         ]
         self._actors += new
-        self._wait_for(lambda: len(self.joined) >= expected)
+        self.wait_for(lambda: len(self.joined) >= expected)
         return new
+
+    def kill_and_resume(self) -> None:
+        """Kills the learner, and starts another on its run. The actors stay."""
+        self._learner.kill()
+        self._learner.wait()
+        self._start_learner("--resume")
 
     def stop(self) -> None:
         for process in (self._learner, *self._actors):
@@ -96,13 +95,25 @@ class Fleet:
     def status(self) -> dict[str, Any]:
         return dict(json.loads(output_of(command("rollcast"), "status", self.address, "--json")))
 
+    def _start_learner(self, *flags: str) -> None:
+        self._learner = subprocess.Popen(
+            [command("learner"), *self._flags, *flags],
+            env=ENVIRONMENT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        earlier = len(self.log)
+        threading.Thread(target=self._read_log, daemon=True).start()
+        self.wait_for(lambda: any("Listening on" in line for line in self.log[earlier:]))
+
     def _read_log(self) -> None:
         for line in self._learner.stdout or ():
             self.joined += [time.time()] * (") joined" in line)
             self.log.append(line.rstrip())
 
-    def _wait_for(self, condition: Any) -> None:
+    def wait_for(self, condition: Any, pause: float = 0.02) -> None:
         while not condition():
             if self._learner.poll() is not None:
                 raise SystemExit("The learner ended:\n" + "\n".join(self.log))
-            time.sleep(0.02)
+            time.sleep(pause)
