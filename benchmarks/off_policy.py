@@ -125,7 +125,7 @@ def main() -> None:
 
     def run(name: str, seed: int) -> None:
         if given.peer:
-            curve = script("off_policy_peer.py", name, seed, time.time())
+            curve = script("off_policy_peer.py", name, seed)
         else:
             curve = train_and_play(ROWS[name], seed, tried)
         curve = [[int(n), round(seconds, 1), float(f"{x:.4g}")] for n, seconds, x in curve]

@@ -1,8 +1,9 @@
 """Trains Stable-Baselines3's SAC with its defaults on a row of off_policy.py, and prints its curve.
 
-    python benchmarks/off_policy_peer.py ROW SEED LAUNCH_TIME
+    python benchmarks/off_policy_peer.py ROW SEED
 
 It plays the same episodes at the same steps as Rollcast's checkpoints, with the clock stopped.
+Its clock is its processor time, on one thread, so that other work does not count against it.
 """
 
 import json
@@ -25,21 +26,21 @@ def play(model: SAC, env: gym.Env, seed: int) -> float:
     return total
 
 
-def run(row: Row, seed: int, launched: float) -> Curve:
+def run(row: Row, seed: int) -> Curve:
     torch.set_num_threads(1)
     model, env = SAC("MlpPolicy", row.env, seed=seed, device="cpu"), gym.make(row.env)
     curve: Curve = []
     playing = 0.0
     for _ in range(row.checkpoints):
         model.learn(row.steps // row.checkpoints, reset_num_timesteps=False)
-        paused = time.time()
+        paused = time.process_time()
         score = fmean(play(model, env, episode) for episode in range(row.episodes))
-        curve.append([model.num_timesteps, paused - launched - playing, score])
-        playing += time.time() - paused
+        curve.append([model.num_timesteps, paused - playing, score])
+        playing += time.process_time() - paused
         if row.mark is not None and score >= row.mark:
             break
     return curve
 
 
 if __name__ == "__main__":
-    print(json.dumps(run(ROWS[sys.argv[1]], int(sys.argv[2]), float(sys.argv[3]))))
+    print(json.dumps(run(ROWS[sys.argv[1]], int(sys.argv[2]))))
