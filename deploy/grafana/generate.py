@@ -91,6 +91,7 @@ def stairs(title, description, queries):
 
 
 FOLLOWS = "It follows the fleet, unless the config sets it."
+SELF_PLAY_ONLY = "Empty unless the run has self_play."
 NAMED_ONLY = "Empty unless the run has named policies."
 
 LEARNING = [
@@ -146,6 +147,28 @@ LEARNING = [
             "In steps. A flat top is often the env's time limit.",
             {"training": gauge("mean_length"), "evaluation": gauge("eval_length")},
             min=0,
+        ),
+    ],
+    [
+        curves(
+            "Rating",
+            "short",
+            f"Elo, with the anchor at 0. {SELF_PLAY_ONLY}",
+            {"rating": gauge("rating"), "standard error": gauge("rating_error")},
+        ),
+        *(
+            curves(
+                f"Wins by {label}",
+                "percentunit",
+                f"{description} {SELF_PLAY_ONLY}",
+                {f"{{{{{label}}}}}": gauge(metric, label)},
+                min=0,
+                max=1,
+            )
+            for label, metric, description in (
+                ("opponent", "win_rate", "Of recent games. past-1 is the newest snapshot."),
+                ("seat", "seat_win_rate", "Of recent games against the whole pool."),
+            )
         ),
     ],
     [

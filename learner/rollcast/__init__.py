@@ -14,7 +14,10 @@ from typing import TYPE_CHECKING, Any
 # `rollcast --help` nor an actor waits for torch.
 if TYPE_CHECKING:
     from rollcast.evaluation import Evaluation as Evaluation
+    from rollcast.evaluation import Match as Match
     from rollcast.evaluation import evaluate as evaluate
+    from rollcast.evaluation import round_robin as round_robin
+    from rollcast.matches import CrossTable as CrossTable
     from rollcast.policy import Policy as Policy
     from rollcast.policy import load_policy as load_policy
     from rollcast.training import train as train
@@ -41,6 +44,8 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.impala import ImpalaConfig as ImpalaConfig
     from rollcast_learner.algorithms.nstep_q import NStepQ as NStepQ
     from rollcast_learner.algorithms.nstep_q import NStepQConfig as NStepQConfig
+    from rollcast_learner.algorithms.poca import POCA as POCA
+    from rollcast_learner.algorithms.poca import POCAConfig as POCAConfig
     from rollcast_learner.algorithms.ppo import PPO as PPO
     from rollcast_learner.algorithms.ppo import PPOConfig as PPOConfig
     from rollcast_learner.algorithms.q import Q as Q

@@ -121,7 +121,13 @@ def _status(**flags: Any) -> None:
     "eval",
     _RUN,
     click.Argument(["run"]),
-    Flag("episodes", "N", "how many to play", whole_number(1), 10),
+    Flag("episodes", "N", "how many to play (default: 10, or 100 games)", whole_number(1)),
+    Flag(
+        "opponent",
+        "PLAYER",
+        "random, a run, a checkpoint or module:function; repeat it for a cross table",
+        multiple=True,
+    ),
     *_WHICH_CHECKPOINT,
     Flag("stochastic", None, "sample actions, as in training"),
     Flag("seed", "N", "of the envs, and of any sampling", whole_number(0, 1 << 30), 0),
@@ -137,7 +143,14 @@ def _eval(**flags: Any) -> None:
     as_json = flags.pop("json")
     out = _reserve_stdout() if as_json else sys.stdout
     own_process()
-    result = rollcast.evaluate(**_with_checkpoint_choice(**flags))
+    opponents, given = flags.pop("opponent"), _with_checkpoint_choice(**flags)
+    result: rollcast.Evaluation | rollcast.CrossTable
+    if len(opponents) < 2:
+        result = rollcast.evaluate(**given, opponent=next(iter(opponents), None))
+    elif given.pop("video") or given.pop("render"):
+        raise UsageError("--video and --render show one match, so give one --opponent.")
+    else:
+        result = rollcast.round_robin(**given, opponents=opponents)
     print(result.to_json() if as_json else result, file=out, flush=True)
     if flags["video"] and not as_json:
         print(f"Wrote {flags['video']}.")

@@ -1,43 +1,43 @@
 """Plays episodes with a trained policy, in this process."""
 
 import dataclasses
-import inspect
+import itertools
 import json
 import math
 import os
-import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec as Registered
 
-from rollcast.env_paths import enter_env_folder, with_full_paths
+from rollcast.episode_runner import EpisodeRunner
 from rollcast.guest import restoring_process
-from rollcast.user_objects import reference_and_kwargs, reference_to
-from rollcast_actor.adapters.registry import find_env
+from rollcast.matches import (
+    CrossTable,
+    PlayerSource,
+    Score,
+    check_distinct,
+    load_entrant,
+    run_as_entrant,
+)
+from rollcast.user_objects import reference_to
 from rollcast_actor.envs.batch import AgentGroup
-from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.rollout import evaluation
-from rollcast_actor.rollout.video import frames_per_second, video_file, window
+from rollcast_common.data.games import RANDOM
 from rollcast_common.data.spaces import check_same_spaces
-from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec
-from rollcast_common.envs.unity import REAL_SPEED, is_unity, with_env
-from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
-from rollcast_common.logs import log
-from rollcast_common.user_code import references
+from rollcast_common.data.steps import Episodes
+from rollcast_common.envs.spec import DEFAULT_POLICY
+from rollcast_common.errors import UsageError
 from rollcast_learner.app.trained import Trained, load_trained
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.storage.finding import pick_policy
 from rollcast_learner.training.scoring import describe_exceptions, score, were_cut
 
-_MOST_ENVS = 16
-_PROGRESS_SECONDS = 5.0
+_EPISODES, _GAMES = 10, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +74,25 @@ class Evaluation:
         ) + "".join(f"\n  {name}: {mean:.5g}" for name, mean in self.policies.items())
 
 
+@dataclass(frozen=True, kw_only=True)
+class Match(Evaluation, Score):
+    """The result of `evaluate` against an opponent. The returns are those of the run's side."""
+
+    opponent: str
+    seats: dict[str, Score]
+    """The run's score with each team."""
+
+    def __str__(self) -> str:
+        seats = (f"  As {seat}: {own.describe()}" for seat, own in self.seats.items())
+        heading = f"Against {self.opponent}: {self.describe()}"
+        return "\n".join([heading, *seats, Evaluation.__str__(self)])
+
+
 def evaluate(
     run: str | os.PathLike[str],
-    episodes: int = 10,
+    episodes: int | None = None,
     *,
+    opponent: PlayerSource | None = None,
     best: bool | None = None,
     stochastic: bool = False,
     seed: int = 0,
@@ -92,6 +107,10 @@ def evaluate(
 
     Args:
         run: A run directory, local or `s3://`, or the folder of one checkpoint in it.
+        episodes: How many to play. Default: 10, or 100 against an opponent.
+        opponent: `"random"`, a run, a checkpoint, or a function from an observation to an action.
+            The run plays it from each seat in turn, and the result is a `Match`. Default: none, or
+            `"random"` after self-play.
         best: True takes the best checkpoint, and False the newest. Default: the newest, unless the
             best scored clearly more.
         stochastic: Sample actions, as in training, instead of taking the likeliest.
@@ -104,102 +123,70 @@ def evaluate(
         render: Play in a window, at real speed.
         max_episode_steps: Cut off longer episodes. Default: the run's `eval.max_episode_steps`.
     """
-    if episodes < 1:
-        raise UsageError("episodes should be at least 1.")
-    if max_episode_steps is not None and max_episode_steps < 1:
-        raise UsageError("max_episode_steps should be at least 1.")
     with restoring_process(), ExitStack() as stack:
+        # An opponent's path starts from here, and the env may take the process elsewhere.
+        rival = None if opponent is None else load_entrant(opponent, stochastic)
         policies = load_trained(run, best, reference_to(model) if model else None)
         trained = next(iter(policies.values()))
-        config = trained.config
-        if lesson is not None and not config.curricula:
-            raise UsageError(f"{run} has no curriculum, and so no lessons.")
-        video = video and Path(video).absolute()
-        spec = _other_env(trained, env) if env else stack.enter_context(enter_env_folder(trained))
-        watched = bool(video or render)
-        if render and is_unity(spec.id):  # The player has a window of its own.
-            spec, render = dataclasses.replace(spec, kwargs=spec.kwargs | REAL_SPEED), False
-        pool = EnvPool(
-            spec,
-            1 if watched else min(episodes, _MOST_ENVS, config.envs or _MOST_ENVS),
-            spawn=False,
-            render=watched,
-            first_seed=seed,
-            curriculum=config.fixed_curriculum(lesson),
-        )
-        (envs,) = stack.enter_context(closing(pool)).batches(1)
-        viewers: list[evaluation.Viewer] = []
-        if video:
-            file = video_file(Path(video), frames_per_second(envs, spec))
-            viewers.append(stack.enter_context(file))
-        if render:
-            viewers.append(stack.enter_context(window(spec.id, frames_per_second(envs, spec))))
-        act = evaluation.make_batch_act_fn(envs, partial(_act_for, policies, stochastic, seed))
-
-        limit = max_episode_steps or config.eval.max_episode_steps
-        progress = _Progress(episodes, limit)
-        with wrap_user_errors(f"{spec.id} failed", RollcastError):
-            played = evaluation.play_episodes(
-                envs, act, episodes, seed, limit, viewers=viewers, on_progress=progress
+        if not rival and trained.config.self_play:
+            rival = load_entrant(RANDOM, stochastic)
+        count = episodes if episodes is not None else _GAMES if rival else _EPISODES
+        runner = EpisodeRunner(trained, count, seed, max_episode_steps)
+        runner.open(stack, os.fspath(run), lesson, env, video, render)
+        if not rival:
+            act_for = partial(_act_for, policies, stochastic, seed)
+            return _summarize(
+                runner.play(evaluation.make_batch_act_fn(runner.envs, act_for)), policies
             )
-    returns, by_policy = score(played, config)
+        played, pairing = runner.match(run_as_entrant(os.fspath(run), policies, stochastic), rival)
+    scores = {key: value for key, value in vars(pairing).items() if key != "player"}
+    return Match(**vars(_summarize(played, policies)), **scores)
+
+
+def round_robin(
+    run: str | os.PathLike[str],
+    opponents: Sequence[PlayerSource],
+    episodes: int | None = None,
+    *,
+    best: bool | None = None,
+    stochastic: bool = False,
+    seed: int = 0,
+    lesson: int | None = None,
+    env: str | Callable[..., Any] | None = None,
+    max_episode_steps: int | None = None,
+) -> CrossTable:
+    """Has each two of the run and its opponents play `episodes` games, by default 100, in its env.
+
+    The other arguments are those of `evaluate`.
+    """
+    with restoring_process(), ExitStack() as stack:
+        others = [load_entrant(each, stochastic) for each in opponents]
+        policies = load_trained(run, best)
+        entrants = [run_as_entrant(os.fspath(run), policies, stochastic), *others]
+        names, trained = check_distinct(entrants), next(iter(policies.values()))
+        runner = EpisodeRunner(
+            trained, _GAMES if episodes is None else episodes, seed, max_episode_steps
+        )
+        runner.open(stack, names[0], lesson, env)
+        pairings = [runner.match(*pair)[1] for pair in itertools.combinations(entrants, 2)]
+    return CrossTable.of(names, pairings)
+
+
+def _summarize(played: Episodes, policies: dict[str, Trained]) -> Evaluation:
+    trained = next(iter(policies.values()))
+    returns, by_policy = score(played, trained.config)
     counted = [*filter(is_valid_number, returns)]
     return Evaluation(
         mean_return=float(np.mean(counted or math.nan)),
         std_return=float(np.std(counted or math.nan)),
-        episodes=episodes,
+        episodes=len(returns),
         returns=returns,
         lengths=played.lengths,
         steps=trained.steps,
         policies={} if list(policies) == [DEFAULT_POLICY] else by_policy,
-        left_out=episodes - len(counted),
+        left_out=len(returns) - len(counted),
         cut=were_cut(played),
     )
-
-
-class _Progress:
-    """Logs how far a long evaluation has come: soon at first, and then once a minute."""
-
-    def __init__(self, episodes: int, max_steps: int) -> None:
-        self._episodes = episodes
-        self._max_steps = max_steps
-        self._pause = _PROGRESS_SECONDS
-        self._last = time.monotonic()
-
-    def __call__(self, ended: int, longest: int) -> None:
-        if (now := time.monotonic()) - self._last >= self._pause:
-            self._last, self._pause = now, min(2 * self._pause, 60)
-            # As a warning, since Python shows nothing less unless logging has been set up.
-            log.warning(
-                f"{ended} of {self._episodes} episodes have ended. The longest is at step "
-                f"{longest:,}, and is cut off at {self._max_steps:,} (--max-episode-steps)."
-            )
-
-
-def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
-    """Returns the caller's env, with the run's kwargs wherever the caller has bound none."""
-    reference, kwargs = reference_and_kwargs(env) if callable(env) else (env, {})
-    spec = trained.config.env_spec()
-    assert spec
-    spec = with_env(with_full_paths(spec, trained.home, Path.cwd()), reference)
-    inherited = spec.kwargs
-    if reference != trained.config.env.id and (unwanted := _not_taken(reference, inherited)):
-        log.warning("%s does not take the run's %s.", reference, ", ".join(unwanted))
-        inherited = {name: value for name, value in inherited.items() if name not in unwanted}
-    return dataclasses.replace(spec, kwargs=inherited | kwargs)
-
-
-def _not_taken(reference: str, kwargs: dict[str, Any]) -> list[str]:
-    """Returns the names among `kwargs` for which an env's class or factory has no parameter."""
-    factory: Any = find_env(reference)
-    if isinstance(factory, Registered):
-        entry = factory.entry_point
-        factory = references.resolve(entry) if isinstance(entry, str) else entry
-    with suppress(ValueError, TypeError):  # Extension types may have no signature.
-        parameters = inspect.signature(factory).parameters
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
-            return [name for name in kwargs if name not in parameters]
-    return []
 
 
 def _act_for(

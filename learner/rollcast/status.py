@@ -19,6 +19,7 @@ _FIGURES = {
     "steps/s": ("steps_per_second", ",.0f"),
     "done": ("progress", ".0%"),
     "return": ("mean_return", ",.5g"),
+    "rating": ("rating", ",.0f"),
     "eval": ("eval_return", ",.5g"),
     "lag": ("lag", ".1f"),
     "training": ("training_share", ".0%"),

@@ -135,6 +135,8 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
     def examine(envs: EnvBatch) -> None:
         if types := envs.agent_types():
             config.refuse_if_all_frozen(config.policy_name(each) for each in types)
+        if config.self_play:
+            envs.seats()
         seeds.examine(envs)
 
     curriculum = config.fixed_curriculum(config.lesson or 0)
@@ -151,6 +153,7 @@ def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
     names = [
         spec.id,
         config.policy_of or "",
+        *config.scripts,
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
     ]
     names += [split_entry(entry)[0] for entry in actor_callbacks(config.callbacks)]

@@ -1,6 +1,7 @@
 """Adapts PettingZoo's parallel and AEC interfaces. An env only has to look like one of them."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
@@ -38,6 +39,11 @@ class _PettingZooAdapter(MultiAgentEnv):
 
     def spaces(self, agent: Agent) -> GymSpaces:
         return self._env.observation_space(agent), self._env.action_space(agent)
+
+    def state(self) -> Any:
+        with suppress(NotImplementedError):
+            return self._env.state() if hasattr(self._env, "state") else None
+        return None
 
     def render(self) -> Any:
         return self._env.render()

@@ -91,7 +91,8 @@ def replace_env(spec: EnvSpec, name: str) -> EnvSpec:
         return spec
     if unity.is_unity(name) and unity.is_unity(spec.id):
         return unity.with_env(spec, name)  # It is the same scene at another path.
-    return EnvSpec(name, policies=spec.policies, policy_of=spec.policy_of)
+    kept = "policies", "policy_of", "self_play", "teams", "scripts", "critic_inputs"
+    return EnvSpec(name, **{key: getattr(spec, key) for key in kept})
 
 
 def _find_unity(name: str) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -17,7 +17,10 @@ from rollcast_actor.envs.masks import ACTION_MASK, MaskReader, count_choices
 from rollcast_actor.envs.spaces import GymSpaces, find_leaves
 from rollcast_common.data.spaces import Array, Arrays, Spaces
 from rollcast_common.data.steps import Episodes, Step
-from rollcast_common.errors import BadValueError
+from rollcast_common.errors import BadValueError, UsageError
+
+if TYPE_CHECKING:
+    from rollcast_actor.envs.multi_agent.games import Matchmaker
 
 NO_SLOT = -1
 """The slot of an episode whose agent earned a reward without ever having a turn."""
@@ -152,6 +155,14 @@ class EnvBatch(ABC):
         """Returns the types of all agents, or None if more may appear. Call it after a reset."""
         return {""}
 
+    def seats(self) -> list[str]:
+        """Returns the teams, or raises if the env is no game. Call it after a reset."""
+        raise UsageError(f"{self.name} has one agent, and a game needs at least two.")
+
+    def set_matchmaker(self, matchmaker: "Matchmaker") -> None:
+        """Has each episode from now on played as a game, whose opponents act inside the batch."""
+        self.seats()
+
     @abstractmethod
     def stack_frames(self, frames: int) -> None:
         """Declares in the spaces that the policy sees this many observations at a time."""
@@ -205,7 +216,10 @@ class AgentGroup(ABC):
         return None
 
     def stack_frames(self, frames: int) -> None:
-        stacked = (dataclasses.replace(leaf, stack=frames) for leaf in self.spaces.observation)
+        stacked = (
+            leaf if leaf.for_critic else dataclasses.replace(leaf, stack=frames)
+            for leaf in self.spaces.observation
+        )
         self.spaces = dataclasses.replace(self.spaces, observation=tuple(stacked))
 
     def declare_masks(self, in_info: bool) -> None:

@@ -18,6 +18,7 @@ from rollcast_actor.rollout.evaluation import (
     play_episodes,
 )
 from rollcast_actor.rollout.inference import Session
+from rollcast_actor.rollout.matchmaking import FixedMatchmaker, PoolMatchmaker, build_player
 from rollcast_actor.rollout.video import FirstEpisodeVideo, frames_per_second
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.transport.client import LearnerClient, RunFinished
@@ -101,6 +102,11 @@ class Actor:
         with wrap_user_errors(summary, EnvError, bad_value=FinalError):
             if welcome.evaluates:
                 _run_evaluations(session, running[0].envs, pool.spec)
+            if pool.spec.self_play:
+                matchmaker = PoolMatchmaker(client, pool.spec.scripts)
+                for batch in running:
+                    batch.envs.seats()
+                    batch.envs.set_matchmaker(matchmaker)
             collect(session, running, self._envs.monitor(welcome))
         client.finish()
         self._envs.resize()
@@ -112,6 +118,12 @@ def _run_evaluations(session: Session, envs: EnvBatch, spec: EnvSpec) -> NoRetur
     session.open_groups(envs)
     while True:
         task = client.next_evaluation()
+        if spec.self_play:
+            while not client.opponents:
+                client.receive()
+            (anchor,) = client.opponents.values()
+            opponent = build_player(anchor, spec.scripts, [task.first_seed])
+            envs.set_matchmaker(FixedMatchmaker(None, opponent, task.first_seed))
         act = make_batch_act_fn(envs, partial(_act_fn, session, envs, task.first_seed))
         videos = [FirstEpisodeVideo(frames_per_second(envs, spec))] if task.video else []
         episodes = play_episodes(

@@ -34,6 +34,7 @@ def choose_env(offered: EnvSpec, options: ActorOptions, shipped: bool) -> EnvSpe
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
         *(split_entry(entry)[0] for entry in spec.callbacks),
         spec.policy_of or "",
+        *spec.scripts.values(),
         "" if options.env else spec.id,
     ]
     code = list(filter(is_reference, from_learner))

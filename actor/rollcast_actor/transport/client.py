@@ -9,6 +9,7 @@ from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.transport.endpoint import Endpoint, as_report
 from rollcast_actor.transport.stream import Disconnected, GrpcStream
 from rollcast_common.data.contract import EXPLORATION, Snapshot
+from rollcast_common.data.games import Opponent, Results
 from rollcast_common.data.limits import MAX_UNROLL_PARTS
 from rollcast_common.data.spaces import Array, Arrays, Spaces
 from rollcast_common.data.steps import Episodes, Step, Timing
@@ -16,7 +17,7 @@ from rollcast_common.data.unrolls import Unroll
 from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import ProtocolError, RollcastError, redaction
-from rollcast_common.wire import codec, handshake_codec
+from rollcast_common.wire import codec, handshake_codec, opponent_codec
 from rollcast_common.wire.channel import parse_address
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Assignment, EvaluationTask, Welcome
 from rollcast_proto.v1 import rollcast_pb2 as pb
@@ -60,6 +61,11 @@ class LearnerClient:
         """Each group's new unroll length, under local inference."""
         self.snapshots: dict[str, Snapshot] = {}
         """Each policy's newest weights, under local inference."""
+        self.opponent_shares: dict[str, float] = {}
+        """In self-play, each opponent's share of the games."""
+        self.opponents: dict[str, Opponent] = {}
+        """Those of them that have arrived."""
+        self._results: dict[tuple[str, str], list[int]] = {}
         self.timing = Timing()
         """The rollout adds its own times here. What is left over counts as handling messages."""
         self._stream = GrpcStream(endpoint)
@@ -138,6 +144,10 @@ class LearnerClient:
             codec.encode_episodes(self._request().episodes.add(group=group), episodes)
             self._any_episode = True
 
+    def add_result(self, opponent: str, seat: str, outcome: int) -> None:
+        """Counts a win, a draw or a loss, for an `outcome` of 1, 0 or -1."""
+        self._results.setdefault((opponent, seat), [0, 0, 0])[1 - outcome] += 1
+
     def add_step(self, group: int, step: Step) -> None:
         self._steps_until_productive -= 1
         codec.encode_step(self._request().steps.add(group=group), step, self.welcome.compress)
@@ -160,6 +170,9 @@ class LearnerClient:
         if (request := self._pending) is None:
             return
         self._pending = None
+        while self._results:
+            key, counts = self._results.popitem()
+            request.results.add(**Results(*key, *counts)._asdict())
         if not self.productive and self._groups and self._steps_until_productive <= 0:
             HEARTBEAT.delivered = True
             if self._any_episode:
@@ -279,6 +292,11 @@ class LearnerClient:
             self._chunk = response.chunk.data
         if response.HasField("lesson"):
             self._curriculum.lesson = handshake_codec.decode_lesson(response.lesson)
+        if response.HasField("pool"):
+            shares = self.opponent_shares = dict(sorted(response.pool.shares.items()))
+            self.opponents = {name: each for name, each in self.opponents.items() if name in shares}
+        for opponent in response.opponents:
+            self.opponents[opponent.name] = opponent_codec.decode_opponent(opponent)
         self._ponged |= response.pong
         if response.HasField("goodbye"):
             goodbye = response.goodbye

@@ -12,6 +12,8 @@ MAX_GROUPS = 1024
 MAX_UNROLL_PARTS = 256
 MAX_AGENT_TYPES = 256
 MAX_POLICIES = 64
+MAX_OPPONENTS = 256
+MAX_SEATS = 64
 MAX_UNPLAYED = 1000
 """The most episodes, for each row of a group, of agents that never acted and so have no row."""
 

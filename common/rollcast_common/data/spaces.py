@@ -17,6 +17,8 @@ from rollcast_common.errors import UsageError
 Array: TypeAlias = npt.NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
 
+CRITIC = "critic"
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -56,6 +58,11 @@ class Leaf(Spec):
     """If not 0, the policy sees this many of the newest values, along a new first axis."""
 
     @property
+    def for_critic(self) -> bool:
+        """True if the actor adds it to the env's own observation, for the critic alone."""
+        return self.name.startswith(f"{CRITIC}/")
+
+    @property
     def seen_shape(self) -> tuple[int, ...]:
         """The shape that the policy sees, which includes the stacked frames."""
         return (self.stack, *self.shape) if self.stack else self.shape
@@ -91,6 +98,11 @@ class Spaces:
         if not self.masked:
             return None
         return Spec("mask", np.dtype(bool), (sum(sum(leaf.choices()) for leaf in self.action),))
+
+    def without_critic(self) -> "Spaces":
+        """Returns the env's own spaces, without what the actor adds for the critic."""
+        own = tuple(leaf for leaf in self.observation if not leaf.for_critic)
+        return Spaces(own, self.action, self.masked)
 
     def excess(self) -> str | None:
         """Describes the first limit that the spaces exceed, if any, without allocating them."""

@@ -38,6 +38,12 @@ class Step:
     slots: Array | None = None
     """The slot of each row. None means all slots, in order."""
 
+    def select(self, rows: Array) -> "Step":
+        observation = {name: leaf[rows] for name, leaf in self.observation.items()}
+        mask = None if self.mask is None else self.mask[rows]
+        slots = rows if self.slots is None else self.slots[rows]
+        return Step(observation, self.reward[rows], self.kind[rows], mask, slots)
+
 
 @dataclass(slots=True)
 class Episodes:

@@ -32,6 +32,17 @@ class EnvSpec:
     """Each policy's patterns for the names of its agents."""
     policy_of: str | None = None
     """A function from an agent's name to its policy's name. It overrides the patterns."""
+    self_play: bool = False
+    teams: dict[str, list[str]] = field(default_factory=dict)
+    """Each team's patterns for the names of its agents, if the config gives them."""
+    scripts: dict[str, str] = field(default_factory=dict)
+    """The function of each scripted opponent, by its name."""
+    critic_inputs: dict[str, dict[str, int]] = field(default_factory=dict)
+    """What a multi-agent env adds for each policy's critic, or under "" for that of any other.
+
+    With the key `state`, that is the env's `state()`. With `team`, it is what the agent's teammates
+    see and do, in a team of up to that many, or for 0 of as many as there are at first.
+    """
     legacy: bool = False
     """True for a run that 0.1.0 began, which resumes under the rules that it was trained with.
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rollcast_common.data import limits
 from rollcast_common.data.contract import Contract, Inference, OnnxGraph
-from rollcast_common.data.spaces import Array, Leaf, LeafKind, Spaces, Spec, compact_bounds
+from rollcast_common.data.spaces import CRITIC, Array, Leaf, LeafKind, Spaces, Spec, compact_bounds
 from rollcast_common.envs.code import EnvCode
 from rollcast_common.envs.lessons import Lesson, check_parameter
 from rollcast_common.envs.spec import EnvSpec
@@ -115,6 +115,8 @@ def decode_spaces(message: pb.Declaration) -> Spaces:
         _decode_leaves(message.action, "action"),
         message.masked,
     )
+    if all(leaf.for_critic for leaf in spaces.observation):
+        raise ProtocolError("the observation needs a leaf that is not only for the critic")
     if any(leaf.stack for leaf in spaces.action):
         raise ProtocolError("an action cannot be stacked")
     if spaces.masked and all(leaf.kind is LeafKind.BOX for leaf in spaces.action):
@@ -203,7 +205,8 @@ def _decode_leaves(messages: Sequence[pb.Leaf], root: str) -> tuple[Leaf, ...]:
 
 def _decode_leaf(message: pb.Leaf, root: str) -> Leaf:
     spec = _decode_spec(message.spec)
-    if not re.fullmatch(rf"{root}(/(\[\d{{1,9}}\]|[^/\[]*))*", spec.name, re.ASCII):
+    roots = f"({root}|{CRITIC}(?=/))" if root == "observation" else root
+    if not re.fullmatch(rf"{roots}(/(\[\d{{1,9}}\]|[^/\[]*))*", spec.name, re.ASCII):
         raise ProtocolError(f"the leaf {spec.name!r} should be named {root!r} or '{root}/...'")
     if message.kind not in map(int, LeafKind):
         raise ProtocolError(f"{spec.name} has no known kind")

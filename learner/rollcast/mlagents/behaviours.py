@@ -113,7 +113,7 @@ def _ppo(
 
     lr, epsilon = hyper.number("learning_rate", 3e-4), hyper.number("epsilon", 0.2)
     algo = {
-        "name": "ppo",
+        "name": "poca" if _trainer(own) == "poca" else "ppo",
         "optimizer": "adam",
         "advantage_floor": 0,
         "entropy_max_std": None,
@@ -154,11 +154,10 @@ def _hyperparameters(own: Reader) -> Reader:
         return hyper
     if trainer == "poca":
         reason = (
-            "Rollcast has no poca. PPO takes its place, with the same hyperparameters and without "
-            "a critic that sees the whole group, so expect weaker teamwork. A group's reward is "
-            "added to each member's, and so counts towards a lesson's threshold."
+            "A member is trained on its group's reward plus the mean of its members' own, where "
+            "ML-Agents takes their sum. A group's reward also counts towards a lesson's threshold."
         )
-        own.note(Category.CHECK, reason, "trainer_type")
+        own.note(Category.CHANGED, reason, "trainer_type")
     if trainer in ("ppo", "poca"):
         hyper.note(Category.UNUSED, "It is for another trainer.", *OTHER_TRAINERS_KEYS)
         return hyper
@@ -250,12 +249,6 @@ def _model(network: Reader, memory: Reader, flat: bool) -> dict[str, Any]:
 
 
 def _note_unsupported(own: Reader) -> None:
-    own.note(
-        Category.CHECK,
-        "Rollcast has no self-play against past snapshots, and no ELO. All teams of a behaviour "
-        "play its current policy, and learn from it.",
-        "self_play",
-    )
     reason = "Rollcast does not learn from demonstrations."
     own.note(Category.CHECK, reason, "behavioral_cloning", "pretraining")
     own.note(Category.CHECK, NO_WEIGHTS, "init_path")

@@ -96,6 +96,7 @@ def convert(
         **run_settings.other_settings(trainer_file.top),
         **run_settings.steps_and_checkpoints(trainer_file, chosen=bool(behaviours)),
         **_policies(trainer_file),
+        **run_settings.self_play_settings(trainer_file),
         "curricula": curricula.build(),
     }
     if (count := len(trainer_file.behaviours)) > MAX_POLICIES:

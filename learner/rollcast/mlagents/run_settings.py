@@ -7,6 +7,7 @@ from rollcast.mlagents.behaviours import NO_WEIGHTS
 from rollcast.mlagents.reader import Category, Reader, items
 from rollcast.mlagents.trainer_file import TrainerFile
 from rollcast_common.data.limits import MAX_SLOTS
+from rollcast_learner.core.config.self_play import MAX_POOL, MOST_CURRENT
 
 _MAX_STEPS = 500_000
 _KEEP = 5
@@ -117,6 +118,33 @@ def _checkpoints(behaviours: list[Reader], limits: list[int]) -> dict[str, Any]:
     kept = {"keep": max(keeps)} if any(own.find("keep_checkpoints") for own in behaviours) else {}
     # Checkpoints by the clock would push out those that were asked for.
     return kept | ({"every_steps": sum(intervals), "every_seconds": None} if spaced else {})
+
+
+def self_play_settings(trainer_file: TrainerFile) -> dict[str, Any]:
+    """Makes one `self_play` for the run, from the first behaviour that has it."""
+    behaviours = [
+        each.source for each in (*trainer_file.behaviours.values(), trainer_file.default) if each
+    ]
+    found = []
+    for given in filter(None, (own.section("self_play") for own in behaviours)):
+        latest = given.number("play_against_latest_model_ratio", 0.5, high=1)
+        found.append(
+            {
+                "pool": given.integer("window", 10, high=MAX_POOL),
+                "current": min(latest, MOST_CURRENT),
+                "snapshot_steps": given.integer("save_steps", 20_000),
+            }
+        )
+        reason = "The pool is spread over the whole run, and favours opponents that still win."
+        given.note(Category.CHANGED, reason, "window")
+        reason = "The opponent and the learning team are drawn anew for each episode."
+        given.note(Category.DROPPED, reason, "swap_steps", "team_change")
+        given.note(Category.DROPPED, "Random play has the rating 0.", "initial_elo")
+        if found[-1] != found[0]:
+            reason = "A run has one self_play, which is that of the first behaviour."
+            keys = "window", "play_against_latest_model_ratio", "save_steps"
+            given.note(Category.DROPPED, reason, *keys)
+    return {"self_play": found[0]} if found else {}
 
 
 def other_settings(top: Reader) -> dict[str, Any]:

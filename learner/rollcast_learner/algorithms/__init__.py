@@ -19,6 +19,7 @@ BUILT_IN = {
     "ppo": ("ppo", "PPO"),
     "impala": ("impala", "Impala"),
     "a3c": ("a3c", "A3C"),
+    "poca": ("poca", "POCA"),
     "q": ("q", "Q"),
     "nstep-q": ("nstep_q", "NStepQ"),
     "sarsa": ("sarsa", "Sarsa"),
@@ -59,6 +60,8 @@ def build_algorithm(
         raise UsageError(
             f"{config.name} should set self.policy to a policy, such as rollcast.actor_critic's."
         )
+    if not set(model.critic_only) <= set(algorithm.policy.critic_only):
+        raise UsageError(f"{config.name} does not take model.critic_only. ppo, impala and a3c do.")
     return algorithm
 
 

@@ -99,6 +99,11 @@ class AlgoConfig(Section):
         by_spaces = self.image_defaults | self.small_image_defaults | self.continuous_defaults
         return by_spaces.keys() - self.model_fields_set
 
+    @property
+    def critic_team_size(self) -> int | None:
+        """How many members of a team the critic sees: 0 for all, and None if it sees no team."""
+        return None
+
     @field_validator("transforms", mode="before")
     @classmethod
     def _check_transforms(cls, value: Any) -> Any:

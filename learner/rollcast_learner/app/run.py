@@ -10,6 +10,7 @@ from rollcast_common.data.spaces import Spaces, check_same_spaces
 from rollcast_common.logs import log
 from rollcast_common.wire.channel import join_address
 from rollcast_learner.app.config.launch import Launch
+from rollcast_learner.app.trained import load_opponent
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.prometheus import MetricsServer
@@ -35,6 +36,7 @@ from rollcast_learner.training.watchers.evaluation import EvaluationScheduler
 from rollcast_learner.training.watchers.progress import ProgressTracker
 from rollcast_learner.training.watchers.records import Checkpointer, EpisodeCounter, Reporter
 from rollcast_learner.training.watchers.relay import FollowerRelay, LeaderRelay
+from rollcast_learner.training.watchers.self_play import OpponentPublisher, SelfPlay
 from rollcast_learner.training.watchers.sizing import PolicySizes
 from rollcast_learner.training.watchers.stopping import StopConditions
 
@@ -71,7 +73,8 @@ class Run(ABC):
         self._curricula = Curricula(config, stats, seeds, channel.send)
         self._progress = ProgressTracker(config, stats.training, ranks)
         sizes = PolicySizes(config, stats, ranks, coordinator)
-        watchers = [self._progress, self._curricula, sizes, self._store]
+        self._opponents = OpponentPublisher(ranks, channel)
+        watchers = [self._progress, self._curricula, sizes, self._store, self._opponents]
         self.loop = TrainingLoop(coordinator, policies, publisher, watchers, stats.training)
         archive = CodeArchive.for_run(config, secret=config.tls.key)
         self._fleet = Fleet(config, channel, stats, seeds, archive, ranks.rank, ranks.size)
@@ -92,6 +95,7 @@ class Run(ABC):
             best_eval_return=self.stats.evaluation.best_return,
             seconds=training.seconds,
             lessons=training.lessons,
+            rating=self.stats.games.rating,
             policies={name: policy.totals() for name, policy in training.named_policies.items()},
             steps_per_second=self._progress.overall_steps_per_second(),
             inference=trainer.plan.inference if trainer else None,
@@ -118,6 +122,10 @@ class LeaderRun(Run):
         config, policies, stats = self.launch.config, self._policies, self.stats
         self._writer = RunWriter(config, policies, stats, self._seeds, self.terminal)
         self._callbacks = Callbacks(config.callbacks, policies, self._store, stats)
+        self._self_play = None
+        if config.self_play:
+            parts = policies, self._opponents, self._writer, stats
+            self._self_play = SelfPlay(config.self_play, *parts)
         self._metrics = MetricsServer(stats, config.host, config.metrics_port)
 
     def start(self, spaces: dict[str, Spaces], access: Access) -> None:
@@ -126,6 +134,8 @@ class LeaderRun(Run):
         for agent_type, own in spaces.items():
             trainer = self._policies.trainer_for(self.launch.config.policy_name(agent_type), own)
             check_same_spaces(trainer.spaces, own)
+        if self._self_play:
+            self._self_play.start(resumed, load_opponent)
         # Nothing has been written so far, as the checkpoint, the model and the env might not fit.
         self._writer.begin(resumed, self.launch.force)
         self.ranks.broadcast(self._seeds.to_json() | {"used": self._seeds.used})
@@ -154,8 +164,16 @@ class LeaderRun(Run):
         config, channel, stats = self.launch.config, self.server.channel, self.stats
         policies, outliers, writer = self._policies, self._outliers, self._writer
         self._checkpointer = Checkpointer(
-            config.checkpoint, writer, policies, self._curricula, self._store, stats
+            config.checkpoint,
+            writer,
+            policies,
+            self._curricula,
+            self._store,
+            stats,
+            self._self_play,
         )
+        if self._self_play:
+            self._self_play.capture = partial(self._checkpointer.capture, with_data=False)
         self._reporter = Reporter(config.report_seconds, writer, policies, stats.training)
         self._best_weights = BestWeights(policies, writer, self._checkpointer, stats)
         relay = LeaderRelay(policies, channel, self._checkpointer, stats.training)
@@ -165,7 +183,7 @@ class LeaderRun(Run):
             *self.loop.watchers,
             *([relay] if self.ranks.size > 1 else []),
             EpisodeCounter(channel, policies, outliers, self._curricula, writer, stats),
-            self._best_weights,
+            self._self_play or self._best_weights,
             self._checkpointer,
             EvaluationScheduler(
                 config, channel, policies, outliers, *records, self._callbacks, stats

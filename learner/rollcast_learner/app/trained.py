@@ -6,11 +6,14 @@ from pathlib import Path
 
 import torch
 
+from rollcast_common.data.games import Opponent, OpponentPolicy
 from rollcast_common.errors import UsageError, redaction
 from rollcast_common.user_code import references
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.models.acting import ActingModule, load_arrays
+from rollcast_learner.models.export.acting_graph import export_graph
+from rollcast_learner.models.export.converter import ExportError
 from rollcast_learner.storage.finding import find_checkpoint
 from rollcast_learner.storage.format import PolicyState
 
@@ -46,6 +49,24 @@ def load_trained(
         name: Trained(config, steps, _rebuild(configs[name], state, model), home)
         for name, state in states
     }
+
+
+def load_opponent(path: str) -> Opponent:
+    """Returns a run or a checkpoint as a player that actors can run."""
+    with references.scope():
+        modules = {name: each.module for name, each in load_trained(path, None).items()}
+    try:
+        policies = {
+            name: OpponentPolicy(
+                m.contract, export_graph(m), m.copy_weights(), m.training_exploration
+            )
+            for name, m in modules.items()
+        }
+    except ExportError as error:
+        raise UsageError(
+            f"{path} cannot be an opponent, since its model does not export to ONNX: {error}"
+        ) from None
+    return Opponent(path, policies)
 
 
 def _rebuild(config: Config, state: PolicyState, model: str | None) -> ActingModule:

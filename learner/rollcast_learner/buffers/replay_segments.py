@@ -142,7 +142,7 @@ def _find_stretches(shard: Arrays) -> list[_Stretch]:
         whole = {k.removeprefix(_PREFIX): a for k, a in rest.items() if k.startswith(_PREFIX)}
         return [_Stretch(0, len(kind), {_PREFIX: whole | {NUMBER: np.arange(len(kind))}}, rest)]
     stretches: list[_Stretch] = []
-    for name, segment in sorted(segments.items()):
+    for name, segment in sorted(item for item in segments.items() if _SPAN in item[1]):
         first, stop = segment[_SPAN].tolist()
         earlier: dict[str, Arrays] = {}
         if stretches and stretches[-1].stop == first:

@@ -210,6 +210,21 @@ class EvaluationStats:
 
 
 @dataclass
+class GameStats:
+    """Describes self-play. The training thread writes it."""
+
+    count: int | None = None
+    opponents: int | None = None
+    rating: float | None = None
+    rating_error: float | None = None
+    win_rates: dict[str, float] = field(default_factory=dict)
+    draw_rates: dict[str, float] = field(default_factory=dict)
+    seat_win_rates: dict[str, float] = field(default_factory=dict)
+    anchor_win_rate: float | None = None
+    """It is None until enough games have been played against the anchor."""
+
+
+@dataclass
 class BestStats:
     """Compares the best checkpoint with the present weights. The training thread writes it."""
 
@@ -249,6 +264,7 @@ class RunStats:
     episodes: EpisodeTracker = field(default_factory=EpisodeTracker)
     """The episodes of all policies that are trained."""
     evaluation: EvaluationStats = field(default_factory=EvaluationStats)
+    games: GameStats = field(default_factory=GameStats)
     best: BestStats = field(default_factory=BestStats)
     saves: SaveStats = field(default_factory=SaveStats)
     custom: CustomMetrics = field(default_factory=CustomMetrics)

@@ -62,7 +62,9 @@ class ActingModule(nn.Module, ABC):
         keys = {leaf: next(iter(key_path(leaf.name)), None) for leaf in spaces.observation}
         if missing := [key for key in self.critic_only if key not in keys.values()]:
             raise UsageError(f"The observation has no key {missing[0]!r} for the critic: {spaces}")
-        seen = tuple(leaf for leaf, key in keys.items() if key not in self.critic_only)
+        own = spaces.without_critic().observation
+        if not (seen := tuple(leaf for leaf in own if keys[leaf] not in self.critic_only)):
+            raise UsageError("Only the critic sees the observation. Leave a key for the policy.")
         return replace(spaces, observation=seen)
 
     def describe(self) -> Iterator[str]:

@@ -47,6 +47,7 @@ class ActorCritic(ActingModule):
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
+        self.critic_only = (*self.critic_only, *config.critic_only)
         self.features = Preprocessor(self.acting_spaces(spaces), config)
         self.actions = ActionHead(spaces, config.initial_log_std)
         self.declare_state(spaces, {})

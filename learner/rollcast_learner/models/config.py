@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rollcast_common.user_code.references import is_reference
-from rollcast_learner.core.config.section import PLAIN, Count, Fraction, Section
+from rollcast_learner.core.config.section import PLAIN, Count, Fraction, Section, Text
 
 
 class ModelConfig(Section):
@@ -27,6 +27,9 @@ class ModelConfig(Section):
     """Also give the recurrent core the last action and reward."""
     shared_trunk: bool | None = None
     """Whether policy and value share all but their last layers. Default: only with images."""
+    critic_only: tuple[Text, ...] = ()
+    """Keys of a Dict observation that only the critic sees. With several agents, `state` is
+    otherwise the env's `state()`."""
     value_layer_norm: bool = False
     """Use layer normalisation and ReLU in the value's MLP, if it has one of its own."""
     normalize_observations: bool = True
@@ -43,6 +46,11 @@ class ModelConfig(Section):
     kwargs: Annotated[dict[str, Any], PLAIN] = Field(default_factory=dict)
     """Keyword arguments for `encoder` or `custom`."""
 
+    @field_validator("critic_only", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value or ()
+
     @field_validator("encoder", "custom")
     @classmethod
     def _check_reference(cls, reference: str | None) -> str | None:
@@ -55,6 +63,11 @@ class ModelConfig(Section):
         if self.custom and (self.encoder or self.recurrent):
             raise ValueError(
                 "custom is the whole network, so it cannot go with encoder or recurrent"
+            )
+        if self.critic_only and (self.custom or self.shared_trunk):
+            raise ValueError(
+                "critic_only gives the critic a network of its own, so it cannot go with custom or "
+                "shared_trunk"
             )
         if self.feed_action_reward and not self.recurrent:
             raise ValueError("feed_action_reward needs recurrent: lstm or gru")

@@ -1,6 +1,7 @@
 """The built-in actor-critic network."""
 
 from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 from torch import Tensor, nn
 
@@ -14,6 +15,7 @@ from rollcast_learner.models.encoders import StandardEncoder, build_encoder
 from rollcast_learner.models.feedback import LAST_ACTION, feedback_for_rows, feedback_for_step
 from rollcast_learner.models.layers import RecurrentCore, join, orthogonal
 from rollcast_learner.models.preprocessing import EncoderInputs, Preprocessor
+from rollcast_learner.models.team_critic import TeamEncoder
 
 
 def actor_critic(spaces: Spaces, model: ModelConfig) -> ActorCritic:
@@ -21,15 +23,40 @@ def actor_critic(spaces: Spaces, model: ModelConfig) -> ActorCritic:
     return (CustomActorCritic if model.custom else StandardActorCritic)(spaces, model)
 
 
+def without_own_encoder(config: ModelConfig) -> ModelConfig:
+    """Returns the settings for a critic's inputs, which the user's encoder was not written for."""
+    return config.model_copy(update={"encoder": None, "kwargs": {}})
+
+
+class _PrivilegedCritic(nn.Module):
+    """Encodes the whole observation, with the parts that the policy does not see."""
+
+    def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
+        super().__init__()
+        self.features = Preprocessor(spaces, without_own_encoder(config))
+        self.encoder = StandardEncoder(self.features, config.hidden, config.value_layer_norm)
+        self.size = self.encoder.size
+
+    def forward(self, observation: Mapping[str, Tensor]) -> Tensor:
+        encoded: Tensor = self.encoder(self.features(observation))
+        return encoded
+
+
+Critic: TypeAlias = _PrivilegedCritic | TeamEncoder
+
+
 class StandardActorCritic(ActorCritic):
     """The policy and the value each have an encoder, perhaps a recurrent core, and a linear head.
 
-    With a shared trunk, the value has only a head of its own.
+    With a shared trunk, the value has only a head of its own. A `critic` that sees more than the
+    policy replaces the value's encoder and core, and reads the policy's memory without training it.
     """
 
-    def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
+    def __init__(self, spaces: Spaces, config: ModelConfig, critic: Critic | None = None) -> None:
         super().__init__(spaces, config)
+        self.critic = critic or (_PrivilegedCritic(spaces, config) if config.critic_only else None)
         shared = bool(self.features.images) if config.shared_trunk is None else config.shared_trunk
+        shared |= bool(self.critic)
         self.trunk, size = build_encoder(self.features)
         self.value_trunk = None if shared else _value_encoder(self.features)
         self.core: RecurrentCore | None = None
@@ -47,6 +74,8 @@ class StandardActorCritic(ActorCritic):
             size = self.core.size
         # A small last layer starts the policy off close to uniform.
         self.policy_head = orthogonal(nn.Linear(size, self.actions.outputs), gain=0.01)
+        if self.critic:
+            size = self.critic.size + size * bool(self.core)
         self.value_head = orthogonal(nn.Linear(size, 1), gain=1.0)
         self.declare_state(spaces, state)
 
@@ -54,6 +83,9 @@ class StandardActorCritic(ActorCritic):
         yield from self.features.describe()
         if self.config.recurrent:
             yield f"{self.config.recurrent.upper()} of {self.config.recurrent_size}"
+        if self.critic:
+            yield f"the critic also sees {', '.join(self.critic_only) or 'the team'}"
+            return
         yield f"policy and value {'share a' if self.value_trunk is None else 'each have a'} trunk"
 
     def hidden_weights(self) -> list[Tensor]:
@@ -100,7 +132,11 @@ class StandardActorCritic(ActorCritic):
             return core.unroll(join([hidden, *fed]), rows.first, rows.state) if core else hidden
 
         hidden = value_hidden = run(self.trunk, self.core)
-        if self.value_trunk is not None:
+        if self.critic:
+            value_hidden = join(
+                [self.critic(rows.flat_observation()), *[hidden.detach()] * bool(self.core)]
+            )
+        elif self.value_trunk is not None:
             value_hidden = run(self.value_trunk, self.value_core)
         return self.policy_head(hidden)[:acted], self.value_head(value_hidden)
 

@@ -29,5 +29,7 @@ class Summary:
     """Each named policy's `steps`, `updates`, `episodes`, `mean_return` and `eval_return`."""
     lessons: dict[str, int] = field(default_factory=dict)
     """The lesson that each curriculum has reached."""
+    rating: float | None = None
+    """In self-play, the last rating."""
     run_dir: Path | str | None
     """A folder, or a bucket's URL. None if the learner stopped before it knew its env."""

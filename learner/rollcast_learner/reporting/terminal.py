@@ -107,6 +107,9 @@ class Terminal(logging.Handler):
             "steps/s": f"{training.steps_per_second:,.0f}",
             "return": _number(stats.episodes.mean_return, ",.5g"),
         }
+        if (games := stats.games).rating is not None:
+            figures["rating"] = f"{games.rating:,.0f}+/-{games.rating_error:.0f}"
+            figures["wins/anchor"] = _number(games.anchor_win_rate, ".0%")
         if stats.evaluation.mean_return is not None:
             figures["eval"] = f"{stats.evaluation.mean_return:,.5g}"
         for name, policy in list(training.named_policies.items())[:_MAX_POLICIES]:

@@ -13,6 +13,7 @@ from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
 from rollcast_common.data.contract import Snapshot
+from rollcast_common.data.games import Results
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.data.steps import Episodes
 from rollcast_common.data.unrolls import Unroll
@@ -99,6 +100,13 @@ class SetLesson:
 
 
 @dataclass(frozen=True)
+class SetOpponents:
+    shares: dict[str, float]
+    """Each opponent's share of the games."""
+    encoded: dict[str, bytes]
+
+
+@dataclass(frozen=True)
 class StartEvaluation:
     """Asks for an evaluation of these weights. It is answered by one `EvaluationFinished`."""
 
@@ -136,7 +144,7 @@ class ActorDied:
 
 
 Command: TypeAlias = (AddPolicy | RejectPolicy | PublishWeights | Resize) | (
-    SetLesson | StartEvaluation | SetRankLoads | SetEnvCode | ActorDied
+    SetLesson | SetOpponents | StartEvaluation | SetRankLoads | SetEnvCode | ActorDied
 )
 
 
@@ -173,6 +181,7 @@ class Channel:
         self._commands: deque[Command] = deque()
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._episodes: deque[EpisodesEnded] = deque()
+        self._results: deque[Results] = deque()
         self._flows: dict[str, tuple[Supply, bool]] = {}
         self._wake_listener: Callable[[], object] = lambda: None
 
@@ -191,6 +200,9 @@ class Channel:
 
     def take_episodes(self) -> list[EpisodesEnded]:
         return [self._episodes.popleft() for _ in range(len(self._episodes))]
+
+    def take_results(self) -> list[Results]:
+        return [self._results.popleft() for _ in range(len(self._results))]
 
     def supplies(self) -> dict[str, Supply]:
         return {name: supply for name, (supply, _) in self._flows.copy().items()}
@@ -216,6 +228,9 @@ class Channel:
 
     def add_episodes(self, ended: EpisodesEnded) -> None:
         self._episodes.append(ended)
+
+    def add_results(self, results: Results) -> None:
+        self._results.append(results)
 
     def set_supply(self, policy: str, supply: Supply, collecting: bool) -> None:
         self._flows[policy] = supply, collecting

@@ -126,12 +126,14 @@ def _relocate(spec: EnvSpec, folder: Path, home: Path, exists: Callable[[Path], 
         wrappers=wrappers,
         callbacks=callbacks,
         policy_of=spec.policy_of and moved(spec.policy_of),
+        scripts={name: moved(script) for name, script in spec.scripts.items()},
     )
 
 
 def _code_files(config: TaskConfig, folder: Path) -> Iterator[Path]:
     """Yields the files that hold the config's env, wrappers and callbacks."""
-    for entry in [config.env.id, config.policy_of, *config.env.wrappers, *config.callbacks]:
+    named = [config.env.id, config.policy_of, *config.scripts]
+    for entry in [*named, *config.env.wrappers, *config.callbacks]:
         for reference in entry if isinstance(entry, dict) else [entry]:
             where = str(reference).rpartition(":")[0]
             file = Path(where if where.endswith(".py") else f"{where.replace('.', '/')}.py")

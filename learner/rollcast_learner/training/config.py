@@ -1,10 +1,12 @@
 """The keys that say what is trained, on which hardware, and for how long."""
 
+import dataclasses
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from rollcast_common.data.spaces import LeafKind, Spaces
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code.references import is_reference
 from rollcast_learner.algorithms import find_algorithm
@@ -31,7 +33,8 @@ class LimitsConfig(KeyGroup):
     max_seconds: Positive | None = None
     """Stop after this long. Like the other limits, it counts across resumes."""
     stop_at: float | None = None
-    """Stop at this mean return: of an evaluation if that is on, else of the last 100 episodes."""
+    """Stop at this mean return: of an evaluation if that is on, else of the last 100 episodes.
+    In self-play it is a rating or, up to 1, a win rate against the anchor."""
 
     def shares(self, stats: TrainingStats) -> dict[str, float]:
         """Returns, by its key, how much of each limit has been used up."""
@@ -87,6 +90,7 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
 
     def for_spaces(self, spaces: Spaces) -> Self:
         """Returns these settings with the defaults that suit the spaces."""
+        spaces = spaces.without_critic()
         algo, model, images = self.algo, self.model, find_images(spaces, self.model)
         if any(image.large for image in images):
             algo = algo.with_defaults(algo.image_defaults)
@@ -153,6 +157,17 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
 
     init_from: PathOrUrl | None = None
     """Start from the weights of this run or checkpoint, and by default from its model and env."""
+
+    def with_policies(self, spec: EnvSpec) -> EnvSpec:
+        """Also says what the actors add to the observations for each policy's critic."""
+        inputs: dict[str, dict[str, int]] = {}
+        for name in ("", *self.policies):
+            own = self.for_policy(name)
+            inputs[name] = {"state": 1} if "state" in own.model.critic_only else {}
+            if own.algo.critic_team_size is not None:
+                inputs[name]["team"] = own.algo.critic_team_size
+        wanted = inputs if any(inputs.values()) else {}
+        return dataclasses.replace(super().with_policies(spec), critic_inputs=wanted)
 
     def for_policy(self, name: str) -> Self:
         """Returns the settings of one policy, with its own `algo` and `model`."""

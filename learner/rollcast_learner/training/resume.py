@@ -88,6 +88,7 @@ def restore(run_dir: RunDirectory, config: PoliciesConfig, stats: RunStats) -> C
         _start_scores_afresh(stats, changes)
         curricula = checkpoint.run.get("curricula", {})  # They keep their lessons.
         curricula["final_return"] = None
+        checkpoint.run.get("self_play", {})["task_changed"] = True
         for curriculum in curricula.get("courses", {}).values():
             curriculum |= {"returns": [], "reward": None}
     old, new = (c.algo.lr.at(c.progress(stats.training)) for c in (before, config))
@@ -118,7 +119,7 @@ def update_task(before: Task, config: TaskConfig, stats: RunStats, run_path: Pat
 def _take_scores_of_best(best: Checkpoint, stats: RunStats) -> None:
     if score := best.run.get("training_score"):
         stats.best.training_score = ReturnWindow(**score)
-    else:
+    elif "self_play" not in best.run:
         stats.evaluation.best_return = best.run["stats"]["eval_return"]
 
 
@@ -155,6 +156,8 @@ def _settings(config: TaskConfig) -> Iterator[tuple[str, Any]]:
     yield "env.max_episode_steps", env.max_episode_steps
     yield "eval.max_episode_steps", config.eval.max_episode_steps
     yield "policy_of", config.policy_of
+    yield "self_play", bool(config.self_play)
+    yield "self_play.teams", config.self_play.teams if config.self_play else {}
     for name, policy in config.policies.items():
         yield f"policies.{name}.agents", sorted(policy.agents)
         yield f"policies.{name}.frozen", policy.frozen

@@ -25,6 +25,8 @@ class TurnPlan:
     """The policies that get other weights from the policy store."""
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each policy, the `algo` settings that the policy store changes."""
+    opponents: dict[str, float] = field(default_factory=dict)
+    """If self-play's pool has changed, each opponent's share of the games."""
     reports: list[dict[str, Any]] = field(default_factory=list)
     """Each follower's metrics, episodes and log lines, for the leader."""
 

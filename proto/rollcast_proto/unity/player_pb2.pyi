@@ -119,13 +119,14 @@ class Agents(_message.Message):
     def __init__(self, agents: _Optional[_Iterable[_Union[Agent, _Mapping]]] = ...) -> None: ...
 
 class Agent(_message.Message):
-    __slots__ = ("reward", "done", "interrupted", "id", "forbidden", "observations", "group_reward")
+    __slots__ = ("reward", "done", "interrupted", "id", "forbidden", "observations", "group", "group_reward")
     REWARD_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     INTERRUPTED_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     FORBIDDEN_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
     GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
     reward: float
     done: bool
@@ -133,8 +134,9 @@ class Agent(_message.Message):
     id: int
     forbidden: bytes
     observations: _containers.RepeatedCompositeFieldContainer[Observation]
+    group: int
     group_reward: float
-    def __init__(self, reward: _Optional[float] = ..., done: bool = ..., interrupted: bool = ..., id: _Optional[int] = ..., forbidden: _Optional[bytes] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., group_reward: _Optional[float] = ...) -> None: ...
+    def __init__(self, reward: _Optional[float] = ..., done: bool = ..., interrupted: bool = ..., id: _Optional[int] = ..., forbidden: _Optional[bytes] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., group: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
 
 class Observation(_message.Message):
     __slots__ = ("shape", "pngs", "floats", "channel_mapping")

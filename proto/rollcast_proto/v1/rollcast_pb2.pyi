@@ -85,7 +85,7 @@ KIND_TERMINATED: Kind
 KIND_TRUNCATED: Kind
 
 class ConnectRequest(_message.Message):
-    __slots__ = ("hello", "declarations", "groups", "episodes", "steps", "unrolls", "failure", "fetch", "timing", "ping", "stepping")
+    __slots__ = ("hello", "declarations", "groups", "episodes", "steps", "unrolls", "failure", "fetch", "timing", "ping", "stepping", "results")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     DECLARATIONS_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +97,7 @@ class ConnectRequest(_message.Message):
     TIMING_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
     STEPPING_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     declarations: _containers.RepeatedCompositeFieldContainer[Declaration]
     groups: _containers.RepeatedCompositeFieldContainer[Group]
@@ -108,10 +109,11 @@ class ConnectRequest(_message.Message):
     timing: Timing
     ping: bool
     stepping: Stepping
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., ping: bool = ..., stepping: _Optional[_Union[Stepping, _Mapping]] = ...) -> None: ...
+    results: _containers.RepeatedCompositeFieldContainer[Results]
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., declarations: _Optional[_Iterable[_Union[Declaration, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[Episodes, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., unrolls: _Optional[_Iterable[_Union[Unroll, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., ping: bool = ..., stepping: _Optional[_Union[Stepping, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Results, _Mapping]]] = ...) -> None: ...
 
 class ConnectResponse(_message.Message):
-    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye", "chunk", "pong", "lesson", "unroll_lengths")
+    __slots__ = ("welcome", "redirect", "assignments", "weights", "credits", "actions", "evaluation", "goodbye", "chunk", "pong", "lesson", "unroll_lengths", "pool", "opponents")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REDIRECT_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +126,8 @@ class ConnectResponse(_message.Message):
     PONG_FIELD_NUMBER: _ClassVar[int]
     LESSON_FIELD_NUMBER: _ClassVar[int]
     UNROLL_LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    OPPONENTS_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     redirect: Redirect
     assignments: _containers.RepeatedCompositeFieldContainer[Assignment]
@@ -136,7 +140,9 @@ class ConnectResponse(_message.Message):
     pong: bool
     lesson: Lesson
     unroll_lengths: _containers.RepeatedCompositeFieldContainer[UnrollLength]
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., pong: bool = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., unroll_lengths: _Optional[_Iterable[_Union[UnrollLength, _Mapping]]] = ...) -> None: ...
+    pool: OpponentPool
+    opponents: _containers.RepeatedCompositeFieldContainer[Opponent]
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., redirect: _Optional[_Union[Redirect, _Mapping]] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[Weights, _Mapping]]] = ..., credits: _Optional[_Iterable[_Union[Credit, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Actions, _Mapping]]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., pong: bool = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., unroll_lengths: _Optional[_Iterable[_Union[UnrollLength, _Mapping]]] = ..., pool: _Optional[_Union[OpponentPool, _Mapping]] = ..., opponents: _Optional[_Iterable[_Union[Opponent, _Mapping]]] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("dtype", "shape", "data", "compression")
@@ -489,6 +495,51 @@ class Timing(_message.Message):
     waiting_seconds: float
     round_trip_seconds: float
     def __init__(self, env_seconds: _Optional[float] = ..., inference_seconds: _Optional[float] = ..., message_seconds: _Optional[float] = ..., waiting_seconds: _Optional[float] = ..., round_trip_seconds: _Optional[float] = ...) -> None: ...
+
+class OpponentPool(_message.Message):
+    __slots__ = ("shares",)
+    class SharesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    shares: _containers.ScalarMap[str, float]
+    def __init__(self, shares: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class Opponent(_message.Message):
+    __slots__ = ("name", "policies")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    POLICIES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    policies: _containers.RepeatedCompositeFieldContainer[OpponentPolicy]
+    def __init__(self, name: _Optional[str] = ..., policies: _Optional[_Iterable[_Union[OpponentPolicy, _Mapping]]] = ...) -> None: ...
+
+class OpponentPolicy(_message.Message):
+    __slots__ = ("declaration", "assignment", "weights")
+    DECLARATION_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    declaration: Declaration
+    assignment: Assignment
+    weights: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, declaration: _Optional[_Union[Declaration, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., weights: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Results(_message.Message):
+    __slots__ = ("opponent", "seat", "wins", "draws", "losses")
+    OPPONENT_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
+    WINS_FIELD_NUMBER: _ClassVar[int]
+    DRAWS_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
+    opponent: str
+    seat: str
+    wins: int
+    draws: int
+    losses: int
+    def __init__(self, opponent: _Optional[str] = ..., seat: _Optional[str] = ..., wins: _Optional[int] = ..., draws: _Optional[int] = ..., losses: _Optional[int] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ()

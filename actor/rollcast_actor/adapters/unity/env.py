@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -98,6 +98,13 @@ class UnityEnv(MultiAgentEnv):
 
     def default_policy(self, agent: Agent) -> str:
         return str(agent).partition("?team=")[0]
+
+    def default_team(self, agent: Agent) -> str:
+        return f"team_{str(agent).partition('?team=')[2] or 0}"
+
+    def group(self, agent: Agent) -> Hashable:
+        assert isinstance(agent, UnityAgent)
+        return self._scene.alive.get(agent) or agent
 
     def render(self) -> Any:
         if (frame := self._scene.frame) is None:

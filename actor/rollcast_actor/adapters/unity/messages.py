@@ -52,6 +52,7 @@ class AgentInfo:
     done: bool
     interrupted: bool
     forbidden: bytes
+    group: int = 0
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ class PlayerCodec:
                 agent.done,
                 agent.interrupted,
                 agent.forbidden,
+                agent.group,
             )
             # A map's order differs from one process to the next.
             for behaviour in sorted(output.report.agents)

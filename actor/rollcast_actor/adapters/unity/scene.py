@@ -78,7 +78,8 @@ def _space_of(sensor: Array) -> gym.Space[Any]:
 class Scene:
     def __init__(self) -> None:
         self.behaviours: dict[str, BehaviourSpec] = {}
-        self.alive: dict[UnityAgent, None] = {}
+        self.alive: dict[UnityAgent, int] = {}
+        """The group of each agent that is in an episode, or 0 if it is in none."""
         self.frame: Array | None = None
         """The latest frame of one agent's camera, which is followed from episode to episode."""
         self._camera_agent: UnityAgent | None = None
@@ -98,6 +99,7 @@ class Scene:
         self._stats.read(output.side_channels)
         self._deciding, endings = [], []
         deciding: dict[UnityAgent, AgentStep] = {}
+        groups: dict[UnityAgent, int] = {}
         for reported in output.agents:
             if (name := reported.behaviour) not in self.behaviours:
                 if name not in self._sizes:
@@ -112,7 +114,7 @@ class Scene:
             if not reported.done:
                 self._deciding.append(agent)
                 agent_step.lesson = self._unseen.pop(agent, None)
-                deciding[agent] = agent_step
+                deciding[agent], groups[agent] = agent_step, reported.group
                 continue
             self._unseen[agent] = lesson
             if len(self._unseen) > _MAX_UNSEEN:
@@ -121,7 +123,7 @@ class Scene:
                 del self.alive[agent]
                 agent_step.info[METRICS] = self._stats.take()
                 endings.append(agent_step)
-        self.alive |= dict.fromkeys(deciding)
+        self.alive |= {agent: groups[agent] for agent in deciding}
         return [*endings, *deciding.values()]
 
     def order_actions(self, actions: Mapping[Agent, Any]) -> dict[str, list[Any]]:

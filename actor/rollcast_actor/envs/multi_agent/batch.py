@@ -3,12 +3,13 @@
 import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 from rollcast_actor.envs.batch import NO_SLOT, EnvBatch, EnvEpisode, Steps
 from rollcast_actor.envs.faults import RestartPolicy
+from rollcast_actor.envs.multi_agent.critic_inputs import CriticInputs
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
+from rollcast_actor.envs.multi_agent.env_state import EnvState
+from rollcast_actor.envs.multi_agent.games import Matchmaker
 from rollcast_actor.envs.multi_agent.group import AgentEpisode, GroupAllocator, MultiAgentGroup
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
 from rollcast_actor.envs.seeding import GlobalRandom
@@ -18,65 +19,12 @@ from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_common.data.limits import MAX_UNPLAYED
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Episodes
-from rollcast_common.envs.lessons import CurrentLesson, Lesson
+from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError, UsageError
 
 # After this many steps in which no agent had to act, the actor gets to read its stream again.
 _MAX_IDLE_STEPS = 100
-# An endless env may give every episode a new agent id, so only this many are remembered.
-_MAX_FINISHED = 1 << 16
-
-
-@dataclass(eq=False)
-class _EnvState:
-    """The current episode of one env."""
-
-    index: int
-    agents: dict[Agent, AgentEpisode] = field(default_factory=dict)
-    actions: dict[Agent, Any] = field(default_factory=dict)
-    deferred: list[AgentStep] = field(default_factory=list)
-    """Agent steps that have to wait for a free slot. The env is not stepped meanwhile."""
-    done: bool = False
-    length: int = 0
-    lesson: Lesson | None = None
-    revision: int | None = None
-    """The revision of the lesson under which new agent episodes are counted."""
-    scores: dict[str, tuple[float, int]] = field(default_factory=dict)
-    """The sum and the number of the returns of finished agents, by agent type."""
-    first_episodes: set[AgentEpisode] | None = None
-    """In an endless env, the first episodes of each agent type count as the env's episode."""
-    early_rewards: dict[Agent, float] = field(default_factory=dict)
-    """What each agent has earned before its first turn."""
-    finished: set[Agent] = field(default_factory=set)
-    """The agents whose episodes have ended. Some envs go on listing them, with stale rewards."""
-
-    def mark_finished(self, agent: Agent) -> None:
-        if len(self.finished) >= _MAX_FINISHED:
-            self.finished.clear()
-        self.finished.add(agent)
-
-    def summarize(self) -> EnvEpisode:
-        """Returns the env's episode so far, including the agents that have not finished."""
-        scores = dict(self.scores)
-        for episode in self.agents.values() if self.first_episodes is None else self.first_episodes:
-            _add_score(scores, episode.group.agent_type, episode.total_reward)
-        means = {agent_type: total / count for agent_type, (total, count) in scores.items()}
-        return EnvEpisode(self.index, means, self.length)
-
-    def add_first_episodes(self) -> None:
-        # A type of agent may get its first turn long after the others, as in a board game.
-        first = self.first_episodes = self.first_episodes or set()
-        counted = {episode.group.agent_type for episode in first} | self.scores.keys()
-        first.update(x for x in self.agents.values() if x.group.agent_type not in counted)
-
-    def abandon(self) -> None:
-        """Cuts every agent's episode short. The next row in each slot is then a FIRST row."""
-        for episode in self.agents.values():
-            episode.group.end_episode(episode, report=False)
-        self.agents, self.deferred, self.done = {}, [], True
-        self.early_rewards, self.finished = {}, set()
-        self.actions.clear()
 
 
 class MultiAgentEnvBatch(EnvBatch):
@@ -99,9 +47,13 @@ class MultiAgentEnvBatch(EnvBatch):
         self.name, self.count, self.metadata = spec.id, len(envs), envs[0].metadata
         self.envs: list[MultiAgentEnv] = list(envs)
         self.mapper = PolicyMapper(spec)
-        self._allocator = GroupAllocator(spec, self.mapper, len(envs))
+        self._critic = CriticInputs(spec, self.mapper)
+        self._allocator = GroupAllocator(spec, self.mapper, len(envs), self._critic.leaves)
         self.groups = self._allocator.groups
-        self._states = [_EnvState(index) for index in range(len(envs))]
+        self._players = GroupAllocator(spec, self.mapper, len(envs))
+        """It has the groups of the agents that a game gives to a `Player`."""
+        self._matchmaker: Matchmaker | None = None
+        self._states = [EnvState(index) for index in range(len(envs))]
         self._max_steps = spec.max_episode_steps
         self._wrappers = batch_wrappers(spec, "has several agents")
         self._curriculum = curriculum or CurrentLesson()
@@ -125,7 +77,7 @@ class MultiAgentEnvBatch(EnvBatch):
         self._take_steps()
         for state in self._states:
             self._advance(state, first_seed + state.index)
-        return self._take_steps() or self.step_groups({})
+        return self._take_steps() or (self.step_groups({}) if self._caller_acts else {})
 
     def step_groups(self, actions: dict[int, Arrays]) -> Steps:
         self._global_random.use()
@@ -137,7 +89,7 @@ class MultiAgentEnvBatch(EnvBatch):
                     self._with_current_lesson(state).start_step(state.actions)
             for state in self._states:
                 self._advance(state, None)
-            if steps := self._take_steps():
+            if (steps := self._take_steps()) or not self._caller_acts:
                 return steps
         return {}
 
@@ -162,12 +114,30 @@ class MultiAgentEnvBatch(EnvBatch):
         types = {self.mapper.agent_type(env, agent) for agent in env.possible_agents()}
         return types if env.agents_are_known else None
 
+    def seats(self) -> list[str]:
+        if len(seats := self.mapper.teams.seats(self.envs[0])) < 2:
+            raise UsageError(
+                f"A game needs two teams, and {self.name} has only {', '.join(seats)}. Name them, "
+                "as in self_play: {teams: {red: [red_*], blue: [blue_*]}}."
+            )
+        return seats
+
+    def set_matchmaker(self, matchmaker: Matchmaker) -> None:
+        self._matchmaker = matchmaker
+
     def stack_frames(self, frames: int) -> None:
-        self._allocator.stacked_frames = frames
+        self._allocator.stacked_frames = self._players.stacked_frames = frames
+
+    @property
+    def _caller_acts(self) -> bool:
+        """False in a match, where players act for all agents."""
+        return not (self._matchmaker and self._matchmaker.own)
 
     def _take_steps(self) -> Steps:
         HEARTBEAT.env = None
         HEARTBEAT.beats += 1
+        for group in self._players.groups:
+            group.play()
         steps = {i: step for i, group in enumerate(self.groups) if (step := group.take_step())}
         # An episode can reach the learner only beside a step of its policy.
         for index in steps if self._unplayed else ():
@@ -177,7 +147,7 @@ class MultiAgentEnvBatch(EnvBatch):
                 group.episodes.extend(Episodes([total], [0], [NO_SLOT], lessons=lessons))
         return steps
 
-    def _advance(self, state: _EnvState, seed: int | None) -> None:
+    def _advance(self, state: EnvState, seed: int | None) -> None:
         """Steps or resets one env, and writes its agents' rows."""
         HEARTBEAT.env = state.index
         steps, state.deferred = state.deferred, []
@@ -198,17 +168,28 @@ class MultiAgentEnvBatch(EnvBatch):
         if env.done or state.length == self._max_steps:
             self._end_env_episode(state)
 
-    def _reset_env(self, state: _EnvState, seed: int | None) -> list[AgentStep]:
+    def _reset_env(self, state: EnvState, seed: int | None) -> list[AgentStep]:
         env, lesson = self._with_current_lesson(state), state.lesson
         state.done, state.length, state.scores, state.first_episodes = False, 0, {}, None
         state.revision = lesson.revision if lesson else None
-        return env.reset(seed, lesson.draw(self._rng) if lesson else None)
+        steps = env.reset(seed, lesson.draw(self._rng) if lesson else None)
+        self._begin_game(state, seed)
+        return self._critic.annotate(env, state.members, steps)
 
-    def _step_env(self, state: _EnvState) -> list[AgentStep]:
+    def _begin_game(self, state: EnvState, seed: int | None) -> None:
+        if self._matchmaker and (seats := self.mapper.teams.seats(self.envs[state.index])):
+            state.game = self._matchmaker.new_game(seats, seed)
+
+    def _step_env(self, state: EnvState) -> list[AgentStep]:
         env, actions = self._with_current_lesson(state), state.actions.copy()
         state.actions.clear()
         state.length += 1
+        if state.members:
+            self._critic.note_actions(state.members, actions)
         steps = env.step(actions)
+        # In an endless env, agents whose episodes begin together are taken to play each other.
+        if env.endless and (not state.game or state.game.has_both_sides):
+            self._begin_game(state, None)
         if env.endless and state.lesson:
             state.revision = state.lesson.revision
         if state.length == self._max_steps:
@@ -216,9 +197,9 @@ class MultiAgentEnvBatch(EnvBatch):
             for step in steps:
                 if step.observation is not None:
                     step.ending = step.ending or TRUNCATED
-        return steps
+        return self._critic.annotate(env, state.members, steps)
 
-    def _restart_env(self, state: _EnvState, error: Exception) -> list[AgentStep]:
+    def _restart_env(self, state: EnvState, error: Exception) -> list[AgentStep]:
         if not (self._restarts and (rebuild := self._rebuild)):
             raise error
 
@@ -229,7 +210,7 @@ class MultiAgentEnvBatch(EnvBatch):
 
         return self._restarts.retry((self, state.index), self.name, error, restart)
 
-    def _with_current_lesson(self, state: _EnvState) -> MultiAgentEnv:
+    def _with_current_lesson(self, state: EnvState) -> MultiAgentEnv:
         env, lesson = self.envs[state.index], self._curriculum.lesson
         if lesson is not state.lesson:
             state.lesson = lesson
@@ -237,7 +218,7 @@ class MultiAgentEnvBatch(EnvBatch):
                 env.set_lesson(lesson)
         return env
 
-    def _add_agent_step(self, state: _EnvState, env: MultiAgentEnv, step: AgentStep) -> bool:
+    def _add_agent_step(self, state: EnvState, env: MultiAgentEnv, step: AgentStep) -> bool:
         """Returns False if the agent's row has to wait for the next step of the batch."""
         observed, ending = step.observation is not None, step.ending
         if (episode := state.agents.get(step.agent)) is None:
@@ -253,7 +234,7 @@ class MultiAgentEnvBatch(EnvBatch):
             return False
         reward = read_reward(step.reward)
         episode.total_reward += reward
-        episode.pending_reward += reward
+        episode.pending_reward += reward if step.trained_reward is None else step.trained_reward
         # A truncation without an observation has nothing to bootstrap from, so it gets no row.
         if observed or ending == TERMINATED:
             reward = transform_reward(episode.pending_reward, self._wrappers)
@@ -264,51 +245,65 @@ class MultiAgentEnvBatch(EnvBatch):
             self._end_agent_episode(state, episode)
         return True
 
-    def _begin_agent_episode(self, state: _EnvState, env: MultiAgentEnv, step: AgentStep) -> bool:
-        if (group := self._allocator.find_group(env, step)) is None:
+    def _begin_agent_episode(self, state: EnvState, env: MultiAgentEnv, step: AgentStep) -> bool:
+        game = state.game
+        team = self.mapper.teams.of(env, step.agent) if game else ""
+        allocator = self._players if game and game.player(team) else self._allocator
+        if (group := allocator.find_group(env, step)) is None:
             return False
         agent, revision = step.agent, state.revision if step.lesson is None else step.lesson
         episode = state.agents[agent] = group.begin_episode(agent, env.env, state.actions, revision)
         state.finished.discard(agent)
+        if game:
+            episode.game, episode.team = game, team
+            game.join(team)
         if agent in state.early_rewards:
             # No action of the agent's earned this, so it is in the return but is not trained on.
             episode.total_reward = state.early_rewards.pop(agent) + read_reward(step.reward)
         group.write_row(episode, step, FIRST, 0)
         return True
 
-    def _end_unplayed(self, state: _EnvState, agent: Agent) -> None:
+    def _end_unplayed(self, state: EnvState, agent: Agent) -> None:
         """Counts the return of an agent that never had a turn, as when its opponent folds first."""
         state.mark_finished(agent)
-        if total := state.early_rewards.pop(agent, 0.0):
-            agent_type = self.mapper.agent_type(self.envs[state.index], agent)
-            _add_score(state.scores, agent_type, total)
+        if not (total := state.early_rewards.pop(agent, 0.0)):
+            return
+        env, game = self.envs[state.index], state.game
+        agent_type, team = self.mapper.agent_type(env, agent), ""
+        if game:
+            game.join(team := self.mapper.teams.of(env, agent))
+            game.leave(team, total)
+        if not game or game.is_scored(team):
+            state.add_score(agent_type, total)
+        if not (game and game.player(team)):
             self._unplayed[agent_type].append((total, state.revision))
 
-    def _end_agent_episode(self, state: _EnvState, episode: AgentEpisode) -> None:
+    def _end_agent_episode(self, state: EnvState, episode: AgentEpisode) -> None:
         agent_type, first_episodes = episode.group.agent_type, state.first_episodes
         del state.agents[episode.agent]
-        episode.group.end_episode(episode, report=episode.length > 0)
+        episode.group.end_episode(episode, report=episode.length > 0 and not episode.player)
         state.mark_finished(episode.agent)
-        if episode.total_reward and not episode.length:
+        if game := episode.game:
+            game.leave(episode.team, episode.total_reward)
+            if self.envs[state.index].endless and game.has_both_sides and not game.playing:
+                game.on_end(game)
+        if episode.total_reward and not (episode.length or episode.player):
             self._unplayed[agent_type].append((episode.total_reward, episode.lesson))
         if self._restarts:
             self._restarts.clear()
-        if first_episodes is None or episode in first_episodes:
-            _add_score(state.scores, agent_type, episode.total_reward)
+        if episode.is_scored and (first_episodes is None or episode in first_episodes):
+            state.add_score(agent_type, episode.total_reward)
         if first_episodes and episode in first_episodes:
             first_episodes.remove(episode)
             if not first_episodes:
                 self._env_episodes[state.index] = state.summarize()
 
-    def _end_env_episode(self, state: _EnvState) -> None:
+    def _end_env_episode(self, state: EnvState) -> None:
         for episode in list(state.agents.values()):
             self._end_agent_episode(state, episode)
         for agent in list(state.early_rewards):
             self._end_unplayed(state, agent)
         self._env_episodes[state.index] = state.summarize()
+        if state.game and not self.envs[state.index].endless:
+            state.game.on_end(state.game)
         state.abandon()
-
-
-def _add_score(scores: dict[str, tuple[float, int]], agent_type: str, score: float) -> None:
-    total, count = scores.get(agent_type, (0.0, 0))
-    scores[agent_type] = total + score, count + 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from rollcast_actor.envs.spaces import GymSpaces
+from rollcast_common.data.spaces import Arrays
 from rollcast_common.envs.lessons import Lesson
 
 Agent: TypeAlias = Hashable
@@ -28,6 +29,10 @@ class AgentStep:
     """TERMINATED or TRUNCATED. An agent that has vanished is TRUNCATED, with no observation."""
     lesson: int | None = None
     """The lesson's revision when the episode began, if that was before this first observation."""
+    trained_reward: float | None = None
+    """What the agent is trained on in place of `reward`, which is still what is reported."""
+    critic: Arrays | None = None
+    """The values of the leaves that only the critic sees."""
 
 
 class MultiAgentEnv(ABC):
@@ -70,6 +75,18 @@ class MultiAgentEnv(ABC):
     def default_policy(self, agent: Agent) -> str:
         """Returns an agent's policy if the config gives it none. Empty means the default one."""
         return ""
+
+    def default_team(self, agent: Agent) -> str:
+        """Returns an agent's team if the config gives it none. If empty, its name decides."""
+        return ""
+
+    def group(self, agent: Agent) -> Hashable:
+        """Tells apart teams that share a policy and a side, as in the arenas of one scene."""
+        return None
+
+    def state(self) -> Any:
+        """Returns what a central critic may see of the whole env, if it offers that."""
+        return None
 
     def set_lesson(self, lesson: Lesson) -> None:  # noqa: B027
         """Announces a new lesson to an env that draws its parameters by itself."""

@@ -1,7 +1,8 @@
 """Gives each episode of an agent a slot, and gathers the slots' rows into steps."""
 
 import heapq
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from rollcast_actor.envs.batch import AgentGroup, EpisodeLog
 from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
 from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep, MultiAgentEnv
+from rollcast_actor.envs.multi_agent.games import Game, Player
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
 from rollcast_actor.envs.spaces import GymSpaces, read_leaf, row_reader
 from rollcast_common.data import limits
-from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.spaces import Arrays, Leaf
 from rollcast_common.data.steps import FIRST, MID, Episodes, Step
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import BadValueError
@@ -35,6 +37,18 @@ class AgentEpisode:
     pending_reward: float = 0.0
     """What the agent has earned since its last row."""
     info: dict[str, Any] = field(default_factory=dict)
+    observation: Any = None
+    game: Game | None = None
+    team: str = ""
+
+    @property
+    def player(self) -> Player | None:
+        """Who acts for it inside the env batch, or None if the batch's caller does."""
+        return self.game.player(self.team) if self.game else None
+
+    @property
+    def is_scored(self) -> bool:
+        return not self.game or self.game.is_scored(self.team)
 
 
 class _AgentEpisodeLog(EpisodeLog):
@@ -59,16 +73,25 @@ class MultiAgentGroup(AgentGroup):
 
     episodes: _AgentEpisodeLog
 
-    def __init__(self, spec: EnvSpec, agent_type: str, slots: int, spaces: GymSpaces) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        agent_type: str,
+        slots: int,
+        spaces: GymSpaces,
+        critic: Sequence[Leaf] = (),
+    ) -> None:
         super().__init__(spec.id, slots, spaces, spec.legacy)
+        self.spaces = replace(self.spaces, observation=(*self.spaces.observation, *critic))
+        self._critic = critic
         self.agent_type = agent_type
         self.episodes = _AgentEpisodeLog()
         self.free_slots = list(range(slots))
         """A heap. Keeping the lowest slots busy leaves few idle columns in an unroll."""
         self.ending_slots: list[int] = []
         """The slots that become free once this step is taken."""
-        self._read_actions = row_reader(spaces[1])
-        self._observation = {leaf.name: leaf.zeros(slots) for leaf, _ in self._leaves}
+        self.read_actions = row_reader(spaces[1])
+        self._observation = {leaf.name: leaf.zeros(slots) for leaf in self.spaces.observation}
         self._masks: list[Any] = [None] * slots
         self._rows: dict[int, tuple[int, float]] = {}
         self._acting: list[AgentEpisode | None] = []
@@ -99,6 +122,8 @@ class MultiAgentGroup(AgentGroup):
                 self._observation[leaf.name][slot] = read_leaf(observation, leaf, keys)
             except BadValueError as error:
                 raise BadValueError(f"for {episode.agent}, {error}") from None
+        for name, value in step.critic.items() if step.critic and self._critic else ():
+            self._observation[name][slot] = value
         if self.spaces.masked:
             holder = observation if self._mask_in_observation else step.info
             self._masks[slot] = None if holder is None else holder.get(ACTION_MASK)
@@ -106,7 +131,7 @@ class MultiAgentGroup(AgentGroup):
             raise late_mask_error()
         self._rows[slot] = kind, reward
         episode.length += kind != FIRST
-        episode.pending_reward, episode.info = 0.0, step.info
+        episode.pending_reward, episode.info, episode.observation = 0.0, step.info, observation
 
     def has_row(self, episode: AgentEpisode) -> bool:
         return episode.slot in self._rows
@@ -131,9 +156,22 @@ class MultiAgentGroup(AgentGroup):
 
     def set_actions(self, action: Arrays) -> None:
         """Hands each agent that must act its row of the action."""
-        for episode, own in zip(self._acting, self._read_actions(action), strict=True):
+        for episode, own in zip(self._acting, self.read_actions(action), strict=True):
             if episode:
                 episode.env_actions[episode.agent] = own
+
+    def play(self) -> None:
+        """Takes the step, and has each agent's own player act on its row."""
+        if (step := self.take_step()) is None:
+            return
+        by_player: dict[Player, dict[int, AgentEpisode]] = {}
+        for row, episode in enumerate(self._acting):
+            if episode and (player := episode.player):
+                by_player.setdefault(player, {})[row] = episode
+        for player, episodes in by_player.items():
+            actions = player.act(self, step.select(np.fromiter(episodes, np.int32)))
+            for episode, action in zip(episodes.values(), actions, strict=True):
+                episode.env_actions[episode.agent] = action
 
     def info(self, slot: int, last: bool) -> dict[str, Any]:
         return (self.episodes.previous if last else self.episodes.current)[slot].info
@@ -149,6 +187,7 @@ class GroupAllocator:
     spec: EnvSpec
     mapper: PolicyMapper
     envs: int
+    critic_leaves: Callable[[str], Sequence[Leaf]] = lambda _: ()
     groups: list[MultiAgentGroup] = field(default_factory=list)
     stacked_frames: int = 0
 
@@ -165,7 +204,9 @@ class GroupAllocator:
         slots = sum(group.slots for group in groups) or self._expected_agents(env, agent_type)
         if slots + sum(group.slots for group in self.groups) > limits.MAX_SLOTS:
             raise BadValueError(f"an actor has room for {limits.MAX_SLOTS:,} agents at a time")
-        group = MultiAgentGroup(self.spec, agent_type, slots, spaces)
+        group = MultiAgentGroup(
+            self.spec, agent_type, slots, spaces, self.critic_leaves(agent_type)
+        )
         group.declare_masks(ACTION_MASK in first.info)
         if self.stacked_frames:
             group.stack_frames(self.stacked_frames)

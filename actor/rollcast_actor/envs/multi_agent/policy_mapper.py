@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection
 
 from rollcast_actor.envs.multi_agent.env import Agent, MultiAgentEnv
+from rollcast_actor.envs.multi_agent.games import Teams
 from rollcast_actor.envs.spaces import GymSpaces
 from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec, match_policy
 from rollcast_common.errors import UsageError, suggest
@@ -20,12 +21,16 @@ class PolicyMapper:
     def __init__(self, spec: EnvSpec) -> None:
         self._spec = spec
         self._policy_of = references.resolve(spec.policy_of) if spec.policy_of else None
+        self.teams = Teams(spec.teams)
+        self._by_team: bool | None = None
         self._first_agents: dict[str, tuple[Agent, GymSpaces]] = {}
         self._configured_policy = functools.lru_cache(_MAX_CACHED)(self._find_policy)
         self._checked: dict[tuple[str, int, int], GymSpaces] = {}
 
     def agent_type(self, env: MultiAgentEnv, agent: Agent) -> str:
         policy = self._configured_policy(str(agent)) or env.default_policy(agent)
+        if not policy and self._spec.self_play and self._teams_differ(env):
+            policy = self.teams.of(env, agent)
         return "" if policy == DEFAULT_POLICY else policy
 
     def check_policies(self, env: MultiAgentEnv, names: Collection[str]) -> None:
@@ -59,6 +64,13 @@ class PolicyMapper:
         if len(self._checked) >= _MAX_CACHED:
             self._checked.clear()
         self._checked[key] = spaces  # Holding the spaces keeps their ids from being reused.
+
+    def _teams_differ(self, env: MultiAgentEnv) -> bool:
+        """True if the config names no policies, and the agents of a game cannot share one."""
+        if self._by_team is None:
+            first, *others = map(env.spaces, env.possible_agents())
+            self._by_team = not self._spec.policies and any(each != first for each in others)
+        return self._by_team
 
     def _find_policy(self, name: str) -> str | None:
         patterns = self._spec.policies

@@ -15,7 +15,7 @@ from rollcast_learner.storage.config import RunDirConfig
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig, policy_sections
 
 KEY_ORDER = """
-    env defaults algo model policies policy_of curricula lesson
+    env defaults algo model policies policy_of self_play curricula lesson
     checkpoint eval flow wire cuda storage supervision tls
     steps updates max_seconds stop_at seed
     envs mixed_envs actors auto_size inference sync device threads actor_threads
@@ -58,6 +58,8 @@ class Config(PoliciesConfig, FleetConfig, NetworkConfig, RunDirConfig, ReportCon
     def _check_sync(cls, sync: bool, info: ValidationInfo) -> bool:
         if sync and info.data.get("policies"):
             raise ValueError("sync is for single-agent envs, so it cannot go with policies")
+        if sync and info.data.get("self_play"):
+            raise ValueError("sync is for single-agent envs, so it cannot go with self_play")
         if sync and is_unity(info.data.get("env", EnvConfig()).id):
             raise ValueError("sync is for single-agent envs, so it cannot go with a Unity env")
         if sync and info.data.get("actors", 1) is None:

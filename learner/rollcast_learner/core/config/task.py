@@ -31,6 +31,7 @@ from rollcast_learner.core.config.section import (
     Text,
     as_plain_data,
 )
+from rollcast_learner.core.config.self_play import SelfPlayConfig, is_script
 
 T = TypeVar("T")
 Measure = Literal["reward", "progress"]
@@ -150,6 +151,8 @@ class TaskConfig(KeyGroup):
     """By name. Agents that none of them is for share one called `default`."""
     policy_of: Text | None = None
     """`module:function`, from an agent's name to its policy's, or to None for the patterns."""
+    self_play: SelfPlayConfig | None = None
+    """Train against a pool of past selves and other players: `true`, or its settings."""
     curricula: Annotated[dict[Name, CurriculumConfig], _NULL_IS_EMPTY] = Field(default={})
     """By name. They advance side by side."""
     lesson: Annotated[int, Field(ge=0)] | None = None
@@ -172,7 +175,19 @@ class TaskConfig(KeyGroup):
         patterns = self._patterns()
         if any(DEFAULT_POLICY in curriculum.policy for curriculum in self.curricula.values()):
             patterns.setdefault(DEFAULT_POLICY, [])  # Actors then check that it has agents too.
-        return dataclasses.replace(spec, policies=patterns, policy_of=self.policy_of)
+        return dataclasses.replace(
+            spec,
+            policies=patterns,
+            policy_of=self.policy_of,
+            self_play=bool(self.self_play),
+            teams=self.self_play.teams if self.self_play else {},
+            scripts={script: script for script in self.scripts},
+        )
+
+    @property
+    def scripts(self) -> list[str]:
+        """The user's functions that play as opponents."""
+        return [*filter(is_script, self.self_play.fixed_players if self.self_play else ())]
 
     def policy_name(self, agent_type: str) -> str:
         return policy_of_type(self._patterns(), agent_type)
@@ -216,6 +231,13 @@ class TaskConfig(KeyGroup):
 
     def _patterns(self) -> dict[str, list[str]]:
         return {name: policy.agents or [name] for name, policy in self.policies.items()}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_self_play_switch(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(switch := values.get("self_play"), bool):
+            return values | {"self_play": {} if switch else None}
+        return values
 
     @field_validator("policy_of")
     @classmethod

@@ -29,7 +29,8 @@ class _UnityPolicy(nn.Module):
         super().__init__()
         self.policy = policy
         contract = self._contract = policy.contract
-        spaces, names = contract.spaces, [leaf.name for leaf in contract.spaces.action]
+        spaces = contract.spaces.without_critic()
+        names = [leaf.name for leaf in spaces.action]
         self._parts = {
             f"{part}_actions": name
             for part in (CONTINUOUS, DISCRETE)

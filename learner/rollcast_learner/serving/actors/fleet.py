@@ -63,6 +63,8 @@ class Fleet:
         self._seeds = seeds
         self._callbacks = actor_callbacks(config.callbacks)
         self._lesson: Lesson | None = None
+        self._pool: messages.SetOpponents | None = None
+        self.add_results = channel.add_results
         self._last_turned_away = -math.inf
         self._goodbye: tuple[bool, str] | None = None
 
@@ -78,6 +80,10 @@ class Fleet:
                 self.policies.answer(name, error)
             case messages.SetLesson(lesson):
                 self._set_lesson(lesson)
+            case messages.SetOpponents():
+                self._pool = command
+                for actor in self.actors:
+                    self._send_pool(actor)
             case messages.StartEvaluation():
                 self.evaluator.start(command)
             case messages.SetRankLoads(loads):
@@ -108,6 +114,7 @@ class Fleet:
         outbox.welcome(welcome)
         if lesson := self.config.fixed_lesson() if actor.evaluates else self._lesson:
             outbox.lesson(lesson)
+        self._send_pool(actor)
         if self._goodbye:
             outbox.goodbye(*self._goodbye)
         return actor, welcome
@@ -153,6 +160,11 @@ class Fleet:
         self._lesson = lesson
         for actor in self.actors.trainers:  # An evaluator always plays the last lesson.
             actor.outbox.lesson(lesson)
+
+    def _send_pool(self, actor: ConnectedActor) -> None:
+        if self._pool and (self_play := self.config.self_play):
+            shares = {self_play.anchor: 1.0} if actor.evaluates else self._pool.shares
+            actor.outbox.opponents(shares, self._pool.encoded)
 
     def _welcome(self, actor: ConnectedActor) -> Welcome:
         config, hello, free_running = self.config, actor.hello, self.actors.free_running

@@ -33,6 +33,8 @@ class Outbox:
         self._weights_due: dict[ServedPolicy, Snapshot | None] = {}
         self._lengths_due: dict[int, int] = {}
         self._sent_versions: dict[ServedPolicy, int] = {}
+        self._pool: set[str] = set()
+        self._opponents_due: dict[str, bytes] = {}
 
     def next_message(self) -> pb.ConnectResponse:
         """Returns the next message, for the caller to add to before the event loop sends it."""
@@ -69,6 +71,13 @@ class Outbox:
     def lesson(self, lesson: Lesson) -> None:
         handshake_codec.encode_lesson(self.next_message().lesson, lesson)
 
+    def opponents(self, shares: dict[str, float], encoded: dict[str, bytes]) -> None:
+        """Adds the pool, and each of its opponents that the actor does not have."""
+        self.next_message().pool.CopyFrom(pb.OpponentPool(shares=shares))
+        sent = self._pool - self._opponents_due.keys()
+        self._opponents_due = {name: encoded[name] for name in shares if name not in sent}
+        self._pool = set(shares)
+
     def redirect(self, address: str) -> None:
         self.next_message().redirect.address = address
 
@@ -95,6 +104,10 @@ class Outbox:
             while self._weights_due:
                 policy, snapshot = self._weights_due.popitem()
                 message += self._unsent_weights(policy, snapshot or policy.snapshot)
+            if self._opponents_due:  # A whole pool might not fit into one message.
+                message += self._opponents_due.popitem()[1]
+                if self._opponents_due:
+                    self._ready.set()
             self._stats.sent_bytes += len(message)
             await write(message)
             if response.HasField("goodbye") or response.HasField("redirect"):

@@ -13,7 +13,7 @@ from rollcast_common.data import limits
 from rollcast_common.data.contract import Inference
 from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.logs import log
-from rollcast_common.wire import codec, handshake_codec
+from rollcast_common.wire import codec, handshake_codec, opponent_codec
 from rollcast_common.wire.channel import INTERNAL_ERROR, is_loopback, peer_host
 from rollcast_common.wire.handshake import PROTOCOL_VERSION, Welcome
 from rollcast_learner.serving.actors.fleet import Fleet
@@ -181,6 +181,12 @@ class Connection:
             shorter = spec.shortest_unroll < spec.unroll_length and group.spec.any_length
             part = codec.decode_unroll(unroll, spec.contract, spec.unroll_length, slots, shorter)
             group.on_unroll(part, unroll.continues)
+        if request.results and not self._fleet.config.self_play:
+            raise ProtocolError("results are only for a run with self_play")
+        if len(request.results) > limits.MAX_OPPONENTS * limits.MAX_SEATS:
+            raise ProtocolError("a message has more results than there are opponents and seats")
+        for results in request.results if not self._actor.other_task else ():
+            self._fleet.add_results(opponent_codec.decode_results(results))
         if request.HasField("timing"):
             self._actor.usage.add(codec.decode_timing(request.timing))
         if request.ping:

@@ -181,15 +181,17 @@ class EvaluationScheduler(Watcher):
             policy.eval_return = own if is_valid_number(own) else None
         self.writer.records.write_evaluation(then["steps"], then["seconds"], len(returns))
         is_best = stats.best_return is None or mean >= stats.best_return
+        has_risen = stats.best_return is None or mean > stats.best_return
         left_out, max_steps = len(all_returns) - len(counted), self.config.eval.max_episode_steps
         spread = "" if error is None else f" +/- {error:.2g}"
         log.info(
             f"Evaluation at step {then['steps']:,}: {mean:.5g}{spread} over {len(returns)} "
-            f"episodes{', the best so far' * is_best}."
+            f"episodes{', the best so far' * (has_risen and not self.config.self_play)}."
             + describe_exceptions(left_out, sum(were_cut(played)), max_steps)
         )
         if is_best:
             stats.best_return = mean
             then.update(eval_return=mean, eval_standard_error=error)
-            self.writer.checkpoints.save(evaluated, best=True)
+            if not self.config.self_play:  # There, the rating decides.
+                self.writer.checkpoints.save(evaluated, best=True)
         self.callbacks.call("on_evaluation")

@@ -16,6 +16,7 @@ from rollcast_learner.training.policy_store import RunPolicyStore
 from rollcast_learner.training.run_writer import RunWriter
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 from rollcast_learner.training.watchers.curricula import Curricula
+from rollcast_learner.training.watchers.self_play import SelfPlay
 
 _INTERIM_SHARE = 0.1
 _MIN_INTERIM_SECONDS = 5.0
@@ -104,6 +105,7 @@ class Checkpointer(Watcher):
     curricula: Curricula
     store: RunPolicyStore
     stats: RunStats
+    self_play: SelfPlay | None = None
 
     def __post_init__(self) -> None:
         every, stats = self.config, self.stats.training
@@ -156,6 +158,11 @@ class Checkpointer(Watcher):
                 states[name] = replace(states[name], data=data)
             next(iter(states.values())).data[0].update(self.store.get_data())
         run_state = {"curricula": self.curricula.get_state()} | self.store.get_state()
+        if self.self_play:
+            own, pool = self.self_play.get_state(with_data)
+            run_state |= own
+            for shard in next(iter(states.values())).data[:1]:
+                shard.update(pool)
         return self.writer.make_checkpoint(states, run_state)
 
     def _interim_is_due(self) -> bool:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, deque
 from dataclasses import dataclass
 
+from rollcast_common.data.games import Results
 from rollcast_common.data.steps import Episodes
 from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats, TrainingStats
@@ -34,8 +35,9 @@ class FollowerRelay(Watcher, logging.Handler):
             (e.episodes.to_json(), e.actor, e.policy) for e in self._channel.take_episodes()
         ]
         lines = [self._lines.popleft() for _ in range(len(self._lines))]
+        metrics, results = additive_metrics(self._stats), self._channel.take_results()
         plan.reports = [
-            {"metrics": additive_metrics(self._stats), "episodes": episodes, "log": lines}
+            {"metrics": metrics, "episodes": episodes, "results": results, "log": lines}
         ]
 
     def before_turn(self, plan: TurnPlan) -> None:
@@ -60,6 +62,8 @@ class LeaderRelay(Watcher):
             metrics.update(report["metrics"])
             for episodes, actor, policy in report["episodes"]:
                 self.channel.add_episodes(EpisodesEnded(Episodes(**episodes), actor, policy))
+            for results in report["results"]:
+                self.channel.add_results(Results(*results))
             for level, line in report["log"]:
                 log.log(level, "Rank %d: %s", rank, line)
         self.stats.other_ranks = dict(metrics)

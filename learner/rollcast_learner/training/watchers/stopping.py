@@ -28,6 +28,10 @@ def stop_reason(config: PoliciesConfig, stats: RunStats) -> str | None:
 
 def explain(reason: str, config: PoliciesConfig) -> str:
     """Returns a stop reason in words."""
+    if reason == "stop_at" and config.self_play and config.stop_at is not None:
+        if config.stop_at > 1:
+            return f"the rating reached {config.stop_at:g}"
+        return f"the win rate against {config.self_play.anchor} reached {config.stop_at:g}"
     if reason == "stop_at":
         return f"the mean {'evaluation ' * config.eval.enabled}return reached {config.stop_at:g}"
     if reason == "callback":
@@ -39,6 +43,8 @@ def explain(reason: str, config: PoliciesConfig) -> str:
 
 def _score(config: PoliciesConfig, stats: RunStats) -> float | None:
     """Returns what `stop_at` is compared with, once there is a fair sample of episodes."""
+    if config.self_play:
+        return stats.games.rating if (config.stop_at or 0) > 1 else stats.games.anchor_win_rate
     if config.eval.enabled:
         return stats.evaluation.mean_return
     if config.curricula:

@@ -1,0 +1,108 @@
+"""Divides an env's agents into teams, and says who plays each team in one game."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, Protocol
+
+from rollcast_actor.envs.multi_agent.env import Agent, MultiAgentEnv
+from rollcast_common.data.steps import Step
+from rollcast_common.envs.spec import match_policy
+from rollcast_common.errors import UsageError
+
+if TYPE_CHECKING:
+    from rollcast_actor.envs.multi_agent.group import MultiAgentGroup
+
+
+class Teams:
+    """Finds an agent's team: by the config's patterns, by the env's word, or else by its name.
+
+    Agents whose names differ only in a last number are a team, unless that would leave only one.
+    """
+
+    def __init__(self, patterns: Mapping[str, Sequence[str]]) -> None:
+        self._patterns = patterns
+        self._by_prefix: bool | None = None
+
+    def of(self, env: MultiAgentEnv, agent: Agent) -> str:
+        name = str(agent)
+        if self._patterns:
+            if (team := match_policy(self._patterns, name)) is None:
+                raise UsageError(f"{name} is in no team. Add it to self_play.teams.")
+            return team
+        if team := env.default_team(agent):
+            return team
+        if self._by_prefix is None:
+            self._by_prefix = len({_prefix(str(each)) for each in env.possible_agents()}) > 1
+        return _prefix(name) if self._by_prefix else name
+
+    def seats(self, env: MultiAgentEnv) -> list[str]:
+        """Returns the teams of an env that has been reset, in the order of its agents."""
+        return list(dict.fromkeys(self.of(env, agent) for agent in env.possible_agents()))
+
+
+def _prefix(name: str) -> str:
+    return re.sub(r"[-_ ]?[0-9]+$", "", name) or "agent"
+
+
+class Player(Protocol):
+    """Acts for agents whose steps the learner never sees."""
+
+    def act(self, group: "MultiAgentGroup", step: Step) -> Sequence[Any]:
+        """Returns an action, in the env's own form, for each row. The step names its slots."""
+
+
+@dataclass(eq=False)
+class Game:
+    """One side plays the team `seat`, and its opponent plays every other team."""
+
+    seat: str
+    own: Player | None
+    """None stands for the caller of the env batch, which gets those agents' steps."""
+    opponent: Player | None
+    on_end: Callable[["Game"], None] = lambda _: None
+    playing: int = 0
+    """How many agents are in the middle of their episodes."""
+    returns: dict[str, list[float]] = field(default_factory=dict)
+    """The return of each finished agent, by its team. A team is listed once an agent has joined."""
+
+    def player(self, team: str) -> Player | None:
+        return self.own if team == self.seat else self.opponent
+
+    def join(self, team: str) -> None:
+        self.playing += 1
+        self.returns.setdefault(team, [])
+
+    def leave(self, team: str, total: float) -> None:
+        self.playing -= 1
+        self.returns[team].append(total)
+
+    def is_scored(self, team: str) -> bool:
+        """True if the team's returns count as those of the policy that is trained or evaluated."""
+        return team == self.seat or self.opponent is None
+
+    @property
+    def has_both_sides(self) -> bool:
+        return self.seat in self.returns and len(self.returns) > 1
+
+    @property
+    def outcome(self) -> int | None:
+        """1 if the seat's mean return is above the other teams', 0 if level, and -1 if below.
+
+        It is None if a return is not finite.
+        """
+        means = {team: fmean(returns or [0]) for team, returns in self.returns.items()}
+        if not all(map(math.isfinite, means.values())):
+            return None
+        own, others = means.pop(self.seat, 0), fmean(means.values() or [0])
+        return 0 if math.isclose(own, others, abs_tol=1e-9) else 1 if own > others else -1
+
+
+class Matchmaker(Protocol):
+    own: Player | None
+    """The `own` player of all its games."""
+
+    def new_game(self, seats: list[str], seed: int | None) -> Game:
+        """Sets up a game between these teams. `seed` is that of the env's reset, if it got one."""

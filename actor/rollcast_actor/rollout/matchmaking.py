@@ -1,0 +1,83 @@
+"""Chooses the seat and the opponent for each game: from the learner's pool, or for a match."""
+
+import random
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from rollcast_actor.envs.multi_agent.games import Game, Player
+from rollcast_actor.rollout.players import PlayerPolicy, PolicyPlayer, RandomPlayer, ScriptedPlayer
+from rollcast_actor.transport.client import LearnerClient
+from rollcast_common.data.games import RANDOM, Opponent
+from rollcast_common.errors import ProtocolError
+from rollcast_common.user_code import references
+
+
+def build_player(opponent: Opponent, scripts: Mapping[str, str], seed: Sequence[int]) -> Player:
+    name, seed = opponent.name, [*seed, zlib.crc32(opponent.name.encode())]
+    if opponent.policies:
+        policies = {key: PlayerPolicy.from_onnx(each) for key, each in opponent.policies.items()}
+        return PolicyPlayer(name, policies, seed)
+    if name == RANDOM:
+        return RandomPlayer(seed)
+    if name not in scripts:
+        raise ProtocolError(f"The learner names the opponent {name!r}, which the env does not.")
+    return ScriptedPlayer(name, references.resolve(scripts[name]))
+
+
+class PoolMatchmaker:
+    """Draws from the opponents that have arrived on one stream, and reports the results there.
+
+    In the share of games that no opponent has, the policy that is trained plays every team.
+    """
+
+    own: Player | None = None
+
+    def __init__(self, client: LearnerClient, scripts: Mapping[str, str]) -> None:
+        self._client = client
+        self._scripts = scripts
+        self._random = random.Random(client.welcome.first_seed)
+        self._players: dict[str, Player] = {}
+
+    def new_game(self, seats: list[str], seed: int | None) -> Game:
+        seat, left = self._random.choice(seats), self._random.random()
+        for name, share in self._client.opponent_shares.items():
+            if (left := left - share) < 0 and name in self._client.opponents:
+                return Game(seat, None, self._player(name), partial(self._report, name))
+            if left < 0:
+                break
+        return Game(seat, None, None)
+
+    def _player(self, name: str) -> Player:
+        if name not in self._players:
+            pool = self._client.opponents
+            # A game that is under way holds on to its opponent until it ends.
+            self._players = {key: each for key, each in self._players.items() if key in pool}
+            self._players[name] = build_player(
+                pool[name], self._scripts, [self._client.welcome.first_seed]
+            )
+        return self._players[name]
+
+    def _report(self, name: str, game: Game) -> None:
+        if (outcome := game.outcome) is not None:
+            self._client.add_result(name, game.seat, outcome)
+
+
+@dataclass
+class FixedMatchmaker:
+    """Has two players meet in every game, and takes the seats in turn, by the envs' seeds."""
+
+    own: Player | None
+    opponent: Player
+    first_seed: int
+    games: dict[int, Game] = field(default_factory=dict)
+    """The games by their seeds. One that an env begins by itself, without a seed, is not kept."""
+    ended: set[Game] = field(default_factory=set)
+
+    def new_game(self, seats: list[str], seed: int | None) -> Game:
+        if seed is None:
+            return Game(seats[0], self.own, self.opponent)
+        seat = seats[(seed - self.first_seed) % len(seats)]
+        self.games[seed] = Game(seat, self.own, self.opponent, self.ended.add)
+        return self.games[seed]
