@@ -32,6 +32,8 @@ class RunPolicyStore(Watcher):
     _policies: Policies
     _publisher: Publisher
     snapshots: dict[str, PolicySnapshot] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Plain data that is saved in each checkpoint, such as where the weights came from."""
     _loads: dict[str, PolicySnapshot] = field(default_factory=dict)
     _settings: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -67,6 +69,23 @@ class RunPolicyStore(Watcher):
             except ValidationError as error:
                 raise UsageError(f"{key} cannot be {value!r}: {error.errors()[0]['msg']}") from None
         self._settings[policy] = self._settings.get(policy, {}) | checked
+
+    def configure_keys(self, values: dict[str, Any]) -> None:
+        """Changes `algo.KEY` and `policies.NAME.algo.KEY` for the policies that a config would."""
+        config = self._policies.config
+        for name, trainer in self._policies.trainers.items():
+            own = config.policies[name].algo if name in config.policies else {}
+            inherits = trainer.config.algo.name == config.algo.name
+            for path, value in values.items():
+                section, _, key = path.rpartition(".")
+                shared = section == "algo" and inherits and key not in own
+                if not trainer.frozen and (shared or section == f"policies.{name}.algo"):
+                    self.configure(name, **{key: value})
+
+    def apply_now(self) -> None:
+        """Makes the changes that wait, between two updates of a run that has only one rank."""
+        self.propose(plan := TurnPlan())
+        self.before_turn(plan)
 
     def wind_down(self) -> bool:
         if self._loads or self._settings:
@@ -117,7 +136,8 @@ class RunPolicyStore(Watcher):
         ]
         snapshots = [(label, kept.spaces.to_json()) for label, kept in self.snapshots.items()]
         state = {"settings": settings, "snapshots": snapshots}
-        return {_KEY: state} if settings or snapshots else {}
+        notes = {"notes": dict(self.notes)} if self.notes else {}
+        return {_KEY: state | notes} if settings or snapshots or notes else {}
 
     def get_data(self) -> Arrays:
         """Returns the weights of the snapshots, to be saved with the first policy's experience."""
@@ -128,6 +148,7 @@ class RunPolicyStore(Watcher):
         }
 
     def _restore(self, checkpoint: Checkpoint) -> None:
+        self.notes = dict(checkpoint.run[_KEY].get("notes", {}))
         for name, key, configured, value in checkpoint.run[_KEY]["settings"]:
             trainer = self._trainer(name)
             # A value that the user gives for the resume beats the one that was set during the run.
