@@ -18,6 +18,8 @@ Point = dict[str, Any]
 _MAX_POINTS = 100_000
 _MAX_PARAMETERS = 50
 _MAX_SEEDS = 10_000
+_MAX_POPULATION = 256
+_MAX_ROUNDS = 200
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _SET_BY_THE_SWEEP = ("seed", "run_dir", "port", "metrics_port")
 
@@ -56,8 +58,9 @@ class SweepConfig(Section):
 
     parameters: dict[Text, list[Any] | Range]
     """By dotted key: a list of values, or for a search also `{low: A, high: B, log: true}`."""
-    search: Literal["grid", "random", "tpe"] = "grid"
-    """Every combination, random ones, or those that look best after the results so far."""
+    search: Literal["grid", "random", "tpe", "pbt"] = "grid"
+    """Every combination, random ones, those that look best after the results so far, or
+    population-based training."""
     samples: Count = 20
     """How many different combinations a search tries."""
     seeds: Annotated[int, Field(ge=1, le=_MAX_SEEDS)] = 1
@@ -74,6 +77,14 @@ class SweepConfig(Section):
     """The share of a GPU, and of its memory, for each trial. Default: one, if there is any."""
     name: Text | None = None
     """For the folders, such as `lr{algo.lr}`. Default: each key's last part and its value."""
+    population: Annotated[int, Field(ge=2, le=_MAX_POPULATION)] = 8
+    """With `pbt`: how many members are trained."""
+    rounds: Annotated[int, Field(ge=1, le=_MAX_ROUNDS)] = 10
+    """With `pbt`: the run has this many equal parts, and the members are ranked after each."""
+    replace: Annotated[float, Field(gt=0, le=0.5)] = 0.25
+    """With `pbt`: the share of the members that take a strong one's weights after a round."""
+    resident: Count | None = None
+    """With `pbt`: the most members that one command keeps in memory. Default: as many as fit."""
 
     @property
     def size(self) -> float:
@@ -135,6 +146,8 @@ class SweepConfig(Section):
                 raise ValueError(
                     f"name uses {key!r}, which is not swept.{suggest(key, self.parameters)}"
                 )
+        if self.search == "pbt" and self.name:
+            raise ValueError("name cannot go with search: pbt, since a member's values change")
         if self.search != "grid":
             return self
         if any(isinstance(values, Range) for values in self.parameters.values()):

@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rollcast.sweeps.config import Point, SweepConfig
+from rollcast.sweeps.population.checks import check_population
 from rollcast_actor.adapters.registry import find_env
 from rollcast_common.errors import UsageError, redaction
 from rollcast_learner.app.config.bare_words import resolve_bare_words
@@ -28,7 +29,8 @@ from rollcast_learner.storage.format import migrate_config
 FINGERPRINT_FILE = ".fingerprint"
 _RELEASE_DEFAULTS = {"auto_size": False, "flow": {"max_lag": 4}, "env": {"legacy": True}}
 _POINTS_TRIED = 32
-_INCIDENTAL = ("seeds", "samples", "cores", "gpus", "early_stopping")
+_INCIDENTAL = ("seeds", "samples", "cores", "gpus", "early_stopping", "resident")
+_OF_A_POPULATION = ("population", "rounds", "replace")
 _OF_THE_MACHINE = ("device", "threads", "actor_threads")
 MAY_CHANGE = (*(f"sweep.{key}" for key in _INCIDENTAL), *_OF_THE_MACHINE)
 """The settings that may differ when a sweep is resumed, and between its machines."""
@@ -84,7 +86,9 @@ class SweepPlan:
     def fingerprint(self) -> str:
         """Returns a hash of all the settings that make trials comparable."""
         base = {key: v for key, v in self.base.values.items() if key not in _OF_THE_MACHINE}
-        own = self.sweep.model_dump(mode="json", exclude={*_INCIDENTAL, "metric"})
+        # Stored sweeps of the other kinds were hashed before these keys existed.
+        unused = () if self.sweep.search == "pbt" else _OF_A_POPULATION
+        own = self.sweep.model_dump(mode="json", exclude={*_INCIDENTAL, *unused, "metric"})
         # The order of the parameters numbers a grid's points.
         parts = base, own, list(self.sweep.parameters)
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -109,6 +113,8 @@ def read_plan(file: Path, settings: list[str]) -> SweepPlan:
         else:
             if "eval_" in (sweep.metric or "") and not example.eval.enabled:
                 raise UsageError(f"sweep.metric {sweep.metric} needs eval.every_steps.")
+            if sweep.search == "pbt":
+                check_population(sweep, example)
             examples = [example, *_variants(sweep, whole, point)]
             return SweepPlan(sweep, whole, examples, SweepPlan(*written, examples))
     raise errors[0]

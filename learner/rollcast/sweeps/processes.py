@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import torch
 
 from rollcast_common.envs.unity import EDITOR
@@ -71,9 +72,13 @@ class RunProcess:
         run_dir: str,
         resources: Resources,
         once: bool = False,
+        member: dict[str, Any] | None = None,
         **start: Any,
     ) -> None:
-        """With `once`, a finished run is left alone. `start` is `resume`, `force` and `token`."""
+        """With `once`, a finished run is left alone. `start` is `resume`, `force` and `token`.
+
+        `member` makes the run a member of a population, which inherits the descriptor `channel`.
+        """
         self.resources = resources
         self.run_dir = run_dir
         self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
@@ -85,12 +90,14 @@ class RunProcess:
             env=os.environ
             | {CORES_VARIABLE: str(resources.cores), "CUDA_VISIBLE_DEVICES": resources.gpu or ""},
             start_new_session=True,
+            pass_fds=[member["channel"]] if member else [],
             text=True,
         )
         values = values | {"run_dir": run_dir, "port": 0, "metrics_port": 0}
         if str(values.get("device")).startswith("cuda"):
             values["device"] = "cuda"
         request = {"values": values, "gpu_share": resources.gpu_share, "once": once, "start": start}
+        request["member"] = member
         assert self._process.stdin
         with suppress(OSError):  # If it has died already, `failure` says so.
             print(json.dumps(request), file=self._process.stdin, flush=True)
@@ -103,6 +110,14 @@ class RunProcess:
     def was_killed(self) -> bool:
         """True if it was killed from outside, and so perhaps through no fault of its own."""
         return self._process.poll() in _KILLED
+
+    @property
+    def memory_bytes(self) -> int:
+        """The resident memory of the learner and its actors."""
+        with suppress(psutil.Error):
+            learner = psutil.Process(self._process.pid)
+            return sum(p.memory_info().rss for p in (learner, *learner.children(recursive=True)))
+        return 0
 
     def stop(self) -> None:
         assert self._process.stdin

@@ -71,20 +71,24 @@ def write_results(plan: SweepPlan, folder: Path, attempts: list[Attempt]) -> boo
         [trial_folder(plan, t), *hide(t.point).values(), t.key.seed, t.state, t.value, t.error]
         for t in trials
     ]
-    _write_csv(folder / "trials.csv", titles, rows, private)
+    write_csv(folder / "trials.csv", titles, rows, private)
     states = ", ".join(f"{n} {state}" for state, n in Counter(t.state for t in trials).items())
     print(f"\nTrials: {states}.")
     if not (results := _rank(plan, trials)):
         return False
     rows = [[rank, *hide(r.point).values(), *r.figures()] for rank, r in enumerate(results, 1)]
     titles = ["rank", *keys, "mean", "deviation", "min", "max", "seeds"]
-    _write_csv(folder / "results.csv", titles, rows, private)
-    _show(titles, rows[:_ROWS_SHOWN])
+    write_csv(folder / "results.csv", titles, rows, private)
+    show_table(titles, rows)
     _plot(results[:_ROWS_SHOWN], plan.metric, folder / "results.png")
-    best = {k: v for k, v in plan.values(results[0].point).items() if k not in ("seed", "run_dir")}
+    write_best(plan.values(results[0].point), folder, private)
+    return True
+
+
+def write_best(values: dict[str, Any], folder: Path, private: bool) -> None:
+    best = {key: value for key, value in values.items() if key not in ("seed", "run_dir")}
     write_atomically(folder / "best.yaml", yaml_text.write(best).encode(), private)
     print(f"\nTo train the best again: rollcast train {shlex.quote(str(folder / 'best.yaml'))}")
-    return True
 
 
 def _rank(plan: SweepPlan, trials: list[Attempt]) -> list[_Result]:
@@ -101,7 +105,7 @@ def _rank(plan: SweepPlan, trials: list[Attempt]) -> list[_Result]:
     )
 
 
-def _write_csv(path: Path, titles: list[str], rows: list[list[Any]], private: bool) -> None:
+def write_csv(path: Path, titles: list[str], rows: list[list[Any]], private: bool) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return escape_formula(value)
@@ -111,10 +115,10 @@ def _write_csv(path: Path, titles: list[str], rows: list[list[Any]], private: bo
     write_atomically(path, text.getvalue().encode(), private)
 
 
-def _show(titles: list[str], rows: list[list[Any]]) -> None:
+def show_table(titles: list[str], rows: list[list[Any]]) -> None:
     columns = (Column(Text(title), justify="right") for title in titles)
     table = Table(*columns, box=None, header_style="dim", pad_edge=False)
-    for row in rows:
+    for row in rows[:_ROWS_SHOWN]:
         table.add_row(*(Text("" if value is None else format_value(value)) for value in row))
     console = Console(highlight=False)
     console.width = max(console.width, 160)

@@ -32,6 +32,7 @@ def _train(request: dict[str, Any]) -> None:
     own_process()
     import torch
 
+    from rollcast.sweeps.population.member import train_as_member
     from rollcast.training import train_locally
     from rollcast_actor.adapters.registry import find_env
     from rollcast_learner.app.config.launch import prepare_launch
@@ -41,7 +42,11 @@ def _train(request: dict[str, Any]) -> None:
         torch.cuda.set_per_process_memory_fraction(request["gpu_share"])
     with exit_on_error():
         layer = ConfigLayer(request["values"], {(key,): "config" for key in request["values"]})
-        train_locally(prepare_launch(None, [layer], find_env=find_env, **request["start"]))
+        launch = prepare_launch(None, [layer], find_env=find_env, **request["start"])
+        if request["member"]:
+            train_as_member(launch, **request["member"])
+        else:
+            train_locally(launch)
 
 
 def main() -> None:

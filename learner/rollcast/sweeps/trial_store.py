@@ -29,9 +29,10 @@ from rollcast_learner.storage.files import PRIVATE, make_private, write_atomical
 
 LEASE_SECONDS = 60.0
 """An attempt that has sent no heartbeat for this long is given to another worker."""
+HEARTBEAT_SECONDS = LEASE_SECONDS / 12
+MAX_KILLS = 3
 _WORKERS = ".workers"
 _DATABASE = "study.db"
-_OUTPUTS = ("trials.csv", "results.csv", "results.png", "best.yaml")
 
 State = Literal["running", "finished", "stopped", "failed", "killed", "void"]
 """A `stopped` attempt was ended early for its poor score. A `void` one was withdrawn, interrupted,
@@ -74,10 +75,12 @@ def points_of(attempts: list[Attempt]) -> dict[int, Point]:
 
 
 class TrialStore:
+    _OUTPUTS: tuple[str, ...] = ("trials.csv", "results.csv", "results.png", "best.yaml")
+
     def __init__(self, plan: SweepPlan, folder: Path, storage: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
-        _refuse_foreign_files(folder)
+        _refuse_foreign_files(folder, self._OUTPUTS)
         self._workers = folder / _WORKERS
         self._worker = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         # The worker holds this lock for life, so that others on its machine notice its death.
@@ -143,8 +146,10 @@ class TrialStore:
 
     def retry_failed(self) -> None:
         """Lets the trials that have failed so far be attempted again."""
-        failed = [attempt.number for attempt in self.attempts() if attempt.state == "failed"]
-        self._study.set_user_attr("forgiven", self._study.user_attrs.get("forgiven", []) + failed)
+        self._forgive([attempt.number for attempt in self.attempts() if attempt.state == "failed"])
+
+    def has_scores(self) -> bool:
+        return any(attempt.state in ("finished", "stopped") for attempt in self.attempts())
 
     def heartbeat(self, number: int) -> bool:
         """Shows that the attempt is alive. Returns False if it has been given up as lost."""
@@ -195,6 +200,9 @@ class TrialStore:
     def close(self) -> None:
         self._alive.release()
 
+    def _forgive(self, numbers: list[int]) -> None:
+        self._study.set_user_attr("forgiven", self._study.user_attrs.get("forgiven", []) + numbers)
+
     def _matches(self, plan: SweepPlan) -> bool:
         """True if the study is new, or was begun with the same settings."""
         for key, value in {"fingerprint": plan.fingerprint(), "metric": plan.metric}.items():
@@ -205,7 +213,7 @@ class TrialStore:
             return False
         # A mistyped metric may be corrected for as long as no trial has been scored by it.
         if attributes["metric"] != plan.metric:
-            if any(attempt.state in ("finished", "stopped") for attempt in self.attempts()):
+            if self.has_scores():
                 return False
             self._study.set_user_attr("metric", plan.metric)
             self.retry_failed()
@@ -219,8 +227,8 @@ class TrialStore:
         return False
 
 
-def _refuse_foreign_files(folder: Path) -> None:
-    found = [path for name in _OUTPUTS if os.path.lexists(path := folder / name)]
+def _refuse_foreign_files(folder: Path, outputs: tuple[str, ...]) -> None:
+    found = [path for name in outputs if os.path.lexists(path := folder / name)]
     # A sweep makes these before any output, so they are looked for last.
     if found and not any((folder / name).exists() for name in (_WORKERS, FINGERPRINT_FILE)):
         raise UsageError(

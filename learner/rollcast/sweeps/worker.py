@@ -12,18 +12,24 @@ from filelock import FileLock
 
 from rollcast.sweeps.config import Point
 from rollcast.sweeps.plan import SweepPlan, plan_for_folder
+from rollcast.sweeps.population.command import train_populations
 from rollcast.sweeps.processes import POLL_SECONDS, Resources, RunProcess, allocate_resources
 from rollcast.sweeps.results import hide_secrets_in_folders, trial_folder, write_results
 from rollcast.sweeps.study import wrap_database_errors
-from rollcast.sweeps.trial_store import LEASE_SECONDS, Attempt, TrialKey, TrialStore, points_of
+from rollcast.sweeps.trial_store import (
+    HEARTBEAT_SECONDS,
+    MAX_KILLS,
+    Attempt,
+    TrialKey,
+    TrialStore,
+    points_of,
+)
 from rollcast_common.errors import RollcastError, UsageError, suggest
 from rollcast_common.process.signals import catch_stop_signals
 
 _RETRY_SECONDS = 1.0
-_HEARTBEAT_SECONDS = LEASE_SECONDS / 12
 _STAGES = 10
 """A trial is compared with the others at this many points of its length."""
-_MAX_KILLS = 3
 
 
 @dataclass
@@ -41,6 +47,9 @@ def run_sweep(
     cores, gpus = plan.sweep.cores, plan.sweep.gpus
     options = (allocate_resources(config, cores, gpus, parallel) for config in plan.examples)
     free = max(options, key=lambda found: found[0].gpu is not None)
+    if plan.sweep.search == "pbt":
+        train_populations(plan, folder, storage, free, retry)
+        return
     with (
         wrap_database_errors(),
         closing(TrialStore(plan, folder, storage)) as store,
@@ -109,7 +118,7 @@ class _Worker:
     def _open_trials(self, attempts: list[Attempt]) -> Iterator[tuple[TrialKey, Point | None]]:
         """Yields the trials to claim. A search adds seeds only once a sample's first has ended."""
         kills = _count_kills(attempts) - self._earlier_kills
-        taken = {a.key: a for a in attempts if kills[a.key] >= _MAX_KILLS}
+        taken = {a.key: a for a in attempts if kills[a.key] >= MAX_KILLS}
         taken |= {a.key: a for a in attempts if a.holds_trial}
         first, *others = seeds = self._plan.seeds
         if self._grid is not None:
@@ -128,7 +137,7 @@ class _Worker:
     def _may_continue(self, trial: _RunningTrial) -> bool:
         if (now := time.monotonic()) < trial.next_heartbeat:
             return True
-        trial.next_heartbeat = now + _HEARTBEAT_SECONDS
+        trial.next_heartbeat = now + HEARTBEAT_SECONDS
         trial.stop_early = trial.stop_early or self._report_curve(trial)
         return self._store.heartbeat(trial.attempt.number) and not trial.stop_early
 
@@ -161,7 +170,7 @@ class _Worker:
             outcome = "was interrupted"
         elif process.was_killed:
             self._store.end(number, "killed", error=failure)
-            outcome = f"ended early: {failure} It gets {_MAX_KILLS} tries, each from its checkpoint"
+            outcome = f"ended early: {failure} It gets {MAX_KILLS} tries, each from its checkpoint"
         elif not failure and metric not in last:
             lack = f"has no metric {metric}"
             first = not any(
