@@ -1,11 +1,15 @@
 """The envs and the scripted players of games.py."""
 
+import itertools
 import random
-from functools import cache
+import time
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from pettingzoo.classic import connect_four_v3
 
 PAYOFFS = np.array([[0, -1, 2], [1, 0, -1], [-2, 1, 0]])
 """Rock, paper and scissors, where a rock that wins pays double. The equilibrium is ¼, ½, ¼."""
@@ -68,6 +72,25 @@ class Ferry(gym.Env):
 
 def blind_ferry(current: float = 3.0) -> gym.Env:
     return gym.wrappers.FilterObservation(Ferry(current), ["sensors"])
+
+
+calm_ferry, calm_blind_ferry = partial(Ferry, 0), partial(blind_ferry, 0)
+_moves = itertools.count(1)
+
+
+def counted_connect_four(log: str) -> Any:
+    """Appends the time to a file at every thousandth move in this process."""
+    env = connect_four_v3.env()
+    step = env.step
+
+    def counted(action: int | None) -> None:
+        if action is not None and next(_moves) % 1000 == 0:
+            with Path(log).open("a") as file:
+                print(time.time(), file=file)
+        step(action)
+
+    env.step = counted
+    return env
 
 
 _LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]

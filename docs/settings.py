@@ -37,6 +37,7 @@ def _other_defaults(section: BaseModel) -> dict[str, dict[str, Any]]:
     return {
         "with large images": getattr(section, "image_defaults", {}),
         "with small images": getattr(section, "small_image_defaults", {}),
+        "in self-play": getattr(section, "self_play_defaults", {}),
         "with only continuous actions": getattr(section, "continuous_defaults", {}),
     }
 

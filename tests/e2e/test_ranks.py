@@ -88,3 +88,18 @@ def test_weights_that_the_leaders_callback_loads_reach_every_rank(start):
     player, opponent = (find_checkpoint("run").policies[name] for name in ("player", "opponent"))
     model = [key for key in player.tensors if key.startswith("policy.")]
     assert model and all(np.array_equal(player.tensors[k], opponent.tensors[k]) for k in model)
+
+
+def test_a_followers_actors_get_the_pool_and_their_results_count_also_after_a_resume(start):
+    game = sets(env="toy_games:Higher", envs=16, self_play="{pool: 3}")
+    start("rollcast", "train", *RUN, *game, "--updates=5").exits()
+    leader, _ = start_ranks(start, 2, UNHURRIED, "--updates=1e9")
+    first = start("actor", "--learner", leader.address, "--trust-learner")
+    leader.train_on(1)
+    start("actor", "--learner", leader.address, "--trust-learner")
+    wait_until(lambda: spread(leader) == [1, 1], "both actors")
+    first.kill()
+    leader.train_on(10)
+    games = leader.metric("games_total")
+    wait_until(lambda: leader.metric("games_total") > games + 2000, "rank 1's games")
+    assert leader.metric("opponents") == 4

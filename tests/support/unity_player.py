@@ -98,6 +98,7 @@ def floats(values, *shape):
 class Agent:
     def __init__(self, scene, number, team):
         self.scene, self.id, self.chance = scene, number, scene.chance
+        self.group = 1 + team
         self.behaviour = f"{type(self).__name__}?team={team}"
         self.reward = self.group_reward = 0.0
 
@@ -107,7 +108,8 @@ class Agent:
         self.pose()
 
     def entry(self, done=False):
-        entry = field(7, self.reward) + field(10, self.id) + field(15, self.group_reward)
+        entry = field(7, self.reward) + field(10, self.id) + field(14, self.group)
+        entry += field(15, self.group_reward)
         entry += field(8, done) + field(9, done and self.interrupted) + field(11, self.mask())
         self.reward = self.group_reward = 0.0
         return entry + b"".join(field(13, sensor) for sensor in self.sensors())

@@ -18,7 +18,9 @@ def build_player(opponent: Opponent, scripts: Mapping[str, str], seed: Sequence[
     name, seed = opponent.name, [*seed, zlib.crc32(opponent.name.encode())]
     if opponent.policies:
         policies = {key: PlayerPolicy.from_onnx(each) for key, each in opponent.policies.items()}
-        return PolicyPlayer(name, policies, seed)
+        return PolicyPlayer(
+            name, policies, seed, RandomPlayer(seed) if opponent.past_self else None
+        )
     if name == RANDOM:
         return RandomPlayer(seed)
     if name not in scripts:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollcast_actor.envs.multi_agent.games import Player
 from rollcast_actor.envs.multi_agent.group import MultiAgentGroup
 from rollcast_actor.rollout.evaluation import ActFn, make_act_fn
 from rollcast_common.data.contract import Contract, PolicyRunner
@@ -38,15 +39,24 @@ class PlayerPolicy(NamedTuple):
 
 
 class PolicyPlayer:
-    """Plays each agent with the policy of the same name, or else with its only one."""
+    """Plays each agent with the policy of the same name, or else with `others` or its only one."""
 
-    def __init__(self, name: str, policies: Mapping[str, PlayerPolicy], seed: Sequence[int]):
+    def __init__(
+        self,
+        name: str,
+        policies: Mapping[str, PlayerPolicy],
+        seed: Sequence[int],
+        others: Player | None = None,
+    ) -> None:
         self._name = name
+        self._others = others
         self._policies = policies
         self._seed = seed
         self._acts: dict[MultiAgentGroup, tuple[ActFn, list[Leaf]]] = {}
 
     def act(self, group: MultiAgentGroup, step: Step) -> Sequence[Any]:
+        if self._others and (group.agent_type or DEFAULT_POLICY) not in self._policies:
+            return self._others.act(group, step)
         act, missing = self._acts.get(group) or self._prepare(group)
         if missing:
             blanks = {leaf.name: leaf.zeros(len(step.kind)) for leaf in missing}

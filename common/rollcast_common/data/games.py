@@ -24,6 +24,8 @@ class Opponent:
 
     name: str
     policies: dict[str, OpponentPolicy] = field(default_factory=dict)
+    past_self: bool = False
+    """True for a snapshot of the run, which may be older than some of the run's policies."""
 
 
 class Results(NamedTuple):

@@ -11,7 +11,7 @@ from rollcast_proto.v1 import rollcast_pb2 as pb
 def encode_opponent(opponent: Opponent) -> bytes:
     """Returns a whole ConnectResponse, which is sent to every actor and saved as it is."""
     response = pb.ConnectResponse()
-    message = response.opponents.add(name=opponent.name)
+    message = response.opponents.add(name=opponent.name, past_self=opponent.past_self)
     for name, policy in opponent.policies.items():
         own, graph = message.policies.add(), policy.graph
         assignment = Assignment(name, "local", 1, policy.contract, graph, policy.exploration)
@@ -32,7 +32,7 @@ def decode_opponent(message: pb.Opponent) -> Opponent:
         policies[assignment.policy] = OpponentPolicy(
             assignment.contract, graph, weights, assignment.exploration
         )
-    return Opponent(message.name, policies)
+    return Opponent(message.name, policies, message.past_self)
 
 
 def decode_results(message: pb.Results) -> Results:

@@ -27,6 +27,7 @@ class AlgoConfig(Section):
     small_image_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when it has only smaller images."""
     continuous_defaults: ClassVar[dict[str, Any]] = {}
+    self_play_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when all actions are continuous."""
     model_defaults: ClassVar[dict[str, Any]] = {}
     """This algorithm's defaults for the `model` section."""

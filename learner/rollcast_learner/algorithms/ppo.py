@@ -37,6 +37,8 @@ class PPOConfig(VTraceConfig):
         "clip": 0.1,
     }
     small_image_defaults: ClassVar[dict[str, Any]] = {"muon_weight_decay": 0.3}
+    # Less lets a policy chase its own past in circles (Rudolph et al., 2025, find the same).
+    self_play_defaults: ClassVar[dict[str, Any]] = {"entropy": 0.2}
     sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
 
     name: str = "ppo"

@@ -28,8 +28,8 @@ class ModelConfig(Section):
     shared_trunk: bool | None = None
     """Whether policy and value share all but their last layers. Default: only with images."""
     critic_only: tuple[Text, ...] = ()
-    """Keys of a Dict observation that only the critic sees. With several agents, `state` is
-    otherwise the env's `state()`."""
+    """Keys of a Dict observation that only the critic sees, which then shares no trunk. With
+    several agents, `state` is otherwise the env's `state()`."""
     value_layer_norm: bool = False
     """Use layer normalisation and ReLU in the value's MLP, if it has one of its own."""
     normalize_observations: bool = True
@@ -64,11 +64,8 @@ class ModelConfig(Section):
             raise ValueError(
                 "custom is the whole network, so it cannot go with encoder or recurrent"
             )
-        if self.critic_only and (self.custom or self.shared_trunk):
-            raise ValueError(
-                "critic_only gives the critic a network of its own, so it cannot go with custom or "
-                "shared_trunk"
-            )
+        if self.critic_only and self.custom:
+            raise ValueError("custom is the whole network, so it cannot go with critic_only")
         if self.feed_action_reward and not self.recurrent:
             raise ValueError("feed_action_reward needs recurrent: lstm or gru")
         if self.kwargs and not (self.custom or self.encoder):

@@ -158,6 +158,12 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
     init_from: PathOrUrl | None = None
     """Start from the weights of this run or checkpoint, and by default from its model and env."""
 
+    def for_spaces(self, spaces: Spaces) -> Self:
+        algo = (
+            self.algo.with_defaults(self.algo.self_play_defaults) if self.self_play else self.algo
+        )
+        return TrainerConfig.for_spaces(self.model_copy(update={"algo": algo}), spaces)
+
     def with_policies(self, spec: EnvSpec) -> EnvSpec:
         """Also says what the actors add to the observations for each policy's critic."""
         inputs: dict[str, dict[str, int]] = {}

@@ -510,12 +510,14 @@ class OpponentPool(_message.Message):
     def __init__(self, shares: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Opponent(_message.Message):
-    __slots__ = ("name", "policies")
+    __slots__ = ("name", "policies", "past_self")
     NAME_FIELD_NUMBER: _ClassVar[int]
     POLICIES_FIELD_NUMBER: _ClassVar[int]
+    PAST_SELF_FIELD_NUMBER: _ClassVar[int]
     name: str
     policies: _containers.RepeatedCompositeFieldContainer[OpponentPolicy]
-    def __init__(self, name: _Optional[str] = ..., policies: _Optional[_Iterable[_Union[OpponentPolicy, _Mapping]]] = ...) -> None: ...
+    past_self: bool
+    def __init__(self, name: _Optional[str] = ..., policies: _Optional[_Iterable[_Union[OpponentPolicy, _Mapping]]] = ..., past_self: bool = ...) -> None: ...
 
 class OpponentPolicy(_message.Message):
     __slots__ = ("declaration", "assignment", "weights")

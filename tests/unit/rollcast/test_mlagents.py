@@ -116,11 +116,18 @@ def test_the_editor_is_one_player_unless_a_build_is_named():
     assert config.env.kwargs == {"base_port": 7000}
 
 
+def test_poca_and_self_play_keep_their_settings():
+    config, _ = imported("current.yaml")
+    assert config.for_policy("Guard").algo.name == "poca"
+    self_play = config.self_play
+    assert (self_play.pool, self_play.current, self_play.snapshot_steps) == (4, 0.5, 20_000)
+
+
 def test_other_trainers_become_ppo_and_that_is_said_first():
     config, notes = imported("current.yaml")
     assert config.for_policy("Guard").algo.epochs == 5
     first = notes.partition("No counterpart")[0]
-    assert all(word in first for word in ("no poca", "self_play", "gail", "curiosity"))
+    assert all(word in first for word in ("gail", "curiosity"))
     assert "offline_bc is not imported" in imported("flat.yaml")[1]
     config, notes = imported(
         text=Path("current.yaml").read_text().replace("type: sac", "type: dqn")

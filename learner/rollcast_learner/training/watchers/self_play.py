@@ -142,7 +142,8 @@ class SelfPlay(Watcher):
             module, weights = trainer.algorithm.policy, trainer.snapshot().weights
             exploration = module.training_exploration
             policies[name] = OpponentPolicy(module.contract, graph, weights, exploration)
-        self._add_opponent(Opponent(snapshot_name(len(self._league.steps)), policies))
+        name = snapshot_name(len(self._league.steps))
+        self._add_opponent(Opponent(name, policies, past_self=True))
         self._league.add_snapshot(self.stats.training.steps)
         kept = self._segments.keys() & self._league.opponents
         self._segments = {name: self._segments[name] for name in kept}
