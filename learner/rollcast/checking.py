@@ -87,6 +87,8 @@ def _check(config: Config, spec: EnvSpec, seconds: float) -> int:
         with wrap_user_errors(f"{spec.id} could not be reset"):
             steps = envs.reset_groups(0)
         print(spec.id)
+        if config.self_play:
+            print("\nTeams at the start", *envs.seats(), sep="\n  ")
         modules: dict[str, ActingModule] = {}
 
         def act_for(_: int, group: AgentGroup) -> ActFn:
@@ -130,6 +132,8 @@ def _show_policy(config: Config, name: str, group: AgentGroup, findings: _Findin
     try:
         export_graph(module)
     except ExportError as error:
+        if config.self_play:
+            findings.error("opponents", "self_play needs a model that exports to ONNX.")
         findings.warning(
             "export",
             f"The model does not export to ONNX ({error}), so inference will be central and "

@@ -92,7 +92,8 @@ class EpisodeRunner:
         self.envs.set_matchmaker(matchmaker := FixedMatchmaker(*players, self._seed))
         with wrap_user_errors(f"{self.envs.name} failed", RollcastError):
             self.envs.reset_groups(self._seed)
-        seats = self.envs.seats()
+            while len(seats := self.envs.seats()) < 2:
+                self.envs.step_groups({})
         played = self.play(lambda _: {})
         in_all, by_seat = score_games(matchmaker, self._episodes, seats)
         return played, Pairing(**vars(in_all), player=own.name, opponent=rival.name, seats=by_seat)

@@ -59,6 +59,8 @@ def test_a_win_rate_stops_a_run_whose_teams_have_different_spaces():
         "red": (50, 0, 0),
         "blue": (50, 0, 0),
     }
+    again = rollcast.train(RUN, init_from=summary.run_dir, updates=1, run_dir="again")
+    assert list(again.policies) == ["red", "blue"]
 
 
 def test_a_resume_has_the_pool_and_the_results_even_if_an_opponents_run_is_gone():
@@ -69,7 +71,7 @@ def test_a_resume_has_the_pool_and_the_results_even_if_an_opponents_run_is_gone(
     assert len(before["pool"]) == 4 and len(before["segments"]) == 5
     shutil.rmtree("rival")
 
-    summary = rollcast.train(run_dir="run", resume=True)
+    summary = rollcast.train(run_dir="run", resume=True, self_play=True)
     assert summary.rating == pytest.approx(before["rating"], abs=0.1)
     rollcast.train(run_dir="run", resume=True, updates=30)
     after = find_checkpoint("run", best=False).run["self_play"]
@@ -77,6 +79,13 @@ def test_a_resume_has_the_pool_and_the_results_even_if_an_opponents_run_is_gone(
     assert after["games"] > before["games"]
     assert after["segments"]["rival"] == before["segments"]["rival"]
     assert last_metrics("run")["win_rate/rival"] == pytest.approx(0, abs=0.15)
+
+
+def test_a_new_anchor_gives_no_rating_until_it_has_been_played():
+    assert rollcast.train(HIGHER, self_play=True, updates=10, run_dir="run").rating > 0
+    anchor = {"anchor": "toy_games:highest"}
+    assert rollcast.train(run_dir="run", resume=True, self_play=anchor).rating is None
+    assert rollcast.train(run_dir="run", resume=True, self_play=anchor, updates=20).rating < 50
 
 
 def test_a_damaged_opponent_leaves_the_pool_and_a_replay_shares_its_folder():
@@ -133,6 +142,8 @@ def test_players_and_envs_that_do_not_fit_are_named():
     with pytest.raises(rollcast.UsageError, match="CartPole-v1 has one agent"):
         rollcast.train(RUN, env="CartPole-v1", self_play=True, run_dir="never")
     assert not Path("never").exists()
+    with pytest.raises(rollcast.UsageError, match="no policy can be frozen"):
+        rollcast.train(HIGHER, self_play=True, policies={"player_1": {"frozen": True}})
     rollcast.train(RUN, env="CartPole-v1", updates=1, run_dir="pole")
     rollcast.train(HIGHER, updates=1, run_dir="run")
     with pytest.raises(rollcast.UsageError, match="has one agent"):

@@ -156,7 +156,7 @@ class EnvBatch(ABC):
         return {""}
 
     def seats(self) -> list[str]:
-        """Returns the teams, or raises if the env is no game. Call it after a reset."""
+        """Returns the teams so far, or raises if the env is no game. Call it after a reset."""
         raise UsageError(f"{self.name} has one agent, and a game needs at least two.")
 
     def set_matchmaker(self, matchmaker: "Matchmaker") -> None:

@@ -44,9 +44,12 @@ class PoolMatchmaker:
 
     def new_game(self, seats: list[str], seed: int | None) -> Game:
         seat, left = self._random.choice(seats), self._random.random()
+        # Against one other team, equal players score a half, however many teams there are.
+        others = [team for team in seats if team != seat]
+        rival = self._random.choice(others) if others else None
         for name, share in self._client.opponent_shares.items():
             if (left := left - share) < 0 and name in self._client.opponents:
-                return Game(seat, None, self._player(name), partial(self._report, name))
+                return Game(seat, None, self._player(name), rival, partial(self._report, name))
             if left < 0:
                 break
         return Game(seat, None, None)
@@ -80,6 +83,8 @@ class FixedMatchmaker:
     def new_game(self, seats: list[str], seed: int | None) -> Game:
         if seed is None:
             return Game(seats[0], self.own, self.opponent)
-        seat = seats[(seed - self.first_seed) % len(seats)]
-        self.games[seed] = Game(seat, self.own, self.opponent, self.ended.add)
+        turn, place = divmod(seed - self.first_seed, len(seats))
+        others = seats[:place] + seats[place + 1 :]
+        rival = others[turn % len(others)] if others else None
+        self.games[seed] = Game(seats[place], self.own, self.opponent, rival, self.ended.add)
         return self.games[seed]

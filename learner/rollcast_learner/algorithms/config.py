@@ -27,10 +27,10 @@ class AlgoConfig(Section):
     small_image_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when it has only smaller images."""
     continuous_defaults: ClassVar[dict[str, Any]] = {}
-    self_play_defaults: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the others when all actions are continuous."""
     model_defaults: ClassVar[dict[str, Any]] = {}
     """This algorithm's defaults for the `model` section."""
+    self_play_defaults: ClassVar[dict[str, Any]] = {}
     fits_model: ClassVar[bool] = False
     """True if the `model` section also takes the defaults that follow from the spaces."""
     first_defaults: ClassVar[dict[str, Any]] = {}

@@ -57,8 +57,8 @@ def find_checkpoint(
             return checkpoint
         if best and (path / CHECKPOINTS).is_dir():
             raise UsageError(
-                f"{path} has no best checkpoint. A run keeps one if it has eval.every_steps, or if "
-                "its return falls. Leave out --best."
+                f"{path} has no best checkpoint. A run keeps one if it has eval.every_steps, if "
+                "its return falls, or once self-play has rated it. Leave out --best."
             )
         if (path / STARTS_FILE).is_file():
             raise UsageError(

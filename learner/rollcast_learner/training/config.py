@@ -159,9 +159,9 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
     """Start from the weights of this run or checkpoint, and by default from its model and env."""
 
     def for_spaces(self, spaces: Spaces) -> Self:
-        algo = (
-            self.algo.with_defaults(self.algo.self_play_defaults) if self.self_play else self.algo
-        )
+        algo = self.algo
+        if self.self_play and self.defaults > 1:
+            algo = algo.with_defaults(algo.self_play_defaults)
         return TrainerConfig.for_spaces(self.model_copy(update={"algo": algo}), spaces)
 
     def with_policies(self, spec: EnvSpec) -> EnvSpec:

@@ -188,6 +188,11 @@ def _seed_torch(seed: int, device: torch.device) -> None:
 
 def _start_from(trainer: Trainer, source: PolicySnapshot) -> None:
     if source.spaces != trainer.spaces and not trainer.can_load(source.weights):
+        if source.spaces.without_critic() == trainer.spaces.without_critic():
+            raise UsageError(
+                "The critic of init_from sees other inputs than this run's. Give the same --algo, "
+                "algo.team_size and model.critic_only as that run had."
+            )
         raise UsageError(
             "The weights of init_from are for other spaces than the env's. Start without them, or "
             f"give an env that fits.\n  The weights: {source.spaces}\n  The env: {trainer.spaces}"

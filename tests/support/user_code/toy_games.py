@@ -35,6 +35,37 @@ class Higher:
         return self.observe(actions), rewards, dict.fromkeys(actions, True), {}, {}
 
 
+class Lottery(Higher):
+    """One of three players wins, by chance."""
+
+    def __init__(self):
+        super().__init__(["player_0", "player_1", "player_2"])
+        self.random = np.random.default_rng(0)
+
+    def step(self, actions):
+        winner, self.agents = self.random.choice(self.agents), []
+        rewards = {agent: float(agent == winner) for agent in actions}
+        return self.observe(actions), rewards, dict.fromkeys(actions, True), {}, {}
+
+
+class Respawn(Higher):
+    """Blue joins late, and earns 2 in each of two lives. Red earns 3. Neither is listed ahead."""
+
+    def __init__(self):
+        self.sizes = {}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.steps = ["red_0"], 0
+        return self.observe(self.agents), {}
+
+    def step(self, actions):
+        self.steps += 1
+        self.agents = [["red_0", "blue_0"], ["red_0"], ["red_0", "blue_0"], []][self.steps - 1]
+        rewards = {"red_0": 3 * (self.steps == 4), "blue_0": 2 * ("blue_0" in actions)}
+        ended = {agent: agent not in self.agents for agent in actions}
+        return self.observe({*actions, *self.agents}), rewards, ended, {}, {}
+
+
 def lowest(observation):
     return 0
 

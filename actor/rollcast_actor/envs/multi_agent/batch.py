@@ -25,6 +25,8 @@ from rollcast_common.errors import BadValueError, UsageError
 
 # After this many steps in which no agent had to act, the actor gets to read its stream again.
 _MAX_IDLE_STEPS = 100
+# An env that does not list its agents is no game if a second team has not come by this many steps.
+_MAX_STEPS_ALONE = 10_000
 
 
 class MultiAgentEnvBatch(EnvBatch):
@@ -53,6 +55,7 @@ class MultiAgentEnvBatch(EnvBatch):
         self._players = GroupAllocator(spec, self.mapper, len(envs))
         """It has the groups of the agents that a game gives to a `Player`."""
         self._matchmaker: Matchmaker | None = None
+        self._steps_alone = 0
         self._states = [EnvState(index) for index in range(len(envs))]
         self._max_steps = spec.max_episode_steps
         self._wrappers = batch_wrappers(spec, "has several agents")
@@ -115,7 +118,8 @@ class MultiAgentEnvBatch(EnvBatch):
         return types if env.agents_are_known else None
 
     def seats(self) -> list[str]:
-        if len(seats := self.mapper.teams.seats(self.envs[0])) < 2:
+        seats, patient = self.mapper.teams.seats(self.envs[0]), self._steps_alone < _MAX_STEPS_ALONE
+        if len(seats) < 2 and (self.envs[0].agents_are_known or not patient):
             raise UsageError(
                 f"A game needs two teams, and {self.name} has only {', '.join(seats)}. Name them, "
                 "as in self_play: {teams: {red: [red_*], blue: [blue_*]}}."
@@ -187,6 +191,9 @@ class MultiAgentEnvBatch(EnvBatch):
         if state.members:
             self._critic.note_actions(state.members, actions)
         steps = env.step(actions)
+        if self._matchmaker and len(self.mapper.teams.seen) < 2:
+            self._steps_alone += 1
+            self.seats()
         # In an endless env, agents whose episodes begin together are taken to play each other.
         if env.endless and (not state.game or state.game.has_both_sides):
             self._begin_game(state, None)
@@ -256,7 +263,7 @@ class MultiAgentEnvBatch(EnvBatch):
         state.finished.discard(agent)
         if game:
             episode.game, episode.team = game, team
-            game.join(team)
+            game.join(team, agent)
         if agent in state.early_rewards:
             # No action of the agent's earned this, so it is in the return but is not trained on.
             episode.total_reward = state.early_rewards.pop(agent) + read_reward(step.reward)
@@ -266,13 +273,13 @@ class MultiAgentEnvBatch(EnvBatch):
     def _end_unplayed(self, state: EnvState, agent: Agent) -> None:
         """Counts the return of an agent that never had a turn, as when its opponent folds first."""
         state.mark_finished(agent)
-        if not (total := state.early_rewards.pop(agent, 0.0)):
+        total, env, team = state.early_rewards.pop(agent, 0.0), self.envs[state.index], ""
+        if game := state.game:
+            game.join(team := self.mapper.teams.of(env, agent), agent)
+            game.leave(team, agent, total)
+        if not total:
             return
-        env, game = self.envs[state.index], state.game
-        agent_type, team = self.mapper.agent_type(env, agent), ""
-        if game:
-            game.join(team := self.mapper.teams.of(env, agent))
-            game.leave(team, total)
+        agent_type = self.mapper.agent_type(env, agent)
         if not game or game.is_scored(team):
             state.add_score(agent_type, total)
         if not (game and game.player(team)):
@@ -284,7 +291,7 @@ class MultiAgentEnvBatch(EnvBatch):
         episode.group.end_episode(episode, report=episode.length > 0 and not episode.player)
         state.mark_finished(episode.agent)
         if game := episode.game:
-            game.leave(episode.team, episode.total_reward)
+            game.leave(episode.team, episode.agent, episode.total_reward)
             if self.envs[state.index].endless and game.has_both_sides and not game.playing:
                 game.on_end(game)
         if episode.total_reward and not (episode.length or episode.player):

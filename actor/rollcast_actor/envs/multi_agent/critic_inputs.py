@@ -10,6 +10,7 @@ from gymnasium import spaces as gym
 
 from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
+from rollcast_actor.envs.multi_agent.games import side_in_name
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
 from rollcast_actor.envs.spaces import Keys, find_leaves, read_leaf, read_reward
 from rollcast_common.data import critic_leaves
@@ -93,9 +94,10 @@ class CriticInputs:
         self._show_state(env, steps)
         return steps
 
-    def _team_of(self, env: MultiAgentEnv, agent: Agent) -> Hashable:
-        """Without a game, and unless the env says otherwise, a policy's agents are one team."""
-        side = self._mapper.teams.of(env, agent) if self._spec.self_play else ""
+    def _team_of(self, env: MultiAgentEnv, agent: Agent) -> tuple[str, str, Hashable]:
+        """Outside self-play, a policy's agents are one team unless the env tells sides apart."""
+        side = env.default_team(agent) or side_in_name(agent)
+        side = self._mapper.teams.of(env, agent) if self._spec.self_play else side
         return self._mapper.agent_type(env, agent), side, env.group(agent)
 
     def _share_rewards(
@@ -131,12 +133,17 @@ class CriticInputs:
         teams: dict[Hashable, list[Member]] = defaultdict(list)
         for member in members.values():
             teams[member.team].append(member)
+        # A team that a time limit ends as a whole is valued as it stands.
+        going_on = set(teams)
+        for step, member in steps:
+            if step.ending == TRUNCATED and member.team not in going_on:
+                teams[member.team].append(member)
         for step, member in steps:
             if step.observation is None and not step.ending:
                 continue
             layout = self._layouts[member.agent_type]
             others = [each for each in teams[member.team] if each is not member][: layout.teammates]
-            if has_left := bool(step.ending and others):
+            if has_left := bool(others) and member not in teams[member.team]:
                 step.ending, step.observation = TRUNCATED, member.raw_observation
             seen = [each.observation for each in others]
             present = np.arange(1 + layout.teammates) <= len(others)
@@ -168,7 +175,7 @@ class CriticInputs:
             layout.leaves.append(layout.state)
         if "team" in wanted:
             sizes = Counter(self._team_of(env, each) for each in env.possible_agents())
-            at_first = max(size for team, size in sizes.items() if team[0] == agent_type)  # type: ignore[index]
+            at_first = max(size for team, size in sizes.items() if team[0] == agent_type)
             count = layout.teammates = max(1, (wanted["team"] or at_first) - 1)
             found = find_leaves(observation, "observation")
             layout.observation = [each for each in found if each[1] != (ACTION_MASK,)]

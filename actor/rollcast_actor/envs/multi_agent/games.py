@@ -25,8 +25,19 @@ class Teams:
     def __init__(self, patterns: Mapping[str, Sequence[str]]) -> None:
         self._patterns = patterns
         self._by_prefix: bool | None = None
+        self.seen = dict.fromkeys(patterns)
+        """The teams so far, in order. An env need not have them all at its reset."""
 
     def of(self, env: MultiAgentEnv, agent: Agent) -> str:
+        self.seen.setdefault(team := self._find(env, agent))
+        return team
+
+    def seats(self, env: MultiAgentEnv) -> list[str]:
+        for agent in env.possible_agents():
+            self.of(env, agent)
+        return list(self.seen)
+
+    def _find(self, env: MultiAgentEnv, agent: Agent) -> str:
         name = str(agent)
         if self._patterns:
             if (team := match_policy(self._patterns, name)) is None:
@@ -38,9 +49,10 @@ class Teams:
             self._by_prefix = len({_prefix(str(each)) for each in env.possible_agents()}) > 1
         return _prefix(name) if self._by_prefix else name
 
-    def seats(self, env: MultiAgentEnv) -> list[str]:
-        """Returns the teams of an env that has been reset, in the order of its agents."""
-        return list(dict.fromkeys(self.of(env, agent) for agent in env.possible_agents()))
+
+def side_in_name(agent: Agent) -> str:
+    """Returns `red` for `red_0`, and nothing for a name without a last number."""
+    return prefix if (prefix := _prefix(str(agent))) != str(agent) else ""
 
 
 def _prefix(name: str) -> str:
@@ -62,22 +74,24 @@ class Game:
     own: Player | None
     """None stands for the caller of the env batch, which gets those agents' steps."""
     opponent: Player | None
+    rival: str | None = None
+    """The team against which the outcome counts. Default: the first other team that joins."""
     on_end: Callable[["Game"], None] = lambda _: None
     playing: int = 0
     """How many agents are in the middle of their episodes."""
-    returns: dict[str, list[float]] = field(default_factory=dict)
-    """The return of each finished agent, by its team. A team is listed once an agent has joined."""
+    returns: dict[str, dict[Agent, float]] = field(default_factory=dict)
+    """What each agent has earned in its finished episodes, by its team."""
 
     def player(self, team: str) -> Player | None:
         return self.own if team == self.seat else self.opponent
 
-    def join(self, team: str) -> None:
+    def join(self, team: str, agent: Agent) -> None:
         self.playing += 1
-        self.returns.setdefault(team, [])
+        self.returns.setdefault(team, {}).setdefault(agent, 0.0)
 
-    def leave(self, team: str, total: float) -> None:
+    def leave(self, team: str, agent: Agent, total: float) -> None:
         self.playing -= 1
-        self.returns[team].append(total)
+        self.returns[team][agent] += total
 
     def is_scored(self, team: str) -> bool:
         """True if the team's returns count as those of the policy that is trained or evaluated."""
@@ -89,15 +103,16 @@ class Game:
 
     @property
     def outcome(self) -> int | None:
-        """1 if the seat's mean return is above the other teams', 0 if level, and -1 if below.
+        """1 if the seat's mean return is above the rival's, 0 if level, and -1 if below.
 
-        It is None if a return is not finite.
+        It is None if there was no rival, or if a return is not finite.
         """
-        means = {team: fmean(returns or [0]) for team, returns in self.returns.items()}
-        if not all(map(math.isfinite, means.values())):
+        if (rival := self.rival or next((t for t in self.returns if t != self.seat), None)) is None:
             return None
-        own, others = means.pop(self.seat, 0), fmean(means.values() or [0])
-        return 0 if math.isclose(own, others, abs_tol=1e-9) else 1 if own > others else -1
+        own, other = (fmean(self.returns.get(t, {}).values() or [0]) for t in (self.seat, rival))
+        if not math.isfinite(own + other):
+            return None
+        return 0 if math.isclose(own, other, abs_tol=1e-9) else 1 if own > other else -1
 
 
 class Matchmaker(Protocol):

@@ -62,6 +62,8 @@ def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
         sourceless = {"init_from": None, "init_policy": None}
         values["policies"] = {name: own | sourceless for name, own in theirs["policies"].items()}
         values["policy_of"] = theirs["policy_of"]
+    if "env" in values and theirs.get("self_play"):
+        values["self_play"] = {"teams": theirs["self_play"]["teams"]}
     return ConfigLayer(values, {(key,): source for key in values})
 
 

@@ -87,6 +87,8 @@ def merge(layers: Sequence[ConfigLayer]) -> ConfigLayer:
                 values[section] = {_SHORT_FORMS[section]: values[section]}
             elif section in values and values[section] is None:  # A heading with nothing under it.
                 del values[section]
+        if values.get("self_play") is True:  # It keeps the keys that a lower layer gives.
+            values["self_play"] = {}
         merged.values = _overlay(merged.values, values)
         merged.origins |= {keys: layer.origin(keys) for keys in _paths(values, ())}
         merged.problems += layer.problems

@@ -31,7 +31,7 @@ class SelfPlayConfig(Section):
     current: Annotated[float, Field(ge=0, le=MOST_CURRENT)] = 0.3
     """The share of games in which the current policy plays both sides."""
     snapshot_steps: Count | None = None
-    """The least steps between two past selves. Default: 3% of the steps so far."""
+    """The least steps between two past selves. Default: 3% of the steps so far. At least 1%."""
     teams: dict[Text, list[Text]] = Field(default_factory=dict, max_length=MAX_SEATS)
     """Each team's agents, as names or patterns. Default: by their names, or by Unity's team ids."""
 

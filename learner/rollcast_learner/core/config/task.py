@@ -239,6 +239,16 @@ class TaskConfig(KeyGroup):
             return values | {"self_play": {} if switch else None}
         return values
 
+    @field_validator("self_play")
+    @classmethod
+    def _check_self_play(cls, self_play: Any, info: ValidationInfo) -> Any:
+        if self_play and any(policy.frozen for policy in info.data.get("policies", {}).values()):
+            raise ValueError(
+                "every team takes its turn to learn, so no policy can be frozen; list a fixed "
+                "player under self_play.opponents instead"
+            )
+        return self_play
+
     @field_validator("policy_of")
     @classmethod
     def _check_function(cls, reference: str | None) -> str | None:

@@ -27,6 +27,8 @@ from rollcast_learner.training.watcher import TurnPlan, Watcher
 KEY = "self_play"
 _RESULTS, _MESSAGE = f"{KEY}/results", "opponent"
 _SNAPSHOT_SHARE = 0.03
+# The time that a fit takes grows with the cube of the number of snapshots.
+_LEAST_SNAPSHOT_SHARE = 0.01
 _PERIOD_GAMES = 100
 _FAIR_GAMES = 200
 # The best snapshot is handed on in place of the last weights only if it leads by this much.
@@ -126,7 +128,8 @@ class SelfPlay(Watcher):
         league, training = self._league, self.stats.training
         if not league.steps:
             return True
-        gap = self.config.snapshot_steps or _SNAPSHOT_SHARE * training.steps
+        least = self.config.snapshot_steps or _SNAPSHOT_SHARE * training.steps
+        gap = max(least, _LEAST_SNAPSHOT_SHARE * training.steps)
         has_learned = training.updates > self._snapshot_updates
         enough = league.period_games >= _PERIOD_GAMES and training.steps - league.steps[-1] >= gap
         return has_learned and enough
@@ -183,7 +186,8 @@ class SelfPlay(Watcher):
 
     def _show_rating(self, ratings: Ratings) -> None:
         games, current = self.stats.games, self._league.current
-        games.rating, games.rating_error = ratings.of(current), ratings.error(current)
+        if self.config.anchor in self._league.by_opponent.counts:
+            games.rating, games.rating_error = ratings.of(current), ratings.error(current)
 
     def _show_results(self) -> None:
         """Labels a snapshot by its place from the newest, so that the metrics' names last."""

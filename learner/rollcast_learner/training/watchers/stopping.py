@@ -44,7 +44,10 @@ def explain(reason: str, config: PoliciesConfig) -> str:
 def _score(config: PoliciesConfig, stats: RunStats) -> float | None:
     """Returns what `stop_at` is compared with, once there is a fair sample of episodes."""
     if config.self_play:
-        return stats.games.rating if (config.stop_at or 0) > 1 else stats.games.anchor_win_rate
+        win_rate = stats.games.anchor_win_rate  # Until there is one, the rating is a guess too.
+        return (
+            stats.games.rating if win_rate is not None and (config.stop_at or 0) > 1 else win_rate
+        )
     if config.eval.enabled:
         return stats.evaluation.mean_return
     if config.curricula:

@@ -61,6 +61,41 @@ def test_random_play_of_tic_tac_toe_is_legal_and_ends_as_often_as_it_should():
     assert [first[k] / 1200 for k in (1, 0, -1)] == pytest.approx([0.585, 0.127, 0.288], abs=0.04)
 
 
+def outcomes(envs, games):
+    envs.set_matchmaker(matchmaker := FixedMatchmaker(RandomPlayer([0]), RandomPlayer([1]), 0))
+    play_episodes(envs, lambda _: {}, games, 0, 100)
+    return [(game.seat, game.outcome) for game in matchmaker.games.values()]
+
+
+def test_equal_players_are_level_among_three():
+    with batch("toy_games:Lottery", 16) as envs:
+        assert np.mean([outcome for _, outcome in outcomes(envs, 1600)]) == pytest.approx(
+            0, abs=0.06
+        )
+
+
+def test_a_team_may_join_late_and_its_agents_lives_add_up():
+    with batch("toy_games:Respawn") as envs:
+        envs.reset_groups(0)
+        assert envs.seats() == ["red_0"]
+        assert outcomes(envs, 3) == [("red_0", -1), ("blue_0", 1), ("red_0", -1)]
+        assert envs.seats() == ["red_0", "blue_0"], "also between two episodes"
+
+
+def test_a_team_that_runs_out_of_time_is_valued_as_a_whole():
+    options = {"critic_inputs": {"": {"team": 0}}, "max_episode_steps": 1}
+    with batch(f"{EXAMPLES}/escape_env.py:Escape", **options) as envs:
+        envs.reset_groups(0)
+        (step,) = envs.step_groups({0: {"action": np.ones(3, int)}}).values()
+        assert (step.kind == TRUNCATED).all() and step.observation["critic/present"].all()
+
+
+def test_sides_do_not_share_their_rewards():
+    with batch(kwargs={"agents": ["red_0", "blue_0"]}, critic_inputs={"": {"team": 0}}) as envs:
+        envs.reset_groups(0)
+        assert envs.step_groups({0: {"action": np.array([2, 0])}})[0].reward.tolist() == [1, -1]
+
+
 def test_the_envs_state_is_added_for_the_policies_that_ask():
     options = {
         "policies": {"plain": ["player_1"]},
