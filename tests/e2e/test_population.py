@@ -86,6 +86,19 @@ def test_a_population_that_is_killed_whole_is_finished_by_two_workers(start):
         assert (round(float(tensors[bias][0])), checkpoint.run["stats"]["updates"]) == (12, 9)
 
 
+def test_members_in_self_play_are_ranked_by_their_rating(start):
+    sweep = {"search": "pbt", "population": 2, "rounds": 2, "parameters": {"algo.lr": [0, 3e-3]}}
+    game = {"env": "classic/tictactoe-v3", "self_play": True, "steps": 12_000, "actors": 1}
+    Path("tiny.yaml").write_text(json.dumps(game | {"sweep": sweep}))
+    start("rollcast", "sweep", "tiny.yaml", "--parallel=1").exits()
+    first = [row for row in rows("lineage.csv") if row["round"] == "1"]
+    weak, strong = sorted(first, key=lambda row: float(row["rating"]))
+    copies = [(r["member"], r["weights_from"]) for r in rows("lineage.csv") if r["weights_from"]]
+    assert copies == [(weak["member"], strong["member"])]
+    for row in rows("results.csv"):
+        assert float(row["rating"]) == summary_of(f"sweeps/tiny/{row['folder']}")["rating"]
+
+
 def test_a_schedule_changes_each_policy_as_its_keys_would_in_a_config():
     changes = [{"progress": 0.25, "policies.own.algo.lr": 2**-9, "algo.lr": 2**-8}]
     rollcast.train(

@@ -66,7 +66,8 @@ class SweepConfig(Section):
     seeds: Annotated[int, Field(ge=1, le=_MAX_SEEDS)] = 1
     """Trials of each combination, with the seeds from `seed`, or 0, up."""
     metric: Text | None = None
-    """A key of `metrics.jsonl`. Default: `eval_return` if evaluation is on, else `mean_return`."""
+    """A key of `metrics.jsonl`. Default: `rating` in self-play, `eval_return` if evaluation is on,
+    and else `mean_return`."""
     goal: Literal["max", "min"] = "max"
     """Whether the metric's last value should be high or low."""
     early_stopping: bool = True

@@ -58,7 +58,8 @@ class SweepPlan:
 
     @property
     def metric(self) -> str:
-        return self.sweep.metric or ("eval_return" if self.example.eval.enabled else "mean_return")
+        of_returns = "eval_return" if self.example.eval.enabled else "mean_return"
+        return self.sweep.metric or ("rating" if self.example.self_play else of_returns)
 
     @property
     def seeds(self) -> range:

@@ -115,6 +115,16 @@ def test_an_evaluation_counts_only_if_it_was_of_weights_after_the_copy():
     assert scores.score("eval_return", stats, marks, final=False) == 7
 
 
+def test_a_rating_counts_from_the_third_after_the_copy():
+    stats, found = RunStats(), []
+    marks = scores.begin_round("rating", stats, copied=True)
+    stats.training.updates = 1
+    for stats.games.rating in (100, 200, 300, 400):
+        scores.count_rating(marks)
+        found.append(scores.score("rating", stats, marks, final=False))
+    assert found == [None, None, 300, 400]
+
+
 def test_the_winners_schedule_follows_its_weights_and_is_a_config_to_train_with():
     found = population([1, 2], [4, 3], [FAILED, 5], rounds=3)
     plan = read_plan(

@@ -77,6 +77,7 @@ class Member(Watcher):
         self._stats = stats
         self._order = brief.order
         self._has_started = False
+        self._rating: float | None = None
 
     def propose(self, plan: TurnPlan) -> None:
         if self._has_begun_round and self._has_passed(self._order["round"], plan):
@@ -85,6 +86,9 @@ class Member(Watcher):
     def before_turn(self, plan: TurnPlan) -> None:
         # The run hands on its last weights, since those are the ones that the sweep has ranked.
         self._stats.best.weights_were_replaced, self._stats.best.is_preferred = True, False
+        before, self._rating = self._rating, self._stats.games.rating
+        if before not in (None, self._rating):
+            scores.count_rating(self._store.notes)
         if plan.stop_reason or not self._policies.trainers:
             return
         if not self._has_begun_round:

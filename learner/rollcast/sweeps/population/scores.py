@@ -8,6 +8,8 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import flat_metrics
 
 _MIN_EPISODES = 10
+# The first rating after a copy is of games by both weights, and the next still leans on that one.
+_RATINGS_TO_SETTLE = 3
 _EPISODE_MEANS = ("mean_return", "mean_length", "policy_mean_return", "policy_mean_length")
 
 
@@ -22,7 +24,14 @@ def begin_round(metric: str, stats: RunStats, copied: bool) -> dict[str, int]:
         # The episodes that are under way were begun by the old weights.
         "own_episode": episodes + stats.all_envs,
         "copy_update": stats.training.updates,
+        "stale_ratings": _RATINGS_TO_SETTLE,
     }
+
+
+def count_rating(marks: dict[str, Any]) -> None:
+    """Notes that self-play has rated the member again."""
+    if marks.get("stale_ratings"):
+        marks["stale_ratings"] -= 1
 
 
 def score(metric: str, stats: RunStats, marks: dict[str, Any], final: bool) -> float | None:
@@ -30,6 +39,8 @@ def score(metric: str, stats: RunStats, marks: dict[str, Any], final: bool) -> f
     name = metric.partition("/")[0]
     if name in _EPISODE_MEANS:
         return _mean_of_round(metric, stats, marks, final)
+    if name == "rating" and marks.get("stale_ratings"):
+        return None
     updates = stats.evaluation.updates if "eval_" in name else stats.training.updates
     return flat_metrics(stats).get(metric) if updates > marks.get("copy_update", 0) else None
 
