@@ -20,7 +20,7 @@ GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
 .PHONY: demo test test-oldest test-newest tools lint format proto proto-check proto-baseline settings dashboards
-.PHONY: benchmark gpu learning scale agents fleet suite retention off_policy games soak fuzz installs clean types types-win32 types-darwin
+.PHONY: benchmark gpu learning scale agents fleet suite retention off_policy games population soak fuzz installs clean types types-win32 types-darwin
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
@@ -85,7 +85,7 @@ benchmark: .venv/.benchmarks
 gpu: .venv/.benchmarks
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
-learning scale agents fleet suite retention off_policy games: .venv/.benchmarks
+learning scale agents fleet suite retention off_policy games population: .venv/.benchmarks
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 soak: .venv/.benchmarks .tools/.installed
