@@ -65,8 +65,8 @@ class PoolMatchmaker:
         return self._players[name]
 
     def _report(self, name: str, game: Game) -> None:
-        if (outcome := game.outcome) is not None:
-            self._client.add_result(name, game.seat, outcome)
+        if (lead := game.lead) is not None:
+            self._client.add_result(name, game.seat, lead)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The actor's side of the protocol, which turns typed values into messages and back."""
 
+import operator
 from collections import deque
 from time import perf_counter
 
@@ -65,7 +66,7 @@ class LearnerClient:
         """In self-play, each opponent's share of the games."""
         self.opponents: dict[str, Opponent] = {}
         """Those of them that have arrived."""
-        self._results: dict[tuple[str, str], list[int]] = {}
+        self._results: dict[tuple[str, str], Results] = {}
         self.timing = Timing()
         """The rollout adds its own times here. What is left over counts as handling messages."""
         self._stream = GrpcStream(endpoint)
@@ -144,9 +145,11 @@ class LearnerClient:
             codec.encode_episodes(self._request().episodes.add(group=group), episodes)
             self._any_episode = True
 
-    def add_result(self, opponent: str, seat: str, outcome: int) -> None:
-        """Counts a win, a draw or a loss, for an `outcome` of 1, 0 or -1."""
-        self._results.setdefault((opponent, seat), [0, 0, 0])[1 - outcome] += 1
+    def add_result(self, opponent: str, seat: str, lead: float) -> None:
+        """Counts a game, in which the learning side had this lead in mean return."""
+        before = self._results.get((opponent, seat), Results(opponent, seat, 0, 0, 0))
+        added = map(operator.add, before[2:], (lead > 0, lead == 0, lead < 0, lead, lead**2))
+        self._results[opponent, seat] = Results(opponent, seat, *added)
 
     def add_step(self, group: int, step: Step) -> None:
         self._steps_until_productive -= 1
@@ -171,8 +174,7 @@ class LearnerClient:
             return
         self._pending = None
         while self._results:
-            key, counts = self._results.popitem()
-            request.results.add(**Results(*key, *counts)._asdict())
+            request.results.add(**self._results.popitem()[1]._asdict())
         if not self.productive and self._groups and self._steps_until_productive <= 0:
             HEARTBEAT.delivered = True
             if self._any_episode:

@@ -36,3 +36,6 @@ class Results(NamedTuple):
     wins: int
     draws: int
     losses: int
+    leads: float = 0.0
+    """The sum of its leads in mean return."""
+    squared_leads: float = 0.0

@@ -1,5 +1,7 @@
 """Converts self-play's opponents and results to protobuf messages and back."""
 
+import math
+
 from rollcast_common.data.games import Opponent, OpponentPolicy, Results
 from rollcast_common.data.limits import MAX_METRIC_NAME
 from rollcast_common.errors import ProtocolError, printable
@@ -37,4 +39,7 @@ def decode_opponent(message: pb.Opponent) -> Opponent:
 
 def decode_results(message: pb.Results) -> Results:
     seat = printable(message.seat, MAX_METRIC_NAME)
-    return Results(message.opponent, seat, message.wins, message.draws, message.losses)
+    if not math.isfinite(message.leads + message.squared_leads):
+        raise ProtocolError("the leads of results should be finite")
+    counts = message.wins, message.draws, message.losses
+    return Results(message.opponent, seat, *counts, message.leads, message.squared_leads)

@@ -4,6 +4,7 @@ The run is a timeline: snapshot 0, period 0, snapshot 1, period 1 and so on. In 
 learns and plays the pool. Snapshots and periods are all rated as players of their own.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from rollcast_common.data.limits import MAX_SEATS
 from rollcast_common.data.spaces import Array
 from rollcast_learner.core.config.self_play import SelfPlayConfig
 from rollcast_learner.core.ratings import Ratings, Tally, fit_ratings
+from rollcast_learner.core.return_trend import SURE_ERRORS
 
 _RECENT_GAMES = 500
 # Even an opponent that always loses keeps this weight. One that is level has 0.25 more.
@@ -31,20 +33,32 @@ def _period_name(number: int) -> str:
 
 
 class RecentResults:
-    """Holds the wins, draws and losses of about the last 500 games, for each key."""
+    """Holds the numbers of `Results` for about the last 500 games, for each key."""
 
     def __init__(self, state: dict[str, list[float]] | None = None) -> None:
         self.counts = {key: np.array(counts) for key, counts in (state or {}).items()}
 
     def add(self, key: str, counts: Array) -> None:
-        old = self.counts.get(key, np.zeros(3))
-        kept = min(1, max(0, _RECENT_GAMES - counts.sum()) / max(1, old.sum()))
+        old = self.counts.get(key, np.zeros(5))
+        kept = min(1, max(0, _RECENT_GAMES - counts[:3].sum()) / max(1, old[:3].sum()))
         self.counts[key] = old * kept + counts
 
     def score(self, key: str) -> float:
         """Returns the share of the points, as if two more games had been drawn."""
-        wins, draws, losses = self.counts.get(key, (0, 0, 0))
+        wins, draws, losses = self.counts.get(key, np.zeros(3))[:3]
         return float((wins + draws / 2 + 1) / (wins + draws + losses + 2))
+
+    def shares(self, key: str) -> tuple[float, float, float]:
+        """Returns the shares won and drawn, and the number of games."""
+        wins, draws, losses = self.counts[key][:3].tolist()
+        games = wins + draws + losses
+        return wins / games, draws / games, games
+
+    def trails(self, key: str) -> bool:
+        """True if the return has been below the other side's, by more than chance."""
+        *outcomes, leads, squares = self.counts.get(key, np.zeros(5))
+        deviation = math.sqrt(max(0, squares - leads**2 / max(1, sum(outcomes))))
+        return bool(-leads > SURE_ERRORS * deviation)
 
     def get_state(self) -> dict[str, list[float]]:
         return {key: counts.tolist() for key, counts in self.counts.items()}
@@ -79,13 +93,13 @@ class League:
         known = {*self.config.fixed_players, *map(snapshot_name, range(len(self.steps)))}
         for opponent, seat, *numbers in reported:
             seats, counts = self.by_seat.counts, np.array(numbers, float)
-            if opponent in known and counts.any() and (seat in seats or len(seats) < MAX_SEATS):
+            if opponent in known and counts[:3].any() and (seat in seats or len(seats) < MAX_SEATS):
                 key = len(self.steps) - 1, opponent, seat
-                self._tallies[key] = self._tallies.get(key, 0) + counts
+                self._tallies[key] = self._tallies.get(key, 0) + counts[:3]
                 self.by_opponent.add(opponent, counts)
                 self.by_seat.add(seat, counts)
-                self.games += sum(numbers)
-                self.period_games += sum(numbers)
+                self.games += int(counts[:3].sum())
+                self.period_games += int(counts[:3].sum())
 
     def rate(self) -> Ratings:
         numbers = range(len(self.steps))

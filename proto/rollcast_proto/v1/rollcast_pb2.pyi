@@ -530,18 +530,22 @@ class OpponentPolicy(_message.Message):
     def __init__(self, declaration: _Optional[_Union[Declaration, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., weights: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
 
 class Results(_message.Message):
-    __slots__ = ("opponent", "seat", "wins", "draws", "losses")
+    __slots__ = ("opponent", "seat", "wins", "draws", "losses", "leads", "squared_leads")
     OPPONENT_FIELD_NUMBER: _ClassVar[int]
     SEAT_FIELD_NUMBER: _ClassVar[int]
     WINS_FIELD_NUMBER: _ClassVar[int]
     DRAWS_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
+    LEADS_FIELD_NUMBER: _ClassVar[int]
+    SQUARED_LEADS_FIELD_NUMBER: _ClassVar[int]
     opponent: str
     seat: str
     wins: int
     draws: int
     losses: int
-    def __init__(self, opponent: _Optional[str] = ..., seat: _Optional[str] = ..., wins: _Optional[int] = ..., draws: _Optional[int] = ..., losses: _Optional[int] = ...) -> None: ...
+    leads: float
+    squared_leads: float
+    def __init__(self, opponent: _Optional[str] = ..., seat: _Optional[str] = ..., wins: _Optional[int] = ..., draws: _Optional[int] = ..., losses: _Optional[int] = ..., leads: _Optional[float] = ..., squared_leads: _Optional[float] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ()

@@ -15,6 +15,8 @@ from rollcast_common.errors import UsageError
 if TYPE_CHECKING:
     from rollcast_actor.envs.multi_agent.group import MultiAgentGroup
 
+_MAX_RETURN = 1e15
+
 
 class Teams:
     """Finds an agent's team: by the config's patterns, by the env's word, or else by its name.
@@ -102,17 +104,19 @@ class Game:
         return self.seat in self.returns and len(self.returns) > 1
 
     @property
-    def outcome(self) -> int | None:
-        """1 if the seat's mean return is above the rival's, 0 if level, and -1 if below.
-
-        It is None if there was no rival, or if a return is not finite.
-        """
+    def lead(self) -> float | None:
+        """The seat's mean return less the rival's. It is None without one, or if not finite."""
         if (rival := self.rival or next((t for t in self.returns if t != self.seat), None)) is None:
             return None
         own, other = (fmean(self.returns.get(t, {}).values() or [0]) for t in (self.seat, rival))
-        if not math.isfinite(own + other):
+        if not abs(own) + abs(other) < _MAX_RETURN:
             return None
-        return 0 if math.isclose(own, other, abs_tol=1e-9) else 1 if own > other else -1
+        return 0.0 if math.isclose(own, other, abs_tol=1e-9) else own - other
+
+    @property
+    def outcome(self) -> int | None:
+        """1 for a win, 0 for a draw and -1 for a loss."""
+        return None if (lead := self.lead) is None else (lead > 0) - (lead < 0)
 
 
 class Matchmaker(Protocol):

@@ -175,7 +175,8 @@ class SelfPlay(Watcher):
         lead = ratings.of(best) - ratings.of(league.current)
         is_clear = lead > max(_NOTABLE_LEAD, SURE_ERRORS * ratings.error(best, league.current))
         # In a game with cycles, a snapshot may be rated higher and yet lose to the present policy.
-        self.stats.best.is_preferred = is_clear and league.by_opponent.score(best) <= 0.5
+        # Where stakes differ, it may also win more often and yet earn less.
+        self.stats.best.is_preferred = is_clear and league.by_opponent.trails(best)
         if self.stats.best.is_preferred:
             self._save_best()
 
@@ -194,13 +195,14 @@ class SelfPlay(Watcher):
         league, games = self._league, self.stats.games
         labels = {name: name for name in self.config.fixed_players}
         labels |= {snapshot_name(n): f"past-{i}" for i, n in enumerate(league.pool[::-1], 1)}
-        recent = {labels[n]: c for n, c in league.by_opponent.counts.items() if n in labels}
+        known = [name for name in labels if name in league.by_opponent.counts]
+        recent = {labels[name]: league.by_opponent.shares(name) for name in known}
         games.count, games.opponents = league.games, len(labels)
-        games.win_rates = {label: float(c[0] / c.sum()) for label, c in recent.items()}
-        games.draw_rates = {label: float(c[1] / c.sum()) for label, c in recent.items()}
-        games.seat_win_rates = {s: float(c[0] / c.sum()) for s, c in league.by_seat.counts.items()}
-        is_fair = (anchor := self.config.anchor) in recent and recent[anchor].sum() >= _FAIR_GAMES
-        games.anchor_win_rate = games.win_rates[anchor] if is_fair else None
+        games.win_rates = {label: won for label, (won, _, _) in recent.items()}
+        games.draw_rates = {label: drawn for label, (_, drawn, _) in recent.items()}
+        games.seat_win_rates = {s: league.by_seat.shares(s)[0] for s in league.by_seat.counts}
+        won, _, played = recent.get(self.config.anchor, (0, 0, 0))
+        games.anchor_win_rate = won if played >= _FAIR_GAMES else None
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         """An opponent whose file is damaged leaves the pool. A best checkpoint has no pool."""

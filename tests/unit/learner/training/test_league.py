@@ -42,6 +42,13 @@ def test_old_results_give_way_to_new_ones():
     assert league.by_opponent.score("random") == pytest.approx(0.9, abs=0.01)
 
 
+def test_losing_more_often_is_not_trailing_if_the_wins_pay_double():
+    league = league_after(2)
+    league.add([Results("snapshot 0", "x", 100, 100, 200, leads=0, squared_leads=600)])
+    league.add([Results("snapshot 1", "x", 100, 100, 200, leads=-100, squared_leads=300)])
+    assert [league.by_opponent.trails(f"snapshot {n}") for n in range(3)] == [False, True, False]
+
+
 def test_results_against_nobody_known_are_ignored():
     league = league_after(1)
     league.add([Results("snapshot 7", "x", 5, 0, 0), Results("random", "x", 0, 0, 0)])
