@@ -89,6 +89,7 @@ def _sac(own: Reader, hyper: Reader, memory: Reader) -> dict[str, Any]:
         "initial_temperature": hyper.number("init_entcoef", 1, low=_TINY),
         "replay": replay,
         "policy_delay": 1,
+        "pessimism": 1,
         "continuous_entropy": -1,
         "discrete_entropy": 0.2,
         "max_grad_norm": None,

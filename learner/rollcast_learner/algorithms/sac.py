@@ -7,7 +7,8 @@
 The surplus is the policy's entropy less its target, so that the bonus pays neither for dragging an
 episode out nor for ending it. Continuous parts are drawn from a Gaussian under tanh, and discrete
 parts are averaged exactly (Christodoulou, 2019). Each kind has its own α. Only the critics train
-the backbone, as in DrQ-v2 (Yarats et al., 2022).
+the backbone, as in DrQ-v2 (Yarats et al., 2022). Until an episode has terminated, the target takes
+the critics' mean in place of their minimum, as SimBa does on tasks that cannot fail (Lee et al., 2025).
 
 This file uses only names that `rollcast` exports.
 """
@@ -25,7 +26,7 @@ from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.buffers.replay_config import ReplayConfig
-from rollcast_learner.core import losses
+from rollcast_learner.core import collectives, losses
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import n_step_returns
@@ -71,11 +72,14 @@ class SACConfig(BootstrappingConfig):
     """The replay buffer's settings."""
     tau: Share = 0.02
     """The share of the way that the target critics move at each step of the policy."""
+    pessimism: Annotated[float, Field(ge=0, le=1)] | None = None
+    """How far the target lies from the critics' mean towards their minimum. Default: 0 until an
+    episode has terminated, and then 1."""
     policy_delay: PositiveInt = 2
     """Steps of the critics for each step of the policy, the temperature and the targets."""
     initial_temperature: PositiveFloat = 0.1
     """α at first, in the units that `normalize_rewards` gives."""
-    continuous_entropy: Annotated[float, Field(lt=math.log(2))] = -0.3
+    continuous_entropy: Annotated[float, Field(lt=math.log(2))] = -1.0
     """The target entropy of each continuous element, whose bounds are scaled to ±1."""
     discrete_entropy: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """The target entropy of the discrete parts, as a share of the most that their mask allows."""
@@ -151,6 +155,7 @@ class SAC(Algorithm):
         self.actor_optimizer = Optimizer(policy.actor, config.max_grad_norm)
         self.temperature_optimizer = Optimizer(policy.temperature, None)
         self.target = TargetNetwork(policy.critics)
+        self.has_terminated = nn.Buffer(torch.zeros((), device=device))
         self._policy_metrics: dict[str, Tensor] = {}
 
     @classmethod
@@ -166,6 +171,12 @@ class SAC(Algorithm):
         super().observe(batch)
         if not batch.observed:
             self.returns.observe(batch)
+            collectives.sum_over_ranks(ended := (batch.terminated & batch.valid).sum().float())
+            self.has_terminated.add_(ended).clamp_(max=1)
+
+    @property
+    def pessimism(self) -> Tensor | float:
+        return self.has_terminated if self.config.pessimism is None else self.config.pessimism
 
     def soft_action(self, hidden: Tensor, mask: Tensor | None) -> SoftAction:
         policy = self.policy.distribution(hidden, None if mask is None else mask.flatten(0, 1))
@@ -189,7 +200,8 @@ class SAC(Algorithm):
         """Returns [T, B]: what the value of each action that was taken should be."""
         config, mask = self.config, batch.rows.mask
         action = self.soft_action(after, None if mask is None else mask[1:])
-        values = self.target.network(after, action.continuous, action.choices).amin(0)
+        values = self.target.network(after, action.continuous, action.choices)
+        values = values.mean(0).lerp(values.amin(0), self.pessimism)
         values = values.addmv_(action.surplus, self.policy.temperature["log"].exp())
         rewards, discounts = batch.reward * self.returns.scale, batch.discounts(config.gamma)
         return n_step_returns(
@@ -222,6 +234,7 @@ class SAC(Algorithm):
                 "action_value": losses.mean(values.mean(0), weights) / self.returns.scale,
                 "explained_variance": losses.explained_variance(values[0], targets, weights),
                 "temperature": policy.temperature["log"].exp().mean(),
+                "pessimism": self.pessimism,
                 "grad_norm": grad_norm,
                 "learning_rate": lr,
             }

@@ -167,6 +167,7 @@ DIAGNOSTICS = {
     "action_value": "The mean value of the actions that were trained on, in the rewards' units.",
     "epsilon": "The mean share of random actions in the steps that were trained on.",
     "temperature": "SAC's α, the weight of the policy's entropy.",
+    "pessimism": "SAC's weight on the lower of its two critics, against their mean.",
     "replay_steps": "Transitions in the replay.",
     "replay_ratio": "Gradient steps for each step collected, since that ratio last changed.",
     "whole_share": "The share of the trained steps that were in whole episodes.",

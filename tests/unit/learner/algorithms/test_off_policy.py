@@ -81,7 +81,7 @@ def test_the_ladder_of_epsilon_spans_the_envs_that_are_there():
 @torch.no_grad()
 def soft_learner(spaces, actor, critics, targets, **settings):
     """Each table has a row for each input, and the critics have one table each."""
-    sac = build("sac", spaces, initial_temperature=0.1, policy_delay=1, **settings)
+    sac = build("sac", spaces, initial_temperature=0.1, policy_delay=1, pessimism=1, **settings)
     fill(sac.policy.actor[0], torch.tensor(actor).T)
     for ensemble, tables in ((sac.policy.critics, critics), (sac.target.network, targets)):
         ensemble.weights[0].copy_(torch.tensor(tables))
@@ -159,6 +159,20 @@ def test_a_hybrid_actions_value_under_a_policy_is_the_mean_over_its_choices():
         for b in range(3)
     )
     torch.testing.assert_close(critics(hidden, continuous, chances), expected)
+
+
+@pytest.mark.parametrize(("ending", "pessimism"), [(TRUNCATED, 0), (TERMINATED, 1)])
+def test_sac_takes_the_lower_critic_only_once_an_episode_has_terminated(ending, pessimism):
+    sac = build("sac", normalize_rewards=False, gamma=0.5, initial_temperature=1e-9)
+    sac.observe(two_episodes(sac, ending))
+    for weight, bias in zip(sac.target.network.weights, sac.target.network.biases, strict=True):
+        weight.zero_()
+        bias.zero_()
+    bias[:, 0, 0] = torch.tensor([2.0, 6.0])
+    batch = two_episodes(sac, TRUNCATED)
+    sac.observe(batch)
+    target = sac.targets(batch, sac.policy.backbone.unroll(batch.rows)[1])
+    assert (target - batch.reward)[0, 0].item() == pytest.approx(0.5 * (2 if pessimism else 4))
 
 
 def test_sacs_policy_and_targets_move_at_every_second_step():
