@@ -30,6 +30,7 @@ class AlgoConfig(Section):
     """Defaults that replace the others when all actions are continuous."""
     model_defaults: ClassVar[dict[str, Any]] = {}
     """This algorithm's defaults for the `model` section."""
+    self_play_defaults: ClassVar[dict[str, Any]] = {}
     fits_model: ClassVar[bool] = False
     """True if the `model` section also takes the defaults that follow from the spaces."""
     first_defaults: ClassVar[dict[str, Any]] = {}
@@ -98,6 +99,11 @@ class AlgoConfig(Section):
         """The keys that the user has left out, and whose defaults depend on the spaces."""
         by_spaces = self.image_defaults | self.small_image_defaults | self.continuous_defaults
         return by_spaces.keys() - self.model_fields_set
+
+    @property
+    def critic_team_size(self) -> int | None:
+        """How many members of a team the critic sees: 0 for all, and None if it sees no team."""
+        return None
 
     @field_validator("transforms", mode="before")
     @classmethod
