@@ -1,14 +1,14 @@
 """How many trains arrive? Trains the `flatland` preset, and prints a table of docs/benchmarks.md.
 
-    python benchmarks/flatland_arrivals.py [--keep FOLDER] [--train-only] [VIEW/SEED ...]
+    python benchmarks/flatland_arrivals.py [--trains N] [--keep FOLDER] [--train-only] [VIEW/SEED ...]
 
 It needs the `flatland` extra. Every policy plays the same trains on the same maps, none of which
 any of the runs has trained on. A file called flatland.py here would hide the package.
 
-The maps come from Flatland's default generators and timetable. A run trains for 100,000 steps with
-two actors, and then takes its likeliest actions. `random` picks among the allowed actions, and
-`shortest path` never waits by choice and never leaves its route. All policies are asked at the same
-places. ± is a standard error over maps, paired for the gains.
+The maps come from Flatland's default generators and timetable. A run trains with two actors, for
+100,000 steps for every three trains, and then takes its likeliest actions. `random` picks among the
+allowed actions, and `shortest path` never waits by choice and never leaves its route. All policies
+are asked at the same places. ± is a standard error over maps, paired for the gains.
 """
 
 import argparse
@@ -63,7 +63,7 @@ class LogLayouts:
             file.write(layout(episode.env) + "\n")
 
 
-def train(name: str, folder: Path) -> None:
+def train(name: str, folder: Path, trains: int) -> None:
     """After a Ctrl-C it goes on from there, and the costs of the parts add up."""
     record = folder / "cost.json"
     cost = json.loads(record.read_text()) if record.exists() else {"seconds": 0, "cpu": 0}
@@ -73,6 +73,7 @@ def train(name: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     log = {f"{Path(__file__).resolve()}:LogLayouts": {"file": str(folder / "layouts.txt")}}
     settings = VIEWS[view] | {"seed": int(seed), "actors": 2, "metrics_port": 0, "callbacks": [log]}
+    settings |= {"env.kwargs.number_of_agents": trains, "steps": 100_000 * trains // 3}
     flags = ["--run-dir", folder / "run", "--resume", *as_flags(settings)]
     start, cpu = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     before = signal.signal(signal.SIGINT, lambda *_: None)  # The run gets it too, and saves.
@@ -189,6 +190,7 @@ def main() -> None:
     )
     parser.add_argument("--keep", type=Path, help="a folder for the runs; those in it are resumed")
     parser.add_argument("--train-only", action="store_true", help="with --keep: play no maps yet")
+    parser.add_argument("--trains", type=int, default=3)
     parser.add_argument("--maps", type=int, default=100)
     parser.add_argument("runs", nargs="*", default=RUNS, help=f"default: {' '.join(RUNS)}")
     arguments = parser.parse_args()
@@ -200,7 +202,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folders = {name: Path(arguments.keep or scratch, name).resolve() for name in arguments.runs}
         for name, folder in folders.items():
-            train(name, folder)
+            train(name, folder, arguments.trains)
         if not arguments.train_only:
             results, skipped = compare(folders, arguments.maps)
             print(table(results, folders))

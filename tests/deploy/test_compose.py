@@ -33,6 +33,7 @@ DASHBOARDS = {
 }
 NEEDS_A_GPU = "GPU memory"
 NEED_TEAMS = re.compile("Lesson|.* by policy")
+NEED_A_GAME = ("Rating", "Wins by opponent", "Wins by seat")
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent"}  # Reading the file needs none.
 # What a user would add for every panel to have something to show. A random walk crosses this lake
 # once in 70 tries, and its steps have a numeric `info`.
@@ -140,7 +141,7 @@ def test_the_stack_trains(stack):
 @pytest.mark.parametrize("name", sorted(DASHBOARDS))
 def test_every_query_of_every_panel_returns_data(stack, name):
     for title, query, in_legend in queries_of(name):
-        if NEED_TEAMS.fullmatch(title):
+        if NEED_TEAMS.fullmatch(title) or title in NEED_A_GAME:
             assert stack.query(query) == []
         elif title != NEEDS_A_GPU:
             series = wait_until(lambda query=query: stack.query(query), query, seconds=60)
@@ -158,7 +159,7 @@ def test_each_policy_and_curriculum_has_curves_of_its_own(stack, start):
 
     shown = set()
     for title, query, in_legend in queries_of("learning.json"):
-        if title == "Your metrics":
+        if title in ("Your metrics", *NEED_A_GAME):
             continue
         expected = [{"run": "teams"}]
         if "policy" in in_legend:
@@ -187,6 +188,18 @@ def test_each_policy_and_curriculum_has_curves_of_its_own(stack, start):
     assert run("promtool", "check", "metrics", text=page) == ""
 
 
+def test_a_game_fills_the_panels_of_self_play(stack, start):
+    ports = ("--port=0", f"--metrics-port={stack.second_target}")
+    game = sets(env="toy_games:Higher", self_play="true", report_seconds=0.5)
+    learner = start("learner", *game, *ports, UNHURRIED, "--steps=1e9", "--run-dir=game")
+    start("actor", "--learner", learner.address, "--trust-learner")
+    panels = [panel for panel in queries_of("learning.json") if panel[0] in NEED_A_GAME]
+    assert {title for title, _, _ in panels} == set(NEED_A_GAME)
+    for _, query, in_legend in panels:
+        series = wait_until(lambda query=query: stack.query(query, run="game"), query, seconds=60)
+        assert all(set(labels) == in_legend - {"policy"} for labels, _ in series), query
+
+
 def test_the_gpu_panel_is_the_memory_panel_with_another_real_metric():
     queries = {p["title"]: p["targets"][0]["expr"] for p in DASHBOARDS["system.json"]["panels"]}
     assert queries[NEEDS_A_GPU] == queries["Memory"].replace("_memory", "_device_memory")
@@ -199,7 +212,7 @@ def test_the_selector_lists_the_run(stack):
         metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", selector["query"]).groups()
         wait_until(lambda metric=metric: stack.query(metric), "a scrape")
         listed = stack.ask(f"label/{label}/values", **{"match[]": metric})
-        assert listed in (["lake"], ["lake", "teams"])
+        assert {"lake"} <= set(listed) <= {"lake", "teams", "game"}
 
 
 def test_promtool_passes_the_metrics(stack):

@@ -61,7 +61,7 @@ def test_every_ranks_replay_is_saved_and_comes_back(start):
     assert ALIKE in ranks[0].exits() and not ranks[1].exits()
 
     def rows_of_ranks():
-        (state,) = find_checkpoint("run", with_data=True).policies.values()
+        (state,) = find_checkpoint("run", best=False, with_data=True).policies.values()
         return [saved_rows(shard) for shard in state.data]
 
     assert len(rows := rows_of_ranks()) == 2 and min(rows) > 256

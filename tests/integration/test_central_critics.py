@@ -10,6 +10,7 @@ from rollcast_common.data.critic_leaves import PRESENT
 from rollcast_learner.app.trained import load_trained
 from rollcast_learner.models.acting import example_inputs
 from rollcast_learner.models.team_critic import TeamEncoder
+from support.cases import cases
 from support.paths import EXAMPLES
 
 ALGO = {"unroll_length": 8, "batch_size": 128, "epochs": 2}
@@ -50,14 +51,20 @@ def test_mappo_trains_on_the_envs_state_and_plays_a_run_that_had_none():
         assert match.wins + match.draws + match.losses == 4
 
 
-@pytest.mark.parametrize(
+@cases(
     ("settings", "message"),
-    [
-        ({"algo": "dqn", "model": {"critic_only": "state"}}, "dqn does not take model.critic_only"),
-        ({"model": {"critic_only": "stat"}}, "no key 'stat' for the critic"),
-        ({"model": {"critic_only": ["state", "sensors"]}}, "Leave a key for the policy"),
-        ({"algo": "poca"}, "poca needs several agents"),
-    ],
+    {
+        "dqn": (
+            {"algo": "dqn", "model": {"critic_only": "state"}},
+            "dqn does not take model.critic_only",
+        ),
+        "unknown-key": ({"model": {"critic_only": "stat"}}, "no key 'stat' for the critic"),
+        "all-keys": (
+            {"model": {"critic_only": ["state", "sensors"]}},
+            "Leave a key for the policy",
+        ),
+        "poca-alone": ({"algo": "poca"}, "poca needs several agents"),
+    },
 )
 def test_a_critic_that_cannot_be_built_is_refused(settings, message):
     with pytest.raises(rollcast.UsageError, match=message):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast import evaluation
+from rollcast import episode_runner
 from rollcast_learner.training.watchers import evaluation as evaluation_scheduler
 
 RUN = {"algo": {"unroll_length": 8, "batch_size": 128}, "actors": 1, "run_dir": "run", "seed": 0}
@@ -43,7 +43,7 @@ def test_an_episode_with_a_bad_reward_is_left_out_and_the_others_count(capsys, o
 
 
 def test_episodes_that_never_end_show_progress_and_are_marked(capsys, caplog, monkeypatch):
-    monkeypatch.setattr(evaluation, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(episode_runner, "_PROGRESS_SECONDS", 0)
     monkeypatch.setattr(evaluation_scheduler, "_PROGRESS_SECONDS", 0)
     settings = {"every_steps": 10**6, "episodes": 4, "max_episode_steps": 50}
     rollcast.train(RUN, env="outlier_envs:Endless", updates=1, eval=settings)

@@ -68,7 +68,7 @@ def test_checkpoints_share_their_segments_and_only_needed_ones_stay():
     assert [path.name for path in folder.glob("experience/*")] == ["notes.txt"]
 
 
-@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"x")])
+@cases("harm", {"deleted": Path.unlink, "overwritten": lambda path: path.write_bytes(b"x")})
 def test_a_lost_segment_is_named_and_costs_only_its_steps(harm, capsys):
     rollcast.train(SMALL | OFTEN, algo=DQN, steps=1500)
     harm(lost := sorted(Path("run/checkpoints/experience").iterdir())[1])

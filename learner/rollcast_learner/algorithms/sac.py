@@ -8,7 +8,8 @@ The surplus is the policy's entropy less its target, so that the bonus pays neit
 episode out nor for ending it. Continuous parts are drawn from a Gaussian under tanh, and discrete
 parts are averaged exactly (Christodoulou, 2019). Each kind has its own α. Only the critics train
 the backbone, as in DrQ-v2 (Yarats et al., 2022). Until an episode has terminated, the target takes
-the critics' mean in place of their minimum, as SimBa does on tasks that cannot fail (Lee et al., 2025).
+the critics' mean in place of their minimum, as SimBa (Lee et al., 2025) does on tasks that cannot
+fail.
 
 This file uses only names that `rollcast` exports.
 """

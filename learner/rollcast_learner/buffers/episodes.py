@@ -31,7 +31,7 @@ class WholeEpisodes:
     """An episode that is still going after this many steps comes in parts."""
 
 
-class _Segment(NamedTuple):
+class _ColumnPart(NamedTuple):
     """Rows `first` to `last` of a column, both included."""
 
     unroll: Unroll
@@ -45,7 +45,7 @@ class _OpenEpisode:
     has_start: bool
     ended: bool = False
     steps: int = 0
-    segments: list[_Segment] = field(default_factory=list)
+    segments: list[_ColumnPart] = field(default_factory=list)
     next_column: int = 0
     last_version: int = 0
 
@@ -94,7 +94,7 @@ class EpisodeBuffer(Buffer):
         starts = [row for row, kind in enumerate(kinds) if kind == FIRST or not row]
         for first, stop in itertools.pairwise([*starts, len(kinds)]):
             episode = episode or _OpenEpisode(has_start=kinds[first] == FIRST)
-            episode.segments.append(_Segment(unroll, column, first, stop - 1))
+            episode.segments.append(_ColumnPart(unroll, column, first, stop - 1))
             episode.steps += stop - 1 - first
             episode.ended = kinds[stop - 1] >= TERMINATED
             going = stop == len(kinds) and not episode.ended

@@ -23,7 +23,7 @@ _LARGEST_BYTES = 64 << 20
 _SMALL_BYTES, _SMALL_SHARE = 16 << 20, 1 / 64
 
 
-class _Segment(NamedTuple):
+class _SavedRows(NamedTuple):
     name: str
     first: int
     stop: int
@@ -45,7 +45,7 @@ class ReplaySegments:
     def __init__(self, storage: ReplayStorage, starts: StartIndex | None) -> None:
         self._storage = storage
         self._starts = starts
-        self._saved: list[_Segment] = []
+        self._saved: list[_SavedRows] = []
         self._tails = np.zeros(0, np.int64)
 
     @property
@@ -101,12 +101,12 @@ class ReplaySegments:
         for first in range(self._first_unsaved, storage.added, longest):
             stop = min(first + longest, storage.added)
             older = older[(older >= storage.oldest) & (older < first)]
-            saved.append(_Segment(f"{first:012d}-{secrets.token_hex(8)}", first, stop, older))
+            saved.append(_SavedRows(f"{first:012d}-{secrets.token_hex(8)}", first, stop, older))
             new[saved[-1].name], older = self._read(saved[-1]), older[:0]
         self._tails = storage.tails()
         return new
 
-    def _read(self, segment: _Segment) -> Arrays:
+    def _read(self, segment: _SavedRows) -> Arrays:
         rows = np.concatenate([segment.older_rows, np.arange(segment.first, segment.stop)])
         arrays = self._storage.get_rows(rows) | {_SPAN: np.array([segment.first, segment.stop])}
         if (starts := self._starts) and starts.state:
@@ -130,9 +130,9 @@ class ReplaySegments:
             starts.add(rows + shift, state, priorities[rows - first])
 
 
-def _describe(name: str, segment: Arrays) -> _Segment:
+def _describe(name: str, segment: Arrays) -> _SavedRows:
     first, stop = segment[_SPAN].tolist()
-    return _Segment(name, first, stop, segment[NUMBER][segment[NUMBER] < first])
+    return _SavedRows(name, first, stop, segment[NUMBER][segment[NUMBER] < first])
 
 
 def _find_stretches(shard: Arrays) -> list[_Stretch]:

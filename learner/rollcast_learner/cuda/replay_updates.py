@@ -20,7 +20,7 @@ _EAGER_STEPS = 2
 
 
 @dataclass(frozen=True)
-class _Graph:
+class _PhaseGraph:
     inputs: list[Tensor]
     replay: Callable[[], Diagnostics]
 
@@ -36,7 +36,7 @@ class ReplayUpdates:
         self._settings = ""
         self._seen: Counter[Hashable] = Counter()
         self._capturing = True
-        self.graphs: dict[Hashable, _Graph] = {}
+        self.graphs: dict[Hashable, _PhaseGraph] = {}
 
     def update(self, batch: Batch, progress: float) -> Diagnostics:
         algorithm, tensors = self._algorithm, _tensors_of(batch)
@@ -63,7 +63,7 @@ class ReplayUpdates:
             graphs.warn_no_graph("The update", error)
         return self._capturing
 
-    def _capture(self, batch: Batch) -> _Graph:
+    def _capture(self, batch: Batch) -> _PhaseGraph:
         algorithm, counters = self._algorithm, self._counters
         own: Batch = _map_tensors(batch, lambda t: t.clone(memory_format=torch.contiguous_format))
 
@@ -81,7 +81,7 @@ class ReplayUpdates:
         expected = graphs.dry_run(algorithm, step)
         recorded = graphs.capture_on_all_ranks(step)
         graphs.check_agreement(graphs.dry_run(algorithm, recorded), expected)
-        return _Graph(_tensors_of(own), partial(self._replay, recorded))
+        return _PhaseGraph(_tensors_of(own), partial(self._replay, recorded))
 
     def _replay(
         self, recorded: Callable[[], tuple[Diagnostics, Tensor | None, list[int]]]

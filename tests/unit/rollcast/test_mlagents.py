@@ -169,6 +169,7 @@ def test_sac_keeps_its_settings_beside_a_behaviour_with_ppo():
             "n_step": 1,
             "sequence_length": 12,
         },
+        "pessimism": 1,
         "policy_delay": 1,
         "continuous_entropy": -1,
         "discrete_entropy": 0.2,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rollcast_actor.adapters.unity.messages import EndedError, PlayerCodec
-from rollcast_actor.adapters.unity.player import Player, find_build, runnable
+from rollcast_actor.adapters.unity.player import UnityPlayer, find_build, runnable
 from rollcast_actor.adapters.unity.scene import Scene, UnityAgent
 from rollcast_actor.adapters.unity.server import EDITOR_PORT, PlayerServer
 from rollcast_actor.adapters.unity.side_channels import engine_frames, parameter_frames
@@ -53,7 +53,9 @@ class UnityEnv(MultiAgentEnv):
             executable = runnable(find_build(path)) if path else None
         self._server = server = PlayerServer(settings.base_port, editor=not path)
         try:
-            self._player = executable and Player(executable, server.port, settings, server.abort)
+            self._player = executable and UnityPlayer(
+                executable, server.port, settings, server.abort
+            )
         except BaseException:
             server.close()
             raise

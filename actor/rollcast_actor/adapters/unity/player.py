@@ -26,7 +26,7 @@ _SUFFIXES = (".x86_64", ".x86", ".exe", ".app")
 _RUNTIME = ("*.so", "*.so.*", "MonoBleedingEdge")
 
 
-class Player:
+class UnityPlayer:
     def __init__(
         self, executable: Path, port: int, settings: UnitySettings, on_end: Callable[[str], None]
     ) -> None:

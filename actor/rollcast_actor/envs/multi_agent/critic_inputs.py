@@ -21,7 +21,7 @@ from rollcast_common.errors import UsageError
 
 
 @dataclass(eq=False)
-class Member:
+class TeamMember:
     """An agent that is in its episode, and whose policy's critic sees its team."""
 
     agent_type: str
@@ -29,7 +29,7 @@ class Member:
     raw_observation: Any = None
     observation: Arrays = field(default_factory=dict)
     action: Arrays = field(default_factory=dict)
-    teammates: list["Member"] = field(default_factory=list)
+    teammates: list["TeamMember"] = field(default_factory=list)
     """Those that its latest row showed."""
     their_actions: list[Arrays] = field(default_factory=list)
     """What they did when it acted on that row."""
@@ -56,7 +56,7 @@ class CriticInputs:
         """Returns what is added for a type of agent, one of which has been through `annotate`."""
         return self._layouts[agent_type].leaves if agent_type in self._layouts else []
 
-    def note_actions(self, members: dict[Agent, Member], actions: dict[Agent, Any]) -> None:
+    def note_actions(self, members: dict[Agent, TeamMember], actions: dict[Agent, Any]) -> None:
         """Call it before the env gets the actions, since it may write to them."""
         acting = [(members[agent], action) for agent, action in actions.items() if agent in members]
         for member, action in acting:
@@ -65,7 +65,7 @@ class CriticInputs:
             member.their_actions = [each.action for each in member.teammates]
 
     def annotate(
-        self, env: MultiAgentEnv, members: dict[Agent, Member], steps: list[AgentStep]
+        self, env: MultiAgentEnv, members: dict[Agent, TeamMember], steps: list[AgentStep]
     ) -> list[AgentStep]:
         """Returns the steps of one call of the env, with the critic's inputs and teams' rewards."""
         if not self._spec.critic_inputs:
@@ -87,7 +87,9 @@ class CriticInputs:
         for step in beginning:
             agent_type = self._mapper.agent_type(env, step.agent)
             if self._layout(env, step.agent, agent_type).teammates:
-                members[step.agent] = member = Member(agent_type, self._team_of(env, step.agent))
+                members[step.agent] = member = TeamMember(
+                    agent_type, self._team_of(env, step.agent)
+                )
                 self._observe(member, step)
                 going_on.append((step, member))
         self._show_teams(members, [(step, member) for step, member in going_on if not step.ending])
@@ -101,7 +103,7 @@ class CriticInputs:
         return self._mapper.agent_type(env, agent), side, env.group(agent)
 
     def _share_rewards(
-        self, members: dict[Agent, Member], steps: list[AgentStep]
+        self, members: dict[Agent, TeamMember], steps: list[AgentStep]
     ) -> list[AgentStep]:
         """Has each member trained on the mean of its team's rewards."""
         totals: dict[Hashable, float] = defaultdict(float)
@@ -119,7 +121,7 @@ class CriticInputs:
         ]
         return [*shares, *steps]
 
-    def _observe(self, member: Member, step: AgentStep) -> None:
+    def _observe(self, member: TeamMember, step: AgentStep) -> None:
         if step.observation is not None:
             member.raw_observation = step.observation
             member.observation = _read(
@@ -127,10 +129,10 @@ class CriticInputs:
             )
 
     def _show_teams(
-        self, members: dict[Agent, Member], steps: list[tuple[AgentStep, Member]]
+        self, members: dict[Agent, TeamMember], steps: list[tuple[AgentStep, TeamMember]]
     ) -> None:
         """An agent that leaves its team is truncated, so that it gets the value of the rest."""
-        teams: dict[Hashable, list[Member]] = defaultdict(list)
+        teams: dict[Hashable, list[TeamMember]] = defaultdict(list)
         for member in members.values():
             teams[member.team].append(member)
         # A team that a time limit ends as a whole is valued as it stands.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollcast_actor.envs.batch import EnvEpisode
-from rollcast_actor.envs.multi_agent.critic_inputs import Member
+from rollcast_actor.envs.multi_agent.critic_inputs import TeamMember
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep
 from rollcast_actor.envs.multi_agent.games import Game
 from rollcast_actor.envs.multi_agent.group import AgentEpisode
@@ -36,7 +36,7 @@ class EnvState:
     """What each agent has earned before its first turn."""
     finished: set[Agent] = field(default_factory=set)
     """The agents whose episodes have ended. Some envs go on listing them, with stale rewards."""
-    members: dict[Agent, Member] = field(default_factory=dict)
+    members: dict[Agent, TeamMember] = field(default_factory=dict)
     game: Game | None = None
     """The game that new agents join. An endless env may still be playing earlier ones."""
 

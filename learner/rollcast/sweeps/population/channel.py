@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 
-class Channel:
+class MemberPipe:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -14,7 +14,7 @@ from typing import Any
 import safetensors.numpy
 
 from rollcast.sweeps.population import scores
-from rollcast.sweeps.population.channel import Channel
+from rollcast.sweeps.population.channel import MemberPipe
 from rollcast.training import train_locally
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.errors import RollcastError, suggest
@@ -48,7 +48,7 @@ class Brief:
 
 def train_as_member(launch: Launch, channel: int, brief: dict[str, Any]) -> None:
     os.set_inheritable(channel, False)
-    sweep, members = Channel(Connection(channel)), list[Member]()
+    sweep, members = MemberPipe(Connection(channel)), list[Member]()
 
     def join(policies: Policies, store: RunPolicyStore, stats: RunStats) -> Member:
         members.append(Member(Brief(**brief), sweep, policies, store, stats))
@@ -65,7 +65,7 @@ class Member(Watcher):
     def __init__(
         self,
         brief: Brief,
-        sweep: Channel,
+        sweep: MemberPipe,
         policies: Policies,
         store: RunPolicyStore,
         stats: RunStats,

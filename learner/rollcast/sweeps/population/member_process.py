@@ -9,7 +9,7 @@ from typing import Any
 
 from rollcast.sweeps.config import Point
 from rollcast.sweeps.plan import SweepPlan
-from rollcast.sweeps.population.channel import Channel
+from rollcast.sweeps.population.channel import MemberPipe
 from rollcast.sweeps.population.checks import setting_of
 from rollcast.sweeps.population.history import Order
 from rollcast.sweeps.processes import Resources, RunProcess
@@ -44,7 +44,7 @@ class MemberProcess:
         self.is_stopping = False
         self._plan = plan
         ours, theirs = Pipe()
-        self.channel = Channel(ours)
+        self.channel = MemberPipe(ours)
         brief = {
             "metric": plan.metric,
             "rounds": plan.sweep.rounds,

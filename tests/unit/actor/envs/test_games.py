@@ -14,6 +14,7 @@ from rollcast_actor.rollout.players import RandomPlayer, ScriptedPlayer
 from rollcast_common.data.steps import MID, TERMINATED, TRUNCATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
+from support.cases import cases
 from support.paths import EXAMPLES
 
 
@@ -23,13 +24,13 @@ def batch(env="toy_games:Higher", count=1, kwargs=None, **options):
         yield pool.batches(1)[0]
 
 
-@pytest.mark.parametrize(
+@cases(
     ("agents", "teams", "seats"),
-    [
-        (["player_0", "player_1"], {}, ["player_0", "player_1"]),
-        (["red_0", "red_1", "blue_0", "blue_1"], {}, ["red", "blue"]),
-        (["p0", "p1", "p2", "p3"], {"ns": ["p0", "p2"], "ew": ["p*"]}, ["ns", "ew"]),
-    ],
+    {
+        "one-each": (["player_0", "player_1"], {}, ["player_0", "player_1"]),
+        "by-name": (["red_0", "red_1", "blue_0", "blue_1"], {}, ["red", "blue"]),
+        "given": (["p0", "p1", "p2", "p3"], {"ns": ["p0", "p2"], "ew": ["p*"]}, ["ns", "ew"]),
+    },
 )
 def test_teams_follow_the_names_unless_the_config_gives_them(agents, teams, seats):
     with batch(kwargs={"agents": agents}, teams=teams) as envs:
