@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from rollcast_learner.algorithms.a3c import A3CConfig as A3CConfig
     from rollcast_learner.algorithms.base import Algorithm as Algorithm
     from rollcast_learner.algorithms.base import Diagnostics as Diagnostics
+    from rollcast_learner.algorithms.bc import BC as BC
+    from rollcast_learner.algorithms.bc import BCConfig as BCConfig
     from rollcast_learner.algorithms.config import AlgoConfig as AlgoConfig
     from rollcast_learner.algorithms.config import BootstrappingConfig as BootstrappingConfig
     from rollcast_learner.algorithms.ddpg import DDPG as DDPG
@@ -70,6 +72,7 @@ if TYPE_CHECKING:
     from rollcast_learner.core import collectives as collectives
     from rollcast_learner.core import losses as losses
     from rollcast_learner.core.batch import Batch as Batch
+    from rollcast_learner.core.batch import Rows as Rows
     from rollcast_learner.core.batch import make_batch as make_batch
     from rollcast_learner.core.config.env import EnvConfig as EnvConfig
     from rollcast_learner.core.optimizer import Optimizer as Optimizer

@@ -119,7 +119,7 @@ def _status(**flags: Any) -> None:
 
 @_command(
     "eval",
-    _RUN,
+    f"{_RUN} With --env, it may also be `random`, or your own module:function.",
     click.Argument(["run"]),
     Flag("episodes", "N", "how many to play (default: 10, or 100 games)", whole_number(1)),
     Flag(
@@ -136,6 +136,7 @@ def _status(**flags: Any) -> None:
     Flag("max-episode-steps", "N", "cut off longer ones (default: the run's)", whole_number(1)),
     Flag("json", None, "print one JSON object"),
     Flag("video", "FILE", "record to this .mp4 or .gif file", Path),
+    Flag("record", "PATH", "save the episodes in this new folder, as a Minari dataset", Path),
     Flag("render", None, "play in a window, at real speed"),
 )
 def _eval(**flags: Any) -> None:
@@ -147,13 +148,13 @@ def _eval(**flags: Any) -> None:
     result: rollcast.Evaluation | rollcast.CrossTable
     if len(opponents) < 2:
         result = rollcast.evaluate(**given, opponent=next(iter(opponents), None))
-    elif given.pop("video") or given.pop("render"):
-        raise UsageError("--video and --render show one match, so give one --opponent.")
+    elif given.pop("video") or given.pop("render") or given.pop("record"):
+        raise UsageError("A cross table goes with none of --video, --render and --record.")
     else:
         result = rollcast.round_robin(**given, opponents=opponents)
     print(result.to_json() if as_json else result, file=out, flush=True)
-    if flags["video"] and not as_json:
-        print(f"Wrote {flags['video']}.")
+    for written in () if as_json else filter(None, (flags["video"], flags["record"])):
+        print(f"Wrote {written}.")
 
 
 @_command(

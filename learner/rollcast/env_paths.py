@@ -11,19 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from rollcast_common.envs.spec import EnvSpec
+from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
-from rollcast_learner.app.trained import Trained
+from rollcast_learner.app.trained import EnvSetup
 from rollcast_learner.serving.shipping import as_shipped
 
 
 @contextmanager
-def enter_env_folder(trained: Trained) -> Iterator[EnvSpec]:
+def enter_env_folder(setup: EnvSetup) -> Iterator[EnvSpec]:
     """Yields the run's env, in the working directory from which its relative paths start."""
-    config, home = trained.config, trained.home
+    config, home = setup.config, setup.home
     references.set_search_folders(home, *([home / config.ship] if config.ship else []))
     with ExitStack() as stack:
         spec = stack.enter_context(as_shipped(config, home))
-        assert spec
+        if not spec:
+            raise UsageError("The run was trained on demonstrations that name no env. Give --env.")
         if not config.ship and os.path.isdir(home) and not _has_moved_here(spec, home):  # noqa: PTH112
             references.set_search_folders(home, Path.cwd())
             stack.callback(references.set_search_folders, home)

@@ -17,6 +17,7 @@ from rollcast.matches import (
     Pairing,
     score_games,
 )
+from rollcast.recording import EpisodeRecorder
 from rollcast.user_objects import reference_and_kwargs
 from rollcast_actor.adapters.registry import find_env
 from rollcast_actor.pool.env_pool import EnvPool
@@ -29,7 +30,8 @@ from rollcast_common.envs.unity import REAL_SPEED, is_unity, with_env
 from rollcast_common.errors import RollcastError, UsageError, wrap_user_errors
 from rollcast_common.logs import log
 from rollcast_common.user_code import references
-from rollcast_learner.app.trained import Trained
+from rollcast_learner.app.trained import EnvSetup
+from rollcast_learner.demonstrations.minari_dataset import check_destination
 
 _MOST_ENVS = 16
 _PROGRESS_SECONDS = 5.0
@@ -38,15 +40,16 @@ _PROGRESS_SECONDS = 5.0
 class EpisodeRunner:
     """Builds a run's envs, and plays the same episodes in them as often as asked."""
 
-    def __init__(self, trained: Trained, episodes: int, seed: int, max_steps: int | None) -> None:
+    def __init__(self, setup: EnvSetup, episodes: int, seed: int, max_steps: int | None) -> None:
         if episodes < 1:
             raise UsageError("episodes should be at least 1.")
         if max_steps is not None and max_steps < 1:
             raise UsageError("max_episode_steps should be at least 1.")
-        self._trained = trained
+        self._setup = setup
         self._episodes, self._seed = episodes, seed
-        self._max_steps = max_steps or self._trained.config.eval.max_episode_steps
+        self._max_steps = max_steps or self._setup.config.eval.max_episode_steps
         self._viewers: list[evaluation.Viewer] = []
+        self._recorder: EpisodeRecorder | None = None
 
     def open(
         self,
@@ -56,24 +59,29 @@ class EpisodeRunner:
         env: str | Callable[..., Any] | None,
         video: str | os.PathLike[str] | None = None,
         render: bool = False,
+        record: str | os.PathLike[str] | None = None,
     ) -> None:
-        trained, config = self._trained, self._trained.config
+        setup, config = self._setup, self._setup.config
         if lesson is not None and not config.curricula:
             raise UsageError(f"{run} has no curriculum, and so no lessons.")
         video = video and Path(video).absolute()
-        spec = _other_env(trained, env) if env else stack.enter_context(enter_env_folder(trained))
+        if record := record and Path(record).expanduser().absolute():
+            check_destination(record)
+        spec = _other_env(setup, env) if env else stack.enter_context(enter_env_folder(setup))
         watched = bool(video or render)
         if render and is_unity(spec.id):  # The player has a window of its own.
             spec, render = dataclasses.replace(spec, kwargs=spec.kwargs | REAL_SPEED), False
         pool = EnvPool(
             spec,
-            1 if watched else min(self._episodes, _MOST_ENVS, config.envs or _MOST_ENVS),
+            1 if watched or record else min(self._episodes, _MOST_ENVS, config.envs or _MOST_ENVS),
             spawn=False,
             render=watched,
             first_seed=self._seed,
             curriculum=config.fixed_curriculum(lesson),
         )
         (self.envs,) = stack.enter_context(closing(pool)).batches(1)
+        if record:
+            self._recorder = EpisodeRecorder(record, self.envs, spec, stack)
         if video:
             file = video_file(Path(video), frames_per_second(self.envs, spec))
             self._viewers.append(stack.enter_context(file))
@@ -85,7 +93,9 @@ class EpisodeRunner:
         count, limit = self._episodes, self._max_steps
         shown: dict[str, Any] = {"viewers": self._viewers, "on_progress": _Progress(count, limit)}
         with wrap_user_errors(f"{self.envs.name} failed", RollcastError):
-            return evaluation.play_episodes(self.envs, act, count, self._seed, limit, **shown)
+            return evaluation.play_episodes(
+                self.envs, act, count, self._seed, limit, recorder=self._recorder, **shown
+            )
 
     def match(self, own: Entrant, rival: Entrant) -> tuple[Episodes, Pairing]:
         players = own.build([self._seed, 0]), rival.build([self._seed, 1])
@@ -118,14 +128,15 @@ class _Progress:
             )
 
 
-def _other_env(trained: Trained, env: str | Callable[..., Any]) -> EnvSpec:
+def _other_env(setup: EnvSetup, env: str | Callable[..., Any]) -> EnvSpec:
     """Returns the caller's env, with the run's kwargs wherever the caller has bound none."""
     reference, kwargs = reference_and_kwargs(env) if callable(env) else (env, {})
-    spec = trained.config.env_spec()
+    named = setup.config.env.model_copy(update={"id": setup.config.env.id or reference})
+    spec = setup.config.model_copy(update={"env": named}).env_spec()
     assert spec
-    spec = with_env(with_full_paths(spec, trained.home, Path.cwd()), reference)
+    spec = with_env(with_full_paths(spec, setup.home, Path.cwd()), reference)
     inherited = spec.kwargs
-    if reference != trained.config.env.id and (unwanted := _not_taken(reference, inherited)):
+    if reference != setup.config.env.id and (unwanted := _not_taken(reference, inherited)):
         log.warning("%s does not take the run's %s.", reference, ", ".join(unwanted))
         inherited = {name: value for name, value in inherited.items() if name not in unwanted}
     return dataclasses.replace(spec, kwargs=inherited | kwargs)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rollcast.checking import config_for
 from rollcast.episode_runner import EpisodeRunner
 from rollcast.guest import restoring_process
 from rollcast.matches import (
@@ -20,18 +22,23 @@ from rollcast.matches import (
     PlayerSource,
     Score,
     check_distinct,
+    is_run,
     load_entrant,
+    name_of,
     run_as_entrant,
 )
-from rollcast.user_objects import reference_to
+from rollcast.user_objects import reference_and_kwargs, reference_to
 from rollcast_actor.envs.batch import AgentGroup
 from rollcast_actor.rollout import evaluation
+from rollcast_actor.rollout.players import RandomPlayer
+from rollcast_actor.rollout.scripted import ScriptedActFn
 from rollcast_common.data.games import RANDOM
 from rollcast_common.data.spaces import check_same_spaces
 from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import UsageError
-from rollcast_learner.app.trained import Trained, load_trained
+from rollcast_common.user_code import references
+from rollcast_learner.app.trained import EnvSetup, Trained, load_trained
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.storage.finding import pick_policy
@@ -50,7 +57,7 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     steps: int
-    """How many steps the policy was trained on."""
+    """How many steps the policy was trained on, or 0 for a function."""
     policies: dict[str, float] = dataclasses.field(default_factory=dict)
     """If the run has several policies, this holds the mean return of each one's agents."""
     left_out: int = 0
@@ -69,7 +76,8 @@ class Evaluation:
         return (
             f"Mean return {self.mean_return:.5g} (deviation {self.std_return:.3g}, from "
             f"{low:.5g} to {high:.5g}) over {len(counted)} episodes of "
-            f"{np.mean(self.lengths):,.0f} steps, with the policy of step {self.steps:,}."
+            f"{np.mean(self.lengths):,.0f} steps"
+            f"{f', with the policy of step {self.steps:,}' if self.steps else ''}."
             f"{describe_exceptions(self.left_out, sum(self.cut), max(self.lengths))}"
         ) + "".join(f"\n  {name}: {mean:.5g}" for name, mean in self.policies.items())
 
@@ -89,7 +97,7 @@ class Match(Evaluation, Score):
 
 
 def evaluate(
-    run: str | os.PathLike[str],
+    run: PlayerSource,
     episodes: int | None = None,
     *,
     opponent: PlayerSource | None = None,
@@ -101,12 +109,14 @@ def evaluate(
     model: Callable[..., Any] | None = None,
     video: str | os.PathLike[str] | None = None,
     render: bool = False,
+    record: str | os.PathLike[str] | None = None,
     max_episode_steps: int | None = None,
 ) -> Evaluation:
     """Plays episodes, as `rollcast eval` does. It imports the code that the run's config names.
 
     Args:
-        run: A run directory, local or `s3://`, or the folder of one checkpoint in it.
+        run: A run directory, local or `s3://`, or the folder of one checkpoint in it. It may also
+            be `"random"` or a function from an observation to an action, with an `env`.
         episodes: How many to play. Default: 10, or 100 against an opponent.
         opponent: `"random"`, a run, a checkpoint, or a function from an observation to an action.
             The run plays it from each seat in turn, and the result is a `Match`. Default: none, or
@@ -117,30 +127,41 @@ def evaluate(
         seed: The seed of the envs, and of any sampling.
         lesson: The lesson of the run's curricula to play. Default: the last.
         env: Another env with the same spaces. It gets the run's wrappers, and those of its
-            kwargs that it takes and that a `functools.partial` does not set.
+            kwargs that it takes and that a `functools.partial` does not set. Without a run, it may
+            also be a config file or a preset.
         model: Your encoder's or model's class, if the run cannot import it by name.
         video: An `.mp4` or `.gif` file to record to.
         render: Play in a window, at real speed.
+        record: A new folder, in which the episodes are saved as a Minari dataset.
         max_episode_steps: Cut off longer episodes. Default: the run's `eval.max_episode_steps`.
     """
     with restoring_process(), ExitStack() as stack:
         # An opponent's path starts from here, and the env may take the process elsewhere.
         rival = None if opponent is None else load_entrant(opponent, stochastic)
-        policies = load_trained(run, best, reference_to(model) if model else None)
-        trained = next(iter(policies.values()))
-        if not rival and trained.config.self_play:
+        setup: EnvSetup
+        if is_run(name := name_of(run)) and not callable(run):
+            policies = load_trained(name, best, reference_to(model) if model else None)
+            setup, own = next(iter(policies.values())), run_as_entrant(name, policies, stochastic)
+            act_for: Callable[..., evaluation.ActFn] = partial(_act_for, policies, stochastic, seed)
+        else:
+            own, act_for = load_entrant(run, stochastic), _script_act_for(name, seed)
+            setup, env = _setup_without_run(name, env), None
+        if not (rival or record) and setup.config.self_play:
             rival = load_entrant(RANDOM, stochastic)
-        count = episodes if episodes is not None else _GAMES if rival else _EPISODES
-        runner = EpisodeRunner(trained, count, seed, max_episode_steps)
-        runner.open(stack, os.fspath(run), lesson, env, video, render)
-        if not rival:
-            act_for = partial(_act_for, policies, stochastic, seed)
-            return _summarize(
-                runner.play(evaluation.make_batch_act_fn(runner.envs, act_for)), policies
+        if rival and record:
+            raise UsageError(
+                "--record saves what one player does in all seats, so give no --opponent."
             )
-        played, pairing = runner.match(run_as_entrant(os.fspath(run), policies, stochastic), rival)
+        count = episodes if episodes is not None else _GAMES if rival else _EPISODES
+        runner = EpisodeRunner(setup, count, seed, max_episode_steps)
+        runner.open(stack, name, lesson, env, video, render, record)
+        if not rival:
+            return _summarize(
+                runner.play(evaluation.make_batch_act_fn(runner.envs, act_for)), setup
+            )
+        played, pairing = runner.match(own, rival)
     scores = {key: value for key, value in vars(pairing).items() if key != "player"}
-    return Match(**vars(_summarize(played, policies)), **scores)
+    return Match(**vars(_summarize(played, setup)), **scores)
 
 
 def round_robin(
@@ -172,9 +193,24 @@ def round_robin(
     return CrossTable.of(names, pairings)
 
 
-def _summarize(played: Episodes, policies: dict[str, Trained]) -> Evaluation:
-    trained = next(iter(policies.values()))
-    returns, by_policy = score(played, trained.config)
+def _setup_without_run(name: str, env: str | Callable[..., Any] | None) -> EnvSetup:
+    if not env:
+        raise UsageError(f"{name} is not a run, so give --env: an env, or a run's config.yaml.")
+    reference, kwargs = reference_and_kwargs(env) if callable(env) else (os.fspath(env), {})
+    config = config_for(reference, [])
+    own = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
+    return EnvSetup(config.model_copy(update={"env": own}), Path.cwd())
+
+
+def _script_act_for(name: str, seed: int) -> Callable[[int, AgentGroup], evaluation.ActFn]:
+    if name == RANDOM:
+        return lambda index, group: partial(RandomPlayer([seed, index]).draw, group.spaces)
+    script = references.resolve(name)
+    return lambda _, group: ScriptedActFn(name, script, group)
+
+
+def _summarize(played: Episodes, setup: EnvSetup) -> Evaluation:
+    returns, by_policy = score(played, setup.config)
     counted = [*filter(is_valid_number, returns)]
     return Evaluation(
         mean_return=float(np.mean(counted or math.nan)),
@@ -182,8 +218,8 @@ def _summarize(played: Episodes, policies: dict[str, Trained]) -> Evaluation:
         episodes=len(returns),
         returns=returns,
         lengths=played.lengths,
-        steps=trained.steps,
-        policies={} if list(policies) == [DEFAULT_POLICY] else by_policy,
+        steps=setup.steps if isinstance(setup, Trained) else 0,
+        policies={} if by_policy.keys() <= {DEFAULT_POLICY} else by_policy,
         left_out=len(returns) - len(counted),
         cut=were_cut(played),
     )

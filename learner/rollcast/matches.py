@@ -32,11 +32,21 @@ class Entrant(NamedTuple):
     """Returns it as a player whose random choices have this seed."""
 
 
+def name_of(source: PlayerSource) -> str:
+    return reference_to(source) if callable(source) else os.fspath(source)
+
+
+def is_run(source: PlayerSource) -> bool:
+    """False for random play, and for the user's function."""
+    name = name_of(source)
+    return not callable(source) and (os.path.isdir(name) or not (name == RANDOM or is_script(name)))  # noqa: PTH112
+
+
 def load_entrant(source: PlayerSource, stochastic: bool) -> Entrant:
-    name = reference_to(source) if callable(source) else os.fspath(source)
+    name = name_of(source)
     if name == RANDOM:
         return Entrant(name, RandomPlayer)
-    if callable(source) or (is_script(name) and not os.path.isdir(name)):  # noqa: PTH112
+    if not is_run(source):
         player = ScriptedPlayer(name, references.resolve(name))
         return Entrant(name, lambda _: player)
     with references.scope():

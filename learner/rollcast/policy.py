@@ -14,10 +14,11 @@ from rollcast.env_paths import enter_env_folder, with_full_paths
 from rollcast.guest import restoring_process
 from rollcast.user_objects import reference_to
 from rollcast_actor.adapters.factory import make_env, only_as_vector
-from rollcast_actor.envs.masks import ACTION_MASK, MaskReader
+from rollcast_actor.envs.masks import MaskReader
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
 from rollcast_actor.envs.spaces import read_leaf
 from rollcast_actor.rollout.evaluation import make_act_fn
+from rollcast_common.data.gym_spaces import ACTION_MASK
 from rollcast_common.data.spaces import LeafKind, key_path, nest
 from rollcast_common.data.steps import FIRST, MID, Step
 from rollcast_common.envs.spec import EnvSpec

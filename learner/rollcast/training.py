@@ -100,7 +100,8 @@ def train_locally(launch: Launch) -> Summary:
         launch = dataclasses.replace(launch, config=for_one_editor(launch.config))
     config = launch.config
     with as_shipped(config, Path.cwd()) as spec:
-        spaces = _check_env(spec, config) if spec and not editor else None
+        plays = config.needs_actors or config.eval.enabled or "env" in launch.given
+        spaces = _check_env(spec, config) if spec and plays and not editor else None
         provided = pickle_provided(_needed_by_actors(spec or EnvSpec(""), config))
 
     def start_actors(

@@ -10,11 +10,12 @@ import numpy as np
 
 from rollcast_actor.envs.batch import AgentGroup, EnvBatch, EnvEpisode, SingleAgentEpisodeLog, Steps
 from rollcast_actor.envs.faults import RestartPolicy
-from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
+from rollcast_actor.envs.masks import late_mask_error
 from rollcast_actor.envs.seeding import GlobalRandom, seed_spaces
 from rollcast_actor.envs.spaces import GymSpaces, read_leaf, read_rewards, row_reader
 from rollcast_actor.envs.wrappers import RAW_RETURN
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_common.data.gym_spaces import ACTION_MASK
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 from rollcast_common.envs.lessons import CurrentLesson
@@ -197,13 +198,13 @@ class PlainEnvBatch(SingleAgentEnvBatch):
     def _write_observation(self, index: int, observation: Any) -> None:
         for leaf, keys in self._leaves:
             self._observation[leaf.name][index] = read_leaf(observation, leaf, keys)
-        if self._mask_in_observation:
+        if self.mask_in_observation:
             self._observed_masks[index] = observation.get(ACTION_MASK)
 
     def _make_step(self, reward: Array, kind: Array) -> Step:
         step = Step(self._observation, reward.astype(np.float32), kind)
         if self.spaces.masked:
             in_info = [info.get(ACTION_MASK) for info in self._infos]
-            masks = self._observed_masks if self._mask_in_observation else in_info
+            masks = self._observed_masks if self.mask_in_observation else in_info
             step.mask = self._mask_reader.read_rows(masks, kind)
         return step

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
 from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
-from rollcast_actor.envs.masks import ACTION_MASK, MASK_METHOD, late_mask_error, mask_method_owner
+from rollcast_actor.envs.masks import MASK_METHOD, late_mask_error, mask_method_owner
 from rollcast_actor.envs.seeding import GlobalRandom
 from rollcast_actor.envs.spaces import batch_reader, read_leaf, read_rewards
 from rollcast_actor.envs.wrappers import (
@@ -21,6 +21,7 @@ from rollcast_actor.envs.wrappers import (
     reward_normalizer,
     transform_reward,
 )
+from rollcast_common.data.gym_spaces import ACTION_MASK
 from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, TRUNCATED, Step
 from rollcast_common.envs.lessons import CurrentLesson
@@ -73,7 +74,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         if _is_envpool(self._env.unwrapped):
             self._env, seed = _reseed_envpool(self._env, first_seed), None
         observation, info = self._env.reset(seed=seed, options=options)
-        if self._mask_in_observation or ACTION_MASK in info:
+        if self.mask_in_observation or ACTION_MASK in info:
             self._call_mask_method = None
         self.declare_masks(bool(self._call_mask_method) or ACTION_MASK in info)
         self._info, self._reset_infos = info, {}
@@ -150,7 +151,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
                 leaf.name: np.stack([read_leaf(final[index], leaf, keys) for index in ended])
                 for leaf, keys in self._leaves
             }
-            if self._mask_in_observation:
+            if self.mask_in_observation:
                 masks = [final[i].get(ACTION_MASK) for i in ended.tolist()]
             else:
                 masks = [_mask_in(info.get("final_info", {}), i) for i in ended.tolist()]
@@ -178,7 +179,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         return step
 
     def _mask_of(self, observation: Any, info: Info, index: int) -> Any:
-        if self._mask_in_observation:
+        if self.mask_in_observation:
             return _row(observation.get(ACTION_MASK), index)
         return _mask_in(info, index)
 

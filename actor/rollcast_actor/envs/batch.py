@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.masks import ACTION_MASK, MaskReader, count_choices
-from rollcast_actor.envs.spaces import GymSpaces, find_leaves
+from rollcast_actor.envs.masks import MaskReader, count_choices
+from rollcast_actor.envs.spaces import GymSpaces
+from rollcast_common.data.gym_spaces import ACTION_MASK, find_leaves
 from rollcast_common.data.spaces import Array, Arrays, Spaces
 from rollcast_common.data.steps import Episodes, Step
 from rollcast_common.errors import BadValueError, UsageError
@@ -190,8 +191,8 @@ class AgentGroup(ABC):
         self.name = name
         self.slots = slots
         parts = dict(observation_space) if isinstance(observation_space, gym.spaces.Dict) else {}
-        self._mask_in_observation = parts.pop(ACTION_MASK, None) is not None
-        if self._mask_in_observation:
+        self.mask_in_observation = parts.pop(ACTION_MASK, None) is not None
+        if self.mask_in_observation:
             observation_space = gym.spaces.Dict(list(parts.items()))
         self._leaves = list(find_leaves(observation_space, "observation"))
         self.spaces = Spaces(
@@ -211,6 +212,10 @@ class AgentGroup(ABC):
         """Returns a slot's latest `info`, or with `last`, that of its last episode's end."""
         return {}
 
+    def agent(self, slot: int) -> Any:
+        """Returns the agent in a slot, or None if the env has only one."""
+        return None
+
     def env(self, slot: int) -> Any:
         """Returns the env behind a slot, or None if it is not an object of its own."""
         return None
@@ -224,6 +229,6 @@ class AgentGroup(ABC):
 
     def declare_masks(self, in_info: bool) -> None:
         """Settles whether steps carry masks, given whether the first `info` had one."""
-        masked = self._maskable and (self.spaces.masked or self._mask_in_observation or in_info)
+        masked = self._maskable and (self.spaces.masked or self.mask_in_observation or in_info)
         self.spaces = dataclasses.replace(self.spaces, masked=masked)
         self._refuses_masks = self._maskable and self._strict_masks and not masked

@@ -7,14 +7,12 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.envs.spaces import find_leaves
 from rollcast_actor.envs.wrappers import layers
+from rollcast_common.data.gym_spaces import ACTION_MASK, find_leaves
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.steps import MID, TRUNCATED
 from rollcast_common.errors import BadValueError, UsageError, suggest
 
-ACTION_MASK = "action_mask"
-"""The key, in a Dict observation or in `info`, under which an env says what is allowed."""
 MASK_METHOD = "action_masks"
 """The method by which an env may give its mask instead, as in sb3-contrib."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,16 @@ ActFn: TypeAlias = Callable[[Step], Arrays]
 BatchActFn: TypeAlias = Callable[[Steps], dict[int, Arrays]]
 Viewer: TypeAlias = Callable[[EnvBatch], None]
 """A function that is shown the envs before each step, to record or display a frame."""
+
+
+class Recorder(Protocol):
+    """Is shown every step and action. A round ends when each env has finished an episode."""
+
+    def observe(self, steps: Steps) -> None: ...
+
+    def act(self, steps: Steps, actions: dict[int, Arrays]) -> None: ...
+
+    def end_round(self) -> None: ...
 
 
 def make_act_fn(
@@ -54,6 +64,7 @@ def play_episodes(
     max_steps: int,
     *,
     viewers: Sequence[Viewer] = (),
+    recorder: Recorder | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Episodes:
     """Plays `count` episodes. Episode i has the seed `first_seed + i`, and at most `max_steps`.
@@ -68,10 +79,17 @@ def play_episodes(
         wanted = range(min(envs.count, count - len(played)))
         results: dict[int, EnvEpisode] = {}
         steps = envs.reset_groups(first_seed + len(played))
+        if recorder:
+            recorder.observe(steps)
         while any(env not in results for env in wanted):
             for viewer in viewers:
                 viewer(envs)
-            steps = envs.step_groups(act(steps))
+            actions = act(steps)
+            if recorder:
+                recorder.act(steps, actions)
+            steps = envs.step_groups(actions)
+            if recorder:
+                recorder.observe(steps)
             for episode in envs.take_env_episodes(max_steps):
                 if episode.env in wanted and episode.env not in results:
                     results[episode.env] = episode
@@ -79,6 +97,8 @@ def play_episodes(
                         cut.add(len(played) + episode.env)
             if on_progress and (unfinished := [env for env in wanted if env not in results]):
                 on_progress(len(played) + len(results), max(map(envs.episode_length, unfinished)))
+        if recorder:
+            recorder.end_round()
         played += [results[env] for env in wanted]
     types = dict.fromkeys(agent_type for episode in played for agent_type in episode.returns)
     return Episodes(

@@ -13,7 +13,7 @@ from rollcast_actor.envs.multi_agent.group import MultiAgentGroup
 from rollcast_actor.rollout.evaluation import ActFn, make_act_fn
 from rollcast_common.data.contract import Contract, PolicyRunner
 from rollcast_common.data.games import OpponentPolicy
-from rollcast_common.data.spaces import Array, Leaf, LeafKind, check_same_spaces
+from rollcast_common.data.spaces import Array, Arrays, Leaf, LeafKind, Spaces, check_same_spaces
 from rollcast_common.data.steps import FIRST, Step
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import UsageError, wrap_user_errors
@@ -112,8 +112,11 @@ class RandomPlayer:
         self._random = np.random.default_rng(seed)
 
     def act(self, group: MultiAgentGroup, step: Step) -> Sequence[Any]:
+        return group.read_actions(self.draw(group.spaces, step))
+
+    def draw(self, spaces: Spaces, step: Step) -> Arrays:
         rows, action, start = len(step.kind), {}, 0
-        for leaf in group.spaces.action:
+        for leaf in spaces.action:
             if leaf.kind is LeafKind.BOX:
                 values = self._quantities(leaf, rows)
             else:
@@ -124,7 +127,7 @@ class RandomPlayer:
                 picks = [part.argmax(1) for part in np.split(luck, ends[:-1], axis=1)]
                 values, start = np.stack(picks, 1) + leaf.bounds()[0], start + ends[-1]
             action[leaf.name] = values.reshape(rows, *leaf.shape).astype(leaf.dtype)
-        return group.read_actions(action)
+        return action
 
     def _quantities(self, leaf: Leaf, rows: int) -> Array:
         (low, high), shape = leaf.bounds(), (rows, leaf.size)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollcast.mlagents.reader import Category, Reader
+from rollcast.mlagents.reward_signals import discount, learning_signals
 
 PPO_KEYS = (
     *("batch_size", "buffer_size", "learning_rate", "beta", "epsilon", "lambd", "num_epoch"),
@@ -17,7 +18,6 @@ _SAC_KEYS = ("buffer_init_steps", "tau", "steps_per_update", "save_replay_buffer
 _SAC_PACES = ("reward_signal_steps_per_update", "num_update", "train_interval")
 _IMITATION_KEYS = ("batches_per_epoch", "brain_to_imitate", "demo_path")
 OTHER_TRAINERS_KEYS = (*_SAC_KEYS, *_SAC_PACES, *_IMITATION_KEYS)
-NO_CURIOSITY = "Rollcast has no intrinsic rewards, which sparse tasks may depend on."
 NO_WEIGHTS = "Rollcast cannot load ML-Agents' weights, and starts anew."
 
 _IMITATION = ("offline_bc", "online_bc", "imitation")
@@ -39,6 +39,8 @@ _INITIAL_LOG_STD = round(math.log(1 / 3), 1)
 class BehaviourConfig:
     algo: dict[str, Any]
     model: dict[str, Any]
+    signals: dict[str, Any]
+    """Any `curiosity`, `demonstrations` and `reward_weight`."""
     source: Reader
     """The behaviour's own settings, some of which Rollcast has only for the whole run."""
 
@@ -47,7 +49,9 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
     """Converts `own`, which must already include the `defaults` as its first layer."""
     hyper, network = _hyperparameters(own), own.section("network_settings")
     memory = network.section("memory")
-    if _trainer(own) == "sac":
+    if only_clones := _trainer(own) == "offline_bc":
+        algo, for_ppo = _offline_bc(own, hyper), {}
+    elif _trainer(own) == "sac":
         algo, for_ppo = _sac(own, hyper, memory), {}
     else:
         algo = _ppo(own, hyper, memory, defaults, flat)
@@ -58,7 +62,20 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
             "slow_noise": 0,
         }
     _note_unsupported(own)
-    return BehaviourConfig(algo, _model(network, memory, flat) | for_ppo, own)
+    signals = learning_signals(own, only_clones)
+    return BehaviourConfig(algo, _model(network, memory, flat) | for_ppo, signals, own)
+
+
+def _offline_bc(own: Reader, hyper: Reader) -> dict[str, Any]:
+    batch = hyper.integer("batch_size", 64)
+    algo = {"name": "bc", "batch_size": batch, "lr": hyper.number("learning_rate", 3e-4)}
+    others = hyper.find_all(*hyper.names) + own.find_all("time_horizon", "reward_signals")
+    unused = [each for each in others if each.key != "demo_path" and not own.report.was_read(each)]
+    own.report.note(
+        Category.UNUSED, "bc takes one step on each batch, and needs no reward.", *unused
+    )
+    discount(own)
+    return algo
 
 
 def _sac(own: Reader, hyper: Reader, memory: Reader) -> dict[str, Any]:
@@ -84,7 +101,7 @@ def _sac(own: Reader, hyper: Reader, memory: Reader) -> dict[str, Any]:
     return {
         "name": "sac",
         "lr": {"start": lr, "end": 0} if linear else lr,
-        "gamma": _discount(own),
+        "gamma": discount(own),
         "tau": hyper.number("tau", 0.005, low=_TINY, high=1),
         "initial_temperature": hyper.number("init_entcoef", 1, low=_TINY),
         "replay": replay,
@@ -123,7 +140,7 @@ def _ppo(
         "lr": scheduled(lr, 0, "learning_rate_schedule", "linear"),
         "clip": scheduled(epsilon, 0.1, "epsilon_schedule", inherited),
         "entropy": scheduled(hyper.number("beta", 5e-3), 1e-5, "beta_schedule", inherited),
-        "gamma": _discount(own),
+        "gamma": discount(own),
         "gae_lambda": hyper.number("lambd", 0.95, high=1),
         "value_clip": epsilon or None,
         "max_kl": None,
@@ -151,7 +168,7 @@ def _trainer(own: Reader) -> str:
 def _hyperparameters(own: Reader) -> Reader:
     """Returns the hyperparameters, or none if they are tuned for a trainer that is not imported."""
     trainer, hyper = _trainer(own), own.section("hyperparameters")
-    if trainer == "sac":
+    if trainer in ("sac", "offline_bc"):
         return hyper
     if trainer == "poca":
         reason = (
@@ -192,34 +209,11 @@ def _batches(own: Reader, hyper: Reader, memory: Reader) -> dict[str, int]:
         )
         hyper.note(Category.CHANGED, reason, "buffer_size")
     rows, minibatch = columns * unroll, hyper.integer("batch_size", 1024)
-    minibatches = max(1, min(rows // minibatch, columns if memory else rows))
+    minibatches = max(1, min(buffer // minibatch, columns if memory else rows))
     if minibatches * minibatch != rows:
         reason = "A batch is split evenly into algo.minibatches, so their size differs from this."
         hyper.note(Category.CHANGED, reason, "batch_size")
     return {"unroll_length": unroll, "batch_size": rows, "minibatches": minibatches}
-
-
-def _discount(own: Reader) -> float:
-    signals = own.section("reward_signals")
-    extrinsic = signals.section("extrinsic")
-    signals.note(Category.CHECK, NO_CURIOSITY, "curiosity", "rnd")
-    signals.note(Category.CHECK, "Rollcast does not learn from demonstrations.", "gail")
-
-    strength = extrinsic.number("strength", 1, low=-math.inf)
-    if strength <= 0 or (signals.names and "extrinsic" not in signals.names):
-        reason = (
-            f"The reward_signals at line {signals.layers[-1].line} do not seek the env's own "
-            "reward. In Rollcast it is the only one, so the scene has to give one."
-        )
-        own.report.note(Category.CHECK, reason, *extrinsic.find_all("strength"))
-    elif strength != 1:
-        reason = "Rewards keep the env's scale. With algo.normalize_rewards, no scale matters."
-        extrinsic.note(Category.DROPPED, reason, "strength")
-    else:
-        extrinsic.note(Category.UNUSED, "At 1, it changes nothing.", "strength")
-    reason = "The extrinsic reward has no network."
-    extrinsic.note(Category.UNUSED, reason, "network_settings", "encoding_size")
-    return extrinsic.number("gamma", 0.99, high=1)
 
 
 def _model(network: Reader, memory: Reader, flat: bool) -> dict[str, Any]:
@@ -250,8 +244,6 @@ def _model(network: Reader, memory: Reader, flat: bool) -> dict[str, Any]:
 
 
 def _note_unsupported(own: Reader) -> None:
-    reason = "Rollcast does not learn from demonstrations."
-    own.note(Category.CHECK, reason, "behavioral_cloning", "pretraining")
     own.note(Category.CHECK, NO_WEIGHTS, "init_path")
     own.note(Category.DROPPED, "Rollcast reports by the clock: see report_seconds.", "summary_freq")
     reason = "Actors always go on during an update. flow.max_lag: 0 makes them wait."

@@ -109,6 +109,9 @@ def convert(
 def _policies(trainer_file: TrainerFile) -> dict[str, Any]:
     """Makes the defaults, or else the first behaviour, common. `policies` holds what differs."""
     common = trainer_file.default or next(iter(trainer_file.behaviours.values()))
+    # A policy cannot switch one of these off, so it is common only if all behaviours have it.
+    everyone = trainer_file.behaviours.values()
+    signals = {k: v for k, v in common.signals.items() if all(k in own.signals for own in everyone)}
     policies = {}
     for name, own in trainer_file.behaviours.items():
         undone = {key: value for key, value in _RESET.items() if key in common.model}
@@ -119,7 +122,8 @@ def _policies(trainer_file: TrainerFile) -> dict[str, Any]:
             "model": _difference(undone | own.model, common.model),
         }
         policies[name] = {key: value for key, value in differences.items() if value}
-    return {"algo": common.algo, "model": common.model, "policies": policies}
+        policies[name] |= _difference(own.signals, signals)
+    return {"algo": common.algo, "model": common.model, **signals, "policies": policies}
 
 
 def _difference(own: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:

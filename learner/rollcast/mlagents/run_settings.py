@@ -73,7 +73,14 @@ def steps_and_checkpoints(trainer_file: TrainerFile, chosen: bool) -> dict[str, 
 
     limits = [own.integer("max_steps", _MAX_STEPS) for own in counted]
     entries = [entry for own in counted for entry in own.find_all("max_steps")]
-    if len(counted) > 1:
+    if trainer_file.flat and len(counted) > 1 and not (chosen or narrowed):
+        reason = (
+            "The file may serve many scenes, so `steps` is the highest of these. For the limits of "
+            "your scene, name each of its behaviours with --behavior."
+        )
+        report.note(Category.CHECK, reason, *entries)
+        counted, limits = [counted[limits.index(max(limits))]], [max(limits)]
+    elif len(counted) > 1:
         which = " and ".join(names) if len(names) < 4 else f"all {len(names)} behaviours"
         reason = f"`steps` is the sum for {which}. They train, and their schedules run, to its end."
         hint = "" if chosen else " If the scene has other ones or fewer, name each with --behavior."
@@ -87,10 +94,13 @@ def steps_and_checkpoints(trainer_file: TrainerFile, chosen: bool) -> dict[str, 
 
     keys = ("max_steps", "keep_checkpoints", "checkpoint_interval", "even_checkpoints")
     used = {entry for own in counted for entry in own.find_all(*keys)}
+    used |= set(entries)
     if unused := [
         entry for own in behaviours for entry in own.find_all(*keys) if entry not in used
     ]:
         reason = "Each behaviour has its own."
+        if trainer_file.flat and not chosen:
+            reason = "Only what holds for the behaviour with the most steps counts for the run."
         if narrowed:
             reason = "Only what holds for the behaviours with a curriculum counts for the run."
         report.note(Category.UNUSED, reason, *unused)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rollcast.mlagents.behaviours import (
-    NO_CURIOSITY,
     OTHER_TRAINERS_KEYS,
     PPO_KEYS,
     BehaviourConfig,
@@ -178,8 +177,12 @@ def _nest(report: ConversionReport, layers: list[Setting]) -> Reader:
         network["memory"] = group(pick(_MEMORY))
     else:
         flat.note(Category.UNUSED, "It only counts where use_recurrent is on.", *_MEMORY)
-    if flat.flag("use_curiosity"):
-        flat.note(Category.CHECK, NO_CURIOSITY, "use_curiosity", *_CURIOSITY)
+    signals = {"extrinsic": group(pick(("gamma",)))}
+    if flat.flag("use_curiosity") and not flat.find("reward_signals"):
+        # The report still names these by their old keys. The default is that of ML-Agents 0.8.
+        strength = given.get("curiosity_strength") or replace(given["use_curiosity"], value="0.01")
+        size = {"encoding_size": entry} if (entry := given.get("curiosity_enc_size")) else {}
+        signals["curiosity"] = group(pick(("gamma",)) | {"strength": strength} | size)
     else:
         flat.note(Category.UNUSED, "Off or unset.", "use_curiosity")
         flat.note(Category.UNUSED, "It only counts where use_curiosity is on.", *_CURIOSITY)
@@ -192,5 +195,5 @@ def _nest(report: ConversionReport, layers: list[Setting]) -> Reader:
     if flat.find("reward_signals"):
         flat.note(Category.UNUSED, "Beside reward_signals, the gamma in there counts.", "gamma")
     else:
-        nested["reward_signals"] = group({"extrinsic": group(pick(("gamma",)))})
+        nested["reward_signals"] = group(signals)
     return Reader(report, [group(nested)], "under a behaviour's name")

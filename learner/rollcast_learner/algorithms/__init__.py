@@ -28,6 +28,7 @@ BUILT_IN = {
     "ddpg": ("ddpg", "DDPG"),
     "td3": ("td3", "TD3"),
     "sac": ("sac", "SAC"),
+    "bc": ("bc", "BC"),
 }
 
 
@@ -50,7 +51,9 @@ def build_algorithm(
 ) -> "Algorithm":
     kind = find_algorithm(config.name)
     if not kind.supports(spaces):
-        fitting = [name for name in BUILT_IN if find_algorithm(name).supports(spaces)]
+        fitting = [
+            name for name in BUILT_IN if name != "bc" and find_algorithm(name).supports(spaces)
+        ]
         raise UsageError(
             f"{config.name} needs {kind.supported_actions}, and the env has "
             f"{'; '.join(map(str, spaces.action))}. These algorithms fit: {', '.join(fitting)}."

@@ -14,8 +14,10 @@ from rollcast_learner.buffers.base import Buffer, BufferSetup, OnPolicyBuffer
 from rollcast_learner.buffers.episodes import EpisodeBuffer, WholeEpisodes
 from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.buffers.replay_config import ReplayConfig
-from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.batch import Batch, Rows
+from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.models.acting import NOISE_STATE, ActingModule
+from rollcast_learner.models.actions import ActionDistribution
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.preprocessing import Preprocessor
 
@@ -67,6 +69,15 @@ class Algorithm(nn.Module, ABC):
         It may depend on the settings, and on the steps that a `TargetNetwork` has counted.
         """
         return None
+
+    @property
+    def policy_optimizer(self) -> Optimizer | None:
+        """What trains `action_distribution`. With both, it can clone demonstrations."""
+        return None
+
+    def action_distribution(self, rows: Rows) -> ActionDistribution:
+        """Returns the policy for the [T, B] rows that were acted on, with bounds scaled to ±1."""
+        raise NotImplementedError
 
     def build_buffer(self, setup: BufferSetup) -> Buffer:
         """Returns the buffer that makes the batches for `update`. By default it follows `needs`."""

@@ -39,6 +39,8 @@ class AlgoConfig(Section):
     envs_per_actor: ClassVar[int] = DEFAULT_ENVS
     """With fewer, an actor runs more only if that makes a slow env faster. Few envs see more whole
     episodes in as many steps."""
+    offline: ClassVar[bool] = False
+    """True if its batches come from `demonstrations`, of which it has a share `held_out`."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that give the weights their meaning, and so cannot change when a run is resumed."""
     sized_keys: ClassVar[tuple[str, ...]] = ()

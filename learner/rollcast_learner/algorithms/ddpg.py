@@ -22,11 +22,11 @@ from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core import losses
-from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.acting import ActingModule
-from rollcast_learner.models.actions import ActionHead, RawAction
+from rollcast_learner.models.actions import ActionDistribution, ActionHead, RawAction
 from rollcast_learner.models.config import ModelConfig
 from rollcast_learner.models.encoders import build_encoder
 from rollcast_learner.models.layers import mlp, orthogonal
@@ -157,6 +157,15 @@ class DDPG(Algorithm):
     def supports(cls, spaces: Spaces) -> bool:
         actions = ActionHead(spaces)
         return actions.bounded and not actions.uniform_noise
+
+    @property
+    def policy_optimizer(self) -> Optimizer:
+        return self.actor_optimizer
+
+    def action_distribution(self, rows: Rows) -> ActionDistribution:
+        features = self.policy.features({name: r[0] for name, r in rows.observation.items()})
+        mean = self.policy.actor(features).tanh()[None]
+        return ActionDistribution(None, mean, torch.zeros_like(mean))
 
     def exploration(self, slots: range, progress: float) -> np.ndarray[Any, Any]:
         return np.full(len(slots), self.config.noise_scale.at(progress), np.float32)

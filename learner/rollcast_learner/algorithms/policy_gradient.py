@@ -167,6 +167,13 @@ class PolicyGradient(Algorithm):
     def predict(self, rows: Rows) -> Prediction:
         return self.policy.predict(rows, self.config.microbatches)
 
+    @property
+    def policy_optimizer(self) -> Optimizer:
+        return self.optimizer
+
+    def action_distribution(self, rows: Rows) -> ActionDistribution:
+        return self.policy.distribution(rows)
+
     def present_gamma(self) -> Scalar:
         """Returns the present γ: `gamma`, unless the run chooses it."""
         return self.discount_horizon.gamma if self.discount_horizon else self.config.gamma

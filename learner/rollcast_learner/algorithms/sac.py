@@ -16,6 +16,7 @@ This file uses only names that `rollcast` exports.
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
@@ -28,7 +29,7 @@ from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core import collectives, losses
-from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import n_step_returns
 from rollcast_learner.core.schedule import Schedule
@@ -124,7 +125,7 @@ class SoftPolicy(ActingModule):
         """Returns the policy before the tanh."""
         head, outputs, log_std = self.backbone.actions, self.actor(hidden), None
         if head.normal_noise:
-            outputs, spread = outputs.split([head.outputs, head.normal_noise], dim=1)
+            outputs, spread = outputs.split([head.outputs, head.normal_noise], dim=-1)
             log_std = (spread + _LOG_STD_OFFSET).sigmoid() * _LOG_STD_RANGE + _LEAST_LOG_STD
         return head.distribution(outputs, mask, log_std)
 
@@ -178,6 +179,16 @@ class SAC(Algorithm):
     @property
     def pessimism(self) -> Tensor | float:
         return self.has_terminated if self.config.pessimism is None else self.config.pessimism
+
+    @property
+    def policy_optimizer(self) -> Optimizer:
+        return self.actor_optimizer
+
+    def action_distribution(self, rows: Rows) -> ActionDistribution:
+        with torch.no_grad():
+            hidden = self.policy.backbone.unroll(rows)[0].unflatten(0, (rows.length, -1))
+        policy = self.policy.distribution(hidden, None if rows.mask is None else rows.mask[:-1])
+        return policy if policy.mean is None else replace(policy, mean=policy.mean.tanh())
 
     def soft_action(self, hidden: Tensor, mask: Tensor | None) -> SoftAction:
         policy = self.policy.distribution(hidden, None if mask is None else mask.flatten(0, 1))

@@ -28,14 +28,16 @@ def set_flag() -> Flag:
 def training_params(local_actors: bool) -> list[click.Parameter]:
     """Returns the flags of a run. Config keys stay text, to be read and checked as a file's are."""
     envs = "a Gymnasium or PettingZoo id, module:factory, file.py:factory or unity:PATH"
-    algorithms = "ppo (the default), impala, a3c, q, nstep-q, sarsa, ddpg or module:Class"
+    algorithms = "ppo (the default), impala, sac, dqn, r2d2, poca, bc and more, or module:Class"
     what = under(
         "What to train",
         Flag("env", "ENV", envs),
         Flag("algo", "NAME", algorithms),
         Flag("seed", "N", "of the weights and the envs (default: drawn and recorded)"),
         set_flag(),
-        Flag("init-from", "RUN", "start from this run's weights"),
+        Flag("init-from", "RUN", "start from this run's weights, or a Stable-Baselines3 .zip"),
+        Flag("demonstrations", "PATH", "a Minari dataset or Unity .demo file to learn from"),
+        Flag("curiosity", "METHOD", "rnd or icm, for a sparse reward"),
         Flag("lesson", "N", "the lesson that curricula start from"),
     )
     limits = under(

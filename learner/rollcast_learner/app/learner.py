@@ -70,7 +70,12 @@ def _run_rank(
         run.start(spaces, access)
 
         actors, reached = None, stopping.stop_reason(config, stats)
-        if start_actors and (not reached or needs_final_evaluation(config, stats, reached)):
+        wanted = config.needs_actors or config.eval.enabled
+        if (
+            start_actors
+            and wanted
+            and (not reached or needs_final_evaluation(config, stats, reached))
+        ):
             actors = LocalActors(start_actors, config, server, access.child_token, terminal, stats)
             stack.callback(actors.processes.close)
         reason = _train(run, actors, interrupted)

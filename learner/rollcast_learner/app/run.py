@@ -7,9 +7,11 @@ from functools import partial
 from importlib import metadata
 
 from rollcast_common.data.spaces import Spaces, check_same_spaces
+from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec
 from rollcast_common.logs import log
 from rollcast_common.wire.channel import join_address
 from rollcast_learner.app.config.launch import Launch
+from rollcast_learner.app.config.offline import recorded_spaces
 from rollcast_learner.app.trained import load_opponent
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.metrics import describe_run
@@ -17,6 +19,7 @@ from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.summary import Summary
 from rollcast_learner.reporting.terminal import Terminal
 from rollcast_learner.serving.actors.fleet import Fleet
+from rollcast_learner.serving.messages import PolicyRequested
 from rollcast_learner.serving.rpc.server import Access, Server
 from rollcast_learner.serving.shipping import CodeArchive
 from rollcast_learner.storage.format import Checkpoint
@@ -33,6 +36,7 @@ from rollcast_learner.training.watchers.best_weights import BestWeights
 from rollcast_learner.training.watchers.callbacks import Callbacks
 from rollcast_learner.training.watchers.curricula import Curricula
 from rollcast_learner.training.watchers.evaluation import EvaluationScheduler
+from rollcast_learner.training.watchers.offline import OfflineUpdates
 from rollcast_learner.training.watchers.progress import ProgressTracker
 from rollcast_learner.training.watchers.records import Checkpointer, EpisodeCounter, Reporter
 from rollcast_learner.training.watchers.relay import FollowerRelay, LeaderRelay
@@ -75,6 +79,7 @@ class Run(ABC):
         sizes = PolicySizes(config, stats, ranks, coordinator)
         self._opponents = OpponentPublisher(ranks, channel)
         watchers = [self._progress, self._curricula, sizes, self._store, self._opponents]
+        watchers += [] if config.needs_actors else [OfflineUpdates(channel)]
         self.loop = TrainingLoop(coordinator, policies, publisher, watchers, stats.training)
         archive = CodeArchive.for_run(config, secret=config.tls.key)
         self._fleet = Fleet(config, channel, stats, seeds, archive, ranks.rank, ranks.size)
@@ -109,6 +114,12 @@ class Run(ABC):
         if resumed:
             self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
 
+    def _build_offline_policy(self) -> None:
+        """Builds the policy of a run that has no actor to ask for one, unless it is there."""
+        config = self.launch.config
+        if not (config.needs_actors or self._policies.trainers):
+            self._policies.trainer_for(DEFAULT_POLICY, recorded_spaces(config))
+
     def _serve(self) -> None:
         self._curricula.start()
         self.server.start(self._fleet, partial(describe_run, self.stats))
@@ -134,10 +145,16 @@ class LeaderRun(Run):
         for agent_type, own in spaces.items():
             trainer = self._policies.trainer_for(self.launch.config.policy_name(agent_type), own)
             check_same_spaces(trainer.spaces, own)
+        self._build_offline_policy()
         if self._self_play:
             self._self_play.start(resumed, load_opponent)
         # Nothing has been written so far, as the checkpoint, the model and the env might not fit.
         self._writer.begin(resumed, self.launch.force)
+        if not self.launch.config.needs_actors:
+            trainer = self._policies.trainers[DEFAULT_POLICY]
+            self._writer.on_policy(
+                PolicyRequested(DEFAULT_POLICY, trainer.spaces, EnvSpec("bc")), trainer
+            )
         self.ranks.broadcast(self._seeds.to_json() | {"used": self._seeds.used})
         self._add_watchers()
         self._metrics.ready = True
@@ -205,7 +222,7 @@ class LeaderRun(Run):
         if access.generated:
             command = access.actor_command(self.address) + " --trust-learner" * bool(config.ship)
             self.terminal.show(f"Actors need this token, which is shown only here:\n  {command}")
-        if not self.local_actors:
+        if config.needs_actors and not self.local_actors:
             log.info("Waiting for actors.")
 
 
@@ -222,6 +239,7 @@ class FollowerRun(Run):
         if resumed := self.ranks.broadcast_checkpoint(None):
             self.stats.set_state(resumed.run["stats"])
         self._restore(resumed)
+        self._build_offline_policy()
         self._seeds.adopt(self.ranks.broadcast(None))
         self._serve()
         log.info("Taking its share of the actors at %s.", self.address)

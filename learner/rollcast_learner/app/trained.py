@@ -19,12 +19,18 @@ from rollcast_learner.storage.format import PolicyState
 
 
 @dataclass(frozen=True)
-class Trained:
+class EnvSetup:
+    """What it takes to build a run's env."""
+
     config: Config
-    steps: int
-    module: ActingModule
     home: Path
     """The working directory of its learner."""
+
+
+@dataclass(frozen=True)
+class Trained(EnvSetup):
+    steps: int
+    module: ActingModule
 
 
 def load_trained(
@@ -46,7 +52,7 @@ def load_trained(
         raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
     steps = checkpoint.run["stats"]["steps"]
     return {
-        name: Trained(config, steps, _rebuild(configs[name], state, model), home)
+        name: Trained(config, home, steps, _rebuild(configs[name], state, model))
         for name, state in states
     }
 

@@ -4,7 +4,7 @@ All gradient steps that fresh unrolls earn are taken before more are added. Flow
 holds the replay ratio for any number of actors.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ from rollcast_learner.buffers.priorities import StartIndex
 from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.buffers.replay_segments import ReplaySegments
 from rollcast_learner.buffers.replay_storage import ReplayStorage, older_frames, row_specs
+from rollcast_learner.buffers.unrolls import split_in_time
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, Rows, count_transitions
 from rollcast_learner.core.memory import format_bytes
@@ -34,6 +35,7 @@ _CHUNK_BYTES = 4 << 20
 _MOST_PRIORITIZED_BATCHES = 8
 # Agents that skip steps send short unrolls, and so more states for as many rows.
 _STARTS_PER_UNROLL = 2
+_FILL_LENGTH = 64
 
 _Chunk = dict[str, Any]
 """The arrays of several batches, along a first axis."""
@@ -60,7 +62,7 @@ class ReplayBuffer(Buffer):
         super().__init__(setup)
         config, ranks, (length, columns) = settings(), collectives.count_ranks(), fresh_shape
         self._settings = settings
-        self._gamma = gamma
+        self._gamma, self._unroll_length = gamma, length
         self._learned_rows = max(config.sequence_length, length) if state else 1
         self._sequence_rows = config.burn_in + self._learned_rows if state else 0
         row_bytes = sum(spec.nbytes for spec in row_specs(self.contract, bool(state)))
@@ -92,14 +94,7 @@ class ReplayBuffer(Buffer):
     def add(self, unrolls: list[Unroll], version: int) -> None:
         storage, starts, config = self._storage, self._starts, self._settings()
         for unroll in unrolls:
-            rows = storage.add(unroll)
-            if starts and starts.state:
-                moves = (rows[1:2] >= 0).any(0)
-                starts.add(
-                    rows[0, moves], {name: unroll.state[name][moves] for name in starts.state}
-                )
-            elif starts:
-                starts.add(rows[:-1][unroll.transitions()], {})
+            self._store(unroll)
         if starts:
             starts.admit(partial(storage.goes_on_for, length=self._sequence_rows), storage.oldest)
         added = collectives.set_rank_weight(count_transitions(unrolls))
@@ -111,6 +106,18 @@ class ReplayBuffer(Buffer):
             self._ratio, self._steps_at_ratio, self._batches_at_ratio = config.ratio, 0, 0
         if self._steps_held and max(self._steps_added, self._steps_held) >= config.warmup:
             self._steps_at_ratio += added
+
+    def fill(self, episodes: Iterable[Unroll]) -> int:
+        """Fills up to half of an empty replay, which earns no gradient steps. Returns its steps."""
+        storage = self._storage
+        if storage.steps:
+            return 0
+        length = self._unroll_length if self._sequence_rows else _FILL_LENGTH
+        for piece in (piece for each in episodes for piece in split_in_time(each, length)):
+            if storage.added + piece.length >= storage.capacity // 2:
+                break
+            self._store(piece)
+        return storage.steps
 
     def sample(self) -> Iterator[Batch]:
         due = int(self._steps_at_ratio * self._ratio) - self._batches_at_ratio
@@ -151,6 +158,14 @@ class ReplayBuffer(Buffer):
     def set_data(self, shards: list[Arrays], rank: int, ranks: int) -> None:
         self._segments.set_data(shards, rank, ranks)
 
+    def _store(self, unroll: Unroll) -> None:
+        rows, starts = self._storage.add(unroll), self._starts
+        if starts and starts.state:
+            moves = (rows[1:2] >= 0).any(0)
+            starts.add(rows[0, moves], {name: unroll.state[name][moves] for name in starts.state})
+        elif starts:
+            starts.add(rows[:-1][unroll.transitions()], {})
+
     def _plan(self, shape: tuple[int, int]) -> Callable[[], _Chunk]:
         """Chooses the rows of [batches, columns], and returns a function that gathers them."""
         storage, starts, config = self._storage, self._starts, self._settings()
@@ -185,10 +200,13 @@ class ReplayBuffer(Buffer):
         parts = [torch.as_tensor(array, device=device).unbind() for array in chunk.values()]
         for index, own in enumerate(zip(*parts, strict=True)):
             tensors = dict(zip(chunk, own, strict=True))
-            yield _batch(tensors, self.contract, None if keys is None else keys[index])
+            yield stored_batch(tensors, self.contract, None if keys is None else keys[index])
 
 
-def _batch(tensors: dict[str, torch.Tensor], contract: Contract, keys: Array | None) -> Batch:
+def stored_batch(
+    tensors: dict[str, torch.Tensor], contract: Contract, keys: Array | None = None
+) -> Batch:
+    """Returns the transitions or sequences that a `ReplayStorage` has gathered as a batch."""
     return Batch(
         Rows.from_tensors(tensors, contract),
         tensors["return"],

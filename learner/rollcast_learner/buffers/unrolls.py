@@ -1,6 +1,7 @@
 """Tools for the author of a buffer: joining unrolls, making one of logged data, and saving them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED
 from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.errors import UsageError
-from rollcast_learner.core.serials import column_origins
+from rollcast_learner.core.serials import Serials, column_origins
 
 MAX_SILENT_UPDATES = 500
 """A slot that has sent nothing for this many updates is taken to have left."""
@@ -88,6 +89,25 @@ def episode_unroll(
             raise UsageError(f"The episode's {name!r} is {given}, and the policy takes {shapes}.")
         (required | optional)[name][:, 0] = arrays[name]
     return unroll
+
+
+def split_in_time(episode: Unroll, length: int) -> Iterator[Unroll]:
+    """Cuts an `episode_unroll` into unrolls of up to `length` actions, which a replay joins."""
+    serials = Serials(1)
+    for start in range(0, episode.length, length):
+        rows, acted = slice(start, start + length + 1), slice(start, start + length)
+        yield serials.stamp(
+            replace(
+                episode,
+                observation={name: array[rows] for name, array in episode.observation.items()},
+                reward=episode.reward[rows],
+                kind=episode.kind[rows],
+                mask=None if episode.mask is None else episode.mask[rows],
+                action={name: array[acted] for name, array in episode.action.items()},
+                extras={name: array[acted] for name, array in episode.extras.items()},
+                version=episode.version[acted],
+            )
+        )
 
 
 def pack_unrolls(unrolls: Sequence[Unroll], prefix: str) -> Arrays:

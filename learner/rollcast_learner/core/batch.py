@@ -96,6 +96,8 @@ class ExtraAdvantage(NamedTuple):
     values: Tensor
     share: Tensor | float | None
     """The share of the algorithm's own advantage that they replace. With None, they are added."""
+    normalized: bool = False
+    """True if they are in units of their own returns' deviation instead."""
 
 
 @dataclass(frozen=True)
@@ -128,15 +130,18 @@ class Batch:
         """Returns this batch with other rewards to learn from. The policy's inputs stay."""
         return replace(self, reward=reward)
 
-    def with_advantages(self, values: Tensor, share: Tensor | float | None = None) -> "Batch":
+    def with_advantages(
+        self, values: Tensor, share: Tensor | float | None = None, *, normalized: bool = False
+    ) -> "Batch":
         """Returns this batch with advantages to add to the algorithm's, or to replace a `share`."""
-        extra = ExtraAdvantage(values, share)
+        extra = ExtraAdvantage(values, share, normalized)
         return replace(self, extra_advantages=(*self.extra_advantages, extra))
 
     def mix_advantages(self, own: Tensor, scale: Tensor | float = 1.0) -> Tensor:
         """Returns an algorithm's `own` advantages, mixed with the transforms' times `scale`."""
-        for values, share in self.extra_advantages:
-            own = own + values * scale if share is None else own.lerp(values * scale, share)
+        for values, share, normalized in self.extra_advantages:
+            scaled = values if normalized else values * scale
+            own = own + scaled if share is None else own.lerp(scaled, share)
         return own
 
     def minibatches(self, count: int) -> Iterator[Selector]:

@@ -56,6 +56,10 @@ def count_ranks() -> int:
     return 1 if _weight is None else dist.get_world_size()
 
 
+def own_rank() -> int:
+    return 0 if _weight is None else dist.get_rank()
+
+
 def count_local_ranks() -> int:
     """Returns the number of ranks on this machine."""
     return 1 if _weight is None else int(os.environ.get("LOCAL_WORLD_SIZE") or 1)

@@ -13,7 +13,7 @@ _PATIENT_SHARE, _MANY_STEPS = 0.1, 1_000_000
 # Episodes seem endless after this many steps of each env, or the fewer once half the run is over.
 _ENDLESS_STEPS, _ENDLESS_STEPS_BY_HALF = 10_000, 500
 _AT_BOUNDS, _NO_SPREAD, _NOTHING_EXPLAINED = 0.9, 0.02, 0.05
-_SHAPE_REWARD = "Pay for partial progress, or begin with an easier lesson of a curriculum."
+_SHAPE_REWARD = "Try --curiosity rnd or --demonstrations, or pay for partial progress."
 
 
 class Diagnosis(NamedTuple):

@@ -1,7 +1,7 @@
 """Adam and Muon with gradient clipping, over all of a model's parameters as one tensor."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -60,6 +60,8 @@ class Optimizer(nn.Module):
         the few inputs that are largest, such as the parts of a picture that never change.
         """
         super().__init__()
+        self.extra_loss: Callable[[], Tensor] | None = None
+        """Returns a term that each step adds to its loss, such as that of cloning."""
         self._max_grad_norm, self._muon_weight_decay = max_grad_norm, muon_weight_decay
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
         matrices = {id(weight) for weight in muon if _suits_muon(weight)}
@@ -90,7 +92,7 @@ class Optimizer(nn.Module):
     def minimize(self, loss: Tensor, lr: float | Tensor) -> Tensor:
         """Takes one step, unless the gradient is not finite, and returns its unclipped norm."""
         self._grad.zero_()
-        loss.backward()
+        (loss + self.extra_loss() if self.extra_loss else loss).backward()
         norm: Tensor = torch.linalg.vector_norm(collectives.mean_over_ranks(self._grad))
         divisor = (norm / self._max_grad_norm).clamp_(min=1) if self._max_grad_norm else None
         skipped, own = (norm * 0).nan_to_num_(nan=1), slice(self._adam_size)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast_common.data.contract import NORMAL, UNIFORM
-from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
+from rollcast_common.data.spaces import Array, Arrays, Leaf, LeafKind, Spaces
 from rollcast_learner.core import losses
 from rollcast_learner.models.layers import constant_buffer, join, split
 
@@ -161,6 +161,11 @@ class ActionHead(nn.Module):
             discrete = torch.minimum((discrete - self.first_choice).clamp_(min=0), self.last_index)
         return RawAction(discrete, extras.get(SAMPLE))
 
+    def unscale(self, action: Arrays) -> Array:
+        """Returns the `extra/sample`, [N, Q], for N actions that are in the env's own units."""
+        scalers = [scaler for scaler in self.boxes if isinstance(scaler, _BoxScaler)]
+        return join([scaler.unscale(action) for scaler in scalers]).numpy()
+
     def exploration_metrics(
         self, policy: ActionDistribution, extras: Mapping[str, Tensor], weights: Tensor
     ) -> dict[str, Tensor]:
@@ -208,6 +213,11 @@ class _BoxScaler(nn.Module):
         dtype = torch.float32 if leaf.dtype in (np.float16, np.float32) else torch.float64
         tensors = (torch.from_numpy(array).to(dtype) for array in (centre, radius, low, high))
         self.centre, self.radius, self.low, self.high = map(constant_buffer, tensors)
+
+    def unscale(self, action: Arrays) -> Tensor:
+        value = torch.from_numpy(action[self._leaf.name].astype(float)).reshape(-1, self._leaf.size)
+        raw = (value.clamp(self.low, self.high) - self.centre) / self.radius
+        return raw.nan_to_num(0).float()  # An element whose bounds are equal has no radius.
 
     def forward(self, raw: Tensor) -> dict[str, Tensor]:
         value = self.centre + self.radius * raw.to(self.centre.dtype)

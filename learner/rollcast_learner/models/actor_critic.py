@@ -108,6 +108,10 @@ class ActorCritic(ActingModule):
         policy = _EntropyOnly(None, None, self.actions.log_std, entropy)
         return Prediction(policy, log_prob, value, bootstrap[0])
 
+    def distribution(self, rows: Rows) -> ActionDistribution:
+        """Returns the policy for the rows that were acted on, with all its probabilities."""
+        return self._predict(rows.seen(slice(rows.length)), 1).policy
+
     def _predict(self, rows: Rows, parts: int) -> Prediction:
         length = rows.length
         outputs, values = self._unroll(rows) if parts == 1 else _in_parts(self._unroll, rows, parts)

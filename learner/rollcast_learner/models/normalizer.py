@@ -67,6 +67,10 @@ class RewardScale(Normalizer):
         self._enabled = enabled
         self._horizon = math.sqrt(1 / max(1 - gamma**2, 1e-3))
 
+    def reward_unit(self) -> Tensor | float:
+        """Returns the reward that, earned at every step, has a usual size after scaling."""
+        return 1 / (self.scale * self._horizon) if self._enabled else 1.0
+
     def observe(self, batch: Batch) -> None:
         if self._enabled:
             self.update(batch.reward.flatten(), batch.valid.flatten())

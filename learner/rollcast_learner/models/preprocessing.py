@@ -87,9 +87,9 @@ class EncoderInputs(NamedTuple):
     """[N, elements]. If there are many choices, this replaces the one-hot part of `vector`. It has
     the place of each element's 1, or -1 for a value outside its space."""
 
-    def head(self, rows: int) -> "EncoderInputs":
-        vector, indices = (None if x is None else x[:rows] for x in (self.vector, self.indices))
-        return EncoderInputs(vector, [image[:rows] for image in self.images], indices)
+    def select(self, rows: slice) -> "EncoderInputs":
+        vector, indices = (None if x is None else x[rows] for x in (self.vector, self.indices))
+        return EncoderInputs(vector, [image[rows] for image in self.images], indices)
 
 
 class Preprocessor(nn.Module):
@@ -110,10 +110,12 @@ class Preprocessor(nn.Module):
         images = [image.leaf for image in self.images]
         others = [leaf for leaf in spaces.observation if leaf not in images]
         self._flags = [leaf for leaf in others if _is_flag(leaf)]
-        self._quantities = [x for x in others if x.kind is LeafKind.BOX and not _is_flag(x)]
+        self.quantities = [x for x in others if x.kind is LeafKind.BOX and not _is_flag(x)]
         self._discrete = [leaf for leaf in others if leaf.kind is LeafKind.DISCRETE]
+        self.vector_leaves = [*self.quantities, *self._flags, *self._discrete]
+        """All but the images, in the order in which `vector` joins them."""
         self.choices = nn.ModuleList(map(_OneHot, self._discrete))
-        quantities = sum(map(_seen_size, self._quantities))
+        quantities = sum(map(_seen_size, self.quantities))
         self.normalizer = Normalizer(quantities) if normalize and quantities else None
         self.one_hot_size = one_hot_size(spaces)
         self._embeds = embeds_choices(spaces, config)
@@ -136,9 +138,9 @@ class Preprocessor(nn.Module):
         """Returns the scaled observation in the structure and the shapes of its space."""
         leaves = {leaf.name: observation[leaf.name].long() for leaf in self._discrete}
         leaves |= {leaf.name: observation[leaf.name].float() for leaf in self._flags}
-        if self._quantities:
-            parts = split(self._normalized(observation), [*map(_seen_size, self._quantities)])
-            for leaf, part in zip(self._quantities, parts, strict=True):
+        if self.quantities:
+            parts = split(self._normalized(observation), [*map(_seen_size, self.quantities)])
+            for leaf, part in zip(self.quantities, parts, strict=True):
                 leaves[leaf.name] = part.reshape(-1, *leaf.seen_shape)
         for image, reader in zip(self.images, self.readers, strict=True):
             rows, shape = reader(observation), image.leaf.seen_shape
@@ -151,7 +153,7 @@ class Preprocessor(nn.Module):
     def observe(self, observation: Mapping[str, Tensor], counted: Tensor) -> None:
         """Updates the normalisers with the rows where `counted` is true."""
         if self.normalizer:
-            self.normalizer.update(_flatten(observation, self._quantities), counted)
+            self.normalizer.update(_flatten(observation, self.quantities), counted)
         for reader in self.readers:
             assert isinstance(reader, _ImageReader)
             reader.observe(observation, counted)
@@ -166,7 +168,7 @@ class Preprocessor(nn.Module):
             yield f"{self.vector_size} feature(s) go to an MLP of {list(self.config.hidden)}"
 
     def _vector_parts(self, observation: Mapping[str, Tensor], one_hot: bool) -> list[Tensor]:
-        parts = [self._normalized(observation)] if self._quantities else []
+        parts = [self._normalized(observation)] if self.quantities else []
         if self._flags:
             parts.append(_flatten(observation, self._flags))
         return parts + [choices(observation) for choices in self.choices if one_hot]
@@ -180,7 +182,7 @@ class Preprocessor(nn.Module):
         return join(parts)
 
     def _normalized(self, observation: Mapping[str, Tensor]) -> Tensor:
-        quantities = _flatten(observation, self._quantities)
+        quantities = _flatten(observation, self.quantities)
         return self.normalizer.forward(quantities) if self.normalizer else quantities
 
 

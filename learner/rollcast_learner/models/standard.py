@@ -122,7 +122,7 @@ class StandardActorCritic(ActorCritic):
         features, acted = self.features(rows.flat_observation()), length * rows.first.shape[1]
         if self.value_trunk is not None and not self.core and isinstance(features, EncoderInputs):
             # The policy's trunk can skip the last row, which is there only to be valued.
-            outputs = self.policy_head(self.trunk(features.head(acted)))
+            outputs = self.policy_head(self.trunk(features.select(slice(acted))))
             return outputs, self.value_head(self.value_trunk(features))
 
         fed = feedback_for_rows(rows, self.actions) if self.config.feed_action_reward else []

@@ -96,9 +96,14 @@ class CollectionConfig(KeyGroup):
         return self.envs or DEFAULT_ENVS
 
     @property
+    def needs_actors(self) -> bool:
+        """False if the run learns from demonstrations alone."""
+        return True
+
+    @property
     def needed_actors(self) -> int:
         """The fewest actors with which training can go on."""
-        return self.actors or 1 if self.sync else 1
+        return self.actors or 1 if self.sync else int(self.needs_actors)
 
 
 class FleetConfig(TaskConfig, CollectionConfig):

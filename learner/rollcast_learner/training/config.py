@@ -11,7 +11,17 @@ from rollcast_common.errors import UsageError
 from rollcast_common.user_code.references import is_reference
 from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.algorithms.config import AlgoConfig
-from rollcast_learner.core.config.section import Count, KeyGroup, PathOrUrl, Positive, Text
+from rollcast_learner.core.config.curiosity import CuriosityConfig
+from rollcast_learner.core.config.demonstrations import DemonstrationsConfig
+from rollcast_learner.core.config.section import (
+    SWITCH,
+    Count,
+    KeyGroup,
+    NonNegative,
+    PathOrUrl,
+    Positive,
+    Text,
+)
 from rollcast_learner.core.config.task import PolicyConfig, TaskConfig
 from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.cuda.config import CudaConfig
@@ -54,6 +64,12 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     the edition with which it began."""
     algo: SerializeAsAny[AlgoConfig] = Field(default=DEFAULT_ALGORITHM)  # type: ignore[assignment]
     model: ModelConfig = ModelConfig()
+    curiosity: Annotated[CuriosityConfig | None, SWITCH] = None
+    """Pay a bonus for what is new to the whole fleet: `rnd`, `icm`, or its settings."""
+    demonstrations: Annotated[DemonstrationsConfig | None, SWITCH] = None
+    """Learn from recorded episodes too: their path, or these settings."""
+    reward_weight: NonNegative = 1.0
+    """What the env's rewards are multiplied by for training. At 0, only bonuses are left."""
     cuda: CudaConfig = CudaConfig()
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
     """Default: drawn, and recorded in the run's config."""
@@ -156,7 +172,12 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
     """The settings of all of a run's policies. `algo` and `model` hold what they share."""
 
     init_from: PathOrUrl | None = None
-    """Start from the weights of this run or checkpoint, and by default from its model and env."""
+    """Start from the weights of this run or checkpoint, and by default from its model and env. It
+    may also be a `.zip` of Stable-Baselines3."""
+
+    @property
+    def needs_actors(self) -> bool:
+        return not self.algo.offline or bool(self.policies)
 
     def for_spaces(self, spaces: Spaces) -> Self:
         algo = self.algo
@@ -181,7 +202,9 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
             return self
         sections = policy_sections(self.algo, self.model, self.policies[name])
         own = TrainerConfig.model_validate(sections | {"defaults": self.defaults})
-        return self.model_copy(update={"algo": own.algo, "model": own.model})
+        keys, policy = ("curiosity", "demonstrations", "reward_weight"), self.policies[name]
+        given = {key: value for key in keys if (value := getattr(policy, key)) is not None}
+        return self.model_copy(update={"algo": own.algo, "model": own.model, **given})
 
 
 def policy_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) -> dict[str, Any]:

@@ -52,6 +52,8 @@ def _why_cuda_fails() -> str | None:
 
 def count_local_actors(config: TrainerConfig) -> int:
     """Returns an actor for each core but the learner's, and no more than can collect at a time."""
+    if not config.needs_actors:
+        return 0
     lag, cores = config.flow.max_lag, usable_cores() - 1
     if "batch_size" not in config.open_keys:
         batches = max(1, LEAST_LAG if lag is None else lag)
@@ -63,7 +65,7 @@ def count_local_actors(config: TrainerConfig) -> int:
 
 def count_actor_threads(config: TrainerConfig) -> int:
     """Returns each actor's share of half the cores. The learner may train on the other half."""
-    return config.actor_threads or max(1, usable_cores() // 2 // count_local_actors(config))
+    return config.actor_threads or max(1, usable_cores() // 2 // max(1, count_local_actors(config)))
 
 
 def count_learner_threads(config: TrainerConfig, module: ActingModule, local_actors: bool) -> int:

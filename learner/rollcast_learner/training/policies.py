@@ -19,6 +19,8 @@ from rollcast_learner.core.component import split_segments
 from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.core.diagnosis import Evidence, diagnose
 from rollcast_learner.core.stats import RunStats
+from rollcast_learner.demonstrations.finding import open_datasets
+from rollcast_learner.models.sb3_import import SB3Policy
 from rollcast_learner.serving.messages import PolicyRequested
 from rollcast_learner.storage.format import PolicyState, weights_sha256
 from rollcast_learner.storage.seeds import SeedAllocator
@@ -52,15 +54,19 @@ class Policies:
         self.trainers: dict[str, Trainer] = {}
         self.env = config.env
         """The run's env. If the config names none, it is that of the first actor that fits."""
-        self.initial_weights: dict[str, PolicySnapshot] = {}
+        self.initial_weights: dict[str, PolicySnapshot | SB3Policy] = {}
         """What policies that are not built yet will start from."""
         config.refuse_frozen_config()
         self._device = hardware.choose_device(config.device)
         # A mistyped name should fail now, and not be blamed on each actor that joins.
-        for own in (config, *map(config.for_policy, config.policies)):
+        for own in (settings := [config, *map(config.for_policy, config.policies)]):
             named = own.model.encoder, own.model.custom, *own.algo.transform_names
             for reference in filter(None, named):
                 references.resolve(reference)
+        for path in {
+            path for own in settings if own.demonstrations for path in own.demonstrations.path
+        }:
+            open_datasets([path])
 
     @property
     def only_default(self) -> bool:
@@ -120,9 +126,11 @@ class Policies:
                 own.episodes,
                 stats.traffic.reward_ranges.get(name),
                 own.diagnostics,
-                should_rise=not (stats.fleet.multi_agent or began_trained),
+                should_rise=not (stats.fleet.multi_agent or began_trained or trainer.imitation),
             )
-            own.diagnosis = None if trainer.frozen else diagnose(evidence)
+            own.diagnosis = (
+                None if trainer.frozen or trainer.config.algo.offline else diagnose(evidence)
+            )
 
     def weights_sha256(self) -> str | None:
         """Returns one fingerprint of all policies' weights."""
@@ -161,6 +169,10 @@ class Policies:
                 log.warning("%s has no policy %s, so that starts afresh.", source, name)
         self.ranks.broadcast_module(trainer.algorithm)
         torch.set_num_threads(trainer.threads)
+        if trainer.imitation:
+            with trainer.stream():
+                untrained = not resumed and name not in self.initial_weights
+                trainer.imitation.begin(trainer.buffer, untrained)
         return trainer
 
     def _describe(self, name: str) -> None:
@@ -186,7 +198,10 @@ def _seed_torch(seed: int, device: torch.device) -> None:
             torch.cuda.manual_seed(seed)
 
 
-def _start_from(trainer: Trainer, source: PolicySnapshot) -> None:
+def _start_from(trainer: Trainer, source: PolicySnapshot | SB3Policy) -> None:
+    if isinstance(source, SB3Policy):
+        trainer.load_weights(source.weights_for(trainer.algorithm.policy))
+        return
     if source.spaces != trainer.spaces and not trainer.can_load(source.weights):
         if source.spaces.without_critic() == trainer.spaces.without_critic():
             raise UsageError(

@@ -15,6 +15,8 @@ from rollcast_common.errors import UsageError
 from rollcast_common.logs import log
 from rollcast_common.user_code.callbacks import PolicySnapshot
 from rollcast_learner.core.schedule import Schedule
+from rollcast_learner.models.sb3_file import is_sb3_file
+from rollcast_learner.models.sb3_import import SB3Policy
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
 from rollcast_learner.storage.format import Checkpoint, PolicyState
 from rollcast_learner.training.policies import Policies
@@ -117,7 +119,10 @@ class RunPolicyStore(Watcher):
                 self._policies.trainer_for(name, state.spaces, state)
             if _KEY in resumed.run:
                 self._restore(resumed)
-        elif source := self._policies.config.init_from:
+        elif (source := self._policies.config.init_from) and is_sb3_file(source):
+            self._policies.initial_weights[DEFAULT_POLICY] = SB3Policy(source)
+            log.info("Starting from the policy in %s.", source)
+        elif source:
             checkpoint = find_checkpoint(source)
             for name, state in checkpoint.policies.items():
                 self._policies.initial_weights[name] = _snapshot_of(state)

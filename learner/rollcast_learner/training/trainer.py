@@ -20,7 +20,7 @@ from rollcast_learner.algorithms import build_algorithm
 from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
-from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
+from rollcast_learner.buffers.base import Buffer, BufferSetup, OnPolicyBuffer
 from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import Batch, count_transitions, make_batch
@@ -36,6 +36,7 @@ from rollcast_learner.cuda.device import (
 from rollcast_learner.cuda.replay_updates import ReplayUpdates
 from rollcast_learner.cuda.transfers import download
 from rollcast_learner.cuda.updates import GpuUpdates
+from rollcast_learner.demonstrations.buffer import DemonstrationBuffer
 from rollcast_learner.models.acting import copy_arrays, load_arrays
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.storage.format import PolicyState
@@ -44,14 +45,22 @@ from rollcast_learner.training import memory_estimate
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.divergence import DivergenceCheck
 from rollcast_learner.training.hardware import count_learner_threads
+from rollcast_learner.training.imitation import Imitation
 from rollcast_learner.training.inference_plan import plan_inference
 from rollcast_learner.training.sizing.noise_scale import NoiseScale
 from rollcast_learner.training.sizing.sizes import SizeRule, Sizes
-from rollcast_learner.training.transforms import apply_transforms, attach_transforms
+from rollcast_learner.training.transforms import (
+    OPTIONAL_TRANSFORMS,
+    apply_transforms,
+    attach_transforms,
+    built_in_transforms,
+    observe_fresh,
+)
 
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
 _HORIZON = "discount_horizon."
+_OPTIONAL = (_HORIZON, *(f"{name}." for name in OPTIONAL_TRANSFORMS))
 
 
 @dataclass(frozen=True)
@@ -108,7 +117,7 @@ class Trainer:
         setup = BufferSetup(policy.contract, device, memory.available_bytes() + loaded_bytes)
         self.threads = count_learner_threads(config, policy, local_actors)
         with explain_out_of_memory(algo):
-            self.buffer = OnPolicyBuffer(setup) if frozen else self.algorithm.build_buffer(setup)
+            self.buffer = self._build_buffer(setup)
             self.replay_updates: ReplayUpdates | None = None
             self.gpu = self._set_up_gpu(setup, reproducible) if device.type == "cuda" else None
             self.buffer = self.gpu or self.buffer
@@ -149,7 +158,8 @@ class Trainer:
     @contextmanager
     def updating(self, unrolls: list[Unroll], progress: float) -> Iterator[list[Unroll]]:
         """Encloses one update, and then checks and counts it. Yields the unrolls for the buffer."""
-        algo, self._had_batch = self.algorithm.config, bool(unrolls)
+        algo = self.algorithm.config
+        self._had_batch = bool(unrolls) or algo.offline
         self._divergence = self._divergence or DivergenceCheck(self.algorithm)
         with explain_out_of_memory(algo):
             if self.gpu:
@@ -160,6 +170,8 @@ class Trainer:
             with self.stream():
                 yield self._prepare(unrolls)
                 self.batch_stats = _batch_stats(unrolls, self.version)  # A GPU is still busy here.
+        if isinstance(self.buffer, DemonstrationBuffer):
+            self.batch_stats = BatchStats(self.buffer.steps_drawn, 0, 0)
         if self._unchecked:
             self._unchecked = False
             self._divergence.check(float(algo.lr.at(progress)))
@@ -204,11 +216,11 @@ class Trainer:
         return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
 
     def set_state(self, state: PolicyState) -> None:
-        # A resume may fix the discount, or leave it to the run again.
+        # A resume may fix the discount or leave it to the run again, and add or drop a bonus.
         ours = self.algorithm.state_dict()
-        horizon = copy_arrays({key: t for key, t in ours.items() if key.startswith(_HORIZON)})
-        saved = {k: a for k, a in state.tensors.items() if k in ours or not k.startswith(_HORIZON)}
-        load_arrays(self.algorithm, horizon | saved)
+        optional = copy_arrays({key: t for key, t in ours.items() if key.startswith(_OPTIONAL)})
+        saved = {k: a for k, a in state.tensors.items() if k in ours or not k.startswith(_OPTIONAL)}
+        load_arrays(self.algorithm, optional | saved)
         self.updates, self._divergence = state.updates, None
 
     def can_load(self, weights: Arrays) -> bool:
@@ -245,7 +257,11 @@ class Trainer:
         return_large_blocks(estimate.widest_row_bytes)
         with explain_out_of_memory(config.algo):
             self.algorithm = build_algorithm(config.algo, config.model, spaces, device)
-            self._transforms = attach_transforms(self.algorithm, device)
+            self.imitation, built_in = None, {}
+            if not self.frozen:
+                self.imitation = Imitation.for_config(config, self.algorithm, device)
+                built_in = built_in_transforms(config, self.algorithm, self.imitation, device)
+            self._transforms = attach_transforms(self.algorithm, device, built_in)
         self._freeze_normalizers_if_lr_is_zero()
         # The size of the user's own model is known only now.
         parameters = sum(parameter.numel() for parameter in self.algorithm.policy.parameters())
@@ -253,6 +269,11 @@ class Trainer:
         if config.model.custom or config.model.encoder:
             memory_estimate.check_memory(estimate, config, local_actors)
         memory_estimate.log_memory(estimate, config.algo.batch_size)
+
+    def _build_buffer(self, setup: BufferSetup) -> Buffer:
+        if self.imitation and self.config.algo.offline:
+            return self.imitation.build_buffer(setup)
+        return OnPolicyBuffer(setup) if self.frozen else self.algorithm.build_buffer(setup)
 
     def _use_config(self, algo: AlgoConfig) -> None:
         self.algorithm.config = algo.model_copy(update=self.changed_settings)
@@ -271,7 +292,8 @@ class Trainer:
             collectives.set_rank_weight(count_transitions(unrolls))
             unrolls = unrolls or [Unroll.zeros(contract, algo.unroll_length, algo.batch_columns)]
         if self.buffer.replays:
-            self.algorithm.observe(make_batch(concatenate(unrolls), contract, self._device))
+            batch = make_batch(concatenate(unrolls), contract, self._device)
+            observe_fresh(self.algorithm, self._transforms, batch)
         return unrolls
 
     def _measure_noise(self, unrolls: list[Unroll]) -> None:
@@ -297,6 +319,7 @@ class Trainer:
             type(self.buffer) is ReplayBuffer
             and config.cuda.graphs
             and self.algorithm.static_update
+            and not (self.imitation and self.imitation.cloning)  # Its loss draws its own batches.
         ):
             self.replay_updates = ReplayUpdates(self.algorithm, self._device)
         if self.frozen or type(self.buffer) is not OnPolicyBuffer:

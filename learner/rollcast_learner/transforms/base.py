@@ -29,6 +29,9 @@ class BatchTransform(nn.Module, Component, ABC):
         self.__dict__["policy"] = policy
         self.device = device
 
+    def observe_fresh(self, batch: Batch) -> None:
+        """Sees each collected step once, even if `forward` gets it often from a replay."""
+
     @abstractmethod
     def forward(self, batch: Batch, progress: float) -> Batch:
         """Returns the batch to train on, such as `batch.with_rewards(batch.reward + bonus)`."""

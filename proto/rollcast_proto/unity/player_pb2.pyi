@@ -188,3 +188,19 @@ class Action(_message.Message):
     continuous: _containers.RepeatedScalarFieldContainer[float]
     discrete: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, old_values: _Optional[_Iterable[float]] = ..., continuous: _Optional[_Iterable[float]] = ..., discrete: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class DemoSummary(_message.Message):
+    __slots__ = ("api_version", "steps")
+    API_VERSION_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    api_version: int
+    steps: int
+    def __init__(self, api_version: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
+
+class DemoRecord(_message.Message):
+    __slots__ = ("agent", "action")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    agent: Agent
+    action: Action
+    def __init__(self, agent: _Optional[_Union[Agent, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ...) -> None: ...

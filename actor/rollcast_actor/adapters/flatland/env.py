@@ -9,8 +9,8 @@ from rollcast_actor.adapters.flatland.maps import RailMap, map_settings
 from rollcast_actor.adapters.flatland.settings import FlatlandSettings
 from rollcast_actor.adapters.flatland.traffic import STOP, Traffic
 from rollcast_actor.adapters.flatland.tree import TreeBuilder, observation_size
-from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.multi_agent.env import METRICS
+from rollcast_common.data.gym_spaces import ACTION_MASK
 from rollcast_common.data.spaces import Array
 from rollcast_common.errors import UsageError
 

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rollcast_actor.adapters.unity.messages import ActionSizes, AgentInfo, PlayerOutput
+from rollcast_actor.adapters.unity.messages import AgentInfo, PlayerOutput
 from rollcast_actor.adapters.unity.side_channels import PlayerStats
-from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep
+from rollcast_common.data.gym_spaces import ACTION_MASK
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.steps import TERMINATED, TRUNCATED
 from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
 from rollcast_common.errors import BadValueError, UsageError
+from rollcast_common.wire.unity_codec import ActionSizes
 
 # A destroyed agent looks like one that awaits its next decision, so only this many are kept.
 _MAX_UNSEEN = 4096

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollcast_actor.envs.masks import ACTION_MASK
 from rollcast_actor.envs.multi_agent.env import Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.multi_agent.games import side_in_name
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
-from rollcast_actor.envs.spaces import Keys, find_leaves, read_leaf, read_reward
+from rollcast_actor.envs.spaces import read_leaf, read_reward
 from rollcast_common.data import critic_leaves
+from rollcast_common.data.gym_spaces import ACTION_MASK, Keys, find_leaves
 from rollcast_common.data.spaces import Array, Arrays, Leaf, LeafKind
 from rollcast_common.data.steps import TRUNCATED
 from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from rollcast_actor.envs.batch import AgentGroup, EpisodeLog
-from rollcast_actor.envs.masks import ACTION_MASK, late_mask_error
+from rollcast_actor.envs.masks import late_mask_error
 from rollcast_actor.envs.multi_agent.env import METRICS, Agent, AgentStep, MultiAgentEnv
 from rollcast_actor.envs.multi_agent.games import Game, Player
 from rollcast_actor.envs.multi_agent.policy_mapper import PolicyMapper
 from rollcast_actor.envs.spaces import GymSpaces, read_leaf, row_reader
 from rollcast_common.data import limits
+from rollcast_common.data.gym_spaces import ACTION_MASK
 from rollcast_common.data.spaces import Arrays, Leaf
 from rollcast_common.data.steps import FIRST, MID, Episodes, Step
 from rollcast_common.envs.spec import EnvSpec
@@ -125,7 +126,7 @@ class MultiAgentGroup(AgentGroup):
         for name, value in step.critic.items() if step.critic and self._critic else ():
             self._observation[name][slot] = value
         if self.spaces.masked:
-            holder = observation if self._mask_in_observation else step.info
+            holder = observation if self.mask_in_observation else step.info
             self._masks[slot] = None if holder is None else holder.get(ACTION_MASK)
         elif self._refuses_masks and kind <= MID and ACTION_MASK in step.info:
             raise late_mask_error()
@@ -175,6 +176,9 @@ class MultiAgentGroup(AgentGroup):
 
     def info(self, slot: int, last: bool) -> dict[str, Any]:
         return (self.episodes.previous if last else self.episodes.current)[slot].info
+
+    def agent(self, slot: int) -> Any:
+        return self.episodes.current[slot].agent
 
     def env(self, slot: int) -> Any:
         return self.episodes.current[slot].env

@@ -10,6 +10,8 @@ from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.run_files import CHECKPOINTS, CONFIG_FILE, RUNS
 from rollcast_learner.models.defaults import RULES
+from rollcast_learner.models.sb3_file import is_sb3_file
+from rollcast_learner.models.sb3_import import SB3Policy
 from rollcast_learner.storage import finding
 from rollcast_learner.storage.format import Checkpoint
 
@@ -50,6 +52,9 @@ def run_to_resume(given: ConfigLayer, file: Path | None) -> str:
 
 def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
     """Returns the model of the run at `source`, and its env unless another is given."""
+    if is_sb3_file(source):
+        settings = SB3Policy(source).settings()
+        return ConfigLayer(settings, {(key,): source for key in settings})
     checkpoint = finding.find_checkpoint(source)
     theirs = checkpoint.config
     env = given.values.get("env")
@@ -59,7 +64,7 @@ def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
         fitted = _trained_with(checkpoint, *checkpoint.policies).model
         values["model"] = fitted.model_dump(mode="json", include=set(RULES)) | theirs["model"]
     if "env" in values and theirs.get("policies") and not given.values.get("policies"):
-        sourceless = {"init_from": None, "init_policy": None}
+        sourceless = dict.fromkeys(("init_from", "init_policy", "demonstrations"))
         values["policies"] = {name: own | sourceless for name, own in theirs["policies"].items()}
         values["policy_of"] = theirs["policy_of"]
     if "env" in values and theirs.get("self_play"):

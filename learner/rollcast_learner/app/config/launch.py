@@ -14,6 +14,7 @@ from rollcast_common.wire.channel import check_token
 from rollcast_learner.app.config import earlier_runs
 from rollcast_learner.app.config.bare_words import resolve_bare_words
 from rollcast_learner.app.config.layers import ConfigLayer, merge
+from rollcast_learner.app.config.offline import recorded_env
 from rollcast_learner.app.config.policy_order import narrowest_first
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.config.unity import apply_unity_defaults
@@ -78,6 +79,8 @@ def prepare_launch(
     chosen: dict[str, object] = {}
     if config.policies and not stored:
         chosen["policies"] = narrowest_first(config.policies, whole.keys_sorted)
+    if not (config.needs_actors or config.env.id or stored):
+        chosen["env"] = recorded_env(config)
     if config.seed is None:
         chosen["seed"] = secrets.randbelow(1 << 31)
     if not (config.steps or config.updates or config.max_seconds):
@@ -89,7 +92,8 @@ def prepare_launch(
 def refuse_missing_run(launch: Launch) -> None:
     """Refuses a --resume that has neither a run nor an env, since its path is probably mistyped."""
     run_dir, env = launch.config.run_dir, launch.config.env.id
-    if launch.resume and run_dir and not env and not earlier_runs.run_exists(run_dir):
+    named = env or not launch.config.needs_actors
+    if launch.resume and run_dir and not named and not earlier_runs.run_exists(run_dir):
         raise UsageError(f"There is no run to resume in {run_dir}.{earlier_runs.newest_run_hint()}")
 
 

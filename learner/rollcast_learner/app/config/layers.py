@@ -21,6 +21,7 @@ _SECTIONS = ["algo", *(k for k, v in Config.model_fields.items() if isinstance(v
 _TEXT_FLAGS = {
     "env": "env.id",
     "algo": "algo.name",
+    "demonstrations": "demonstrations.path",
     **{flag: flag for flag in ("run_dir", "init_from", "ship", "host", "advertise")},
     **{f"tls_{part}": f"tls.{part}" for part in ("cert", "key", "ca")},
 }
@@ -87,6 +88,9 @@ def merge(layers: Sequence[ConfigLayer]) -> ConfigLayer:
                 values[section] = {_SHORT_FORMS[section]: values[section]}
             elif section in values and values[section] is None:  # A heading with nothing under it.
                 del values[section]
+        for section, key in (("curiosity", "method"), ("demonstrations", "path")):
+            if isinstance(values.get(section), str | list | os.PathLike):
+                values[section] = {key: values[section]}
         if values.get("self_play") is True:  # It keeps the keys that a lower layer gives.
             values["self_play"] = {}
         merged.values = _overlay(merged.values, values)

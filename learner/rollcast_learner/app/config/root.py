@@ -15,7 +15,8 @@ from rollcast_learner.storage.config import RunDirConfig
 from rollcast_learner.training.config import PoliciesConfig, TrainerConfig, policy_sections
 
 KEY_ORDER = """
-    env defaults algo model policies policy_of self_play curricula lesson
+    env defaults algo model curiosity demonstrations reward_weight
+    policies policy_of self_play curricula lesson
     checkpoint eval flow wire cuda storage supervision tls
     steps updates max_seconds stop_at seed
     envs mixed_envs actors auto_size inference sync device threads actor_threads
@@ -53,11 +54,31 @@ class Config(PoliciesConfig, FleetConfig, NetworkConfig, RunDirConfig, ReportCon
             TypeAdapter(dict[str, TrainerConfig]).validate_python(whole)
         return policies
 
+    @field_validator("demonstrations")
+    @classmethod
+    def _check_offline(cls, demonstrations: Any, info: ValidationInfo) -> Any:
+        algo, bonus = info.data.get("algo"), demonstrations and demonstrations.gail
+        if algo and algo.offline and (bonus or info.data.get("curiosity")):
+            raise ValueError(
+                f"{algo.name} learns from no reward, so it takes neither gail nor curiosity"
+            )
+        return demonstrations
+
+    @field_validator("stop_at")
+    @classmethod
+    def _check_stop_at(cls, stop_at: float | None, info: ValidationInfo) -> float | None:
+        algo, evaluation = info.data.get("algo"), info.data.get("eval")
+        if stop_at is not None and algo and algo.offline and evaluation and not evaluation.enabled:
+            raise ValueError(f"{algo.name} plays no episodes, so this needs eval.every_steps")
+        return stop_at
+
     @field_validator("sync")
     @classmethod
     def _check_sync(cls, sync: bool, info: ValidationInfo) -> bool:
         if sync and info.data.get("policies"):
             raise ValueError("sync is for single-agent envs, so it cannot go with policies")
+        if sync and (algo := info.data.get("algo")) and algo.offline:
+            raise ValueError(f"sync is for actors, and {algo.name} needs none")
         if sync and info.data.get("self_play"):
             raise ValueError("sync is for single-agent envs, so it cannot go with self_play")
         if sync and is_unity(info.data.get("env", EnvConfig()).id):

@@ -54,6 +54,8 @@ class Section(BaseModel):
         """Keeps a section's other defaults, takes words in any case, and refuses true as 1."""
         field = cls.model_fields[info.field_name or ""]
         annotation = str(field.annotation)
+        if isinstance(value, bool) and SWITCH in field.metadata:
+            return {} if value else None
         if isinstance(usual := field.default, Section) and isinstance(value, dict):
             return value if usual.is_one_value else usual.model_dump(exclude_unset=True) | value
         if isinstance(value, bool) and "bool" not in annotation and "Any" not in annotation:
@@ -70,6 +72,18 @@ class KeyGroup(Section):
     def from_stored(cls, config: Mapping[str, Any]) -> Self:
         """Returns this group's part of a whole config, such as a checkpoint holds."""
         return cls.model_validate({key: config[key] for key in cls.model_fields if key in config})
+
+
+def as_list(value: Any) -> Any:
+    """Takes one value for a list of that value."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+class _Switch:
+    """Marks an optional section for which `true` stands for its defaults, and `false` for none."""
+
+
+SWITCH = _Switch()
 
 
 def is_auto(value: Any) -> bool:

@@ -21,21 +21,26 @@ from rollcast_common.envs.unity import is_unity
 from rollcast_common.errors import UsageError, suggest
 from rollcast_common.user_code.references import is_reference, split_entry
 from rollcast_learner.core.config.arguments import with_variables
+from rollcast_learner.core.config.curiosity import CuriosityConfig
+from rollcast_learner.core.config.demonstrations import DemonstrationsConfig
 from rollcast_learner.core.config.env import EnvConfig, EvalConfig
 from rollcast_learner.core.config.section import (
     PLAIN,
+    SWITCH,
     KeyGroup,
     LocalPath,
+    NonNegative,
     PathOrUrl,
     Section,
     Text,
+    as_list,
     as_plain_data,
 )
 from rollcast_learner.core.config.self_play import SelfPlayConfig, is_script
 
 T = TypeVar("T")
 Measure = Literal["reward", "progress"]
-OneOrMany = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
+OneOrMany = Annotated[list[T], BeforeValidator(as_list)]
 _NULL_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 Smoothing = Annotated[float, Field(ge=0, lt=1)]
 
@@ -58,6 +63,12 @@ class PolicyConfig(Section):
     """Keys that differ from the run's `algo`. Another algorithm starts from its own defaults."""
     model: dict[str, Any] = Field(default_factory=dict)
     """Keys that differ from the run's `model`."""
+    curiosity: CuriosityConfig | None = None
+    """In place of the run's whole section."""
+    demonstrations: DemonstrationsConfig | None = None
+    """In place of the run's whole section."""
+    reward_weight: NonNegative | None = None
+    """In place of the run's."""
     frozen: bool = False
     """It acts, and is not trained. Without `init_from`, it acts at random."""
     init_from: PathOrUrl | None = None
@@ -151,7 +162,7 @@ class TaskConfig(KeyGroup):
     """By name. Agents that none of them is for share one called `default`."""
     policy_of: Text | None = None
     """`module:function`, from an agent's name to its policy's, or to None for the patterns."""
-    self_play: SelfPlayConfig | None = None
+    self_play: Annotated[SelfPlayConfig | None, SWITCH] = None
     """Train against a pool of past selves and other players: `true`, or its settings."""
     curricula: Annotated[dict[Name, CurriculumConfig], _NULL_IS_EMPTY] = Field(default={})
     """By name. They advance side by side."""
@@ -231,13 +242,6 @@ class TaskConfig(KeyGroup):
 
     def _patterns(self) -> dict[str, list[str]]:
         return {name: policy.agents or [name] for name, policy in self.policies.items()}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_self_play_switch(cls, values: Any) -> Any:
-        if isinstance(values, dict) and isinstance(switch := values.get("self_play"), bool):
-            return values | {"self_play": {} if switch else None}
-        return values
 
     @field_validator("self_play")
     @classmethod

@@ -66,7 +66,8 @@ class ActorRegistry:
     def would_evaluate(self, hello: Hello) -> bool:
         """True if an evaluator is missing, and training has the actors that it needs."""
         vacant = self.wants_evaluator and self._evaluator is None and hello.can_evaluate
-        return vacant and bool(self.trainers) and not self._vacancies
+        can_train = bool(self.trainers) or not self._config.needs_actors
+        return vacant and can_train and not self._vacancies
 
     def add(self, hello: Hello, env: EnvSpec, outbox: Outbox) -> ConnectedActor:
         if self._stats.actors >= MAX_CONNECTIONS:

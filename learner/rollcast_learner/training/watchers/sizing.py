@@ -47,7 +47,8 @@ class PolicySizes(Watcher):
     def on_update(self, batch: BatchReady, trainer: Trainer) -> None:
         # A rank without a batch has trained on a blank one, which takes as long.
         rows = sum(u.columns * u.length for u in batch.unrolls) or trainer.sizes.batch_size
-        self._policies[batch.policy][0].record_update(rows, trainer.update_seconds)
+        if batch.policy in self._policies:  # A run on demonstrations alone has nothing to size.
+            self._policies[batch.policy][0].record_update(rows, trainer.update_seconds)
 
     def propose(self, plan: TurnPlan) -> None:
         if (now := time.monotonic()) >= self._next_choice:

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast_actor.adapters.unity.messages import ActionSizes, AgentInfo, PlayerOutput, read_pngs
+from rollcast_actor.adapters.unity.messages import AgentInfo, PlayerOutput
 from rollcast_actor.adapters.unity.player import find_build
 from rollcast_actor.adapters.unity.scene import Scene
 from rollcast_common.data.steps import TERMINATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import with_env
 from rollcast_common.errors import BadValueError
+from rollcast_common.wire.unity_codec import ActionSizes, read_pngs
 from support.cases import cases
 from support.unity_builds import build
 from support.unity_player import png

@@ -11,9 +11,10 @@ from gymnasium import spaces
 from rollcast_actor.adapters.gymnasium import PlainEnvBatch
 from rollcast_actor.adapters.vector import VectorEnvBatch
 from rollcast_actor.envs.faults import RestartPolicy
-from rollcast_actor.envs.spaces import find_leaves, row_reader
+from rollcast_actor.envs.spaces import row_reader
 from rollcast_actor.envs.wrappers import wrap
 from rollcast_actor.pool.env_pool import EnvPool
+from rollcast_common.data.gym_spaces import find_leaves
 from rollcast_common.data.steps import FIRST, TERMINATED, TRUNCATED
 from rollcast_common.envs.spec import EnvSpec, parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError

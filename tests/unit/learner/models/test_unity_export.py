@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 import torch
 
-from rollcast_actor.envs.spaces import find_leaves
+from rollcast_common.data.gym_spaces import find_leaves
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
 from rollcast_learner.algorithms import build_algorithm

@@ -1,0 +1,1 @@
+"""Reads demonstrations from files, and draws batches of them."""
