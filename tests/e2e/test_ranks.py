@@ -3,8 +3,11 @@
 import signal
 
 import numpy as np
+import pytest
 
+import rollcast
 from rollcast_learner.storage.finding import find_checkpoint
+from support.cases import cases
 from support.paths import EXAMPLES
 from support.processes import UNHURRIED, sets, summary_of, wait_until
 from support.ranks import ALIKE, RUN, start_ranks
@@ -103,3 +106,15 @@ def test_a_followers_actors_get_the_pool_and_their_results_count_also_after_a_re
     games = leader.metric("games_total")
     wait_until(lambda: leader.metric("games_total") > games + 2000, "rank 1's games")
     assert leader.metric("opponents") == 4
+
+
+@cases("algo", {"bc": "bc", "ppo": "{unroll_length: 8, batch_size: 64, epochs: 1}", "sac": "sac"})
+def test_ranks_stay_alike_on_demonstrations(start, algo):
+    pytest.importorskip("minari")
+    rollcast.evaluate("random", 6, env="CartPole-v1", record="shown")
+    gail = "false" if algo == "bc" else "true"
+    shown = f"{{path: shown, gail: {gail}, cloning: {{pretrain_steps: 1000}}}}"
+    ranks = start_ranks(start, 2, *sets(algo=algo, demonstrations=shown, envs=4), "--updates=40")
+    if algo != "bc":
+        start("actor", "--learner", ranks[0].address, "--processes=2")
+    assert ALIKE in ranks[0].exits() and summary_of("run")["updates"] == 40

@@ -30,11 +30,13 @@ CASES = {
     "rudder": (toy_envs.Match, {"epochs": 2, "minibatches": 2, "rudder": {"steps": 2}}),
     "own buffer": (toy_envs.Match, {"name": f"{EXAMPLES}/prioritized_replay.py:PrioritizedQ"}),
     "own transform": (toy_envs.Match, {"epochs": 2, "transforms": [f"{EXAMPLES}/rnd.py:RND"]}),
+    "rnd": (toy_envs.Match, {"epochs": 2}, {"curiosity": "rnd"}),
+    "icm": (toy_envs.Match, {"name": "q", **REPLAY}, {"curiosity": "icm"}),
 }
 
 
-def train(rank, env, algo):
-    harness = TrainerHarness(env, SHAPE | algo, {"hidden": [8]}, seed=rank)
+def train(rank, env, algo, settings=None):
+    harness = TrainerHarness(env, SHAPE | algo, {"hidden": [8]}, seed=rank, **settings or {})
     for tensor in harness.algorithm.state_dict().values():
         dist.broadcast(tensor, 0)
     first, steps = weights_sha256(harness.algorithm.policy.copy_weights()), []

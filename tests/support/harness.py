@@ -65,21 +65,22 @@ class AlgorithmHarness:
         return (value / returns.scale + returns.shift).mean().item()
 
 
-def make_trainer(spaces, algo, model=None, seed=0, device=CPU):
+def make_trainer(spaces, algo, model=None, seed=0, device=CPU, **settings):
     torch.manual_seed(seed)
-    return Trainer(Config(algo=algo, model=model or {}), spaces, device, SeedAllocator(seed), False)
+    config = Config(algo=algo, model=model or {}, **settings)
+    return Trainer(config, spaces, device, SeedAllocator(seed), False)
 
 
 class TrainerHarness:
     """The same around a whole `Trainer`, so with exploration, replay and whole episodes."""
 
-    def __init__(self, envs, algo, model=None, seed=0, lag=0):
+    def __init__(self, envs, algo, model=None, seed=0, lag=0, **settings):
         """`envs` is a group, or makes one env. Each update gets one unroll of every env."""
         config = Config(algo=algo).algo
         if callable(envs):
             envs = PlainEnvBatch([envs() for _ in range(config.batch_columns)])
         self.envs, first = envs, envs.reset(1000 * seed)
-        self.trainer = make_trainer(envs.spaces, algo, model, seed)
+        self.trainer = make_trainer(envs.spaces, algo, model, seed, **settings)
         self.algorithm, self.contract = (
             self.trainer.algorithm,
             self.trainer.algorithm.policy.contract,

@@ -184,7 +184,7 @@ class PolicyGradient(Algorithm):
             return advantages
         floor = self.config.advantage_floor * self.returns.scale
         scaled: Tensor = self.advantage_scaler(advantages, batch, floor)
-        return scaled
+        return batch.add_normalized(scaled)
 
     def entropy_bonus(self, policy: ActionDistribution) -> Tensor:
         """Returns each row's entropy, without what deviations beyond `entropy_max_std` add."""
@@ -221,7 +221,8 @@ class PolicyGradient(Algorithm):
             )
         if not batch.extra_advantages:
             return estimate
-        mixed = batch.mix_advantages(estimate.advantages, returns.scale)
+        mix = batch.mix_unnormalized if self.config.normalize_advantages else batch.mix_advantages
+        mixed = mix(estimate.advantages, returns.scale)
         ratios = log_ratios.exp().clamp(max=clips.get("clip_advantage_rho", 1.0))
         return VTrace(estimate.targets, mixed, ratios * mixed)
 

@@ -97,7 +97,7 @@ class ExtraAdvantage(NamedTuple):
     share: Tensor | float | None
     """The share of the algorithm's own advantage that they replace. With None, they are added."""
     normalized: bool = False
-    """True if they are in units of their own returns' deviation instead."""
+    """True if they have a deviation of about 1 instead, and are added after any normalisation."""
 
 
 @dataclass(frozen=True)
@@ -139,10 +139,15 @@ class Batch:
 
     def mix_advantages(self, own: Tensor, scale: Tensor | float = 1.0) -> Tensor:
         """Returns an algorithm's `own` advantages, mixed with the transforms' times `scale`."""
-        for values, share, normalized in self.extra_advantages:
-            scaled = values if normalized else values * scale
-            own = own + scaled if share is None else own.lerp(scaled, share)
+        return self.add_normalized(self.mix_unnormalized(own, scale))
+
+    def mix_unnormalized(self, own: Tensor, scale: Tensor | float) -> Tensor:
+        for values, share, _ in (each for each in self.extra_advantages if not each.normalized):
+            own = own + values * scale if share is None else own.lerp(values * scale, share)
         return own
+
+    def add_normalized(self, own: Tensor) -> Tensor:
+        return sum((each.values for each in self.extra_advantages if each.normalized), own)
 
     def minibatches(self, count: int) -> Iterator[Selector]:
         """Splits the rows that were acted on at random, by whole columns if there is state."""

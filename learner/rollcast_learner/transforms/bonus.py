@@ -49,7 +49,7 @@ class Bonus(BatchTransform):
 
     episodic = False
     """If false, its value runs on across an episode's end, so that ending one costs no bonus."""
-    critic_steps = 1
+    critic_steps = 2
 
     def __init__(
         self,
@@ -68,10 +68,12 @@ class Bonus(BatchTransform):
         self.features = Preprocessor(policy.acting_spaces(policy.contract.spaces), own).to(device)
         self.actions = ActionHead(policy.contract.spaces).to(device)
         self.actions.requires_grad_(False)
+        self.adds_to_rewards = reward_unit is not None
         self.metrics: dict[str, Tensor] = {}
         if not reward_unit:
             self.critic = self.network(1, gain=0)
             self.returns = RecentNormalizer().to(device)
+            self.advantages = RecentNormalizer().to(device)
             self.critic_optimizer = Optimizer(self.critic, max_grad_norm=1.0)
 
     @abstractmethod
@@ -113,7 +115,7 @@ class Bonus(BatchTransform):
         return {name: float(value) for name, value in self.metrics.items()}
 
     def _advantages(self, batch: Batch, inputs: EncoderInputs, bonus: Tensor) -> Tensor:
-        """Returns GAE in units of the deviation of the bonus's returns, and trains the critic."""
+        """Returns GAE in units of its recent deviation, and trains the critic."""
         gamma, returns = self.config.gamma, self.returns
         valid, discounts = batch.valid, batch.discounts(gamma)
         if not self.episodic:
@@ -132,19 +134,5 @@ class Bonus(BatchTransform):
             values = self.critic(inputs).view_as(batch.rows.first) if step else values
             loss = losses.mean((values[:-1] - targets).square(), weights)
             self.critic_optimizer.minimize(loss, self.config.lr)
-        return advantages * returns.scale * batch.valid
-
-
-class Curiosity(Bonus):
-    """Pays a network's error, as measured against its recent errors."""
-
-    errors: RecentNormalizer
-    optimizer: Optimizer
-
-    def pay_and_learn(self, errors: Tensor, loss: Tensor, batch: Batch) -> Tensor:
-        """Returns the bonus for [T · B] errors, and takes a step on the [T · B] `loss`."""
-        weights, errors = losses.mean_weights(batch.valid), errors.detach()
-        self.optimizer.minimize(losses.mean(loss, weights), self.config.lr)
-        self.errors.update(errors, batch.valid.flatten())
-        self.metrics = {"curiosity_bonus": losses.mean(errors, weights)}
-        return self.errors.forward(errors).view_as(batch.valid)
+        self.advantages.update(advantages.flatten(), batch.valid.flatten())
+        return self.advantages.forward(advantages) * batch.valid

@@ -1,6 +1,7 @@
 """Behaviour cloning beside reinforcement learning: as a start, and then as a loss that fades."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +61,7 @@ class Cloning(BatchTransform):
         self._parts[0].extra_loss = self._weighted_loss if self._weight else None
         warming_up = faded < _CRITIC_SHARE and steps < _CRITIC_SHARE * _FADE_STEPS
         if self._holds_advantages and warming_up and config.pretrain_steps and self._weight:
-            return batch.with_advantages(torch.zeros_like(batch.reward), share=1.0)
+            return replace(batch, extra_advantages=()).with_advantages(0 * batch.reward, share=1.0)
         return batch
 
     def diagnostics(self) -> dict[str, float]:

@@ -123,12 +123,50 @@ def test_poca_and_self_play_keep_their_settings():
     assert (self_play.pool, self_play.current, self_play.snapshot_steps) == (4, 0.5, 20_000)
 
 
-def test_other_trainers_become_ppo_and_that_is_said_first():
+def test_each_behaviour_keeps_its_own_reward_signals():
     config, notes = imported("current.yaml")
-    assert config.for_policy("Guard").algo.epochs == 5
-    first = notes.partition("No counterpart")[0]
-    assert all(word in first for word in ("gail", "curiosity"))
-    assert "offline_bc is not imported" in imported("flat.yaml")[1]
+    courier, guard, crane = map(config.for_policy, ("Courier", "Guard", "Crane"))
+    icm = {"method": "icm", "weight": 0.05, "gamma": 0.99, "lr": 3e-4, "hidden": (16, 16)}
+    assert (courier.curiosity.model_dump(), courier.reward_weight) == (icm, 2)
+    assert (guard.curiosity, guard.demonstrations, guard.reward_weight) == (None, None, 1)
+    shown = crane.demonstrations
+    assert (shown.path, shown.cloning, shown.replay) == (["crane.demo"], None, False)
+    assert (shown.gail.actions, shown.gail.weight.start, crane.reward_weight) == (False, 1, 0)
+    assert "demo_path" in notes.partition("No counterpart")[0]
+
+
+def test_cloning_and_rnd_are_carried_over():
+    text = PLAIN + (
+        "    reward_signals: {extrinsic: {gamma: 0.9}, rnd: {strength: 0.01, gamma: 0.8}}\n"
+        "    behavioral_cloning: {demo_path: a.demo, strength: 0.5, steps: 700, batch_size: 64}"
+    )
+    ant = imported(text=text)[0].for_policy("Ant")
+    assert (ant.curiosity.method, ant.curiosity.gamma, ant.curiosity.lr) == ("rnd", 0.8, 1e-4)
+    cloning = {"pretrain_steps": 0, "weight": 0.5, "fade_steps": 700, "batch_size": 64}
+    assert (ant.demonstrations.cloning.model_dump(), ant.demonstrations.gail) == (cloning, None)
+
+
+def test_the_flat_formats_curiosity_and_offline_cloning_are_carried_over():
+    text = Path("flat.yaml").read_text().replace("use_recurrent: true", "use_curiosity: true")
+    config, _ = imported(text=text)
+    diver, pupil = map(config.for_policy, ("Diver", "Pupil"))
+    assert (diver.curiosity.weight.start, diver.curiosity.gamma) == (0.1, 0.97)
+    assert (pupil.algo.name, pupil.demonstrations.path) == ("bc", ["dives.demo"])
+
+
+def test_sections_for_other_scenes_do_not_add_to_the_steps():
+    assert imported("flat.yaml")[0].steps == 70_000
+    assert imported("flat.yaml", "--behavior=Diver", "--behavior=Shark")[0].steps == 110_000
+
+
+def test_a_rounded_batch_keeps_its_number_of_minibatches():
+    sizes = "    time_horizon: 1000\n    hyperparameters: {batch_size: 2048, buffer_size: 20480}"
+    algo = imported(text=PLAIN + sizes)[0].algo
+    assert (algo.batch_size, algo.minibatches) == (20_000, 10)
+
+
+def test_other_trainers_become_ppo_and_that_is_said_first():
+    assert imported("current.yaml")[0].for_policy("Guard").algo.epochs == 5
     config, notes = imported(
         text=Path("current.yaml").read_text().replace("type: sac", "type: dqn")
     )
@@ -192,9 +230,11 @@ def test_sac_keeps_its_settings_beside_a_behaviour_with_ppo():
     )
 
 
-def test_a_behaviour_that_only_imitated_is_pointed_out():
-    _, notes = imported(text=PLAIN + "    reward_signals: {gail: {strength: 1}}")
-    assert "The reward_signals at line 4 do not seek the env's own reward" in notes
+def test_a_behaviour_without_any_reward_or_recording_is_pointed_out():
+    _, notes = imported(text=PLAIN + "    reward_signals: {extrinsic: {strength: 0}}")
+    assert "The reward_signals at line 4 leave no reward to learn from" in notes
+    refused = invoke(text=PLAIN + "    reward_signals: {gail: {strength: 1}}")
+    assert refused.exit_code == 2 and "gail has no demo_path" in refused.output
 
 
 def test_environment_parameters_become_curricula():
@@ -280,7 +320,7 @@ def test_a_policy_does_not_inherit_what_only_the_first_behaviour_has():
 @cases(
     ("buffer", "batch", "horizon", "expected"),
     {
-        "rounded up": (2024, 64, 128, (128, 2048, 32)),
+        "rounded up": (2024, 64, 128, (128, 2048, 31)),
         "horizon over buffer": (256, 32, 1000, (256, 256, 8)),
         "batch over buffer": (60, 512, 8, (8, 64, 1)),
     },

@@ -15,7 +15,7 @@ class BonusConfig(Section):
     """Its weight beside the env's reward. Both are normalised first."""
     gamma: Fraction = 0.99
     """Its own discount, under PPO, IMPALA, A3C and POCA. The other algorithms use theirs."""
-    lr: Positive = 1e-3
+    lr: Positive = 2e-3
     """The learning rate of its networks."""
     hidden: tuple[Count, ...] = (64, 64)
     """Layer sizes of its MLPs. Images get the same kind of CNN as in `model`."""
@@ -24,7 +24,7 @@ class BonusConfig(Section):
 class CuriosityConfig(BonusConfig):
     method: Literal["rnd", "icm"] = "rnd"
     """`rnd` pays for unfamiliar observations, and `icm` for surprising results of actions."""
-    weight: Schedule = Schedule(start=0.3, end=0)
+    weight: Schedule = Schedule(start=0.2, end=0)
 
     @model_validator(mode="before")
     @classmethod
