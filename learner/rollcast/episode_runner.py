@@ -65,8 +65,8 @@ class EpisodeRunner:
         if lesson is not None and not config.curricula:
             raise UsageError(f"{run} has no curriculum, and so no lessons.")
         video = video and Path(video).absolute()
-        if record := record and Path(record).expanduser().absolute():
-            check_destination(record)
+        if dataset := Path(record).expanduser().absolute() if record else None:
+            check_destination(dataset)
         spec = _other_env(setup, env) if env else stack.enter_context(enter_env_folder(setup))
         watched = bool(video or render)
         if render and is_unity(spec.id):  # The player has a window of its own.
@@ -80,8 +80,8 @@ class EpisodeRunner:
             curriculum=config.fixed_curriculum(lesson),
         )
         (self.envs,) = stack.enter_context(closing(pool)).batches(1)
-        if record:
-            self._recorder = EpisodeRecorder(record, self.envs, spec, stack)
+        if dataset:
+            self._recorder = EpisodeRecorder(dataset, self.envs, spec, stack)
         if video:
             file = video_file(Path(video), frames_per_second(self.envs, spec))
             self._viewers.append(stack.enter_context(file))

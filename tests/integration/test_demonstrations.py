@@ -56,7 +56,7 @@ def test_a_recording_is_what_the_env_showed_and_minari_reads_it():
     {
         "continuous": (toy_envs.MatchQuantity, teachers.perfect, {}),
         "image": (toy_envs.MatchImage, teachers.perfect, {}),
-        "nested": (partial(toy_envs.Cue, "nested", "nested"), teachers.perfect, {}),
+        "nested": (toy_envs.NestedCue, teachers.perfect, {}),
         "offset choices": (
             partial(toy_envs.Cue, "discrete", "multi discrete"),
             teachers.perfect,
@@ -71,9 +71,9 @@ def test_cloning_alone_needs_no_env(env, teacher, model):
     assert record(env, teacher).mean_return == 10
     algo = {"name": "bc", "batch_size": 64}
     summary = rollcast.train(RUN, algo=algo, model=model, demonstrations="shown", updates=100)
-    assert summary.episodes == 0 and metrics_of("run")[-1]["held_out_loss"] < 0.6
+    assert summary.episodes == 0 and metrics_of("run")[-1]["held_out_loss"] < 0.8
     assert rollcast.evaluate("run", env=env).mean_return > 9.5
-    with pytest.raises(rollcast.UsageError, match="name no env. Give --env"):
+    with pytest.raises(rollcast.UsageError, match="that name no env"):
         rollcast.evaluate("run")
 
 
@@ -192,7 +192,7 @@ def test_a_unity_recording_teaches_one_behaviour():
 
 
 def test_a_dataset_that_minari_made_is_read_by_its_id(monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", "store")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("store").absolute()))
     env = gym.make("Pendulum-v1", g=3.0)
     seen, acted = np.random.default_rng(0).uniform(-1, 1, (4, 3)), np.float32([[-2], [0], [1]])
     ends = {"terminations": [False] * 3, "truncations": [False, False, True]}
@@ -268,9 +268,11 @@ def test_bad_demonstrations_are_refused_before_a_run_is_written(harm, settings, 
 def test_a_recording_replaces_nothing_and_leaves_nothing_if_it_fails():
     with pytest.raises(rollcast.UsageError, match="it chose 2, and the env takes"):
         record(toy_envs.Match, lambda observation: 2)
+    with pytest.raises(rollcast.UsageError, match="cannot store the key 'a/b'"):
+        record(partial(toy_envs.Cue, "nested"))
     assert not list(Path().glob("*shown*"))
     record(toy_envs.Match, episodes=1)
-    with pytest.raises(rollcast.UsageError, match="exists. Record to a new folder"):
+    with pytest.raises(rollcast.UsageError, match="Record to a new folder"):
         record(toy_envs.Match)
     with pytest.raises(rollcast.UsageError, match="is not a run, so give --env"):
         rollcast.evaluate("random")

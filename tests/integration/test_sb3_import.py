@@ -5,7 +5,6 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -16,22 +15,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rollcast
 from support.cases import cases
-from toy_envs import box
+from toy_envs import Noise, box
 
 VECTOR, PICTURE, TORQUES = box(-3, 9, (5,)), box(0, 255, (40, 40, 3), np.uint8), box(-1, 3, (2,))
 MIXED = spaces.Dict(a=spaces.Discrete(3), b=spaces.MultiBinary(2), c=box(-1, 1, (2, 2)))
 RUN = {"run_dir": "run", "init_from": "model.zip", "updates": 1, "metrics_port": 0, "actors": 1}
-
-
-class Noise(gym.Env):
-    def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space = observation_space, action_space
-
-    def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        return self.observation_space.sample(), 1.0, False, False, {}
 
 
 def saved(kind, make, policy="MlpPolicy", normalize=False, **settings):
@@ -61,7 +49,7 @@ def saved(kind, make, policy="MlpPolicy", normalize=False, **settings):
     {
         "ppo": (PPO, VECTOR, spaces.Discrete(4), {}),
         "ppo, continuous and normalised": (PPO, VECTOR, TORQUES, {"normalize": True}),
-        "ppo on pictures": (PPO, PICTURE, spaces.Discrete(4), {"policy": "CnnPolicy"}),
+        "ppo on pictures": (PPO, PICTURE, box(-20, 20, (3,)), {"policy": "CnnPolicy"}),
         "ppo on a dict": (PPO, MIXED, spaces.MultiBinary(3), {"policy": "MultiInputPolicy"}),
         "a2c of other sizes": (
             A2C,

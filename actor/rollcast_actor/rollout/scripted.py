@@ -1,6 +1,8 @@
 """Lets the user's function act for a group in place of a policy, as in `rollcast eval`."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rollcast_actor.envs.batch import AgentGroup
@@ -54,5 +56,9 @@ class ScriptedActFn:
         observation = nest(leaves)
         if step.mask is not None and group.mask_in_observation:
             observation[ACTION_MASK] = step.mask[row].astype("int8")
-        known = {"agent": group.agent, "env": group.env, "info": lambda at: group.info(at, False)}
+        known: dict[str, Callable[[int], Any]] = {
+            "agent": group.agent,
+            "env": group.env,
+            "info": partial(group.info, last=False),
+        }
         return choose(observation, **{key: known[key](slot) for key in self._keywords})

@@ -50,7 +50,7 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
     hyper, network = _hyperparameters(own), own.section("network_settings")
     memory = network.section("memory")
     if only_clones := _trainer(own) == "offline_bc":
-        algo, for_ppo = _offline_bc(own, hyper), {}
+        algo, for_ppo = _offline_bc(own, hyper), dict[str, Any]()
     elif _trainer(own) == "sac":
         algo, for_ppo = _sac(own, hyper, memory), {}
     else:

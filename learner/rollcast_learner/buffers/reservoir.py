@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from rollcast_common.data.contract import Contract
-from rollcast_common.data.spaces import Arrays
+from rollcast_common.data.spaces import Arrays, Spec
 from rollcast_learner.core.batch import Batch, Rows, Tensors
 
 _MOST_ROWS, _MOST_BYTES = 1 << 15, 64 << 20
@@ -17,7 +17,9 @@ class Reservoir:
     def __init__(self, contract: Contract, device: torch.device) -> None:
         self._contract = contract
         spaces = contract.spaces
-        shapes = {leaf: (2, *leaf.seen_shape) for leaf in spaces.observation}
+        shapes: dict[Spec, tuple[int, ...]] = {
+            leaf: (2, *leaf.seen_shape) for leaf in spaces.observation
+        }
         specs = {
             **shapes,
             **{spec: (1, *spec.shape) for spec in (*spaces.action, *contract.extras)},

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast_common.data.gym_spaces import ACTION_MASK, find_leaves
-from rollcast_common.data.spaces import Spaces, child_name, nest
+from rollcast_common.data.spaces import Spaces, child_name, key_path, nest
 from rollcast_common.errors import RollcastError, UsageError, missing_extra
 from rollcast_learner.demonstrations.dataset import Demonstration, damaged
 from rollcast_learner.models.custom import gymnasium_space
@@ -110,6 +110,9 @@ def minari_writer(
 ) -> Iterator[Callable[[Demonstration], None]]:
     """Yields a function that adds an episode. The dataset appears at `path` once it is whole."""
     minari = import_minari()
+    keys = (key for leaf in spaces.observation + spaces.action for key in key_path(leaf.name))
+    if slashed := next((key for key in keys if "/" in str(key)), None):
+        raise UsageError(f"Minari cannot store the key {slashed!r}. Rename it without a slash.")
     frames = [replace(leaf, stack=0) for leaf in spaces.observation]
 
     def add(episode: Demonstration) -> None:

@@ -8,11 +8,11 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from google.protobuf import proto
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from rollcast_common.data.spaces import Array, Leaf, LeafKind, Spaces, child_name, compact_bounds
 from rollcast_common.envs.unity import CONTINUOUS, DISCRETE, sensor_key
@@ -20,6 +20,8 @@ from rollcast_common.errors import BadValueError, UsageError
 from rollcast_common.wire.unity_codec import read_action_sizes, read_sensor
 from rollcast_learner.demonstrations.dataset import Demonstration, damaged
 from rollcast_proto.unity import player_pb2 as pb
+
+M = TypeVar("M", bound=Message)
 
 _BEHAVIOUR_OFFSET = 33
 _VERSIONS = (0, 1)
@@ -32,7 +34,7 @@ class UnityDemo:
         self.name, self._path = str(path), path
         self._shapes = dict(enumerate(leaf.shape for leaf in env.observation)) if env else {}
         with self._reading() as file:
-            summary = proto.parse_length_prefixed(pb.DemoSummary, file)
+            summary = _read_message(pb.DemoSummary, file)
             if (
                 not summary
                 or summary.api_version not in _VERSIONS
@@ -40,7 +42,7 @@ class UnityDemo:
             ):
                 raise UsageError(f"{path} is not a file of Unity's Demonstration Recorder.")
             file.seek(_BEHAVIOUR_OFFSET)
-            if not (behaviour := proto.parse_length_prefixed(pb.Behaviour, file)):
+            if not (behaviour := _read_message(pb.Behaviour, file)):
                 raise ValueError("it ends before its behaviour")
             self._sizes = read_action_sizes(behaviour)
             self._spans = self._find_episodes(file, summary.steps)
@@ -123,8 +125,13 @@ class UnityDemo:
             raise damaged(self.name, error) from None
 
 
+def _read_message(kind: type[M], file: Any) -> M | None:
+    """Returns None at the end of the file."""
+    return proto.parse_length_prefixed(kind, file)
+
+
 def _records(file: BinaryIO) -> Iterator[pb.DemoRecord]:
-    while (record := proto.parse_length_prefixed(pb.DemoRecord, file)) is not None:
+    while (record := _read_message(pb.DemoRecord, file)) is not None:
         yield record
 
 

@@ -51,9 +51,10 @@ def read_statistics(source: str, data: dict[str, Any]) -> Arrays:
     file = path.with_suffix(".npz")
     if not file.exists():
         # PPO and A2C keep this observation only under VecNormalize. SAC's file gives no sign.
-        normalized = "n_steps" in data and data.get("_last_original_obs")
+        is_sac = "tau" in data
+        normalized = not is_sac and data.get("_last_original_obs")
         pickles = [*path.parent.glob("*.pkl"), *path.with_suffix("").glob("*.pkl")]
-        beside = "n_steps" not in data and any("norm" in each.name.lower() for each in pickles)
+        beside = is_sac and any("norm" in each.name.lower() for each in pickles)
         if normalized or beside:
             how = _SAVE_STATISTICS.format(file=str(file))
             raise UsageError(

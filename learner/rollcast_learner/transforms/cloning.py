@@ -49,7 +49,7 @@ class Cloning(BatchTransform):
         return float(self._loss)
 
     def observe_fresh(self, batch: Batch) -> None:
-        self.steps += collectives.sum_over_ranks(batch.valid.sum())
+        self.steps.add_(collectives.sum_over_ranks(batch.valid.sum()))
 
     def forward(self, batch: Batch, progress: float) -> Batch:
         config, steps = self._config, int(self.steps)

@@ -332,3 +332,24 @@ class Wages(gym.Env):
     def step(self, action):
         self.day += 1
         return 0, self.wage, self.day == self.days, False, {}
+
+
+class Noise(gym.Env):
+    """Shows random samples of any space."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 1.0, False, False, {}
+
+
+class NestedCue(Cue):
+    def __init__(self):
+        super().__init__()
+        parts = {"a b": SPACES["nested"]["a/b"], "c": spaces.MultiBinary(2)}
+        self.observation_space, self.action_space = spaces.Dict(parts), spaces.Dict(parts)
+        self.shown, self.wanted = self.two(self.observation_space), self.two(self.action_space)

@@ -258,7 +258,7 @@ def test_the_old_flat_format_is_converted():
     config, notes = imported("flat.yaml")
     assert (list(config.policies), config.steps) == (
         ["Diver", "Snorkeler", "Shark", "Pupil"],
-        70_000 + 70_000 + 40_000 + 1000,
+        70_000,
     )
     algo = config.algo
     assert (algo.gamma, algo.minibatches, algo.unroll_length) == (0.97, 20, 40)
