@@ -8,10 +8,9 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar
 
 import numpy as np
-from google.protobuf import proto
 from google.protobuf.message import DecodeError, Message
 
 from rollcast_common.data.spaces import Array, Leaf, LeafKind, Spaces, child_name, compact_bounds
@@ -125,9 +124,18 @@ class UnityDemo:
             raise damaged(self.name, error) from None
 
 
-def _read_message(kind: type[M], file: Any) -> M | None:
+def _read_message(kind: type[M], file: BinaryIO) -> M | None:
     """Returns None at the end of the file."""
-    return proto.parse_length_prefixed(kind, file)
+    size = 0
+    for shift in range(0, 28, 7):
+        if not (byte := file.read(1)) and not shift:
+            return None
+        size |= (int.from_bytes(byte) & 0x7F) << shift
+        if byte < b"\x80":
+            break
+    if not byte or byte >= b"\x80" or len(data := file.read(size)) < size:
+        raise ValueError("a record is not whole")
+    return kind.FromString(data)
 
 
 def _records(file: BinaryIO) -> Iterator[pb.DemoRecord]:
