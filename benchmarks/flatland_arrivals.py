@@ -1,6 +1,6 @@
 """How many trains arrive? Trains the `flatland` preset, and prints a table of docs/benchmarks.md.
 
-    python benchmarks/flatland_arrivals.py [--trains N] [--keep FOLDER] [--train-only] [VIEW/SEED ...]
+    python benchmarks/flatland_arrivals.py [--trains N] [--keep DIR] [--train-only] [VIEW/SEED ...]
 
 It needs the `flatland` extra. Every policy plays the same trains on the same maps, none of which
 any of the runs has trained on. A file called flatland.py here would hide the package.

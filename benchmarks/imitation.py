@@ -74,7 +74,8 @@ class Experiment:
 
     def cloning(self) -> str:
         run = self.trained(algo="bc", demonstrations=self.recorded(LANDER, 20))
-        return f"{score(run):.0f}, and the teacher {score(self.plain(LANDER, TEACHER_STEPS[LANDER])):.0f}"
+        teacher = self.plain(LANDER, TEACHER_STEPS[LANDER])
+        return f"{score(run):.0f}, and the teacher {score(teacher):.0f}"
 
     def head_start(self) -> str:
         """Both runs have the schedules of a million steps."""
@@ -90,7 +91,8 @@ class Experiment:
             f"{x:.0f}" for _, x in script("checkpoint_player.py", run, LANDER, "--episodes=32")
         ]
         return (
-            f"the controller {score(level_descent, LANDER):.0f}; every 25,000 steps {' '.join(curve)}; "
+            f"the controller {score(level_descent, LANDER):.0f}; every 25,000 steps "
+            f"{' '.join(curve)}; "
             f"{score(run):.0f} at the end, and {score(self.plain(LANDER, 400_000)):.0f} without"
         )
 
@@ -102,7 +104,9 @@ class Experiment:
             given = {"path": self.recorded(env, 10), "cloning": False, "gail": {"actions": actions}}
             run = self.trained(env=env, demonstrations=given, reward_weight=0, steps=300_000)
             shares.append((score(run) - chance) / (teacher - chance))
-        return f"{shares[0]:.0%} with actions and {shares[1]:.0%} without, from {chance:.0f} to {teacher:.0f}"
+        return "{:.0%} with actions and {:.0%} without, from {:.0f} to {:.0f}".format(
+            *shares, chance, teacher
+        )
 
     def gail_acrobot(self) -> str:
         return self.gail("Acrobot-v1")

@@ -48,6 +48,10 @@ def _description(kind: type[BaseModel], key: str) -> str | None:
     return next((field.description for field in fields if field and field.description), None)
 
 
+def _required(kind: type[BaseModel]) -> dict[str, None]:
+    return {key: None for key, field in kind.model_fields.items() if field.is_required()}
+
+
 def table(title: str, section: BaseModel, skipped: set[str]) -> Iterator[str]:
     yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
     yield from rows(section, "", skipped)
@@ -76,7 +80,9 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
         if not (inner and value):
             yield f"| `{prefix}{key}` | {default} | {' '.join(description.split())} |"
         for nested in inner:
-            yield from rows(value or nested(), f"{prefix}{key}.", set())
+            yield from rows(
+                value or nested.model_construct(**_required(nested)), f"{prefix}{key}.", set()
+            )
 
 
 def page() -> Iterator[str]:

@@ -31,6 +31,8 @@ from rollcast_learner.core.batch import make_batch
 from rollcast_learner.core.bottleneck import MeasuredLoad, worthwhile_actors
 from rollcast_learner.core.screening import MAX_MAGNITUDE, fully_masked_action
 from rollcast_learner.cuda.graphs import example_unroll
+from rollcast_learner.demonstrations.dataset import check_spaces
+from rollcast_learner.demonstrations.finding import open_datasets
 from rollcast_learner.models.acting import ActingModule, TorchPolicy
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.export.converter import ExportError
@@ -126,6 +128,12 @@ def _show_policy(config: Config, name: str, group: AgentGroup, findings: _Findin
     print(f"\nSpaces{whose}", *spaces.observation, *spaces.action, sep="\n  ")
     if mask := spaces.mask:
         print(f"  an action mask of {mask.size} flags")
+    if own.demonstrations and not config.is_frozen(name):
+        try:
+            for dataset in open_datasets(own.demonstrations.path, spaces):
+                check_spaces(dataset, spaces)
+        except UsageError as error:
+            findings.error("demonstrations", str(error))
     module = build_algorithm(own.algo, own.model, spaces, _CPU).policy
     size = f"{sum(p.numel() for p in module.parameters()):,} parameters"
     print(f"\nModel{whose}", *module.describe(), size, sep="\n  ")

@@ -38,7 +38,7 @@ from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
-from rollcast_learner.app.trained import EnvSetup, Trained, load_trained
+from rollcast_learner.app.trained import EnvSetup, Trained, fitted_to_env, load_trained
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.models.acting import TorchPolicy
 from rollcast_learner.storage.finding import pick_policy
@@ -230,13 +230,15 @@ def _act_for(
 ) -> evaluation.ActFn:
     """Returns how a group acts. A frozen policy is part of the task, so it acts as in training."""
     config = next(iter(policies.values())).config
-    name = pick_policy(policies, config.policy_name(group.agent_type), "The run")
-    module = policies[name].module
+    name = config.policy_name(group.agent_type)
+    # Without an env, a run cannot have known what its agents are called.
+    name = pick_policy(policies, name if config.needs_actors else None, "The run", like=name)
+    module = fitted_to_env(policies[name], name, group.spaces)
     try:
         check_same_spaces(module.contract.spaces, group.spaces)
     except UsageError as error:
-        hint = "If the run's actors had an --env of their own, give that here too."
-        raise UsageError(f"{error}\n{hint}") from None
+        hint = "\nIf the run's actors had an --env of their own, give that here too."
+        raise UsageError(f"{error}{hint * config.needs_actors}") from None
     exploration = module.training_exploration * (stochastic or config.is_frozen(name))
     runner = TorchPolicy(module)
     return evaluation.make_act_fn(

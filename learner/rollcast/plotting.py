@@ -192,7 +192,9 @@ def _curve(run: Location, x: str, y: str) -> Array:
         raise UsageError(f"{run / name} is not as Rollcast wrote it ({error}).") from None
     if not sums.size:
         meant = f"custom/{y}" if f"custom/{y}" in known else y
-        raise UsageError(f"{run} has no values of {y!r}.{suggest(meant, known) * (y not in known)}")
+        hint = suggest(meant, known) * (y not in known)
+        other = " A run of bc has --y held_out_loss." * (y == "return")
+        raise UsageError(f"{run} has no values of {y!r}.{hint or other}")
     sums = _sum_slices(sums, _POINTS)
     means: Array = sums[:2] / sums[2]
     return means

@@ -91,5 +91,10 @@ def _stacked(rows: list[Arrays]) -> dict[str, Array]:
 
 def _registered(spec: EnvSpec) -> gym.envs.registration.EnvSpec | None:
     """Returns Gymnasium's description of a plain env. Arguments may be secrets, so it has none."""
-    plain = not (spec.kwargs or spec.wrappers or spec.max_episode_steps)
-    return gym.registry.get(spec.id) if plain else None
+    if spec.kwargs or spec.wrappers or spec.max_episode_steps or spec.id not in gym.registry:
+        return None
+    try:
+        gym.registry[spec.id].to_json()
+    except (TypeError, ValueError):  # It was registered with a class, or with other objects.
+        return None
+    return gym.registry[spec.id]

@@ -34,7 +34,9 @@ def record(env, teacher=teachers.perfect, episodes=10, **options):
 
 def harness_with(env, algo, demonstrations, model=None, **settings):
     harness = TrainerHarness(env, SHAPE | algo, model, demonstrations=demonstrations, **settings)
-    harness.trainer.imitation.begin(harness.trainer.buffer, untrained=True)
+    harness.trainer.imitation.begin(
+        harness.trainer.buffer, untrained=True, interrupted=lambda: False
+    )
     return harness
 
 
@@ -207,6 +209,73 @@ def test_a_dataset_that_minari_made_is_read_by_its_id(monkeypatch):
     policy = rollcast.load_policy("run")
     np.testing.assert_allclose([policy(each) for each in seen[:3]], acted, atol=0.1)
     assert policy.make_env().unwrapped.g == 3
+
+
+def test_an_env_that_was_registered_with_a_class_is_recorded(monkeypatch):
+    monkeypatch.setitem(
+        gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", toy_envs.Match)
+    )
+    assert record("Mine-v0", episodes=2).mean_return == 10
+    assert minari.MinariDataset("shown/data").env_spec is None
+
+
+def test_a_clone_plays_and_resumes_in_an_env_with_masks_and_bounds_that_its_dataset_lacks():
+    class Unmasked(toy_envs.Match):
+        action_space = toy_envs.Masked.action_space
+
+        def __init__(self):
+            super().__init__()
+            self.observation_space = toy_envs.box(-9, 9, dtype=np.float64)
+
+    record(Unmasked)
+    rollcast.train(RUN, algo="bc", demonstrations="shown", updates=50)
+    assert rollcast.evaluate("run", env=toy_envs.Masked).mean_return == 10
+    rollcast.train(run_dir="run", resume=True, env="toy_envs:Masked", updates=60)
+    assert rollcast.evaluate("run").mean_return == 10
+
+
+def test_named_policies_are_cloned_in_turn_without_actors():
+    record(toy_envs.Match)
+    policies = {"a": {"demonstrations": "shown"}, "b": {"demonstrations": gunner_demo("b.demo")}}
+    summary = rollcast.train(RUN, algo="bc", policies=policies, updates=100)
+    assert [own["updates"] for own in summary.policies.values()] == [50, 50]
+    assert rollcast.load_policy("run", policy="a")([0.5]) == 1
+
+
+def test_a_sequence_replay_learns_from_the_ends_of_short_demonstrations():
+    record(toy_envs.Match, episodes=30)
+    harness = harness_with(toy_envs.Match, {"name": "r2d2"}, "shown", {"recurrent": "gru"})
+    (buffer := harness.trainer.buffer).add([], 0)
+    (batch,) = buffer.draw(1)
+    assert (batch.terminated & batch.valid).any(0).all() and batch.reward[batch.valid].all()
+
+
+def test_gail_does_not_tell_the_teacher_by_the_span_of_a_replays_steps():
+    record(toy_envs.Match, "random", 200)
+    algo = {"name": "dqn", "lr": 0, "replay": REPLAY["replay"] | {"batch_size": 256}}
+    harness = harness_with(toy_envs.Match, algo, {"path": "shown", "gail": {"actions": False}})
+    harness.train(30)
+    gail, (batch,) = harness.algorithm.gail, harness.trainer.buffer.draw(1)
+    reward = gail.learn(batch, gail.features(batch.rows.flat_observation())) * batch.steps
+    assert abs(reward[batch.terminated].mean()) < 10
+
+
+def test_a_stop_ends_the_cloning_and_a_late_start_has_its_whole_fade():
+    record(toy_envs.Match)
+    harness = TrainerHarness(toy_envs.Match, SHAPE, demonstrations="shown")
+    with pytest.raises(rollcast.RollcastError, match="Stopped while cloning"):
+        harness.trainer.imitation.begin(harness.trainer.buffer, True, lambda: True)
+    weights = []
+    for progress in (0.5, 0.625, 0.75):
+        harness.trainer.transform(make_batch(harness.unroll(), harness.contract, CPU), progress)
+        weights.append(harness.trainer.diagnostics()["cloning_weight"])
+    assert weights == pytest.approx([1, 1 / 8, 0], abs=0.01)
+
+
+def test_check_env_finds_demonstrations_that_do_not_fit():
+    record(toy_envs.Match)
+    result = in_process("check-env", "CartPole-v1", "--set=demonstrations=shown", "--seconds=0")
+    assert result.exit_code == 1 and "do not fit the env" in result.output
 
 
 def cut_data():

@@ -110,6 +110,7 @@ def with_code_in_its_weights():
             {},
             "under VecNormalize",
         ),
+        "no suffix": (PPO, {}, None, {"init_from": "model"}, "--init-from model.zip"),
         "gsde": (PPO, {"use_sde": True}, None, {}, "gSDE"),
         "activation": (
             PPO,

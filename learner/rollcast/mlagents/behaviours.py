@@ -69,7 +69,7 @@ def translate(own: Reader, defaults: Reader | None = None, flat: bool = False) -
 def _offline_bc(own: Reader, hyper: Reader) -> dict[str, Any]:
     batch = hyper.integer("batch_size", 64)
     algo = {"name": "bc", "batch_size": batch, "lr": hyper.number("learning_rate", 3e-4)}
-    others = hyper.find_all(*hyper.names) + own.find_all("time_horizon", "reward_signals")
+    others = hyper.find_all(*hyper.names) + own.find_all("time_horizon")
     unused = [each for each in others if each.key != "demo_path" and not own.report.was_read(each)]
     own.report.note(
         Category.UNUSED, "bc takes one step on each batch, and needs no reward.", *unused

@@ -243,6 +243,6 @@ def _with_layout(value: Any, keys: tuple[str, ...]) -> Any:
     if len(keys) >= (2 if keys[:1] == ("algo",) else 4):
         mapping.fa.set_flow_style()
     for key, origin in _ORIGINS.get(keys[0], {}).items() if len(keys) == 1 else ():
-        if key in mapping:
+        if key in mapping and (key, value.get("name")) != ("batch_size", "bc"):
             mapping.yaml_add_eol_comment(origin, key, column=40)
     return mapping

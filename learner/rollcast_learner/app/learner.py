@@ -64,7 +64,7 @@ def _run_rank(
         port = default_port if config.port is None else config.port
         server = stack.enter_context(closing(Server(config.host, port, access, local)))
         public = _public_address(config, server.port)
-        run = kind(launch, ranks, server, public, terminal, stats, local)
+        run = kind(launch, ranks, server, public, terminal, stats, local, interrupted.is_set)
         stack.callback(run.close)
         stack.enter_context(_logging_errors(terminal))
         run.start(spaces, access)

@@ -1,19 +1,22 @@
 """Builds the parts of a run and connects them, once for the leader and once for a follower."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 
 from rollcast_common.data.spaces import Spaces, check_same_spaces
-from rollcast_common.envs.spec import DEFAULT_POLICY, EnvSpec
+from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.logs import log
 from rollcast_common.wire.channel import join_address
 from rollcast_learner.app.config.launch import Launch
-from rollcast_learner.app.config.offline import recorded_spaces
+from rollcast_learner.app.config.offline import offline_policies, recorded_spaces
+from rollcast_learner.app.config.root import Config
 from rollcast_learner.app.trained import load_opponent
 from rollcast_learner.core.stats import RunStats
+from rollcast_learner.demonstrations.dataset import can_stand_for
 from rollcast_learner.reporting.metrics import describe_run
 from rollcast_learner.reporting.prometheus import MetricsServer
 from rollcast_learner.reporting.summary import Summary
@@ -57,6 +60,7 @@ class Run(ABC):
     terminal: Terminal
     stats: RunStats
     local_actors: bool
+    interrupted: Callable[[], bool]
 
     def __post_init__(self) -> None:
         config, ranks, stats = self.launch.config, self.ranks, self.stats
@@ -71,6 +75,7 @@ class Run(ABC):
             else Coordinator(channel)
         )
         self._policies = policies = Policies(config, stats, seeds, self.local_actors, ranks)
+        policies.interrupted = self.interrupted
         self._outliers = OutlierFilter(config, stats)
         publisher = Publisher(policies, self._outliers, channel.send, stats.training)
         self._store = RunPolicyStore(policies, publisher)
@@ -79,7 +84,7 @@ class Run(ABC):
         sizes = PolicySizes(config, stats, ranks, coordinator)
         self._opponents = OpponentPublisher(ranks, channel)
         watchers = [self._progress, self._curricula, sizes, self._store, self._opponents]
-        watchers += [] if config.needs_actors else [OfflineUpdates(channel)]
+        watchers += [] if config.needs_actors else [OfflineUpdates(channel, policies)]
         self.loop = TrainingLoop(coordinator, policies, publisher, watchers, stats.training)
         archive = CodeArchive.for_run(config, secret=config.tls.key)
         self._fleet = Fleet(config, channel, stats, seeds, archive, ranks.rank, ranks.size)
@@ -114,11 +119,12 @@ class Run(ABC):
         if resumed:
             self._curricula.resume(resumed.run.get("curricula", {}), resumed.config.get("lesson"))
 
-    def _build_offline_policy(self) -> None:
-        """Builds the policy of a run that has no actor to ask for one, unless it is there."""
+    def _build_offline_policies(self) -> None:
+        """Builds the policies of a run that has no actor to ask for them, unless it has any."""
         config = self.launch.config
         if not (config.needs_actors or self._policies.trainers):
-            self._policies.trainer_for(DEFAULT_POLICY, recorded_spaces(config))
+            for name in offline_policies(config):
+                self._policies.trainer_for(name, recorded_spaces(config.for_policy(name)))
 
     def _serve(self) -> None:
         self._curricula.start()
@@ -141,20 +147,20 @@ class LeaderRun(Run):
 
     def start(self, spaces: dict[str, Spaces], access: Access) -> None:
         resumed = self._writer.open(self.launch.resume, self.launch.force)
+        for agent_type, own in spaces.items() if resumed else ():
+            _adopt_env_spaces(resumed, self.launch.config, agent_type, own)
         self._restore(self.ranks.broadcast_checkpoint(resumed))
         for agent_type, own in spaces.items():
             trainer = self._policies.trainer_for(self.launch.config.policy_name(agent_type), own)
             check_same_spaces(trainer.spaces, own)
-        self._build_offline_policy()
+        self._build_offline_policies()
         if self._self_play:
             self._self_play.start(resumed, load_opponent)
         # Nothing has been written so far, as the checkpoint, the model and the env might not fit.
         self._writer.begin(resumed, self.launch.force)
         if not self.launch.config.needs_actors:
-            trainer = self._policies.trainers[DEFAULT_POLICY]
-            self._writer.on_policy(
-                PolicyRequested(DEFAULT_POLICY, trainer.spaces, EnvSpec("bc")), trainer
-            )
+            name, trainer = next(iter(self._policies.trainers.items()))
+            self._writer.on_policy(PolicyRequested(name, trainer.spaces, EnvSpec("bc")), trainer)
         self.ranks.broadcast(self._seeds.to_json() | {"used": self._seeds.used})
         self._add_watchers()
         self._metrics.ready = True
@@ -239,13 +245,23 @@ class FollowerRun(Run):
         if resumed := self.ranks.broadcast_checkpoint(None):
             self.stats.set_state(resumed.run["stats"])
         self._restore(resumed)
-        self._build_offline_policy()
+        self._build_offline_policies()
         self._seeds.adopt(self.ranks.broadcast(None))
         self._serve()
         log.info("Taking its share of the actors at %s.", self.address)
 
     def close(self) -> None:
         log.removeHandler(self._relay)
+
+
+def _adopt_env_spaces(
+    resumed: Checkpoint | None, config: Config, agent_type: str, spaces: Spaces
+) -> None:
+    """Gives a policy that has only known a dataset's spaces those of the env, if they fit."""
+    name = config.policy_name(agent_type)
+    state = resumed and not config.needs_actors and resumed.policies.get(name)
+    if resumed and state and can_stand_for(state.spaces, spaces):
+        resumed.policies[name] = replace(state, spaces=spaces)
 
 
 def _version() -> str:

@@ -22,7 +22,7 @@ from rollcast_learner.buffers.priorities import StartIndex
 from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.buffers.replay_segments import ReplaySegments
 from rollcast_learner.buffers.replay_storage import ReplayStorage, older_frames, row_specs
-from rollcast_learner.buffers.unrolls import split_in_time
+from rollcast_learner.buffers.unrolls import as_one_slot
 from rollcast_learner.core import collectives
 from rollcast_learner.core.batch import Batch, Rows, count_transitions
 from rollcast_learner.core.memory import format_bytes
@@ -113,7 +113,7 @@ class ReplayBuffer(Buffer):
         if storage.steps:
             return 0
         length = self._unroll_length if self._sequence_rows else _FILL_LENGTH
-        for piece in (piece for each in episodes for piece in split_in_time(each, length)):
+        for piece in as_one_slot(episodes, length):
             if storage.added + piece.length >= storage.capacity // 2:
                 break
             self._store(piece)

@@ -1,6 +1,6 @@
 """Tools for the author of a buffer: joining unrolls, making one of logged data, and saving them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -91,23 +91,38 @@ def episode_unroll(
     return unroll
 
 
-def split_in_time(episode: Unroll, length: int) -> Iterator[Unroll]:
+def split_in_time(episode: Unroll, length: int, serials: Serials | None = None) -> Iterator[Unroll]:
     """Cuts an `episode_unroll` into unrolls of up to `length` actions, which a replay joins."""
-    serials = Serials(1)
+    serials = serials or Serials(1)
     for start in range(0, episode.length, length):
-        rows, acted = slice(start, start + length + 1), slice(start, start + length)
-        yield serials.stamp(
-            replace(
-                episode,
-                observation={name: array[rows] for name, array in episode.observation.items()},
-                reward=episode.reward[rows],
-                kind=episode.kind[rows],
-                mask=None if episode.mask is None else episode.mask[rows],
-                action={name: array[acted] for name, array in episode.action.items()},
-                extras={name: array[acted] for name, array in episode.extras.items()},
-                version=episode.version[acted],
-            )
-        )
+        yield serials.stamp(_between(episode, start, start + length))
+
+
+def as_one_slot(episodes: Iterable[Unroll], length: int) -> Iterator[Unroll]:
+    """Does the same, as if one env had played the episodes in a row."""
+    serials, last = Serials(1), None
+    for episode in episodes:
+        if last:  # As from an actor, a move that is no transition leads to the next episode.
+            bridge = last.with_length(1)
+            for target, source in zip(bridge.row_arrays(), episode.row_arrays(), strict=True):
+                target[1] = source[0]
+            yield serials.stamp(bridge)
+        yield from split_in_time(episode, length, serials)
+        last = _between(episode, episode.length, episode.length)
+
+
+def _between(unroll: Unroll, first: int, last: int) -> Unroll:
+    rows, acted = slice(first, last + 1), slice(first, last)
+    return replace(
+        unroll,
+        observation={name: array[rows] for name, array in unroll.observation.items()},
+        reward=unroll.reward[rows],
+        kind=unroll.kind[rows],
+        mask=None if unroll.mask is None else unroll.mask[rows],
+        action={name: array[acted] for name, array in unroll.action.items()},
+        extras={name: array[acted] for name, array in unroll.extras.items()},
+        version=unroll.version[acted],
+    )
 
 
 def pack_unrolls(unrolls: Sequence[Unroll], prefix: str) -> Arrays:

@@ -33,23 +33,30 @@ def damaged(name: str, problem: object) -> UsageError:
     return UsageError(f"{name} is damaged or cut short: {detail}. Copy or record it again.")
 
 
-def check_spaces(dataset: Dataset, spaces: Spaces) -> None:
-    """Raises `UsageError` with each difference that would change what a number means."""
-    ours, theirs = (
+def space_differences(recorded: Spaces, env: Spaces) -> list[str]:
+    """Describes each difference that would change what a number means."""
+    theirs, ours = (
         {leaf.name: _describe(leaf) for leaf in each.observation + each.action}
-        for each in (spaces.without_critic(), dataset.spaces)
+        for each in (recorded, env.without_critic())
     )
-    differences = [
-        f"\n  {printable(name, 100)} is {theirs.get(name, 'absent')} there, and "
+    return [
+        f"{printable(name, 100)} is {theirs.get(name, 'absent')} there, and "
         f"{ours.get(name, 'absent')} in the env."
         for name in ours | theirs
         if ours.get(name) != theirs.get(name)
     ]
-    if differences:
-        raise UsageError(
-            f"The demonstrations in {dataset.name} do not fit the env, as it is after its "
-            f"wrappers.{''.join(differences[:10])}"
-        )
+
+
+def check_spaces(dataset: Dataset, spaces: Spaces) -> None:
+    if differences := space_differences(dataset.spaces, spaces):
+        heading = f"The demonstrations in {dataset.name} do not fit the env and its wrappers."
+        raise UsageError("\n  ".join([heading, *differences[:10]]))
+
+
+def can_stand_for(recorded: Spaces, env: Spaces) -> bool:
+    """True if the weights of a policy for the recorded spaces also serve in the env."""
+    layouts = ([(x.name, x.stack) for x in s.observation + s.action] for s in (recorded, env))
+    return next(layouts) == next(layouts) and not space_differences(recorded, env)
 
 
 def read_checked(dataset: Dataset, index: int) -> Demonstration:
@@ -68,7 +75,7 @@ def read_checked(dataset: Dataset, index: int) -> Demonstration:
         flat, (low, high) = rows.reshape(count, leaf.size), leaf.bounds()
         if rows.dtype.kind == "f" and not np.isfinite(rows).all():
             raise UsageError(f"{where} has NaN or infinity in its {leaf.name}.")
-        if leaf.kind is not LeafKind.BOX and ((flat < low) | (flat > high)).any():
+        if leaf.kind is not LeafKind.BOX and ((flat < low) | (flat > high) | (flat % 1 > 0)).any():
             raise UsageError(f"{where} has a value outside its space, which is {leaf}.")
         episode.arrays[leaf.name] = rows.reshape(count, *leaf.shape)
     return episode

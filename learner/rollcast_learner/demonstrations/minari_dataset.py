@@ -59,7 +59,11 @@ class MinariEpisodes:
         """The `env` section for a plain registered env that it was recorded in, or else {}."""
         spec = self._dataset.env_spec
         known = spec and spec.id in gym.registry and not spec.additional_wrappers
-        return {"id": spec.id, "kwargs": spec.kwargs} if known else {}
+        if not known:
+            return {}
+        is_usual = spec.max_episode_steps == gym.registry[spec.id].max_episode_steps
+        limit = {} if is_usual else {"max_episode_steps": spec.max_episode_steps}
+        return {"id": spec.id, "kwargs": spec.kwargs, **limit}
 
     def read(self, index: int) -> Demonstration:
         with self._reading():

@@ -48,7 +48,7 @@ def read_unrolls(episodes: Sequence[EpisodeIndex], contract: Contract) -> Iterat
 
 
 class DemonstrationPool:
-    """Holds up to `MAX_BYTES` of episodes. Any others take their place as batches are drawn."""
+    """Holds its share of `MAX_BYTES`. Any other episodes take their place as batches are drawn."""
 
     def __init__(
         self, episodes: list[EpisodeIndex], contract: Contract, device: torch.device
@@ -58,8 +58,10 @@ class DemonstrationPool:
         self._random = np.random.default_rng([torch.initial_seed(), collectives.own_rank()])
         row_bytes = sum(spec.nbytes for spec in row_specs(contract, bool(self._memory)))
         spare = 4 * (_SEQUENCE_LENGTH + 1 + older_frames(contract))
-        rows = sum(each.steps + each.episodes for each in {dataset for dataset, _ in episodes})
-        capacity = min(rows, MAX_BYTES // row_bytes) + spare
+        datasets = {dataset for dataset, _ in episodes}
+        rows = sum(each.steps + each.episodes for each in datasets)
+        share = len(episodes) / sum(each.episodes for each in datasets)
+        capacity = min(rows, int(share * MAX_BYTES) // row_bytes) + spare
         self._storage = ReplayStorage(contract, capacity, bool(self._memory))
         self._starts: list[int] = []
         self._pieces, self._owed = self._read_once(), 0.0
@@ -70,7 +72,7 @@ class DemonstrationPool:
             laps = (self._read_once() for _ in itertools.count())
             self._pieces = itertools.chain(self._pieces, itertools.chain.from_iterable(laps))
 
-    def draw(self, steps: int) -> Batch:
+    def draw(self, steps: int, n_step: int = 1) -> Batch:
         """Returns about this many steps: single ones or, for a model with memory, sequences."""
         self._owed += steps / _DRAWS_PER_STEP * self.streams
         while self._owed > 0:
@@ -88,7 +90,7 @@ class DemonstrationPool:
             arrays = {name: a[: length + len(a) - _SEQUENCE_LENGTH] for name, a in arrays.items()}
             state = {spec.name: spec.zeros(len(rows)) for spec in self._memory}
         else:
-            arrays = storage.transitions(storage.sample(steps, self._random), 1, 1.0)
+            arrays = storage.transitions(storage.sample(steps, self._random), n_step, 1.0)
         tensors = {n: torch.as_tensor(a, device=self._device) for n, a in (arrays | state).items()}
         return stored_batch(tensors, self._contract)
 

@@ -53,7 +53,7 @@ def read_statistics(source: str, data: dict[str, Any]) -> Arrays:
         # PPO and A2C keep this observation only under VecNormalize. SAC's file gives no sign.
         is_sac = "tau" in data
         normalized = not is_sac and data.get("_last_original_obs")
-        pickles = [*path.parent.glob("*.pkl"), *path.with_suffix("").glob("*.pkl")]
+        pickles = [*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")]
         beside = is_sac and any("norm" in each.name.lower() for each in pickles)
         if normalized or beside:
             how = _SAVE_STATISTICS.format(file=str(file))

@@ -148,12 +148,18 @@ class SB3Policy:
     def _normalizer(self, features: Preprocessor) -> dict[str, Tensor]:
         if not self._statistics:
             return {}
+
         # A Dict observation has statistics for each key, which are saved as KEY/mean and so on.
-        keys = ["".join(f"{key}/" for key in key_path(leaf.name)) for leaf in features.quantities]
-        mean, variance, count = (
-            torch.from_numpy(np.concatenate([self._statistics[key + part].ravel() for key in keys]))
-            for part in ("mean", "var", "count")
-        )
+        def joined(part: str) -> Tensor:
+            rows = []
+            for leaf in features.quantities:
+                key = "".join(f"{each}/" for each in key_path(leaf.name))
+                own = self._statistics[key + part].ravel()
+                # They may be those of one frame, if the frames were stacked after normalising.
+                rows.append(np.tile(own, max(1, leaf.stack)) if own.size == leaf.size else own)
+            return torch.from_numpy(np.concatenate(rows))
+
+        mean, variance, count = map(joined, ("mean", "var", "count"))
         scale = (variance + 1e-8).rsqrt()
         return {
             "count": count[0],

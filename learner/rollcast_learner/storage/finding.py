@@ -60,6 +60,11 @@ def find_checkpoint(
                 f"{path} has no best checkpoint. A run keeps one if it has eval.every_steps, if "
                 "its return falls, or once self-play has rated it. Leave out --best."
             )
+        if isinstance(path, Path) and path.name and path.with_suffix(".zip").is_file():
+            raise UsageError(
+                f"{path} is no run. A policy of Stable-Baselines3 can only start a whole new one: "
+                f"rollcast train --init-from {path.with_suffix('.zip')}"
+            )
         if (path / STARTS_FILE).is_file():
             raise UsageError(
                 f"There is no checkpoint in {path / CHECKPOINTS}. The run has not saved one yet, "

@@ -69,7 +69,7 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     demonstrations: Annotated[DemonstrationsConfig | None, SWITCH] = None
     """Learn from recorded episodes too: their path, or these settings."""
     reward_weight: NonNegative = 1.0
-    """What the env's rewards are multiplied by for training. At 0, only bonuses are left."""
+    """The weight of the env's rewards beside any bonuses. At 0, only those are left."""
     cuda: CudaConfig = CudaConfig()
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
     """Default: drawn, and recorded in the run's config."""
@@ -177,7 +177,8 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
 
     @property
     def needs_actors(self) -> bool:
-        return not self.algo.offline or bool(self.policies)
+        everyone = (self, *map(self.for_policy, self.policies))
+        return not all(each.algo.offline for each in everyone)
 
     def for_spaces(self, spaces: Spaces) -> Self:
         algo = self.algo

@@ -1,9 +1,12 @@
 """Connects a policy's demonstrations to its algorithm: cloning, GAIL and the replay."""
 
+import time
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.logs import log
 from rollcast_learner.algorithms.base import Algorithm
 from rollcast_learner.buffers.base import Buffer, BufferSetup
@@ -21,6 +24,7 @@ from rollcast_learner.transforms.cloning import Cloning
 
 # The normalisers start from this many batches, and the held-out loss is the mean of as many.
 _BATCHES, _BATCH_SIZE = 16, 256
+_LOG_SECONDS = 10
 
 
 def demonstrations_of(config: TrainerConfig) -> DemonstrationsConfig | None:
@@ -63,7 +67,7 @@ class Imitation:
         log.info(
             f"The demonstrations have {len(episodes):,} episodes of "
             f"{sum(dataset.steps for dataset in datasets):,} steps in all."
-            + f" {count:,} of them are held out." * bool(count)
+            + f" {count:,} of them are held out." * bool(share)
             + " They are streamed from the disk." * self.pool.streams
         )
 
@@ -78,7 +82,7 @@ class Imitation:
         size = self._algorithm.config.batch_size
         return DemonstrationBuffer(setup, self.pool, size, self._held_out_metrics)
 
-    def begin(self, buffer: Buffer, untrained: bool) -> None:
+    def begin(self, buffer: Buffer, untrained: bool, interrupted: Callable[[], bool]) -> None:
         """Does what comes before the first update. All ranks must call it together."""
         algorithm, config = self._algorithm, self._config
         collectives.set_rank_weight(1)
@@ -87,12 +91,20 @@ class Imitation:
                 algorithm.observe(self.pool.draw_unobserved(_BATCH_SIZE))
         if untrained and self.cloning and config.cloning and config.cloning.pretrain_steps:
             log.info(f"Cloning {config.cloning.pretrain_steps:,} demonstrated steps, as a start.")
-            loss = self.cloning.pretrain(algorithm.config.lr.start)
-            log.info("The cloning loss is now %.3g.", loss)
+            self._pretrain(self.cloning, interrupted)
         if self._fills_replay and isinstance(buffer, ReplayBuffer):
             own = self.pool.episodes[collectives.own_rank() :: collectives.count_ranks()]
             if steps := buffer.fill(read_unrolls(own, algorithm.policy.contract)):
                 log.info(f"The replay starts with {steps:,} demonstrated steps.")
+
+    def _pretrain(self, cloning: Cloning, interrupted: Callable[[], bool]) -> None:
+        logged = time.monotonic()
+        for done, loss in cloning.pretrain(self._algorithm.config.lr.start):
+            if collectives.sum_over_ranks(torch.tensor(int(interrupted()))):
+                raise RollcastError("Stopped while cloning, before there was anything to save.")
+            if done == 1 or time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                log.info(f"Cloning is {done:.0%} done, at a loss of {float(loss):.3g}.")
 
     def _held_out_metrics(self) -> dict[str, float]:
         if not self._held_out:

@@ -1,7 +1,7 @@
 """Builds a trainer for each of a run's policies, as soon as that policy's spaces are known."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -52,6 +52,8 @@ class Policies:
     def __post_init__(self) -> None:
         config = self.config
         self.trainers: dict[str, Trainer] = {}
+        self.interrupted: Callable[[], bool] = lambda: False
+        """Returns True once the user has asked the run to stop."""
         self.env = config.env
         """The run's env. If the config names none, it is that of the first actor that fits."""
         self.initial_weights: dict[str, PolicySnapshot | SB3Policy] = {}
@@ -172,7 +174,7 @@ class Policies:
         if trainer.imitation:
             with trainer.stream():
                 untrained = not resumed and name not in self.initial_weights
-                trainer.imitation.begin(trainer.buffer, untrained)
+                trainer.imitation.begin(trainer.buffer, untrained, self.interrupted)
         return trainer
 
     def _describe(self, name: str) -> None:

@@ -216,10 +216,12 @@ class Trainer:
         return PolicyState(self.spaces, self.updates, copy_arrays(self.algorithm.state_dict()))
 
     def set_state(self, state: PolicyState) -> None:
-        # A resume may fix the discount or leave it to the run again, and add or drop a bonus.
+        # A resume may fix or free the discount, and add, change or drop a bonus.
         ours = self.algorithm.state_dict()
         optional = copy_arrays({key: t for key, t in ours.items() if key.startswith(_OPTIONAL)})
-        saved = {k: a for k, a in state.tensors.items() if k in ours or not k.startswith(_OPTIONAL)}
+        unfit = (k for k, a in state.tensors.items() if k not in ours or ours[k].shape != a.shape)
+        afresh = tuple({f"{key.partition('.')[0]}." for key in unfit} & {*_OPTIONAL})
+        saved = {k: a for k, a in state.tensors.items() if not k.startswith(afresh)}
         load_arrays(self.algorithm, optional | saved)
         self.updates, self._divergence = state.updates, None
 

@@ -8,14 +8,14 @@ import torch
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code.references import split_entry
 from rollcast_learner.algorithms.base import Algorithm
-from rollcast_learner.algorithms.policy_gradient import PolicyGradient
+from rollcast_learner.algorithms.policy_gradient import PolicyGradient, PolicyGradientConfig
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.config.arguments import read_variables
 from rollcast_learner.models.normalizer import RewardScale
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.imitation import Imitation
 from rollcast_learner.transforms.base import BatchTransform, load_transform
-from rollcast_learner.transforms.bonus import RewardWeight
+from rollcast_learner.transforms.bonus import Bonus, RewardWeight
 from rollcast_learner.transforms.gail import GAIL
 from rollcast_learner.transforms.icm import ICM
 from rollcast_learner.transforms.rnd import RND
@@ -59,7 +59,16 @@ def built_in_transforms(
         kind = RND if curiosity.method == "rnd" else ICM
         transforms[curiosity.method] = kind(policy, device, curiosity, config.model, unit)
     if imitation and config.demonstrations and (gail := config.demonstrations.gail):
-        transforms["gail"] = GAIL(policy, device, gail, config.model, unit, pool=imitation.pool)
+        n_step = replay.n_step if (replay := config.algo.replay_settings) else 1
+        transforms["gail"] = GAIL(
+            policy, device, gail, config.model, unit, pool=imitation.pool, n_step=n_step
+        )
+    algo = config.algo
+    if isinstance(algo, PolicyGradientConfig) and (
+        algo.normalize_rewards or algo.normalize_advantages
+    ):
+        for bonus in (each for each in transforms.values() if isinstance(each, Bonus)):
+            bonus.env_weight = config.reward_weight or 1.0
     if imitation and imitation.cloning:
         transforms["cloning"] = imitation.cloning
     return transforms

@@ -68,7 +68,8 @@ class Bonus(BatchTransform):
         self.features = Preprocessor(policy.acting_spaces(policy.contract.spaces), own).to(device)
         self.actions = ActionHead(policy.contract.spaces).to(device)
         self.actions.requires_grad_(False)
-        self.adds_to_rewards = reward_unit is not None
+        self.env_weight = 1.0
+        """The weight that the env's reward should have, if normalisation has undone it."""
         self.metrics: dict[str, Tensor] = {}
         if not reward_unit:
             self.critic = self.network(1, gain=0)
@@ -101,7 +102,10 @@ class Bonus(BatchTransform):
 
     def forward(self, batch: Batch, progress: float) -> Batch:
         observation: Tensors = batch.rows.flat_observation()
-        inputs, weight = self.features(observation), self.config.weight.at(progress)
+        inputs, weight = (
+            self.features(observation),
+            self.config.weight.at(progress) / self.env_weight,
+        )
         bonus = self.learn(batch, inputs).detach() * batch.valid
         if batch.steps is not None:
             bonus = bonus * batch.steps

@@ -1,6 +1,6 @@
 """Behaviour cloning beside reinforcement learning: as a start, and then as a loss that fades."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -39,14 +39,16 @@ class Cloning(BatchTransform):
         # As submodules, these two would be saved with it.
         self._parts = optimizer, ActionHead(policy.contract.spaces).to(device)
         self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64, device=device))
+        self.first_progress = nn.Buffer(torch.ones((), device=device))
+        """How far the run had come when it got demonstrations, which a resume may add."""
         self._weight, self._loss = 0.0, torch.zeros(())
 
-    def pretrain(self, lr: float) -> float:
-        """Clones with a learning rate that falls from `lr` to 0, and returns the last loss."""
+    def pretrain(self, lr: float) -> Iterator[tuple[float, Tensor]]:
+        """Clones at a rate that falls from `lr` to 0. Yields the share done, and the loss."""
         count = -(-self._config.pretrain_steps // self._config.batch_size)
         for step in range(count):
             self._parts[0].minimize(self._draw_loss(fit_std=True), lr * (1 - step / count))
-        return float(self._loss)
+            yield (step + 1) / count, self._loss
 
     def observe_fresh(self, batch: Batch) -> None:
         self.steps.add_(collectives.sum_over_ranks(batch.valid.sum()))
@@ -55,7 +57,9 @@ class Cloning(BatchTransform):
         config, steps = self._config, int(self.steps)
         faded = steps / (config.fade_steps or _FADE_STEPS)
         if not config.fade_steps:
-            faded = max(faded, progress / _FADE_SHARE)
+            faded = max(
+                faded, (progress - float(self.first_progress.clamp_(max=progress))) / _FADE_SHARE
+            )
         # Even a small weight holds a policy back, so most of the fade is spent near 0.
         self._weight = config.weight * max(0, 1 - faded) ** 3
         self._parts[0].extra_loss = self._weighted_loss if self._weight else None

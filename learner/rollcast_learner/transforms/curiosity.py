@@ -48,8 +48,9 @@ class Curiosity(Bonus):
             errors = self.predict(batch, inputs)[0].sqrt()
         self.errors.update(errors, batch.valid.flatten())
         self.metrics = {"curiosity_bonus": losses.mean(errors, losses.mean_weights(batch.valid))}
-        # An algorithm with a replay comes here for each of its own gradient steps.
-        for _ in range(1 if self.adds_to_rewards else _STEPS):
+        if batch.steps is not None:  # A replay's transitions are old too, and may span more steps.
+            self._train(batch)
+        for _ in range(_STEPS * (batch.steps is None)):
             self._train(self._history.draw(_ROWS))
         return self.errors.forward(errors).view_as(batch.valid)
 

@@ -33,9 +33,10 @@ class GAIL(Bonus):
     critic_steps = 4
     config: GailConfig
 
-    def __init__(self, *arguments: Any, pool: DemonstrationPool) -> None:
+    def __init__(self, *arguments: Any, pool: DemonstrationPool, n_step: int) -> None:
+        """A replay's `n_step` must span the teacher's steps too, or it would give them away."""
         super().__init__(*arguments)
-        self._pool = pool
+        self._pool, self._n_step = pool, n_step
         encoder, size = build_encoder(self.features, hidden=())
         size += 1 + self.actions.feature_size * self.config.actions
         hidden = self.config.hidden
@@ -49,7 +50,7 @@ class GAIL(Bonus):
         super().observe_fresh(self._pool.draw_unobserved(_ROWS))
 
     def learn(self, batch: Batch, inputs: EncoderInputs) -> Tensor:
-        head, shown = self.discriminator["head"], self._pool.draw(_ROWS)
+        head, shown = self.discriminator["head"], self._pool.draw(_ROWS, self._n_step)
         own = self._encode(batch, inputs)
         teachers = self._encode(shown, self.features(shown.rows.flat_observation()))
         own_logits, teacher_logits = head(own)[:, 0], head(teachers)[:, 0]

@@ -83,6 +83,16 @@ class PolicyConfig(Section):
         listed = value if isinstance(value, list | tuple) else [value]
         return [str(name) if type(name) is int else name for name in listed]
 
+    @field_validator("curiosity", "demonstrations", mode="before")
+    @classmethod
+    def _refuse_false(cls, value: Any) -> Any:
+        if value is False:
+            raise ValueError(
+                "a policy cannot switch off what the run has. Give that only to the policies that "
+                "need it, or null here to remove this policy's own"
+            )
+        return {} if value is True else value
+
     @field_validator("algo", "model", mode="before")
     @classmethod
     def _check_plain(cls, value: Any) -> Any:

@@ -119,7 +119,7 @@ class ActorRegistry:
         """Returns " Waiting for ..." if training lacks actors, and "" if it does not."""
         if missing := len(self._vacancies):
             return f" Waiting for {missing} more of {self._config.actors} actors."
-        if self.trainers or not self._single_rank:
+        if self.trainers or not (self._single_rank and self._config.needs_actors):
             return ""
         return " Waiting for actors to train with." if self._evaluator else " Waiting for actors."
 

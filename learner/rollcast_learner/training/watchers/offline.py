@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_learner.serving.messages import BatchReady, Channel
+from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.trainer import Trainer
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 
@@ -13,11 +13,15 @@ class OfflineUpdates(Watcher):
     """Has one empty batch waiting at all times, behind whatever else has happened."""
 
     channel: Channel
+    policies: Policies
     _waiting: BatchReady | None = None
 
     def propose(self, plan: TurnPlan) -> None:
         if not self._waiting:
-            self._waiting = BatchReady(DEFAULT_POLICY, [])
+            trained = {
+                name: t.updates for name, t in self.policies.trainers.items() if not t.frozen
+            }
+            self._waiting = BatchReady(min(trained, key=trained.__getitem__), [])
             self.channel.emit(self._waiting)
 
     def on_update(self, batch: BatchReady, trainer: Trainer) -> None:

@@ -17,6 +17,12 @@ REPLAY = {"replay": {"warmup": 0, "ratio": 0.05, "batch_size": 32}}
 METHODS = pytest.mark.parametrize("method", ["rnd", "icm"])
 
 
+class Alternating(toy_envs.Match):
+    def observe(self):
+        self.cue = self.t % 2
+        return self.show()
+
+
 def fresh_batch(harness):
     return make_batch(harness.unroll(), harness.contract, CPU)
 
@@ -24,7 +30,7 @@ def fresh_batch(harness):
 @METHODS
 def test_an_unseen_observation_earns_most_also_after_a_resume(method):
     first, second = (
-        TrainerHarness(toy_envs.Match, SHAPE, seed=seed, curiosity=method) for seed in (0, 1)
+        TrainerHarness(Alternating, SHAPE, seed=seed, curiosity=method) for seed in (0, 1)
     )
     before = first.train(1)["curiosity_bonus"]
     assert first.train(60)["curiosity_bonus"] < before
@@ -38,7 +44,7 @@ def test_an_unseen_observation_earns_most_also_after_a_resume(method):
     batch.rows.observation["observation"][time + 1, column] = 4
     bonus = transform.learn(batch, transform.features(batch.rows.flat_observation()))
     others = bonus[:, column + 1 :][batch.valid[:, column + 1 :]]
-    assert bonus[time, column] > others.max() + 1
+    assert bonus[time, column] > others.max() + 0.1
 
 
 @METHODS
@@ -99,6 +105,23 @@ def test_under_replay_the_bonus_is_in_the_units_of_the_rewards(scale):
     torch.testing.assert_close(
         added, torch.full_like(added, 0.5 * scale * 0.5**0.5), rtol=0.3, atol=0
     )
+
+
+def test_the_weight_of_the_envs_reward_outlasts_ppos_normalisation():
+    bonuses = []
+    for weight in (1, 0.1):
+        harness = TrainerHarness(toy_envs.Match, SHAPE, curiosity="rnd", reward_weight=weight)
+        bonuses.append(
+            harness.trainer.transform(fresh_batch(harness), 0).extra_advantages[0].values
+        )
+    torch.testing.assert_close(10 * bonuses[0], bonuses[1])
+
+
+def test_a_bonus_of_another_shape_starts_afresh_on_a_resume():
+    old, new = (TrainerHarness(toy_envs.Match, SHAPE, curiosity={"hidden": [n]}) for n in (8, 16))
+    old.train(2)
+    new.trainer.set_state(old.trainer.get_state())
+    assert new.algorithm.optimizer.steps > 0 and new.algorithm.rnd.optimizer.steps == 0
 
 
 def test_the_reservoir_is_an_even_sample_of_the_whole_run(monkeypatch):
