@@ -4,8 +4,8 @@
 
 FOLDER is searched for YAML files, as in ML-Agents' own `config`. The first behaviour of each acts
 for the stand-in's Gunners, and its `demo_path` is replaced by a recording of those. A run goes on
-until that behaviour has taken a gradient step, with its own sizes. At the end, every setting that
-was left out is listed.
+until that behaviour has taken a gradient step. Its networks are its own, but its batches and
+warm-up are cut down to suit a CPU. At the end, every setting that was left out is listed.
 """
 
 import argparse
@@ -41,16 +41,21 @@ def train(settings: dict[str, Any]) -> str:
     own = signals | settings["policies"][name] | {"agents": "Gunner"}
     if "demonstrations" in own:
         own["demonstrations"] |= {"path": str(gunner_demo("Gunner.demo"))}
+    if (algo := settings["algo"])["name"] == "sac":
+        algo["replay"] |= {"warmup": 100, "capacity": 10_000}
+    else:
+        algo |= {"unroll_length": 8, "batch_size": 128, "minibatches": 2}
+    own.pop("algo", None)
     others = {"algo": {"name": "impala"}, "model": {"hidden": [8], "recurrent": None}}
     for curriculum in settings.get("curricula", {}).values():
         curriculum.pop("policy", None)
     settings |= {
-        "env": {"id": build(), "kwargs": {"num_areas": 16}},
+        "env": {"id": build(), "kwargs": {"num_areas": 2}},
         "policies": {name: own, "Spotter": others},
         "callbacks": [{StopOnceTrained: {"policy": name}}],
     }
     with contextlib.redirect_stdout(sys.stderr):
-        summary = rollcast.train(settings, max_seconds=300, metrics_port=0, run_dir="run")
+        summary = rollcast.train(settings, max_seconds=60, metrics_port=0, run_dir="run")
     methods = [own["curiosity"]["method"]] if "curiosity" in own else []
     methods += [key for key in ("gail", "cloning") if own.get("demonstrations", {}).get(key)]
     methods = [settings["algo"]["name"], *methods, *{"self_play"} & settings.keys()]
