@@ -23,7 +23,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "maze": {"env": f"{SPARSE}:Maze", "steps": 2_000_000, "stop_at": 0.9},
     "lock": {"env": f"{SPARSE}:Lock", "steps": 2_000_000, "stop_at": 0.9},
     "cartpole": {"env": "CartPole-v1", "steps": 300_000},
-    "lunarlander": {"env": "LunarLander-v3", "steps": 1_000_000},
+    "lunarlander": {"env": "LunarLander-v3", "steps": 400_000},
 }
 METHODS = ("none", "rnd", "icm")
 
