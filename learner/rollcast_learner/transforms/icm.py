@@ -1,6 +1,6 @@
 """The intrinsic curiosity module (Pathak et al., 2017): a bonus for surprising results of actions.
 
-    bonus[t] = ‖f(φ(s[t]), a[t]) - φ(s[t+1])‖
+    bonus[t] = ‖f(φ(s[t]), a[t]) - φ(s[t+1])‖ / visits[t+1]
 
 φ learns only from guessing which action was taken, so it ignores what no action can change.
 """
@@ -8,14 +8,14 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.models.actions import RawAction
 from rollcast_learner.models.layers import mlp
 from rollcast_learner.models.preprocessing import EncoderInputs
-from rollcast_learner.transforms.curiosity import Curiosity
+from rollcast_learner.transforms.curiosity import Curiosity, Surprise
 
 _FEATURES = 32
 
@@ -34,7 +34,7 @@ class ICM(Curiosity):
         trained = nn.ModuleList([self.encoder, self.inverse, self.predictor])
         self.optimizer = Optimizer(trained, max_grad_norm=1.0)
 
-    def predict(self, batch: Batch, inputs: EncoderInputs) -> tuple[Tensor, Tensor]:
+    def predict(self, batch: Batch, inputs: EncoderInputs) -> Surprise:
         columns = batch.valid.shape[1]
         # At a fixed size, the features cannot shrink or swell to change the error.
         features = nn.functional.layer_norm(self.encoder(inputs), [_FEATURES])
@@ -52,4 +52,4 @@ class ICM(Curiosity):
             actions[:, : self.actions.normal_noise],
         )
         guess = self.actions.distribution(self.inverse(torch.cat([before, after], 1)))
-        return errors, errors - guess.log_prob(taken)
+        return Surprise(errors, errors - guess.log_prob(taken), after)

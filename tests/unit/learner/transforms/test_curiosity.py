@@ -9,6 +9,7 @@ import torch
 import toy_envs
 from rollcast_learner.buffers import reservoir
 from rollcast_learner.core.batch import make_batch
+from rollcast_learner.transforms import curiosity
 from support.cases import cases
 from support.harness import CPU, TrainerHarness
 
@@ -68,8 +69,8 @@ def test_an_unseen_observation_earns_most_also_after_a_resume(method):
 def test_the_bonus_alone_moves_every_algorithm(method, env, algo, model):
     weights = []
     for weight in (0, 1):
-        curiosity = {"method": method, "weight": weight}
-        harness = TrainerHarness(env, SHAPE | algo, model, curiosity=curiosity, reward_weight=0)
+        given = {"method": method, "weight": weight}
+        harness = TrainerHarness(env, SHAPE | algo, model, curiosity=given, reward_weight=0)
         assert np.isfinite(list(harness.train(5).values())).all()
         weights.append(
             np.concatenate([w.ravel() for w in harness.algorithm.policy.copy_weights().values()])
@@ -78,8 +79,8 @@ def test_the_bonus_alone_moves_every_algorithm(method, env, algo, model):
 
 
 def test_under_ppo_the_bonus_has_its_own_value_and_leaves_the_rewards_alone():
-    curiosity = {"weight": 0.5, "gamma": 0.5}
-    harness = TrainerHarness(lambda: toy_envs.Constant(True, False), SHAPE, curiosity=curiosity)
+    given = {"weight": 0.5, "gamma": 0.5}
+    harness = TrainerHarness(lambda: toy_envs.Constant(True, False), SHAPE, curiosity=given)
     rnd = harness.algorithm.rnd
     rnd.learn = lambda batch, inputs: torch.ones_like(batch.reward)
     for _ in range(150):
@@ -96,8 +97,8 @@ def test_under_ppo_the_bonus_has_its_own_value_and_leaves_the_rewards_alone():
 
 @cases("scale", {"small": 1e-3, "large": 1e3})
 def test_under_replay_the_bonus_is_in_the_units_of_the_rewards(scale):
-    algo, curiosity = SHAPE | {"name": "dqn", **REPLAY}, {"weight": 0.5}
-    harness = TrainerHarness(lambda: toy_envs.Match(reward=scale), algo, curiosity=curiosity)
+    algo, given = SHAPE | {"name": "dqn", **REPLAY}, {"weight": 0.5}
+    harness = TrainerHarness(lambda: toy_envs.Match(reward=scale), algo, curiosity=given)
     harness.train(3)
     harness.algorithm.rnd.learn = lambda batch, inputs: torch.ones_like(batch.reward)
     batch = replace(fresh_batch(harness), observed=True)
@@ -122,6 +123,19 @@ def test_a_bonus_of_another_shape_starts_afresh_on_a_resume():
     old.train(2)
     new.trainer.set_state(old.trainer.get_state())
     assert new.algorithm.optimizer.steps > 0 and new.algorithm.rnd.optimizer.steps == 0
+
+
+@cases(
+    ("window", "expected"),
+    {"whole": (128, [1, 1, 2, 3, 1, 2]), "in parts": (3, [1, 1, 2, 1, 1, 2])},
+)
+def test_visits_are_counted_within_an_episode_and_a_column(window, expected, monkeypatch):
+    monkeypatch.setattr(curiosity, "_WINDOW", window)
+    places = torch.tensor([[0.0, 1, 0, 0, 0, 0], [0, 1, 2, 3, 4, 5]]).T
+    first = torch.zeros(6, 2, dtype=torch.bool)
+    first[4, 0] = True
+    visits = curiosity.count_visits(places.reshape(-1, 1), first).view(6, 2)
+    assert visits.T.round(decimals=3).tolist() == [expected, [1] * 6]
 
 
 def test_the_reservoir_is_an_even_sample_of_the_whole_run(monkeypatch):
