@@ -3,7 +3,7 @@
     python benchmarks/curiosity.py [TASK ...] [--methods M ...] [--seeds S ...] [--set KEY=VALUE]
 
 PPO trains with its defaults, and a score is the mean of 50 episodes with the likeliest actions. A
-sparse task ends early once 90% of its training episodes succeed. The others run to their end.
+sparse task ends early once an evaluation, of which there is one in 25,000 steps, succeeds.
 """
 
 import argparse
@@ -19,9 +19,10 @@ import rollcast
 from commands import train
 
 SPARSE = Path(__file__).resolve().with_name("sparse_envs.py")
+UNTIL_SOLVED = {"steps": 2_000_000, "stop_at": 1, "eval": {"every_steps": 25_000, "episodes": 2}}
 TASKS: dict[str, dict[str, Any]] = {
-    "maze": {"env": f"{SPARSE}:Maze", "steps": 2_000_000, "stop_at": 0.9},
-    "lock": {"env": f"{SPARSE}:Lock", "steps": 2_000_000, "stop_at": 0.9},
+    "maze": {"env": f"{SPARSE}:Maze", **UNTIL_SOLVED},
+    "lock": {"env": f"{SPARSE}:Lock", **UNTIL_SOLVED},
     "cartpole": {"env": "CartPole-v1", "steps": 300_000},
     "lunarlander": {"env": "LunarLander-v3", "steps": 400_000},
 }
@@ -35,7 +36,9 @@ def measure(settings: dict[str, Any]) -> str:
             run := Path(folder, "run"),
         )
         summary = json.loads((run / "summary.json").read_text())
-        score = rollcast.evaluate(run, 50, best=False).mean_return
+        score = rollcast.evaluate(
+            run, 50, best=None if "stop_at" in settings else False
+        ).mean_return
         with (run / "episodes.csv").open() as file:
             rewarded = sum(float(row["return"]) > 0 for row in csv.DictReader(file))
     return (
