@@ -119,7 +119,8 @@ def _suggest_key(key: str, values: dict[str, Any]) -> str:
     for other in BUILT_IN:
         if section == "algo" and word in find_algorithm(other).Config.model_fields:
             return f" It belongs to {other}, and this run uses {name}."
-    # Of equal words, the one in the same section wins, and then the outermost.
+    # Of equal words, the one in the same section wins, then the outermost, and then the first.
+    known.reverse()
     known.sort(key=lambda full: (full.rpartition(".")[0] == section, -full.count(".")))
     meanings = {full.rpartition(".")[2]: full for full in known} | _OTHER_NAMES
     close = difflib.get_close_matches(word.lower().replace("-", "_"), meanings, n=1)

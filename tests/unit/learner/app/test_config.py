@@ -127,7 +127,7 @@ def test_all_mistakes_come_at_once_with_their_lines():
         ),
         "unknown algorithm": (
             "algo: pop",
-            "ddpg, td3, sac, or your own module:Class. Did you mean 'ppo'?",
+            "td3, sac, bc, or your own module:Class. Did you mean 'ppo'?",
         ),
         "batch does not divide": (
             "algo: {batch_size: 500, unroll_length: 64}",
