@@ -64,13 +64,18 @@ def _run_rank(
         port = default_port if config.port is None else config.port
         server = stack.enter_context(closing(Server(config.host, port, access, local)))
         public = _public_address(config, server.port)
-        run = kind(launch, ranks, server, public, terminal, stats, local)
+        run = kind(launch, ranks, server, public, terminal, stats, local, interrupted.is_set)
         stack.callback(run.close)
         stack.enter_context(_logging_errors(terminal))
         run.start(spaces, access)
 
         actors, reached = None, stopping.stop_reason(config, stats)
-        if start_actors and (not reached or needs_final_evaluation(config, stats, reached)):
+        wanted = config.needs_actors or config.eval.enabled
+        if (
+            start_actors
+            and wanted
+            and (not reached or needs_final_evaluation(config, stats, reached))
+        ):
             actors = LocalActors(start_actors, config, server, access.child_token, terminal, stats)
             stack.callback(actors.processes.close)
         reason = _train(run, actors, interrupted)

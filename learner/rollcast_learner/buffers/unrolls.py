@@ -1,6 +1,7 @@
 """Tools for the author of a buffer: joining unrolls, making one of logged data, and saving them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import FIRST, MID, PADDING, TERMINATED, TRUNCATED
 from rollcast_common.data.unrolls import Unroll, concatenate
 from rollcast_common.errors import UsageError
-from rollcast_learner.core.serials import column_origins
+from rollcast_learner.core.serials import Serials, column_origins
 
 MAX_SILENT_UPDATES = 500
 """A slot that has sent nothing for this many updates is taken to have left."""
@@ -88,6 +89,40 @@ def episode_unroll(
             raise UsageError(f"The episode's {name!r} is {given}, and the policy takes {shapes}.")
         (required | optional)[name][:, 0] = arrays[name]
     return unroll
+
+
+def split_in_time(episode: Unroll, length: int, serials: Serials | None = None) -> Iterator[Unroll]:
+    """Cuts an `episode_unroll` into unrolls of up to `length` actions, which a replay joins."""
+    serials = serials or Serials(1)
+    for start in range(0, episode.length, length):
+        yield serials.stamp(_between(episode, start, start + length))
+
+
+def as_one_slot(episodes: Iterable[Unroll], length: int) -> Iterator[Unroll]:
+    """Does the same, as if one env had played the episodes in a row."""
+    serials, last = Serials(1), None
+    for episode in episodes:
+        if last:  # As from an actor, a move that is no transition leads to the next episode.
+            bridge = last.with_length(1)
+            for target, source in zip(bridge.row_arrays(), episode.row_arrays(), strict=True):
+                target[1] = source[0]
+            yield serials.stamp(bridge)
+        yield from split_in_time(episode, length, serials)
+        last = _between(episode, episode.length, episode.length)
+
+
+def _between(unroll: Unroll, first: int, last: int) -> Unroll:
+    rows, acted = slice(first, last + 1), slice(first, last)
+    return replace(
+        unroll,
+        observation={name: array[rows] for name, array in unroll.observation.items()},
+        reward=unroll.reward[rows],
+        kind=unroll.kind[rows],
+        mask=None if unroll.mask is None else unroll.mask[rows],
+        action={name: array[acted] for name, array in unroll.action.items()},
+        extras={name: array[acted] for name, array in unroll.extras.items()},
+        version=unroll.version[acted],
+    )
 
 
 def pack_unrolls(unrolls: Sequence[Unroll], prefix: str) -> Arrays:

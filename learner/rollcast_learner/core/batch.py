@@ -96,6 +96,8 @@ class ExtraAdvantage(NamedTuple):
     values: Tensor
     share: Tensor | float | None
     """The share of the algorithm's own advantage that they replace. With None, they are added."""
+    normalized: bool = False
+    """True if they have a deviation of about 1 instead, and are added after any normalisation."""
 
 
 @dataclass(frozen=True)
@@ -128,16 +130,24 @@ class Batch:
         """Returns this batch with other rewards to learn from. The policy's inputs stay."""
         return replace(self, reward=reward)
 
-    def with_advantages(self, values: Tensor, share: Tensor | float | None = None) -> "Batch":
+    def with_advantages(
+        self, values: Tensor, share: Tensor | float | None = None, *, normalized: bool = False
+    ) -> "Batch":
         """Returns this batch with advantages to add to the algorithm's, or to replace a `share`."""
-        extra = ExtraAdvantage(values, share)
+        extra = ExtraAdvantage(values, share, normalized)
         return replace(self, extra_advantages=(*self.extra_advantages, extra))
 
     def mix_advantages(self, own: Tensor, scale: Tensor | float = 1.0) -> Tensor:
         """Returns an algorithm's `own` advantages, mixed with the transforms' times `scale`."""
-        for values, share in self.extra_advantages:
+        return self.add_normalized(self.mix_unnormalized(own, scale))
+
+    def mix_unnormalized(self, own: Tensor, scale: Tensor | float) -> Tensor:
+        for values, share, _ in (each for each in self.extra_advantages if not each.normalized):
             own = own + values * scale if share is None else own.lerp(values * scale, share)
         return own
+
+    def add_normalized(self, own: Tensor) -> Tensor:
+        return sum((each.values for each in self.extra_advantages if each.normalized), own)
 
     def minibatches(self, count: int) -> Iterator[Selector]:
         """Splits the rows that were acted on at random, by whole columns if there is state."""

@@ -66,7 +66,8 @@ class ActorRegistry:
     def would_evaluate(self, hello: Hello) -> bool:
         """True if an evaluator is missing, and training has the actors that it needs."""
         vacant = self.wants_evaluator and self._evaluator is None and hello.can_evaluate
-        return vacant and bool(self.trainers) and not self._vacancies
+        can_train = bool(self.trainers) or not self._config.needs_actors
+        return vacant and can_train and not self._vacancies
 
     def add(self, hello: Hello, env: EnvSpec, outbox: Outbox) -> ConnectedActor:
         if self._stats.actors >= MAX_CONNECTIONS:
@@ -118,7 +119,7 @@ class ActorRegistry:
         """Returns " Waiting for ..." if training lacks actors, and "" if it does not."""
         if missing := len(self._vacancies):
             return f" Waiting for {missing} more of {self._config.actors} actors."
-        if self.trainers or not self._single_rank:
+        if self.trainers or not (self._single_rank and self._config.needs_actors):
             return ""
         return " Waiting for actors to train with." if self._evaluator else " Waiting for actors."
 
