@@ -27,6 +27,11 @@ def as_flags(settings: dict[str, Any]) -> list[str]:
     return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
 
 
+def read_settings(assignments: list[str]) -> dict[str, Any]:
+    """Reads the KEY=VALUE of each `--set`, whose values are JSON."""
+    return {key: json.loads(value) for key, value in (text.split("=", 1) for text in assignments)}
+
+
 def output_of(*arguments: object) -> str:
     words = [str(argument) for argument in arguments]
     done = subprocess.run(words, env=ENVIRONMENT, capture_output=True, text=True)

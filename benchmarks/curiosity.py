@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 import rollcast
-from commands import train
+from commands import read_settings, train
 
 SPARSE = Path(__file__).resolve().with_name("sparse_envs.py")
 UNTIL_SOLVED = {"steps": 2_000_000, "stop_at": 1, "eval": {"every_steps": 25_000, "episodes": 2}}
@@ -55,7 +55,7 @@ if __name__ == "__main__":
     parser.add_argument("--set", action="append", default=[], help="KEY=VALUE, with a JSON value")
     given = parser.parse_args()
     torch.set_num_threads(1)
-    tried = {key: json.loads(value) for key, value in (text.split("=", 1) for text in given.set)}
+    tried = read_settings(given.set)
     for task in given.tasks:
         for seed in given.seeds:
             for method in given.methods:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from commands import ENVIRONMENT
+from commands import ENVIRONMENT, read_settings
 from fleet_runs import HERE, Fleet
 
 RESULTS = HERE / "fleet.json"
@@ -146,7 +146,7 @@ def main() -> None:
     given = parser.parse_args()
     if given.report:
         return report()
-    tried = {key: json.loads(value) for key, value in (text.split("=") for text in given.set)}
+    tried = read_settings(given.set)
 
     def run(case: tuple[str, int, int]) -> None:
         name, envs, seed = case

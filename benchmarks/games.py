@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 import rollcast
-from commands import script, train
+from commands import read_settings, script, train
 from game_envs import PAYOFFS, perfect_tictactoe, two_ply_connect_four
 from rollcast_learner.app.trained import load_trained
 
@@ -124,7 +124,7 @@ if __name__ == "__main__":
     parser.add_argument("--set", action="append", default=[], help="KEY=VALUE, with a JSON value")
     given = parser.parse_args()
     torch.set_num_threads(1)
-    tried = {key: json.loads(value) for key, value in (text.split("=", 1) for text in given.set)}
+    tried = read_settings(given.set)
     for row in given.rows:
         for seed in given.seeds:
             print(f"{row}, seed {seed}: {measure(row, seed, tried)}", flush=True)

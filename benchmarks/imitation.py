@@ -8,7 +8,6 @@ is the mean of 50 episodes that were not recorded, played by a run's last weight
 
 import argparse
 import csv
-import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ import numpy as np
 import torch
 
 import rollcast
-from commands import script, train
+from commands import read_settings, script, train
 
 LANDER = "LunarLander-v3"
 TEACHER_STEPS = {LANDER: 1_000_000, "Acrobot-v1": 200_000, "Pendulum-v1": 300_000}
@@ -129,7 +128,7 @@ if __name__ == "__main__":
     if unknown := set(given.rows) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()!r}")
     torch.set_num_threads(1)
-    tried = {key: json.loads(value) for key, value in (text.split("=", 1) for text in given.set)}
+    tried = read_settings(given.set)
     with tempfile.TemporaryDirectory() as scratch:
         for row in given.rows:
             for seed in given.seeds:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from commands import script, train
+from commands import read_settings, script, train
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "off_policy.json"
@@ -120,7 +120,7 @@ def main() -> None:
         return report()
     if unknown := set(given.rows) - ROWS.keys():
         parser.error(f"there is no row {unknown.pop()!r}")
-    tried = {key: json.loads(value) for key, value in (text.split("=", 1) for text in given.set)}
+    tried = read_settings(given.set)
     trainer = PEER if given.peer else OURS
 
     def run(name: str, seed: int) -> None:

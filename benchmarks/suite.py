@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from commands import command, output_of, script, train
+from commands import command, output_of, read_settings, script, train
 from suite_tasks import CHECKING, MOST_EPISODE_STEPS, TASKS, TUNING, Task
 
 PEER, DEFAULTS, ANCHORS = "stable-baselines3", "defaults", "random and good"
@@ -117,7 +117,7 @@ def main() -> None:
         parser.error(f"there is no task {', '.join(sorted(unknown))}")
     if given.set and CHECKING.keys() & names:
         parser.error("settings may be tried on the tuning tasks only")
-    settings = {key: json.loads(value) for key, value in (text.split("=", 1) for text in given.set)}
+    settings = read_settings(given.set)
     done, lock = (
         results.setdefault(PEER if given.peer else " ".join(given.set) or DEFAULTS, {}),
         Lock(),

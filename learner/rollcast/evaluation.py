@@ -139,7 +139,8 @@ def evaluate(
         # An opponent's path starts from here, and the env may take the process elsewhere.
         rival = None if opponent is None else load_entrant(opponent, stochastic)
         setup: EnvSetup
-        if is_run(name := name_of(run)) and not callable(run):
+        name = name_of(run)
+        if is_run(run):
             policies = load_trained(name, best, reference_to(model) if model else None)
             setup, own = next(iter(policies.values())), run_as_entrant(name, policies, stochastic)
             act_for: Callable[..., evaluation.ActFn] = partial(_act_for, policies, stochastic, seed)

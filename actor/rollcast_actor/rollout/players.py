@@ -1,7 +1,6 @@
 """The players that an actor runs by itself: policies, the user's scripts, and random play."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from rollcast_actor.envs.multi_agent.games import Player
 from rollcast_actor.envs.multi_agent.group import MultiAgentGroup
 from rollcast_actor.rollout.evaluation import ActFn, make_act_fn
+from rollcast_actor.rollout.scripted import UserScript
 from rollcast_common.data.contract import Contract, PolicyRunner
 from rollcast_common.data.games import OpponentPolicy
 from rollcast_common.data.spaces import Array, Arrays, Leaf, LeafKind, Spaces, check_same_spaces
@@ -18,8 +18,6 @@ from rollcast_common.data.steps import FIRST, Step
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.errors import UsageError, wrap_user_errors
 from rollcast_common.inference.onnx_runner import OnnxRunner
-
-_SCRIPT_KEYWORDS = ("agent", "info", "env")
 
 
 class PlayerPolicy(NamedTuple):
@@ -83,26 +81,15 @@ class ScriptedPlayer:
     """Calls the user's function with each observation. A class is built anew for each episode."""
 
     def __init__(self, name: str, script: Any) -> None:
-        if not callable(script):
-            raise UsageError(f"{name} should be a function from an observation to an action.")
-        self._name = name
-        self._script = script
-        self._running: dict[tuple[MultiAgentGroup, int], Any] = {}
-        function = script.__call__ if inspect.isclass(script) else script
-        self._keywords = inspect.signature(function).parameters.keys() & _SCRIPT_KEYWORDS
+        self._script = UserScript(name, script)
 
     def act(self, group: MultiAgentGroup, step: Step) -> Sequence[Any]:
         assert step.slots is not None
-        with wrap_user_errors(f"The player {self._name} failed"):
+        with wrap_user_errors(f"The player {self._script.name} failed"):
             return [*map(partial(self._choose, group), step.slots.tolist(), step.kind == FIRST)]
 
     def _choose(self, group: MultiAgentGroup, slot: int, first: bool) -> Any:
-        episode, choose = group.episodes.current[slot], self._script
-        if inspect.isclass(choose):
-            if first:
-                self._running[group, slot] = choose()
-            choose = self._running[group, slot]
-        return choose(episode.observation, **{key: getattr(episode, key) for key in self._keywords})
+        return self._script.choose(group.episodes.current[slot].observation, group, slot, first)
 
 
 class RandomPlayer:

@@ -1,4 +1,4 @@
-"""Lets the user's function act for a group in place of a policy, as in `rollcast eval`."""
+"""Calls the user's own function to act, as an opponent or in `rollcast eval`."""
 
 import inspect
 from collections.abc import Callable
@@ -13,16 +13,36 @@ from rollcast_common.data.steps import FIRST, MID, Step
 from rollcast_common.errors import BadValueError, UsageError, wrap_user_errors
 
 
-class ScriptedActFn:
-    """Calls the function with each observation. A class is built anew for each episode."""
+class UserScript:
+    """A function from an observation to an action, or a class that is built for each episode."""
 
-    def __init__(self, name: str, script: Any, group: AgentGroup) -> None:
+    def __init__(self, name: str, script: Any) -> None:
         if not callable(script):
             raise UsageError(f"{name} should be a function from an observation to an action.")
-        self._name, self._script, self._group = name, script, group
-        self._running: dict[int, Any] = {}
+        self.name, self._script = name, script
+        self._running: dict[tuple[AgentGroup, int], Any] = {}
         function = script.__call__ if inspect.isclass(script) else script
         self._keywords = inspect.signature(function).parameters.keys() & {"agent", "info", "env"}
+
+    def choose(self, observation: Any, group: AgentGroup, slot: int, first: bool) -> Any:
+        choose = self._script
+        if inspect.isclass(choose):
+            if first:
+                self._running[group, slot] = choose()
+            choose = self._running[group, slot]
+        known: dict[str, Callable[[int], Any]] = {
+            "agent": group.agent,
+            "env": group.env,
+            "info": partial(group.info, last=False),
+        }
+        return choose(observation, **{key: known[key](slot) for key in self._keywords})
+
+
+class ScriptedActFn:
+    """Has the user's script act for a whole group, in place of a policy."""
+
+    def __init__(self, name: str, script: Any, group: AgentGroup) -> None:
+        self._script, self._group = UserScript(name, script), group
 
     def __call__(self, step: Step) -> Arrays:
         leaves, rows = self._group.spaces.action, len(step.kind)
@@ -30,7 +50,7 @@ class ScriptedActFn:
         for row, slot in enumerate(range(rows) if step.slots is None else step.slots.tolist()):
             if step.kind[row] > MID:  # Nobody acts on an episode's last observation.
                 continue
-            with wrap_user_errors(f"{self._name} failed"):
+            with wrap_user_errors(f"{self._script.name} failed"):
                 chosen = self._choose(step, row, slot)
                 for leaf in leaves:
                     action = read_leaf(chosen, leaf, tuple(key_path(leaf.name)))
@@ -42,12 +62,7 @@ class ScriptedActFn:
         return actions
 
     def _choose(self, step: Step, row: int, slot: int) -> Any:
-        group, choose = self._group, self._script
-        if inspect.isclass(choose):
-            if step.kind[row] == FIRST:
-                self._running[slot] = choose()
-            choose = self._running[slot]
-        leaves = {}
+        group, leaves = self._group, {}
         for leaf in group.spaces.without_critic().observation:
             value = step.observation[leaf.name][row].copy()
             leaves[leaf.name] = (
@@ -56,9 +71,4 @@ class ScriptedActFn:
         observation = nest(leaves)
         if step.mask is not None and group.mask_in_observation:
             observation[ACTION_MASK] = step.mask[row].astype("int8")
-        known: dict[str, Callable[[int], Any]] = {
-            "agent": group.agent,
-            "env": group.env,
-            "info": partial(group.info, last=False),
-        }
-        return choose(observation, **{key: known[key](slot) for key in self._keywords})
+        return self._script.choose(observation, group, slot, step.kind[row] == FIRST)

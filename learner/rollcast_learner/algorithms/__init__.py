@@ -51,9 +51,8 @@ def build_algorithm(
 ) -> "Algorithm":
     kind = find_algorithm(config.name)
     if not kind.supports(spaces):
-        fitting = [
-            name for name in BUILT_IN if name != "bc" and find_algorithm(name).supports(spaces)
-        ]
+        kinds = {name: find_algorithm(name) for name in BUILT_IN}
+        fitting = [name for name, k in kinds.items() if k.supports(spaces) and not k.Config.offline]
         raise UsageError(
             f"{config.name} needs {kind.supported_actions}, and the env has "
             f"{'; '.join(map(str, spaces.action))}. These algorithms fit: {', '.join(fitting)}."

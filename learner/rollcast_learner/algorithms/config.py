@@ -13,6 +13,7 @@ from rollcast_learner.core.config.section import (
     Fraction,
     Positive,
     Section,
+    as_list,
     as_plain_data,
     is_auto,
 )
@@ -111,8 +112,7 @@ class AlgoConfig(Section):
     @classmethod
     def _check_transforms(cls, value: Any) -> Any:
         """Accepts a single entry without a list around it, and None for no entry."""
-        entries = value or []
-        entries = as_plain_data(entries if isinstance(entries, list | tuple) else [entries])
+        entries = as_plain_data(as_list(value or []))
         for entry in entries:
             split_entry(entry)
         return entries

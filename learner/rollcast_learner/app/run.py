@@ -147,8 +147,8 @@ class LeaderRun(Run):
 
     def start(self, spaces: dict[str, Spaces], access: Access) -> None:
         resumed = self._writer.open(self.launch.resume, self.launch.force)
-        for agent_type, own in spaces.items() if resumed else ():
-            _adopt_env_spaces(resumed, self.launch.config, agent_type, own)
+        if resumed and not self.launch.config.needs_actors:
+            _adopt_env_spaces(resumed, self.launch.config, spaces)
         self._restore(self.ranks.broadcast_checkpoint(resumed))
         for agent_type, own in spaces.items():
             trainer = self._policies.trainer_for(self.launch.config.policy_name(agent_type), own)
@@ -254,14 +254,12 @@ class FollowerRun(Run):
         log.removeHandler(self._relay)
 
 
-def _adopt_env_spaces(
-    resumed: Checkpoint | None, config: Config, agent_type: str, spaces: Spaces
-) -> None:
-    """Gives a policy that has only known a dataset's spaces those of the env, if they fit."""
-    name = config.policy_name(agent_type)
-    state = resumed and not config.needs_actors and resumed.policies.get(name)
-    if resumed and state and can_stand_for(state.spaces, spaces):
-        resumed.policies[name] = replace(state, spaces=spaces)
+def _adopt_env_spaces(resumed: Checkpoint, config: Config, spaces: dict[str, Spaces]) -> None:
+    """Gives each policy that has only known a dataset's spaces those of the env, if they fit."""
+    for agent_type, own in spaces.items():
+        state = resumed.policies.get(name := config.policy_name(agent_type))
+        if state and can_stand_for(state.spaces, own):
+            resumed.policies[name] = replace(state, spaces=own)
 
 
 def _version() -> str:

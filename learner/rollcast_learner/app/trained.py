@@ -14,7 +14,7 @@ from rollcast_learner.algorithms import find_algorithm
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.demonstrations.dataset import can_stand_for
 from rollcast_learner.models.acting import ActingModule, load_arrays
-from rollcast_learner.models.config import ModelConfig
+from rollcast_learner.models.actor_critic import ActorCritic
 from rollcast_learner.models.export.acting_graph import export_graph
 from rollcast_learner.models.export.converter import ExportError
 from rollcast_learner.models.standard import actor_critic
@@ -35,7 +35,6 @@ class EnvSetup:
 class Trained(EnvSetup):
     steps: int
     module: ActingModule
-    model: ModelConfig
 
 
 def load_trained(
@@ -57,7 +56,7 @@ def load_trained(
         raise UsageError(f"{path} was trained with a built-in model, so it takes no `model`.")
     steps = checkpoint.run["stats"]["steps"]
     return {
-        name: Trained(config, home, steps, *_rebuild(configs[name], state, model))
+        name: Trained(config, home, steps, _rebuild(configs[name], state, model))
         for name, state in states
     }
 
@@ -65,10 +64,11 @@ def load_trained(
 def fitted_to_env(trained: Trained, policy: str, spaces: Spaces) -> ActingModule:
     """Returns the module, rebuilt for the env's bounds and masks if it had a dataset's."""
     config, module = trained.config.for_policy(policy), trained.module
-    if not (config.algo.offline and can_stand_for(module.contract.spaces, spaces)):
+    is_clone = config.algo.offline and can_stand_for(module.contract.spaces, spaces)
+    if not (is_clone and isinstance(module, ActorCritic)):
         return module
     with torch.random.fork_rng(devices=[]):
-        fitted = actor_critic(spaces, trained.model)
+        fitted = actor_critic(spaces, module.config)
     load_arrays(fitted, module.copy_weights())
     return fitted.eval()
 
@@ -91,9 +91,7 @@ def load_opponent(path: str) -> Opponent:
     return Opponent(path, policies)
 
 
-def _rebuild(
-    config: Config, state: PolicyState, model: str | None
-) -> tuple[ActingModule, ModelConfig]:
+def _rebuild(config: Config, state: PolicyState, model: str | None) -> ActingModule:
     settings = config.model
     if model and (settings.encoder or settings.custom):
         settings = settings.model_copy(update={"encoder" if settings.encoder else "custom": model})
@@ -105,4 +103,4 @@ def _rebuild(
     # The checkpoint also holds the batch transforms, which a policy does not need in order to act.
     own = {key.partition(".")[0] for key in algorithm.state_dict()}
     load_arrays(algorithm, {k: t for k, t in state.tensors.items() if k.partition(".")[0] in own})
-    return algorithm.policy.eval(), settings
+    return algorithm.policy.eval()

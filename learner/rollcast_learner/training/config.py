@@ -177,8 +177,8 @@ class PoliciesConfig(TaskConfig, TrainerConfig):
 
     @property
     def needs_actors(self) -> bool:
-        everyone = (self, *map(self.for_policy, self.policies))
-        return not all(each.algo.offline for each in everyone)
+        named = map(self.for_policy, self.policies)
+        return not (self.algo.offline and all(own.algo.offline for own in named))
 
     def for_spaces(self, spaces: Spaces) -> Self:
         algo = self.algo

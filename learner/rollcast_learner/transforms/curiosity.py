@@ -76,8 +76,9 @@ class Curiosity(Bonus):
         self.metrics = {"curiosity_bonus": losses.mean(errors, losses.mean_weights(batch.valid))}
         if batch.steps is not None:  # A replay's transitions are old too, and may span more steps.
             self._train(batch)
-        for _ in range(_STEPS * (batch.steps is None)):
-            self._train(self._history.draw(_ROWS))
+        else:
+            for _ in range(_STEPS):
+                self._train(self._history.draw(_ROWS))
         return self.errors.forward(errors).view_as(batch.valid)
 
     def get_data(self) -> Arrays:

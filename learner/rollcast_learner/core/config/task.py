@@ -80,8 +80,7 @@ class PolicyConfig(Section):
     @classmethod
     def _as_list(cls, value: Any) -> Any:
         """Takes one name for a list of them, and numbers for names."""
-        listed = value if isinstance(value, list | tuple) else [value]
-        return [str(name) if type(name) is int else name for name in listed]
+        return [str(name) if type(name) is int else name for name in as_list(value)]
 
     @field_validator("curiosity", "demonstrations", mode="before")
     @classmethod
