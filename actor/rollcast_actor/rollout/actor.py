@@ -103,7 +103,7 @@ class Actor:
             if welcome.evaluates:
                 _run_evaluations(session, running[0].envs, pool.spec)
             if pool.spec.self_play:
-                matchmaker = PoolMatchmaker(client, pool.spec.scripts)
+                matchmaker = PoolMatchmaker(client, pool.spec.scripts, pool.count)
                 for batch in running:
                     batch.envs.seats()
                     batch.envs.set_matchmaker(matchmaker)

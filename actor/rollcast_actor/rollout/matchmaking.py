@@ -2,9 +2,11 @@
 
 import random
 import zlib
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 
 from rollcast_actor.envs.multi_agent.games import Game, Player
 from rollcast_actor.rollout.players import PlayerPolicy, PolicyPlayer, RandomPlayer, ScriptedPlayer
@@ -12,6 +14,9 @@ from rollcast_actor.transport.client import LearnerClient
 from rollcast_common.data.games import RANDOM, Opponent
 from rollcast_common.errors import ProtocolError
 from rollcast_common.user_code import references
+
+# The wheel of opponents goes round once while each env plays this many games against the pool.
+_GAMES_PER_TURN = 16
 
 
 def build_player(opponent: Opponent, scripts: Mapping[str, str], seed: Sequence[int]) -> Player:
@@ -32,27 +37,37 @@ class PoolMatchmaker:
     """Draws from the opponents that have arrived on one stream, and reports the results there.
 
     In the share of games that no opponent has, the policy that is trained plays every team.
+
+    Each opponent costs one call of its model in every step. So the opponents lie on a wheel, each
+    with an arc as long as its share, which turns a little for each game: every game has the right
+    odds, and the games that run at once have few opponents between them.
     """
 
     own: Player | None = None
 
-    def __init__(self, client: LearnerClient, scripts: Mapping[str, str]) -> None:
+    def __init__(self, client: LearnerClient, scripts: Mapping[str, str], envs: int) -> None:
         self._client = client
         self._scripts = scripts
         self._random = random.Random(client.welcome.first_seed)
         self._players: dict[str, Player] = {}
+        self._angle, self._mean_turn = self._random.random(), 1 / (_GAMES_PER_TURN * envs)
 
     def new_game(self, seats: list[str], seed: int | None) -> Game:
-        seat, left = self._random.choice(seats), self._random.random()
+        seat, name = self._random.choice(seats), self._draw_opponent()
         # Against one other team, equal players score a half, however many teams there are.
         others = [team for team in seats if team != seat]
         rival = self._random.choice(others) if others else None
-        for name, share in self._client.opponent_shares.items():
-            if (left := left - share) < 0 and name in self._client.opponents:
-                return Game(seat, None, self._player(name), rival, partial(self._report, name))
-            if left < 0:
-                break
-        return Game(seat, None, None)
+        if name is None or name not in self._client.opponents:
+            return Game(seat, None, None)
+        return Game(seat, None, self._player(name), rival, partial(self._report, name))
+
+    def _draw_opponent(self) -> str | None:
+        shares = self._client.opponent_shares
+        ends = list(accumulate(shares.values()))
+        if not ends or self._random.random() >= ends[-1]:
+            return None
+        self._angle = (self._angle + self._random.uniform(0, 2 * self._mean_turn)) % 1
+        return list(shares)[bisect_left(ends, self._angle * ends[-1])]
 
     def _player(self, name: str) -> Player:
         if name not in self._players:

@@ -31,7 +31,6 @@ class AlgoConfig(Section):
     """Defaults that replace the others when all actions are continuous."""
     model_defaults: ClassVar[dict[str, Any]] = {}
     """This algorithm's defaults for the `model` section."""
-    self_play_defaults: ClassVar[dict[str, Any]] = {}
     fits_model: ClassVar[bool] = False
     """True if the `model` section also takes the defaults that follow from the spaces."""
     first_defaults: ClassVar[dict[str, Any]] = {}
@@ -74,6 +73,10 @@ class AlgoConfig(Section):
         return replay if isinstance(replay, ReplayConfig) else None
 
     @property
+    def self_play_defaults(self) -> dict[str, Any]:
+        return {}
+
+    @property
     def can_follow_fleet(self) -> bool:
         return bool(self.sized_keys)
 
@@ -101,7 +104,7 @@ class AlgoConfig(Section):
     def unsettled_keys(self) -> set[str]:
         """The keys that the user has left out, and whose defaults depend on the spaces."""
         by_spaces = self.image_defaults | self.small_image_defaults | self.continuous_defaults
-        return by_spaces.keys() - self.model_fields_set
+        return (by_spaces | self.self_play_defaults).keys() - self.model_fields_set
 
     @property
     def critic_team_size(self) -> int | None:

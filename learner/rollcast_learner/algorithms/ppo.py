@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
-from torch import nn
+from torch import Tensor, nn
 
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.errors import UsageError
@@ -27,6 +27,8 @@ from rollcast_learner.core.schedule import Schedule, constant
 from rollcast_learner.models.actions import LOG_PROB
 from rollcast_learner.models.config import ModelConfig
 
+_LONGEST = 400
+
 
 class PPOConfig(VTraceConfig):
     first_defaults: ClassVar[dict[str, Any]] = VTraceConfig.first_defaults | {"optimizer": "adam"}
@@ -37,8 +39,6 @@ class PPOConfig(VTraceConfig):
         "clip": 0.1,
     }
     small_image_defaults: ClassVar[dict[str, Any]] = {"muon_weight_decay": 0.3}
-    # Less lets a policy chase its own past in circles (Rudolph et al., 2025, find the same).
-    self_play_defaults: ClassVar[dict[str, Any]] = {"entropy": 0.2}
     sized_keys: ClassVar[tuple[str, ...]] = (*VTraceConfig.sized_keys, "epochs", "minibatches")
 
     name: str = "ppo"
@@ -62,6 +62,17 @@ class PPOConfig(VTraceConfig):
     """How far an update may usefully move a value, in the value head's units."""
     max_importance_weight: Positive = 2.0
     """The most weight that a step gets for having become likelier since it was collected."""
+    entropy_by_length: bool = False
+    """Divide the entropy's weight by the root of the episodes' mean length, or at most by 20."""
+
+    @property
+    def self_play_defaults(self) -> dict[str, Any]:
+        """With less entropy, a policy chases its own past in circles (Rudolph et al., 2025).
+
+        One of n moves explains about 1/√n of how outcomes spread, so the bonus shrinks likewise.
+        """
+        is_given = "entropy" in self.model_fields_set
+        return {} if is_given else {"entropy": 0.2, "entropy_by_length": True}
 
     @model_validator(mode="after")
     def _check_minibatches(self) -> Self:
@@ -89,6 +100,8 @@ class PPO(PolicyGradient):
     def update(self, batch: Batch, progress: Scalar) -> Diagnostics:
         config = self.config
         clip, entropy_weight = config.clip.at(progress), config.entropy.at(progress)
+        if config.entropy_by_length:
+            entropy_weight = entropy_weight * _mean_length(batch).clamp(1, _LONGEST).rsqrt()
         adapts_lr = config.max_kl is not None and config.epochs * config.minibatches > 1
         lr = config.lr.at(progress) * self.lr_share if adapts_lr else config.lr.at(progress)
         self.observe(batch)
@@ -144,3 +157,9 @@ class PPO(PolicyGradient):
             "learning_rate": lr,
             **self.adaptive_metrics(),
         }
+
+
+def _mean_length(batch: Batch) -> Tensor:
+    """Returns the batch's steps for each episode that begins in it."""
+    begun = (batch.rows.first[: len(batch.valid)] & batch.valid).sum()
+    return batch.valid.sum() / begun.clamp(min=1)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import pytest
 import toy_games
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.rollout.evaluation import play_episodes
-from rollcast_actor.rollout.matchmaking import FixedMatchmaker
+from rollcast_actor.rollout.matchmaking import FixedMatchmaker, PoolMatchmaker
 from rollcast_actor.rollout.players import RandomPlayer, ScriptedPlayer
+from rollcast_common.data.games import Opponent
 from rollcast_common.data.steps import MID, TERMINATED, TRUNCATED
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError
@@ -48,6 +50,29 @@ def test_only_the_learning_sides_steps_and_episodes_come_out():
         assert last.reward.tolist() == envs.groups[0].episodes.take().returns == [1] * 6
     games = matchmaker.games.values()
     assert [(game.seat, game.outcome) for game in games] == [("red", 1), ("blue", 1), ("red", 1)]
+
+
+def opponents_drawn(shares, games, seed=0):
+    opponents = {name: Opponent(name) for name in shares}
+    welcome = SimpleNamespace(first_seed=seed)
+    client = SimpleNamespace(welcome=welcome, opponents=opponents, opponent_shares=shares)
+    matchmaker = PoolMatchmaker(client, dict.fromkeys(shares, "toy_games:lowest"), envs=16)
+    drawn = (matchmaker.new_game(["red", "blue"], None) for _ in range(games))
+    return [game.opponent and game.on_end.args[0] for game in drawn]
+
+
+def test_opponents_get_their_shares_over_a_run_and_in_its_first_game():
+    shares = {"a": 0.05, "b": 0.45, "c": 0.2}
+    firsts = [opponents_drawn(shares, 1, seed)[0] for seed in range(4000)]
+    for drawn in (opponents_drawn(shares, 20_000), firsts):
+        found = {name: count / len(drawn) for name, count in Counter(drawn).items()}
+        assert found == pytest.approx(shares | {None: 0.3}, abs=0.025)
+
+
+def test_games_that_run_at_once_have_few_opponents_between_them():
+    drawn = opponents_drawn({f"past {n}": 0.035 for n in range(20)}, 1600)
+    at_once = [len(set(drawn[at : at + 16]) - {None}) for at in range(0, 1600, 16)]
+    assert max(at_once) <= 3 and len(set(drawn)) == 21
 
 
 def test_random_play_of_tic_tac_toe_is_legal_and_ends_as_often_as_it_should():

@@ -24,6 +24,17 @@ def test_the_learner_recomputes_the_actors_log_probabilities(env):
     torch.testing.assert_close(recomputed, batch.rows.extras["extra/log_prob"], atol=1e-5, rtol=0)
 
 
+def test_entropy_by_length_is_a_weight_divided_by_the_root_of_the_episodes_length():
+    scaled = AlgorithmHarness(toy_envs.Match, entropy=1, entropy_by_length=True)
+    batch = scaled.collect()
+    length = float(batch.valid.sum() / batch.rows.first[:-1].sum())
+    assert length == pytest.approx(10, rel=0.3)
+    plain = AlgorithmHarness(toy_envs.Match, entropy=length**-0.5)
+    for harness in (scaled, plain):
+        harness.algorithm.update(copy.deepcopy(batch), 0.0)
+    torch.testing.assert_close(scaled.module.state_dict(), plain.module.state_dict())
+
+
 def test_rows_that_are_no_transition_do_not_affect_the_update():
     harness = AlgorithmHarness(
         toy_envs.Match, entropy=0.1, kl_penalty=0.1, model={"normalize_observations": False}
