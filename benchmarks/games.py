@@ -93,14 +93,14 @@ def team(trained: Train) -> str:
 def throughput(trained: Train) -> str:
     """Gives moves a second in connect four, once the pool is full, with one actor each."""
     rates = []
-    for self_play in ({"snapshot_steps": 1}, False):
+    for self_play, envs in (({"snapshot_steps": 1}, None), (False, None), (False, 32)):
         with tempfile.NamedTemporaryFile() as log:
             env = {"id": f"{ENVS}:counted_connect_four", "kwargs": {"log": log.name}}
-            trained(env=env, self_play=self_play, actors=1, max_seconds=90)
+            trained(env=env, self_play=self_play, actors=1, envs=envs, max_seconds=60)
             times = np.loadtxt(log.name)
-        late = times[times > times[-1] - 45]
+        late = times[times > times[-1] - 30]
         rates.append(1000 * (len(late) - 1) / (late[-1] - late[0]))
-    return f"{rates[0]:,.0f} moves a second, and {rates[1]:,.0f} with one shared policy"
+    return "{:,.0f} moves a second; one shared policy {:,.0f}, or {:,.0f} on 32 envs".format(*rates)
 
 
 ROWS = {f.__name__: f for f in (tictactoe, connect_four, cycles, privileged, team, throughput)}

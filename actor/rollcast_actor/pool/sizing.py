@@ -57,6 +57,8 @@ class EnvBudget:
     envs: int | None = None
     """A count that the user gave, which is kept."""
     most_envs: int = MAX_CHOSEN_ENVS
+    usual_envs: int = DEFAULT_ENVS
+    """How many plain envs share the cost of the policy's calls."""
     enough_envs: float = math.inf
     """A count beyond which the learner wants more only if they hide a slow step."""
     may_overlap: bool = True
@@ -88,7 +90,7 @@ def choose_stepping(cost: profiling.EnvCost, budget: EnvBudget) -> Stepping:
     seconds = max(busy + idle, 1e-9)
     count, limit = _lowest(
         (max(DEFAULT_ENVS if vectorized else 2, _ROUND_SECONDS / seconds), ""),
-        (math.inf if vectorized else max(DEFAULT_ENVS, _CHEAP_ROUND_SECONDS / seconds), ""),
+        (math.inf if vectorized else max(budget.usual_envs, _CHEAP_ROUND_SECONDS / seconds), ""),
         (math.inf if vectorized and seconds > _QUICK_SECONDS else budget.enough_envs, ""),
         (max(2, _ENV_BYTES_TOTAL / max(cost.memory_bytes, 1)), _memory(cost.memory_bytes)),
         (budget.free_bytes / max(cost.memory_bytes, 1), _memory(cost.memory_bytes)),
@@ -150,6 +152,8 @@ class PoolSizer:
         self._pool = pool
         self._default_count = pool.count
         self._budget = budget = EnvBudget(None if max_envs else pool.count, max_envs or pool.count)
+        # In self-play, a step calls the opponents' models too.
+        budget.usual_envs = DEFAULT_ENVS * (2 if pool.spec.self_play else 1)
         budget.enough_envs = pool.count if pool.count < DEFAULT_ENVS else math.inf
         budget.may_overlap = pool.spec.vectorize == "auto" and budget.most_envs > 1
         # The other half is for the learner, and for envs that grow.
@@ -220,7 +224,7 @@ class PoolSizer:
         pool.resize(1, 0)
         if pool.batches(1)[0].multi_agent:
             # Multi-agent envs cannot be moved to processes.
-            budget.may_overlap, budget.most_envs = False, min(budget.most_envs, DEFAULT_ENVS)
+            budget.may_overlap, budget.most_envs = False, min(budget.most_envs, budget.usual_envs)
         if pool.fixed_size:
             budget.may_overlap = False
             return
