@@ -20,7 +20,7 @@ GENERATOR := grpcio-tools==1.66.2
 PROTOC := .venv-proto/bin/python -m grpc_tools.protoc -Iproto $(PROTO)
 
 .PHONY: demo test test-oldest test-newest tools lint format proto proto-check proto-baseline settings dashboards
-.PHONY: benchmark gpu learning scale agents fleet suite retention off_policy games population curiosity imitation soak fuzz installs clean types types-win32 types-darwin
+.PHONY: benchmark gpu learning scale agents fleet suite retention off_policy games population curiosity imitation tracking soak fuzz installs clean types types-win32 types-darwin
 
 demo: .venv/.installed
 	$(BIN)/rollcast train --env CartPole-v1 --stop-at 475
@@ -30,8 +30,8 @@ test: .venv/.dev
 
 # The tests with the lowest versions that are supported, and with the newest that PYTHON can have.
 test-oldest: CONSTRAINTS := --constraint tests/support/requirements/oldest.txt
-# Minari needs numpy 2, so it is not part of `dev`, and `test-oldest` skips its tests.
-test-newest: EXTRAS := ,minari
+# The `ecosystem` extra needs numpy 2, so `test-oldest` skips its tests.
+test-newest: EXTRAS := ,ecosystem
 test-oldest test-newest: test-%:
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --upgrade --upgrade-strategy eager $(CONSTRAINTS) --editable '.[dev$(EXTRAS)]'
@@ -87,7 +87,7 @@ benchmark: .venv/.benchmarks
 gpu: .venv/.benchmarks
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
-learning scale agents fleet suite retention off_policy games population curiosity imitation: .venv/.benchmarks
+learning scale agents fleet suite retention off_policy games population curiosity imitation tracking: .venv/.benchmarks
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 soak: .venv/.benchmarks .tools/.installed
@@ -116,7 +116,7 @@ clean:
 	touch $@
 
 .venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml .venv/.torch
-	$(INSTALL) --constraint constraints.txt --editable '.[$*,minari]'
+	$(INSTALL) --constraint constraints.txt --editable '.[$*,ecosystem]'
 	touch .venv/.installed $@
 
 .tools/.installed: tests/support/requirements/tools.txt

@@ -33,6 +33,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Idle threads of torch and numpy spin, on the cores that other tests' processes are waiting for.
 os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests use ONNX Runtime by itself.
+# No client of the Hub or of a tracker may look beyond this machine. Some read these on import.
+for name in [name for name in os.environ if name.startswith(("HF_", "WANDB_", "MLFLOW_"))]:
+    del os.environ[name]
+os.environ |= dict.fromkeys(("HF_ENDPOINT", "WANDB_BASE_URL"), f"http://127.0.0.1:{CLOSED_PORT}")
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -13,13 +13,18 @@ from typing import TYPE_CHECKING, Any
 # To export a name, add one line here. It is imported on first use, so that neither
 # `rollcast --help` nor an actor waits for torch.
 if TYPE_CHECKING:
-    from rollcast.evaluation import Evaluation as Evaluation
-    from rollcast.evaluation import Match as Match
     from rollcast.evaluation import evaluate as evaluate
     from rollcast.evaluation import round_robin as round_robin
-    from rollcast.matches import CrossTable as CrossTable
+    from rollcast.hub import export_to_hub as export_to_hub
+    from rollcast.playing.matches import CrossTable as CrossTable
+    from rollcast.playing.results import Comparison as Comparison
+    from rollcast.playing.results import Evaluation as Evaluation
+    from rollcast.playing.results import Match as Match
     from rollcast.policy import Policy as Policy
     from rollcast.policy import load_policy as load_policy
+    from rollcast.records.plotting import plot as plot
+    from rollcast.records.tables import History as History
+    from rollcast.records.tables import history as history
     from rollcast.training import train as train
     from rollcast_common.data.spaces import Spaces as Spaces
     from rollcast_common.data.unrolls import Unroll as Unroll

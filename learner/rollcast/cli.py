@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -22,12 +23,13 @@ from rollcast_learner.app.cli import (
     launch_from_flags,
     set_flag,
     training_params,
+    trust_flag,
 )
 from rollcast_learner.app.process import own_process
 
 COMMANDS: dict[str, click.Command] = {}
 
-_RUN = "RUN is a run directory, or one checkpoint's folder in it."
+_RUN = "RUN is a run directory, a checkpoint's folder in it, or a shared policy's folder or Hub id."
 _WHICH_CHECKPOINT = (
     Flag("best", None, "take the checkpoint that scored best"),
     Flag("newest", None, "take the newest checkpoint, even if the best scored clearly more"),
@@ -122,6 +124,7 @@ def _status(**flags: Any) -> None:
     f"{_RUN} With --env, it may also be `random`, or your own module:function.",
     click.Argument(["run"]),
     Flag("episodes", "N", "how many to play (default: 10, or 100 games)", whole_number(1)),
+    Flag("baseline", "PLAYER", "random, a run or module:function, to compare on the same seeds"),
     Flag(
         "opponent",
         "PLAYER",
@@ -133,23 +136,27 @@ def _status(**flags: Any) -> None:
     Flag("seed", "N", "of the envs, and of any sampling", whole_number(0, 1 << 30), 0),
     Flag("lesson", "N", "of the run's curricula (default: the last)", whole_number(0)),
     Flag("env", "ENV", "another env with the same spaces"),
+    set_flag("other conditions, such as env.kwargs.prices=test.csv"),
     Flag("max-episode-steps", "N", "cut off longer ones (default: the run's)", whole_number(1)),
     Flag("json", None, "print one JSON object"),
     Flag("video", "FILE", "record to this .mp4 or .gif file", Path),
     Flag("record", "PATH", "save the episodes in this new folder, as a Minari dataset", Path),
     Flag("render", None, "play in a window, at real speed"),
+    Flag("processes", "N", "the most to use (default: one for each core)", _run_count),
+    trust_flag(),
 )
 def _eval(**flags: Any) -> None:
     """Play episodes with a trained policy."""
     as_json = flags.pop("json")
     out = _reserve_stdout() if as_json else sys.stdout
     own_process()
+    flags["settings"] = flags.pop("set")
     opponents, given = flags.pop("opponent"), _with_checkpoint_choice(**flags)
     result: rollcast.Evaluation | rollcast.CrossTable
     if len(opponents) < 2:
         result = rollcast.evaluate(**given, opponent=next(iter(opponents), None))
-    elif given.pop("video") or given.pop("render") or given.pop("record"):
-        raise UsageError("A cross table goes with none of --video, --render and --record.")
+    elif alone := [key for key in ("video", "render", "record", "baseline") if given.pop(key)]:
+        raise UsageError(f"A cross table does not go with --{alone[0]}.")
     else:
         result = rollcast.round_robin(**given, opponents=opponents)
     print(result.to_json() if as_json else result, file=out, flush=True)
@@ -161,23 +168,41 @@ def _eval(**flags: Any) -> None:
     "export",
     _RUN,
     click.Argument(["run"]),
-    Flag("out", "FILE", "the ONNX file to write", Path, required=True),
+    Flag("out", "PATH", "the ONNX file to write, or with --hub the folder", Path, required=True),
     Flag("policy", "NAME", "which one, if the run has several"),
     *_WHICH_CHECKPOINT,
     Flag("stochastic", None, "sample actions, from noise that you supply"),
     Flag("unity", None, "with the inputs and outputs that Unity's ML-Agents expects"),
+    trust_flag(),
+    *under(
+        "For the Hugging Face Hub",
+        Flag("hub", None, "write a folder with a model card, scores and a video"),
+        Flag("episodes", "N", "how many to play for the scores", whole_number(1), 100),
+        Flag("force", None, "replace an earlier export's files"),
+    ),
 )
-def _export(out: Path, unity: bool, **flags: Any) -> None:
-    """Write a trained policy as one ONNX file."""
+def _export(out: Path, unity: bool, hub: bool, episodes: int, force: bool, **flags: Any) -> None:
+    """Write a trained policy as one ONNX file, or as a folder to share."""
     own_process()
-    print(rollcast.load_policy(**_with_checkpoint_choice(**flags)).export(out, unity=unity))
+    given = _with_checkpoint_choice(**flags)
+    if not hub:
+        print(rollcast.load_policy(**given).export(out, unity=unity))
+    elif unity or given.pop("policy"):
+        raise UsageError("--hub writes all of a run's policies, so give no --policy or --unity.")
+    else:
+        rollcast.export_to_hub(**given, folder=out, episodes=episodes, force=force)
+        print(
+            f"Wrote {out}. Its README.md shows the env's arguments, so read that before you "
+            f"share it: hf upload USER/NAME {shlex.quote(str(out))}"
+        )
 
 
 @_command(
     "plot",
-    "Each RUN is a run or a folder of runs. Seeds of one setting share a line.",
+    "Each RUN is a run, or a folder of runs such as a sweep's. Seeds of one setting share a line.",
     click.Argument(["run"], nargs=-1, required=True),
     Flag("out", "FILE", "a .png, .svg or .pdf file (default: curves.png)", Path),
+    Flag("csv", "FILE", "also write the plotted numbers", Path),
     Flag("x", "AXIS", "steps or seconds", default="steps"),
     Flag(
         "y",
@@ -185,12 +210,20 @@ def _export(out: Path, unity: bool, **flags: Any) -> None:
         "return, length, eval, any key of metrics.jsonl, or RUDDER's rewards",
         default="return",
     ),
+    Flag("band", "KIND", "ci (a 95% bootstrap interval over seeds), range or none", default="ci"),
+    Flag("smooth", "N", "average over this many of a curve's 100 points", whole_number(1), 1),
+    Flag("label", "TEXT", "of a line; give one for each, in order", multiple=True),
+    Flag("title", "TEXT", "above the plot"),
+    Flag("xlabel", "TEXT", "below the plot"),
+    Flag("ylabel", "TEXT", "beside the plot"),
 )
-def _plot(run: Sequence[str], out: Path | None, x: str, y: str) -> None:
+def _plot(run: Sequence[str], out: Path | None, label: Sequence[str], **flags: Any) -> None:
     """Draw the curves of runs."""
-    from rollcast.plotting import plot
+    from rollcast.records.plotting import default_file, plot
 
-    print(f"Wrote {plot(run, out, x, y)}.")
+    plot(run, out := out or default_file(), labels=label, **flags)
+    for written in filter(None, (out, flags["csv"])):
+        print(f"Wrote {written}.")
 
 
 _SWEEP_DIR = "where the trials go; give it again to go on (default: sweeps/<the file's name>)"

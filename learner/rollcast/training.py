@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 from rollcast.guest import restoring_process
-from rollcast.user_objects import as_settings
+from rollcast.user_objects import as_settings, keep_objects, refuse_built_env
 from rollcast_actor.adapters.registry import find_env, is_known_family
 from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.pool.env_pool import check_env
@@ -26,6 +26,7 @@ from rollcast_common.logs import log
 from rollcast_common.user_code import references
 from rollcast_common.user_code.callbacks import actor_callbacks
 from rollcast_common.user_code.references import split_entry
+from rollcast_common.user_code.values import names_not_stored
 from rollcast_learner.app.config.launch import Launch, prepare_launch, refuse_missing_run
 from rollcast_learner.app.config.layers import ConfigLayer, check_nesting
 from rollcast_learner.app.config.root import Config
@@ -42,6 +43,7 @@ def train(
     resume: bool = False,
     force: bool = False,
     token: str | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Summary:
     """Trains until a limit is reached or Ctrl-C is pressed, as `rollcast train` does.
@@ -58,8 +60,11 @@ def train(
         resume: Continue the run in `run_dir`, or start it if there is none.
         force: Replace the run in `run_dir`.
         token: What actors that join from elsewhere must show.
+        trust: Let a shared policy in `init_from` bring the code that it names.
         **settings: Any other top-level config key. These beat `config`, key by key. Where a file
-            names a class, as in `model.custom` or `callbacks`, the class itself will do.
+            names a class, as in `model.custom` or `callbacks`, the class itself will do. A
+            schedule may be a function of the progress, and the arguments of an env, a wrapper or
+            a callback any Python values.
 
     Raises:
         UsageError: The config or the env is at fault.
@@ -69,19 +74,17 @@ def train(
     with restoring_process():
         check_nesting([config, env, settings], "rollcast.train")
         given = {} if file or config is None else as_settings(config)
-        if isinstance(env, gym.Env | gym.vector.VectorEnv):
-            raise UsageError(
-                "Each actor builds its own envs, so give a function or class that does."
-            )
+        refuse_built_env(env)
         layers = [
             ConfigLayer.from_setting(key, value, "rollcast.train")
             for key, value in [*given.items(), *as_settings({"env": env, **settings}).items()]
         ]
         launch = prepare_launch(
-            file, layers, resume=resume, force=force, token=token, find_env=find_env
+            file, layers, resume=resume, force=force, token=token, trust=trust, find_env=find_env
         )
         refuse_missing_run(launch)
-        return train_locally(launch)
+        keep_objects(summary := train_locally(launch))
+        return summary
 
 
 def train_locally(launch: Launch) -> Summary:
@@ -151,13 +154,15 @@ def _check_env(spec: EnvSpec, config: Config) -> dict[str, Spaces]:
 
 def _needed_by_actors(spec: EnvSpec, config: Config) -> dict[str, Any]:
     """Returns the objects that actors need, and that a new interpreter could not find by name."""
+    callbacks = actor_callbacks(config.callbacks)
     names = [
         spec.id,
         config.policy_of or "",
         *config.scripts,
         *(wrapper.name for wrapper in parse_wrappers(spec.wrappers)),
     ]
-    names += [split_entry(entry)[0] for entry in actor_callbacks(config.callbacks)]
+    names += [split_entry(entry)[0] for entry in callbacks]
+    names += names_not_stored([spec.kwargs, spec.wrappers, callbacks])
     needed = {name: references.provided[name] for name in names if name in references.provided}
     if spec.id in gym.registry and not is_known_family(spec.id):
         # The caller may have registered it by hand.

@@ -2,16 +2,30 @@
 
 import inspect
 import math
+import os
 import sys
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 from pydantic import BaseModel
 
-from rollcast_common.user_code import references
+from rollcast_common.errors import UsageError
+from rollcast_common.storage.locations import locate
+from rollcast_common.user_code import references, values
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, LEARNER_HOOKS
+from rollcast_learner.reporting.summary import Summary
+
+
+class _Objects(dict[str, Any]):
+    """Unlike a plain dict, it can be referred to weakly."""
+
+
+_objects_by_run = weakref.WeakValueDictionary[str, _Objects]()
 
 
 class _Bound(partial[Any]):
@@ -21,18 +35,20 @@ class _Bound(partial[Any]):
         return self.func(*self.args, *args, **kwargs | self.keywords)
 
 
-def as_settings(value: Any) -> Any:
+def as_settings(value: Any, place: str = "") -> Any:
     """Returns settings as a file would have them, so that they merge key by key.
 
     Config objects become the mappings that they were made from, and classes become references.
+    `place` is the dotted key of the value.
     """
     if isinstance(value, BaseModel):
         keys = value.model_fields_set | ({"name"} & type(value).model_fields.keys())
-        return as_settings({key: getattr(value, key) for key in keys})
+        return as_settings({key: getattr(value, key) for key in keys}, place)
     if isinstance(value, Mapping):
-        return {as_settings(key): _as_setting(key, inner) for key, inner in value.items()}
+        prefix = f"{place}." * bool(place)
+        return {as_settings(k): _as_setting(f"{prefix}{k}", inner) for k, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [as_settings(inner) for inner in value]
+        return [as_settings(inner, f"{place}.{index}") for index, inner in enumerate(value)]
     is_callback = any(hasattr(value, hook) for hook in ACTOR_HOOKS + LEARNER_HOOKS)
     return reference_to(value) if callable(value) or is_callback else value
 
@@ -43,10 +59,31 @@ def reference_to(code: object) -> str:
     module = getattr(named, "__module__", None) or "__main__"
     name = getattr(named, "__name__", type(named).__name__)
     importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is code
-    reference = f"{module if importable else '__main__'}:{name.strip('<>')}"
-    while references.provided.setdefault(reference, code) is not code:
-        reference += "_"
-    return reference
+    return references.provide(f"{module if importable else '__main__'}:{name.strip('<>')}", code)
+
+
+def refuse_built_env(env: object) -> None:
+    if isinstance(env, gym.Env | gym.vector.VectorEnv) or hasattr(type(env), "step"):
+        raise UsageError("Each actor builds its own envs, so give a function or class that does.")
+
+
+def keep_objects(summary: Summary) -> None:
+    """Remembers what was passed to a run, for as long as the caller holds its summary."""
+    if summary.run_dir:
+        objects = _objects_by_run[_key(summary)] = _Objects(references.provided)
+        weakref.finalize(summary, objects.clear)
+
+
+def objects_of_run(run: str) -> dict[str, Any]:
+    """Returns what was passed to the run of this folder or checkpoint, if that is known."""
+    key = _key(run)
+    found = _objects_by_run.get(key) or _objects_by_run.get(key.rpartition("/checkpoints/")[0])
+    return dict(found or {})
+
+
+def _key(run: str | os.PathLike[str]) -> str:
+    place = locate(run)
+    return place.resolve().as_posix() if isinstance(place, Path) else str(place)
 
 
 def reference_and_kwargs(code: object, positional: bool = True) -> tuple[str, dict[str, Any]]:
@@ -67,25 +104,32 @@ def reference_and_kwargs(code: object, positional: bool = True) -> tuple[str, di
     return reference_to(_Bound(code.func, *args, **rest) if args or rest else code.func), plain
 
 
-def _as_setting(key: Any, value: Any) -> Any:
-    """Converts one key's value. Arguments stay, since user code would get a reference as text."""
-    name = str(key).rpartition(".")[2]
-    if name == "kwargs" or ".kwargs." in str(key):
+def _as_setting(key: str, value: Any) -> Any:
+    """Converts one key's value. User code would get a reference among its arguments as text."""
+    name = key.rpartition(".")[2]
+    if key == "env.kwargs" and isinstance(value, Mapping):
+        return values.encode(dict(value), key)
+    if key.startswith("env.kwargs."):
+        return values.encode(value, key)
+    if name == "kwargs" or ".kwargs." in key:
         return value
     if name in ("wrappers", "callbacks", "transforms") and isinstance(value, list | tuple):
-        return [*map(_as_entry, value)]
+        return [_as_entry(entry, f"{key}.{index}") for index, entry in enumerate(value)]
     section: Any = {"id": value} if key == "env" and isinstance(value, partial) else value
     if key == "env" and isinstance(section, Mapping) and isinstance(section.get("id"), partial):
         reference, kwargs = reference_and_kwargs(section["id"])
         kwargs |= section.get("kwargs") or {}
-        return as_settings({**section, "id": reference, "kwargs": kwargs})
-    return as_settings(value)
+        return as_settings({**section, "id": reference, "kwargs": kwargs}, key)
+    return as_settings(value, key)
 
 
-def _as_entry(entry: Any) -> Any:
+def _as_entry(entry: Any, key: str) -> Any:
     """Converts a wrapper, a callback or a transform, with its arguments if it has any."""
     is_pair = isinstance(entry, Mapping) and len(entry) == 1
     code, given = next(iter(entry.items())) if is_pair else (entry, None)
+    is_own = not isinstance(code, str) or references.is_reference(code)
+    if is_own and isinstance(given, Mapping) and "transforms" not in key:
+        given = values.encode(dict(given), key)
     if not isinstance(code, partial):
         return {as_settings(code): given} if is_pair else as_settings(entry)
     reference, kwargs = reference_and_kwargs(code, positional=False)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast.plotting import read_bands
+from rollcast.records.curves import read_bands
 from support.paths import STORED_RUNS
 from support.processes import free_port
 

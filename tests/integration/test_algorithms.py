@@ -11,7 +11,7 @@ import pytest
 import rollcast
 import toy_envs
 import toy_transforms
-from rollcast.plotting import plot
+from rollcast import plot
 from rollcast_learner.storage.finding import find_checkpoint
 from support.cases import cases
 from support.paths import EXAMPLES, STORED_RUNS
@@ -69,7 +69,8 @@ def test_epsilon_goes_on_from_where_it_was(name):
     },
 )
 def test_replay_holds_its_ratio_and_goes_on_after_a_resume(env, algo):
-    for metrics in train_and_resume(f"toy_envs:{env}", algo | {"replay": REPLAY}):
+    settling = {"start": 0.01, "end": 0}  # At a constant rate, a continuous action never settles.
+    for metrics in train_and_resume(f"toy_envs:{env}", algo | {"replay": REPLAY, "lr": settling}):
         assert metrics["replay_ratio"] == pytest.approx(1 / 32, rel=0.05)
         assert metrics["replay_steps"] == metrics["steps"]
     greedy, noisy = (rollcast.evaluate("run", 32, stochastic=s).mean_return for s in (False, True))

@@ -13,6 +13,7 @@ from rollcast_common.data.spaces import Array, Arrays
 from rollcast_common.data.steps import FIRST, MID, TERMINATED, Step
 from rollcast_common.envs.spec import EnvSpec, Wrapper, parse_wrappers
 from rollcast_common.errors import UsageError
+from rollcast_common.user_code.values import decode
 
 _FULL_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 
@@ -51,7 +52,7 @@ class AtariEnvBatch(VectorEnvBatch):
             "game": source.kwargs["game"],
             "repeat_action_probability": source.kwargs["repeat_action_probability"],
             "num_threads": min(threads, count),
-            **spec.kwargs,
+            **decode(spec.kwargs),
         }
         if spec.max_episode_steps:
             frames = spec.max_episode_steps * options.get("frameskip", 4)

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registered
 
+from rollcast_actor.adapters.foreign.old_gym import register_from_old_gym
 from rollcast_common.envs import unity
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, missing_extra, suggest
@@ -73,6 +74,8 @@ def find_env(name: str) -> Registered | Callable[..., Any]:
         module, _, name = name.rpartition(":")
         before = set(gym.registry)
         references.load_module(module, name)
+        if name not in gym.registry:
+            register_from_old_gym(name)
         if name not in gym.registry and not is_known_family(name):
             raise _not_registered(name, module, [key for key in gym.registry if key not in before])
         found = _find_registered(name)
@@ -147,26 +150,33 @@ def _find_registered(name: str) -> Registered:
 
 def _not_registered(name: str, module: str, new_ids: list[str]) -> UsageError:
     others = f" It registered {', '.join(new_ids[:8])}." if new_ids else ""
-    hint = _old_gym_hint(name, module) or suggest(name, new_ids or gym.registry) or others
+    hint = suggest(name, new_ids or gym.registry) or others
     return UsageError(f"Importing {module} did not register {name!r} with Gymnasium.{hint}")
-
-
-def _old_gym_hint(name: str, module: str) -> str:
-    registry = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
-    # Before Gym 0.24, the registry was an object that held the mapping.
-    if name not in getattr(registry, "env_specs", registry):
-        return ""
-    return (
-        " It is registered with the old gym package, whose envs have another interface. Install "
-        f"shimmy, and give --env a function that imports {module} and returns "
-        f'shimmy.GymV21CompatibilityV0("{name}"), or GymV26CompatibilityV0 for Gym 0.26.'
-    )
 
 
 def _hint(name: str) -> str:
     if name.endswith(".py"):
         return f" Name the class or function in that file too, as {name}:MyEnv."
+    if full := _full_id(name):
+        return f" Did you mean {full}?"
     close = suggest(name, gym.registry)
     if re.search(r"-v\d+$", name):
         return f"{close} If a package registers it when it is imported, give its_module:{name}."
     return close or " Give a Gymnasium id, package.module:factory or path/to/file.py:factory."
+
+
+def _full_id(name: str) -> str | None:
+    """Returns the id of an env that was named without its namespace, or as PettingZoo's module."""
+    stem = re.sub(r"[-_]v\d+$", "", re.split(r"[./]", name)[-1]).lower()
+    for module in ("ale_py", "mpe2", "pettingzoo"):
+        if importlib.util.find_spec(module):
+            references.load_module(module)
+    known = [*gym.registry, *getattr(sys.modules.get("pettingzoo"), "aec_registry", ())]
+    fits = (key for key in known if re.fullmatch(rf".+/{re.escape(stem)}-v\d+", key, re.IGNORECASE))
+    if found := max(fits, key=lambda key: (key.endswith(f"/{name}"), key), default=None):
+        return found if not found.startswith(("phys2d/", "tabular/")) else None
+    if name.endswith("-v5") and "/" not in name and not importlib.util.find_spec("ale_py"):
+        return f"ALE/{name}, which needs Rollcast's 'atari' extra"
+    if re.search(r"_v\d+$", name) and not importlib.util.find_spec("pettingzoo"):
+        return "an id like mpe/simple_spread-v4, which needs Rollcast's 'pettingzoo' extra"
+    return None

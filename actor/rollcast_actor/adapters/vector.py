@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
+from rollcast_actor.adapters.foreign.vectors import NumpyVector, array_converter, to_numpy
 from rollcast_actor.adapters.gymnasium import SingleAgentEnvBatch
 from rollcast_actor.envs.masks import MASK_METHOD, late_mask_error, mask_method_owner
 from rollcast_actor.envs.seeding import GlobalRandom
@@ -74,6 +75,9 @@ class VectorEnvBatch(SingleAgentEnvBatch):
         if _is_envpool(self._env.unwrapped):
             self._env, seed = _reseed_envpool(self._env, first_seed), None
         observation, info = self._env.reset(seed=seed, options=options)
+        if convert := array_converter(observation):
+            self._env = NumpyVector(self._env, convert)
+            observation, info = to_numpy((observation, info))
         if self.mask_in_observation or ACTION_MASK in info:
             self._call_mask_method = None
         self.declare_masks(bool(self._call_mask_method) or ACTION_MASK in info)
@@ -180,7 +184,7 @@ class VectorEnvBatch(SingleAgentEnvBatch):
 
     def _mask_of(self, observation: Any, info: Info, index: int) -> Any:
         if self.mask_in_observation:
-            return _row(observation.get(ACTION_MASK), index)
+            return row_of(observation.get(ACTION_MASK), index)
         return _mask_in(info, index)
 
     def _read_observation(self, observation: Any) -> Arrays:
@@ -269,15 +273,15 @@ def _info_row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
         if isinstance(values, Mapping):
             row[key] = _info_row(values, index)
         elif isinstance(values, tuple) and key == ACTION_MASK:
-            row[key] = _row(values, index)
+            row[key] = row_of(values, index)
         else:
             row[key] = values[index] if np.ndim(values) else values
     return row
 
 
-def _row(batch: Any, index: int) -> Any:
+def row_of(batch: Any, index: int) -> Any:
     if isinstance(batch, Mapping):
-        return {key: _row(part, index) for key, part in batch.items()}
+        return {key: row_of(part, index) for key, part in batch.items()}
     if isinstance(batch, tuple):
-        return tuple(_row(part, index) for part in batch)
+        return tuple(row_of(part, index) for part in batch)
     return None if batch is None else batch[index]

@@ -1,4 +1,4 @@
-"""Records the user's own metrics of training episodes, from keys of `info` and from callbacks."""
+"""Records the user's own metrics of episodes, from keys of `info` and from callbacks."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -56,6 +56,16 @@ class MetricsRecorder:
         episodes.metrics |= {name: [m.get(name, math.nan) for m in measured] for name in names}
         return episodes
 
+    def take_by_slot(self) -> list[tuple[int, dict[str, float]]]:
+        """Returns each ended episode's slot and metrics. The caller must then take the episodes."""
+        self._observe_endings()
+        ended, measured, self._measured = self._group.episodes.ended, self._measured, []
+        return [
+            (slot, values | {name: own[row] for name, own in ended.metrics.items()})
+            for row, (slot, values) in enumerate(zip(ended.slots, measured, strict=True))
+            if slot != NO_SLOT
+        ]
+
     def _observe_endings(self) -> None:
         ended = self._group.episodes.ended
         for index in range(len(self._measured), len(ended.slots)):
@@ -73,8 +83,8 @@ class MetricsRecorder:
 
     def _end(self, slot: int, total: float, length: int) -> None:
         episode, values, counts = self._open[slot]
-        episode.info = self._group.info(slot, last=True)
-        episode.total_reward, episode.length = total, length
+        info = self._group.info(slot, last=True)
+        vars(episode).update(info=info, total_reward=total, length=length)
         for key, how in self._keys.items():
             if how == "last":
                 values[key] = _look_up(episode.info, key)

@@ -14,6 +14,7 @@ from rollcast_common.envs.spec import EnvSpec, Wrapper, parse_wrappers
 from rollcast_common.errors import BadValueError, UsageError, missing_extra, suggest
 from rollcast_common.logs import log
 from rollcast_common.user_code import references
+from rollcast_common.user_code.values import decode
 
 GYMNASIUM_VECTORS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
 _OBSERVATIONS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
@@ -299,5 +300,5 @@ def wrap(env: Env, wrappers: Sequence[Wrapper], legacy: bool = False) -> Env:
         if name in _BUILT_IN:
             env = _BUILT_IN[name](env, argument)
         else:
-            sums.append(env := _RawReturn(references.resolve(name)(env, **argument)))
+            sums.append(env := _RawReturn(references.resolve(name)(env, **decode(argument))))
     return _ReturnInInfo(env, sums) if sums else env

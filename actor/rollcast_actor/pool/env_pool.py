@@ -7,14 +7,17 @@ from typing import Any
 
 import gymnasium as gym
 
+from rollcast_actor.adapters.calling import uses_index
 from rollcast_actor.adapters.factory import VectorFactory, make_env
 from rollcast_actor.adapters.gymnasium import PlainEnvBatch
+from rollcast_actor.adapters.registry import find_env
 from rollcast_actor.envs.batch import EnvBatch
 from rollcast_actor.envs.faults import EnvError, RestartPolicy, close_envs, resetting
 from rollcast_actor.envs.multi_agent.batch import MultiAgentEnvBatch
 from rollcast_actor.envs.multi_agent.env import MultiAgentEnv
 from rollcast_actor.envs.seeding import save_global_random, seed_global_random
 from rollcast_actor.pool.process_batch import ProcessEnvBatch, ProcessOptions
+from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.data.spaces import Spaces
 from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.envs.spec import EnvSpec, parse_wrappers
@@ -41,6 +44,8 @@ class EnvPool:
     known_good: bool = False
     """True if the env has ever been built. If not, a failure to build it is a usage error."""
     first_seed: int = 0
+    indices: range = range(MAX_SLOTS)
+    """The envs' indices in the fleet. There may be more than envs."""
     curriculum: CurrentLesson | None = None
     process_options: ProcessOptions = field(default_factory=ProcessOptions)
 
@@ -65,6 +70,11 @@ class EnvPool:
         if not self.spawn or self.fixed_size or self._is_vector:
             return 0
         return self.count if self._process_per_env else self._chosen_processes
+
+    def fits_indices(self, indices: range) -> bool:
+        """True if the envs can go on under these indices, as all can that are not told theirs."""
+        same = (indices.start, indices.step) == (self.indices.start, self.indices.step)
+        return same or not uses_index(find_env(self.spec.id), self.spec.kwargs)
 
     def has_vector_form(self) -> bool:
         return self._vectors.is_available()
@@ -126,10 +136,10 @@ class EnvPool:
             return self._plain_batches(sizes)
         if not self._envs:
             if self._vectors.is_available():
-                batches, self._is_vector = self._vectors.build(sizes), True
+                batches, self._is_vector = self._vectors.build(sizes, self.indices), True
                 return batches
             # Only the first env shows which kind a factory makes.
-            first = make_env(self.spec, self.render)
+            first = self._make(0)
             if isinstance(first, gym.vector.VectorEnv):
                 self._fix_size(first.num_envs)
                 return [self._vectors.adapt(first)]
@@ -154,12 +164,14 @@ class EnvPool:
         batches: list[EnvBatch] = []
         with ExitStack() as on_failure:
             for size in sizes:
+                start = sum(batch.count for batch in batches)
                 envs = ProcessEnvBatch(
                     self.spec,
                     size,
                     max(1, size * self.processes // self.count),
                     replace(self.process_options, alone=len(sizes) == 1),
-                    first_seed=self.first_seed + sum(batch.count for batch in batches),
+                    first_seed=self.first_seed + start,
+                    indices=self.indices[start:],
                     render=self.render,
                     restarts=self.restarts,
                     curriculum=self.curriculum,
@@ -190,7 +202,7 @@ class EnvPool:
 
     def _make_remaining(self) -> None:
         while len(self._envs) < self.count:
-            self._envs.append(make_env(self.spec, self.render))
+            self._envs.append(self._make(len(self._envs)))
 
     def _fit_in_one_process(self) -> bool:
         """Makes the remaining envs. Returns False if a second cannot run beside the first."""
@@ -209,9 +221,12 @@ class EnvPool:
 
     def _rebuild(self, broken: Any) -> Any:
         close_envs([broken], self.spec.id, broken=True)
-        fresh = make_env(self.spec, self.render)
-        self._envs = [fresh if env is broken else env for env in self._envs]
-        return fresh
+        place = next(place for place, env in enumerate(self._envs) if env is broken)
+        self._envs[place] = self._make(place)
+        return self._envs[place]
+
+    def _make(self, place: int) -> Any:
+        return make_env(self.spec, self.render, self.indices[place])
 
 
 def check_env(

@@ -49,6 +49,7 @@ class EnvWorkerConfig:
     provided: bytes
     """The actor's `references.provided`, pickled."""
     secrets: list[str]
+    indices: range
 
 
 class EncodedStep(NamedTuple):
@@ -103,7 +104,9 @@ class _EnvWorker:
             references.provided.update(pickle.loads(config.provided))
             seed_global_random(seed, "build")
             while len(self.envs) < self._count:
-                self.envs.append(make_env(config.spec, config.render))
+                self.envs.append(
+                    make_env(config.spec, config.render, config.indices[len(self.envs)])
+                )
         except RollcastError as error:
             raise EnvError(str(error)) from None
         first = self.envs[0]

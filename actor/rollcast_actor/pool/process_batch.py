@@ -22,6 +22,7 @@ from rollcast_actor.envs.faults import EnvError, RestartPolicy
 from rollcast_actor.pool.env_process import EnvProcess, close_processes
 from rollcast_actor.pool.env_worker import EncodedStep, EnvWorkerConfig, Failed
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.data.spaces import Array, Arrays, Spec
 from rollcast_common.data.steps import FIRST, KIND, REWARD, Step
 from rollcast_common.envs.lessons import CurrentLesson
@@ -61,6 +62,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         options: ProcessOptions,
         *,
         first_seed: int = 0,
+        indices: range = range(MAX_SLOTS),
         render: bool = False,
         restarts: RestartPolicy | None = None,
         curriculum: CurrentLesson | None = None,
@@ -70,7 +72,7 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         self.name = spec.id
         provided = cloudpickle.dumps(references.provided)
         secrets = redaction.known_in(spec)
-        self._config = EnvWorkerConfig(spec, render, options.lockstep, provided, secrets)
+        self._config = EnvWorkerConfig(spec, render, options.lockstep, provided, secrets, indices)
         self._options = options
         self._restarts = restarts
         self._warn_once = functools.cache(functools.partial(log.warning, "%s"))
@@ -138,7 +140,8 @@ class ProcessEnvBatch(SingleAgentEnvBatch):
         return info
 
     def _start(self, slots: range) -> EnvProcess:
-        return EnvProcess(self._config, slots, self._options.hang_seconds, self._warn_once)
+        config = dataclasses.replace(self._config, indices=self._config.indices[slots.start :])
+        return EnvProcess(config, slots, self._options.hang_seconds, self._warn_once)
 
     def _context(self) -> tuple[Any, bool]:
         return self._curriculum.lesson, self.spaces.masked

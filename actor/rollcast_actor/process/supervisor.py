@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
@@ -144,6 +144,7 @@ class WorkerFailure:
 class _Slot:
     """The place of one worker, which another takes when it fails."""
 
+    identity: str
     child: WorkerProcess | None = None
     start_at: float = 0.0
     failures: int = 0
@@ -159,8 +160,8 @@ def pickle_provided(provided: Mapping[str, Any]) -> bytes:
         return bytes(cloudpickle.dumps(dict(provided)))
     except Exception as error:
         raise UsageError(
-            f"{', '.join(provided)} cannot be handed to the actors ({error}). Move it to a file "
-            "of its own, and name it as path/to/file.py:name."
+            f"{', '.join(provided)} cannot be handed to the actors ({error}). Build it inside "
+            "the env, or move it to a file of its own and name it as path/to/file.py:name."
         ) from None
 
 
@@ -180,12 +181,15 @@ class Supervisor:
         self._provided = provided or pickle_provided({})
         self._on_failure = on_failure
         self._on_output = on_output
-        self._slots = [_Slot() for _ in range(count)]
+        self._slots = [_Slot(f"{options.identity}-{number}") for number in range(count)]
         self._restarting = True
         self._closing = threading.Event()
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="supervisor", daemon=True)
         self._thread.start()
+
+    def add_worker(self) -> None:
+        self._slots.append(_Slot(f"{self._options.identity}-{len(self._slots)}"))
 
     def exit_status(self, spare: int = 0) -> int | None:
         """Returns the worst exit status, or None while over `spare` workers still run or will."""
@@ -240,7 +244,8 @@ class Supervisor:
             slot.exit_status = 0
         elif time.monotonic() >= slot.start_at:
             try:
-                slot.child = WorkerProcess(self._options, self._provided, self._on_output)
+                options = replace(self._options, identity=slot.identity)
+                slot.child = WorkerProcess(options, self._provided, self._on_output)
             except OSError as error:
                 self._count_failure(slot, 1, "new", f"It could not be started: {error}.", None)
 

@@ -135,6 +135,7 @@ class EnvCache:
         if pool := self._pool:
             as_asked = pool.count == welcome.envs and not (welcome.most_envs or pool.processes)
             same = (pool.spec, pool.render, pool.curriculum) == (spec, render, curriculum)
+            same = same and pool.fits_indices(welcome.env_indices)
             if not (same and (sizing_terms == self._sizing_terms or as_asked)):
                 self.close()
             elif sizing_terms != self._sizing_terms:
@@ -146,6 +147,7 @@ class EnvCache:
             options.threads,
             render=render,
             first_seed=welcome.first_seed,
+            indices=welcome.env_indices,
             restarts=self._restarts,
             known_good=spec == self._built_spec,
             curriculum=curriculum,

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from rollcast_actor.envs.batch import AgentGroup, EnvBatch, EnvEpisode, Steps
+from rollcast_actor.rollout.evaluation_metrics import EvaluationMetrics
 from rollcast_common.data.contract import Contract, PolicyRunner
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.data.steps import CUT, Episodes, Step
@@ -65,6 +66,7 @@ def play_episodes(
     *,
     viewers: Sequence[Viewer] = (),
     recorder: Recorder | None = None,
+    metrics: EvaluationMetrics | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Episodes:
     """Plays `count` episodes. Episode i has the seed `first_seed + i`, and at most `max_steps`.
@@ -81,6 +83,8 @@ def play_episodes(
         steps = envs.reset_groups(first_seed + len(played))
         if recorder:
             recorder.observe(steps)
+        if metrics:
+            metrics.observe(steps, len(played), wanted)
         while any(env not in results for env in wanted):
             for viewer in viewers:
                 viewer(envs)
@@ -90,6 +94,8 @@ def play_episodes(
             steps = envs.step_groups(actions)
             if recorder:
                 recorder.observe(steps)
+            if metrics:
+                metrics.observe(steps, len(played), set(wanted) - results.keys())
             for episode in envs.take_env_episodes(max_steps):
                 if episode.env in wanted and episode.env not in results:
                     results[episode.env] = episode
@@ -104,6 +110,7 @@ def play_episodes(
     return Episodes(
         [sum(episode.returns.values()) / max(1, len(episode.returns)) for episode in played],
         [episode.length for episode in played],
-        metrics={CUT: [float(index in cut) for index in range(count)]},
+        metrics=(metrics.columns(count) if metrics else {})
+        | {CUT: [float(index in cut) for index in range(count)]},
         agent_types={t: [episode.returns.get(t, math.nan) for episode in played] for t in types},
     )

@@ -1,6 +1,7 @@
 """The options with which an actor is started."""
 
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollcast_common.process import retries
@@ -25,6 +26,8 @@ class ActorOptions:
     hang_seconds: float = retries.HANG_SECONDS
     restarts: int = retries.RESTARTS
     log_level: str = "INFO"
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """It lasts through the actor's restarts, so that its envs get their indices back."""
 
     @property
     def shares_terminal(self) -> bool:

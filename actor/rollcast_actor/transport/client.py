@@ -1,12 +1,15 @@
 """The actor's side of the protocol, which turns typed values into messages and back."""
 
 import operator
+import os
 from collections import deque
 from time import perf_counter
 
 from google.protobuf.message import DecodeError
 
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_actor.runtime.options import ActorOptions
+from rollcast_actor.runtime.system import process_name
 from rollcast_actor.transport.endpoint import Endpoint, as_report
 from rollcast_actor.transport.stream import Disconnected, GrpcStream
 from rollcast_common.data.contract import EXPLORATION, Snapshot
@@ -84,14 +87,16 @@ class LearnerClient:
         self._groups: dict[int, tuple[Spaces, int]] = {}
         self._awaited_rows: dict[int, int] = {}
 
-    def hello(self, name: str, env: str | None, envs: int | None) -> None:
+    def hello(self, options: ActorOptions, envs: int | None, first_env_index: int | None) -> None:
         hello = pb.Hello(
             protocol_version=PROTOCOL_VERSION,
-            name=name,
-            env=env,
+            name=process_name(os.getpid()),
+            env=options.env,
             envs=envs,
             can_evaluate=True,
             can_choose_envs=True,
+            identity=options.identity,
+            first_env_index=first_env_index,
         )
         self._send(pb.ConnectRequest(hello=hello))
 

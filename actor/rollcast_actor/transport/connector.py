@@ -1,14 +1,12 @@
 """Finds the learner, and retries until it answers or the actor gives up."""
 
 import contextlib
-import os
 import re
 import time
 from pathlib import Path
 
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
-from rollcast_actor.runtime.system import process_name
 from rollcast_actor.transport.client import Declined, LearnerClient, RunFinished
 from rollcast_actor.transport.endpoint import Endpoint, tls_of
 from rollcast_actor.transport.stream import Disconnected
@@ -71,6 +69,7 @@ class Connector:
             tls.context()
         self._options = options
         self._curriculum = curriculum
+        self._first_env_index: int | None = None
         self._resolver = AddressResolver(options.learner)
         self._last_address: str | None = None
         self._deadline = 0.0
@@ -128,11 +127,12 @@ class Connector:
         with contextlib.ExitStack() as on_failure:
             client = LearnerClient(endpoint, self._curriculum)
             on_failure.callback(client.close)
-            client.hello(process_name(os.getpid()), self._options.env, envs)
+            client.hello(self._options, envs, self._first_env_index)
             while not client.await_welcome(_POLL_SECONDS):
                 late = time.monotonic() > self._deadline
                 if late or (follow and self._resolve() != endpoint.address):
                     raise NoAddressError(f"{endpoint.address} is silent")
             on_failure.pop_all()
         HEARTBEAT.learner_address = endpoint.address
+        self._first_env_index = client.welcome.first_env_index
         return client

@@ -1,7 +1,7 @@
 """The ids, kwargs, parameters and space keys of Unity envs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -94,11 +94,11 @@ def check_parameter(name: str, value: Any) -> None:
         )
 
 
-def _all_floats(values: list[Any], given: Any) -> bool:
+def _all_floats(values: Sequence[Any], given: Any) -> bool:
     """True if all values fit a 32-bit float. Only a sampler may hold nested lists."""
     return all(
         _all_floats(value, given)
-        if isinstance(value, list) and isinstance(given, dict)
+        if isinstance(value, list | tuple) and isinstance(given, dict)
         else isinstance(value, int | float) and abs(value) <= _LARGEST_FLOAT
         for value in values
     )

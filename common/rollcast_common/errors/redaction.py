@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 HIDDEN = "<secret>"
@@ -44,6 +44,18 @@ def find_secrets(value: Any, name: object = "") -> Iterator[str]:
         yield value
     elif isinstance(value, str):
         yield from (password or parameter for password, parameter in _IN_URL.findall(value))
+
+
+def without_secrets(value: Any, stand_in: Callable[[str], Any], key: str = "") -> Any:
+    """Returns nested settings in which each text with a secret is `stand_in` of its dotted key."""
+    if isinstance(value, dict):
+        prefix = f"{key}." * bool(key)
+        return {k: without_secrets(inner, stand_in, f"{prefix}{k}") for k, inner in value.items()}
+    if isinstance(value, list):
+        return [without_secrets(inner, stand_in, key) for inner in value]
+    name = key.removesuffix(".as_tuple").rpartition(".")[2]
+    holds_one = isinstance(value, str) and (any(find_secrets(value, name)) or hide(value) != value)
+    return stand_in(key) if holds_one else value
 
 
 def remember(secrets: Iterable[str]) -> None:

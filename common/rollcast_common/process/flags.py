@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ import click
 from click.core import ParameterSource
 
 from rollcast_common.errors import UsageError, suggest
+from rollcast_common.process.quantities import read_count, read_seconds
 
 Reader: TypeAlias = Callable[[str], Any]
 """Converts a flag's text, or raises a `ValueError` that says what the text should be."""
@@ -23,11 +25,11 @@ def variable_for(flag: str) -> str:
 
 
 def whole_number(least: int, most: float = math.inf) -> Reader:
-    """Returns a reader for this range. Unlike `click.IntRange`, it takes `1e3` too."""
+    """Returns a reader for this range. Unlike `click.IntRange`, it takes `1e3` and `1k` too."""
 
     def read(text: str) -> int:
         with contextlib.suppress(ValueError):
-            if least <= (number := float(text)) <= most and number.is_integer():
+            if least <= (number := float(read_count(text) or text)) <= most and number.is_integer():
                 return int(number)
         end = "up" if most == math.inf else f"to {most:,}"
         raise ValueError(f"should be a whole number from {least} {end}")
@@ -37,9 +39,9 @@ def whole_number(least: int, most: float = math.inf) -> Reader:
 
 def seconds(text: str) -> float:
     with contextlib.suppress(ValueError):
-        if (number := float(text)) > 0:
+        if (number := float(read_seconds(text) or text)) > 0:
             return number
-    raise ValueError("should be a number above 0, or inf")
+    raise ValueError("should be a number above 0, a time such as 2h, or inf")
 
 
 def absolute_path(text: str) -> Path:
@@ -87,10 +89,19 @@ def under(heading: str, *flags: Flag) -> tuple[Flag, ...]:
     return flags
 
 
+class SetFlag(Flag):
+    """`--set KEY=VALUE`. `key_for` returns the config key that a word stands for, if any."""
+
+    def __init__(self, text: str, key_for: Callable[[str], str | None]) -> None:
+        super().__init__("set", "KEY=VALUE", text, multiple=True)
+        self.key_for = key_for
+
+
 class Command(click.Command):
     """A command that reads its flags' values, and whose help has headings."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        self._refuse_bare_setting(args)
         try:
             rest = super().parse_args(ctx, args)
         except click.UsageError as error:
@@ -110,6 +121,15 @@ class Command(click.Command):
                 origin = flag.envvar if source is ParameterSource.ENVIRONMENT else flag.opts[0]
                 raise UsageError(f"{origin} {error}, but is {text!r}.") from None
         return rest
+
+    def _refuse_bare_setting(self, args: list[str]) -> None:
+        flags = [param for param in self.params if isinstance(param, Flag)]
+        with_value = {name for flag in flags if not flag.is_flag for name in flag.opts}
+        for before, word in itertools.pairwise(["", *args]) if "--set" in with_value else ():
+            found = re.match(r"([a-zA-Z][\w.-]*)=", word)
+            # A sweep's folders have such names. The value is not shown, since it may be a secret.
+            if found and before not in with_value and not os.path.lexists(word):
+                raise UsageError(f"Each setting needs its own --set, as in --set {found[1]}=...")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         flags = [flag for flag in self.get_params(ctx) if isinstance(flag, click.Option)]
@@ -138,10 +158,20 @@ def _explain(error: click.UsageError, ctx: click.Context) -> UsageError:
             flag = error.option_name.split()[0]  # The rest of that word may be a token.
             if flag in (known := _flag_names(ctx.command)):
                 return UsageError(f"Give {flag} and its value as two words, or with = between.")
-            return UsageError(f"There is no option {flag}.{suggest(flag, known) or see_help}")
+            hint = _as_setting(flag, ctx.command) or suggest(flag, known) or see_help
+            return UsageError(f"There is no option {flag}.{hint}")
         case click.BadParameter(param=Flag(is_flag=True, envvar=str(name))):
             return UsageError(f"{name} should be true or false, but is {os.environ[name]!r}.")
     return UsageError(f"{error.format_message().rstrip('.')}.{see_help}")
+
+
+def _as_setting(flag: str, command: click.Command) -> str:
+    """Returns a sentence on how to give the config key that an unknown flag stands for, or ""."""
+    setter = next((param for param in command.params if isinstance(param, SetFlag)), None)
+    if not (key := setter and setter.key_for(flag.lstrip("-").replace("-", "_"))):
+        return ""
+    own = f"--{key.replace('_', '-')}"
+    return f" Did you mean '{own}'?" if own in _flag_names(command) else f" Give --set {key}=VALUE."
 
 
 def _flag_names(command: click.Command) -> list[str]:

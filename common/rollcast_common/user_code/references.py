@@ -23,16 +23,34 @@ _added_to_path: list[str] = []
 @contextmanager
 def scope() -> Iterator[None]:
     """Forgets, at its end, the objects that were provided and the folders that were searched."""
-    objects, folders, added = dict(provided), list(_other_folders), len(_added_to_path)
+    folders, added = list(_other_folders), len(_added_to_path)
     try:
-        yield
+        with providing({}):
+            yield
     finally:
-        provided.clear()
-        provided.update(objects)
         set_search_folders(*folders)
         # What the user's own modules added stays, since they will not be run a second time.
         sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path[added:]]
         del _added_to_path[added:]
+
+
+@contextmanager
+def providing(objects: dict[str, Any]) -> Iterator[None]:
+    """Provides these objects for the block alone."""
+    before = dict(provided)
+    provided.update(objects)
+    try:
+        yield
+    finally:
+        provided.clear()
+        provided.update(before)
+
+
+def provide(name: str, thing: object) -> str:
+    """Adds to `provided`, and returns the name, which is made longer if another has it."""
+    while provided.setdefault(name, thing) is not thing:
+        name += "_"
+    return name
 
 
 def set_search_folders(*folders: Path) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rollcast_common.data.contract import Contract, Inference, OnnxGraph
+from rollcast_common.data.limits import MAX_SLOTS
 from rollcast_common.envs.spec import EnvSpec
 
 PROTOCOL_VERSION = 1
@@ -38,6 +39,14 @@ class Welcome:
     """True if timing may decide how envs are stepped, which it may not under `--sync`."""
     secrets: tuple[str, ...] = ()
     """The texts in `env` that the actor must not print."""
+    first_env_index: int = 0
+    env_index_step: int = 1
+
+    @property
+    def env_indices(self) -> range:
+        """The index of each of the actor's envs, which no other env of the fleet has."""
+        step = self.env_index_step or 1
+        return range(self.first_env_index, self.first_env_index + step * MAX_SLOTS, step)
 
     def noise_seed(self, group: int) -> tuple[int, ...]:
         """Returns the seed of a group's action noise, which differs from every env's seed."""

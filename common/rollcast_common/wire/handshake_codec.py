@@ -25,7 +25,7 @@ _INFERENCE_CODES: dict[Inference | None, Any] = {mode: code for code, mode in _I
 # These fields of a welcome have the same name and type on the wire.
 _PLAIN_WELCOME_FIELDS = (
     *("actor_id", "incarnation", "run_id", "envs", "most_envs", "first_seed"),
-    *("renders", "group_size", "compress", "free_running"),
+    *("renders", "group_size", "compress", "free_running", "first_env_index", "env_index_step"),
 )
 
 

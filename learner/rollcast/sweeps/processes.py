@@ -7,6 +7,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -61,6 +62,13 @@ def _find_gpus(device: str, share: float | None) -> list[str]:
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
     return [gpus[chosen.index]] if ":" in device else gpus
+
+
+def in_group(values: dict[str, Any], folder: Path | str) -> dict[str, Any]:
+    """Returns a run's settings, with the name of its sweep's folder as its tracker's group."""
+    if not isinstance(tracker := values.get("tracker"), dict) or tracker.get("group"):
+        return values
+    return values | {"tracker": tracker | {"group": Path(folder).absolute().name}}
 
 
 class RunProcess:

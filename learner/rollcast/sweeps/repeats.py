@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import replace
 from typing import Any, cast
 
-from rollcast.sweeps.processes import POLL_SECONDS, RunProcess, allocate_resources
+from rollcast.sweeps.processes import POLL_SECONDS, RunProcess, allocate_resources, in_group
 from rollcast_common.errors import RollcastError, UsageError
 from rollcast_common.process.machine import usable_cores
 from rollcast_common.process.signals import catch_stop_signals
@@ -37,9 +37,10 @@ def repeat(launch: Launch, runs: int, parallel: int | None) -> None:
     refuse_missing_run(replace(launch, config=first))
     for number in range(runs) if launch.force else ():
         refuse_replacing_source(config, f"{parent}/run-{number}")
-    settings = [_settings(launch, parent, number) for number in range(runs)]
+    settings = [in_group(_settings(launch, parent, k), parent) for k in range(runs)]
     print(f"Making {runs} run(s) in {parent}, {len(free)} at a time.", flush=True)
     start: dict[str, Any] = {"resume": launch.resume, "force": launch.force, "token": launch.token}
+    start["trust"] = launch.trust
     waiting, running = deque(range(runs)), list[RunProcess]()
     summaries: list[dict[str, Any]] = []
     with catch_stop_signals() as interrupted:

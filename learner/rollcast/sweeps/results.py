@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from rollcast.plotting import escape_label
+from rollcast.records.plotting import escape_label
 from rollcast.sweeps.config import Point, format_value
 from rollcast.sweeps.plan import SweepPlan
 from rollcast.sweeps.trial_store import Attempt

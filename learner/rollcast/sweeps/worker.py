@@ -13,7 +13,13 @@ from filelock import FileLock
 from rollcast.sweeps.config import Point
 from rollcast.sweeps.plan import SweepPlan, plan_for_folder
 from rollcast.sweeps.population.command import train_populations
-from rollcast.sweeps.processes import POLL_SECONDS, Resources, RunProcess, allocate_resources
+from rollcast.sweeps.processes import (
+    POLL_SECONDS,
+    Resources,
+    RunProcess,
+    allocate_resources,
+    in_group,
+)
 from rollcast.sweeps.results import hide_secrets_in_folders, trial_folder, write_results
 from rollcast.sweeps.study import wrap_database_errors
 from rollcast.sweeps.trial_store import (
@@ -111,7 +117,9 @@ class _Worker:
             return
         values = self._plan.values(attempt.point) | {"seed": attempt.key.seed}
         run_dir = str(self._folder / trial_folder(self._plan, attempt))
-        process = RunProcess(values, run_dir, self._free.pop(), once=True, resume=True)
+        process = RunProcess(
+            in_group(values, self._folder), run_dir, self._free.pop(), once=True, resume=True
+        )
         self._trials.append(_RunningTrial(attempt, process))
         print(f"Started {run_dir}.", flush=True)
 

@@ -79,6 +79,10 @@ class Algorithm(nn.Module, ABC):
         """Returns the policy for the [T, B] rows that were acted on, with bounds scaled to ±1."""
         raise NotImplementedError
 
+    def state_values(self, rows: Rows) -> Tensor:
+        """Returns [T, B]: the discounted return that it expects from each row that was acted on."""
+        raise NotImplementedError
+
     def build_buffer(self, setup: BufferSetup) -> Buffer:
         """Returns the buffer that makes the batches for `update`. By default it follows `needs`."""
         config, needs = self.config, self.needs

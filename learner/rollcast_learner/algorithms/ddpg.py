@@ -167,6 +167,11 @@ class DDPG(Algorithm):
         mean = self.policy.actor(features).tanh()[None]
         return ActionDistribution(None, mean, torch.zeros_like(mean))
 
+    def state_values(self, rows: Rows) -> Tensor:
+        features = self.policy.features(rows.seen(slice(-1)).flat_observation())
+        values: Tensor = self.policy.critics(features, self.policy.actor(features).tanh()).mean(0)
+        return values.view(rows.length, -1) / self.returns.scale
+
     def exploration(self, slots: range, progress: float) -> np.ndarray[Any, Any]:
         return np.full(len(slots), self.config.noise_scale.at(progress), np.float32)
 

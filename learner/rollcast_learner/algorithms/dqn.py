@@ -20,7 +20,7 @@ from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core import losses
-from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.returns import n_step_returns
 from rollcast_learner.core.schedule import Schedule
@@ -109,6 +109,10 @@ class DQN(Algorithm):
         super().observe(batch)
         if not batch.observed:
             self.returns.observe(batch)
+
+    def state_values(self, rows: Rows) -> Tensor:
+        values = self.policy.values(rows, slice(-1))
+        return self.to_values(values.of(values.best())) / self.returns.scale
 
     def to_outputs(self, values: Tensor) -> Tensor:
         """Returns values as the network is to give them."""

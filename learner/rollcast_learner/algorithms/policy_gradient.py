@@ -186,6 +186,10 @@ class PolicyGradient(Algorithm):
         scaled: Tensor = self.advantage_scaler(advantages, batch, floor)
         return batch.add_normalized(scaled)
 
+    def state_values(self, rows: Rows) -> Tensor:
+        value, units = self.predict(rows).value, self.returns
+        return units.shift.addcdiv(value, units.scale) if self.config.normalize_rewards else value
+
     def entropy_bonus(self, policy: ActionDistribution) -> Tensor:
         """Returns each row's entropy, without what deviations beyond `entropy_max_std` add."""
         if (most := self.config.entropy_max_std) is None or not self.policy.contract.normal_noise:

@@ -132,7 +132,7 @@ class PPO(PolicyGradient):
                 )
 
                 loss = errors * config.value_weight - gains
-                if config.entropy.start or config.entropy.end:
+                if not config.entropy.is_zero:
                     loss = loss - entropy_weight * self.entropy_bonus(now.policy)
                 if config.kl_penalty:
                     loss = loss + config.kl_penalty * losses.approximate_kl(log_ratios)

@@ -190,6 +190,13 @@ class SAC(Algorithm):
         policy = self.policy.distribution(hidden, None if rows.mask is None else rows.mask[:-1])
         return policy if policy.mean is None else replace(policy, mean=policy.mean.tanh())
 
+    def state_values(self, rows: Rows) -> Tensor:
+        hidden, policy = self.policy.backbone.unroll(rows)[0], self.action_distribution(rows)
+        continuous = None if policy.mean is None else policy.mean.flatten(0, 1)
+        choices = None if policy.log_probs is None else policy.log_probs.exp().flatten(0, 1)
+        values: Tensor = self.policy.critics(hidden, continuous, choices).mean(0)
+        return values.view(rows.length, -1) / self.returns.scale
+
     def soft_action(self, hidden: Tensor, mask: Tensor | None) -> SoftAction:
         policy = self.policy.distribution(hidden, None if mask is None else mask.flatten(0, 1))
         continuous, choices, entropies, surpluses = None, None, [], []

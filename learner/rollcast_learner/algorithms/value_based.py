@@ -13,7 +13,7 @@ from rollcast_learner.algorithms.base import Algorithm, Diagnostics, Scalar
 from rollcast_learner.algorithms.config import BootstrappingConfig
 from rollcast_learner.buffers.replay_config import ReplayConfig
 from rollcast_learner.core import losses
-from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.batch import Batch, Rows
 from rollcast_learner.core.config.section import Count, Fraction
 from rollcast_learner.core.optimizer import Optimizer
 from rollcast_learner.core.schedule import Schedule
@@ -90,6 +90,10 @@ class ValueBased(Algorithm):
         left = max(0.0, 1 - progress / config.epsilon_over)
         epsilon: Array = final + (config.initial_epsilon - final) * left
         return epsilon.astype(np.float32)
+
+    def state_values(self, rows: Rows) -> Tensor:
+        values = self.policy.values(rows, slice(-1))
+        return values.of(values.best()) / self.returns.scale
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rollcast_common.errors import RollcastError, UsageError, exit_on_error
-from rollcast_common.process.flags import Command, Flag, run_command, under
+from rollcast_common.process.flags import Command, Flag, SetFlag, run_command, under
 from rollcast_learner.app.process import own_process
 
 if TYPE_CHECKING:
@@ -21,8 +21,17 @@ TRAINING_EPILOG = (
 )
 
 
-def set_flag() -> Flag:
-    return Flag("set", "KEY=VALUE", "any config key, such as algo.lr=1e-4", multiple=True)
+def set_flag(text: str = "any config key, such as algo.lr=1e-4") -> Flag:
+    def key_for(word: str) -> str | None:
+        from rollcast_learner.app.config import validation
+
+        return validation.key_for(word)
+
+    return SetFlag(text, key_for)
+
+
+def trust_flag() -> Flag:
+    return Flag("trust", None, "let a shared policy run the code that it names")
 
 
 def training_params(local_actors: bool) -> list[click.Parameter]:
@@ -35,16 +44,17 @@ def training_params(local_actors: bool) -> list[click.Parameter]:
         Flag("algo", "NAME", algorithms),
         Flag("seed", "N", "of the weights and the envs (default: drawn and recorded)"),
         set_flag(),
-        Flag("init-from", "RUN", "start from this run's weights, or a Stable-Baselines3 .zip"),
+        Flag("init-from", "RUN", "start from a run, a shared policy or a Stable-Baselines3 .zip"),
+        trust_flag(),
         Flag("demonstrations", "PATH", "a Minari dataset or Unity .demo file to learn from"),
         Flag("curiosity", "METHOD", "rnd or icm, for a sparse reward"),
         Flag("lesson", "N", "the lesson that curricula start from"),
     )
     limits = under(
         "When to stop (default: after a million steps)",
-        Flag("steps", "N", "after this many steps"),
+        Flag("steps", "N", "after this many steps, such as 500k or 2M"),
         Flag("updates", "N", "after this many updates"),
-        Flag("max-seconds", "SECONDS", "after this long"),
+        Flag("max-seconds", "TIME", "after this long, such as 600 or 2h"),
         Flag("stop-at", "RETURN", "or sooner, once the mean return has reached this"),
     )
     actors = (
@@ -83,6 +93,7 @@ def training_params(local_actors: bool) -> list[click.Parameter]:
         Flag("run-dir", "PATH", "a folder or s3://bucket/prefix (default: runs/<env>-<timestamp>)"),
         Flag("resume", None, "continue the run in --run-dir, or start it", variable=True),
         Flag("force", None, "replace the run in --run-dir", variable=True),
+        Flag("tracker", "NAME", "wandb or mlflow, to send it the config, metrics and policy"),
         Flag("debug", None, "log every episode"),
     )
     config = click.Argument(["config"], type=Path, required=False)
@@ -98,7 +109,7 @@ def launch_from_flags(flags: dict[str, Any], find_env: "EnvLookup | None" = None
     switches = {name: "true" if flags[name] else None for name in ("sync", "debug")}
     keys: dict[str, Any] = flags | switches
     file, settings = keys.pop("config"), keys.pop("set")
-    not_stored = {name: keys.pop(name) for name in ("resume", "force", "token")}
+    not_stored = {name: keys.pop(name) for name in ("resume", "force", "token", "trust")}
     return prepare_launch(file, setting_layers(keys, settings), **not_stored, find_env=find_env)
 
 

@@ -78,6 +78,8 @@ def _run_rank(
         ):
             actors = LocalActors(start_actors, config, server, access.child_token, terminal, stats)
             stack.callback(actors.processes.close)
+            assert isinstance(run, LeaderRun)
+            run.evaluations.add_local_actor = actors.processes.add_worker
         reason = _train(run, actors, interrupted)
         if actors and interrupted.is_set() and needs_final_evaluation(config, stats, reason):
             reason = "interrupted"
@@ -90,6 +92,7 @@ def _run_rank(
             # They have been told to stop, and need no signal in the middle of a step.
             actors.processes.wait(_EXIT_SECONDS if connected else 0)
         log.info("Stopped: %s.%s", why, _how_to_go_on(summary, bool(access.token)))
+        run.conclude(reason)
         return summary
 
 
@@ -102,6 +105,8 @@ def _train(run: Run, actors: LocalActors | None, interrupted: threading.Event) -
     except Exception:
         with suppress(OSError, RollcastError):
             run.finish("failed")
+        with suppress(RollcastError):
+            run.conclude("failed")
         raise
     return reason
 

@@ -46,6 +46,7 @@ from rollcast_learner.training.watchers.relay import FollowerRelay, LeaderRelay
 from rollcast_learner.training.watchers.self_play import OpponentPublisher, SelfPlay
 from rollcast_learner.training.watchers.sizing import PolicySizes
 from rollcast_learner.training.watchers.stopping import StopConditions
+from rollcast_learner.training.watchers.tracking import Tracking
 
 
 @dataclass
@@ -114,6 +115,9 @@ class Run(ABC):
             run_dir=None,
         )
 
+    def conclude(self, reason: str) -> None:  # noqa: B027
+        """Does what may take long, once the run is stored and its actors have been let go."""
+
     def _restore(self, resumed: Checkpoint | None) -> None:
         self._store.start(resumed)
         if resumed:
@@ -138,7 +142,11 @@ class LeaderRun(Run):
         super().__post_init__()
         config, policies, stats = self.launch.config, self._policies, self.stats
         self._writer = RunWriter(config, policies, stats, self._seeds, self.terminal)
-        self._callbacks = Callbacks(config.callbacks, policies, self._store, stats)
+        self._callbacks = Callbacks(policies, self._store, self._writer, stats)
+        self._tracking = None
+        if config.tracker:
+            every = config.report_seconds
+            self._tracking = Tracking(config.tracker, every, self._writer, stats.training)
         self._self_play = None
         if config.self_play:
             parts = policies, self._opponents, self._writer, stats
@@ -156,6 +164,9 @@ class LeaderRun(Run):
         self._build_offline_policies()
         if self._self_play:
             self._self_play.start(resumed, load_opponent)
+        self._callbacks.restore(resumed)
+        if self._tracking:
+            self._tracking.restore(resumed)
         # Nothing has been written so far, as the checkpoint, the model and the env might not fit.
         self._writer.begin(resumed, self.launch.force)
         if not self.launch.config.needs_actors:
@@ -166,6 +177,7 @@ class LeaderRun(Run):
         self._metrics.ready = True
         self._serve()
         self._announce(access)
+        self._callbacks.start()
 
     def finish(self, reason: str, explanation: str | None = None) -> Summary:
         if self._policies.is_consistent:
@@ -178,8 +190,17 @@ class LeaderRun(Run):
             self._writer.announce(None, explanation)
         return summary
 
+    def conclude(self, reason: str) -> None:
+        try:
+            self._callbacks.end(reason)
+        finally:
+            if self._tracking:
+                self._tracking.finish(reason)
+
     def close(self) -> None:
         with closing(self._metrics):
+            if self._tracking:
+                self._tracking.close()
             self._writer.close()
 
     def _add_watchers(self) -> None:
@@ -193,6 +214,7 @@ class LeaderRun(Run):
             self._curricula,
             self._store,
             stats,
+            self._callbacks,
             self._self_play,
         )
         if self._self_play:
@@ -201,6 +223,9 @@ class LeaderRun(Run):
         self._best_weights = BestWeights(policies, writer, self._checkpointer, stats)
         relay = LeaderRelay(policies, channel, self._checkpointer, stats.training)
         records = writer, self._checkpointer, self._reporter
+        self.evaluations = EvaluationScheduler(
+            config, channel, policies, outliers, *records, self._callbacks, stats
+        )
         self.loop.watchers = [
             writer,
             *self.loop.watchers,
@@ -208,12 +233,11 @@ class LeaderRun(Run):
             EpisodeCounter(channel, policies, outliers, self._curricula, writer, stats),
             self._self_play or self._best_weights,
             self._checkpointer,
-            EvaluationScheduler(
-                config, channel, policies, outliers, *records, self._callbacks, stats
-            ),
+            self.evaluations,
             self._callbacks,
             StopConditions(config, stats, self.local_actors),
             self._reporter,
+            *([self._tracking] if self._tracking else []),
         ]
 
     def _announce(self, access: Access) -> None:

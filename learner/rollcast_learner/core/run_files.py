@@ -24,6 +24,11 @@ SAVED_FILE = ".saved"
 
 RECORDS = (LOG_FILE, METRICS_FILE, EPISODES_FILE, EPISODE_METRICS_FILE, EVALUATIONS_FILE)
 """The files that are appended to. All others are replaced whole."""
+COLUMNS = {
+    EPISODES_FILE: ("episode", "steps", "seconds", "return", "length", "actor", "policy"),
+    EPISODE_METRICS_FILE: ("episode", "name", "value"),
+    EVALUATIONS_FILE: ("steps", "seconds", "mean_return", "standard_error", "episodes", "policy"),
+}
 ROWS_IN_FULL = 1_000_000
 """Past this many rows, the records of episodes hold only a sample."""
 RUN_FILES = (STARTS_FILE, CONFIG_FILE, *RECORDS, SUMMARY_FILE, SAVED_FILE)

@@ -15,6 +15,7 @@ from rollcast_common.data.steps import Episodes
 from rollcast_common.envs.spec import DEFAULT_POLICY
 from rollcast_common.logs import LogThrottle, log
 from rollcast_learner.core.run_files import (
+    COLUMNS,
     EPISODE_METRICS_FILE,
     EPISODES_FILE,
     EVALUATIONS_FILE,
@@ -26,17 +27,15 @@ from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.appender import Appender
 from rollcast_learner.reporting.metrics import flat_metrics
 
-_HEADERS = {
-    METRICS_FILE: b"",
-    EPISODES_FILE: b"episode,steps,seconds,return,length,actor,policy\n",
-    EPISODE_METRICS_FILE: b"episode,name,value\n",
-    EVALUATIONS_FILE: b"steps,seconds,mean_return,standard_error,episodes,policy\n",
+_HEADERS = {METRICS_FILE: b""} | {
+    name: f"{','.join(titles)}\n".encode() for name, titles in COLUMNS.items()
 }
 
 # With `thin`, a long record gains a fixed amount each time that the run doubles in length.
 _ROWS_PER_DOUBLING = 100_000
 _REPORT_BYTES_IN_FULL = 32 << 20
 _REPORTS_PER_DOUBLING = 2_000
+_UPDATES_IN_FULL = 256
 _GOLDEN_RATIO_64 = 0x9E3779B97F4A7C15
 
 
@@ -125,6 +124,10 @@ class RecordWriter:
         self._tensorboard.add_scalars(values, self._stats.training.steps)
         self.flush()
 
+    def write_update(self) -> None:
+        """Adds a line to `metrics.jsonl` alone, between two reports."""
+        self._files[METRICS_FILE].write(json.dumps(flat_metrics(self._stats)).encode() + b"\n")
+
     def flush(self) -> dict[str, int]:
         """Returns the size of each file, for a checkpoint to keep."""
         for file in (*self._files.values(), self._tensorboard):
@@ -139,6 +142,11 @@ class RecordWriter:
     def close(self) -> None:
         for file in (*self._files.values(), self._tensorboard):
             file.close()
+
+
+def is_recorded(update: int) -> bool:
+    """True for each of a run's first updates, and then for half as many in each doubling."""
+    return not update % (1 << ((update - 1) // _UPDATES_IN_FULL).bit_length())
 
 
 def _is_sampled(episode: int, rows_each: int = 1) -> bool:
@@ -157,6 +165,10 @@ def _is_sampled(episode: int, rows_each: int = 1) -> bool:
 def escape_formula(text: str) -> str:
     """Keeps a spreadsheet from reading a cell that begins with a sign as a formula."""
     return "'" * text.startswith(("=", "+", "-", "@")) + text
+
+
+def unescape_formula(cell: str) -> str:
+    return cell[1:] if escape_formula(cell[1:]) == cell != cell[1:] else cell
 
 
 def _csv_cell(name: str) -> str:

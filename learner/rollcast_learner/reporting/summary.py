@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rollcast_common.errors import UsageError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
@@ -33,3 +35,9 @@ class Summary:
     """In self-play, the last rating."""
     run_dir: Path | str | None
     """A folder, or a bucket's URL. None if the learner stopped before it knew its env."""
+
+    def __fspath__(self) -> str:
+        """Lets a summary stand wherever a run directory may."""
+        if self.run_dir is None:
+            raise UsageError("The run stopped before it had a run directory.")
+        return str(self.run_dir)

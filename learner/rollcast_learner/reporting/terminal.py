@@ -20,6 +20,7 @@ from rollcast_common.errors import redaction
 from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats
 from rollcast_learner.reporting.appender import Appender
+from rollcast_learner.reporting.notebook import NotebookView, in_notebook
 
 # Drawing holds the GIL, which training needs too.
 _FRAMES_PER_SECOND = 2
@@ -41,8 +42,9 @@ class Terminal(logging.Handler):
         self._live = None
         self._logged_advice: tuple[str, int | None] = ("none", None)
         self._logged_causes: set[tuple[str, str]] = set()
+        self._notebook = NotebookView() if in_notebook() and not silent else None
         console = Console(file=self._screen, highlight=False)
-        if console.is_terminal and not (console.is_dumb_terminal or silent):
+        if console.is_terminal and not (console.is_dumb_terminal or silent or self._notebook):
             self._live = Live(
                 console=console,
                 get_renderable=self._view,
@@ -72,7 +74,8 @@ class Terminal(logging.Handler):
     def report_progress(self) -> None:
         """Logs the figures. Where the live view shows them, they go to the file alone."""
         line = "  ".join(f"{name} {value}" for name, value in self._figures().items())
-        verdict, hidden = self._stats.fleet.verdict, {"file_only": bool(self._live)}
+        verdict = self._stats.fleet.verdict
+        hidden = {"file_only": bool(self._live or self._notebook)}
         log.info("%3.0f%%  %s", 100 * self._stats.training.progress, line, extra=hidden)
         advice = verdict.limit, verdict.wanted_actors
         if verdict.training_share is not None and advice != self._logged_advice:
@@ -85,6 +88,14 @@ class Terminal(logging.Handler):
                 self._logged_causes.add(cause)
                 log.warning("%s", sentence)
 
+    def refresh(self, updated: bool) -> None:
+        """Keeps a notebook's view current. A terminal's has a thread for that."""
+        training, earned = self._stats.training, self._stats.episodes
+        if self._notebook and updated and earned.mean_return is not None:
+            self._notebook.add_point(training.steps, earned.mean_return)
+        if self._notebook and training.updates and self._notebook.is_due:
+            self._draw_in_notebook()
+
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else ""
         self.show(self.format(record), style, not getattr(record, "file_only", False))
@@ -92,6 +103,8 @@ class Terminal(logging.Handler):
     def close(self) -> None:
         if self in log.handlers:
             log.removeHandler(self)
+            if self._stats.training.updates:
+                self._draw_in_notebook()
             level, log.propagate = self._logger_settings
             log.setLevel(level)
             self.log_file.close()
@@ -99,6 +112,11 @@ class Terminal(logging.Handler):
             with suppress(OSError):  # The terminal may have closed.
                 self._live.stop()
         super().close()
+
+    def _draw_in_notebook(self) -> None:
+        if self._notebook:
+            notes = [self._stats.fleet.verdict.sentence, *self._stats.training.diagnoses]
+            self._notebook.draw(self._stats.training.progress, self._figures(), notes)
 
     def _figures(self) -> dict[str, str]:
         stats, training = self._stats, self._stats.training

@@ -114,6 +114,11 @@ class StartEvaluation:
     snapshots: dict[str, Snapshot]
 
 
+@dataclass(frozen=True)
+class WantEvaluator:
+    """Has an actor set aside for evaluations from now on, in a run that planned none."""
+
+
 class RankLoad(NamedTuple):
     """Where a rank listens, and how many training actors it has."""
 
@@ -144,7 +149,13 @@ class ActorDied:
 
 
 Command: TypeAlias = (AddPolicy | RejectPolicy | PublishWeights | Resize) | (
-    SetLesson | SetOpponents | StartEvaluation | SetRankLoads | SetEnvCode | ActorDied
+    SetLesson
+    | SetOpponents
+    | StartEvaluation
+    | WantEvaluator
+    | SetRankLoads
+    | SetEnvCode
+    | ActorDied
 )
 
 

@@ -22,6 +22,7 @@ from rollcast_learner.storage.format import (
     DamagedCheckpointError,
     read_checkpoint,
 )
+from rollcast_learner.storage.sharing import as_read_from, fetch_from_hub
 
 LATEST = "step"
 BEST = "best-step"
@@ -36,14 +37,22 @@ class DamagedSeriesError(RollcastError):
 
 
 def find_checkpoint(
-    place: str | os.PathLike[str], best: bool | None = None, with_data: bool = False
+    place: str | os.PathLike[str],
+    best: bool | None = None,
+    with_data: bool = False,
+    with_code: bool = False,
 ) -> Checkpoint:
-    """Reads the checkpoint that a user means by a run directory, or by a checkpoint's folder.
+    """Reads the checkpoint that a user means by a run, a checkpoint's folder or a Hub id.
 
     Of a run, that is the best or the newest. By default it is the newest, unless that one records
-    that the best is clearly better.
+    that the best is clearly better. `with_code` fetches all files of a model on the Hub.
     """
-    path = locate(place)
+    path = fetch_from_hub(os.fspath(place), with_code) or locate(place)
+    checkpoint = _find_in(path, best, with_data)
+    return as_read_from(path, checkpoint) if isinstance(path, Path) else checkpoint
+
+
+def _find_in(path: Location, best: bool | None, with_data: bool) -> Checkpoint:
     with wrap_os_errors(f"Cannot read {path}"):
         if (path / MANIFEST).is_file():
             try:

@@ -117,6 +117,12 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     return {"auto_size": False, "defaults": 1} | config
 
 
+def model_weights(tensors: Arrays) -> Arrays:
+    """Returns, of an algorithm's state, the model with its normalisers and its values' units."""
+    kept = "policy.", "returns.", "discount_horizon.steps"  # Another task has its own time limit.
+    return {key: a for key, a in tensors.items() if key.startswith(kept)}
+
+
 def weights_sha256(weights: Arrays) -> str:
     """Returns a fingerprint of the names and the values, whatever their order."""
     digest = hashlib.sha256()

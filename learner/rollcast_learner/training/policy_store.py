@@ -18,10 +18,10 @@ from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.models.sb3_file import is_sb3_file
 from rollcast_learner.models.sb3_import import SB3Policy
 from rollcast_learner.storage.finding import find_checkpoint, pick_policy
-from rollcast_learner.storage.format import Checkpoint, PolicyState
+from rollcast_learner.storage.format import Checkpoint, PolicyState, model_weights
 from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.publisher import Publisher
-from rollcast_learner.training.trainer import Trainer, model_weights
+from rollcast_learner.training.trainer import Trainer
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 
 _KEY = "policy_store"
@@ -38,6 +38,11 @@ class RunPolicyStore(Watcher):
     """Plain data that is saved in each checkpoint, such as where the weights came from."""
     _loads: dict[str, PolicySnapshot] = field(default_factory=dict)
     _settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.__dataclass_fields__:
+            raise AttributeError(f"Setting {name} would change nothing. Call configure(lr=...).")
+        super().__setattr__(name, value)
 
     def snapshot(self, policy: str = DEFAULT_POLICY) -> PolicySnapshot:
         return _snapshot_of(self._trainer(policy).get_state())

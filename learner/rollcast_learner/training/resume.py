@@ -12,6 +12,7 @@ from rollcast_common.envs.code import EnvCode, code_on_disk, files_on_disk, same
 from rollcast_common.errors import UsageError, redaction
 from rollcast_common.logs import log
 from rollcast_common.storage.locations import wrap_os_errors
+from rollcast_common.user_code.values import as_json_had_it
 from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.return_trend import ReturnWindow
 from rollcast_learner.core.run_files import CHECKPOINTS
@@ -150,8 +151,8 @@ def _settings(config: TaskConfig) -> Iterator[tuple[str, Any]]:
     env = config.env
     # The other settings of a Unity player are about its window, its port and its speed.
     kwargs = {k: v for k, v in env.kwargs.items() if k == "args" or not unity.is_unity(env.id)}
-    yield from _flattened("env.kwargs", kwargs | {"render_mode": None})
-    for number, wrapper in enumerate(env.wrappers):
+    yield from _flattened("env.kwargs", as_json_had_it(kwargs) | {"render_mode": None})
+    for number, wrapper in enumerate(as_json_had_it(env.wrappers)):
         yield from _flattened(f"env.wrappers.{number}", wrapper)
     yield "env.max_episode_steps", env.max_episode_steps
     yield "eval.max_episode_steps", config.eval.max_episode_steps

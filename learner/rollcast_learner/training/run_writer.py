@@ -49,6 +49,7 @@ class RunWriter(Watcher):
     """True if the run was resumed from a checkpoint other than its best."""
     run_dir: RunDirectory | None = None
     records: RecordWriter = field(init=False)
+    stored_config: dict[str, Any] = field(default_factory=dict)
     _task: Task = field(init=False)
     """The task that the scores were last known to be for."""
     _holds_old_run: bool = False
@@ -129,7 +130,7 @@ class RunWriter(Watcher):
             "starts": self.seeds.to_json(),
             "record_sizes": self.records.flush(),
         }
-        return Checkpoint(self._stored_config, run, policies)
+        return Checkpoint(self.stored_config, run, policies)
 
     def raise_if_lost(self) -> None:
         """Raises if another learner has taken the run over."""
@@ -159,7 +160,7 @@ class RunWriter(Watcher):
 
     def _start_writing(self, run_dir: RunDirectory, resumed: Checkpoint | None) -> None:
         path, stats, settings = run_dir.path, self.stats, self.settings
-        self._stored_config = resumed.config if resumed else {}
+        self.stored_config = resumed.config if resumed else {}
         self._task = Task.of(resumed) if resumed else Task(self.policies.config, EnvCode())
         with wrap_os_errors(f"Cannot write to {run_dir.location}"):
             self.seeds.persist_in(path / STARTS_FILE, run_dir.on_file_written)
@@ -180,7 +181,7 @@ class RunWriter(Watcher):
     def _write_config(self, run_dir: RunDirectory, settled: bool) -> None:
         """The defaults that depend on the spaces are left out unless they are `settled`."""
         config = self.policies.resolved_config()
-        values = self._stored_config = config.model_dump(mode="json", exclude={"run_dir"})
+        values = self.stored_config = config.model_dump(mode="json", exclude={"run_dir"})
         for name, policy in values["policies"].items():
             # Its algorithm may have other defaults than the common section, which is written whole.
             own = config.for_policy(name).model.model_dump(mode="json")

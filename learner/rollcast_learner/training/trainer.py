@@ -59,8 +59,7 @@ from rollcast_learner.training.transforms import (
 
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
-_HORIZON = "discount_horizon."
-_OPTIONAL = (_HORIZON, *(f"{name}." for name in OPTIONAL_TRANSFORMS))
+_OPTIONAL = ("discount_horizon.", *(f"{name}." for name in OPTIONAL_TRANSFORMS))
 
 
 @dataclass(frozen=True)
@@ -285,7 +284,7 @@ class Trainer:
         lr = self.algorithm.config.lr
         for part in self.algorithm.policy.modules():
             if isinstance(part, Normalizer):
-                part.frozen = not (lr.start or lr.end)
+                part.frozen = lr.is_zero
 
     def _prepare(self, unrolls: list[Unroll]) -> list[Unroll]:
         """Returns the unrolls. A rank that has none gets padding, and a weight of 0."""
@@ -327,12 +326,6 @@ class Trainer:
         if self.frozen or type(self.buffer) is not OnPolicyBuffer:
             return None
         return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self._transforms)
-
-
-def model_weights(tensors: Arrays) -> Arrays:
-    """Returns, of an algorithm's state, the model with its normalisers and its values' units."""
-    kept = "policy.", "returns.", f"{_HORIZON}steps"  # Another task may have another time limit.
-    return {key: a for key, a in tensors.items() if key.startswith(kept)}
 
 
 def _batch_stats(unrolls: list[Unroll], version: int) -> BatchStats:

@@ -17,6 +17,8 @@ class TurnPlan:
 
     stop_reason: str | None = None
     save: bool = False
+    save_is_asked_for: bool = False
+    """True if a callback wants that checkpoint, which then is no interim one."""
     progress: float = 0.0
     lessons: dict[str, int] = field(default_factory=dict)
     sizes: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -191,23 +191,27 @@ class Env(_message.Message):
     def __init__(self, id: _Optional[str] = ..., options_json: _Optional[str] = ..., legacy: bool = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "name", "env", "envs", "can_evaluate", "can_choose_envs")
+    __slots__ = ("protocol_version", "name", "env", "envs", "can_evaluate", "can_choose_envs", "identity", "first_env_index")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
     CAN_EVALUATE_FIELD_NUMBER: _ClassVar[int]
     CAN_CHOOSE_ENVS_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     env: str
     envs: int
     can_evaluate: bool
     can_choose_envs: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[str] = ..., envs: _Optional[int] = ..., can_evaluate: bool = ..., can_choose_envs: bool = ...) -> None: ...
+    identity: str
+    first_env_index: int
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., env: _Optional[str] = ..., envs: _Optional[int] = ..., can_evaluate: bool = ..., can_choose_envs: bool = ..., identity: _Optional[str] = ..., first_env_index: _Optional[int] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders", "group_size", "compress", "most_envs", "free_running", "secrets")
+    __slots__ = ("actor_id", "incarnation", "role", "env", "envs", "first_seed", "likely_inference", "run_id", "shipment", "renders", "group_size", "compress", "most_envs", "free_running", "first_env_index", "env_index_step", "secrets")
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
@@ -222,6 +226,8 @@ class Welcome(_message.Message):
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
     MOST_ENVS_FIELD_NUMBER: _ClassVar[int]
     FREE_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ENV_INDEX_FIELD_NUMBER: _ClassVar[int]
+    ENV_INDEX_STEP_FIELD_NUMBER: _ClassVar[int]
     SECRETS_FIELD_NUMBER: _ClassVar[int]
     actor_id: int
     incarnation: int
@@ -237,8 +243,10 @@ class Welcome(_message.Message):
     compress: bool
     most_envs: int
     free_running: bool
+    first_env_index: int
+    env_index_step: int
     secrets: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ..., group_size: _Optional[int] = ..., compress: bool = ..., most_envs: _Optional[int] = ..., free_running: bool = ..., secrets: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, actor_id: _Optional[int] = ..., incarnation: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env: _Optional[_Union[Env, _Mapping]] = ..., envs: _Optional[int] = ..., first_seed: _Optional[int] = ..., likely_inference: _Optional[_Union[Inference, str]] = ..., run_id: _Optional[str] = ..., shipment: _Optional[_Union[Shipment, _Mapping]] = ..., renders: bool = ..., group_size: _Optional[int] = ..., compress: bool = ..., most_envs: _Optional[int] = ..., free_running: bool = ..., first_env_index: _Optional[int] = ..., env_index_step: _Optional[int] = ..., secrets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Stepping(_message.Message):
     __slots__ = ("envs", "description")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollcast import plotting
+from rollcast.records import curves
 from support.cases import cases
 from support.processes import in_process
 
@@ -24,13 +24,13 @@ def store_episodes(numbers, saved_as="{}\n"):
 
 
 def test_reading_a_curve_takes_no_more_memory_for_ten_times_the_episodes(monkeypatch):
-    monkeypatch.setattr(plotting, "_CHUNK_ROWS", 1000)
-    monkeypatch.setattr(plotting, "_FINE_SLICES", 2000)
+    monkeypatch.setattr(curves, "_CHUNK_ROWS", 1000)
+    monkeypatch.setattr(curves, "_FINE_SLICES", 2000)
     peaks = []
     for count in (10_000, 100_000):
         store_episodes(range(1, count + 1))
         tracemalloc.start()
-        (band,) = plotting.read_bands(["run"], "steps", "return")
+        (band,) = curves.read_bands(["run"], "steps", "return")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         means = np.arange(1, count + 1).reshape(100, -1).mean(axis=1)
@@ -41,15 +41,15 @@ def test_reading_a_curve_takes_no_more_memory_for_ten_times_the_episodes(monkeyp
 
 @cases("saved_as", {"plain": "{}\n", "bom and crlf": "\ufeff{}\r\n", "blank lines": "{}\n\n"})
 def test_a_thinned_record_is_plotted_as_the_whole_would_be(saved_as, monkeypatch):
-    monkeypatch.setattr(plotting.run_files, "ROWS_IN_FULL", 500)
+    monkeypatch.setattr(curves.run_files, "ROWS_IN_FULL", 500)
     store_episodes([*range(1, 501), *range(510, 100_001, 10)], saved_as)
-    (band,) = plotting.read_bands(["run"], "steps", "return")
+    (band,) = curves.read_bands(["run"], "steps", "return")
     assert band.runs[0] == pytest.approx(np.arange(100) * 1000 + 500, abs=5)
 
 
 def test_a_record_that_was_sorted_otherwise_gives_the_same_curve():
     store_episodes(np.random.default_rng(0).permutation(1000) + 1)
-    (band,) = plotting.read_bands(["run"], "steps", "return")
+    (band,) = curves.read_bands(["run"], "steps", "return")
     assert band.runs[0] == pytest.approx(np.arange(100) * 10 + 5.5)
 
 

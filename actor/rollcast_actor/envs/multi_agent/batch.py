@@ -109,6 +109,11 @@ class MultiAgentEnvBatch(EnvBatch):
         state = self._states[env]
         return 0 if state.done or state.first_episodes == set() else state.length
 
+    def env_of(self, group: int, slot: int) -> int:
+        """Returns the env in which the episode that last ended in a group's slot was played."""
+        ended = self.groups[group].episodes.previous[slot]
+        return next(state.index for state in self._states if state.actions is ended.env_actions)
+
     def check_policies(self, names: Collection[str]) -> None:
         self.mapper.check_policies(self.envs[0], names)
 

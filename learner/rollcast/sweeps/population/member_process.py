@@ -12,7 +12,7 @@ from rollcast.sweeps.plan import SweepPlan
 from rollcast.sweeps.population.channel import MemberPipe
 from rollcast.sweeps.population.checks import setting_of
 from rollcast.sweeps.population.history import Order
-from rollcast.sweeps.processes import Resources, RunProcess
+from rollcast.sweeps.processes import Resources, RunProcess, in_group
 from rollcast.sweeps.trial_store import LEASE_SECONDS, Attempt, TrialKey
 
 
@@ -58,7 +58,11 @@ class MemberProcess:
         run_dir, member = folder / member_folder(self.key), {"channel": theirs.fileno()}
         with theirs:
             self.run = RunProcess(
-                values, str(run_dir), resources, member=member | {"brief": brief}, resume=True
+                in_group(values, folder),
+                str(run_dir),
+                resources,
+                member=member | {"brief": brief},
+                resume=True,
             )
 
     @property

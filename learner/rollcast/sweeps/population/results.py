@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rollcast.plotting import escape_label
+from rollcast.records.plotting import escape_label
 from rollcast.sweeps.config import Range
 from rollcast.sweeps.plan import SweepPlan
 from rollcast.sweeps.population.history import Population, Report

@@ -14,6 +14,7 @@ from rollcast_learner.models.sb3_file import is_sb3_file
 from rollcast_learner.models.sb3_import import SB3Policy
 from rollcast_learner.storage import finding
 from rollcast_learner.storage.format import Checkpoint
+from rollcast_learner.storage.sharing import ENV_KEYS, MODEL_KEYS, SHARED, named_code, refuse_code
 
 
 def run_exists(run_dir: str) -> bool:
@@ -50,7 +51,7 @@ def run_to_resume(given: ConfigLayer, file: Path | None) -> str:
     raise UsageError(f"--resume needs --run-dir, to know which run to continue.{newest_run_hint()}")
 
 
-def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
+def inherited_settings(source: str, given: ConfigLayer, trust: bool) -> ConfigLayer:
     """Returns the model of the run at `source`, and its env unless another is given."""
     if is_sb3_file(source):
         settings = SB3Policy(source).settings()
@@ -60,6 +61,8 @@ def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
     env = given.values.get("env")
     keys = ["model"] if isinstance(env, dict) and env.get("id") else ["model", "env"]
     values = {key: theirs[key] for key in keys}
+    if checkpoint.run.get(SHARED) and not trust:
+        refuse_code(source, named_code(theirs, MODEL_KEYS + ENV_KEYS * ("env" in values)))
     if len(checkpoint.policies) == 1 and "hidden" not in theirs["model"]:
         fitted = _trained_with(checkpoint, *checkpoint.policies).model
         values["model"] = fitted.model_dump(mode="json", include=set(RULES)) | theirs["model"]
@@ -72,7 +75,7 @@ def inherited_settings(source: str, given: ConfigLayer) -> ConfigLayer:
     return ConfigLayer(values, {(key,): source for key in values})
 
 
-def inherited_by_policies(given: ConfigLayer) -> list[ConfigLayer]:
+def inherited_by_policies(given: ConfigLayer, trust: bool) -> list[ConfigLayer]:
     """Returns the model of each policy's `init_from`, and for a frozen policy its algorithm."""
     if not isinstance(policies := given.values.get("policies"), dict):
         return []
@@ -81,6 +84,8 @@ def inherited_by_policies(given: ConfigLayer) -> list[ConfigLayer]:
     for name, own in policies.items():
         if isinstance(own, dict) and isinstance(source := own.get("init_from"), str | Path):
             checkpoint = finding.find_checkpoint(source)
+            if checkpoint.run.get(SHARED) and not trust:
+                refuse_code(source, named_code(checkpoint.config, MODEL_KEYS))
             their_name = finding.pick_policy(
                 checkpoint.policies, own.get("init_policy"), str(source), like=name
             )

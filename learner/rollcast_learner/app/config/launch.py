@@ -36,6 +36,7 @@ class Launch:
     resume: bool = False
     force: bool = False
     token: str | None = None
+    trust: bool = False
     given: dict[str, Any] = field(default_factory=dict)
     """The settings of the file and the flags, without inherited ones and defaults."""
 
@@ -47,6 +48,7 @@ def prepare_launch(
     resume: bool = False,
     force: bool = False,
     token: str | None = None,
+    trust: bool = False,
     find_env: EnvLookup | None = None,
 ) -> Launch:
     """Returns a checked launch. `overrides` beat the file, which beats a resumed run's config."""
@@ -54,13 +56,15 @@ def prepare_launch(
         raise UsageError("--resume continues a run and --force replaces it. Give only one.")
     check_token(token)
     layers = [*([ConfigLayer.from_file(find_config(file))] if file else []), *overrides]
+    if file:
+        _refuse_mlagents_file(file, layers[0].values)
     given, stored, run_dir = merge(layers).values, None, ""
     redaction.remember(redaction.find_secrets(given))
     if resume:
         run_dir = earlier_runs.run_to_resume(merge(layers), file)
         stored = earlier_runs.stored_settings(run_dir)
         layers.append(ConfigLayer.from_setting("run_dir", run_dir, "--run-dir"))
-    whole = _resumed(stored, layers, run_dir) if stored else _with_inherited(layers)
+    whole = _resumed(stored, layers, run_dir) if stored else _with_inherited(layers, trust)
 
     redaction.remember(redaction.find_secrets(whole.values))
     if isinstance(ship := whole.values.get("ship"), str):
@@ -86,7 +90,7 @@ def prepare_launch(
     if not (config.steps or config.updates or config.max_seconds):
         chosen["steps"] = DEFAULT_STEPS
     config = config.model_copy(update=chosen)
-    return Launch(config, resume, force, token, _only_keys_of(given, whole.values))
+    return Launch(config, resume, force, token, trust, _only_keys_of(given, whole.values))
 
 
 def refuse_missing_run(launch: Launch) -> None:
@@ -113,6 +117,15 @@ def find_config(file: Path) -> Path:
     return presets[name]
 
 
+def _refuse_mlagents_file(file: Path, values: dict[str, Any]) -> None:
+    oldest = isinstance(default := values.get("default"), dict) and "trainer" in default
+    if oldest or values.keys() & {"behaviors", "default_settings"}:
+        raise UsageError(
+            f"{file} is a config of Unity's ML-Agents. Convert it first: "
+            f"rollcast import-mlagents {shlex.quote(str(file))}"
+        )
+
+
 def _resumed(stored: ConfigLayer, layers: list[ConfigLayer], run_dir: str) -> ConfigLayer:
     """Returns the layers merged over a stored run's settings, whose algorithm must stay."""
     stored.values = migrate_config(stored.values)
@@ -122,12 +135,12 @@ def _resumed(stored: ConfigLayer, layers: list[ConfigLayer], run_dir: str) -> Co
     return whole
 
 
-def _with_inherited(layers: list[ConfigLayer]) -> ConfigLayer:
+def _with_inherited(layers: list[ConfigLayer], trust: bool) -> ConfigLayer:
     """Returns the layers merged over the settings of the runs that `init_from` keys name."""
     given = merge(layers)
     if isinstance(source := given.values.get("init_from"), str | Path):
-        layers = [earlier_runs.inherited_settings(str(source), given), *layers]
-    return merge([*earlier_runs.inherited_by_policies(merge(layers)), *layers])
+        layers = [earlier_runs.inherited_settings(str(source), given, trust), *layers]
+    return merge([*earlier_runs.inherited_by_policies(merge(layers), trust), *layers])
 
 
 def _algorithm(given: ConfigLayer) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from rollcast_common.errors import UsageError
 from rollcast_common.process.flags import variable_for
 from rollcast_common.storage.locations import Location
+from rollcast_common.user_code.values import is_marker
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.config.section import Section
@@ -16,6 +17,7 @@ from rollcast_learner.core.config.yaml_text import MAX_DEPTH, KeyPath, read_valu
 
 # A section that is given as one word, such as `algo: ppo`, stands for this key of it.
 _SHORT_FORMS = {"env": "id", "algo": "name"}
+_OPTIONAL_SHORT_FORMS = {"curiosity": "method", "demonstrations": "path", "tracker": "name"}
 _SECTIONS = ["algo", *(k for k, v in Config.model_fields.items() if isinstance(v.default, Section))]
 # Flags whose values are text even where they look like numbers, and their config keys.
 _TEXT_FLAGS = {
@@ -67,9 +69,9 @@ def setting_layers(flags: Mapping[str, str | None], settings: Sequence[str]) -> 
     in_variable = filter(str.strip, os.environ.get("ROLLCAST_SET", "").split(";"))
     variables = {flag: os.environ.get(variable_for(flag)) for flag in flags}
     return [
-        *(_from_assignment(setting, "ROLLCAST_SET") for setting in in_variable),
+        *(from_assignment(setting, "ROLLCAST_SET") for setting in in_variable),
         *(_from_flag(flag, text, variable_for(flag)) for flag, text in variables.items() if text),
-        *(_from_assignment(setting, "--set") for setting in settings),
+        *(from_assignment(setting, "--set") for setting in settings),
         *(
             _from_flag(flag, text, f"--{flag.replace('_', '-')}")
             for flag, text in flags.items()
@@ -88,7 +90,7 @@ def merge(layers: Sequence[ConfigLayer]) -> ConfigLayer:
                 values[section] = {_SHORT_FORMS[section]: values[section]}
             elif section in values and values[section] is None:  # A heading with nothing under it.
                 del values[section]
-        for section, key in (("curiosity", "method"), ("demonstrations", "path")):
+        for section, key in _OPTIONAL_SHORT_FORMS.items():
             if isinstance(values.get(section), str | list | os.PathLike):
                 values[section] = {key: values[section]}
         if values.get("self_play") is True:  # It keeps the keys that a lower layer gives.
@@ -115,7 +117,8 @@ def _from_flag(flag: str, text: str, origin: str) -> ConfigLayer:
     return ConfigLayer.from_setting(_TEXT_FLAGS.get(flag, flag), value, origin)
 
 
-def _from_assignment(setting: str, origin: str) -> ConfigLayer:
+def from_assignment(setting: str, origin: str) -> ConfigLayer:
+    """Returns the layer for a `KEY=VALUE`."""
     key, equals, text = setting.partition("=")
     if not (equals and key.strip()):
         # What follows a colon or a space may be a secret.
@@ -130,6 +133,8 @@ def _is_nested(value: Any) -> bool:
 
 def _overlay(below: Any, above: Any) -> Any:
     if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
+        return above
+    if is_marker(below) or is_marker(above):
         return above
     return {**below, **{key: _overlay(below.get(key), value) for key, value in above.items()}}
 

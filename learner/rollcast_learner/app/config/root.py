@@ -21,6 +21,7 @@ KEY_ORDER = """
     steps updates max_seconds stop_at seed
     envs mixed_envs actors auto_size inference sync device threads actor_threads
     run_dir init_from ship ship_also host port advertise metrics_port report_seconds debug callbacks
+    tracker
 """.split()  # noqa: SIM905
 """The order in which keys are checked, written to config.yaml and listed in the docs."""
 

@@ -2,6 +2,7 @@
 
 from rollcast_common.envs import unity
 from rollcast_common.errors import UsageError
+from rollcast_common.user_code.values import decode
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.config.arguments import read_variables
 
@@ -10,7 +11,7 @@ def apply_unity_defaults(config: Config) -> Config:
     """Fills in the defaults that differ, and refuses now what would otherwise fail mid-run."""
     if not unity.is_unity(config.env.id):
         return config
-    unity.UnitySettings.from_kwargs(read_variables(config.env.kwargs))
+    unity.UnitySettings.from_kwargs(decode(read_variables(config.env.kwargs)))
     for curriculum in config.curricula.values():
         for lesson in range(curriculum.last_lesson + 1):
             for name, value in curriculum.values(lesson).items():

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rollcast_common.errors import UsageError, suggest
+from rollcast_common.process.quantities import read_duration
 from rollcast_learner.algorithms import BUILT_IN, find_algorithm
 from rollcast_learner.app.config.layers import ConfigLayer
 from rollcast_learner.app.config.root import Config
@@ -37,6 +38,13 @@ _OTHER_NAMES = {
     "target_kl": "algo.max_kl",
     "total_timesteps": "steps",
     "num_envs": "envs",
+    "n_envs": "envs",
+    "timesteps": "steps",
+    "num_workers": "actors",
+    "num_env_runners": "actors",
+    "train_batch_size": "algo.batch_size",
+    "entropy_coeff": "algo.entropy",
+    "env_config": "env.kwargs",
 }
 _NOT_KEYS = ("resume", "force", "token")
 _PLAIN_MESSAGES = {
@@ -80,6 +88,14 @@ def validate_as(kind: type[Model], layer: ConfigLayer, also: Sequence[str] = ())
     return model
 
 
+def key_for(word: str) -> str | None:
+    """Returns the config key that a word is the whole or the end of, or another trainer's for."""
+    keys = [key for name in (DEFAULT_ALGORITHM, *BUILT_IN) for key in _keys(Config, "", name)]
+    fitting = [key for key in keys if f".{key}".endswith(f".{word}")]
+    nearest = min(fitting, key=lambda key: (key.count("."), "algo." not in key), default=None)
+    return _OTHER_NAMES.get(word, nearest)
+
+
 def _describe(error: ErrorDetails, values: dict[str, Any], kind: type[BaseModel]) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
@@ -93,7 +109,8 @@ def _describe(error: ErrorDetails, values: dict[str, Any], kind: type[BaseModel]
         subject = "" if message.startswith(f"{key} ") else f"{key}: "
         return f"{subject}{message}{'' if message.endswith(('.', '?')) else '.'}"
     given = "" if isinstance(error["input"], dict) else f", but is {error['input']!r:.60}"
-    return f"{key} {message}{given}."
+    is_time = key == "steps" and isinstance(error["input"], str) and read_duration(error["input"])
+    return f"{key} {message}{given}.{' For a time, give --max-seconds.' * bool(is_time)}"
 
 
 def _suggest_key(key: str, values: dict[str, Any]) -> str:

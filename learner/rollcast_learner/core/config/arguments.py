@@ -12,7 +12,7 @@ from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.errors import UsageError, redaction
 from rollcast_common.user_code.references import is_reference
 
-_FROM_VARIABLE = "from_variable"
+FROM_VARIABLE = "from_variable"
 
 
 def holds_arguments(values: Any) -> bool:
@@ -37,12 +37,12 @@ def read_variables(value: Any) -> Any:
         return [read_variables(inner) for inner in value]
     if not isinstance(value, dict):
         return value
-    if value.keys() != {_FROM_VARIABLE}:
+    if value.keys() != {FROM_VARIABLE}:
         return {key: read_variables(inner) for key, inner in value.items()}
-    name = value[_FROM_VARIABLE]
+    name = value[FROM_VARIABLE]
     if not (isinstance(name, str) and name.isidentifier()):
         # The message leaves out the name, since a shell may have put the secret itself there.
-        raise UsageError(f"{_FROM_VARIABLE} takes the name of an environment variable, without $.")
+        raise UsageError(f"{FROM_VARIABLE} takes the name of an environment variable, without $.")
     if name not in os.environ:
         raise UsageError(f"The config refers to the environment variable {name}, which is not set.")
     redaction.remember([os.environ[name]])

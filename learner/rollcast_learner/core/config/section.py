@@ -1,6 +1,7 @@
 """The base of every section of the config, and the kinds of value that many have."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Annotated, Any, ClassVar, Self
@@ -15,6 +16,8 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
+
+from rollcast_common.process.quantities import read_count, read_seconds
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -51,7 +54,7 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
-        """Keeps a section's other defaults, takes words in any case, and refuses true as 1."""
+        """Keeps a section's other defaults, reads `1M` and any case, and refuses true as 1."""
         field = cls.model_fields[info.field_name or ""]
         annotation = str(field.annotation)
         if isinstance(value, bool) and SWITCH in field.metadata:
@@ -62,6 +65,10 @@ class Section(BaseModel):
             raise ValueError("should not be true or false")
         if isinstance(value, str) and "Literal" in annotation and "dict" not in annotation:
             return value.strip().lower()
+        if isinstance(value, str) and not re.search(r"\b(str|Any|dict|list|tuple)\b", annotation):
+            is_time, is_count = "seconds" in str(info.field_name), re.search(r"\bint\b", annotation)
+            number = read_seconds(value) if is_time else read_count(value) if is_count else None
+            return value if number is None else number
         return value
 
 

@@ -2,7 +2,9 @@
 
 import io
 import re
+import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -142,6 +144,7 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
     except OSError as error:
         raise UsageError(f"Cannot read the config {path}: {error.strerror}.") from None
     except MarkedYAMLError as error:
+        _refuse_toml(path, content)
         problem = f"{error.problem} {error.context or ''}".strip()
         if "'\\t'" in problem:
             problem = "YAML does not allow a tab here. Indent with spaces"
@@ -152,6 +155,7 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
     if values is None:
         raise UsageError(f"{path}:1: the file has no settings. Was it saved?")
     if not isinstance(values, dict):
+        _refuse_toml(path, content)
         raise UsageError(f"{path}:1: a config is made of `key: value` lines, such as `steps: 1e6`.")
 
     origins: dict[KeyPath, str] = {}
@@ -162,6 +166,15 @@ def read_file(path: Location) -> tuple[dict[str, Any], dict[KeyPath, str], list[
             problems.append(f"{path}:{line}: {name} is also set at {origins[keys]}. Remove one.")
         origins.setdefault(keys, f"{path}:{line}")
     return values, origins, problems
+
+
+def _refuse_toml(path: Location, content: bytes) -> None:
+    with suppress(ValueError, RecursionError):
+        if tomllib.loads(content.decode("utf-8-sig")) or path.name.endswith(".toml"):
+            raise UsageError(
+                f"{path} is TOML, and a config is YAML. Write `steps: 1e6` for `steps = 1e6`, and "
+                "`algo:` with indented keys below it for `[algo]`."
+            )
 
 
 def _read(path: Location) -> bytes:

@@ -86,6 +86,8 @@ class Fleet:
                     self._send_pool(actor)
             case messages.StartEvaluation():
                 self.evaluator.start(command)
+            case messages.WantEvaluator():
+                self.actors.wants_evaluator = True
             case messages.SetRankLoads(loads):
                 self._balancer.set_loads(loads)
             case messages.SetEnvCode(code, rank):
@@ -179,6 +181,8 @@ class Fleet:
             env=self.archive.relocate(env) if self.archive and not hello.own_env else env,
             envs=actor.envs,
             first_seed=actor.first_seed,
+            first_env_index=actor.env_indices.start,
+            env_index_step=actor.env_indices.step,
             likely_inference=self.policies.likely_inference,
             evaluates=actor.evaluates,
             run_id=self._seeds.run_id,

@@ -11,6 +11,7 @@ from rollcast_common.envs.spec import MAX_CHOSEN_ENVS, EnvSpec
 from rollcast_common.errors import ProtocolError, UsageError, printable
 from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats
+from rollcast_learner.serving.actors.env_indices import EnvIndices
 from rollcast_learner.serving.config import FleetConfig
 from rollcast_learner.serving.groups.actor import ConnectedActor, Hello
 from rollcast_learner.serving.groups.outbox import Outbox
@@ -52,6 +53,7 @@ class ActorRegistry:
         self._vacancies: set[int] = set()
         """The places of the actors that training cannot begin, or go on, without."""
         self._next_slot = 0
+        self._indices = EnvIndices(rank, ranks)
         self._stats = stats.fleet
         self._evaluations = stats.evaluation
         self._numbers = itertools.count(rank + 1, ranks)
@@ -79,6 +81,8 @@ class ActorRegistry:
         actor = ConnectedActor(0, hello, outbox, env, envs, max_envs, evaluates)
         # `_enroll` may refuse the actor, which must then not use up a number.
         actor.first_seed, actor.number = self._enroll(actor), next(self._numbers)
+        wanted = hello.first_env_index
+        actor.env_indices = self._indices.take(hello.identity, max_envs or envs, wanted)
         if evaluates:
             self._evaluator = actor
         else:
@@ -92,6 +96,7 @@ class ActorRegistry:
             self._evaluator = None
         else:
             del self.trainers[actor]
+        self._indices.release(actor.hello.identity)
         self._stats.actors -= 1
         self._stats.envs -= actor.envs
 

@@ -27,6 +27,8 @@ class Hello:
     can_evaluate: bool
     can_choose_envs: bool
     remote: bool
+    identity: str
+    first_env_index: int | None
 
 
 class ActorUsage:
@@ -76,6 +78,7 @@ class ConnectedActor:
     """If not 0, the actor may choose up to this many envs, and has been given that many seeds."""
     evaluates: bool
     first_seed: int = 0
+    env_indices: range = range(0)
     other_task: str | None = None
     """If the actor does not play the run's env, the name under which its returns are reported."""
     accounts: list[Account] = field(default_factory=list)

@@ -152,7 +152,14 @@ class Connection:
         name = printable(hello.name, 80) or self._context.peer()
         remote = not is_loopback(peer_host(self._context.peer()))
         return Hello(
-            name, hello.env.strip(), hello.envs, hello.can_evaluate, hello.can_choose_envs, remote
+            name,
+            hello.env.strip(),
+            hello.envs,
+            hello.can_evaluate,
+            hello.can_choose_envs,
+            remote,
+            hello.identity[:80] or self._context.peer(),
+            min(hello.first_env_index, 1 << 30) if hello.HasField("first_env_index") else None,
         )
 
     async def _handle(self, request: pb.ConnectRequest) -> None:

@@ -62,9 +62,7 @@ class Sizes:
 
     def applied_to(self, algo: AlgoConfig) -> AlgoConfig:
         """Returns the policy's `algo` section with these sizes in it."""
-        lr, scale = algo.lr, self.lr_scale
-        scaled = lr.model_copy(update={"start": lr.start * scale, "end": lr.end * scale})
-        values = vars(self) | {"lr": scaled}
+        values = vars(self) | {"lr": algo.lr.scaled(self.lr_scale)}
         changed = {key: values[key] for key in algo.sized_keys if values[key] != getattr(algo, key)}
         if (replay := algo.replay_settings) and self.replay_ratio:
             chosen = {"ratio": self.replay_ratio, "batch_size": self.replay_batch_size}

@@ -4,15 +4,18 @@ import math
 import statistics
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
+from rollcast_common.data.contract import Snapshot
 from rollcast_common.data.steps import Episodes
 from rollcast_common.errors import printable
 from rollcast_common.logs import log
 from rollcast_common.wire.handshake import EvaluationTask
 from rollcast_learner.core.screening import is_valid_number
 from rollcast_learner.core.stats import RunStats
-from rollcast_learner.serving.messages import Channel, StartEvaluation
+from rollcast_learner.serving.messages import Channel, StartEvaluation, WantEvaluator
 from rollcast_learner.storage.format import Checkpoint
 from rollcast_learner.training.config import PoliciesConfig
 from rollcast_learner.training.outliers import OutlierFilter
@@ -22,6 +25,8 @@ from rollcast_learner.training.scoring import describe_exceptions, score, were_c
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 from rollcast_learner.training.watchers.callbacks import Callbacks
 from rollcast_learner.training.watchers.records import Checkpointer, Interval, Reporter
+
+_Weights: TypeAlias = tuple[Checkpoint, dict[str, Snapshot]]
 
 _MIN_TIMEOUT_SECONDS = 3600.0
 # The final evaluation waits this long for an evaluator that is being started, here or elsewhere.
@@ -56,6 +61,8 @@ class EvaluationScheduler(Watcher):
     reporter: Reporter
     callbacks: Callbacks
     stats: RunStats
+    add_local_actor: Callable[[], None] | None = None
+    """It is set while the learner has actors of its own."""
 
     def __post_init__(self) -> None:
         # The intervals count from where the run stands, so a resume must come first.
@@ -71,12 +78,19 @@ class EvaluationScheduler(Watcher):
         self._said_waiting = False
         self._lost = 0
         """How many evaluations in a row were lost with their actors."""
+        self._asked: _Weights | None = None
+        """What a callback wants evaluated, until that begins."""
+        self._is_owed = False
+        """True from a callback's request until its result."""
+        self._has_place = every.enabled
         self._stop_reason = ""
         self._final_tries, self._deadline = 0, math.inf
 
     def before_turn(self, plan: TurnPlan) -> None:
         if not self.writer.is_writing:
             return
+        if self.callbacks.wants_evaluation:
+            self._take_request()
         if not plan.stop_reason:
             self._start_if_due()
         elif needs_final_evaluation(self.config, self.stats, plan.stop_reason):
@@ -94,12 +108,14 @@ class EvaluationScheduler(Watcher):
             log.warning("The evaluation of step %s was lost with its actor.", f"{steps:,}")
         else:
             self._lost, self._timeout = 0, max(self._timeout, 5 * (time.monotonic() - self._began))
+            self._is_owed = bool(self._asked)
             self._record(episodes, evaluated)
 
     def wind_down(self) -> bool:
         """Has the final weights evaluated, if there is an evaluator or one is on its way."""
         reason, now = self._stop_reason, time.monotonic()
-        if not (reason and needs_final_evaluation(self.config, self.stats, reason)):
+        is_owed = self._is_owed and self.callbacks.stop_reason != "interrupted"
+        if not (is_owed or (reason and needs_final_evaluation(self.config, self.stats, reason))):
             return False
         self.writer.raise_if_lost()
         if self._running and now - self._began > self._timeout:
@@ -116,9 +132,23 @@ class EvaluationScheduler(Watcher):
         self._log_progress()
         return True
 
+    def _take_request(self) -> None:
+        """Copies the weights now. A run that has had no evaluations gets an actor for them."""
+        self.callbacks.wants_evaluation, self._asked, self._is_owed = False, self._copy(), True
+        if not self._has_place:
+            self._has_place = True
+            self.channel.send(WantEvaluator())
+            if self.add_local_actor:
+                self.add_local_actor()
+
+    def _copy(self) -> _Weights:
+        snapshots = {name: trainer.snapshot() for name, trainer in self.policies.trainers.items()}
+        return self.checkpointer.capture(with_data=False), snapshots
+
     def _start_if_due(self) -> None:
         self._log_progress()
-        if self._running or not self.policies.trainers or not (self._lost or self._interval.due()):
+        is_due = self._asked or self._lost or self._interval.due()
+        if self._running or not self.policies.trainers or not is_due:
             return
         if self.stats.fleet.evaluators:
             self._start()
@@ -131,9 +161,9 @@ class EvaluationScheduler(Watcher):
         self._interval.restart()
         self._video_interval.restart()
         self._began, self._next_progress = time.monotonic(), _PROGRESS_SECONDS
-        self._running, self._said_waiting = self.checkpointer.capture(with_data=False), False
+        (self._running, snapshots), self._asked = self._asked or self._copy(), None
+        self._said_waiting = False
         task = EvaluationTask(config.episodes, self._seed, config.max_episode_steps, video)
-        snapshots = {name: trainer.snapshot() for name, trainer in self.policies.trainers.items()}
         self.channel.send(StartEvaluation(task, snapshots))
 
     def _log_progress(self) -> None:
@@ -149,7 +179,7 @@ class EvaluationScheduler(Watcher):
     def _seconds_to_wait(self) -> float:
         """Returns how long it is worth waiting for an evaluator to join."""
         if self.policies.local_actors:
-            return _LOCAL_EVALUATOR_SECONDS
+            return _LOCAL_EVALUATOR_SECONDS if self.add_local_actor else 0
         just_resumed = self.stats.training.updates == self._first_updates
         expected = just_resumed or self._lost or self.stats.fleet.actors > 1
         return _REMOTE_EVALUATOR_SECONDS if expected else 0
@@ -180,8 +210,10 @@ class EvaluationScheduler(Watcher):
             own = by_policy.get(name, math.nan)
             policy.eval_return = own if is_valid_number(own) else None
         self.writer.records.write_evaluation(then["steps"], then["seconds"], len(returns))
-        is_best = stats.best_return is None or mean >= stats.best_return
-        has_risen = stats.best_return is None or mean > stats.best_return
+        # Unless evaluations are regular, the training episodes choose the best weights.
+        judges = self.config.eval.enabled
+        is_best = judges and (stats.best_return is None or mean >= stats.best_return)
+        has_risen = is_best and mean != stats.best_return
         left_out, max_steps = len(all_returns) - len(counted), self.config.eval.max_episode_steps
         spread = "" if error is None else f" +/- {error:.2g}"
         log.info(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from rollcast_common.data.spaces import Arrays
 from rollcast_common.logs import log
 from rollcast_learner.core.stats import RunStats, TrainingStats
+from rollcast_learner.reporting.records import is_recorded
 from rollcast_learner.serving.messages import Channel, EpisodesEnded
 from rollcast_learner.storage.config import CheckpointConfig
 from rollcast_learner.storage.format import Checkpoint
@@ -15,6 +16,7 @@ from rollcast_learner.training.policies import Policies
 from rollcast_learner.training.policy_store import RunPolicyStore
 from rollcast_learner.training.run_writer import RunWriter
 from rollcast_learner.training.watcher import TurnPlan, Watcher
+from rollcast_learner.training.watchers.callbacks import Callbacks
 from rollcast_learner.training.watchers.curricula import Curricula
 from rollcast_learner.training.watchers.self_play import SelfPlay
 
@@ -105,6 +107,7 @@ class Checkpointer(Watcher):
     curricula: Curricula
     store: RunPolicyStore
     stats: RunStats
+    callbacks: Callbacks
     self_play: SelfPlay | None = None
 
     def __post_init__(self) -> None:
@@ -125,7 +128,7 @@ class Checkpointer(Watcher):
 
     def before_turn(self, plan: TurnPlan) -> None:
         if plan.save and not plan.stop_reason:  # The last save comes after the last report.
-            self.save(interim=not self._interval.due())
+            self.save(interim=not (self._interval.due() or plan.save_is_asked_for))
         if not plan.stop_reason:
             self.writer.raise_if_lost()
 
@@ -158,6 +161,7 @@ class Checkpointer(Watcher):
                 states[name] = replace(states[name], data=data)
             next(iter(states.values())).data[0].update(self.store.get_data())
         run_state = {"curricula": self.curricula.get_state()} | self.store.get_state()
+        run_state |= self.callbacks.get_state()
         if self.self_play:
             own, pool = self.self_play.get_state(with_data)
             run_state |= own
@@ -181,7 +185,7 @@ class Checkpointer(Watcher):
 
 @dataclass
 class Reporter(Watcher):
-    """Writes the metrics at an interval, and warns once of policies that no agent has."""
+    """Writes the metrics at an interval and after early updates, and warns of unused policies."""
 
     seconds: float
     writer: RunWriter
@@ -189,10 +193,19 @@ class Reporter(Watcher):
     stats: TrainingStats
     _reported_at: float = field(default_factory=time.monotonic)
     _checked_policies: bool = False
+    _updated: bool = False
 
     def after_turn(self) -> None:
         if time.monotonic() >= self._reported_at + self.seconds:
             self.report(scheduled=True)
+        elif self._updated and self.writer.is_writing and is_recorded(self.stats.updates):
+            self.policies.refresh_diagnostics()
+            self.writer.records.write_update()
+        self.writer.terminal.refresh(self._updated)
+        self._updated = False
+
+    def on_publish(self) -> None:
+        self._updated = True
 
     def report(self, scheduled: bool = False) -> None:
         """Writes the metrics to the records and the log. A `scheduled` report may be left out."""

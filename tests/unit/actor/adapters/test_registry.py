@@ -1,7 +1,6 @@
 """Finding and building the env that an id names."""
 
 import importlib.util
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -39,22 +38,17 @@ def test_flatland_is_told_to_use_its_own_time_limit():
         make_env(EnvSpec("flatland", max_episode_steps=100))
 
 
-def test_an_id_that_old_gym_has_is_told_how_to_convert_it(monkeypatch):
-    Path("gym/envs").mkdir(parents=True)
-    Path("gym/__init__.py").touch()
-    Path("gym/envs/registration.py").write_text("registry = {}\n")
-    Path("dated.py").write_text(
-        "from gym.envs.registration import registry\nregistry['Dated-v0'] = None\n"
-    )
-    try:
-        with pytest.raises(UsageError, match=r"old gym package.*shimmy") as caught:
-            check_env(EnvSpec("dated:Dated-v0"))
-        assert "its_module" not in str(caught.value)
-        with pytest.raises(UsageError, match=r"Importing dated did not register 'Nothing-v0' with"):
-            check_env(EnvSpec("dated:Nothing-v0"))
-    finally:
-        for name in ("dated", "gym", "gym.envs", "gym.envs.registration"):
-            sys.modules.pop(name, None)
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("Pong-v5", "ALE/Pong-v5"),
+        ("simple_spread_v3", "mpe/simple_spread-v4"),
+        ("pettingzoo.classic.connect_four_v3", "classic/connect_four-v3"),
+    ],
+)
+def test_an_id_without_its_namespace_is_completed(typed, meant):
+    with pytest.raises(UsageError, match=f"Did you mean {meant}"):
+        check_env(EnvSpec(typed))
 
 
 @pytest.mark.parametrize("marker", ["__init__.py", "notes.txt"])

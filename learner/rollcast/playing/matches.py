@@ -1,68 +1,12 @@
-"""Plays matches between runs, checkpoints, the user's functions and random play."""
+"""The scores of matches between two players, and the cross table of several."""
 
 import dataclasses
-import itertools
 import json
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, NamedTuple, TypeAlias
 
-from rollcast.user_objects import reference_to
-from rollcast_actor.envs.multi_agent.games import Player
-from rollcast_actor.rollout.matchmaking import FixedMatchmaker
-from rollcast_actor.rollout.players import PlayerPolicy, PolicyPlayer, RandomPlayer, ScriptedPlayer
 from rollcast_common.data.games import RANDOM
-from rollcast_common.errors import UsageError
-from rollcast_common.user_code import references
-from rollcast_learner.app.trained import Trained, load_trained
-from rollcast_learner.core.config.self_play import is_script
 from rollcast_learner.core.ratings import Z_95, Tally, fit_ratings, share_interval
-from rollcast_learner.models.acting import TorchPolicy
-
-PlayerSource: TypeAlias = str | os.PathLike[str] | Callable[..., Any]
-
-
-class Entrant(NamedTuple):
-    """A player that is ready for any number of matches."""
-
-    name: str
-    build: Callable[[Sequence[int]], Player]
-    """Returns it as a player whose random choices have this seed."""
-
-
-def name_of(source: PlayerSource) -> str:
-    return reference_to(source) if callable(source) else os.fspath(source)
-
-
-def is_run(source: PlayerSource) -> bool:
-    """False for random play, and for the user's function."""
-    name = name_of(source)
-    return not callable(source) and (os.path.isdir(name) or not (name == RANDOM or is_script(name)))  # noqa: PTH112
-
-
-def load_entrant(source: PlayerSource, stochastic: bool) -> Entrant:
-    name = name_of(source)
-    if name == RANDOM:
-        return Entrant(name, RandomPlayer)
-    if not is_run(source):
-        player = ScriptedPlayer(name, references.resolve(name))
-        return Entrant(name, lambda _: player)
-    with references.scope():
-        return run_as_entrant(name, load_trained(name, None), stochastic)
-
-
-def run_as_entrant(name: str, trained: Mapping[str, Trained], stochastic: bool) -> Entrant:
-    policies = {
-        policy: PlayerPolicy(
-            each.module.contract,
-            each.module.training_exploration * (stochastic or each.config.is_frozen(policy)),
-            cache(partial(TorchPolicy, each.module)),
-        )
-        for policy, each in trained.items()
-    }
-    return Entrant(name, partial(PolicyPlayer, name, policies))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,19 +38,6 @@ class Score:
         )
 
 
-def score_games(
-    matchmaker: FixedMatchmaker, games: int, seats: Iterable[str]
-) -> tuple[Score, dict[str, Score]]:
-    """Returns the score in all, and from each seat. A game that was cut off is a draw."""
-    outcomes: dict[str, list[int]] = {seat: [] for seat in seats}
-    for number in range(games):
-        game = matchmaker.games[matchmaker.first_seed + number]
-        outcome = game.outcome if game in matchmaker.ended else 0
-        outcomes.setdefault(game.seat, []).extend([] if outcome is None else [outcome])
-    by_seat = {seat: Score.of(own) for seat, own in outcomes.items()}
-    return Score.of([*itertools.chain(*outcomes.values())]), by_seat
-
-
 @dataclass(frozen=True, kw_only=True)
 class Pairing(Score):
     """The games between two players, as the first sees them."""
@@ -114,6 +45,18 @@ class Pairing(Score):
     player: str
     opponent: str
     seats: dict[str, Score]
+
+    @classmethod
+    def between(
+        cls, player: str, opponent: str, games: Iterable[tuple[str, int | None]], seats: list[str]
+    ) -> "Pairing":
+        """Each game is the first player's seat, and its outcome if it had one."""
+        outcomes: dict[str, list[int]] = {seat: [] for seat in seats}
+        for seat, outcome in games:
+            outcomes.setdefault(seat, []).extend([] if outcome is None else [outcome])
+        in_all = Score.of([outcome for own in outcomes.values() for outcome in own])
+        by_seat = {seat: Score.of(own) for seat, own in outcomes.items()}
+        return cls(**vars(in_all), player=player, opponent=opponent, seats=by_seat)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,11 +102,3 @@ class CrossTable:
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         note = "A cell has the row's wins, draws and losses. A rating has its 95% interval."
         return "\n".join([*lines, "", note])
-
-
-def check_distinct(entrants: Sequence[Entrant]) -> list[str]:
-    """Returns the players' names, or raises if one is there twice."""
-    names = [entrant.name for entrant in entrants]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise UsageError(f"{twice} is among the players twice.")
-    return names

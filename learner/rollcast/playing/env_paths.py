@@ -7,6 +7,7 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
 from rollcast_learner.app.trained import EnvSetup
 from rollcast_learner.serving.shipping import as_shipped
+from rollcast_learner.storage.sharing import ENV_KEYS, named_code, refuse_code
 
 
 @contextmanager
 def enter_env_folder(setup: EnvSetup) -> Iterator[EnvSpec]:
     """Yields the run's env, in the working directory from which its relative paths start."""
     config, home = setup.config, setup.home
+    refuse_untrusted(setup)
     references.set_search_folders(home, *([home / config.ship] if config.ship else []))
     with ExitStack() as stack:
         spec = stack.enter_context(as_shipped(config, home))
@@ -33,19 +36,26 @@ def enter_env_folder(setup: EnvSetup) -> Iterator[EnvSpec]:
         yield spec
 
 
+def refuse_untrusted(setup: EnvSetup) -> None:
+    """Raises if the env still has code that only a shared policy has named."""
+    named = named_code(setup.config.model_dump(mode="json", include=set(ENV_KEYS)), ENV_KEYS)
+    refuse_code("That", [code for code in named if code in setup.untrusted])
+
+
+def full_paths(value: Any, home: Path, used_in: Path | None = None) -> Any:
+    """Returns arguments with absolute paths for the files that `home` has, and `used_in` lacks."""
+    if isinstance(value, dict):
+        return {key: full_paths(inner, home, used_in) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [full_paths(inner, home, used_in) for inner in value]
+    # A plain word may be the name of a mode as well as that of a folder.
+    like_a_path = isinstance(value, str) and any(sign in value for sign in "./\\")
+    only_there = like_a_path and _is_in(home, value) and not (used_in and _is_in(used_in, value))
+    return str(home / value) if only_there else value
+
+
 def with_full_paths(spec: EnvSpec, home: Path, used_in: Path) -> EnvSpec:
-    """Returns the spec with absolute paths for the files that `home` has and `used_in` lacks."""
-
-    def complete(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: complete(inner) for key, inner in value.items()}
-        if isinstance(value, list):
-            return [complete(inner) for inner in value]
-        # A plain word may be the name of a mode as well as that of a folder.
-        like_a_path = isinstance(value, str) and any(sign in value for sign in "./\\")
-        only_there = like_a_path and _is_in(home, value) and not _is_in(used_in, value)
-        return str(home / value) if only_there else value
-
+    complete = partial(full_paths, home=home, used_in=used_in)
     wrappers = [complete(entry) if isinstance(entry, dict) else entry for entry in spec.wrappers]
     return dataclasses.replace(spec, kwargs=complete(spec.kwargs), wrappers=wrappers)
 

@@ -1,0 +1,1 @@
+"""Gives envs that were written for other libraries the interfaces that Rollcast steps."""

@@ -1,0 +1,1 @@
+"""Reads what runs have recorded, as tables and as curves."""
