@@ -22,6 +22,7 @@ from rollcast_common.logs import log
 from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_common.user_code.values import names_not_stored
 from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.config.env import EnvConfig
 from rollcast_learner.storage.format import Checkpoint, write_checkpoint
 from rollcast_learner.storage.sharing import ENV_KEYS, MODEL_KEYS, for_sharing, named_code
 
@@ -60,9 +61,11 @@ def export_to_hub(
         policies = found.load()
         assert found.checkpoint
         write_checkpoint(made, shared := for_sharing(found.checkpoint))
+        env = {"env": EnvConfig.model_validate(shared.config["env"])}
         for number, trained in enumerate(policies.values()):
             file = made / f"policy{f'-{number}' * (len(policies) > 1)}.onnx"
-            _attempt("ONNX file", write_onnx, trained, file, stochastic, False)
+            own = dataclasses.replace(trained, config=trained.config.model_copy(update=env))
+            _attempt("ONNX file", write_onnx, own, file, stochastic, False)
         rivals = [FoundPlayer(RANDOM)] * is_from_self_play(found)
         plan = Plan([found, *rivals], [], episodes, stochastic=stochastic)
         pairs = [(0, len(rivals) or None)]

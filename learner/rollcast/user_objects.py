@@ -15,7 +15,6 @@ import gymnasium as gym
 from pydantic import BaseModel
 
 from rollcast_common.errors import UsageError
-from rollcast_common.storage.locations import locate
 from rollcast_common.user_code import references, values
 from rollcast_common.user_code.callbacks import ACTOR_HOOKS, LEARNER_HOOKS
 from rollcast_learner.reporting.summary import Summary
@@ -82,8 +81,8 @@ def objects_of_run(run: str) -> dict[str, Any]:
 
 
 def _key(run: str | os.PathLike[str]) -> str:
-    place = locate(run)
-    return place.resolve().as_posix() if isinstance(place, Path) else str(place)
+    name = os.fspath(run)
+    return name.rstrip("/") if "://" in name else Path(name).expanduser().resolve().as_posix()
 
 
 def reference_and_kwargs(code: object, positional: bool = True) -> tuple[str, dict[str, Any]]:

@@ -22,24 +22,26 @@ def test_indices_last_through_the_restart_of_an_env_an_actor_and_the_learner(sta
     flags = *ENDLESS, *env, *sets(env__vectorize=vectorize), "--envs", 2, "--port", free_port()
     learner = start("learner", *flags)
     actors = start("actor", "--learner", learner.address, "--processes", 2, "--trust-learner")
-    learner.wait_until(lambda: len(builds()) == 4 and learner.metric("steps_total"))
-    assert {index: len(own) for index, own in builds().items()} == dict.fromkeys(range(4), 1)
+    learner.wait_for_steps_from(actors, 2)
+    first = builds()
+    assert sorted(first) == [0, 1, 2, 3]
 
     Path("3.raise").touch()
     learner.wait_until(lambda: len(builds()[3]) == 2)
+    second = builds()
+    assert second | {3: first[3]} == first
     worker = next(p for p in actors.children() if p.cmdline()[-1].endswith("worker"))
     os.kill(worker.pid, signal.SIGKILL)
-    learner.wait_until(lambda: sum(map(len, builds().values())) == 7)
-    learner.wait_until(lambda: learner.metric("actors") == 2)
+    rebuilt = learner.wait_until(lambda: [i for i in (1, 3) if builds()[i] != second[i]])
+    learner.wait_until(lambda: len(builds()[rebuilt[0] - 1]) == 2 * len(first[0]))
+    learner.wait_for_steps_from(actors, 2)
     before = builds()
     assert sorted(before) == [0, 1, 2, 3]
 
     learner.signal(signal.SIGTERM)
     learner.exits()
     learner = start("learner", *flags, "--resume")
-    steps = learner.metric("steps_total")
-    learner.wait_until(lambda: learner.metric("actors") == 2)
-    learner.wait_until(lambda: learner.metric("steps_total") > steps)
+    learner.wait_for_steps_from(actors, 2)
     assert builds() == before
 
 

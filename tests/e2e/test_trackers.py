@@ -54,7 +54,8 @@ def test_mlflow_has_one_run_across_a_resume(monkeypatch):
     assert run.data.metrics["eval_return"] == summary_of("run")["eval_return"]
     assert len(client.list_artifacts(own, "videos")) == 2
     policy = client.download_artifacts(own, "policy", str(Path("store").absolute()))
-    assert rollcast.evaluate(policy, 2, env="CartPole-v1") == rollcast.evaluate("run", 2)
+    env = {"id": "mine.py:make", "kwargs": {"api_key": "another"}}
+    assert rollcast.evaluate(policy, 2, env=env) == rollcast.evaluate("run", 2)
     assert not holds_secret("store") and not holds_secret("mlruns")
 
 
@@ -70,8 +71,24 @@ def test_wandb_has_one_run_across_a_resume(monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(Path("wandb", name.lower()).absolute()))
     updates = train_and_resume({"name": "wandb", "project": "poles"})
     records = [r for run in sorted(Path("wandb").glob("offline-*")) for r in offline_records(run)]
-    Path("/tmp/wandb_records.json").write_text(json.dumps(records))
-    assert updates and not holds_secret("wandb")
+
+    def of(kind):
+        return [record[kind] for record in records if record["type"] == kind]
+
+    first, second = of("run")
+    assert (first["run_id"], first["project"], second["resume"]) == (
+        second["run_id"],
+        "poles",
+        True,
+    )
+    assert [config["update"]["updates"] for config in of("config")] == [5, 8]
+    rows = [each["item"] for each in of("history")]
+    assert [row["_step"] for row in rows] == sorted({row["_step"] for row in rows})
+    losses = {row["steps"]: row["value_loss"] for row in rows if "value_loss" in row}
+    assert losses == dict(zip(updates["steps"], updates["value_loss"], strict=True))
+    assert [row["steps"] for row in rows if "video.path" in row] == [*updates["steps"][[4, 7]]]
+    files = {each["path"] for each in of("artifact")[-1]["manifest"]["contents"]}
+    assert files == {"checkpoint.json", "policy-0.safetensors"} and not holds_secret("wandb")
 
 
 def test_a_server_that_is_killed_holds_nothing_up_and_gets_the_rest_later(start, monkeypatch):

@@ -86,6 +86,8 @@ def _find_in(path: Location, best: bool | None, with_data: bool) -> Checkpoint:
 
 def belongs_to(place: str, run_dir: str) -> bool:
     """True if `place` is that run or one of the checkpoints that it wrote, by whatever path."""
+    if place.startswith("hf://"):
+        return False
     path, checkpoints = locate(place), locate(run_dir) / CHECKPOINTS
     if isinstance(path, Path) and isinstance(checkpoints, Path):
         path = path.resolve()

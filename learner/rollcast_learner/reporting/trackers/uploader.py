@@ -32,7 +32,7 @@ class Uploader:
         self._offset = 0
         self._sent = {"steps": self.tracker.steps, "seconds": -run.report_seconds}
         self._unsent: dict[str, float] | None = None
-        self._videos = {file for file, steps in self._find_videos() if steps < self.tracker.steps}
+        self._videos = {file for file, steps in self._find_videos() if steps <= self.tracker.steps}
 
     def catch_up(self) -> None:
         with (self._folder / METRICS_FILE).open("rb") as file:

@@ -12,7 +12,11 @@ class WandbTracker:
     def __init__(self, run: TrackedRun) -> None:
         # This process's own output, command, code and load say nothing of the run.
         settings = wandb.Settings(
-            console="off", x_disable_stats=True, x_disable_meta=True, init_timeout=30
+            console="off",
+            x_disable_stats=True,
+            x_disable_meta=True,
+            x_save_requirements=False,
+            init_timeout=30,
         )
         self._run: Any = wandb.init(
             project=run.project,
