@@ -62,7 +62,8 @@ class Policy:
         Args:
             which: In a batch, a flag for each row or the numbers of some. Default: all.
         """
-        self._kinds[slice(None) if which is None else np.asarray(which)] = FIRST
+        if (self._kinds != FIRST).any():
+            self._kinds[slice(None) if which is None else np.asarray(which)] = FIRST
 
     def __call__(self, observation: Any, *, reward: Any = 0.0, mask: Any = None) -> Any:
         """Returns the action for an observation. Both are in the wrapped env's own form.

@@ -133,7 +133,7 @@ def test_a_second_learner_on_the_same_port_or_directory_fails_at_once(start):
     same_port = start("learner", "--port", port, "--metrics-port", 0, "--run-dir", "other")
     same_directory = start("learner", *ENDLESS, "--force")
     assert "address already in use" in same_port.exits(2)
-    assert "Another learner is using run" in same_directory.exits(2)
+    assert "Another learner is using run" in same_directory.exits(1)
     assert not Path("other").exists()
 
 

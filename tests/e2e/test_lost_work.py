@@ -242,7 +242,7 @@ def test_in_any_order_of_commands_foreign_files_stay_and_a_refusal_changes_nothi
         else:
             command.train_on(chance.choice([1, 5]))
             if chance.random() < 0.3:
-                assert "Another learner" in start(*words).exits(2)
+                assert "Another learner" in start(*words).exits(1)
             actors = command.children()
             command.signal(signal.SIGTERM if ending == "stop" else signal.SIGKILL)
             command.exits(0 if ending == "stop" else -signal.SIGKILL)

@@ -3,14 +3,17 @@
 import signal
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
 import rollcast
 from support.cases import cases
+from support.paths import ROOT
 from support.processes import (
     ANY_PORTS,
     ENDLESS,
     UNHURRIED,
+    free_port,
     in_process,
     metrics_of,
     sets,
@@ -144,3 +147,24 @@ def test_sizes_stay_open_in_the_stored_config_and_survive_a_resume():
     assert resumed.exit_code == 0 and sizes() == [8, 4096, 2, 2]
     assert "For 512 envs: batches of 4,096 rows" in resumed.output
     assert rollcast.evaluate("run", 1).mean_return > 0
+
+
+@pytest.mark.parametrize(("most", "envs"), [(10_000, 1024), (100, 64)])
+def test_a_distant_actor_runs_the_envs_that_hide_its_round_trip_if_it_can(start, most, envs):
+    Path("licensed.py").write_text(
+        "import toy_envs\n"
+        "class Licensed(toy_envs.Match):\n"
+        "    open = 0\n"
+        "    def __init__(self):\n"
+        f"        assert Licensed.open < {most}, 'no licence is left'\n"
+        "        super().__init__()\n"
+        "        Licensed.open += 1\n"
+        "    def close(self):\n"
+        "        Licensed.open -= 1\n"
+    )
+    learner = start("learner", *ENDLESS, "--env", "licensed:Licensed", "--inference", "central")
+    port = free_port()
+    start("python", ROOT / "benchmarks/delay.py", port, learner.address.rpartition(":")[2], 0.1)
+    actor = start("actor", "--learner", f"127.0.0.1:{port}", "--trust-learner")
+    (entry,) = learner.wait_for_steps_from(actor)
+    assert "to keep busy" in actor.output and envs / 4 <= entry["envs"] <= envs

@@ -4,11 +4,13 @@ import json
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import rollcast
 from rollcast.sweeps.plan import read_plan
+from rollcast.sweeps.processes import RunProcess
 from rollcast.sweeps.repeats import repeat
 from rollcast.sweeps.trial_store import TrialKey, TrialStore
 from rollcast_learner.app.config.launch import prepare_launch
@@ -93,3 +95,10 @@ def test_repeated_runs_have_their_own_seeds_and_stop_and_resume_together(start):
     ]
     with pytest.raises(rollcast.UsageError, match="no run to resume in typo/run-0"):
         repeat(prepare_launch(None, [ConfigLayer({"run_dir": "typo"}, {})], resume=True), 2, None)
+
+
+def test_a_start_that_hardly_trains_leaves_a_trials_speed_as_it_was():
+    Path("run").mkdir()
+    rows = [{"steps": 10, "steps_per_second": 500.0}, {"steps": 10, "steps_per_second": 0.0}]
+    Path("run/metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    assert RunProcess.metrics(SimpleNamespace(run_dir="run")) == [rows[0], {"steps": 10}]

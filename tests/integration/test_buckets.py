@@ -116,7 +116,7 @@ def test_a_lease_keeps_others_out_until_it_runs_out_and_then_fences(url, start):
     command = ("learner", *MATCH, "--run-dir", url, "--resume", *settings)
     old = start(*command, "--steps", "1e9")
     wait_until(lambda: manifests(url))
-    assert f"Another learner is using {url}" in start(*command).exits(2)
+    assert f"Another learner is using {url}" in start(*command).exits(1)
     old.train_on()
 
     # A write that is under way when a learner is frozen may still land, so let it finish.

@@ -130,6 +130,34 @@ def test_a_share_that_fails_in_a_helper_is_played_again_here(run, monkeypatch):
     assert len(list(pids.iterdir())) == 2 and result.returns == [10] * 800
 
 
+def test_an_env_that_goes_on_to_the_next_day_shows_both_players_the_same_days(monkeypatch):
+    monkeypatch.setattr(spreading, "_START_SECONDS", 0)
+    Path("pids").mkdir()
+    Path("train.txt").write_text("1")
+    pids = str(Path("pids").absolute())
+
+    class Calendar(steering.Market):
+        day = 0
+
+        def reset(self, **arguments):
+            self.day += 1
+            return super().reset(**arguments)[0] + self.day, {}
+
+        def score(self, action):
+            return self.day
+
+    env = {"id": Calendar, "kwargs": {"log": pids, "seconds": 0.25}}
+    result = rollcast.evaluate("random", 320, baseline="random", env=env, processes=2)
+    assert result.returns == result.baseline.returns == [10 * (1 + n // 16) for n in range(320)]
+
+
+def test_a_callback_that_cannot_be_built_costs_only_its_metrics(caplog):
+    callbacks = [{"steering:Needy": {"table": np.ones(3)}}, "steering:Doubled"]
+    rollcast.train(env="toy_envs:Match", callbacks=callbacks, steps=100, run_dir="run", **SMALL)
+    assert list(rollcast.evaluate("run", 1).metrics) == ["doubled"]
+    assert "adds no metrics here" in caplog.text
+
+
 def test_metrics_of_several_agents_are_averaged_in_each_episode():
     class Paid(rollcast.Callback):
         def on_episode_end(self, episode):
@@ -167,6 +195,7 @@ def test_each_row_of_a_batch_has_its_own_memory_and_asking_does_not_move_it():
     env = {"id": "CartPole-v1", "wrappers": [{"frame_stack": 2}]}
     summary = rollcast.train(env=env, algo=FAST, steps=300, **SMALL | {"model": model})
     together, *alone = (rollcast.load_policy(summary) for _ in range(3))
+    together.reset([True, True])
     for step, batch in enumerate(np.random.default_rng(0).normal(size=(6, 2, 4)).astype("f4")):
         if step == 3:
             together.reset([False, True])

@@ -30,6 +30,7 @@ SMALL = {"envs": 4, "actors": 1, "model": {"hidden": [16]}, "seed": 0, "metrics_
         "rllib's config": ("gymnasium", "Configured", {"pay": 1}),
         "rllib's agents": ("ray", "rllib_agents", {}),
         "tuple of agents": ("gymnasium", "Pair", {}),
+        "old gym's list of agents": ("gym", "old_gym_pair", {}),
         "VecEnv": ("stable_baselines3", "sb3_vector", {}),
         "dm_env": ("dm_env", "deepmind", {}),
         "torch": ("torch", "array_vector", {"library": "torch"}),
@@ -41,7 +42,7 @@ def test_it_is_learned_and_its_episodes_follow_their_seeds(package, name, kwargs
     env = {"id": f"foreign_envs:{name}", "kwargs": kwargs}
     summary = rollcast.train(env=env, algo=FAST, steps=3000, **SMALL)
     result = rollcast.evaluate(summary, 12, baseline="random")
-    assert result.returns == [10] * 12
+    assert result.returns == result.lengths == [10] * 12
     again = rollcast.evaluate("random", 12, env=env, settings=["envs=4"])
     assert again.returns == result.baseline.returns
     assert len(set(result.baseline.returns)) > 1
@@ -77,6 +78,12 @@ def test_an_rllib_config_gets_the_kwargs_and_the_envs_index():
     assert rollcast.evaluate(always_right, 1, env=env).returns == [30]
     with closing(EnvPool(EnvSpec("foreign_envs:Configured"), 2, indices=range(7, 9))) as pool:
         assert [env.worker for env in pool.batches(1)[0].envs] == [8, 9]
+
+    def with_others(config=None, size=5):
+        return toy_envs.Match()
+
+    with pytest.raises(rollcast.UsageError, match="unexpected keyword argument 'sise'"):
+        rollcast.evaluate("random", env={"id": with_others, "kwargs": {"sise": 9}})
 
 
 @cases(

@@ -24,6 +24,7 @@ def sweep():
         for seed in range(3):
             (run := Path(f"sweep/pay={pay}/seed-{seed}")).mkdir(parents=True)
             kwargs = {"pay": pay, "api_key": f"hunter2-{pay}", "name": "=cmd()" if pay else 1}
+            kwargs["auth"] = {"as_tuple": ["me", f"hunter2-pair-{pay}"]}
             config = {"env": {"id": "Mine-v0", "kwargs": kwargs}, "seed": seed, "steps": pay + 1}
             (run / "config.yaml").write_text(json.dumps(config))
             rows = (f'{n},{10 * n},0.5,{pay + seed},10,1,"\'=me"\n' for n in range(1, 201))

@@ -108,7 +108,8 @@ def test_no_code_that_a_folder_names_runs_without_consent(shared, change):
     write_checkpoint(Path("theirs"), replace(checkpoint, run=run))
     for folder in (".", "theirs"):
         Path(folder, "trap.py").write_text(TRAP)
-    commands = ["eval", "theirs"], ["train", "--init-from", "theirs"]
+    bare_word = ["eval", "theirs", "--set", "env.kwargs.noisy=no"]
+    commands = ["eval", "theirs"], bare_word, ["train", "--init-from", "theirs"]
     for words in (*commands, ["eval", shared, "--baseline", "theirs"]):
         result = in_process(*words)
         is_refused = result.exit_code == 2 and "--trust" in result.output
@@ -125,11 +126,18 @@ def test_what_playing_does_not_need_is_dropped_unread(shared):
     assert rollcast.evaluate("theirs", 1).episodes == 1 and not Path("sprung").exists()
 
 
+def test_ones_own_run_is_no_strangers_for_its_folders_name_or_ones_notes():
+    rollcast.train(env="toy_envs:Match", run_dir="snapshots/a", **SMALL)
+    Path("snapshots/a/README.md").write_text("The best so far.")
+    assert rollcast.evaluate("snapshots/a", 1).episodes == 1
+
+
 def test_an_own_env_needs_consent_or_to_be_named_and_its_secret_stays_behind():
     Path("mine.py").write_text(
-        "import toy_envs\ndef make(api_key, pay):\n    return toy_envs.Match(reward=pay)\n"
+        "import toy_envs\ndef make(api_key, pay, **_):\n    return toy_envs.Match(reward=pay)\n"
     )
-    kwargs = {"api_key": "hunter2-secret", "pay": 2}
+    kwargs = {"api_key": "hunter2-secret", "pay": 2, "data": Path("mine.py").absolute()}
+    kwargs |= {"auth": ("me", "hunter2-pair"), "credentials": {"pass": "hunter2-part"}}
     rollcast.train(env={"id": f"{Path.cwd()}/mine.py:make", "kwargs": kwargs}, run_dir="a", **SMALL)
     folder = rollcast.export_to_hub("a", "shared", 4)
     assert not (folder / "replay.mp4").exists() and (folder / "results.json").exists()
@@ -143,7 +151,8 @@ def test_an_own_env_needs_consent_or_to_be_named_and_its_secret_stays_behind():
         rollcast.load_policy(folder).make_env()
     with pytest.raises(rollcast.UsageError, match=r"api_key \(a secret\) is not stored"):
         rollcast.evaluate(folder, trust=True)
-    key, expected = {"kwargs": {"api_key": "mine"}}, rollcast.evaluate("a").returns
+    own = rollcast.evaluate("a").returns
+    key, expected = {"kwargs": dict.fromkeys(["api_key", "auth", "credentials"], "mine")}, own
     assert rollcast.evaluate(folder, env=key, trust=True).returns == expected
     assert rollcast.evaluate(folder, env=key | {"id": "mine.py:make"}).returns == expected
 

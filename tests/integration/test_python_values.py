@@ -21,11 +21,12 @@ def test_values_reach_the_actors_as_they_are_and_the_summary_remembers_them(vect
     pandas = pytest.importorskip("pandas")
 
     class Priced(toy_envs.Match):
-        def __init__(self, prices, table, size, pick, file, levels, scale):
+        def __init__(self, prices, table, size, pick, file, levels, scale, day):
             super().__init__()
             kinds = [type(each) for each in (prices, table, size, size[1], scale)]
             assert kinds == [np.ndarray, pandas.DataFrame, tuple, tuple, int], kinds
             assert isinstance(file, Path) and levels == {1: float("inf")}
+            assert isinstance(day, np.datetime64)
             self.pay = pick(prices) + table["fee"].sum()
 
         def score(self, action):
@@ -43,6 +44,7 @@ def test_values_reach_the_actors_as_they_are_and_the_summary_remembers_them(vect
         "file": Path("data.csv"),
         "levels": {1: float("inf")},
         "scale": np.int64(2),
+        "day": np.datetime64("2020-01-01", "ns"),
     }
     env = {"id": Priced, "kwargs": kwargs, "wrappers": [{shifted: {"by": np.zeros(1, "f4")}}]}
     summary = rollcast.train(env=env | {"vectorize": vectorize}, algo=ALGO, steps=200, **SMALL)
@@ -64,12 +66,13 @@ def test_a_tuple_is_stored_and_is_the_same_task_as_a_list():
     Path("sized.py").write_text(
         "import toy_envs\n"
         "def make(size):\n"
-        "    return toy_envs.Constant() if size == (1, 2) else toy_envs.Match()\n"
+        "    assert size == (1, float('inf'))\n"
+        "    return toy_envs.Match()\n"
         "def either(size):\n"
         "    return toy_envs.Match()\n"
     )
     run = {"algo": ALGO, **SMALL}
-    rollcast.train(env={"id": "sized.py:make", "kwargs": {"size": (1, 2)}}, steps=64, **run)
+    rollcast.train(env={"id": "sized.py:make", "kwargs": {"size": (1, np.inf)}}, steps=64, **run)
     assert in_process("eval", "run", "--episodes", 1).exit_code == 0
     for steps, size in ((64, [1, 2]), (128, (1, 2))):
         env = {"id": "sized.py:either", "kwargs": {"size": size}}

@@ -66,6 +66,7 @@ def _config_parameter(
     first = next(iter(parameters.values()), None)
     if first is None or first.name not in _CONFIG_NAMES or first.name in given:
         return None
-    open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    homeless = not open_ended and any(name not in parameters for name in given)
+    # With a default, it is taken to be RLlib's only if the arguments have nowhere else to go.
+    others = parameters.keys() - {first.name, "render_mode", ENV_INDEX}
+    homeless = not others and any(name not in parameters for name in given)
     return first.name if first.default is first.empty or homeless else None

@@ -31,6 +31,9 @@ _ENV_BYTES_TOTAL = 512 << 20
 _OBSERVATION_BYTES_TOTAL = 512 << 10
 _BUILD_SECONDS_TOTAL = 10.0
 
+_MAX_WAITING_ENVS = 1024
+_MOST_CENTRAL_STEPS_PER_SECOND = 80_000
+
 _SLIM_ACTOR_BYTES = 64 << 20
 # A run counts its seeds up from one place, so with this bit flipped the trial repeats none of them.
 _TRIAL_SEED_BIT = 1 << 30
@@ -120,11 +123,22 @@ def _count_processes(cost: profiling.EnvCost, budget: EnvBudget, wanted: float) 
     )
 
 
-def _lowest(*limits: tuple[float, str]) -> tuple[int, str]:
+def envs_for_round_trip(cost: profiling.EnvCost, budget: EnvBudget, seconds: float) -> int:
+    """Returns how many envs keep an actor busy while each waits this long for its action."""
+    return _lowest(
+        (1 + seconds / max(cost.compute + cost.wait + cost.stall, 1e-9), ""),
+        (min(_ENV_BYTES_TOTAL, budget.free_bytes) / max(cost.memory_bytes, 1), ""),
+        (_BUILD_SECONDS_TOTAL / max(cost.build_seconds, 1e-9), ""),
+        _observation_limit(cost),
+        # Over a short trip, the messages cost more than the wait.
+        (seconds * _MOST_CENTRAL_STEPS_PER_SECOND, ""),
+        ceiling=_MAX_WAITING_ENVS,
+    )[0]
+
+
+def _lowest(*limits: tuple[float, str], ceiling: int = MAX_CHOSEN_ENVS) -> tuple[int, str]:
     """Returns the lowest limit and its reason. It is a power of two, so it divides a batch."""
-    counts = [
-        (1 << int(math.log2(max(1, min(most, MAX_CHOSEN_ENVS)))), words) for most, words in limits
-    ]
+    counts = [(1 << int(math.log2(max(1, min(most, ceiling)))), words) for most, words in limits]
     return min(counts, key=lambda count: count[0])
 
 
@@ -193,6 +207,15 @@ class PoolSizer:
             return None
         return profiling.CostMonitor(self._cost.compute + self._cost.wait, self._reconsider)
 
+    def count_for_round_trip(self, seconds: float) -> int | None:
+        """Returns a larger number of envs that hides this wait, if the actor may choose one."""
+        pool, budget = self._pool, self._budget
+        limited = budget.most_envs < MAX_CHOSEN_ENVS or budget.enough_envs < math.inf
+        if budget.envs or limited or pool.processes or pool.fixed_size or not self.stepping:
+            return None
+        count = envs_for_round_trip(self._cost, budget, seconds)
+        return count if count > pool.count else None
+
     def vector_waits(self, seed: int) -> bool:
         """True if a vector env waits for much of each step. It must be reset afterwards."""
         cost = self._profile(seed)
@@ -215,8 +238,8 @@ class PoolSizer:
         self._pool.batches(1)
         seconds, count = perf_counter() - began, self._pool.count
         cost, memory = self._profile(seed), max(0, profiling.memory_in_use() - memory_before)
-        cost = replace(cost, memory_bytes=memory // count, build_seconds=seconds / count)
-        self.stepping = choose_stepping(cost, replace(self._budget, vectorized=True))
+        self._cost = replace(cost, memory_bytes=memory // count, build_seconds=seconds / count)
+        self.stepping = choose_stepping(self._cost, replace(self._budget, vectorized=True))
         self.apply()
 
     def _measure_single(self, seed: int, memory_before: int, processor_before: float) -> None:

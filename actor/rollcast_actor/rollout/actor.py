@@ -95,6 +95,10 @@ class Actor:
             return
         welcome, session = client.welcome, Session(client, self._options.threads)
         running, inference = self._envs.start_episodes(pool, session)
+        waits = inference == "central" and welcome.free_running and not welcome.evaluates
+        if waits and not self._options.shares_terminal and self._envs.widen(client.long_trip()):
+            client.finish()
+            return
         doing = "Evaluating on" if welcome.evaluates else "Stepping"
         log.info("%s %d x %s with %s inference.", doing, pool.count, pool.spec.id, inference)
         # A value that does not fit its space is a bug, which no rebuild would mend.

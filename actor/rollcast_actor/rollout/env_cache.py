@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rollcast_actor.envs.faults import RestartPolicy, resetting
+from rollcast_actor.envs.faults import EnvError, RestartPolicy, resetting
 from rollcast_actor.envs.metrics import MetricsRecorder
 from rollcast_actor.pool.env_pool import EnvPool
 from rollcast_actor.pool.process_batch import ProcessOptions
@@ -47,6 +47,8 @@ class EnvCache:
         """An env that this actor has built before, so a failure to build it may be temporary."""
         self._vector_waits: bool | None = None
         self._can_render = True
+        self._widened = False
+        """True once the actor has asked for more envs, to hide a round trip. It asks only once."""
         self._running: list[RunningBatch] = []
         self._run_id = ""
         self._callbacks: CallbackRunner | None = None
@@ -60,8 +62,14 @@ class EnvCache:
                 if welcome.free_running:
                     self._sizer.measure(welcome.first_seed)
             self._sizer.build(partial(self._batch_count, pool, welcome, welcome.likely_inference))
-        except UsageError:
-            if not pool.render:
+        except (UsageError, EnvError) as error:
+            if self._widened and self.count:
+                log.warning(
+                    "%d envs cannot be built, so this actor runs fewer: %s", self.count, error
+                )
+                self.count = None
+                return None
+            if not (pool.render and isinstance(error, UsageError)):
                 raise
             self._can_render = False  # The evaluations go on, without videos.
             return None
@@ -76,6 +84,15 @@ class EnvCache:
             log.info("This actor runs %s.", chosen)
             client.report_stepping(pool.count, str(chosen))
         return pool
+
+    def widen(self, round_trip: float) -> bool:
+        """Returns True if the next stream should ask for more envs, each of which waits so long."""
+        count = self._sizer and not self._widened and self._sizer.count_for_round_trip(round_trip)
+        if count:
+            message = "A round trip takes %.0f ms, so this actor runs %d envs to keep busy."
+            log.info(message, 1e3 * round_trip, count)
+            self.count, self._widened = count, True
+        return bool(count)
 
     def monitor(self, welcome: Welcome) -> CostMonitor | None:
         """Returns a monitor of training's steps, if their cost could still move the envs."""

@@ -31,7 +31,9 @@ _PART_BYTES = 8 << 20
 _FINISH_SECONDS = 2
 _TIMING_SECONDS = 1
 _SILENCE_SECONDS = 3
-_PINGS = 3
+_PINGS, _PINGS_TO_BE_SURE = 3, 10
+# A learner that is only busy may take a few milliseconds to answer.
+_LONG_TRIP_SECONDS = 0.005
 
 
 class RunFinished(RollcastError):
@@ -133,6 +135,14 @@ class LearnerClient:
         while agent_type not in self._assignments:
             self.receive()
         return self._assignments[agent_type]
+
+    def long_trip(self) -> float:
+        """Returns the seconds of a round trip, or 0 if any of several more pings is quick."""
+        shortest = self._round_trip or 0
+        for _ in range(_PINGS_TO_BE_SURE):
+            if shortest > _LONG_TRIP_SECONDS:
+                shortest = min(shortest, self._ping())
+        return shortest if shortest > _LONG_TRIP_SECONDS else 0
 
     def open_group(self, group: int, agent_type: str, slots: int, batch: int) -> None:
         """Opens a group. Groups that share envs have the same `batch`, and the others have 0."""

@@ -34,6 +34,12 @@ class SettingError(UsageError, ValueError):
     """A setting is wrong. As a `ValueError`, it gets its key, file and line from the config."""
 
 
+class RunInUseError(UsageError):
+    """Another learner has the run. That may pass, so a scheduler should try again."""
+
+    exit_status = 1
+
+
 class FinalError(RollcastError):
     """An actor cannot go on, and restarting it would not help."""
 

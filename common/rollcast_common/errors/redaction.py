@@ -36,7 +36,7 @@ def find_secrets(value: Any, name: object = "") -> Iterator[str]:
     """Yields the credentials in nested settings, found by their names or inside URLs."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from find_secrets(inner, key)
+            yield from find_secrets(inner, _name_within(name, key))
     elif isinstance(value, list | tuple):
         for inner in value:
             yield from find_secrets(inner, name)
@@ -46,16 +46,26 @@ def find_secrets(value: Any, name: object = "") -> Iterator[str]:
         yield from (password or parameter for password, parameter in _IN_URL.findall(value))
 
 
-def without_secrets(value: Any, stand_in: Callable[[str], Any], key: str = "") -> Any:
+def without_secrets(
+    value: Any, stand_in: Callable[[str], Any], path: str = "", name: object = ""
+) -> Any:
     """Returns nested settings in which each text with a secret is `stand_in` of its dotted key."""
     if isinstance(value, dict):
-        prefix = f"{key}." * bool(key)
-        return {k: without_secrets(inner, stand_in, f"{prefix}{k}") for k, inner in value.items()}
+        return {
+            key: without_secrets(v, stand_in, f"{path}.{key}".lstrip("."), _name_within(name, key))
+            for key, v in value.items()
+        }
     if isinstance(value, list):
-        return [without_secrets(inner, stand_in, key) for inner in value]
-    name = key.removesuffix(".as_tuple").rpartition(".")[2]
+        return [without_secrets(inner, stand_in, path, name) for inner in value]
     holds_one = isinstance(value, str) and (any(find_secrets(value, name)) or hide(value) != value)
-    return stand_in(key) if holds_one else value
+    return stand_in(path) if holds_one else value
+
+
+def _name_within(outer: object, key: object) -> object:
+    """All parts of a tuple, or of `credentials`, go by its name. A reference does not."""
+    if key in ("from_variable", "not_stored"):
+        return key
+    return outer if key == "as_tuple" or _SECRET_NAME.search(str(outer)) else key
 
 
 def remember(secrets: Iterable[str]) -> None:

@@ -190,24 +190,28 @@ class CallbackRunner:
     """Builds the callbacks of one process once, and calls their hooks."""
 
     def __init__(self, entries: list[Any], wanted: Iterable[str]) -> None:
-        self.entries = entries
+        self.entries: list[Any] = []
         self._methods: dict[str, list[tuple[str, Callable[[Any], Any]]]] = {h: [] for h in wanted}
         self._stateful: dict[str, Any] = {}
         self._states: dict[str, Any] = {}
         for entry in entries:
-            if hooks := hooks_of(entry) & self._methods.keys():
-                name, kwargs = references.split_entry(entry)
-                callback = references.resolve(name)
-                with wrap_user_errors(f"The callback {name} could not be built"):
-                    if inspect.isclass(callback):
-                        callback = callback(**values.decode(kwargs))
-                if hasattr(callback, "get_state") and hasattr(callback, "set_state"):
-                    # Its file may move between two starts, so the state goes by its class.
-                    label = type(callback).__name__
-                    while self._stateful.setdefault(label, callback) is not callback:
-                        label += "'"
-                for hook in hooks:
-                    self._methods[hook].append((f"{name}.{hook}", getattr(callback, hook)))
+            self.add(entry)
+
+    def add(self, entry: Any) -> None:
+        if hooks := hooks_of(entry) & self._methods.keys():
+            name, kwargs = references.split_entry(entry)
+            callback = references.resolve(name)
+            with wrap_user_errors(f"The callback {name} could not be built"):
+                if inspect.isclass(callback):
+                    callback = callback(**values.decode(kwargs))
+            if hasattr(callback, "get_state") and hasattr(callback, "set_state"):
+                # Its file may move between two starts, so the state goes by its class.
+                label = type(callback).__name__
+                while self._stateful.setdefault(label, callback) is not callback:
+                    label += "'"
+            for hook in hooks:
+                self._methods[hook].append((f"{name}.{hook}", getattr(callback, hook)))
+        self.entries.append(entry)
 
     def set_states(self, states: Mapping[str, Any]) -> None:
         """Restores the callbacks, and raises if the state of one could not be saved."""

@@ -1,6 +1,6 @@
 """Carries Python values among the arguments of the user's code, which a config keeps as JSON.
 
-A tuple and a path are spelled out. Anything else that JSON would change is only named, as
+A tuple, a path and infinity are spelled out. Anything else that JSON would change is only named, as
 `{not_stored: NAME}`, and is found by that name among `references.provided`.
 """
 
@@ -12,22 +12,25 @@ from typing import Any
 from rollcast_common.errors import UsageError
 from rollcast_common.user_code import references
 
-NOT_STORED, _TUPLE, _PATH = "not_stored", "as_tuple", "as_path"
+NOT_STORED, _TUPLE, _PATH, _FLOAT = "not_stored", "as_tuple", "as_path", "as_float"
+_STORED: dict[str, Any] = {_TUPLE: tuple, _PATH: Path, _FLOAT: float}
 
 
 def is_marker(value: Any) -> bool:
     """True for a mapping that stands for one value, and so is never merged with another."""
-    return isinstance(value, dict) and list(value) in ([NOT_STORED], [_TUPLE], [_PATH])
+    return (
+        isinstance(value, dict) and len(value) == 1 and next(iter(value)) in (NOT_STORED, *_STORED)
+    )
 
 
 def encode(value: Any, key: str) -> Any:
     """Returns plain data from which `decode` gives the value back. `key` is its place."""
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
-        value = value.item()
+        value = value.item() if value.dtype.kind in "biufU" else value
     if value is None or type(value) in (bool, int, str):
         return value
-    if type(value) is float and math.isfinite(value):
-        return value
+    if type(value) is float:
+        return value if math.isfinite(value) else {_FLOAT: str(value)}
     if type(value) in (list, tuple):
         parts = [encode(inner, f"{key}.{index}") for index, inner in enumerate(value)]
         return parts if type(value) is list else {_TUPLE: parts}
@@ -46,7 +49,7 @@ def decode(value: Any) -> Any:
         return {k: decode(v) for k, v in value.items()} if isinstance(value, dict) else value
     ((kind, inner),) = value.items()
     if kind != NOT_STORED:
-        return tuple(decode(inner)) if kind == _TUPLE else Path(inner)
+        return _STORED[kind](decode(inner))
     if inner not in references.provided:
         raise UsageError(
             f"{inner} is not stored with the run, so give it again. An object from Python "

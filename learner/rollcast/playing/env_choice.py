@@ -22,7 +22,7 @@ from rollcast_learner.app.config.bare_words import resolve_bare_words
 from rollcast_learner.app.config.layers import ConfigLayer, merge
 from rollcast_learner.app.config.validation import validate
 from rollcast_learner.app.trained import EnvSetup
-from rollcast_learner.storage.sharing import ENV_KEYS, named_code
+from rollcast_learner.storage.sharing import ENV_KEYS, named_code, refuse_code
 
 _CONDITIONS = ("env", "eval", "curricula", "envs")
 
@@ -51,12 +51,14 @@ def open_env(
 def _with_changes(setup: EnvSetup, given: ConfigLayer) -> EnvSetup:
     stored = setup.config.model_dump(mode="json", include=set(_CONDITIONS))
     whole = merge([ConfigLayer(stored, {(): "the run"}), given])
+    agreed = named_code(given.values, ENV_KEYS)
+    untrusted = tuple(code for code in setup.untrusted if code not in agreed)
+    # This comes first, since reading a word such as `no` imports the env's code.
+    refuse_code("That", [code for code in named_code(whole.values, ENV_KEYS) if code in untrusted])
     whole.values = resolve_bare_words(whole.values, whole.values)
     whole.values["policies"] = {name: {} for name in setup.config.policies}  # Curricula name them.
     checked = validate(whole)
     config = setup.config.model_copy(update={key: getattr(checked, key) for key in given.values})
-    agreed = named_code(given.values, ENV_KEYS)
-    untrusted = tuple(code for code in setup.untrusted if code not in agreed)
     return dataclasses.replace(setup, config=config, untrusted=untrusted)
 
 

@@ -45,6 +45,8 @@ def _serve(requests: BinaryIO, answers: BinaryIO) -> None:
     references.provided.update(provided)
     with ExitStack() as stack:
         runner, answer = EpisodeRunner(plan, stack, Watching(), number), None
+        if runner.keeps_state():
+            return
         while True:
             pickle.dump(answer, answers)
             answers.flush()

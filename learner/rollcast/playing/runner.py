@@ -80,7 +80,7 @@ class Played(NamedTuple):
 
 
 class EpisodeRunner:
-    """A share gives the same episodes in any runner, whatever that has played before."""
+    """A share gives the same episodes in any runner, unless the env `keeps_state`."""
 
     def __init__(self, plan: Plan, stack: ExitStack, watching: Watching, number: int = 0) -> None:
         """`number` sets apart the env indices of runners that are open at the same time."""
@@ -109,7 +109,9 @@ class EpisodeRunner:
         )
         if not pool.has_vector_form():
             pool.resize(min(pool.count, math.ceil(plan.episodes / _SHARES)), 0)
-        (self.envs,) = stack.enter_context(closing(pool)).batches(1)
+        self._pool = stack.enter_context(closing(pool))
+        (self.envs,) = pool.batches(1)
+        self._last_players: tuple[int, int | None] | None = None
         self.may_have_copies = not (any(watching) or is_unity(spec.id))
         self._metric_keys, self._callbacks = spec.metrics, _episode_callbacks(self.setup)
         self._recorder = EpisodeRecorder(dataset, self.envs, spec, stack) if dataset else None
@@ -127,6 +129,11 @@ class EpisodeRunner:
         return [Share(player, opponent, numbers[at : at + size]) for at in numbers[::size]]
 
     def play(self, share: Share, on_progress: Callable[[int, int], None] | None = None) -> Played:
+        if (players := (share.player, share.opponent)) != self._last_players:
+            # An env may keep state between episodes, and each player must find it alike.
+            if self._last_players and self.may_have_copies:
+                self._rebuild()
+            self._last_players = players
         envs, own, seed = self.envs, self.players[share.player], self.plan.seed + share.episodes[0]
         play = partial(
             evaluation.play_episodes,
@@ -150,6 +157,22 @@ class EpisodeRunner:
         # A game that was cut off is a draw.
         outcomes = [(game.seat, game.outcome if game in matchmaker.ended else 0) for game in games]
         return Played(episodes, outcomes)
+
+    def keeps_state(self) -> bool:
+        """True if an episode's start depends on those before, as when each takes the next day."""
+
+        def begin() -> list[bytes]:
+            steps = self.envs.reset_groups(self.plan.seed).values()
+            return [rows.tobytes() for step in steps for rows in step.observation.values()]
+
+        if (first := begin()) == begin():
+            return False
+        self._rebuild()
+        return first == begin()  # Otherwise it only ignores its seeds.
+
+    def _rebuild(self) -> None:
+        self._pool.close()
+        (self.envs,), self.seats = self._pool.batches(1), []
 
     def _find_seats(self) -> None:
         """An env need not have all its teams at its reset, so it is played until it has two."""
@@ -182,11 +205,11 @@ def _setup_without_run(plan: Plan) -> tuple[EnvSetup, list[ConfigLayer]]:
 
 
 def _episode_callbacks(setup: EnvSetup) -> CallbackRunner:
-    entries = []
+    callbacks = CallbackRunner([], ACTOR_HOOKS)
     for entry in setup.config.callbacks:
         try:
-            if own := actor_callbacks([entry]):
-                entries += read_variables(own)
+            if actor_callbacks([entry]):
+                callbacks.add(read_variables(entry))
         except UsageError as error:
             log.warning("A callback of the run adds no metrics here. %s", error)
-    return CallbackRunner(entries, ACTOR_HOOKS)
+    return callbacks

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from rollcast_common.errors import UsageError, redaction
 from rollcast_common.storage.locations import Location, locate, wrap_os_errors
+from rollcast_common.user_code.values import as_json_had_it
 from rollcast_learner.core.config import yaml_text
 from rollcast_learner.core.run_files import CONFIG_FILE, STARTS_FILE
 
@@ -34,9 +35,9 @@ def find_runs(given: Runs) -> list[Location]:
 def read_settings(run: Location) -> dict[str, Any]:
     """Returns a run's settings by their dotted keys. Its secrets are hidden from then on."""
     with wrap_os_errors(f"Cannot read {run}"):
-        settings = dict(_flatten(yaml_text.read_file(run / CONFIG_FILE)[0]))
+        settings = as_json_had_it(yaml_text.read_file(run / CONFIG_FILE)[0])
     redaction.remember(redaction.find_secrets(settings))
-    return settings
+    return dict(_flatten(settings))
 
 
 def whole_lines(path: Location) -> Iterator[str]:

@@ -152,5 +152,7 @@ class RunProcess:
         """Returns the complete lines of its `metrics.jsonl` so far."""
         with suppress(OSError, ValueError):
             lines = (locate(self.run_dir) / METRICS_FILE).read_bytes().split(b"\n")
-            return [json.loads(line) for line in lines[:-1]]
+            rows = [json.loads(line) for line in lines[:-1]]
+            # A start that has trained too little to time it reports a speed of 0.
+            return [{k: v for k, v in r.items() if v or k != "steps_per_second"} for r in rows]
         return []

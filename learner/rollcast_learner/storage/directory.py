@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rollcast_common.errors import UsageError
+from rollcast_common.errors import RunInUseError, UsageError
 from rollcast_common.logs import log
 from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
 from rollcast_common.storage.locations import Location, wrap_os_errors
@@ -105,7 +105,7 @@ class RunDirectory:
                 raise _not_ours(lock)
             self._lock.acquire(blocking=False)
         except Timeout:
-            raise UsageError(
+            raise RunInUseError(
                 f"Another learner is using {path}. Choose another --run-dir."
             ) from None
         except OSError as error:

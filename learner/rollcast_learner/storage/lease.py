@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rollcast_common.errors import RollcastError, UsageError
+from rollcast_common.errors import RollcastError, RunInUseError, UsageError
 from rollcast_common.logs import log
 from rollcast_common.storage.learner_file import LEARNER_FILE, LearnerInfo
 from rollcast_common.storage.locations import BucketPath, ConflictError
@@ -94,7 +94,7 @@ class Lease:
                         "see whether that learner is alive."
                     )
                 if self._tag != watched:
-                    raise UsageError(
+                    raise RunInUseError(
                         f"Another learner is using {self._run_dir}. Choose another --run-dir."
                     )
                 if (left := since + found.lease_seconds - time.monotonic()) > 0:

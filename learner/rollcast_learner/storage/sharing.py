@@ -41,9 +41,7 @@ def for_sharing(checkpoint: Checkpoint) -> Checkpoint:
 
 def as_read_from(folder: Path, checkpoint: Checkpoint) -> Checkpoint:
     """Returns a checkpoint that may be a stranger's with nothing but what playing it needs."""
-    marks = [".gitattributes", ".cache/huggingface", *["README.md"] * (folder / MANIFEST).is_file()]
-    downloaded = folder.parent.name == "snapshots" or any((folder / m).exists() for m in marks)
-    if not (downloaded or checkpoint.run.get(SHARED)):
+    if not (checkpoint.run.get(SHARED) or _looks_downloaded(folder.absolute())):
         return checkpoint
     try:
         config, steps = _config_to_play(checkpoint.config), int(checkpoint.run["stats"]["steps"])
@@ -93,6 +91,13 @@ def fetch_from_hub(place: str, with_code: bool) -> Path | None:
     return Path(folder)
 
 
+def _looks_downloaded(folder: Path) -> bool:
+    """True for what the Hub's client or git brings, and for a checkpoint beside a model card."""
+    cached = any(p.name == "snapshots" and "--" in p.parent.name for p in folder.parents)
+    marks = sum((folder / name).is_file() for name in (MANIFEST, "README.md", ".gitattributes"))
+    return cached or marks > 1 or (folder / ".cache/huggingface").is_dir()
+
+
 def _config_to_play(config: dict[str, Any]) -> dict[str, Any]:
     def without_transforms(section: dict[str, Any]) -> dict[str, Any]:
         algo = {key: value for key, value in section["algo"].items() if key != "transforms"}
@@ -110,13 +115,17 @@ def _config_to_play(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_folders(value: Any) -> Any:
-    """Cuts `/home/me/sim.py:Sim` down to `sim.py:Sim`."""
+    """Cuts each full path of this machine down to its file, as in `sim.py:Sim` or `unity:build`."""
     if isinstance(value, dict):
         return {_without_folders(key): _without_folders(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return [*map(_without_folders, value)]
-    is_file = isinstance(value, str) and re.fullmatch(r"([/~]|\w:\\).*\.py:[\w.]+", value)
-    return PureWindowsPath(value).name if is_file else value
+    found = isinstance(value, str) and re.fullmatch(
+        r"(unity:)?((?:[/~]|\w:\\).*?)(:[\w.]+)?", value
+    )
+    if not (found and (found[1] or found[3] or os.path.lexists(os.path.expanduser(found[2])))):  # noqa: PTH111
+        return value
+    return f"{found[1] or ''}{PureWindowsPath(found[2]).name or found[2]}{found[3] or ''}"
 
 
 def _code_in(value: Any, in_arguments: bool = False) -> Iterator[str]:

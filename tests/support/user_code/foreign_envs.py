@@ -88,6 +88,25 @@ class Pair(gym.Env):
         return observations, list(rewards), list(terminated), any(truncated), {}
 
 
+def old_gym_pair():
+    import gym as old
+
+    class Listed(old.Env):
+        def __init__(self):
+            self.pair = Pair()
+            self.observation_space = [old.spaces.Box(-1, 1, (1,))] * 2
+            self.action_space = [old.spaces.Discrete(2)] * 2
+
+        def reset(self):
+            return list(self.pair.reset(seed=int(self.np_random.integers(1000)))[0])
+
+        def step(self, actions):
+            observations, rewards, terminated, truncated, info = self.pair.step(actions)
+            return list(observations), rewards, [end or truncated for end in terminated], info
+
+    return Listed()
+
+
 class JointPair(Pair):
     def step(self, actions):
         observations, rewards, terminated, truncated, info = super().step(actions)

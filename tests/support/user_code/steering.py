@@ -50,6 +50,14 @@ class Doubled(rollcast.Callback):
         return {"doubled": 2 * episode.total_reward}
 
 
+class Needy(rollcast.Callback):
+    def __init__(self, table):
+        self.table = table
+
+    def on_episode_end(self, episode):
+        return {"sum": self.table.sum()}
+
+
 class Steers(rollcast.Callback):
     def __init__(self):
         self.updates = 0

@@ -46,7 +46,7 @@ class RllibAgents(_Parallel):
     def action_space(self, agent: Agent) -> Any:
         return self._space("action", agent)
 
-    def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observations, infos = self.env.reset(seed=seed, options=options)
         self.agents, self._ended = list(observations), set()
         return observations, infos
@@ -101,7 +101,7 @@ class TupleOfAgents(_Parallel):
     def action_space(self, agent: str) -> Any:
         return self.env.action_space[self.possible_agents.index(agent)]
 
-    def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observations, info = self.env.reset(seed=seed, options=options)
         self.agents = list(self.possible_agents)
         return self._by_agent(observations), dict.fromkeys(self.agents, info)

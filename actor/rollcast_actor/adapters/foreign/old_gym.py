@@ -39,7 +39,17 @@ def from_old_gym(env: Any, render_mode: str | None) -> gym.Env[Any, Any]:
     if not hasattr(env, "seed"):  # Gym 0.26 has dropped it from the base class.
         env.seed = lambda seed: setattr(inner, "_np_random", np.random.default_rng(seed))
     adapted = shimmy.GymV21CompatibilityV0(env=env, render_mode=render_mode)
-    return adapted
+    return _EndsByAgent(adapted) if isinstance(adapted.action_space, gym.spaces.Tuple) else adapted
+
+
+class _EndsByAgent(gym.Wrapper[Any, Any, Any, Any]):
+    """Takes a `done` for each agent, which Shimmy would read as one flag that is always set."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, done, info = self.env.get_wrapper_attr("gym_env").step(action)
+        info = info if isinstance(info, dict) else {}
+        cut = np.logical_and(done, info.get("TimeLimit.truncated", False))
+        return observation, reward, np.logical_and(done, ~cut), cut, info
 
 
 def register_from_old_gym(name: str) -> None:

@@ -5,7 +5,7 @@
 143  It was stopped, and the run goes on in the next pod.
 
 Their own statuses do not say that. A learner exits 0 when it is stopped, even by a signal to
-another pod, and 2 while an old pod still holds the run. torchrun turns every failure into 1.
+another pod, and torchrun turns every failure into 1.
 """
 
 import os
@@ -17,9 +17,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-FAILED, BAD_USAGE, STOPPED = 1, 2, 143
+BAD_USAGE, STOPPED = 2, 143
 SIGNS = {
-    "held": re.compile(rb"error: Another learner is using "),
     "interrupted": re.compile(rb"^\S+ Stopped: the learner was interrupted"),
     "misused": re.compile(rb"^ +exitcode +: 2 "),  # In torchrun's list of the failed ranks.
 }
@@ -59,8 +58,6 @@ def outcome(status, seen):
         # Only the first pod knows whether the run is finished, and its success ends the Job.
         follows = os.environ.get("JOB_COMPLETION_INDEX", "0") != "0"
         return STOPPED if follows or "interrupted" in seen else 0
-    if "held" in seen:
-        return FAILED
     if "misused" in seen:
         return BAD_USAGE
     return status if status > 0 else 128 - status

@@ -41,6 +41,8 @@ def score(metric: str, stats: RunStats, marks: dict[str, Any], final: bool) -> f
         return _mean_of_round(metric, stats, marks, final)
     if name == "rating" and marks.get("stale_ratings"):
         return None
+    if name == "steps_per_second" and not stats.training.steps_per_second:
+        return None  # A start that has trained too little to time it has none.
     updates = stats.evaluation.updates if "eval_" in name else stats.training.updates
     return flat_metrics(stats).get(metric) if updates > marks.get("copy_update", 0) else None
 
