@@ -2,8 +2,8 @@
 
     python benchmarks/gpu.py [--seed 0] [--keep FOLDER] [PART ...]
 
-It prints one table within 8 minutes, and exits with 1 if a check fails. The targets are for one
-H100 with 16 cores.
+Each part takes under 8 minutes, and prints its rows as it goes. A table follows, and the exit
+status is 1 if a check fails. The targets are for one H100 with 16 cores.
 
 The learner is held to 2 cores, and each other core has an actor. The presets `atari-gpu` and
 `cartpole-gpu` are used as they are, so Pong has no sticky actions. Rates count trained steps from
@@ -17,6 +17,7 @@ gradient steps and its snapshot, and that of inference includes the copies each 
 """
 
 import argparse
+import json
 import sys
 import time
 from collections.abc import Iterator
@@ -24,10 +25,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import ale_alone
-from commands import script
+from commands import output_of, script
 from pinned import Outcome, divide_cores, on_cores, train_pinned
 from workloads import GPU_CARTPOLE, GPU_PONG, preset_config
 
+HERE = Path(__file__).resolve().parent
 PONG_SCORE, PONG_SECONDS = 18, 300
 CARTPOLE_SECONDS = 25
 ALE_SECONDS = 10
@@ -66,6 +68,24 @@ def parts(_: argparse.Namespace) -> Iterator[Row]:
         inference = ", ".join(f"{cost:.2f}" for cost in costs["inference"])
         yield Row(f"Pong, {name}: update; {rows} rows, ms", f"{costs['update']:.1f}; {inference}")
     yield Row("CartPole: update, ms", f"{found['cartpole']['update']:.1f}")
+
+
+def algorithms(_: argparse.Namespace) -> Iterator[Row]:
+    from gpu_algorithms import CASES
+
+    for case in CASES:  # Each has a process, so that one that fails hides no other.
+        name, file = f"{case}: error; update, on the CPU, ms", HERE / "gpu_algorithms.py"
+        try:
+            lines = output_of(sys.executable, file, case).splitlines()
+        except SystemExit as failure:
+            yield Row(name, str(failure).splitlines()[-1], "runs", False, check=True)
+            continue
+        for row in (json.loads(line) for line in lines if line.startswith("{")):
+            measured = f"{row['error']:.1e}; {row['ms']:.1f}, {row['cpu_ms']:.1f}"
+            met = row["error"] <= row["allowed"]
+            yield Row(
+                name.replace(case, row["case"], 1), measured, f"≤ {row['allowed']:g}", met, True
+            )
 
 
 def pong(options: argparse.Namespace) -> Iterator[Row]:
@@ -130,7 +150,7 @@ def show(rows: list[Row]) -> None:
 
 
 def main() -> None:
-    known = {part.__name__: part for part in (parts, pong, cartpole)}
+    known = {part.__name__: part for part in (parts, algorithms, pong, cartpole)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -144,7 +164,9 @@ def main() -> None:
     try:
         for name in options.names or known:
             print(f"Measuring {name}...", file=sys.stderr)
-            rows += known[name](options)
+            for row in known[name](options):
+                print(f"  {row.what}: {row.measured}", file=sys.stderr, flush=True)
+                rows.append(row)
             if any(row.check and not row.met for row in rows):
                 raise SystemExit("The GPU's results are wrong, so their speed is of no interest.")
     finally:

@@ -20,6 +20,7 @@ import argparse
 import json
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -31,7 +32,7 @@ from statistics import median
 
 import psutil
 
-from commands import ENVIRONMENT, command, free_port, script, train
+from commands import ENVIRONMENT, command, free_port, output_of, script, train
 from rollcast_common.process.machine import usable_cores
 from workloads import WORKLOADS, Workload
 
@@ -103,6 +104,24 @@ def time_to_solve() -> None:
     print(f"  => {own / min(others):.2f} of SB3's time")
 
 
+def launch(repeats: int) -> None:
+    """`rollcast train` is timed to the end of its first update, and `import torch` to its end."""
+    firsts, imports = [], []
+    for _ in range(repeats):
+        began = time.time()
+        ended = output_of(sys.executable, "-c", "import time, torch; print(time.time())")
+        imports.append(float(ended) - began)
+        with tempfile.NamedTemporaryFile() as file:
+            timer = f"{Path(__file__).with_name('update_times.py')}:UpdateTimes"
+            began = time.time()
+            train({"env": "CartPole-v1", "updates": 1, "callbacks": [{timer: {"path": file.name}}]})
+            firsts.append(json.loads(file.readline())[0] - began)
+    print("CartPole, with the defaults: seconds, median (each run)")
+    print(f"  Launch to the first update   {listed(firsts, '.2f')}")
+    print(f"  Launch to torch's import     {listed(imports, '.2f')}")
+    print(f"  => {median(firsts) - median(imports):.2f} s more")
+
+
 def actor_footprint(repeats: int) -> None:
     """Each actor is new, and joins a learner that is listening."""
     port, metrics_port, connected, stepping, resident = free_port(), free_port(), [], [], []
@@ -162,12 +181,12 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "rows", nargs="*", help=f"any of {', '.join(WORKLOADS)}, solve, actor, wire"
+        "rows", nargs="*", help=f"any of {', '.join(WORKLOADS)}, solve, launch, actor, wire"
     )
     arguments = parser.parse_args()
     rows = {name: partial(throughput, name, arguments.repeats) for name in WORKLOADS}
     rows |= {"solve": partial(time_to_solve), "actor": partial(actor_footprint, arguments.repeats)}
-    rows["wire"] = partial(wire)
+    rows |= {"launch": partial(launch, arguments.repeats), "wire": partial(wire)}
     if unknown := set(arguments.rows) - rows.keys():
         parser.error(f"there is no row {unknown.pop()!r}")
     print(f"{usable_cores()} cores")

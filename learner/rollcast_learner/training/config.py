@@ -212,8 +212,15 @@ def policy_sections(algo: AlgoConfig, model: ModelConfig, policy: PolicyConfig) 
     """Returns a policy's `algo` and `model` keys, over those given for the whole run."""
     common = algo.model_dump(exclude_unset=True) | {"name": algo.name}
     same = algorithm_name(common | policy.algo) == algo.name
+    own = (common if same else {}) | policy.algo
+    if (
+        same
+        and isinstance(shared := common.get("replay"), dict)
+        and isinstance(own["replay"], dict)
+    ):
+        own["replay"] = shared | own["replay"]
     return {
-        "algo": (common if same else {}) | policy.algo,
+        "algo": own,
         "model": model.model_dump(exclude_unset=True) | policy.model,
     }
 

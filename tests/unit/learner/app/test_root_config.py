@@ -26,3 +26,10 @@ def test_keys_are_written_in_the_order_that_stored_runs_have():
 def test_a_group_reads_only_its_own_keys_from_a_stored_config():
     task = TaskConfig.from_stored({"env": "CartPole-v1", "algo": "missing.py:Algorithm"})
     assert task.env.id == "CartPole-v1" and not hasattr(task, "algo")
+
+
+def test_a_policys_replay_keys_are_laid_over_the_common_ones():
+    policies = {"a": {"algo": {"replay": {"warmup": 7}}}}
+    config = Config(algo={"name": "sac", "replay": {"capacity": 5000}}, policies=policies)
+    replay = config.for_policy("a").algo.replay
+    assert (replay.capacity, replay.warmup) == (5000, 7)
