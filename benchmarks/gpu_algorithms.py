@@ -33,6 +33,8 @@ from rollcast_learner.training.trainer import Trainer
 CONTINUOUS, PIXELS = "Pendulum-v1", "ALE/Pong-v5"
 TEAM = f"{Path(__file__).resolve().parents[1] / 'examples/escape_env.py'}:Escape"
 REPLAY = {"warmup": 0, "capacity": 4096, "ratio": 1 / 16, "batch_size": 64}
+# A sequence must fit into the one unroll that the replay is given.
+SEQUENCES = {"sequence_length": 8, "burn_in": 2}
 FRESH = {"unroll_length": 16, "batch_size": 128}
 ONE_STEP = {"epochs": 1, "minibatches": 1}
 CASES: dict[str, dict[str, Any]] = {
@@ -48,7 +50,7 @@ CASES: dict[str, dict[str, Any]] = {
     "sac, discrete": {"algo": {"name": "sac", "replay": REPLAY}},
     "dqn": {"algo": {"name": "dqn", "replay": REPLAY}},
     "dqn, pixels": {"algo": {"name": "dqn", "replay": REPLAY}, "env": PIXELS},
-    "r2d2": {"algo": {"name": "r2d2", "replay": REPLAY | {"sequence_length": 4, "burn_in": 2}}},
+    "r2d2": {"algo": {"name": "r2d2", "unroll_length": 8, "replay": REPLAY | SEQUENCES}},
 }
 VARIANTS = {
     "eager, float32": {"graphs": False, "bfloat16": False},
