@@ -1,7 +1,11 @@
 """Prints docs/settings.md from the config's types. `make settings` runs it."""
 
+import ast
+import inspect
 import json
 from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
 from types import UnionType
 from typing import Any, get_args
 
@@ -42,10 +46,21 @@ def _other_defaults(section: BaseModel) -> dict[str, dict[str, Any]]:
     }
 
 
+@cache
+def _field_docstrings(kind: type[Section]) -> dict[str, str]:
+    """Pydantic could read these too, but would do so at every start of a learner."""
+    found = {}
+    for pair in pairwise(ast.parse(inspect.getsource(kind)).body[0].body):
+        match pair:
+            case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                found[key] = text
+    return found
+
+
 def _description(kind: type[BaseModel], key: str) -> str | None:
     """A subclass that only changes a default inherits the description."""
-    fields = (getattr(each, "model_fields", {}).get(key) for each in kind.mro())
-    return next((field.description for field in fields if field and field.description), None)
+    texts = (_field_docstrings(each).get(key) for each in kind.mro() if issubclass(each, Section))
+    return next(filter(None, texts), None)
 
 
 def _required(kind: type[BaseModel]) -> dict[str, None]:

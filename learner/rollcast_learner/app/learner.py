@@ -67,17 +67,22 @@ def _run_rank(
         run = kind(launch, ranks, server, public, terminal, stats, local, interrupted.is_set)
         stack.callback(run.close)
         stack.enter_context(_logging_errors(terminal))
-        run.start(spaces, access)
 
-        actors, reached = None, stopping.stop_reason(config, stats)
-        wanted = config.needs_actors or config.eval.enabled
-        if (
-            start_actors
-            and wanted
-            and (not reached or needs_final_evaluation(config, stats, reached))
-        ):
+        def start_needed_actors() -> LocalActors | None:
+            reached = stopping.stop_reason(config, stats)
+            is_over = reached and not needs_final_evaluation(config, stats, reached)
+            if not start_actors or is_over or not (config.needs_actors or config.eval.enabled):
+                return None
             actors = LocalActors(start_actors, config, server, access.child_token, terminal, stats)
             stack.callback(actors.processes.close)
+            return actors
+
+        # Actors start up while the model is built. A resume must first see whether any is needed.
+        actors = None if launch.resume else start_needed_actors()
+        run.start(spaces, access)
+        if launch.resume:
+            actors = start_needed_actors()
+        if actors:
             assert isinstance(run, LeaderRun)
             run.evaluations.add_local_actor = actors.processes.add_worker
         reason = _train(run, actors, interrupted)

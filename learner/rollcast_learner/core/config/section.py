@@ -32,14 +32,13 @@ PathOrUrl = Annotated[
 
 
 class Section(BaseModel):
-    """Settings that are checked when they are made, and never change."""
+    """Settings that are checked when they are made, and never change.
+
+    The string under each field is its entry in docs/settings.md.
+    """
 
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        validate_default=True,
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True
     )
     is_one_value: ClassVar[bool] = False
     """True if a config that gives any of its keys replaces the whole default."""
