@@ -6,8 +6,8 @@ It prints its tables of docs/benchmarks.md. Run it on an idle machine.
 
 load    Lightweight actors, each on its own connection, are timed for 10 s after 5 s of warm-up.
         Latency is from a step to its actions, or under local inference from an unroll to the next
-        credit, which training limits. Idle KB is the growth of the learner's resident memory for
-        each actor that is connected and has sent no experience.
+        credit, which training limits. The learner's processor time includes its training. Idle KB
+        is the growth of its resident memory for each actor that has connected and sent nothing.
 fleet   Real actors train until the last 100 episodes average 475. The shares are the worst of all
         seeds. With either fleet, some runs lose the pole just before the end and take several
         times as long. Runs are not in lockstep, so that is not tied to the seed.
@@ -100,8 +100,10 @@ def crowd(scene: Scene, count: int, mode: str, seconds: float) -> Iterator[Calla
 
 
 def load(seconds: float = 10) -> Iterator[str]:
-    yield "| Inference | Actors | Messages/s | Steps/s | Least share | p50 ms | p99 ms | Idle KB |"
-    yield "|---" * 8 + "|"
+    yield (
+        "| Inference | Actors | Messages/s | Per processor second | Steps/s | Least share "
+        "| p50 ms | p99 ms | Idle KB |\n" + "|---" * 9 + "|"
+    )
     for mode in ("central", "local"):
         rates = {}
         for count in (10, 100, 1000):
@@ -115,14 +117,16 @@ def load(seconds: float = 10) -> Iterator[str]:
                 scene.status_when(lambda status: not status["actors"])
                 with crowd(scene, count, mode, seconds) as go:
                     each = (learner.memory_info().rss - before) / count / 1e3
+                    learner.cpu_percent()
                     r = go()
+                    messages, cores = r["messages_per_second"], learner.cpu_percent() / 100
             rates[count] = r["steps_per_second"]
             yield (
-                f"| {mode} | {count:,} | {r['messages_per_second']:,.0f} | {rates[count]:,.0f} "
-                f"| {r['least_share']:.0%} | {r['p50'] * 1e3:,.1f} | {r['p99'] * 1e3:,.1f} "
-                f"| {each:,.0f} |"
+                f"| {mode} | {count:,} | {messages:,.0f} | {messages / cores:,.0f} "
+                f"| {rates[count]:,.0f} | {r['least_share']:.0%} | {r['p50'] * 1e3:,.1f} "
+                f"| {r['p99'] * 1e3:,.1f} | {each:,.0f} |"
             )
-        yield f"| {mode} | 1,000 against 100 | | {rates[1000] / rates[100]:.0%} | | | | |"
+        yield f"| {mode} | 1,000 against 100 | | | {rates[1000] / rates[100]:.0%} | | | | |"
 
 
 def solve_with(actors: int, seed: int, inference: str) -> tuple[int, float, float]:
