@@ -65,7 +65,7 @@ class Watching(NamedTuple):
     record: str | os.PathLike[str] | None = None
 
 
-class Share(NamedTuple):
+class EpisodeShare(NamedTuple):
     """Episodes that are played at once. The players are given by their places in the plan."""
 
     player: int
@@ -123,12 +123,14 @@ class EpisodeRunner:
             shown = window(spec.id, frames_per_second(self.envs, spec))
             self._viewers.append(stack.enter_context(shown))
 
-    def shares(self, player: int, opponent: int | None) -> list[Share]:
+    def shares(self, player: int, opponent: int | None) -> list[EpisodeShare]:
         """Divides the episodes. That depends on nothing but their number and the env."""
         numbers, size = range(self.plan.episodes), self.envs.count
-        return [Share(player, opponent, numbers[at : at + size]) for at in numbers[::size]]
+        return [EpisodeShare(player, opponent, numbers[at : at + size]) for at in numbers[::size]]
 
-    def play(self, share: Share, on_progress: Callable[[int, int], None] | None = None) -> Played:
+    def play(
+        self, share: EpisodeShare, on_progress: Callable[[int, int], None] | None = None
+    ) -> Played:
         if (players := (share.player, share.opponent)) != self._last_players:
             # An env may keep state between episodes, and each player must find it alike.
             if self._last_players and self.may_have_copies:

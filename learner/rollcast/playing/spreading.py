@@ -14,7 +14,7 @@ import cloudpickle
 
 from rollcast.playing import helper
 from rollcast.playing.progress import EvaluationProgress
-from rollcast.playing.runner import EpisodeRunner, Plan, Played, Share
+from rollcast.playing.runner import EpisodeRunner, EpisodeShare, Plan, Played
 from rollcast_actor.process.worker import CHILD_VARIABLE, ONE_THREAD
 from rollcast_actor.runtime.system import OWN_GROUP, kill_group
 from rollcast_common.logs import log
@@ -35,12 +35,12 @@ class Helpers:
         self._plan, self._processes = plan, processes or usable_cores()
         self._folder, self._path = Path.cwd(), list(sys.path)
         self._bytes_before = resident_bytes()
-        self._waiting: deque[Share] = deque()
-        self._played: dict[Share, Played] = {}
+        self._waiting: deque[EpisodeShare] = deque()
+        self._played: dict[EpisodeShare, Played] = {}
         self._children: list[subprocess.Popen[bytes]] = []
         self._may_start = True
 
-    def play(self, runner: EpisodeRunner, shares: list[Share]) -> list[Played]:
+    def play(self, runner: EpisodeRunner, shares: list[EpisodeShare]) -> list[Played]:
         self._waiting.extend(shares)
         total, began = sum(len(share.episodes) for share in shares), time.monotonic()
         progress, ended_before, known = EvaluationProgress(total, runner.max_steps), 0, 0
@@ -81,7 +81,7 @@ class Helpers:
             kill_group(child.pid)
             child.wait()
 
-    def _take(self) -> Share | None:
+    def _take(self) -> EpisodeShare | None:
         with suppress(IndexError):
             return self._waiting.popleft()
         return None

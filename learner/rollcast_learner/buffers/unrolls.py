@@ -17,7 +17,7 @@ MAX_SILENT_UPDATES = 500
 """A slot that has sent nothing for this many updates is taken to have left."""
 
 
-class _History(NamedTuple):
+class _SlotHistory(NamedTuple):
     columns: list[Unroll]
     next_count: int
     last_update: int
@@ -28,7 +28,7 @@ class SequenceBuilder:
 
     def __init__(self, count: int) -> None:
         self._count = count
-        self._slots: dict[int, _History] = {}
+        self._slots: dict[int, _SlotHistory] = {}
         self._updates = 0
 
     def add(self, unrolls: Sequence[Unroll]) -> list[Unroll]:
@@ -46,7 +46,7 @@ class SequenceBuilder:
                     new = unroll.select(np.array([column])).with_length(lengths[column])
                     earlier = known.columns if known and known.next_count == count else []
                     columns = [*earlier, new][-self._count :]
-                    self._slots[slot] = _History(columns, count + 1, self._updates)
+                    self._slots[slot] = _SlotHistory(columns, count + 1, self._updates)
                     sequences += [_join(columns)] if new.length else []
         cutoff = self._updates - MAX_SILENT_UPDATES
         self._slots = {slot: h for slot, h in self._slots.items() if h.last_update > cutoff}

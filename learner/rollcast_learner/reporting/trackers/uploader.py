@@ -25,7 +25,7 @@ _BYTES_AT_ONCE = 1 << 20
 _GROWTH = 1.1
 
 
-class Uploader:
+class TrackerUploader:
     def __init__(self, run: TrackedRun) -> None:
         self.tracker = _open(run)
         self._run, self._folder = run, Path(run.folder)
@@ -85,7 +85,7 @@ def _follow(run: TrackedRun, ending: "queue.Queue[Any]", tell: Callable[[str, st
     while True:
         try:
             if not uploader:
-                uploader = Uploader(run)
+                uploader = TrackerUploader(run)
                 tell("info", f"The run is tracked in {uploader.tracker.url}.")
             uploader.catch_up()
             if end:
