@@ -26,6 +26,7 @@ BLOCKS = BLOCK.findall(README)
 OURS = ("rollcast", "learner", "actor")
 COVERED_BY_MAKE_INSTALLS = ("pip install ", "make ")
 COVERED_BY_TEST_OTHER_LANGUAGES = "javascript"
+COVERED_BY_TEST_NOTEBOOK = "battery.ipynb"
 HEAVY = {"torch", "grpc", "pydantic", "gymnasium"}
 
 SMALL = {"actors": 1, "metrics_port": 0, "seed": 0}
@@ -108,7 +109,7 @@ def test_no_block_of_the_readme_and_no_example_is_left_out():
     assert README.count("```") == 2 * len(BLOCKS)
     folders = {path.name for path in EXAMPLES.iterdir() if path.is_dir()} - {"__pycache__"}
     assert folders == {COVERED_BY_TEST_OTHER_LANGUAGES}
-    tested = [SWEEP.name, *HEADERS]
+    tested = [SWEEP.name, COVERED_BY_TEST_NOTEBOOK, *HEADERS]
     named = "".join((EXAMPLES / name).read_text() for name in tested)
     idle = [p.name for p in FILES if p.name not in tested and f"examples/{p.name}:" not in named]
     assert not idle, "an example needs a command in its header, unless another one uses it"

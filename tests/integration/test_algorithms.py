@@ -70,8 +70,9 @@ def test_epsilon_goes_on_from_where_it_was(name):
 )
 def test_replay_holds_its_ratio_and_goes_on_after_a_resume(env, algo):
     settling = {"start": 0.01, "end": 0}  # At a constant rate, a continuous action never settles.
-    for metrics in train_and_resume(f"toy_envs:{env}", algo | {"replay": REPLAY, "lr": settling}):
-        assert metrics["replay_ratio"] == pytest.approx(1 / 32, rel=0.05)
+    algo = algo | {"replay": REPLAY | {"ratio": 1 / 8}, "lr": settling}
+    for metrics in train_and_resume(f"toy_envs:{env}", algo):
+        assert metrics["replay_ratio"] == pytest.approx(1 / 8, rel=0.05)
         assert metrics["replay_steps"] == metrics["steps"]
     greedy, noisy = (rollcast.evaluate("run", 32, stochastic=s).mean_return for s in (False, True))
     assert noisy < greedy

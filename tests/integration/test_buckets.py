@@ -30,14 +30,14 @@ def test_train_resume_evaluate_export_and_replace(url, start):
     settings = {"env": "toy_envs:Match", "actors": 1, "checkpoint": checkpoint, "run_dir": url}
     first = rollcast.train(settings, updates=12, resume=True, eval={"every_steps": 5000})
     assert first.run_dir == url
-    assert len(manifests(url)) == 3
+    assert len(manifests(url)) == 2 and len(manifests(url, "best")) == 1
     assert json.loads(read(url, "summary.json"))["weights_sha256"] == first.weights_sha256
     assert "Stopped: the limit of 12 updates" in read(url, "log.txt")
     with pytest.raises(rollcast.UsageError, match="already holds a run"):
         rollcast.train(settings)
 
     second = rollcast.train(run_dir=url, resume=True, updates=20)
-    assert [name[-23:] for name in manifests(url)[1:]] == ["start-2/checkpoint.json"] * 2
+    assert [name[-23:] for name in manifests(url)] == ["start-2/checkpoint.json"] * 2
     assert len(read(url, "episodes.csv").splitlines()) == second.episodes + 1
     assert read(url, "log.txt").count("Stopped") == 2
     played = json.loads(start("rollcast", "eval", url, "--json", "--best").exits(0))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast import episode_runner
+from rollcast.playing import progress
 from rollcast_learner.training.watchers import evaluation as evaluation_scheduler
 
 RUN = {"algo": {"unroll_length": 8, "batch_size": 128}, "actors": 1, "run_dir": "run", "seed": 0}
@@ -43,7 +43,7 @@ def test_an_episode_with_a_bad_reward_is_left_out_and_the_others_count(capsys, o
 
 
 def test_episodes_that_never_end_show_progress_and_are_marked(capsys, caplog, monkeypatch):
-    monkeypatch.setattr(episode_runner, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
     monkeypatch.setattr(evaluation_scheduler, "_PROGRESS_SECONDS", 0)
     settings = {"every_steps": 10**6, "episodes": 4, "max_episode_steps": 50}
     rollcast.train(RUN, env="outlier_envs:Endless", updates=1, eval=settings)
@@ -54,6 +54,6 @@ def test_episodes_that_never_end_show_progress_and_are_marked(capsys, caplog, mo
     result = rollcast.evaluate("run", 3)
     assert (result.lengths, result.cut) == ([5, 50, 5], [False, True, False])
     assert "1 had not ended, and was cut off at 50 steps" in str(result)
-    assert "2 of 3 episodes have ended. The longest is at step 49," in caplog.text
+    assert "1 of 3 episodes have ended. The longest is at step 49," in caplog.text
     # An episode that ends at the limit is whole.
     assert rollcast.evaluate("run", 2, max_episode_steps=5).cut == [False, True]

@@ -72,6 +72,8 @@ def test_a_sweeps_tables_have_its_settings_and_no_secret(sweep, library):
 
 def test_missing_records_are_empty_and_a_damaged_record_is_named():
     shutil.copytree(STORED_RUNS / "format-1", "run")
+    assert rollcast.history("run").episodes["return"].shape == (163,)
+    Path("run/episodes.csv").unlink()
     assert rollcast.history("run").episodes["return"].shape == (0,)
     Path("run/metrics.jsonl").write_text("steps;updates\n")
     with pytest.raises(rollcast.UsageError, match="not as Rollcast wrote it"):

@@ -123,9 +123,7 @@ def test_a_killed_learner_goes_on_with_its_replay_and_no_warm_up(start):
 def test_a_bucket_gets_each_segment_and_loses_those_that_no_checkpoint_needs(url):
     def check():
         there = set((locate(url) / "checkpoints/experience").walk_files())
-        listed = [
-            (locate(url) / name).read_bytes() for name in manifests(url) if "best" not in name
-        ]
+        listed = [(locate(url) / name).read_bytes() for name in manifests(url)]
         assert there == needed_segments(listed)
         return there
 

@@ -152,6 +152,8 @@ def test_players_and_envs_that_do_not_fit_are_named():
         rollcast.evaluate("run", opponent="pole")
     with pytest.raises(rollcast.RollcastError, match="pole cannot play this game"):
         rollcast.train(HIGHER, self_play={"opponents": ["pole"]})
+    with pytest.raises(rollcast.RollcastError, match="toy_games:broken failed"):
+        rollcast.train(HIGHER, self_play={"opponents": ["toy_games:broken"]})
     with pytest.raises(rollcast.UsageError, match=r"(?s)toy_games:broken failed.*no such move"):
         rollcast.evaluate("run", opponent="toy_games:broken")
 

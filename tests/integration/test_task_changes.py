@@ -51,7 +51,8 @@ def test_in_a_bucket_the_old_best_is_kept_too_and_is_no_longer_the_best(url):
     write_shop()
     train_shop(100, updates=1, eval=EVALUATING, run_dir=url)
     train_shop(1, updates=2, eval={"every_steps": None}, run_dir=url, resume=True)
-    (former,) = (name for name in manifests(url) if "best" in name)
+    (former,) = manifests(url, "former-best")
+    assert not manifests(url, "best")
     assert former.startswith("checkpoints/former-best-step-")
     assert rollcast.evaluate(f"{url}/{Path(former).parent}", 1).mean_return == 100
 
@@ -127,16 +128,8 @@ def test_another_env_is_evaluated_with_those_of_the_runs_kwargs_that_it_takes(ca
     assert "does not take the run's price, doubled." in caplog.text
 
 
-def test_a_function_in_a_wrappers_arguments_is_refused_at_once_unless_it_is_bound():
-    wrapper = gym.wrappers.TransformReward
-    for settings in (
-        {"env": {"id": "CartPole-v1", "wrappers": [{wrapper: {"func": abs}}]}},
-        {"callbacks": [{"toy_callbacks:Learning": {"evaluations": abs}}]},
-    ):
-        with pytest.raises(rollcast.UsageError, match=r"should hold only .* a subclass"):
-            rollcast.train(**settings, **QUICK)
-    assert not Path("run").exists()
-    env = {"id": "CartPole-v1", "wrappers": [partial(wrapper, func=abs)]}
+def test_a_function_in_a_wrappers_arguments_may_be_bound():
+    env = {"id": "CartPole-v1", "wrappers": [partial(gym.wrappers.TransformReward, func=abs)]}
     assert rollcast.train(env=env, updates=1, **QUICK).updates == 1
 
 

@@ -72,7 +72,8 @@ def test_at_lag_0_the_data_is_on_policy(inference, monkeypatch):
 
     def checked(self, batch, progress):
         recomputed = self.policy.predict(batch.rows).log_prob
-        gaps.append((recomputed - batch.rows.extras["extra/log_prob"]).abs().max().item())
+        gap = recomputed - batch.rows.extras["extra/log_prob"]
+        gaps.append(gap[batch.valid].abs().max().item())  # Unrolls of two lengths are padded.
         return update(self, batch, progress)
 
     monkeypatch.setattr(PPO, "update", checked)

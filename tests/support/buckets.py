@@ -35,5 +35,7 @@ def url(minio, tmp_path):
     return f"s3://{BUCKET}/{tmp_path.name}/a run"
 
 
-def manifests(url):
-    return sorted(name for name in locate(url).walk_files() if name.endswith("checkpoint.json"))
+def manifests(url, kind="step"):
+    """Of one kind, since whether a run also keeps a `best` checkpoint is up to chance."""
+    names = (name for name in locate(url).walk_files() if name.endswith("checkpoint.json"))
+    return sorted(name for name in names if name.startswith(f"checkpoints/{kind}-"))

@@ -62,6 +62,11 @@ class PoolMatchmaker:
         return Game(seat, None, self._player(name), rival, partial(self._report, name))
 
     def _draw_opponent(self) -> str | None:
+        # The user's own opponents come first. One that cannot play then fails before any progress
+        # is made, which ends the run instead of having the actor restarted again and again.
+        for name, opponent in self._client.opponents.items():
+            if not (opponent.past_self or name == RANDOM or name in self._players):
+                return name
         shares = self._client.opponent_shares
         ends = list(accumulate(shares.values()))
         if not ends or self._random.random() >= ends[-1]:

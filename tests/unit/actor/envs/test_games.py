@@ -52,8 +52,8 @@ def test_only_the_learning_sides_steps_and_episodes_come_out():
     assert [(game.seat, game.outcome) for game in games] == [("red", 1), ("blue", 1), ("red", 1)]
 
 
-def opponents_drawn(shares, games, seed=0):
-    opponents = {name: Opponent(name) for name in shares}
+def opponents_drawn(shares, games, seed=0, past_selves=True):
+    opponents = {name: Opponent(name, past_self=past_selves) for name in shares}
     welcome = SimpleNamespace(first_seed=seed)
     client = SimpleNamespace(welcome=welcome, opponents=opponents, opponent_shares=shares)
     matchmaker = PoolMatchmaker(client, dict.fromkeys(shares, "toy_games:lowest"), envs=16)
@@ -67,6 +67,11 @@ def test_opponents_get_their_shares_over_a_run_and_in_its_first_game():
     for drawn in (opponents_drawn(shares, 20_000), firsts):
         found = {name: count / len(drawn) for name, count in Counter(drawn).items()}
         assert found == pytest.approx(shares | {None: 0.3}, abs=0.025)
+
+
+def test_the_users_own_opponents_are_met_first_however_small_their_shares():
+    drawn = opponents_drawn({"a": 1e-9, "b": 1e-9}, 4, past_selves=False)
+    assert drawn == ["a", "b", None, None]
 
 
 def test_games_that_run_at_once_have_few_opponents_between_them():
