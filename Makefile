@@ -81,7 +81,7 @@ settings: .venv/.installed
 dashboards:
 	$(PYTHON) deploy/grafana/generate.py
 
-benchmark: .venv/.benchmarks
+benchmark: .venv/.benchmarks .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 gpu: .venv/.benchmarks
@@ -146,6 +146,17 @@ $(JAVASCRIPT)/node_modules/.installed: $(JAVASCRIPT)/package-lock.json | .tools/
 	grep -v '^numpy=' constraints.txt > .venv-flatland/constraints.txt
 	$(INSTALL) --no-compile --constraint .venv-flatland/constraints.txt --requirement $< ./actor
 	$(INSTALL) --no-compile --no-deps flatland-rl==4.3.0
+	touch $@
+
+# PufferLib needs a C++ compiler. NO_OCEAN keeps its setup.py from downloading libraries for its own
+# games. That leaves one of its names undefined, which the .pth file supplies. The short PATH hides
+# any nvcc, with which it would build for CUDA.
+.venv-peers/.installed: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --constraint constraints.txt torch
+	$(INSTALL) --requirement $<
+	echo 'import builtins; builtins.c_extension_paths = []' > $$(echo $(@D)/lib/*/site-packages)/no_ocean.pth
+	PATH="$(CURDIR)/$(@D)/bin:/usr/bin:/bin" NO_OCEAN=1 $(@D)/bin/pip install --quiet --no-deps --no-build-isolation pufferlib==3.0.0
 	touch $@
 
 .venv-proto/.installed: Makefile
