@@ -40,9 +40,9 @@ def output_of(*arguments: object) -> str:
     return done.stdout
 
 
-def script(name: str, *arguments: object) -> Any:
+def script(name: str, *arguments: object, python: object = sys.executable) -> Any:
     """The JSON value that a script of this folder prints last."""
-    printed = output_of(sys.executable, Path(__file__).with_name(name), *arguments)
+    printed = output_of(python, Path(__file__).with_name(name), *arguments)
     return json.loads(printed.splitlines()[-1])
 
 

@@ -11,8 +11,8 @@ load    Lightweight actors, each on its own connection, are timed for 10 s after
 fleet   Real actors train until the last 100 episodes average 475. The shares are the worst of all
         seeds. With either fleet, some runs lose the pole just before the end and take several
         times as long. Runs are not in lockstep, so that is not tied to the seed.
-delay   One actor of 16 envs is timed for 6 s behind a proxy that adds nothing or 10 ms each way.
-        The share that is kept is the median over pairs of runs.
+delay   One actor is timed for 6 s behind a proxy that adds 10 ms each way, and then with as many
+        envs behind one that adds nothing. The share that is kept is the median over such pairs.
 ranks   Two gloo ranks under torchrun have an actor of 8 envs each, and compare the SHA-256 of their
         weights. The evaluation is 16 greedy episodes with the last weights.
 """
@@ -42,6 +42,7 @@ PATIENCE_SECONDS = 300
 # A pool of four such batches lets all 16,000 envs of the largest crowd collect at once.
 CROWD = {"algo": {"unroll_length": 16, "batch_size": 65536, "epochs": 1, "minibatches": 8}}
 ROUND_TRIP_SECONDS = 0.02
+DELAY_SECONDS = 6
 
 
 class Scene(ExitStack):
@@ -165,29 +166,33 @@ def fleet(seeds: int = 9) -> Iterator[str]:
         )
 
 
-def rate_through_proxy(inference: str, round_trip: float, seconds: float) -> tuple[float, str]:
+def rate_through_proxy(inference: str, round_trip: float, *flags: object) -> tuple[float, int]:
+    """Returns the steps a second, and the envs that the actor has chosen."""
     with Scene() as scene:
         scene.learner({"env": "CartPole-v1", "steps": 1e9, "seed": 0, "inference": inference})
         port = free_port()
         scene.start(sys.executable, HERE / "delay.py", port, scene.port, round_trip)
-        scene.actor(address=f"127.0.0.1:{port}")
+        scene.actor(*flags, address=f"127.0.0.1:{port}")
         first = scene.status_when(lambda status: status["metrics"]["updates"] >= 2)["metrics"]
-        time.sleep(seconds)
+        time.sleep(DELAY_SECONDS)
         last = scene.status_when(lambda _: True)
     steps, elapsed = (last["metrics"][key] - first[key] for key in ("steps", "seconds"))
-    return steps / elapsed, last["inference"]
+    return steps / elapsed, last["actors"][0]["envs"]
 
 
-def delay(runs: int = 3, seconds: float = 6) -> Iterator[str]:
-    yield "| `--inference` | Runs | No delay, steps/s | 20 ms | Kept |\n" + "|---" * 5 + "|"
-    for inference, count in (("auto", runs), ("central", 1)):
-        pairs = [
-            [rate_through_proxy(inference, trip, seconds) for trip in (0, ROUND_TRIP_SECONDS)]
-            for _ in range(count)
-        ]
-        near, far = (" / ".join(f"{pair[i][0]:,.0f}" for pair in pairs) for i in (0, 1))
-        kept = median(far[0] / near[0] for near, far in pairs)
-        yield f"| {inference} | {pairs[0][1][1]} | {near} | {far} | {kept:.0%} |"
+def delay(runs: int = 3) -> Iterator[str]:
+    yield (
+        "| Inference | Envs | 20 ms, steps/s | No delay, as many envs | Kept |\n" + "|---" * 5 + "|"
+    )
+    for inference in ("local", "central"):
+        far, near = [], []
+        for _ in range(runs):
+            rate, envs = rate_through_proxy(inference, ROUND_TRIP_SECONDS)
+            far.append(rate)
+            near.append(rate_through_proxy(inference, 0, "--envs", envs)[0])
+        kept = median(slow / fast for slow, fast in zip(far, near, strict=True))
+        rates = " | ".join("/".join(f"{rate:,.0f}" for rate in each) for each in (far, near))
+        yield f"| {inference} | {envs:,} | {rates} | {kept:.0%} |"
 
 
 def ranks(seeds: int = 3) -> Iterator[str]:

@@ -1,11 +1,13 @@
-"""Rollcast against Stable-Baselines3 and against the machine's limit. Run it on an idle machine.
+"""Rollcast against other trainers and against the machine's limit. Run it on an idle machine.
 
     python benchmarks/speed.py [--repeats 3] [ROW ...]
 
 The contestants take turns, so that a noisy spell hits them alike. Stable-Baselines3 runs with one
-torch thread and with one per core, and its better median counts.
+torch thread and with one per core. Sample Factory and PufferLib run on CartPole alone, since their
+Gymnasium is too old for ale-py's vector env, and with the workers and threads that were fastest on
+two cores. A ratio is against the best median of all these.
 
-Both get the same env (for Pong, ale-py's native vector env), network and batch, with one pass, one
+All get the same env (for Pong, ale-py's native vector env), network and batch, with one pass, one
 minibatch and no normalisation. workloads.py has the sizes. A run is timed from the end of its first
 update, and only steps that were trained on count. The limit is the number of cores divided by the
 bare cost of a step, which bare_costs.py measures. The ratios depend on the processor.
@@ -13,7 +15,7 @@ bare cost of a step, which bare_costs.py measures. The ratios depend on the proc
 `solve` runs until the last 100 episodes average 475: Rollcast with its defaults, and
 Stable-Baselines3 with the settings of rl-baselines3-zoo. `actor` reads an actor's memory after
 100,000 steps. `wire` is to be held against one frame of 84×84, which has 7,056 bytes. All rows
-together take about 25 minutes.
+together take about 35 minutes.
 """
 
 import argparse
@@ -37,6 +39,12 @@ from rollcast_common.process.machine import usable_cores
 from workloads import WORKLOADS, Workload
 
 PEER_THREADS = sorted({1, usable_cores()})
+PEERS_PYTHON = Path(__file__).resolve().parents[1] / ".venv-peers/bin/python"
+# The script, its workers and its threads.
+OTHER_PEERS = {
+    "Sample Factory": ("peer_sample_factory.py", 1, 1),
+    "PufferLib": ("peer_pufferlib.py", 0, 1),
+}
 
 
 def rollcast_speed(workload: Workload) -> float:
@@ -58,20 +66,24 @@ def throughput(name: str, repeats: int) -> None:
         with ThreadPoolExecutor(usable_cores()) as pool:
             at_once = pool.map(partial(script, "bare_costs.py"), [name] * usable_cores())
             crowded.append(sum(1 / sum(cost.values()) for cost in at_once))
+        theirs = workload.peer or name
         for threads in PEER_THREADS:
-            peers[threads].append(script("peer.py", "speed", workload.peer or name, threads))
+            peers[f"SB3, {threads} thread(s)"].append(script("peer.py", "speed", theirs, threads))
+        for peer, (file, *layout) in () if workload.atari else OTHER_PEERS.items():
+            peers[peer].append(script(file, theirs, *layout, python=PEERS_PYTHON))
     limits = [usable_cores() / sum(cost.values()) for cost in costs]
     parts = " + ".join(f"{part} {median(c[part] for c in costs) * 1e6:.2f}" for part in costs[0])
     print(f"{workload.title}: trained steps/s, median (each run)")
     print(f"  Rollcast           {listed(ours)}")
-    for threads, runs in peers.items():
-        print(f"  SB3, {threads} thread(s)   {listed(runs)}")
+    for peer, runs in peers.items():
+        print(f"  {peer:<18} {listed(runs)}")
     if workload.peer:
         print(f"    on {WORKLOADS[workload.peer].title}, so the env accounts for part of the ratio")
     print(f"  The limit          {listed(limits)}; µs a step: {parts}")
     print(f"    on all cores at once   {listed(crowded)}")
     ratio = median(ours) / max(map(median, peers.values()))
-    print(f"  => {ratio:.2f}x SB3, {median(ours) / median(limits):.0%} of the limit", end="")
+    share = median(ours) / median(limits)
+    print(f"  => {ratio:.2f}x the fastest peer, {share:.0%} of the limit", end="")
     print(f" ({median(ours) / median(crowded):.0%} of it on all cores at once)")
 
 
