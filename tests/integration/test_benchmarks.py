@@ -13,6 +13,7 @@ from support.paths import ROOT, SUPPORT
 
 def test_every_benchmark_script_loads_and_answers_help():
     scripts = sorted((ROOT / "benchmarks").glob("*.py"))
+    scripts.remove(ROOT / "benchmarks/peer_sample_factory.py")  # It has an environment of its own.
     if not find_spec("stable_baselines3"):  # Only the `benchmarks` extra has it.
         scripts.remove(ROOT / "benchmarks/peer.py")
     words = [sys.executable, SUPPORT / "load_benchmarks.py", *scripts]
