@@ -31,7 +31,7 @@ def parameters_of(source: Registered | Callable[..., Any]) -> Mapping[str, inspe
         return {}
 
 
-def takes(function: Callable[..., Any], name: str, or_any: bool = False) -> bool:
+def takes(function: Registered | Callable[..., Any], name: str, or_any: bool = False) -> bool:
     """True if the function has this parameter, or, with `or_any`, takes any keyword."""
     parameters = parameters_of(function)
     return name in parameters or (

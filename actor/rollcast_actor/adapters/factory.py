@@ -155,8 +155,9 @@ def _instantiate(spec: EnvSpec, render: bool, index: int, kwargs: dict[str, Any]
             )
         return env
     if isinstance(env, gym.Env):
-        timed = limit and not agents.is_rllib_multi_agent(env)
-        return gym.wrappers.TimeLimit(env, limit) if limit and timed else env
+        if limit and not agents.is_rllib_multi_agent(env):
+            return gym.wrappers.TimeLimit(env, limit)
+        return env
     if multi_agent := as_multi_agent_env(env):
         return multi_agent
     raise UsageError(

@@ -12,7 +12,7 @@ from rollcast.playing.env_paths import (
     refuse_untrusted,
     with_full_paths,
 )
-from rollcast_actor.adapters.calling import arguments_for, parameters_of
+from rollcast_actor.adapters.calling import arguments_for, takes
 from rollcast_actor.adapters.registry import find_env
 from rollcast_common.envs.spec import EnvSpec
 from rollcast_common.envs.unity import with_env
@@ -79,8 +79,5 @@ def _other_env(setup: EnvSetup, trained_on: str | None, own: dict[str, Any]) -> 
 
 def _not_taken(env: str, names: list[str]) -> list[str]:
     """Returns the names for which an env's class or factory has no parameter."""
-    parameters = parameters_of(source := find_env(env))
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return []
-    passed = arguments_for(source, dict.fromkeys(names), 0)
-    return [name for name in names if name in passed and name not in parameters]
+    passed = arguments_for(source := find_env(env), dict.fromkeys(names), 0)
+    return [name for name in names if name in passed and not takes(source, name, or_any=True)]

@@ -13,7 +13,7 @@ _BAR_SECONDS, _LOG_SECONDS = 1.0, 5.0
 
 
 class EvaluationProgress:
-    """Draws a bar in a terminal or a notebook. Elsewhere it logs, at last once a minute."""
+    """Draws a bar in a terminal or a notebook. Elsewhere it logs, with pauses of up to a minute."""
 
     def __init__(self, episodes: int, max_steps: int) -> None:
         self._episodes, self._max_steps = episodes, max_steps

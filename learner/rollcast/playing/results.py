@@ -113,11 +113,11 @@ class Evaluation:
             f"{np.mean(self.lengths):,.0f} steps"
             f"{f', with the policy of step {self.steps:,}' if self.steps else ''}."
             f"{describe_exceptions(self.left_out, sum(self.cut), max(self.lengths))}",
-            *(f"  {name}: {mean:.5g}" for name, mean in self.policies.items()),
+            *_listed(self.policies),
+            *_listed(self.metrics),
         ]
-        for part in (self, self.baseline) if self.baseline else (self,):
-            lines += [str(part)] if part is not self else []
-            lines += (f"  {name}: {mean:.5g}" for name, mean in part.metrics.items())
+        if self.baseline:
+            lines += [str(self.baseline), *_listed(self.baseline.metrics)]
         return "\n".join(lines)
 
 
@@ -154,6 +154,10 @@ def join_episodes(parts: list[Episodes]) -> Episodes:
         metrics=join([part.metrics for part in parts]),
         agent_types=join([part.agent_types for part in parts]),
     )
+
+
+def _listed(means: dict[str, float]) -> list[str]:
+    return [f"  {name}: {mean:.5g}" for name, mean in means.items()]
 
 
 def _mean(values: list[float]) -> float:
