@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from rollcast_common.errors import redaction
 from rollcast_common.user_code import references
 from support.cases import id_of
 from support.minio_server import ACCESS_KEY, SECRET_KEY
@@ -53,6 +54,8 @@ def isolated(tmp_path, monkeypatch):
     # Loading a user's code or a run adds folders, which the next test must not find.
     monkeypatch.setattr(sys, "path", [*sys.path])
     references.set_search_folders()
+    # A process hides each secret that it has met, which would garble a later test's messages.
+    monkeypatch.setattr(redaction, "_known", frozenset())
     for name in [name for name in os.environ if name.startswith(("ROLLCAST_", "AWS_"))]:
         monkeypatch.delenv(name)
     # Without these, a client of S3 would look for credentials, and for the store, on the network.

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import rollcast
-from rollcast_common.errors import redaction
 from support.cases import cases
 from support.processes import ANY_PORTS, ENDLESS, in_process, summary_of
 
@@ -51,9 +50,8 @@ def arguments(secret=SECRET, url=f"https://me:{SECRET}@localhost", name="api_key
 
 
 @pytest.fixture(autouse=True)
-def vault(monkeypatch):
+def vault():
     Path("vault.py").write_text(VAULT)
-    monkeypatch.setattr(redaction, "_known", frozenset())
     before = os.umask(0o022)
     yield
     os.umask(before)
