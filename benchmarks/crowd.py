@@ -1,8 +1,10 @@
 """Many lightweight actors in one process, each with a connection of its own. For scale.py.
 
-    python crowd.py ADDRESS ACTORS central|local SECONDS
+    python crowd.py ADDRESS ACTORS central|local SECONDS [socket]
 
 They speak the real protocol, and answer at once with CartPole-sized data that is made beforehand.
+With `socket` they offer the Unix socket that actors on the learner's machine use, and without it
+they stay on gRPC, as those on other machines do.
 It prints `idle` when all are connected, and goes on when a line arrives on stdin.
 """
 
@@ -20,8 +22,9 @@ from rollcast_common.data.spaces import Leaf, LeafKind, Spaces
 from rollcast_common.data.steps import MID, Step
 from rollcast_common.data.unrolls import Unroll
 from rollcast_common.process.machine import allow_open_files
-from rollcast_common.wire import channel, codec, handshake_codec
+from rollcast_common.wire import channel, codec, handshake_codec, local_socket
 from rollcast_common.wire.handshake import Assignment
+from rollcast_learner.serving.rpc.local_link import LocalLink
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 ENVS = 16
@@ -33,9 +36,13 @@ SPACES = Spaces(
 
 
 class LightActor:
-    def __init__(self, address: str, local: bool) -> None:
+    def __init__(self, address: str, local: bool, offers_socket: bool) -> None:
         self._channel = grpc.aio.insecure_channel(address, channel.CLIENT_OPTIONS)
-        self._call = self._channel.stream_stream(f"/{channel.SERVICE}/{channel.METHOD}")()
+        port = channel.split_address(address)[1]
+        self._listening = local_socket.listen(port) if offers_socket else None
+        offer = [(local_socket.METADATA_KEY, self._listening[1])] if self._listening else []
+        method = self._channel.stream_stream(f"/{channel.SERVICE}/{channel.METHOD}")
+        self._call = self._grpc_call = method(metadata=offer)
         self._local = local
         self.answers: list[tuple[float, float]] = []
         """When each answer came, and how long after the last message."""
@@ -47,6 +54,11 @@ class LightActor:
         if not self._local:
             request.groups.add(slots=ENVS)
         await self._call.write(request.SerializeToString())
+        if self._listening:
+            await self._call.read()
+            connection = local_socket.accept(self._listening[0])
+            assert connection
+            self._call = LocalLink(*await asyncio.open_connection(sock=connection))
         while not (response := await self._read()).assignments:
             pass
         return handshake_codec.decode_assignment(response.assignments[0], SPACES)
@@ -75,10 +87,10 @@ class LightActor:
         return pb.ConnectResponse.FromString(await self._call.read())
 
 
-async def main(address: str, count: int, local: bool, seconds: float) -> dict[str, Any]:
+async def main(address: str, count: int, local: bool, seconds: float, socket: bool) -> Any:
     actors, chance = [], np.random.default_rng(0)
     for first in range(0, count, 50):
-        actors += [LightActor(address, local) for _ in range(min(50, count - first))]
+        actors += [LightActor(address, local, socket) for _ in range(min(50, count - first))]
         assignment, *_ = await asyncio.gather(*(actor.join() for actor in actors[first:]))
     print("idle", flush=True)
     await asyncio.to_thread(sys.stdin.readline)
@@ -112,6 +124,6 @@ async def main(address: str, count: int, local: bool, seconds: float) -> dict[st
 if __name__ == "__main__":
     allow_open_files(8192)
     gc.disable()  # Its pauses would count as the learner's.
-    address, count, mode, seconds = sys.argv[1:]
-    result = asyncio.run(main(address, int(count), mode == "local", float(seconds)))
+    address, count, mode, seconds, *socket = sys.argv[1:]
+    result = asyncio.run(main(address, int(count), mode == "local", float(seconds), bool(socket)))
     print(json.dumps(result), flush=True)

@@ -92,9 +92,9 @@ class Scene(ExitStack):
 def crowd(scene: Scene, count: int, mode: str, seconds: float) -> Iterator[Callable[[], Any]]:
     """Idle inside the block, until the function is called that sets them going."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    process = scene.start(
-        sys.executable, HERE / "crowd.py", scene.address, count, mode, seconds, **pipes
-    )
+    inference, *socket = mode.split(", ")
+    arguments = scene.address, count, inference, seconds, *socket
+    process = scene.start(sys.executable, HERE / "crowd.py", *arguments, **pipes)
     assert process.stdout and process.stdout.readline() == "idle\n"
     yield lambda: json.loads(process.communicate("\n", PATIENCE_SECONDS)[0])
     process.kill()
@@ -105,13 +105,11 @@ def load(seconds: float = 10) -> Iterator[str]:
         "| Inference | Actors | Messages/s | Per processor second | Steps/s | Least share "
         "| p50 ms | p99 ms | Idle KB |\n" + "|---" * 9 + "|"
     )
-    for mode in ("central", "local"):
-        rates = {}
-        for count in (10, 100, 1000):
+    for mode in ("central", "central, socket", "local"):
+        rates, settings = {}, CROWD | {"steps": 1e12, "inference": mode.partition(",")[0]}
+        for count in (10, 100) if "socket" in mode else (10, 100, 1000):
             with Scene() as scene:
-                learner = psutil.Process(
-                    scene.learner(CROWD | {"steps": 1e12, "inference": mode}).pid
-                )
+                learner = psutil.Process(scene.learner(settings).pid)
                 # The first actor brings the model, which is no part of what an actor costs.
                 with crowd(scene, 1, mode, 0):
                     before = learner.memory_info().rss
@@ -127,7 +125,8 @@ def load(seconds: float = 10) -> Iterator[str]:
                 f"| {rates[count]:,.0f} | {r['least_share']:.0%} | {r['p50'] * 1e3:,.1f} "
                 f"| {r['p99'] * 1e3:,.1f} | {each:,.0f} |"
             )
-        yield f"| {mode} | 1,000 against 100 | | | {rates[1000] / rates[100]:.0%} | | | | |"
+        if 1000 in rates:
+            yield f"| {mode} | 1,000 against 100 | | | {rates[1000] / rates[100]:.0%} | | | | |"
 
 
 def solve_with(actors: int, seed: int, inference: str) -> tuple[int, float, float]:

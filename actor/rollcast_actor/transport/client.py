@@ -11,7 +11,8 @@ from rollcast_actor.runtime.heartbeat import HEARTBEAT
 from rollcast_actor.runtime.options import ActorOptions
 from rollcast_actor.runtime.system import process_name
 from rollcast_actor.transport.endpoint import Endpoint, as_report
-from rollcast_actor.transport.stream import Disconnected, GrpcStream
+from rollcast_actor.transport.local_stream import open_stream
+from rollcast_actor.transport.stream import Disconnected
 from rollcast_common.data.contract import EXPLORATION, Snapshot
 from rollcast_common.data.games import Opponent, Results
 from rollcast_common.data.limits import MAX_UNROLL_PARTS
@@ -74,7 +75,7 @@ class LearnerClient:
         self._results: dict[tuple[str, str], Results] = {}
         self.timing = Timing()
         """The rollout adds its own times here. What is left over counts as handling messages."""
-        self._stream = GrpcStream(endpoint)
+        self._stream = open_stream(endpoint)
         self._evaluations: deque[EvaluationTask] = deque()
         self._pending: pb.ConnectRequest | None = None
         self._timed_since = 0.0

@@ -40,6 +40,12 @@ class Endpoint:
         self._tls = tls_of(options)
         self._name = options.tls_name
 
+    @property
+    def plain_loopback_port(self) -> int | None:
+        """The port, if it is dialled on loopback and without TLS."""
+        host, port = channel.split_address(self.address)
+        return port if channel.is_loopback(host) and self._tls is None else None
+
     def open(self, api: Any) -> Any:
         """Returns a channel of `api`, which is `grpc` or `grpc.aio`."""
         if self._tls is None:

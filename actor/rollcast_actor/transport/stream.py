@@ -50,12 +50,12 @@ class GrpcStream:
     threads carry it on. Envs step outside the loop, so they are free to run one of their own.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, *metadata: tuple[str, str]) -> None:
         self._loop = _process_loop()
         self._inbox: deque[bytes] = deque()
         self._ended: RollcastError | None = None
         self._writing: asyncio.Task[None] | None = None
-        opening = self._loop.create_task(self._open(endpoint))
+        opening = self._loop.create_task(self._open(endpoint, metadata))
         while not opening.done():
             self._turn()
         opening.result()
@@ -70,8 +70,7 @@ class GrpcStream:
     def receive(self, timeout: float | None) -> list[bytes]:
         """Returns all messages that have arrived, waiting up to `timeout` for the first."""
         if timeout == 0:
-            for _ in range(_TURNS_PER_READ):
-                self._turn()
+            self._poll_call()
         else:
             self._run_until(lambda: bool(self._inbox or self._ended), timeout)
         if self._ended and not self._inbox:
@@ -94,12 +93,12 @@ class GrpcStream:
             task.add_done_callback(lambda _: self._loop.stop())
         self._run_until(lambda: not asyncio.all_tasks(self._loop), timeout=1)
 
-    async def _open(self, endpoint: Endpoint) -> None:
+    async def _open(self, endpoint: Endpoint, metadata: tuple[tuple[str, str], ...]) -> None:
         channel.keep_grpc_running()
         self._channel: grpc.aio.Channel = endpoint.open(grpc.aio)
         method: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
         method = self._channel.stream_stream(f"/{channel.SERVICE}/{channel.METHOD}")
-        self._call = method(metadata=endpoint.metadata)
+        self._call = method(metadata=(*(endpoint.metadata or ()), *metadata))
 
     async def _read(self, address: str) -> None:
         try:
@@ -121,6 +120,10 @@ class GrpcStream:
 
     def _await_write(self, timeout: float | None = None) -> None:
         self._run_until(lambda: self._writing is None or self._ended is not None, timeout)
+
+    def _poll_call(self) -> None:
+        for _ in range(_TURNS_PER_READ):
+            self._turn()
 
     def _turn(self) -> None:
         HEARTBEAT.beats += 1

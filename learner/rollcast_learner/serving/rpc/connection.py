@@ -23,6 +23,7 @@ from rollcast_learner.serving.groups.evaluation import EvaluationGroup
 from rollcast_learner.serving.groups.outbox import Outbox
 from rollcast_learner.serving.groups.training import CentralGroup, LocalGroup, TrainingGroup
 from rollcast_learner.serving.policy import ServedPolicy, place_inference
+from rollcast_learner.serving.rpc.local_link import LocalLink, LocalLinks
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 _LAST_WRITE_SECONDS = 5
@@ -37,9 +38,12 @@ _FRAMING_BYTES = 1 << 16
 
 
 class Connection:
-    def __init__(self, fleet: Fleet, context: Context) -> None:
+    def __init__(self, fleet: Fleet, context: Context, links: LocalLinks | None = None) -> None:
         self._fleet = fleet
         self._context = context
+        self._links = links
+        self._carrier: Context | LocalLink = context
+        """What the messages after Hello pass through."""
         self._outbox = Outbox(fleet.traffic)
         self._max_message_bytes = limits.HANDSHAKE_BYTES
         """The largest message that what the actor has declared so far can need."""
@@ -70,6 +74,9 @@ class Connection:
         except Exception as error:
             code, details = grpc.StatusCode.INTERNAL, f"{INTERNAL_ERROR}: {error!r}"
             incidents.refused(self._who, traceback.format_exc(), "was cut off by a bug:")
+        finally:
+            if self._links and isinstance(self._carrier, LocalLink):
+                self._links.close(self._carrier)
         await self._context.abort(code, details.encode()[:_STATUS_BYTES].decode(errors="ignore"))
 
     async def _converse(self) -> None:
@@ -80,7 +87,11 @@ class Connection:
         if request is None:
             return
         await self._context.send_initial_metadata(())
-        if not (joined := self._fleet.join(self._hello(request), self._outbox)):
+        hello = self._hello(request)
+        if self._links and (link := await self._links.open(self._context.invocation_metadata())):
+            self._carrier = link
+            await self._context.write(b"")
+        if not (joined := self._fleet.join(hello, self._outbox)):
             await self._write()
             return
         self._actor, self._welcome = joined
@@ -120,7 +131,7 @@ class Connection:
                 raise ProtocolError("a stream has only one Hello")
 
     async def _read(self) -> pb.ConnectRequest | None:
-        message = await self._context.read()
+        message = await self._carrier.read()
         if not isinstance(message, bytes):
             return None
         self._fleet.traffic.received_bytes += len(message)
@@ -136,7 +147,7 @@ class Connection:
 
     async def _write(self) -> None:
         with contextlib.suppress(grpc.aio.BaseError, grpc.aio.InternalError):
-            await self._outbox.drain(self._context.write)
+            await self._outbox.drain(self._carrier.write)
 
     def _hello(self, request: pb.ConnectRequest) -> Hello:
         if not request.HasField("hello"):

@@ -31,6 +31,7 @@ from rollcast_learner.serving.actors.fleet import Fleet
 from rollcast_learner.serving.config import NetworkConfig
 from rollcast_learner.serving.messages import Channel, ServingFailed
 from rollcast_learner.serving.rpc.connection import Connection, Context
+from rollcast_learner.serving.rpc.local_link import LocalLinks
 from rollcast_proto.v1 import rollcast_pb2 as pb
 
 T = TypeVar("T")
@@ -107,6 +108,8 @@ class Server:
         """The address for the learner's own actors."""
         if access.tls and children:
             self.child_address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        plain_port = channel.split_address(self.child_address)[1]
+        self._links = LocalLinks(plain_port, self._spare_files // 2)
         _open_servers.add(self)
 
     def start(self, fleet: Fleet, describe_run: Callable[[], dict[str, Any]]) -> None:
@@ -122,9 +125,10 @@ class Server:
 
     async def _bind(self, host: str, port: int) -> int:
         channel.keep_grpc_running()
-        # The limit leaves file descriptors over for saving a checkpoint.
+        # The limit leaves file descriptors over for saving a checkpoint, and for local sockets.
         files = allow_open_files(2 * MAX_CONNECTIONS)
-        limit = "grpc.max_allowed_incoming_connections", files - min(files // 2, _SPARE_FILES)
+        self._spare_files = min(files // 2, _SPARE_FILES)
+        limit = "grpc.max_allowed_incoming_connections", files - self._spare_files
         self._server = grpc.aio.server(options=[*channel.SERVER_OPTIONS, limit])
         handlers: Any = {
             channel.METHOD: grpc.stream_stream_rpc_method_handler(self._connect),
@@ -166,7 +170,7 @@ class Server:
         if handler := asyncio.current_task():
             self._handlers.add(handler)
             handler.add_done_callback(self._handlers.discard)
-        await Connection(fleet, context).serve()
+        await Connection(fleet, context, self._links).serve()
 
     async def _report(self, _: object, context: Context) -> bytes:
         fleet, message = await self._authenticate(context), await context.read()
