@@ -149,7 +149,7 @@ def test_sizes_stay_open_in_the_stored_config_and_survive_a_resume():
     assert rollcast.evaluate("run", 1).mean_return > 0
 
 
-@pytest.mark.parametrize(("most", "envs"), [(10_000, 1024), (100, 64)])
+@pytest.mark.parametrize(("most", "envs"), [(10_000, 2048), (100, 64)])
 def test_a_distant_actor_runs_the_envs_that_hide_its_round_trip_if_it_can(start, most, envs):
     Path("licensed.py").write_text(
         "import toy_envs\n"

@@ -31,8 +31,8 @@ _ENV_BYTES_TOTAL = 512 << 20
 _OBSERVATION_BYTES_TOTAL = 512 << 10
 _BUILD_SECONDS_TOTAL = 10.0
 
-_MAX_WAITING_ENVS = 1024
-_MOST_CENTRAL_STEPS_PER_SECOND = 80_000
+_MAX_WAITING_ENVS = 2048
+_MOST_CENTRAL_STEPS_PER_SECOND = 120_000
 
 _SLIM_ACTOR_BYTES = 64 << 20
 # A run counts its seeds up from one place, so with this bit flipped the trial repeats none of them.
