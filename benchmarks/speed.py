@@ -5,7 +5,8 @@
 The contestants take turns, so that a noisy spell hits them alike. Stable-Baselines3 runs with one
 torch thread and with one per core. Sample Factory and PufferLib run on CartPole alone, since their
 Gymnasium is too old for ale-py's vector env, and with the workers and threads that were fastest on
-two cores. A ratio is against the best median of all these.
+two cores. A ratio is against the best median of all these. Where Rollcast runs with one actor and
+with two, its better median counts likewise.
 
 All get the same env (for Pong, ale-py's native vector env), network and batch, with one pass, one
 minibatch and no normalisation. workloads.py has the sizes. A run is timed from the end of its first
@@ -36,7 +37,7 @@ import psutil
 
 from commands import ENVIRONMENT, command, free_port, output_of, script, train
 from rollcast_common.process.machine import usable_cores
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS
 
 PEER_THREADS = sorted({1, usable_cores()})
 PEERS_PYTHON = Path(__file__).resolve().parents[1] / ".venv-peers/bin/python"
@@ -47,11 +48,6 @@ OTHER_PEERS = {
 }
 
 
-def rollcast_speed(workload: Workload) -> float:
-    summary = train(workload.settings())
-    return float(summary["steps_per_second"])
-
-
 def listed(values: Iterable[float], form: str = ",.0f") -> str:
     values = list(values)
     return f"{median(values):{form}} ({', '.join(format(value, form) for value in values)})"
@@ -59,9 +55,10 @@ def listed(values: Iterable[float], form: str = ",.0f") -> str:
 
 def throughput(name: str, repeats: int) -> None:
     workload = WORKLOADS[name]
-    ours, costs, crowded, peers = [], [], [], defaultdict(list)
+    layouts, costs, crowded, peers = defaultdict(list), [], [], defaultdict(list)
     for _ in range(repeats):
-        ours.append(rollcast_speed(workload))
+        for actors in workload.actors:
+            layouts[actors].append(train(workload.settings(actors))["steps_per_second"])
         costs.append(script("bare_costs.py", name))
         with ThreadPoolExecutor(usable_cores()) as pool:
             at_once = pool.map(partial(script, "bare_costs.py"), [name] * usable_cores())
@@ -74,7 +71,9 @@ def throughput(name: str, repeats: int) -> None:
     limits = [usable_cores() / sum(cost.values()) for cost in costs]
     parts = " + ".join(f"{part} {median(c[part] for c in costs) * 1e6:.2f}" for part in costs[0])
     print(f"{workload.title}: trained steps/s, median (each run)")
-    print(f"  Rollcast           {listed(ours)}")
+    for actors, runs in layouts.items():
+        print(f"  Rollcast, {actors} actor(s) {listed(runs)}")
+    ours = max(layouts.values(), key=median)
     for peer, runs in peers.items():
         print(f"  {peer:<18} {listed(runs)}")
     if workload.peer:

@@ -29,7 +29,8 @@ class Workload:
     envs: int
     batch: int
     inference: str
-    actors: int
+    actors: tuple[int, ...]
+    """The numbers of actors over which the envs are spread. Each is timed."""
     seconds: float
     """How long each run is timed for."""
     peer: str | None = None
@@ -39,13 +40,14 @@ class Workload:
     def atari(self) -> bool:
         return self.env.startswith("ALE/")
 
-    def settings(self) -> dict[str, Any]:
-        """Rollcast's config keys."""
+    def settings(self, actors: int | None = None) -> dict[str, Any]:
+        """Rollcast's config keys, by default for the first number of actors."""
+        actors = actors or self.actors[0]
         return {
             "env.id": self.env,
             "env.vectorize": "auto" if self.native else "sync",
-            "actors": self.actors,
-            "envs": self.envs // self.actors,
+            "actors": actors,
+            "envs": self.envs // actors,
             "inference": self.inference,
             "device": "cpu",
             "max_seconds": self.seconds + 2,
@@ -67,12 +69,20 @@ class Workload:
 
 
 WORKLOADS = {
-    "plain": Workload("CartPole, 64 plain envs", "CartPole-v1", False, 64, 2048, "local", 2, 10),
+    "plain": Workload("CartPole, 64 plain envs", "CartPole-v1", False, 64, 2048, "local", (2,), 10),
     "central": Workload(
-        "CartPole, 256 plain envs, central", "CartPole-v1", False, 256, 2048, "central", 1, 10
+        "CartPole, 256 plain envs, central", "CartPole-v1", False, 256, 2048, "central", (1, 2), 10
     ),
     "native": Workload(
-        "CartPole, 256 native vector envs", "CartPole-v1", True, 256, 2048, "local", 1, 10, "plain"
+        "CartPole, 256 native vector envs",
+        "CartPole-v1",
+        True,
+        256,
+        2048,
+        "local",
+        (1,),
+        10,
+        "plain",
     ),
     "native-32": Workload(
         "CartPole, 256 native vector envs, batch 8192",
@@ -81,9 +91,11 @@ WORKLOADS = {
         256,
         8192,
         "local",
-        1,
+        (1,),
         10,
         "plain",
     ),
-    "pong": Workload("Pong, 16 envs, Nature CNN", "ALE/Pong-v5", True, 16, 512, "local", 2, 20),
+    "pong": Workload(
+        "Pong, 16 envs, Nature CNN", "ALE/Pong-v5", True, 16, 512, "local", (2, 1), 20
+    ),
 }
