@@ -49,8 +49,8 @@ class ReturnTrend:
         """True once two episodes have earned different returns."""
 
     def add(self, earned: float) -> None:
-        if other := self.filling if self.filling.count else self.latest:
-            self.has_varied |= not math.isclose(earned, other.mean)
+        if not self.has_varied and (other := self.filling if self.filling.count else self.latest):
+            self.has_varied = not math.isclose(earned, other.mean)
         self.filling.add(earned)
 
     def complete_window(self) -> None:

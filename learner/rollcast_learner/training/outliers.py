@@ -58,8 +58,10 @@ class OutlierFilter:
         `queued` counts these episodes' report and those behind it, which all share one wait.
         """
         returns, over = self._returns.get(policy), self._training_is_over
-        ended = list(zip(episodes.returns, episodes.lengths, strict=True))
         self._holding = False
+        if returns and returns.accept_if_usual(episodes.returns):
+            returns = None
+        ended = list(zip(episodes.returns, episodes.lengths, strict=True))
         if returns and not (self._config.sync or over) and any(returns.in_doubt(*e) for e in ended):
             if not self._sharing_wait:
                 self._sharing_wait = queued
@@ -114,6 +116,13 @@ class _ReturnCheck:
         """True once a return has counted although the rewards could not add up to it."""
         self._actors: set[int] = set()
         """The actors that have sent an outlier that no clipped reward explains."""
+
+    def accept_if_usual(self, returns: list[float]) -> bool:
+        """Counts the returns at once, and returns True, if none is large enough to be in doubt."""
+        largest = max(map(abs, returns), default=0.0)
+        if usual := largest <= _UNUSUAL * self._largest and is_valid_number(largest):
+            self._largest = max(self._largest, largest)
+        return usual
 
     def in_doubt(self, earned: float, length: int) -> bool:
         if not is_valid_number(earned) or abs(earned) <= _UNUSUAL * self._largest:
