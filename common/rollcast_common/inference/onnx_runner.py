@@ -13,6 +13,8 @@ from rollcast_common.data.spaces import Arrays
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime as ort
 
+__all__ = ["OnnxRunner", "ort"]
+
 # Central inference and agents that come and go bring many batch sizes. Buffers are kept for as many
 # as fit into these limits, and always for a few.
 _BINDINGS = (8, 512)

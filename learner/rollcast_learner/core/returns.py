@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rollcast_learner.core.recording import is_recording
+
 
 def reverse_scan(terms: Tensor, decays: Tensor) -> Tensor:
     """Returns y, where y[t] = terms[t] + decays[t] * y[t + 1], with y[T] = 0.
@@ -13,8 +15,9 @@ def reverse_scan(terms: Tensor, decays: Tensor) -> Tensor:
     """
     result, length, reach = terms.clone(), len(terms), 1
     # On small arrays, each of numpy's operations costs a fifth of torch's.
-    sums: Any = result.numpy() if result.is_cpu else result
-    factors: Any = decays.numpy() if decays.is_cpu else decays
+    use_numpy = result.is_cpu and not is_recording()
+    sums: Any = result.numpy() if use_numpy else result
+    factors: Any = decays.numpy() if use_numpy else decays
     while reach < length:
         factors = factors[: length - reach]
         sums[:-reach] += factors * sums[reach:]

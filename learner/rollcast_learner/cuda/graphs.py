@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rollcast_common.data.spaces import Array
 from rollcast_common.data.steps import FIRST, MID, TERMINATED
@@ -133,23 +133,6 @@ def example_unroll(policy: ActingModule, length: int, columns: int, seed: int) -
     age = (np.arange(length + 1)[:, None] + np.arange(columns)) % _EPISODE_ROWS
     unroll.kind[...] = np.select([age == 0, age == _EPISODE_ROWS - 1], [FIRST, TERMINATED], MID)
     return unroll
-
-
-def dry_run(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
-    """Returns how `work` changes each tensor of a module, and restores them and the RNG state."""
-    tensors = [tensor.detach() for tensor in (*module.parameters(), *module.buffers())]
-    saved = [tensor.clone() for tensor in tensors]
-    with torch.random.fork_rng({tensor.device for tensor in tensors if tensor.is_cuda}):
-        try:
-            work()
-            # A constant may be infinite, as an action's bound is.
-            return [
-                torch.where(now == then, 0, now.double() - then.double())
-                for now, then in zip(tensors, saved, strict=True)
-            ]
-        finally:
-            for tensor, then in zip(tensors, saved, strict=True):
-                tensor.copy_(then)
 
 
 def check_agreement(actual: list[Tensor], expected: list[Tensor]) -> None:

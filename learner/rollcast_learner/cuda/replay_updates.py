@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.core.batch import Batch
+from rollcast_learner.core.recording import batch_tensors, clone_batch, dry_run
 from rollcast_learner.cuda import graphs
 from rollcast_learner.models.target import TargetNetwork
 
@@ -39,7 +40,7 @@ class ReplayUpdates:
         self.graphs: dict[Hashable, _PhaseGraph] = {}
 
     def update(self, batch: Batch, progress: float) -> Diagnostics:
-        algorithm, tensors = self._algorithm, _tensors_of(batch)
+        algorithm, tensors = self._algorithm, batch_tensors(batch)
         if algorithm.config is not self._config:
             self._config = algorithm.config
             self._settings = self._config.model_dump_json(exclude={"batch_size", "replay"})
@@ -65,7 +66,7 @@ class ReplayUpdates:
 
     def _capture(self, batch: Batch) -> _PhaseGraph:
         algorithm, counters = self._algorithm, self._counters
-        own: Batch = _map_tensors(batch, lambda t: t.clone(memory_format=torch.contiguous_format))
+        own = clone_batch(batch)
 
         def step() -> tuple[Diagnostics, Tensor | None, list[int]]:
             """A graph cannot count steps on the host, so they are taken back here and returned."""
@@ -78,10 +79,10 @@ class ReplayUpdates:
                 for counter, count in zip(counters, before, strict=True):
                     counter.fill_(count)
 
-        expected = graphs.dry_run(algorithm, step)
+        expected = dry_run(algorithm, step)
         recorded = graphs.capture_on_all_ranks(step)
-        graphs.check_agreement(graphs.dry_run(algorithm, recorded), expected)
-        return _PhaseGraph(_tensors_of(own), partial(self._replay, recorded))
+        graphs.check_agreement(dry_run(algorithm, recorded), expected)
+        return _PhaseGraph(batch_tensors(own), partial(self._replay, recorded))
 
     def _replay(
         self, recorded: Callable[[], tuple[Diagnostics, Tensor | None, list[int]]]
@@ -90,21 +91,3 @@ class ReplayUpdates:
         for counter, count in zip(self._counters, counted, strict=True):
             counter.add_(count)
         return diagnostics
-
-
-def _tensors_of(batch: Batch) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    _map_tensors(batch, tensors.append)
-    return tensors
-
-
-def _map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
-    """Returns a batch, or a part of one, with the function applied to each of its tensors."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, dict):
-        return {name: _map_tensors(part, function) for name, part in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):
-        parts = {field.name: getattr(value, field.name) for field in fields(value)}
-        return replace(value, **_map_tensors(parts, function))
-    return value

@@ -12,6 +12,7 @@ from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.buffers.base import BufferSetup, OnPolicyBuffer
 from rollcast_learner.core.batch import Batch, assemble_batch, batch_arrays, stack_frames
+from rollcast_learner.core.recording import dry_run
 from rollcast_learner.cuda import graphs
 from rollcast_learner.cuda.device import CudaStream
 from rollcast_learner.cuda.transfers import PackedTensors, Uploader
@@ -143,11 +144,11 @@ class GpuUpdates(OnPolicyBuffer):
                 self._progress.fill_(number / 4)
                 update()
 
-        expected = graphs.dry_run(algorithm, partial(twice, eager))
+        expected = dry_run(algorithm, partial(twice, eager))
         # A graph has memory of its own, and cannot use what the eager updates left in the cache.
         torch.cuda.empty_cache()
         replay = graphs.capture_on_all_ranks(eager)
-        graphs.check_agreement(graphs.dry_run(algorithm, partial(twice, replay)), expected)
+        graphs.check_agreement(dry_run(algorithm, partial(twice, replay)), expected)
         return _Graph(arrays, batch, replay)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast_learner.core.batch import Tensors
+from rollcast_learner.core.recording import is_recording
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -83,12 +84,6 @@ def mlp(
 def constant_buffer(tensor: Tensor) -> Tensor:
     """Returns a buffer that moves with its module, but is neither saved nor published."""
     return nn.Buffer(tensor, persistent=False)
-
-
-def is_recording() -> bool:
-    """True while an exporter or the compiler records the operations that are run."""
-    jit: Any = torch.jit
-    return bool(jit.is_tracing() or torch.compiler.is_compiling())
 
 
 def join(parts: list[Tensor]) -> Tensor:

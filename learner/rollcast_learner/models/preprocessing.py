@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from rollcast_common.data.spaces import Leaf, LeafKind, Spaces, nest
 from rollcast_common.errors import UsageError
+from rollcast_learner.core.recording import is_recording
 from rollcast_learner.models.config import ModelConfig
-from rollcast_learner.models.layers import constant_buffer, is_recording, join, split
+from rollcast_learner.models.layers import constant_buffer, join, split
 from rollcast_learner.models.normalizer import Normalizer
 
 # The Nature CNN's kernels do not fit into a shorter side.

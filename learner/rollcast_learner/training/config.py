@@ -71,6 +71,8 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     reward_weight: NonNegative = 1.0
     """The weight of the env's rewards beside any bonuses. At 0, only those are left."""
     cuda: CudaConfig = CudaConfig()
+    cpu_graphs: bool = True
+    """On a CPU, replay a small built-in model's updates in ONNX Runtime, where that is faster."""
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
     """Default: drawn, and recorded in the run's config."""
     auto_size: bool = True

@@ -18,8 +18,8 @@ from rollcast_learner.training.watcher import TurnPlan, Watcher
 
 def train_on(trainer: Trainer, unrolls: list[Unroll], progress: float) -> None:
     """Makes one update from fresh unrolls. With replay, that is any number of gradient steps."""
-    # On a GPU, something stands in for the algorithm, and runs its update as a CUDA graph.
-    buffer, algorithm = trainer.buffer, trainer.gpu or trainer.replay_updates or trainer.algorithm
+    # Where the update can be replayed as a graph, something stands in for the algorithm.
+    buffer, algorithm = trainer.buffer, trainer.gpu or trainer.graphed or trainer.algorithm
     with trainer.updating(unrolls, progress) as fresh:
         buffer.add(fresh, trainer.version)
         for batch in buffer.sample():

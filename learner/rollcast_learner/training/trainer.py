@@ -27,6 +27,7 @@ from rollcast_learner.core.batch import Batch, count_transitions, make_batch
 from rollcast_learner.core.component import Component
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.core.torch_optimizers import TorchOptimizers
+from rollcast_learner.cpu_graphs.updates import CpuUpdates, can_record
 from rollcast_learner.cuda.device import (
     CudaStream,
     choose_kernels,
@@ -117,7 +118,7 @@ class Trainer:
         self.threads = count_learner_threads(config, policy, local_actors)
         with explain_out_of_memory(algo):
             self.buffer = self._build_buffer(setup)
-            self.replay_updates: ReplayUpdates | None = None
+            self.graphed: CpuUpdates | ReplayUpdates | None = self._cpu_updates()
             self.gpu = self._set_up_gpu(setup, reproducible) if device.type == "cuda" else None
             self.buffer = self.gpu or self.buffer
             self.stream = self.gpu.stream if self.gpu else CudaStream(device)
@@ -310,6 +311,14 @@ class Trainer:
         rows = unroll.transitions().sum() / parts
         self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
 
+    def _cpu_updates(self) -> CpuUpdates | None:
+        """A graph rounds differently from torch, and a timing decides whether it is used."""
+        config, alone = self.config, self.threads == 1 and not collectives.is_distributed()
+        wanted = config.cpu_graphs and self._device.type == "cpu" and alone and not config.sync
+        clones = self.imitation and self.imitation.cloning  # Its loss draws its own batches.
+        fits = wanted and not clones and can_record(self.algorithm)
+        return CpuUpdates(self.algorithm) if fits else None
+
     def _set_up_gpu(self, setup: BufferSetup, reproducible: bool) -> GpuUpdates | None:
         """Returns the faster replacement for an on-policy buffer, if that is the buffer."""
         config = self.config
@@ -322,7 +331,7 @@ class Trainer:
             and self.algorithm.static_update
             and not (self.imitation and self.imitation.cloning)  # Its loss draws its own batches.
         ):
-            self.replay_updates = ReplayUpdates(self.algorithm, self._device)
+            self.graphed = ReplayUpdates(self.algorithm, self._device)
         if self.frozen or type(self.buffer) is not OnPolicyBuffer:
             return None
         return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self._transforms)

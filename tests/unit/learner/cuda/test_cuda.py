@@ -348,13 +348,13 @@ def test_steps_on_a_replay_learn_the_same_as_graphs(env, algo, device):
     eager, graphed = (
         make_trainer(harness.envs.spaces, algo, {"hidden": [8]}, 0, device) for _ in "ab"
     )
-    eager.replay_updates, graphed.replay_updates = None, ReplayUpdates(graphed.algorithm, device)
+    eager.graphed, graphed.graphed = None, ReplayUpdates(graphed.algorithm, device)
     for update in range(5):
         unrolls = [harness.unroll()]
         for trainer in (eager, graphed):
             torch.manual_seed(update)
             train_on(trainer, unrolls, update / 5)
-    assert len(graphed.replay_updates.graphs) == 2
+    assert len(graphed.graphed.graphs) == 2
     states = (trainer.algorithm.state_dict() for trainer in (eager, graphed))
     torch.testing.assert_close(*states, rtol=1e-3, atol=1e-4)
     assert graphed.diagnostics() == pytest.approx(eager.diagnostics(), rel=0.02, abs=1e-3)
