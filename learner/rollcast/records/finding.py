@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ from rollcast_common.errors import UsageError, redaction
 from rollcast_common.storage.locations import Location, locate, wrap_os_errors
 from rollcast_common.user_code.values import as_json_had_it
 from rollcast_learner.core.config import yaml_text
+from rollcast_learner.core.config.dotted import dotted_items
 from rollcast_learner.core.run_files import CONFIG_FILE, STARTS_FILE
 
 Runs: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -37,7 +38,7 @@ def read_settings(run: Location) -> dict[str, Any]:
     with wrap_os_errors(f"Cannot read {run}"):
         settings = as_json_had_it(yaml_text.read_file(run / CONFIG_FILE)[0])
     redaction.remember(redaction.find_secrets(settings))
-    return dict(_flatten(settings))
+    return dict(dotted_items({k: v for k, v in settings.items() if k not in _IRRELEVANT_KEYS}))
 
 
 def whole_lines(path: Location) -> Iterator[str]:
@@ -63,10 +64,3 @@ def _runs_in(place: Location, depth: int, named: bool = False) -> list[Location]
     if named and not inner:
         raise UsageError(f"{place} is not a run directory, and holds none.")
     return inner
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if (name := f"{prefix}{key}") not in _IRRELEVANT_KEYS:
-            nested = isinstance(value, Mapping)
-            yield from _flatten(value, f"{name}.") if nested else [(name, value)]

@@ -13,6 +13,7 @@ from rollcast_common.errors import UsageError, redaction
 from rollcast_common.logs import log
 from rollcast_common.storage.locations import wrap_os_errors
 from rollcast_common.user_code.values import as_json_had_it
+from rollcast_learner.core.config.dotted import dotted_items
 from rollcast_learner.core.config.task import TaskConfig
 from rollcast_learner.core.return_trend import ReturnWindow
 from rollcast_learner.core.run_files import CHECKPOINTS
@@ -166,11 +167,7 @@ def _settings(config: TaskConfig) -> Iterator[tuple[str, Any]]:
 
 
 def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _flattened(f"{key}.{name}", inner)
-    else:
-        yield key, "null" if value is None else value
+    return ((name, "null" if each is None else each) for name, each in dotted_items(value, key))
 
 
 def _shown(key: str, settings: dict[str, Any]) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
+from rollcast_learner.core.config.dotted import dotted_items
 from rollcast_learner.reporting.trackers.base import TrackedRun
 
 _ID, _GROUP, _PARENT = "rollcast.run_id", "rollcast.group", "mlflow.parentRunId"
@@ -31,7 +32,7 @@ class MlflowTracker:
         self.steps = int(own.data.metrics.get("steps", -1))
         client.update_run(self._id, status="RUNNING")
         # A parameter cannot change, so a value that a resume has changed becomes a tag.
-        values, known = dict(_flattened(run.config)), own.data.params
+        values, known = dict(_as_parameters(run.config)), own.data.params
         new = [Param(key, value) for key, value in values.items() if key not in known]
         changed = [RunTag(key, value) for key, value in values.items() if known.get(key) != value]
         client.log_batch(self._id, params=new, tags=[tag for tag in changed if tag.key in known])
@@ -77,10 +78,7 @@ def _name(text: str) -> str:
     return "/".join(part if part.strip(".") else "_" for part in parts)
 
 
-def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            text = value if isinstance(value, str) else json.dumps(value)
-            yield _name(f"{prefix}{key}"), text[:_LONGEST_VALUE]
+def _as_parameters(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in dotted_items(config):
+        text = value if isinstance(value, str) else json.dumps(value)
+        yield _name(key), text[:_LONGEST_VALUE]
