@@ -46,7 +46,6 @@ Share = Annotated[float, Field(gt=0, le=1)]
 # The log deviation lies in this range, and the offset makes it begin near -0.3.
 _LEAST_LOG_STD, _LOG_STD_RANGE, _LOG_STD_OFFSET = -5.0, 6.0, 1.3
 _TEMPERATURE_SPEED = 3
-_MASKED_LOG_PROB = -1e8
 
 
 class SACReplayConfig(ReplayConfig):
@@ -203,7 +202,7 @@ class SAC(Algorithm):
         if (log_probs := policy.log_probs) is not None:
             choices = log_probs.exp()
             entropies.append(-(choices * log_probs).sum((1, 2)))
-            most = (log_probs > _MASKED_LOG_PROB).sum(2).log().sum(1)
+            most = policy.allowed.sum(2).log().sum(1)
             surpluses.append(entropies[-1] - self.config.discrete_entropy * most)
         if (mean := policy.mean) is not None:
             raw, count = mean.addcmul(policy.log_std.exp(), torch.randn_like(mean)), mean.shape[1]

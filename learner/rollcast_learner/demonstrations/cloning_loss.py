@@ -12,7 +12,6 @@ from rollcast_learner.models.actions import ActionDistribution, ActionHead, RawA
 # A teacher that never varies would leave a policy that cannot explore. So the target spreads this
 # share over all allowed choices, and a deviation is fitted as if this much noise were added.
 SMOOTHING, LEAST_STD = 0.05, 0.2
-_MASKED_LOG_PROB = -1e8
 
 
 def cloning_losses(policy: ActionDistribution, action: RawAction, fit_std: bool) -> Tensor:
@@ -22,7 +21,7 @@ def cloning_losses(policy: ActionDistribution, action: RawAction, fit_std: bool)
     """
     parts = []
     if policy.log_probs is not None and action.discrete is not None:
-        allowed = policy.log_probs > _MASKED_LOG_PROB
+        allowed = policy.allowed
         log_probs = policy.log_probs * allowed
         taken = log_probs.gather(-1, action.discrete[..., None])[..., 0]
         parts.append(-taken.lerp(log_probs.sum(-1) / allowed.sum(-1), SMOOTHING).sum(-1))

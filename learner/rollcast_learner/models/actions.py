@@ -44,6 +44,12 @@ class ActionDistribution:
     mean: Tensor | None  # [..., Q]
     log_std: Tensor  # [Q] or [..., Q]
 
+    @property
+    def allowed(self) -> Tensor:
+        """[..., K, C]: true for each choice that exists and is not masked."""
+        assert self.log_probs is not None
+        return self.log_probs > _FORBIDDEN / 10
+
     def log_prob(self, action: RawAction) -> Tensor:
         parts = []
         if self.log_probs is not None and action.discrete is not None:
