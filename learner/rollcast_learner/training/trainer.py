@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,20 +21,17 @@ from rollcast_learner.algorithms.base import Diagnostics
 from rollcast_learner.algorithms.config import AlgoConfig
 from rollcast_learner.algorithms.policy_gradient import PolicyGradient
 from rollcast_learner.buffers.base import Buffer, BufferSetup, OnPolicyBuffer
-from rollcast_learner.buffers.replay import ReplayBuffer
 from rollcast_learner.core import collectives, memory
 from rollcast_learner.core.batch import Batch, count_transitions, make_batch
 from rollcast_learner.core.component import Component
 from rollcast_learner.core.schedule import Schedule
 from rollcast_learner.core.torch_optimizers import TorchOptimizers
-from rollcast_learner.cpu_graphs.updates import CpuUpdates, can_record
 from rollcast_learner.cuda.device import (
     CudaStream,
     choose_kernels,
     explain_out_of_memory,
     use_bfloat16,
 )
-from rollcast_learner.cuda.replay_updates import ReplayUpdates
 from rollcast_learner.cuda.transfers import download
 from rollcast_learner.cuda.updates import GpuUpdates
 from rollcast_learner.demonstrations.buffer import DemonstrationBuffer
@@ -43,8 +40,10 @@ from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.storage.format import PolicyState
 from rollcast_learner.storage.seeds import SeedAllocator
 from rollcast_learner.training import memory_estimate
+from rollcast_learner.training.batch_stats import BatchStats, count_batch
 from rollcast_learner.training.config import TrainerConfig
 from rollcast_learner.training.divergence import DivergenceCheck
+from rollcast_learner.training.graphs import graphed_updates
 from rollcast_learner.training.hardware import count_learner_threads
 from rollcast_learner.training.imitation import Imitation
 from rollcast_learner.training.inference_plan import plan_inference
@@ -61,15 +60,6 @@ from rollcast_learner.training.transforms import (
 _UPDATES_PER_INCARNATION = 1 << 40
 _NOISE_PARTS = 8
 _OPTIONAL = ("discount_horizon.", *(f"{name}." for name in OPTIONAL_TRANSFORMS))
-
-
-@dataclass(frozen=True)
-class BatchStats:
-    """Describes the fresh transitions of one update, and how far their weights were behind."""
-
-    steps: int
-    total_lag: int
-    max_lag: int
 
 
 class Trainer:
@@ -118,7 +108,10 @@ class Trainer:
         self.threads = count_learner_threads(config, policy, local_actors)
         with explain_out_of_memory(algo):
             self.buffer = self._build_buffer(setup)
-            self.graphed: CpuUpdates | ReplayUpdates | None = self._cpu_updates()
+            self.graphed = None
+            if not (self.imitation and self.imitation.cloning):  # Its loss draws its own batches.
+                parts = self.algorithm, self.buffer, device, self.threads
+                self.graphed = graphed_updates(config, *parts)
             self.gpu = self._set_up_gpu(setup, reproducible) if device.type == "cuda" else None
             self.buffer = self.gpu or self.buffer
             self.stream = self.gpu.stream if self.gpu else CudaStream(device)
@@ -169,7 +162,7 @@ class Trainer:
             began = time.perf_counter()
             with self.stream():
                 yield self._prepare(unrolls)
-                self.batch_stats = _batch_stats(unrolls, self.version)  # A GPU is still busy here.
+                self.batch_stats = count_batch(unrolls, self.version)  # A GPU is still busy here.
         if isinstance(self.buffer, DemonstrationBuffer):
             self.batch_stats = BatchStats(self.buffer.steps_drawn, 0, 0)
         if self._unchecked:
@@ -311,33 +304,12 @@ class Trainer:
         rows = unroll.transitions().sum() / parts
         self.noise_scale.add(gradients, float(rows), time.perf_counter() - began)
 
-    def _cpu_updates(self) -> CpuUpdates | None:
-        """A graph rounds differently from torch, and a timing decides whether it is used."""
-        config, alone = self.config, self.threads == 1 and not collectives.is_distributed()
-        wanted = config.cpu_graphs and self._device.type == "cpu" and alone and not config.sync
-        clones = self.imitation and self.imitation.cloning  # Its loss draws its own batches.
-        fits = wanted and not clones and can_record(self.algorithm)
-        return CpuUpdates(self.algorithm) if fits else None
-
     def _set_up_gpu(self, setup: BufferSetup, reproducible: bool) -> GpuUpdates | None:
         """Returns the faster replacement for an on-policy buffer, if that is the buffer."""
         config = self.config
         choose_kernels(reproducible)
         if config.cuda.bfloat16:
             use_bfloat16(self.algorithm, self._device)
-        if (
-            type(self.buffer) is ReplayBuffer
-            and config.cuda.graphs
-            and self.algorithm.static_update
-            and not (self.imitation and self.imitation.cloning)  # Its loss draws its own batches.
-        ):
-            self.graphed = ReplayUpdates(self.algorithm, self._device)
         if self.frozen or type(self.buffer) is not OnPolicyBuffer:
             return None
         return GpuUpdates(setup, self.algorithm, config.cuda.graphs and not self._transforms)
-
-
-def _batch_stats(unrolls: list[Unroll], version: int) -> BatchStats:
-    versions = [unroll.version[unroll.transitions()] for unroll in unrolls]
-    lags = version - np.concatenate([np.zeros(0, np.int64), *versions])
-    return BatchStats(len(lags), int(lags.sum()), int(lags.max(initial=0)))

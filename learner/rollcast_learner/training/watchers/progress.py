@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from rollcast_learner.core.stats import TrainingStats
 from rollcast_learner.serving.messages import BatchReady
+from rollcast_learner.training.batch_stats import BatchStats
 from rollcast_learner.training.config import LimitsConfig
 from rollcast_learner.training.ranks import SINGLE_RANK, RankGroup
-from rollcast_learner.training.trainer import BatchStats, Trainer
+from rollcast_learner.training.trainer import Trainer
 from rollcast_learner.training.watcher import TurnPlan, Watcher
 
 # The speed is measured from marks that are taken after updates, at least this far apart.

@@ -5,7 +5,7 @@ import numpy as np
 from rollcast_common.data.steps import Episodes
 from rollcast_learner.app.config.root import Config
 from rollcast_learner.core.stats import RunStats, TrainingStats
-from rollcast_learner.training.trainer import BatchStats
+from rollcast_learner.training.batch_stats import BatchStats
 from rollcast_learner.training.watchers.progress import ProgressTracker
 from rollcast_learner.training.watchers.stopping import stop_reason
 
