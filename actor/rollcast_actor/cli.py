@@ -34,7 +34,7 @@ def tls_flags() -> list[Flag]:
     authority = "the authority that signed the learner's certificate"
     name = "the name in that certificate, if it is not the learner's address"
     return [
-        _flag("tls", None, "use TLS, with the public authorities; implied by the next four"),
+        _flag("tls", None, "use TLS, with the public authorities; implied by any --tls-* flag"),
         _flag("tls-ca", "PATH", authority, absolute_path),
         _flag("tls-name", "NAME", name),
         _flag("tls-cert", "PATH", "a certificate to show, for mutual TLS", absolute_path),
@@ -49,7 +49,7 @@ def _count_or_auto(text: str) -> int | str:
         raise ValueError(f"{error}, or auto") from None
 
 
-_LEARNER = "its address, or its run directory: a shared folder or s3://bucket/prefix"
+_LEARNER = "the learner's address, or its run directory: a shared folder or s3://bucket/prefix"
 _PROCESSES = "run this many actors (auto: one for each core), and restart any that dies or hangs"
 _RESTARTS = "how often in a row an env or process is restarted"
 _WORK = under(

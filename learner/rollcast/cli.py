@@ -57,7 +57,7 @@ def _command(
     *under(
         "Several seeds",
         Flag("runs", "N", "repeat it over this many seeds", _run_count, variable=True),
-        Flag("parallel", "N", "of those at a time (default: as fit)", _run_count, variable=True),
+        Flag("parallel", "N", "runs at once (default: all that fit)", _run_count, variable=True),
     ),
 )
 def _train(runs: int | None, parallel: int | None, **flags: Any) -> None:
@@ -142,11 +142,11 @@ def _status(**flags: Any) -> None:
     Flag("video", "FILE", "record to this .mp4 or .gif file", Path),
     Flag("record", "PATH", "save the episodes in this new folder, as a Minari dataset", Path),
     Flag("render", None, "play in a window, at real speed"),
-    Flag("processes", "N", "the most to use (default: one for each core)", _run_count),
+    Flag("processes", "N", "the most to start (default: one for each core)", _run_count),
     trust_flag(),
 )
 def _eval(**flags: Any) -> None:
-    """Play episodes with a trained policy."""
+    """Play episodes or matches with a policy, and report its score."""
     as_json = flags.pop("json")
     out = _reserve_stdout() if as_json else sys.stdout
     own_process()
@@ -226,7 +226,7 @@ def _plot(run: Sequence[str], out: Path | None, label: Sequence[str], **flags: A
         print(f"Wrote {written}.")
 
 
-_SWEEP_DIR = "where the trials go; give it again to go on (default: sweeps/<the file's name>)"
+_SWEEP_DIR = "where the trials go; give it again to resume (default: sweeps/<the file's name>)"
 
 
 @_command(
@@ -236,11 +236,11 @@ _SWEEP_DIR = "where the trials go; give it again to go on (default: sweeps/<the 
     set_flag(),
     Flag("sweep-dir", "PATH", _SWEEP_DIR, Path, variable=True),
     Flag("storage", "URL", "a database, for machines that share the sweep", variable=True),
-    Flag("parallel", "N", "trials at a time (default: as fit)", _run_count, variable=True),
+    Flag("parallel", "N", "trials at once (default: all that fit)", _run_count, variable=True),
     Flag("retry", None, "try again the trials that have failed"),
 )
 def _sweep(config: Path, sweep_dir: Path | None, **flags: Any) -> None:
-    """Try a grid of settings, or search for good ones."""
+    """Try a grid of settings, search for good ones, or train a population."""
     for package in ("optuna", "matplotlib"):
         if not importlib.util.find_spec(package):
             raise missing_extra("rollcast sweep", package, "sweep")
@@ -254,11 +254,11 @@ def _sweep(config: Path, sweep_dir: Path | None, **flags: Any) -> None:
 
 @_command(
     "import-mlagents",
-    "TRAINER is an ML-Agents trainer config, of any age.",
+    "TRAINER is a trainer config of any release of ML-Agents.",
     click.Argument(["trainer"], type=Path),
     Flag("out", "FILE", "the config to write", Path, "run.yaml"),
-    Flag("curriculum", "PATH", "an old curriculum: a folder of JSON files, or one", Path),
-    Flag("sampler", "FILE", "an old sampler file", Path),
+    Flag("curriculum", "PATH", "up to ML-Agents 0.16: a curriculum's file or folder", Path),
+    Flag("sampler", "FILE", "up to ML-Agents 0.16: a sampler file", Path),
     Flag(
         "behavior", "NAME", "import only this one; repeatable", aliases=["behaviour"], multiple=True
     ),
@@ -266,7 +266,7 @@ def _sweep(config: Path, sweep_dir: Path | None, **flags: Any) -> None:
     Flag("force", None, "replace --out if it exists"),
 )
 def _import_mlagents(out: Path, force: bool, **flags: Any) -> None:
-    """Turn Unity ML-Agents' config files into a config."""
+    """Turn Unity ML-Agents' config files into a Rollcast config."""
     from rollcast.mlagents.conversion import convert, format_report, write
 
     sources = (flags[name] for name in ("trainer", "curriculum", "sampler", "behavior", "env"))

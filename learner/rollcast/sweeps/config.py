@@ -59,25 +59,25 @@ class SweepConfig(Section):
     parameters: dict[Text, list[Any] | Range]
     """By dotted key: a list of values, or for a search also `{low: A, high: B, log: true}`."""
     search: Literal["grid", "random", "tpe", "pbt"] = "grid"
-    """Every combination, random ones, those that look best after the results so far, or
-    population-based training."""
+    """`grid` tries every combination, `random` some, and `tpe` those that look best after the
+    results so far. `pbt` is population-based training."""
     samples: Count = 20
-    """How many different combinations a search tries."""
+    """How many different combinations `random` or `tpe` tries."""
     seeds: Annotated[int, Field(ge=1, le=_MAX_SEEDS)] = 1
     """Trials of each combination, with the seeds from `seed`, or 0, up."""
     metric: Text | None = None
     """A key of `metrics.jsonl`. Default: `rating` in self-play, `eval_return` if evaluation is on,
     and else `mean_return`."""
     goal: Literal["max", "min"] = "max"
-    """Whether the metric's last value should be high or low."""
+    """`max` or `min`: whether the metric's last value should be high or low."""
     early_stopping: bool = True
     """In a search: from 30% of its length on, stop a trial that is below the median of others."""
     cores: Count = 2
-    """For each trial. With the next, it decides how many run at once."""
+    """Cores for each trial. This and `gpus` decide how many trials run at once."""
     gpus: Fraction | None = None
     """The share of a GPU, and of its memory, for each trial. Default: one, if there is any."""
     name: Text | None = None
-    """For the folders, such as `lr{algo.lr}`. Default: each key's last part and its value."""
+    """A pattern for trials' folders, such as `lr{algo.lr}`. Default: the keys and their values."""
     population: Annotated[int, Field(ge=2, le=_MAX_POPULATION)] = 8
     """With `pbt`: how many members are trained."""
     rounds: Annotated[int, Field(ge=1, le=_MAX_ROUNDS)] = 10

@@ -48,7 +48,7 @@ class AlgoConfig(Section):
 
     name: str
     unroll_length: Count = 64
-    """Actions of one env in each unroll: the horizon of a value target."""
+    """Actions of one env in each unroll. Without replay, that is the horizon of a value target."""
     batch_size: Count = 1024
     """Rows in each update. A multiple of `unroll_length`."""
     gamma: Fraction = 0.99

@@ -67,11 +67,11 @@ class DDPGConfig(BootstrappingConfig):
     noise_theta: Share = 0.15
     """Ornstein-Uhlenbeck's θ: the share of the noise that fades at each step."""
     twin_critics: bool = False
-    """TD3: train two critics, and bootstrap from the lower."""
+    """Train two critics, and bootstrap from the lower."""
     policy_delay: PositiveInt = 1
-    """TD3 (2): steps of the critics for each step of the policy and the targets."""
+    """Steps of the critics for each step of the policy and the targets."""
     target_noise: NonNegativeFloat = 0.0
-    """TD3 (0.2): the σ of noise on the action that a target bootstraps from."""
+    """The σ of noise on the action that a target bootstraps from."""
     target_noise_clip: PositiveFloat = 0.5
     """The bound on that noise."""
 

@@ -54,12 +54,12 @@ class PolicyGradientConfig(AlgoConfig):
     max_grad_norm: Positive | None = 0.5
     """Longer gradients are scaled down to this."""
     normalize_rewards: bool = True
-    """Learn in units of the returns' running deviation, so that the rewards' scale is no matter."""
+    """Learn in units of the returns' running deviation, so the rewards' scale does not matter."""
     normalize_advantages: bool = False
     """Give each batch's advantages a mean of 0 and a deviation of 1."""
     advantage_floor: NonNegative = 0.0
     """Advantages are never scaled up from a deviation below this share of the rewards' recent
-    range. Between rare rewards, they are mostly the critic's error."""
+    range."""
     microbatches: Count = 1
     """Accumulate each gradient over this many parts: the same result, in less memory."""
     whole_episodes: bool = False

@@ -63,7 +63,7 @@ class PPOConfig(VTraceConfig):
     max_importance_weight: Positive = 2.0
     """The most weight that a step gets for having become likelier since it was collected."""
     entropy_by_length: bool = False
-    """Divide the entropy's weight by the root of the episodes' mean length, or at most by 20."""
+    """Divide `entropy` by the square root of the episodes' mean length, but by at most 20."""
 
     @property
     def self_play_defaults(self) -> dict[str, Any]:

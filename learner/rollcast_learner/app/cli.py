@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 TRAINING_EPILOG = (
     "CONFIG is a YAML file of settings, or the name of a preset. A flag beats ROLLCAST_<FLAG> in "
-    "the environment, which beats the file."
+    "the environment, which beats the file. Rollcast's docs/settings.md lists every key, and "
+    "docs/configuration.md the presets."
 )
 
 
-def set_flag(text: str = "any config key, such as algo.lr=1e-4") -> Flag:
+def set_flag(text: str = "any config key, such as algo.lr=1e-4 or self_play=true") -> Flag:
     def key_for(word: str) -> str | None:
         from rollcast_learner.app.config import validation
 
@@ -37,7 +38,10 @@ def trust_flag() -> Flag:
 def training_params(local_actors: bool) -> list[click.Parameter]:
     """Returns the flags of a run. Config keys stay text, to be read and checked as a file's are."""
     envs = "a Gymnasium or PettingZoo id, module:factory, file.py:factory or unity:PATH"
-    algorithms = "ppo (the default), impala, sac, dqn, r2d2, poca, bc and more, or module:Class"
+    algorithms = (
+        "ppo (the default), impala, a3c, poca, sac, td3, ddpg, dqn, r2d2, q, nstep-q, sarsa, bc, "
+        "or your own module:Class"
+    )
     what = under(
         "What to train",
         Flag("env", "ENV", envs),
@@ -47,7 +51,7 @@ def training_params(local_actors: bool) -> list[click.Parameter]:
         Flag("init-from", "RUN", "start from a run, a shared policy or a Stable-Baselines3 .zip"),
         trust_flag(),
         Flag("demonstrations", "PATH", "a Minari dataset or Unity .demo file to learn from"),
-        Flag("curiosity", "METHOD", "rnd or icm, for a sparse reward"),
+        Flag("curiosity", "METHOD", "rnd or icm: a bonus for novelty, if rewards are rare"),
         Flag("lesson", "N", "the lesson that curricula start from"),
     )
     limits = under(
@@ -55,7 +59,7 @@ def training_params(local_actors: bool) -> list[click.Parameter]:
         Flag("steps", "N", "after this many steps, such as 500k or 2M"),
         Flag("updates", "N", "after this many updates"),
         Flag("max-seconds", "TIME", "after this long, such as 600 or 2h"),
-        Flag("stop-at", "RETURN", "or sooner, once the mean return has reached this"),
+        Flag("stop-at", "RETURN", "or sooner, at this mean return (in self-play, this rating)"),
     )
     actors = (
         "to start (default: as cores and batch allow)"
@@ -75,7 +79,7 @@ def training_params(local_actors: bool) -> list[click.Parameter]:
             "sync", None, "lockstep rounds, so that a seed gives the same weights; needs --actors"
         ),
     )
-    token = "what actors must show (default: one is made off loopback)"
+    token = "the secret that actors must show (default: made for you, unless --host is loopback)"
     network = under(
         "Network",
         Flag("host", "ADDRESS", "where to listen (default: 127.0.0.1)"),

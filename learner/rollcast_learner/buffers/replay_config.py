@@ -16,9 +16,9 @@ class ReplayConfig(Section):
     """Rows to keep, on all learners together: one for each step, and one more for each episode.
     Unless you set it, it is lowered to what fits into 40% of the free memory."""
     batch_size: Count = 256
-    """Transitions in each gradient step, on all learners together. It grows with a large fleet."""
+    """Transitions in each gradient step, on all learners together."""
     ratio: Positive = 1 / 32
-    """Gradient steps for each step that is collected. It follows the fleet, from this value."""
+    """Gradient steps for each step that is collected."""
     warmup: Annotated[int, Field(ge=0)] = 1000
     """Steps to store before learning begins."""
     n_step: Count = 1

@@ -14,11 +14,13 @@ class ModelConfig(Section):
     hidden: tuple[Count, ...] = (64, 64)
     """Layer sizes of the MLP for all observations that are not images."""
     activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
-    """The MLP's activation."""
+    """The MLP's activation: `tanh`, `relu`, `elu` or `silu`."""
     cnn: Literal["auto", "small", "nature", "resnet"] = "auto"
-    """The network for each image. `auto` is `nature` from 36×36 up, and `small` below."""
+    """The network for each image. `auto` is `nature` from 36×36 up, and `small` below.
+    `resnet` is IMPALA's deep network."""
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = "auto"
-    """How to read observations of two or more axes. `flat` gives them to the MLP."""
+    """How to read observations of two or more axes: as images with `channels_first` or
+    `channels_last`, or `flat` for the MLP."""
     recurrent: Literal["lstm", "gru"] | None = None
     """A recurrent core after the encoder: `lstm` or `gru`."""
     recurrent_size: Count = 128
@@ -28,12 +30,12 @@ class ModelConfig(Section):
     shared_trunk: bool | None = None
     """Whether policy and value share all but their last layers. Default: only with images."""
     critic_only: tuple[Text, ...] = ()
-    """Keys of a Dict observation that only the critic sees, which then shares no trunk. With
-    several agents, `state` is otherwise the env's `state()`."""
+    """Keys of a Dict observation that only the critic sees. It then shares no trunk. With several
+    agents, `state` means the env's `state()`, unless the observation has such a key."""
     value_layer_norm: bool = False
     """Use layer normalisation and ReLU in the value's MLP, if it has one of its own."""
     normalize_observations: bool = True
-    """Scale quantities by their running mean and deviation."""
+    """Scale observations by their running mean and deviation."""
     initial_log_std: float = 0.0
     """The first log standard deviation of continuous actions, whose bounds are scaled to ±1."""
     slow_noise: Fraction = 0.0

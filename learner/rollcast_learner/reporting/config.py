@@ -11,7 +11,7 @@ class TrackerConfig(Section):
     """`tracker: NAME` is short for `tracker: {name: NAME}`."""
 
     name: Literal["wandb", "mlflow"]
-    """Its own variables, such as `WANDB_ENTITY` or `MLFLOW_TRACKING_URI`, say where it is."""
+    """`wandb` or `mlflow`. Variables such as `WANDB_ENTITY` or `MLFLOW_TRACKING_URI` apply."""
     project: Text = "rollcast"
     """The project in Weights & Biases, or the experiment in MLflow."""
     group: Text | None = None
@@ -25,7 +25,7 @@ class TrackerConfig(Section):
 
 class ReportConfig(KeyGroup):
     metrics_port: Port | None = None
-    """For Prometheus; 0 is any free port. Default: 9464, or any if that is taken."""
+    """The port for Prometheus; 0 is any free one. Default: 9464, or any if that is taken."""
     report_seconds: Positive = 5.0
     """Seconds between reports to `metrics.jsonl`, TensorBoard and the log."""
     debug: bool = False

@@ -43,7 +43,8 @@ class WireConfig(Section):
     """What actors are told about their messages."""
 
     envs_per_message: Annotated[int, Field(ge=1, le=MAX_SLOTS)] | None = None
-    """Default: all of an actor's; half under central inference, until the fleet is large."""
+    """The envs in each group. Default: all of an actor's, or half of them under central inference
+    until the fleet is large."""
     compress: bool | None = None
     """Whether images travel under LZ4. Default: for actors on other machines."""
 
@@ -86,7 +87,7 @@ class CollectionConfig(KeyGroup):
     actors: Count | None = None
     """Training actors to start, or to wait for with `sync`. Default: as cores and batch allow."""
     inference: Literal["auto", "central", "local"] = "auto"
-    """Where the policy runs: on the learner, on the actors, or wherever it should be faster."""
+    """Where the policy runs: `central` on the learner, `local` on the actors, or `auto`."""
     sync: bool = False
     """Collect and train in lockstep, so that a seed gives the same weights. It needs `actors`."""
 

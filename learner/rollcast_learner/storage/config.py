@@ -33,9 +33,9 @@ class StorageConfig(Section):
     thin_records: bool = True
     """Record ever fewer episodes and reports in a very long run. False keeps every one."""
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 20
-    """How long a learner that has died keeps the next one out."""
+    """In S3: how long a learner that has died keeps the next one out."""
     retry_seconds: NonNegative = 600
-    """How long a learner that is stopping tries to save, while the store is out."""
+    """How long a learner that is stopping tries to save while S3 is unreachable."""
 
 
 class RunDirConfig(KeyGroup):

@@ -74,7 +74,7 @@ class TrainerConfig(CollectionConfig, LimitsConfig):
     cpu_graphs: bool = True
     """On a CPU, replay a small built-in model's updates in ONNX Runtime, where that is faster."""
     seed: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
-    """Default: drawn, and recorded in the run's config."""
+    """The seed of the weights and the envs. Default: drawn, and recorded in the run's config."""
     auto_size: bool = True
     """Let the sizes in `algo` that you leave unset, or set to `auto`, follow the fleet. If false,
     they keep their defaults."""

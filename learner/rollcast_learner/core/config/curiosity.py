@@ -12,13 +12,13 @@ class BonusConfig(Section):
     """The settings of any reward that a network on the learner pays."""
 
     weight: Schedule
-    """Its weight beside the env's reward. Both are normalised first."""
+    """The bonus's weight beside the env's reward. Both are normalised first."""
     gamma: Fraction = 0.99
-    """Its own discount, under PPO, IMPALA, A3C and POCA. The other algorithms use theirs."""
+    """The bonus's discount under PPO, IMPALA, A3C and POCA. Other algorithms use `algo.gamma`."""
     lr: Positive = 2e-3
-    """The learning rate of its networks."""
+    """The learning rate of the networks that compute the bonus."""
     hidden: tuple[Count, ...] = (64, 64)
-    """Layer sizes of its MLPs. Images get the same kind of CNN as in `model`."""
+    """Layer sizes of their MLPs. Images get the same kind of CNN as in `model`."""
 
 
 class CuriosityConfig(BonusConfig):

@@ -21,9 +21,9 @@ class CloningConfig(Section):
     pretrain_steps: Annotated[int, Field(ge=0)] = 500_000
     """Demonstrated steps to clone before anyone acts. A run with `init_from` skips them."""
     weight: NonNegative = 1.0
-    """The first weight of the cloning loss, which is added to the policy's own."""
+    """The initial weight of the cloning loss. `demonstrations.cloning: false` turns cloning off."""
     fade_steps: Count | None = None
-    """The steps over which that weight falls to 0. Default: 200,000, or a quarter of the run."""
+    """The steps in which that weight falls to 0. Default: 200,000, at most a quarter of the run."""
     batch_size: Count = 256
     """Demonstrated steps in each gradient step."""
 

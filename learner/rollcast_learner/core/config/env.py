@@ -27,7 +27,8 @@ class EnvConfig(Section):
     max_episode_steps: Count | None = None
     """Truncate episodes at this length. Default: the env's own limit."""
     vectorize: Literal["auto", "sync", "subprocess"] = "auto"
-    """`auto`: the native vector form, or processes if it waits. `subprocess`: a process each."""
+    """`sync` steps plain envs in the actor's process, and `subprocess` gives each a process.
+    `auto` takes the env's native vector form, or processes if the env mostly waits."""
     metrics: dict[Text, Literal["last", "sum", "mean", "min", "max"]] = Field(default_factory=dict)
     """Numeric `info` keys to record: `[key]` takes the last step's, `{key: sum}` all steps'."""
     legacy: bool = False
@@ -63,7 +64,7 @@ class EvalConfig(Section):
     every_seconds: Positive | None = None
     """Seconds between evaluations."""
     episodes: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16
-    """Episodes in each."""
+    """Episodes in each evaluation."""
     max_episode_steps: Count = 100_000
     """Cut off an episode that is still going after this many steps."""
     video_every_steps: Count | None = None

@@ -25,13 +25,13 @@ class SelfPlayConfig(Section):
     anchor: PathOrUrl = RANDOM
     """The player whose rating is 0. Evaluations play it, and `stop_at` counts wins against it."""
     opponents: list[PathOrUrl] = Field(default_factory=list, max_length=_MOST_FIXED)
-    """More players that are always in the pool."""
+    """More players that stay in the pool: `random`, a run, a checkpoint or `module:function`."""
     pool: Annotated[int, Field(ge=0, le=MAX_POOL)] = 20
-    """How many past selves are kept, spread evenly over the run."""
+    """How many snapshots of the policy are kept, spread evenly over the run."""
     current: Annotated[float, Field(ge=0, le=MOST_CURRENT)] = 0.3
     """The share of games in which the current policy plays both sides."""
     snapshot_steps: Count | None = None
-    """The least steps between two past selves. Default: 3% of the steps so far. At least 1%."""
+    """The fewest steps between snapshots. Default: 3% of the steps so far, and never under 1%."""
     teams: dict[Text, list[Text]] = Field(default_factory=dict, max_length=MAX_SEATS)
     """Each team's agents, as names or patterns. Default: by their names, or by Unity's team ids."""
 

@@ -64,11 +64,11 @@ class PolicyConfig(Section):
     model: dict[str, Any] = Field(default_factory=dict)
     """Keys that differ from the run's `model`."""
     curiosity: CuriosityConfig | None = None
-    """In place of the run's whole section."""
+    """Replaces the run's whole `curiosity` section."""
     demonstrations: DemonstrationsConfig | None = None
-    """In place of the run's whole section."""
+    """Replaces the run's whole `demonstrations` section."""
     reward_weight: NonNegative | None = None
-    """In place of the run's."""
+    """Replaces the run's `reward_weight`."""
     frozen: bool = False
     """It acts, and is not trained. Without `init_from`, it acts at random."""
     init_from: PathOrUrl | None = None
@@ -168,13 +168,13 @@ class TaskConfig(KeyGroup):
 
     env: EnvConfig = EnvConfig()
     policies: Annotated[_Policies, _NULL_IS_EMPTY] = Field(default={}, max_length=MAX_POLICIES)
-    """By name. Agents that none of them is for share one called `default`."""
+    """Several policies, by name. Agents that match none share one called `default`."""
     policy_of: Text | None = None
     """`module:function`, from an agent's name to its policy's, or to None for the patterns."""
     self_play: Annotated[SelfPlayConfig | None, SWITCH] = None
-    """Train against a pool of past selves and other players: `true`, or its settings."""
+    """Train against a pool of its own snapshots and other players: `true`, or its settings."""
     curricula: Annotated[dict[Name, CurriculumConfig], _NULL_IS_EMPTY] = Field(default={})
-    """By name. They advance side by side."""
+    """Curricula, by name. They advance side by side."""
     lesson: Annotated[int, Field(ge=0)] | None = None
     """The lesson that each curriculum starts from, or its last if it has fewer. Default: 0."""
     eval: EvalConfig = EvalConfig()
