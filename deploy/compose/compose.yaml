@@ -15,6 +15,8 @@ services:
     build:
       context: ../..
       dockerfile: deploy/docker/learner.Dockerfile
+      args:
+        EXTRAS: ${LEARNER_EXTRAS:-}
     command:
       - /etc/rollcast/run.yaml
       - --host=0.0.0.0

@@ -15,7 +15,9 @@ COPY proto proto
 COPY common common
 COPY actor actor
 COPY learner learner
-RUN pip install --constraint constraints.txt '.[s3]'
+# Such as "wandb,minari", for a tracker and for demonstrations.
+ARG EXTRAS=""
+RUN pip install --constraint constraints.txt ".[s3${EXTRAS:+,$EXTRAS}]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home rollcast && install -d -o rollcast -g rollcast /runs

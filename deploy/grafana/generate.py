@@ -92,6 +92,7 @@ def stairs(title, description, queries):
 
 FOLLOWS = "It follows the fleet, unless the config sets it."
 SELF_PLAY_ONLY = "Empty unless the run has self_play."
+GRADIENTS_ONLY = "Empty unless the algorithm is PPO, IMPALA, A3C or POCA."
 NAMED_ONLY = "Empty unless the run has named policies."
 
 LEARNING = [
@@ -115,21 +116,21 @@ LEARNING = [
         curves(
             "Action spread",
             "short",
-            "How widely the policy explores. Near 0, it tries nothing new.",
+            f"How widely the policy explores. Near 0, it tries nothing new. {GRADIENTS_ONLY}",
             per_policy("action_spread"),
             min=0,
         ),
         curves(
             "Advantage floor",
             "short",
-            "The least deviation that advantages are divided by, in reward units.",
+            f"The least deviation that advantages are divided by, in rewards. {GRADIENTS_ONLY}",
             per_policy("advantage_floor"),
             min=0,
         ),
         curves(
             "Discount",
             "short",
-            "γ, which the run chooses unless algo.gamma is set.",
+            f"γ, which PPO and IMPALA choose unless algo.gamma is set. {GRADIENTS_ONLY}",
             per_policy("discount"),
         ),
     ],
@@ -175,7 +176,8 @@ LEARNING = [
         curves(
             "Entropy",
             "short",
-            "Of the policy, in nats. If it collapses before the return rises, raise algo.entropy.",
+            "Of the policy, in nats. If it collapses before the return rises, raise algo.entropy, "
+            "or SAC's target entropy.",
             per_policy("entropy"),
         ),
         curves(
@@ -188,7 +190,7 @@ LEARNING = [
         curves(
             "Clip share",
             "percentunit",
-            "Steps whose probability ratio is beyond the clip. PPO only.",
+            "Steps whose probability ratio is beyond the clip. PPO and POCA only.",
             per_policy("clip_share"),
             min=0,
         ),
@@ -224,12 +226,12 @@ LEARNING = [
     [
         stairs("Batch size", f"Rows in each update. {FOLLOWS}", per_policy("batch_size")),
         stairs("Unroll length", f"Actions of one env. {FOLLOWS}", per_policy("unroll_length")),
-        stairs("Most lag", f"Batches collected at a time. {FOLLOWS}", per_policy("max_lag")),
+        stairs("Lag limit", f"Batches collected at a time. {FOLLOWS}", per_policy("max_lag")),
     ],
     [
         stairs("Epochs", f"Passes over each batch. {FOLLOWS}", per_policy("epochs")),
         stairs("Minibatches", f"Gradient steps in a pass. {FOLLOWS}", per_policy("minibatches")),
-        curves("Learning rate's factor", "short", FOLLOWS, per_policy("lr_scale"), min=0),
+        curves("Learning rate scale", "short", FOLLOWS, per_policy("lr_scale"), min=0),
     ],
     [
         stairs(

@@ -17,9 +17,10 @@ learner:
   retries: 6
   # Time to finish an update and save a checkpoint when the pod is evicted.
   terminationGracePeriodSeconds: 120
-  # Of each pod. These suit one rank.
+  # Of each pod. These suit one rank. A replay needs more memory, and room in `storage`.
   resources:
     requests: {cpu: "2", memory: 4Gi}
+  # Such as a tracker's WANDB_API_KEY. The image then needs the build argument EXTRAS=wandb.
   env: []
   serviceAccountName: ""
   nodeSelector: {}
@@ -83,7 +84,7 @@ serviceMonitor:
   # Those by which your Prometheus selects its ServiceMonitors.
   labels: {}
 
-# Runs as many actors as the learner can keep busy, in place of `actors.replicas`.
+# Runs as many actors as would still shorten the run, in place of `actors.replicas`.
 # Needs KEDA, and the ServiceMonitor.
 autoscaling:
   enabled: false
