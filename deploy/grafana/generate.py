@@ -379,6 +379,28 @@ SYSTEM = [
     ],
 ]
 
+# Each is a title, a metric, and what the panel shows. A run reports only those of its own methods.
+METHODS = [
+    [curves(title, "short", text, per_policy(metric)) for title, metric, text in row]
+    for row in (
+        (
+            ("Action value", "action_value", "The mean Q. Compare the discounted return."),
+            ("Epsilon", "epsilon", "The share of random actions, in value-based algorithms."),
+            ("Temperature", "temperature", "SAC's α, the weight of the policy's entropy."),
+        ),
+        (
+            ("Replay size", "replay_steps", "Transitions in the replay."),
+            ("Replay ratio", "replay_ratio", f"Gradient steps for each step collected. {FOLLOWS}"),
+            ("Replay batch", "replay_batch_size", f"Transitions in each gradient step. {FOLLOWS}"),
+        ),
+        (
+            ("Curiosity bonus", "curiosity_bonus", "It rises when the policy finds something new."),
+            ("Cloning loss", "cloning_loss", "On the demonstrated actions."),
+            ("GAIL loss", "gail_loss", "At 1.39, the policy cannot be told from the teacher."),
+        ),
+    )
+]
+
 VARIABLES = [
     {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
     {
@@ -424,8 +446,12 @@ def dashboard(name, description, rows):
 
 def files():
     """Each file's name and text."""
-    both = [("learning", "Is it learning?", LEARNING), ("system", "What is slowing it?", SYSTEM)]
-    return {f"{one[0]}.json": json.dumps(dashboard(*one), indent=2) + "\n" for one in both}
+    boards = [
+        ("learning", "Is it learning?", LEARNING),
+        ("system", "What is slowing it?", SYSTEM),
+        ("methods", "How are its replay, curiosity and demonstrations doing?", METHODS),
+    ]
+    return {f"{one[0]}.json": json.dumps(dashboard(*one), indent=2) + "\n" for one in boards}
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import pytest
 
 from rollcast_learner.core.diagnosis import CAUSES
-from rollcast_learner.reporting.metrics import RUN_METRICS
+from rollcast_learner.reporting.metrics import DIAGNOSTICS, RUN_METRICS, SIZES
 from support.containers import Localizer
 from support.paths import DEPLOY, ROOT
 from support.processes import (
@@ -138,7 +138,7 @@ def test_the_stack_trains(stack):
     wait_until(lambda: stack.query("rollcast_actors == 2"), "both actors")
 
 
-@pytest.mark.parametrize("name", sorted(DASHBOARDS))
+@pytest.mark.parametrize("name", ["learning.json", "system.json"])
 def test_every_query_of_every_panel_returns_data(stack, name):
     for title, query, in_legend in queries_of(name):
         if NEED_TEAMS.fullmatch(title) or title in NEED_A_GAME:
@@ -206,6 +206,12 @@ def test_the_gpu_panel_is_the_memory_panel_with_another_real_metric():
     assert "device_memory_bytes" in [metric.name for metric in RUN_METRICS]
 
 
+def test_each_panel_of_the_methods_is_the_entropy_panel_with_another_real_metric():
+    [entropy] = [query for title, query, _ in queries_of("learning.json") if title == "Entropy"]
+    real = {entropy.replace("entropy", name) for name in DIAGNOSTICS | SIZES}
+    assert {query for _, query, _ in queries_of("methods.json")} <= real
+
+
 def test_the_selector_lists_the_run(stack):
     for dashboard in DASHBOARDS.values():
         [selector] = [one for one in dashboard["templating"]["list"] if one["name"] == "run"]
@@ -249,7 +255,11 @@ def test_grafana_is_pointed_at_files_that_are_mounted():
     providers = Path(local("/etc/grafana/provisioning/dashboards/rollcast.yaml", mounts))
     [provider] = documents(providers.read_text())[0]["providers"]
     folder = Path(local(provider["options"]["path"], mounts))
-    assert {path.name for path in folder.iterdir()} == {"learning.json", "system.json"}
+    assert {path.name for path in folder.iterdir()} == {
+        "learning.json",
+        "system.json",
+        "methods.json",
+    }
     home = grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
     assert Path(local(home, mounts)).parent == folder
 
