@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import textwrap
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
@@ -100,6 +101,28 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
             )
 
 
+def algorithm_tables() -> Iterator[str]:
+    """An algorithm that shares most of its rows with an earlier one lists only the others."""
+    earlier: dict[str, dict[str, str]] = {}
+    for name in BUILT_IN:
+        own = {row.split()[1]: row for row in rows(find_algorithm(name).Config(), "", set())}
+        shared = {n: {k for k in own if own[k] == other.get(k)} for n, other in earlier.items()}
+        like = max(shared, key=lambda n: len(shared[n]) - len(earlier[n].keys() - own), default="")
+        same = shared[like] if like and 2 * len(shared[like]) > len(own) else set()
+        yield f"\n## `algo`, with `name: {name}`\n"
+        if same:
+            sections = {k.split(".")[0] + "`" for k in own}
+            lacks = [k for k in earlier[like] if k not in own and k not in sections]
+            top = [k for k in lacks if k.split(".")[0] + "`" not in lacks]
+            without = f", without {', '.join(top)}," if top else ""
+            link = f"[`{like}`](#algo-with-name-{like})"
+            yield textwrap.fill(f"The keys of {link}{without} apply. These differ or are new:", 105)
+            yield ""
+        yield "| Key | Default | Meaning |\n|---|---|---|"
+        yield from (row for key, row in own.items() if key not in same)
+        earlier[name] = own
+
+
 def page() -> Iterator[str]:
     config = Config()
     sections = {key: value for key, value in config if isinstance(value, BaseModel)}
@@ -109,11 +132,11 @@ def page() -> Iterator[str]:
     for key, section in sections.items():
         if key != "algo":
             yield from table(f"`{key}`", section, set())
-    yield from table("`policies.NAME`", PolicyConfig(), set())
+    own = table("`policies.NAME`", PolicyConfig(), set())
+    yield from (row for row in own if not row.startswith(("| `curiosity.", "| `demonstrations.")))
     yield from table("`curricula.NAME`", CurriculumConfig.model_construct(parameters={}), set())
     yield from table("`sweep`", SweepConfig.model_construct(parameters={}), set())
-    for name in BUILT_IN:
-        yield from table(f"`algo`, with `name: {name}`", find_algorithm(name).Config(), set())
+    yield from algorithm_tables()
 
 
 if __name__ == "__main__":
