@@ -1,21 +1,27 @@
 """The Unix socket through which an actor on the learner's machine sends its messages."""
 
 import os
+import signal
 import socket
 import sys
 from contextlib import closing
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
+from rollcast_actor.adapters.gymnasium import PlainEnvBatch
 from rollcast_actor.runtime.options import ActorOptions
+from rollcast_actor.transport.client import Declined, LearnerClient
 from rollcast_actor.transport.endpoint import Endpoint
 from rollcast_actor.transport.local_stream import open_stream
+from rollcast_common.envs.lessons import CurrentLesson
 from rollcast_common.errors import FinalError, UsageError
 from rollcast_common.wire import local_socket
 from rollcast_proto.v1 import rollcast_pb2 as pb
 from support.paths import ROOT
 from support.processes import ENDLESS, free_port, sets
+from support.wire import status_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the socket")
 
@@ -69,6 +75,22 @@ def test_the_token_is_checked_and_a_bad_message_gets_its_status(start):
         stream.send(b"\xff" * 9)
         with pytest.raises(FinalError, match="not a ConnectRequest"):
             receive_for_ever(stream)
+
+
+def test_an_actor_that_is_too_busy_to_read_its_weights_still_learns_that_the_run_is_over(start):
+    learner = start("learner", *ENDLESS, "--env", "CartPole-v1", *sets(model__hidden=[512, 512]))
+    options = ActorOptions(learner.address)
+    with closing(LearnerClient(Endpoint(learner.address, options), CurrentLesson())) as client:
+        client.hello(options, 1, None)
+        learner.wait_until(lambda: client.await_welcome(1), "the Welcome")
+        spaces = PlainEnvBatch([gym.make("CartPole-v1")]).spaces
+        assert client.declare("", spaces).graph
+        client.open_group(0, "", 1, 0)
+        learner.wait_until(lambda: status_of(learner.address)["metrics"]["sent_bytes"] > 1e6)
+        learner.signal(signal.SIGTERM)
+        learner.exits()
+        with pytest.raises(Declined):
+            receive_for_ever(client)
 
 
 def test_neither_side_takes_another_user(monkeypatch):

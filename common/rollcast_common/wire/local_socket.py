@@ -1,7 +1,7 @@
 """The Unix socket that carries a stream's messages when actor and learner share a Linux machine.
 
 A message costs gRPC several times what it costs here. The gRPC call stays open all the same: it
-checks the token, notices a frozen peer, and ends with the status.
+checks the token, notices a frozen peer, and carries the last message and the status.
 
 The actor listens, and names its socket in the call's metadata. The learner connects after Hello,
 and says so with an empty message. Both take only a peer of their own user.

@@ -26,6 +26,8 @@ class Outbox:
     """
 
     def __init__(self, stats: TrafficStats) -> None:
+        self.on_ending: Callable[[], None] = lambda: None
+        """Is called when the next message becomes the stream's last."""
         self._stats = stats
         self._response = pb.ConnectResponse()
         self._ready = asyncio.Event()
@@ -80,9 +82,11 @@ class Outbox:
 
     def redirect(self, address: str) -> None:
         self.next_message().redirect.address = address
+        self.on_ending()
 
     def goodbye(self, finished: bool, reason: str) -> None:
         self.next_message().goodbye.CopyFrom(pb.Goodbye(finished=finished, reason=reason))
+        self.on_ending()
 
     def close(self) -> None:
         self._closed = True
@@ -101,6 +105,8 @@ class Outbox:
                 response.unroll_lengths.add(group=group, length=length)
             # Serialised messages that are laid end to end parse as one.
             message = response.SerializeToString()
+            if is_last := response.HasField("goodbye") or response.HasField("redirect"):
+                self._weights_due.clear()
             while self._weights_due:
                 policy, snapshot = self._weights_due.popitem()
                 message += self._unsent_weights(policy, snapshot or policy.snapshot)
@@ -110,7 +116,7 @@ class Outbox:
                     self._ready.set()
             self._stats.sent_bytes += len(message)
             await write(message)
-            if response.HasField("goodbye") or response.HasField("redirect"):
+            if is_last:
                 return
 
     def _unsent_weights(self, policy: ServedPolicy, snapshot: Snapshot) -> bytes:

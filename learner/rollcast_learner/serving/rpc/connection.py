@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 import traceback
+from functools import partial
 from typing import TypeAlias
 
 import grpc
@@ -42,8 +43,8 @@ class Connection:
         self._fleet = fleet
         self._context = context
         self._links = links
-        self._carrier: Context | LocalLink = context
-        """What the messages after Hello pass through."""
+        self._source: Context | LocalLink = context
+        self._sink: Context | LocalLink = context
         self._outbox = Outbox(fleet.traffic)
         self._max_message_bytes = limits.HANDSHAKE_BYTES
         """The largest message that what the actor has declared so far can need."""
@@ -75,8 +76,8 @@ class Connection:
             code, details = grpc.StatusCode.INTERNAL, f"{INTERNAL_ERROR}: {error!r}"
             incidents.refused(self._who, traceback.format_exc(), "was cut off by a bug:")
         finally:
-            if self._links and isinstance(self._carrier, LocalLink):
-                self._links.close(self._carrier)
+            if self._links and isinstance(self._source, LocalLink):
+                self._links.close(self._source)
         await self._context.abort(code, details.encode()[:_STATUS_BYTES].decode(errors="ignore"))
 
     async def _converse(self) -> None:
@@ -89,7 +90,8 @@ class Connection:
         await self._context.send_initial_metadata(())
         hello = self._hello(request)
         if self._links and (link := await self._links.open(self._context.invocation_metadata())):
-            self._carrier = link
+            self._source = self._sink = link
+            self._outbox.on_ending = partial(self._end_on_grpc, link)
             await self._context.write(b"")
         if not (joined := self._fleet.join(hello, self._outbox)):
             await self._write()
@@ -131,7 +133,7 @@ class Connection:
                 raise ProtocolError("a stream has only one Hello")
 
     async def _read(self) -> pb.ConnectRequest | None:
-        message = await self._carrier.read()
+        message = await self._source.read()
         if not isinstance(message, bytes):
             return None
         self._fleet.traffic.received_bytes += len(message)
@@ -147,7 +149,12 @@ class Connection:
 
     async def _write(self) -> None:
         with contextlib.suppress(grpc.aio.BaseError, grpc.aio.InternalError):
-            await self._outbox.drain(self._carrier.write)
+            await self._outbox.drain(lambda message: self._sink.write(message))
+
+    def _end_on_grpc(self, link: LocalLink) -> None:
+        """A busy actor may leave its socket full, while gRPC's threads take the last message."""
+        self._sink = self._context
+        link.stop_waiting()
 
     def _hello(self, request: pb.ConnectRequest) -> Hello:
         if not request.HasField("hello"):

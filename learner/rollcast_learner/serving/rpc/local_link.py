@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
 from typing import Any
 
 from rollcast_common.data.limits import MAX_MESSAGE_BYTES
@@ -11,12 +10,12 @@ from rollcast_common.wire import local_socket
 from rollcast_common.wire.local_socket import HEADER
 
 
-@dataclass
 class LocalLink:
     """Reads and writes messages, as a gRPC call's context does."""
 
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.reader, self.writer = reader, writer
+        self._draining: asyncio.Future[None] | None = None
 
     async def read(self) -> bytes | None:
         try:
@@ -31,8 +30,17 @@ class LocalLink:
         if not self.writer.is_closing():
             self.writer.write(HEADER.pack(len(message)) + message)
         if self.writer.transport.get_write_buffer_size():
-            with contextlib.suppress(ConnectionError):
-                await self.writer.drain()
+            self._draining = asyncio.ensure_future(self._drain())
+            await asyncio.wait([self._draining])
+
+    def stop_waiting(self) -> None:
+        """Lets a `write` return although the actor has not read its message."""
+        if self._draining:
+            self._draining.cancel()
+
+    async def _drain(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            await self.writer.drain()
 
 
 class LocalLinks:
