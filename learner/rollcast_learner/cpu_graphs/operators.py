@@ -177,6 +177,16 @@ def _index_select(x: Value, axis: int, index: Value) -> Value:
     return Value("Gather", [x, index], shape, x.dtype, axis=axis)
 
 
+def _scatter_add(x: Value, axis: int, index: Value, added: Value) -> Value:
+    return Value("ScatterElements", [x, index, added], x.shape, x.dtype, axis=axis, reduction="add")
+
+
+def _index_add(x: Value, axis: int, index: Value, added: Value) -> Value:
+    shape = [1] * len(x.shape)
+    shape[axis] = index.size
+    return _scatter_add(x, axis, index.reshape(*shape).expand(added.shape), added)
+
+
 def _slice_backward(
     grad: Value, shape: Sequence[int], axis: int, start: int, stop: int, step: int
 ) -> Value:
@@ -250,9 +260,8 @@ OTHERS: dict[str, Callable[..., Value | tuple[Value, ...]]] = {
     "roll": _roll,
     "index_select": _index_select,
     "gather": lambda x, axis, at: Value("GatherElements", [x, at], at.shape, x.dtype, axis=axis),
-    "scatter_add": lambda x, axis, at, added: Value(
-        "ScatterElements", [x, at, added], x.shape, x.dtype, axis=axis, reduction="add"
-    ),
+    "scatter_add": _scatter_add,
+    "index_add": _index_add,
     "slice_backward": _slice_backward,
     "select_backward": _select_backward,
     "_log_softmax": lambda x, axis, _: elementwise("LogSoftmax", x, axis=axis),

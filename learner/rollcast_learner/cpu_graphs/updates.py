@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,13 +16,16 @@ from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.recording import batch_tensors, clone_batch, dry_run
 from rollcast_learner.cpu_graphs.memory import NotRecordable
 from rollcast_learner.cpu_graphs.recording import Graph
+from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.models.target import TargetNetwork
 
-EAGER_UPDATES = 20
-"""A kind of update is recorded after this many. That costs about what they could have saved."""
-_KEPT_KINDS = 16
+EAGER_UPDATES = 40
+"""A kind of update is recorded after this many, which is about how many replays pay for that."""
+# Settings may change before a graph has paid. Such losses stay within this share of the time.
+_LOSS_SHARE = 0.03
+_KEPT_KINDS, _KEPT_GRAPHS = 16, 4
 # A larger update would gain little, and take much time and memory to record.
-_LONGEST_SECONDS, _MOST_WEIGHTS = 0.25, 1_000_000
+_LONGEST_SECONDS, _MOST_WEIGHTS = 0.15, 1_000_000
 # At the same processor time a graph is still better, since it leaves the GIL to the serving thread.
 _ALLOWED_TIME_RATIO = 1.05
 # Rounding can tip a ReLU or a clip, and Adam makes much of the smallest gradients.
@@ -66,7 +70,8 @@ class _Kind:
     count: int = 0
     eager_seconds: float = math.inf
     recorded: _RecordedUpdate | None = None
-    checked: bool = False
+    saved_seconds: float | None = None
+    """What a replay saves. It is None until the graph has been checked."""
 
 
 class CpuUpdates:
@@ -79,9 +84,13 @@ class CpuUpdates:
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm
         self._modules, self._weights = [*algorithm.modules()], [*algorithm.parameters()]
+        self._normalizers = [each for each in self._modules if isinstance(each, Normalizer)]
         self._config: Any = None
         self._settings = ""
         self._kinds: dict[Hashable, _Kind] = {}
+        """The one that was used longest ago is first."""
+        self._debt = 0.0
+        """The seconds that recording has cost, and replays have yet to save."""
         self.problem: str | None = None
         """Why the update cannot be recorded, once that has been found."""
         self.replays = 0
@@ -91,21 +100,16 @@ class CpuUpdates:
             return self._algorithm.update(batch, progress)
         kind = self._kind_of(batch, tensors := batch_tensors(batch))
         kind.count += 1
-        try:
-            if kind.recorded and not kind.checked:
-                self._check(kind, kind.recorded, batch, progress)
-            if kind.recorded:
-                self.replays += 1
-                return kind.recorded(tensors, progress)
-            is_due = kind.count == EAGER_UPDATES and kind.eager_seconds < _LONGEST_SECONDS
-            if is_due and not self.problem:
-                kind.recorded = _RecordedUpdate(self._algorithm, batch, progress)
-        except NotRecordable as error:
-            log.debug("Updates stay in torch: %s.", error)
-            kind.recorded, self.problem = None, str(error)
+        if kind.saved_seconds is None and not self.problem:
+            self._prepare(kind, batch, progress)
+        if kind.recorded and kind.saved_seconds is not None:
+            self.replays += 1
+            self._debt = max(0, self._debt - kind.saved_seconds)
+            return kind.recorded(tensors, progress)
         began = time.thread_time()
         diagnostics = self._algorithm.update(batch, progress)
-        kind.eager_seconds = min(kind.eager_seconds, time.thread_time() - began)
+        kind.eager_seconds = min(kind.eager_seconds, seconds := time.thread_time() - began)
+        self._debt = max(0, self._debt - _LOSS_SHARE * seconds)
         return diagnostics
 
     def _has_hooks(self) -> bool:
@@ -120,39 +124,61 @@ class CpuUpdates:
         if algorithm.config is not self._config:
             self._config = algorithm.config
             self._settings = self._config.model_dump_json(exclude={"batch_size", "replay"})
-        extras = [tuple(p for p in e if not isinstance(p, Tensor)) for e in batch.extra_advantages]
-        plain = batch.observed, batch.keys is None, batch.episodes, *extras
-        trained = tuple(weight.requires_grad for weight in self._weights)
         key = (
             self._settings,
             algorithm.update_phase,
-            plain,
-            trained,
-            *(each.shape for each in tensors),
+            (batch.observed, batch.keys is None, batch.episodes),
+            *(p for extra in batch.extra_advantages for p in extra if not isinstance(p, Tensor)),
+            *(weight.requires_grad for weight in self._weights),
+            *(normalizer.frozen for normalizer in self._normalizers),
+            *(tensor.shape for tensor in tensors),
         )
         kind = self._kinds[key] = self._kinds.pop(key, _Kind())
         if len(self._kinds) > _KEPT_KINDS:
-            del self._kinds[next(iter(self._kinds))]  # It is the one that was used longest ago.
+            del self._kinds[next(iter(self._kinds))]
         return kind
 
-    def _check(self, kind: _Kind, recorded: _RecordedUpdate, batch: Batch, progress: float) -> None:
-        """Tries the graph on another batch than it was recorded with. Drops it if it is slower."""
-        algorithm, seconds = self._algorithm, []
+    def _prepare(self, kind: _Kind, batch: Batch, progress: float) -> None:
+        """Records the update once that is due, and checks the graph on the kind's next batch."""
+        is_due = kind.count >= EAGER_UPDATES and kind.eager_seconds < _LONGEST_SECONDS
+        if not (kind.recorded or (is_due and not self._debt)):
+            return
+        began = time.thread_time()
+        try:
+            if kind.recorded:
+                seconds = _check(self._algorithm, kind.recorded, batch, progress)
+                kind.saved_seconds = max(0, kind.eager_seconds - seconds)
+                if seconds > _ALLOWED_TIME_RATIO * kind.eager_seconds:
+                    kind.recorded = None
+            else:
+                keys = [key for key, each in self._kinds.items() if each.recorded]
+                for key in keys[: 1 - _KEPT_GRAPHS]:
+                    del self._kinds[key]
+                kind.recorded = _RecordedUpdate(self._algorithm, batch, progress)
+        except Exception as error:  # The weights are as they were. A true fault recurs in torch.
+            log.debug("Updates stay in torch: %s.", error)
+            kind.recorded, self.problem = None, str(error) or repr(error)
+        self._debt += time.thread_time() - began
 
-        def changes(update: Callable[[Any, float], object], data: object) -> list[Tensor]:
-            def timed() -> None:
-                began = time.thread_time()
-                update(data, progress)
-                seconds.append(time.thread_time() - began)
 
-            return dry_run(algorithm, timed)
+def _check(algorithm: Algorithm, recorded: _RecordedUpdate, batch: Batch, progress: float) -> float:
+    """Returns the seconds of a replay. Raises `NotRecordable` unless it does what torch does."""
+    seconds = []
 
-        actual, *_ = (changes(recorded, batch_tensors(batch)) for _ in range(3))
-        is_faster = min(seconds) < _ALLOWED_TIME_RATIO * kind.eager_seconds
-        expected = changes(algorithm.update, batch)
-        state = (*algorithm.parameters(), *algorithm.buffers())
-        for ours, theirs, tensor in zip(actual, expected, state, strict=True):
-            size = tensor.detach().double().nan_to_num(0, 0, 0).norm()
-            if not (ours - theirs).norm() <= _TOLERANCE * theirs.norm() + _ROUNDING * (1 + size):
-                raise NotRecordable("the graph's result is not torch's")
-        kind.recorded, kind.checked = recorded if is_faster else None, True
+    def results(update: Callable[[], object]) -> list[Tensor]:
+        def timed() -> None:
+            began = time.thread_time()
+            update()
+            seconds.append(time.thread_time() - began)
+
+        changes, priorities = dry_run(algorithm, timed), algorithm.priorities
+        return [*changes, torch.zeros(()) if priorities is None else priorities.clone()]
+
+    actual, _ = (results(partial(recorded, batch_tensors(batch), progress)) for _ in range(2))
+    expected = results(partial(algorithm.update, batch, progress))
+    state = (*algorithm.parameters(), *algorithm.buffers(), expected[-1])
+    for ours, theirs, tensor in zip(actual, expected, state, strict=True):
+        size = tensor.detach().double().nan_to_num(0, 0, 0).norm()
+        if not (ours - theirs).norm() <= _TOLERANCE * theirs.norm() + _ROUNDING * (1 + size):
+            raise NotRecordable("the graph's result is not torch's")
+    return min(seconds[:2])

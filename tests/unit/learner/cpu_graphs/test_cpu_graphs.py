@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 import torch
+from gymnasium import spaces
 
 import toy_envs
 from rollcast_learner.algorithms.ppo import PPO
@@ -18,6 +19,7 @@ from support.cases import cases
 from support.harness import CPU, AlgorithmHarness, TrainerHarness, make_trainer
 
 HYBRID = partial(toy_envs.Cue, "nested", "nested")
+UNEVEN = partial(toy_envs.Noise, spaces.Discrete(2000), spaces.MultiDiscrete([3, 2, 4]))
 SMALL = {"unroll_length": 4, "batch_size": 32}
 REPLAY = {"warmup": 0, "ratio": 1 / 8, "batch_size": 32, "sequence_length": 4, "burn_in": 1}
 SCHEDULES = {
@@ -34,6 +36,7 @@ def recorded_soon_and_always_kept(monkeypatch):
     monkeypatch.setattr(updates, "EAGER_UPDATES", 2)
     monkeypatch.setattr(updates, "_LONGEST_SECONDS", 1e9)
     monkeypatch.setattr(updates, "_ALLOWED_TIME_RATIO", 1e9)
+    monkeypatch.setattr(updates, "_LOSS_SHARE", 1e9)
 
 
 def in_place_on_views(x):
@@ -98,6 +101,7 @@ def test_what_a_graph_cannot_repeat_is_refused(function, words):
         "the first defaults": (toy_envs.MatchQuantity, {"epochs": 2}, {}, {"defaults": 1}),
         "curiosity": (toy_envs.Match, {"name": "ppo", "epochs": 1}, {}, {"curiosity": "rnd"}),
         "impala with masks": (toy_envs.Masked, {"name": "impala"}, {"activation": "silu"}, {}),
+        "uneven choices": (UNEVEN, {"name": "ppo", "epochs": 1}, {}, {}),
         "lstm": (toy_envs.Recall, {"name": "ppo", "epochs": 1}, LSTM, {}),
         "a3c with a gru": (toy_envs.Recall, {"name": "a3c"}, LSTM | {"recurrent": "gru"}, {}),
         "sac": (HYBRID, {"name": "sac", "replay": REPLAY}, {}, {}),
@@ -155,6 +159,26 @@ def test_a_new_setting_takes_effect_at_once():
     algorithm.config = type(algorithm.config)(epochs=1, lr=0)
     graphed.update(harness.collect(), 0.0)
     assert torch.equal(weights_of(harness), before)
+
+
+def test_a_normaliser_that_a_callback_freezes_stays_as_it_is():
+    harness, graphed = replaying()
+    normalizer = harness.algorithm.returns
+    normalizer.frozen, count = True, normalizer.count.item()
+    graphed.update(harness.collect(), 0.0)
+    assert normalizer.count == count
+
+
+@cases(("loss_share", "graphs"), {"paid at once": (1e9, 4), "never paid": (0, 1)})
+def test_settings_that_keep_changing_leave_few_graphs(monkeypatch, loss_share, graphs):
+    monkeypatch.setattr(updates, "_LOSS_SHARE", loss_share)
+    harness = AlgorithmHarness(toy_envs.Match)
+    algorithm, graphed, batch = harness.algorithm, CpuUpdates(harness.algorithm), harness.collect()
+    for change in range(1, 7):
+        algorithm.config = type(algorithm.config)(epochs=1, lr=change * 1e-4)
+        for _ in range(2):
+            graphed.update(batch, 0.0)
+    assert sum(bool(kind.recorded) for kind in graphed._kinds.values()) == graphs
 
 
 def test_a_hook_on_the_model_is_called_for_as_long_as_it_is_there():
