@@ -88,7 +88,7 @@ def rows(section: BaseModel, prefix: str, skipped: set[str]) -> Iterator[str]:
             if key in others:
                 default += f"; {case} {shown(others[key])}"
         if isinstance(section, ModelConfig) and key in RULES:
-            default += f"; for `ppo` and `impala` {RULES[key]}"
+            default += f"; for `ppo`, `impala`, `poca` and `bc` {RULES[key]}"
         if key == "gamma" and getattr(section, "adapts_gamma", False):
             default = default.replace(shown(value), "`auto`")
         if key in getattr(section, "open_keys", ()):

@@ -26,6 +26,11 @@ from rollcast_learner.training.config import PoliciesConfig, TrainerConfig
 
 # The user's own classes may move; their weights' names and shapes are checked on loading.
 _FREE_KEYS = ("model.encoder", "model.custom", "model.initial_log_std", "model.slow_noise")
+# These follow from a setting, by which a message names them.
+_DERIVED = {
+    "algo.has_advantage_floor": "algo.advantage_floor above 0",
+    "algo.rudder_units": "algo.rudder.units",
+}
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,9 @@ def _check_fits(before: TrainerConfig, now: TrainerConfig, where: str) -> None:
     )
     for key, (old, new) in fixed.items():
         if old != new and key not in _FREE_KEYS:
-            raise UsageError(f"The weights in {where}{key}: {old}, so it cannot become {new}.")
+            raise UsageError(
+                f"The weights in {where}{_DERIVED.get(key, key)}: {old}, so it cannot become {new}."
+            )
 
 
 def _start_scores_afresh(stats: RunStats, changes: list[str]) -> None:
