@@ -145,7 +145,8 @@ class Soak:
 
 def report(soak: Soak) -> bool:
     faults, learners = soak.faults, soak.learners
-    played = json.loads(Command("rollcast", "eval", URL, "--json", "--episodes", 100).exits(0))
+    evaluation = Command("rollcast", "eval", URL, "--json", "--episodes", 100)
+    played = json.loads(evaluation.exits(0).splitlines()[-1])  # Its log comes first.
     resumed = [
         re.search(r"Resuming .* at step ([\d,]+)", learner.command.output)
         for learner in learners[1:]

@@ -54,7 +54,9 @@ def connect(offer: str, own_port: int) -> socket.socket | None:
 
     An actor that dialled another port comes through a proxy or a tunnel, which is not bypassed.
     """
-    if sys.platform != "linux" or not (named := re.fullmatch(rf"{own_port}/(\w{{32}})", offer)):
+    if sys.platform != "linux":
+        return None
+    if not (named := re.fullmatch(rf"{own_port}/(\w{{32}})", offer)):
         return None
     connection = socket.socket(socket.AF_UNIX)
     connection.setblocking(False)
