@@ -1,14 +1,11 @@
 """What recording an update as a graph takes, on a GPU and on a CPU alike."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
-
-from rollcast_learner.core.batch import Batch, ExtraAdvantage, Rows
 
 
 def is_recording() -> bool:
@@ -32,34 +29,3 @@ def dry_run(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
         finally:
             for tensor, then in zip(tensors, saved, strict=True):
                 tensor.copy_(then)
-
-
-def batch_tensors(batch: Batch) -> list[Tensor]:
-    return [*_tensors_in(batch)]
-
-
-def clone_batch(batch: Batch) -> Batch:
-    """Returns a copy in which every tensor is contiguous, and has its memory to itself."""
-    own: Batch = _clone(batch)
-    return own
-
-
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    parts = vars(value) if isinstance(value, Batch | Rows) else value
-    for part in parts.values() if isinstance(parts, dict) else parts:
-        if isinstance(part, Tensor):
-            yield part
-        elif isinstance(part, Rows | dict | tuple):
-            yield from _tensors_in(part)
-
-
-def _clone(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.clone(memory_format=torch.contiguous_format)
-    if isinstance(value, dict):
-        return {name: _clone(part) for name, part in value.items()}
-    if isinstance(value, Batch | Rows):
-        return replace(value, **_clone(vars(value)))
-    if isinstance(value, ExtraAdvantage):
-        return ExtraAdvantage(*map(_clone, value))
-    return tuple(map(_clone, value)) if type(value) is tuple else value

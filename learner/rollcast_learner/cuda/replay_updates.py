@@ -11,7 +11,8 @@ from torch import Tensor
 
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.core.batch import Batch
-from rollcast_learner.core.recording import batch_tensors, clone_batch, dry_run
+from rollcast_learner.core.batch_tensors import batch_tensors, clone_batch
+from rollcast_learner.core.recording import dry_run
 from rollcast_learner.cuda import graphs
 from rollcast_learner.models.target import TargetNetwork
 
