@@ -21,7 +21,7 @@ _DRAWS = {"rand_like", "randn_like", "randperm"}
 _CONDITIONS = {"where": 0, "masked_fill": 1}
 
 
-class _Recorder(TorchDispatchMode):
+class _OperatorRecorder(TorchDispatchMode):
     """Runs each of torch's operators, in the backward pass too, and notes what it computes."""
 
     def __init__(self, readable: Collection[Tensor]) -> None:
@@ -88,7 +88,7 @@ class _Recorder(TorchDispatchMode):
         return self.memory.read(argument) if isinstance(argument, Tensor) else argument
 
 
-class Graph(Generic[T]):
+class CpuGraph(Generic[T]):
     """Runs a function once, and can then repeat its work on the same memory, without the GIL.
 
     A replay reads the tensors that were there before the function ran. It writes those that the
@@ -97,7 +97,7 @@ class Graph(Generic[T]):
 
     def __init__(self, function: Callable[[], T], readable: Collection[Tensor] = ()) -> None:
         """Raises `NotRecordable`. Python may read the value of `readable` tensors, and no other."""
-        with (recorder := _Recorder(readable)):
+        with (recorder := _OperatorRecorder(readable)):
             self.result = function()
         self._draws = recorder.draws
         changes = recorder.memory.changes()

@@ -16,7 +16,7 @@ from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.batch_tensors import batch_tensors, clone_batch
 from rollcast_learner.core.recording import dry_run
 from rollcast_learner.cpu_graphs.memory import NotRecordable
-from rollcast_learner.cpu_graphs.recording import Graph
+from rollcast_learner.cpu_graphs.recording import CpuGraph
 from rollcast_learner.models.normalizer import Normalizer
 from rollcast_learner.models.target import TargetNetwork
 
@@ -50,7 +50,7 @@ class _RecordedUpdate:
         counters = [m.steps for m in algorithm.modules() if isinstance(m, TargetNetwork)]
 
         def record() -> None:
-            self._graph = Graph(lambda: algorithm.update(own, self._progress), counters)
+            self._graph = CpuGraph(lambda: algorithm.update(own, self._progress), counters)
 
         dry_run(algorithm, record)
         self._attributes = {k: v for k, v in vars(algorithm).items() if v is not before.get(k)}
@@ -114,10 +114,14 @@ class CpuUpdates:
         return diagnostics
 
     def _has_hooks(self) -> bool:
-        """A callback may have put some on the model, and a graph would not call them."""
-        return any(weight._backward_hooks for weight in self._weights) or any(
-            each._forward_hooks or each._forward_pre_hooks or each._backward_hooks
-            for each in self._modules
+        """A graph would call neither a hook on the model nor the user's wrapper of `update`."""
+        home = getattr(self._algorithm.update, "__globals__", {}).get("__name__", "")
+        return (
+            not home.startswith("rollcast_learner.")
+            or any(weight._backward_hooks for weight in self._weights)
+            or any(
+                m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in self._modules
+            )
         )
 
     def _kind_of(self, batch: Batch, tensors: list[Tensor]) -> _Kind:

@@ -17,7 +17,7 @@ from rollcast_learner.training.config import PoliciesConfig, TrainerConfig, poli
 KEY_ORDER = """
     env defaults algo model curiosity demonstrations reward_weight
     policies policy_of self_play curricula lesson
-    checkpoint eval flow wire cuda storage supervision tls
+    checkpoint eval flow wire cuda cpu_graphs storage supervision tls
     steps updates max_seconds stop_at seed
     envs mixed_envs actors auto_size inference sync device threads actor_threads
     run_dir init_from ship ship_also host port advertise metrics_port report_seconds debug callbacks

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ import toy_envs
 from rollcast_learner.algorithms.ppo import PPO
 from rollcast_learner.cpu_graphs import updates
 from rollcast_learner.cpu_graphs.memory import NotRecordable
-from rollcast_learner.cpu_graphs.recording import Graph
+from rollcast_learner.cpu_graphs.recording import CpuGraph
 from rollcast_learner.cpu_graphs.updates import CpuUpdates, can_record
 from rollcast_learner.training.loop import train_on
 from support.cases import cases
@@ -66,7 +66,7 @@ def not_finite(x):
 )
 def test_a_replay_on_other_numbers_gives_torchs_result_and_changes(function):
     torch.manual_seed(0)
-    graph = Graph(partial(function, x := torch.randn(4, 6)))
+    graph = CpuGraph(partial(function, x := torch.randn(4, 6)))
     for seed in range(3):
         x.copy_(other := torch.randn(4, 6))
         torch.manual_seed(seed)
@@ -90,7 +90,7 @@ def test_a_replay_on_other_numbers_gives_torchs_result_and_changes(function):
 )
 def test_what_a_graph_cannot_repeat_is_refused(function, words):
     with pytest.raises(NotRecordable, match=words):
-        Graph(partial(function, torch.ones(4, 6)))
+        CpuGraph(partial(function, torch.ones(4, 6)))
 
 
 @cases(
@@ -190,6 +190,13 @@ def test_a_hook_on_the_model_is_called_for_as_long_as_it_is_there():
     assert graphed.replays == 2
 
 
+def test_a_wrapper_around_the_update_sees_every_batch(monkeypatch):
+    (harness, graphed), calls, update = replaying(), [], PPO.update
+    monkeypatch.setattr(PPO, "update", wraps(update)(lambda *a: calls.append(1) or update(*a)))
+    graphed.update(harness.collect(), 0.0)
+    assert (len(calls), graphed.replays) == (1, 1)
+
+
 def test_a_graph_that_misses_a_detour_through_numpy_is_dropped(monkeypatch):
     monkeypatch.setattr("rollcast_learner.core.returns.is_recording", lambda: False)
     harness = AlgorithmHarness(toy_envs.Recall, epochs=1)
@@ -221,8 +228,8 @@ def test_the_users_code_and_reproducible_runs_stay_in_torch():
 def test_recording_does_not_import_torchs_compiler():
     code = (
         "import sys, torch\n"
-        "from rollcast_learner.cpu_graphs.recording import Graph\n"
-        "Graph(torch.ones(2).exp)\n"
+        "from rollcast_learner.cpu_graphs.recording import CpuGraph\n"
+        "CpuGraph(torch.ones(2).exp)\n"
         "assert 'torch._dynamo' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
