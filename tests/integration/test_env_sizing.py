@@ -1,6 +1,7 @@
 """An actor chooses its number of envs, the way to step them, and its number of processes."""
 
 import csv
+import gc
 import math
 import re
 import socket
@@ -20,6 +21,7 @@ from toy_envs import Counter
 
 
 def sized(env, kwargs=None, given=None, most=64, build=False, **spec):
+    gc.collect()  # What earlier tests left must not be freed while an env's memory is measured.
     with closing(EnvPool(EnvSpec(env, kwargs or {}, **spec), given or 16)) as pool:
         sizer = PoolSizer(pool, 0 if given else most, cores=1)
         sizer.measure(seed=0)

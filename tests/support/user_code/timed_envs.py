@@ -2,6 +2,7 @@
 
 import atexit
 import itertools
+import mmap
 import os
 import random
 import socket
@@ -28,7 +29,9 @@ class Timed(Counter):
 
     def __init__(self, wait=0.0, work=0.0, reset_wait=0.0, after=0, megabytes=0):
         self.wait, self.work, self.reset_wait, self.calm = wait, work, reset_wait, after
-        self.ballast = np.ones(megabytes << 20, np.uint8)
+        # Fresh pages, since `malloc` might reuse memory that the process already holds.
+        self.ballast = mmap.mmap(-1, (megabytes << 20) + 1, flags=mmap.MAP_PRIVATE)
+        np.frombuffer(self.ballast, np.uint8).fill(1)
 
     def reset(self, **options):
         if self.reset_wait:
