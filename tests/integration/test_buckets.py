@@ -40,9 +40,7 @@ def test_train_resume_evaluate_export_and_replace(url, start):
     assert [name[-23:] for name in manifests(url)] == ["start-2/checkpoint.json"] * 2
     assert len(read(url, "episodes.csv").splitlines()) == second.episodes + 1
     assert read(url, "log.txt").count("Stopped") == 2
-    played = json.loads(
-        start("rollcast", "eval", url, "--json", "--best").exits(0).splitlines()[-1]
-    )
+    played = json.loads(start("rollcast", "eval", url, "--json", "--best").exits(0))
     assert played["mean_return"] == 10
     assert f"step {second.steps:,}" in rollcast.load_policy(url).export("policy.onnx")
     assert rollcast.train(init_from=url, updates=1, actors=1, run_dir="local").mean_return > 8

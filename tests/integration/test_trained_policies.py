@@ -108,9 +108,7 @@ def test_a_model_that_does_not_export_runs_centrally():
 def test_eval_and_export_work_from_the_command_line(start):
     rollcast.train(env="toy_envs:Recall", updates=1, actors=1, run_dir="run")
     words = ("rollcast", "eval", "run", "--episodes", 2)
-    report = json.loads(
-        start(*words, "--json", "--video", "a b/play.mp4").exits(0).splitlines()[-1]
-    )
+    report = json.loads(start(*words, "--json", "--video", "a b/play.mp4").exits(0))
     assert (report["episodes"], report["mean_return"]) == (2, np.mean(report["returns"]))
     assert "over 2 episodes" in start(
         *words, "--render", "--video", "play.gif", env={"SDL_VIDEODRIVER": "dummy"}
