@@ -29,3 +29,17 @@ def dry_run(module: nn.Module, work: Callable[[], object]) -> list[Tensor]:
         finally:
             for tensor, then in zip(tensors, saved, strict=True):
                 tensor.copy_(then)
+
+
+class SettingsKey:
+    """Gives the settings that a recorded update depends on, as text. Shapes stand for the sizes."""
+
+    def __init__(self) -> None:
+        self._config: Any = None
+        self._text = ""
+
+    def of(self, config: Any) -> str:
+        if config is not self._config:
+            self._config = config
+            self._text = config.model_dump_json(exclude={"batch_size", "replay"})
+        return self._text

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,11 +13,11 @@ from rollcast_common.logs import log
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.batch_tensors import batch_tensors, clone_batch
-from rollcast_learner.core.recording import dry_run
+from rollcast_learner.core.recording import SettingsKey, dry_run
 from rollcast_learner.cpu_graphs.memory import NotRecordable
 from rollcast_learner.cpu_graphs.recording import CpuGraph
 from rollcast_learner.models.normalizer import Normalizer
-from rollcast_learner.models.target import TargetNetwork
+from rollcast_learner.models.target import step_counters
 
 EAGER_UPDATES = 40
 """A kind of update is recorded after this many, which is about how many replays pay for that."""
@@ -47,7 +46,7 @@ class _RecordedUpdate:
         self._algorithm, self._progress = algorithm, torch.tensor(float(progress))
         own, before = clone_batch(batch), dict(vars(algorithm))
         self._inputs = batch_tensors(own)
-        counters = [m.steps for m in algorithm.modules() if isinstance(m, TargetNetwork)]
+        counters = step_counters(algorithm)
 
         def record() -> None:
             self._graph = CpuGraph(lambda: algorithm.update(own, self._progress), counters)
@@ -86,8 +85,7 @@ class CpuUpdates:
         self._algorithm = algorithm
         self._modules, self._weights = [*algorithm.modules()], [*algorithm.parameters()]
         self._normalizers = [each for each in self._modules if isinstance(each, Normalizer)]
-        self._config: Any = None
-        self._settings = ""
+        self._settings = SettingsKey()
         self._kinds: dict[Hashable, _Kind] = {}
         """The one that was used longest ago is first."""
         self._debt = 0.0
@@ -126,11 +124,8 @@ class CpuUpdates:
 
     def _kind_of(self, batch: Batch, tensors: list[Tensor]) -> _Kind:
         algorithm = self._algorithm
-        if algorithm.config is not self._config:
-            self._config = algorithm.config
-            self._settings = self._config.model_dump_json(exclude={"batch_size", "replay"})
         key = (
-            self._settings,
+            self._settings.of(algorithm.config),
             algorithm.update_phase,
             (batch.observed, batch.keys is None, batch.episodes),
             *(p for extra in batch.extra_advantages for p in extra if not isinstance(p, Tensor)),

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,9 +11,9 @@ from torch import Tensor
 from rollcast_learner.algorithms.base import Algorithm, Diagnostics
 from rollcast_learner.core.batch import Batch
 from rollcast_learner.core.batch_tensors import batch_tensors, clone_batch
-from rollcast_learner.core.recording import dry_run
+from rollcast_learner.core.recording import SettingsKey, dry_run
 from rollcast_learner.cuda import graphs
-from rollcast_learner.models.target import TargetNetwork
+from rollcast_learner.models.target import step_counters
 
 _KEPT_GRAPHS = 8
 # A kind of step is recorded only after this many, since some come only once.
@@ -33,19 +32,16 @@ class ReplayUpdates:
     def __init__(self, algorithm: Algorithm, device: torch.device) -> None:
         self._algorithm = algorithm
         self._progress = torch.zeros((), device=device)
-        self._counters = [m.steps for m in algorithm.modules() if isinstance(m, TargetNetwork)]
-        self._config: Any = None
-        self._settings = ""
+        self._counters = step_counters(algorithm)
+        self._settings = SettingsKey()
         self._seen: Counter[Hashable] = Counter()
         self._capturing = True
         self.graphs: dict[Hashable, _PhaseGraph] = {}
 
     def update(self, batch: Batch, progress: float) -> Diagnostics:
         algorithm, tensors = self._algorithm, batch_tensors(batch)
-        if algorithm.config is not self._config:
-            self._config = algorithm.config
-            self._settings = self._config.model_dump_json(exclude={"batch_size", "replay"})
-        kind = self._settings, algorithm.update_phase, *(tensor.shape for tensor in tensors)
+        settings = self._settings.of(algorithm.config)
+        kind = settings, algorithm.update_phase, *(tensor.shape for tensor in tensors)
         self._progress.fill_(progress)
         if kind not in self.graphs:
             self._seen[kind] += 1

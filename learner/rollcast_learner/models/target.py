@@ -40,3 +40,8 @@ class TargetNetwork(nn.Module, Generic[Network]):
                 torch._foreach_lerp_(copies, sources, tau)
             else:
                 torch._foreach_copy_(copies, sources)
+
+
+def step_counters(module: nn.Module) -> list[Tensor]:
+    """Returns the `steps` of each target network in the module."""
+    return [part.steps for part in module.modules() if isinstance(part, TargetNetwork)]
