@@ -26,10 +26,6 @@ _exp, _sqrt, _sigmoid = (partial(elementwise, op) for op in ("Exp", "Sqrt", "Sig
 _where = partial(elementwise, "Where")
 
 
-def _scaled(value: Any, alpha: float) -> Any:
-    return value * alpha
-
-
 def _clamp(x: Value, low: Any = None, high: Any = None) -> Value:
     if isinstance(low, int | float) and isinstance(high, int | float):
         return elementwise("Clip", x, low, high)
@@ -62,7 +58,7 @@ def _softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
 
 
 def _elu(x: Value, alpha: float = 1) -> Value:
-    """These four operators take half the time of ONNX Runtime's own Elu."""
+    """ONNX Runtime's own Elu is slow, while its Exp is not."""
     if alpha != 1:
         raise NotRecordable("its ELU is not the plain one")
     return elementwise("Max", x, _exp(_clamp(x, -math.inf, 0)) - 1)
@@ -93,8 +89,8 @@ POINTWISE: dict[str, Callable[..., Value]] = {
     "lt": partial(elementwise, "Less"),
     "maximum": partial(elementwise, "Max"),
     "minimum": partial(elementwise, "Min"),
-    "add": lambda x, y, alpha=1: x + _scaled(y, alpha),
-    "sub": lambda x, y, alpha=1: x - _scaled(y, alpha),
+    "add": lambda x, y, alpha=1: x + y * alpha,
+    "sub": lambda x, y, alpha=1: x - y * alpha,
     "rsub": lambda x, y, alpha=1: y - x * alpha,
     "mul": operator.mul,
     "div": operator.truediv,

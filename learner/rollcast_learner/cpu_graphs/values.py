@@ -88,7 +88,7 @@ class Value:
         shape = [1 if axis in chosen else size for axis, size in enumerate(self.shape)]
         rows, leading = self.size // math.prod(shape), chosen == [*range(len(chosen))]
         if op == "ReduceSum" and leading and 1 < rows < self.size and self.dtype == np.float32:
-            # ONNX Runtime adds up a few hundred rows ten times as fast in a product.
+            # ONNX Runtime's ReduceSum is slow on a few hundred rows, and a product is not.
             ones = Value("Constant", (), (1, rows), self.dtype, value=((1,) * rows,))
             factors = [ones, self.reshape(rows, self.size // rows)]
             return Value("MatMul", factors, (1, self.size // rows), self.dtype).reshape(*shape)
