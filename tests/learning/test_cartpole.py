@@ -48,5 +48,7 @@ def test_two_ranks_under_torchrun_solve_cartpole_and_one_learner_goes_on(start, 
     seen = state.tensors["policy.features.normalizer.count"]
     assert seen % 512 == 0 and summary["steps"] < seen < 1.05 * summary["steps"]
 
-    start("rollcast", "train", *RUN, "--stop-at=999", f"--updates={summary['updates'] + 2}").exits()
+    # Left open, the batch would follow the new actor's envs, as soon as those have been timed.
+    two_more = f"--updates={summary['updates'] + 2}", "--set=algo.batch_size=1024"
+    start("rollcast", "train", *RUN, "--stop-at=999", *two_more).exits()
     assert summary["steps"] < summary_of("run")["steps"] <= summary["steps"] + 2048
