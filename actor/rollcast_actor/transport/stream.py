@@ -10,6 +10,7 @@ from collections.abc import Callable
 import grpc
 
 from rollcast_actor.runtime.heartbeat import HEARTBEAT
+from rollcast_actor.transport.call_status import CallStatus
 from rollcast_actor.transport.endpoint import Endpoint
 from rollcast_common.errors import FinalError, RollcastError, UsageError
 from rollcast_common.wire import channel
@@ -99,15 +100,15 @@ class GrpcStream:
         method: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
         method = self._channel.stream_stream(f"/{channel.SERVICE}/{channel.METHOD}")
         self._call = method(metadata=(*(endpoint.metadata or ()), *metadata))
+        self._status = CallStatus(self._call)
 
     async def _read(self, address: str) -> None:
         try:
-            async for message in self._call:
-                self._inbox.append(message)
-                self._loop.stop()
-            self._ended = Disconnected("the learner ended the stream")
-        except grpc.aio.AioRpcError as error:
-            self._ended = _error_for(address, error.code(), error.details() or error.code().name)
+            with contextlib.suppress(grpc.aio.AioRpcError):
+                async for message in self._call:
+                    self._inbox.append(message)
+                    self._loop.stop()
+            self._ended = _error_for(address, *await self._status.wait())
         except asyncio.CancelledError:
             self._ended = Disconnected("the stream was cancelled")
         self._loop.stop()
@@ -146,6 +147,9 @@ class GrpcStream:
 
 
 def _error_for(address: str, code: grpc.StatusCode, details: str) -> RollcastError:
+    if code is grpc.StatusCode.OK:
+        return Disconnected("the learner ended the stream")
+    details = details or code.name
     if code in _REFUSALS:
         return UsageError(f"The learner at {address} refused this actor. {details}")
     if code in _FAILURES or details.startswith(channel.INTERNAL_ERROR):
