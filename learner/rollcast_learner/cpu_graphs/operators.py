@@ -142,6 +142,15 @@ def _reduction(op: str) -> Callable[..., Value]:
     return reduce
 
 
+def _extreme(op: str, x: Value, axes: Sequence[int] | None = None, keepdim: bool = False) -> Value:
+    """torch's minimum or maximum is NaN if any element is, while ONNX Runtime's may skip it."""
+    extreme = _reduction(op)(x, axes)
+    if x.dtype.kind != "f":
+        return extreme
+    has_nan = elementwise("IsNaN", elementwise("Abs", x).reduce("ReduceSum", axes))
+    return _where(has_nan, math.nan, extreme)
+
+
 def _argmax(x: Value, axis: int, keepdim: bool = False) -> Value:
     shape = list(x.shape)
     shape[axis] = 1
@@ -246,9 +255,9 @@ OTHERS: dict[str, Callable[..., Value | tuple[Value, ...]]] = {
     "dot": lambda a, b: (a * b).reduce("ReduceSum"),
     "sum": _reduction("ReduceSum"),
     "mean": _reduction("ReduceMean"),
-    "amax": _reduction("ReduceMax"),
-    "amin": _reduction("ReduceMin"),
-    "aminmax": lambda x: (x.reduce("ReduceMin"), x.reduce("ReduceMax")),
+    "amax": partial(_extreme, "ReduceMax"),
+    "amin": partial(_extreme, "ReduceMin"),
+    "aminmax": lambda x: (_extreme("ReduceMin", x), _extreme("ReduceMax", x)),
     "argmax": _argmax,
     "linalg_vector_norm": _norm,
     "cat": lambda parts, axis=0: concatenate([part for part in parts if part.size], axis),

@@ -8,6 +8,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import rollcast
+import teachers
 import toy_envs
 from rollcast_learner.algorithms.ppo import PPO
 from rollcast_learner.cpu_graphs import updates
@@ -52,11 +54,17 @@ def not_finite(x):
     return torch.stack([odd.nan_to_num(), odd.nan_to_num(0, 0, 0), odd.nan_to_num(1, 2, 3)], 1)
 
 
+def extremes_of_nan(x):
+    odd = x / (x.abs() > 0.5) * (x.abs() > 0.1)  # It has infinities of both signs too.
+    return torch.cat([odd.amin(0), odd.amax(1), torch.stack(odd.aminmax())]).nan_to_num(7)
+
+
 @cases(
     "function",
     {
         "in place on views": in_place_on_views,
         "not finite": not_finite,
+        "extremes of NaN": extremes_of_nan,
         "mixed types": lambda x: (x > 0).sum(1) / 3 + x.double().mean() * (x.argmax(1) >= 2.5),
         "near zero": lambda x: (x * 1e-6).expm1() * 1e6,
         "random": lambda x: x.index_select(0, torch.randperm(4)) + torch.randn_like(x).mul_(2),
@@ -100,6 +108,7 @@ def test_what_a_graph_cannot_repeat_is_refused(function, words):
         "ppo's options": (HYBRID, {"name": "ppo", "epochs": 1, **OPTIONS, **SCHEDULES}, {}, {}),
         "the first defaults": (toy_envs.MatchQuantity, {"epochs": 2}, {}, {"defaults": 1}),
         "curiosity": (toy_envs.Match, {"name": "ppo", "epochs": 1}, {}, {"curiosity": "rnd"}),
+        "self-play": (toy_envs.Masked, {"name": "ppo", "epochs": 1}, {}, {"self_play": True}),
         "impala with masks": (toy_envs.Masked, {"name": "impala"}, {"activation": "silu"}, {}),
         "uneven choices": (UNEVEN, {"name": "ppo", "epochs": 1}, {}, {}),
         "lstm": (toy_envs.Recall, {"name": "ppo", "epochs": 1}, LSTM, {}),
@@ -111,6 +120,27 @@ def test_what_a_graph_cannot_repeat_is_refused(function, words):
     },
 )
 def test_each_algorithm_learns_and_reports_the_same_from_graphs(env, algo, model, settings):
+    compare_with_torch(env, algo, model, settings)
+
+
+@cases("algo", {"ppo": {"epochs": 1}, "sac": {"name": "sac", "replay": REPLAY}})
+def test_gail_learns_the_same_from_graphs(algo):
+    pytest.importorskip("minari")
+    rollcast.evaluate(teachers.perfect, 4, env=toy_envs.Match, record="shown")
+    shown = {"path": "shown", "cloning": False, "replay": False, "gail": True}
+    compare_with_torch(toy_envs.Match, algo, {}, {"demonstrations": shown})
+
+
+@cases("algo", {"ppo": {"epochs": 1}, "sac": {"name": "sac", "replay": REPLAY}})
+def test_a_graph_goes_on_from_the_weights_of_another_member_of_a_population(algo):
+    def take_weights(trainer):
+        donor = make_trainer(trainer.spaces, SMALL | algo, {"hidden": [8, 8]}, seed=1)
+        trainer.load_weights(donor.get_state().tensors)
+
+    compare_with_torch(toy_envs.Match, algo, {}, {}, before_the_last_update=take_weights)
+
+
+def compare_with_torch(env, algo, model, settings, before_the_last_update=None):
     algo, model = SMALL | algo, {"hidden": [8, 8]} | model
     harness = TrainerHarness(env, algo, model, **settings)
     eager, graphed = (
@@ -120,6 +150,8 @@ def test_each_algorithm_learns_and_reports_the_same_from_graphs(env, algo, model
     for update in range(6):
         unrolls = [harness.unroll()]
         for trainer in (eager, graphed):
+            if update == 5 and before_the_last_update:
+                before_the_last_update(trainer)
             torch.manual_seed(update)
             train_on(trainer, unrolls, update / 6)
         assert graphed.diagnostics() == pytest.approx(eager.diagnostics(), rel=0.02, abs=1e-3)
