@@ -22,6 +22,9 @@ from rollcast_learner.cpu_graphs.values import (
     indices,
 )
 
+# A first layer's gradient has a column for each input. With fewer, its transpose is faster to get.
+_NARROW = 32
+
 _exp, _sqrt, _sigmoid = (partial(elementwise, op) for op in ("Exp", "Sqrt", "Sigmoid"))
 _where = partial(elementwise, "Where")
 
@@ -120,6 +123,8 @@ POINTWISE: dict[str, Callable[..., Value]] = {
 
 def _product(a: Value, b: Value, bias: Value | None = None, **factors: float) -> Value:
     """Multiplies matrices. A transposed one is read as it lies."""
+    if a.op == "Transpose" and not bias and b.shape[1] < min(a.shape[0], _NARROW):
+        return _product(b.transpose(1, 0), a.transpose(1, 0), **factors).transpose(1, 0)
     flips = {"transA": int(a.op == "Transpose"), "transB": int(b.op == "Transpose")}
     inputs = [each.inputs[0] if each.op == "Transpose" else each for each in (a, b)]
     inputs += [bias.compact] if bias else []

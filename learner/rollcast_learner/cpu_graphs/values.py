@@ -129,7 +129,12 @@ def elementwise(op: str, *operands: Operand, **attributes: Any) -> Value:
     dtype = values[-1].dtype
     inputs = [o.compact if isinstance(o, Value) else constant(o, dtype) for o in operands]
     shape = np.broadcast_shapes(*{each.shape for each in inputs})
-    result = Value(op, inputs, shape, bool if op in _COMPARISONS else dtype, **attributes)
+    if shape[-1:] == (1,) and any(each.size < math.prod(shape) for each in inputs):
+        # ONNX Runtime broadcasts one row of the last axis at a time, which is slow for rows of 1.
+        shorter = (each.reshape(*each.shape[:-1]) for each in inputs)
+        result = elementwise(op, *shorter, **attributes).reshape(*shape)
+    else:
+        result = Value(op, inputs, shape, bool if op in _COMPARISONS else dtype, **attributes)
     if all(each is each.compact for each in values):
         return result
     return result.expand(np.broadcast_shapes(*(each.shape for each in values)))

@@ -69,6 +69,8 @@ def extremes_of_nan(x):
         "near zero": lambda x: (x * 1e-6).expm1() * 1e6,
         "random": lambda x: x.index_select(0, torch.randperm(4)) + torch.randn_like(x).mul_(2),
         "columns of columns": lambda x: x.view(2, 2, 6)[:, 1, 1::2] + x[:2, 3:],
+        "narrow products": lambda x: torch.cat([x.T @ x[:, :2], x.T @ x[:, :1]], 1),
+        "axes of one": lambda x: (x[..., None, None] - x[:, :1, None, None]).clamp(min=0) > 0.5,
         "broadcast": lambda x: torch.where(x[:1] > 0, torch.zeros(4, 6), x[:, :1].expand(4, 6)),
     },
 )
