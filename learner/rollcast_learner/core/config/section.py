@@ -38,7 +38,11 @@ class Section(BaseModel):
     """
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        protected_namespaces=(),  # pydantic 2.9 would refuse the name `model_defaults`.
     )
     is_one_value: ClassVar[bool] = False
     """True if a config that gives any of its keys replaces the whole default."""
