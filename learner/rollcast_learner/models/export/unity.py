@@ -141,6 +141,7 @@ def _convert(module: _UnityPolicy) -> onnx.ModelProto:
     example = module.unity_inputs(example_inputs(module.policy.contract, rows=2))
     model = to_onnx(module, example, module.outputs, "batch", _OPSET, weights=True)
     if model.opset_import[0].version > _NEWEST_OPSET:
+        # Only a torch without the tracing exporter gets here. It needs onnx 1.24 for this.
         model = onnx.version_converter.convert_version(model, _NEWEST_OPSET)
     # The exporter leaves some of the outputs' widths open.
     with torch.no_grad():

@@ -24,6 +24,14 @@ VECTOR = gym.spaces.Box(-np.inf, np.inf, (5,))
 CAMERA, GRID = (gym.spaces.Box(0, 255, shape, np.uint8) for shape in [(3, 36, 40), (2, 6, 8)])
 
 
+@pytest.fixture
+def exporter(exporter):
+    if exporter == "torch.export":
+        # Earlier ones cannot convert that exporter's graph to Unity's opset.
+        pytest.importorskip("onnx", minversion="1.24")
+    return exporter
+
+
 def leaves(parts, name):
     return tuple(leaf for leaf, _ in find_leaves(gym.spaces.Dict(list(parts.items())), name))
 
