@@ -16,13 +16,14 @@ COPY = "learning_envs:Copy"
 
 
 class TurnsBad(rollcast.BatchTransform):
-    """Rewards the wrong action from the middle of the first start on."""
+    """Rewards the wrong action from the middle of the first start on, or once `bad` exists."""
 
     updates = 0
 
     def forward(self, batch, progress):
         self.updates += 1
-        return batch.with_rewards(-batch.reward) if self.updates > 30 else batch
+        is_bad = self.updates > 30 or Path("bad").exists()
+        return batch.with_rewards(-batch.reward) if is_bad else batch
 
 
 def train_and_forget(**settings):
@@ -68,8 +69,9 @@ def test_a_resume_goes_on_from_the_newest_weights_and_remembers_the_best():
 def test_a_run_that_forgets_after_a_resume_hands_on_the_weights_that_it_resumed():
     before = train_and_forget(updates=30)
     assert not [*Path("run/checkpoints").glob("best-*")]
-    after = rollcast.train(run_dir="run", resume=True, updates=50, algo={"entropy": 100, "lr": 0.1})
-    assert after.mean_return < 3
+    Path("bad").touch()
+    after = rollcast.train(run_dir="run", resume=True, updates=60)
+    assert after.mean_return < 1
     kept = rollcast.evaluate("run")
     assert (kept.mean_return, kept.steps) == (4, before.steps)
 

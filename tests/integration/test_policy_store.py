@@ -39,7 +39,9 @@ def same(ours, theirs):
 
 @pytest.mark.parametrize("inference", ["local", "central"])
 def test_the_example_gives_a_frozen_opponents_actors_the_skill_of_past_selves(inference):
-    summary = rollcast.train(TWINS, callbacks=[PAST_SELVES], inference=inference, updates=60)
+    # At this learning rate Muon now and then unlearns a little, which a snapshot would keep.
+    run = TWINS | {"algo": ALGO | {"optimizer": "adam"}}
+    summary = rollcast.train(run, callbacks=[PAST_SELVES], inference=inference, updates=60)
     opponent = summary.policies["opponent"]
     assert opponent["updates"] == 0
     assert opponent["mean_return"] > 3.5, "at random it earns 2"
