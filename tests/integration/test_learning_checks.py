@@ -16,14 +16,13 @@ COPY = "learning_envs:Copy"
 
 
 class TurnsBad(rollcast.BatchTransform):
-    """Rewards the wrong action from the middle of the first start on, or once `bad` exists."""
+    """Rewards the wrong action from the middle of the first start on."""
 
     updates = 0
 
     def forward(self, batch, progress):
         self.updates += 1
-        is_bad = self.updates > 30 or Path("bad").exists()
-        return batch.with_rewards(-batch.reward) if is_bad else batch
+        return batch.with_rewards(-batch.reward) if self.updates > 30 else batch
 
 
 def train_and_forget(**settings):
@@ -69,9 +68,9 @@ def test_a_resume_goes_on_from_the_newest_weights_and_remembers_the_best():
 def test_a_run_that_forgets_after_a_resume_hands_on_the_weights_that_it_resumed():
     before = train_and_forget(updates=30)
     assert not [*Path("run/checkpoints").glob("best-*")]
-    Path("bad").touch()
-    after = rollcast.train(run_dir="run", resume=True, updates=60)
-    assert after.mean_return < 1
+    random_play = {"entropy": 100, "lr": 0.02}  # At a higher rate, the policy swings to and fro.
+    after = rollcast.train(run_dir="run", resume=True, updates=50, algo=random_play)
+    assert after.mean_return < 3
     kept = rollcast.evaluate("run")
     assert (kept.mean_return, kept.steps) == (4, before.steps)
 
