@@ -124,7 +124,7 @@ POINTWISE: dict[str, Callable[..., Value]] = {
 def _product(a: Value, b: Value, bias: Value | None = None, **factors: float) -> Value:
     """Multiplies matrices. A transposed one is read as it lies."""
     if a.op == "Transpose" and not bias and b.shape[1] < min(a.shape[0], _NARROW):
-        return _product(b.transpose(1, 0), a.transpose(1, 0), **factors).transpose(1, 0)
+        return _product(b.transpose(1, 0), a.transpose(1, 0), None, **factors).transpose(1, 0)
     flips = {"transA": int(a.op == "Transpose"), "transB": int(b.op == "Transpose")}
     inputs = [each.inputs[0] if each.op == "Transpose" else each for each in (a, b)]
     inputs += [bias.compact] if bias else []
