@@ -243,7 +243,8 @@ def test_each_alert_fires_when_it_should_and_only_then():
     assert set(re.findall(r"alertname: (\w+)", cases.read_text())) == set(alerts)
 
 
-def test_the_dashboards_are_current():
+def test_the_dashboards_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(DEPLOY / "grafana")
     files = runpy.run_path(str(DEPLOY / "grafana/generate.py"))["files"]()
     assert {name: json.loads(text) for name, text in files.items()} == DASHBOARDS, "make dashboards"
 
